@@ -1,0 +1,87 @@
+# The instruction sets of the target architecture, least capable first: each one's Isa enumerator and flags.
+set(marquet_isas scalar)
+set(isa_scalar kScalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND marquet_isas avx2 avxvnni avx512 avx512vnni avx512bf16)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(isa_avx2 kAvx2 ${avx2_flags})
+  set(isa_avxvnni kAvxVnni ${avx2_flags} -mavxvnni)
+  set(isa_avx512 kAvx512 ${avx512_flags})
+  set(isa_avx512vnni kAvx512Vnni ${avx512_flags} -mavx512vnni)
+  set(isa_avx512bf16 kAvx512Bf16 ${avx512_flags} -mavx512vnni -mavx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND marquet_isas neon neonfp16 neondot neoni8mm)
+  set(isa_neon kNeon)
+  set(isa_neonfp16 kNeonFp16 -march=armv8.2-a+fp16)
+  set(isa_neondot kNeonDot -march=armv8.2-a+dotprod)
+  set(isa_neoni8mm kNeonI8mm -march=armv8.2-a+dotprod+i8mm)
+endif()
+
+# marquet_kernel_family(FAMILY TABLE ISA...)
+#
+# Compiles kernels/FAMILY.isa.cpp once for each ISA that the architecture has, with that set's flags and with
+# MARQUET_ISA_NAMESPACE naming its namespace. kernels/FAMILY.hpp declares the struct TABLE and
+#     const TABLE& FAMILY_kernels(Isa cap);
+# which is generated here and gives the most capable usable build. A family that doesn't list `scalar` may
+# have none, so its function returns a pointer that may be null. The source defines its table with
+#     MARQUET_KERNEL_TABLE(TABLE) = {...};
+function(marquet_kernel_family family table)
+  if(scalar IN_LIST ARGN)
+    set(result "const ${table}&")
+    set(address "")
+    set(choices "  return scalar::k${table};\n")
+  else()
+    set(result "const ${table}*")
+    set(address "&")
+    set(choices "  return nullptr;\n")
+  endif()
+  set(declarations "")
+  foreach(isa IN LISTS marquet_isas)
+    if(NOT isa IN_LIST ARGN)
+      continue()
+    endif()
+    set(flags ${isa_${isa}})
+    list(POP_FRONT flags enumerator)
+    set(target marquet_${family}_${isa})
+    add_library(${target} OBJECT kernels/${family}.isa.cpp)
+    target_link_libraries(${target} PRIVATE marquet_options)
+    target_compile_definitions(${target} PRIVATE MARQUET_ISA_NAMESPACE=${isa} MARQUET_ISA=Isa::${enumerator})
+    # Optimised in every build type: a library function left out of line would be compiled with wide
+    # instructions, and the linker could hand that copy to a baseline caller.
+    target_compile_options(${target} PRIVATE ${flags} -O2 -fno-exceptions -fno-math-errno -ffp-contract=off)
+    target_sources(marquet_objects PRIVATE $<TARGET_OBJECTS:${target}>)
+    # An object library passes on the objects that it compiles, but not those among its sources.
+    target_sources(marquet_objects INTERFACE $<TARGET_OBJECTS:${target}>)
+    if(flags)
+      set_property(GLOBAL APPEND PROPERTY marquet_wide_objects $<TARGET_OBJECTS:${target}>)
+    endif()
+    string(APPEND declarations "namespace ${isa} { extern const ${table} k${table}; }\n")
+    if(NOT isa STREQUAL scalar)
+      string(PREPEND choices "  if (usable(Isa::${enumerator}, cap)) return ${address}${isa}::k${table};\n")
+    endif()
+  endforeach()
+  set(dispatch ${CMAKE_CURRENT_BINARY_DIR}/${family}_dispatch.cpp)
+  file(CONFIGURE OUTPUT ${dispatch} CONTENT
+    "#include \"backends/cpu/kernels/${family}.hpp\"
+namespace marquet::cpu {
+${declarations}${result} ${family}_kernels([[maybe_unused]] Isa cap) {
+${choices}}
+}
+")
+  target_sources(marquet_objects PRIVATE ${dispatch})
+endfunction()
+
+# Float convolutions and matrix products.
+
+# Elementwise, pooling, normalisation and other vector work.
+
+# Integer kernels.
+
+# The test that no wide object defines a symbol which baseline code could be linked to.
+get_property(wide_objects GLOBAL PROPERTY marquet_wide_objects)
+if(wide_objects)
+  add_test(NAME cpu.wide_code_stays_in_its_namespace
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${wide_objects}" "-DISAS=${marquet_isas}"
+                   -P ${PROJECT_SOURCE_DIR}/tests/cpp/check_kernel_symbols.cmake)
+endif()
