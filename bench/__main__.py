@@ -1,0 +1,126 @@
+"""Measures Marquet beside ONNX Runtime, OpenVINO and LiteRT, and prints Markdown tables.
+
+With no arguments every group runs, in about five minutes. With names and no groups, only those models are timed.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import machine, tasks
+from bench.cases import DEFAULT_FOLDER, Case, made_cases, matches, unmatched
+from bench.engines import MARQUET, PEERS
+from bench.groups import internals, scaling, shapes, speed, startup
+from bench.report import Table
+from bench.settings import Settings, on_threads
+from bench.worker import EngineFailure
+
+GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
+    "f32": speed.f32,
+    "int8": speed.int8,
+    "corpus": speed.corpus,
+    "batch8": speed.batch8,
+    "avx2": speed.avx2,
+    "bf16": speed.bf16,
+    "load": startup.load_and_memory,
+    "memory": startup.load_and_memory,
+    "planning": shapes.planning,
+    "decoding": shapes.decoding,
+    "reference": internals.reference,
+    "arena": internals.arena,
+    "chain": scaling.chain,
+    "scaling": scaling.scaling,
+}
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        words = [word for word in text.split(",") if word]
+        if unknown := [word for word in words if word not in choices]:
+            raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: choose from {', '.join(choices)}")
+        return words
+
+    return parse
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive integer')
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help="names or globs of models, such as resnet50 or '*.tflite'")
+    add("--groups", type=some_of(GROUPS), default=[], help=f"comma-separated, from: {', '.join(GROUPS)}")
+    add("--threads", type=lambda text: [positive(n) for n in text.split(",")], default="1,2", help="(%(default)s)")
+    add("--peers", type=some_of(PEERS), default=",".join(PEERS), help="(%(default)s)")
+    add("--rounds", type=positive, default=5, help="turns that each engine takes (%(default)s)")
+    add("--profile", action="store_true", help="show where Marquet spends its time in the named models")
+    add("--models", type=Path, default=DEFAULT_FOLDER, help="what bench.make_models wrote (%(default)s)")
+    add("--corpus", type=Path, default=os.environ.get("MARQUET_CORPUS") or None, help="($MARQUET_CORPUS)")
+    add("--json", type=Path, metavar="FILE", help="also write the tables here, unrounded")
+    return parser
+
+
+def describe_setup(settings: Settings) -> Table:
+    table = Table("Setup", machine.cpu_summary())
+    for engine in (MARQUET, *settings.peers):
+        try:
+            version = settings.worker(engine).call(tasks.version, engine)
+        except EngineFailure as failure:
+            version = str(failure)
+        table.rows.append({"item": engine.label, "value": version})
+    for threads, peak in settings.peaks.items():
+        table.rows.append({"item": f"float32 peak, {on_threads(threads)}, GFLOP/s", "value": peak.f32 / 1e9})
+        table.rows.append({"item": f"int8 peak, {on_threads(threads)}, GOP/s", "value": peak.int8 / 1e9})
+    return table
+
+
+def measure(settings: Settings, groups: list[str], named: list[Case], *, profile: bool) -> Iterator[Table]:
+    if named and not groups:
+        yield from speed.named(settings, named)
+    else:
+        settings.peaks = machine.measure_peaks(settings.threads)
+        yield describe_setup(settings)
+        for group in dict.fromkeys(GROUPS[name] for name in groups or GROUPS):
+            start = time.perf_counter()
+            yield from (table for table in group(settings) if table.rows or table.note)
+            print(f"{group.__name__} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    if profile:
+        yield from internals.profiles(settings, named)
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    peers = [PEERS[name] for name in options.peers]
+    settings = Settings(options.models, options.corpus, options.names, options.threads, peers, options.rounds)
+    if options.corpus and not options.corpus.is_dir():
+        parser.error(f"the corpus {options.corpus} is not a folder")
+    if options.profile and not options.names:
+        parser.error("--profile needs the name of a model")
+    known = made_cases(options.models) + settings.corpus_cases()
+    if unknown := unmatched(options.names, (case.name for case in known)):
+        parser.error(f"no model in {options.models} or the corpus matches {', '.join(unknown)}")
+    named = [case for case in known if options.names and matches(case.name, options.names)]
+
+    tables = []
+    with closing(settings):
+        for table in measure(settings, options.groups, named, profile=options.profile):
+            print(table.markdown(), flush=True)
+            tables.append(table)
+            if options.json:
+                options.json.write_text(json.dumps([asdict(table) for table in tables], indent=1) + "\n")
+    return 1 if any(table.failed for table in tables) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

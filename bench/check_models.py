@@ -1,0 +1,95 @@
+"""Checks Marquet against ONNX Runtime on the models that `bench.make_models` wrote. Exits with 1 on a mismatch."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bench import decoder, tasks
+from bench.agreement import FLOAT_LIMIT, distance, largest_error, rms_error
+from bench.cases import DEFAULT_FOLDER, Case, Tensors, made_case, made_cases, matches, unmatched
+from bench.engines import MARQUET, ONNXRUNTIME_EXACT
+from bench.report import PROBLEM, Row, Table, cell_text
+from bench.worker import Worker
+
+# Batch and length. The last returns to a shape that already has a plan.
+ENCODER_SHAPES = ((1, 7), (3, 33), (2, 200), (1, 1), (1, 7))
+DECODER_STEPS = 6
+
+Pair = tuple[Tensors, Tensors]
+
+
+def reshaped_sentences(sample: Tensors) -> Iterator[Tensors]:
+    for batch, length in ENCODER_SHAPES:
+        inputs = {name: np.resize(array, (batch, length)) for name, array in sample.items()}
+        inputs["attention_mask"][:] = np.arange(length) < length - 5 * np.arange(batch)[:, None]
+        yield inputs
+
+
+def decoded(sample: Tensors, marquet: Worker, oracle: Worker) -> Iterator[Pair]:
+    """From an empty cache. Each engine is fed its own cache, so that errors in it build up as they would in use."""
+    tokens = sample["input_ids"][0].tolist()
+    own_cache = oracle_cache = decoder.empty_cache(sample)
+    for _ in range(DECODER_STEPS):
+        actual = marquet.call(tasks.outputs_for, decoder.step_inputs(tokens, own_cache))
+        expected = oracle.call(tasks.outputs_for, decoder.step_inputs(tokens, oracle_cache))
+        yield actual, expected
+        tokens = [decoder.likeliest_token(expected)]
+        own_cache, oracle_cache = decoder.cache_from(actual), decoder.cache_from(expected)
+
+
+def further_samples(case: Case, sample: Tensors) -> Iterator[Tensors]:
+    if "token_type_ids" in sample and not case.quantised:
+        yield from reshaped_sentences(sample)
+    if case.name.endswith("_any_size"):
+        yield {name: np.tile(array[:, :, :97, :161], (2, 1, 1, 1)) for name, array in sample.items()}
+
+
+def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -> None:
+    sample = case.make_inputs()
+    actual = marquet.call(tasks.load, MARQUET, case.path, threads, sample)
+    expected = oracle.call(tasks.load, ONNXRUNTIME_EXACT, case.path, threads, sample)
+    pairs = [(actual, expected), (marquet.call(tasks.outputs_for, sample), expected)]
+    for inputs in further_samples(case, sample):
+        pairs.append((marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs)))
+    if decoder.empty_cache(sample):
+        pairs.extend(decoded(sample, marquet, oracle))
+
+    measure, limit = largest_error, FLOAT_LIMIT
+    if case.quantised:
+        # One value that rounds the other way changes many in the next layer, so two right engines drift apart.
+        # They share the weights' rounding, and so stay closer to each other than either is to the float model.
+        original = made_case(case.path.parent, case.name.partition("_int8")[0])
+        unquantised = oracle.call(tasks.load, ONNXRUNTIME_EXACT, original.path, threads, sample)
+        measure, limit = rms_error, distance(unquantised, expected, rms_error)
+    error = max(distance(*pair, measure) for pair in pairs)
+    row.update({"runs": len(pairs), "error": error, "limit": limit})
+    if error > limit:
+        row[PROBLEM] = "the outputs differ"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.check_models", description=__doc__)
+    parser.add_argument("names", nargs="*", help="names or globs (default: all)")
+    parser.add_argument("--models", type=Path, default=DEFAULT_FOLDER, help="the folder (%(default)s)")
+    parser.add_argument("--threads", type=int, default=2, help="(%(default)s)")
+    options = parser.parse_args()
+    cases = made_cases(options.models)
+    if unknown := unmatched(options.names or ["*"], (case.name for case in cases)):
+        parser.error(f"no model in {options.models} matches {', '.join(unknown)}: run `python -m bench.make_models`")
+
+    table = Table("Agreement with ONNX Runtime")
+    with Worker(MARQUET) as marquet, Worker(ONNXRUNTIME_EXACT) as oracle:
+        for case in cases:
+            if matches(case.name, options.names):
+                with table.row(case.name) as row:
+                    check(row, case, options.threads, marquet, oracle)
+                print(f"{case.name}: {cell_text(row.get(PROBLEM, 'agrees'))}", file=sys.stderr)
+    print(table.markdown())
+    return 1 if table.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

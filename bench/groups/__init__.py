@@ -1,0 +1,1 @@
+"""The benchmark's groups. Each is a function from the settings to tables."""

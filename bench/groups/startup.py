@@ -1,0 +1,39 @@
+"""Time and memory from a fresh process to the first result."""
+
+import statistics
+from collections.abc import Iterator
+
+from bench import tasks
+from bench.cases import F32_SUITE, INT8_SUITE
+from bench.engines import MARQUET, ONNXRUNTIME
+from bench.report import Row, Spread, Table
+from bench.settings import Settings, interleaved, on_threads
+from bench.worker import Worker
+
+
+def add_costs(row: Row, quantity: str, unit: str, costs: dict[str, list[float]]) -> None:
+    for label, values in costs.items():
+        row[f"{label}, {unit}"] = statistics.median(values)
+    if ONNXRUNTIME.label in costs:
+        row[f"{quantity} / {ONNXRUNTIME.label}"] = Spread.of_ratios(costs[MARQUET.label], costs[ONNXRUNTIME.label])
+
+
+def load_and_memory(settings: Settings) -> Iterator[Table]:
+    threads = max(settings.threads)
+    engines = [MARQUET, *settings.chosen(ONNXRUNTIME)]
+    table = Table(f"Load to first result, and peak memory, {on_threads(threads)}", "Lower ratios are better.")
+    for case in settings.made(F32_SUITE + INT8_SUITE):
+        with table.row(case.name) as row:
+            inputs = case.make_inputs()
+            case.path.read_bytes()  # Neither engine should be the one that waits for the disk.
+            milliseconds: dict[str, list[float]] = {engine.label: [] for engine in engines}
+            megabytes: dict[str, list[float]] = {engine.label: [] for engine in engines}
+            for engine in interleaved(engines, settings.slow_rounds):
+                with Worker(engine) as worker:
+                    result = worker.call(tasks.first_result, engine, case.path, threads, inputs)
+                milliseconds[engine.label].append(result.seconds * 1e3)
+                megabytes[engine.label].append(result.peak_bytes / 1e6)
+            add_costs(row, "time", "ms", milliseconds)
+            add_costs(row, "memory", "MB", megabytes)
+    table.add_geometric_mean()
+    yield table

@@ -1,0 +1,46 @@
+"""Every model by name. A model comes after those that it is made from."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from bench.cases import IMAGE_SUITE, Tensors
+from bench.make_models import rewrite, speech, text, vision
+from bench.make_models.export import DYNAMO, TORCHSCRIPT, Style
+
+Recipe = Callable[[Path], Tensors]
+
+TIMED: dict[str, Recipe] = {
+    "minilm": text.published_minilm,
+    **{name: partial(vision.classifier, name) for name in IMAGE_SUITE},
+    "resnet50_int8": partial(rewrite.static_int8, "resnet50"),
+    "mobilenet_v2_int8": partial(rewrite.static_int8, "mobilenet_v2"),
+    "minilm_int8": partial(rewrite.dynamic_int8, "minilm"),
+    "minilm_b8": partial(text.published_minilm, batch=8),
+    **{f"{name}_b8": partial(vision.classifier, name, batch=8) for name in IMAGE_SUITE},
+    "resnet18_any_size": partial(vision.classifier_of_any_size, "resnet18"),
+    "mobilenet_v2_any_size": partial(vision.classifier_of_any_size, "mobilenet_v2"),
+    "distilgpt2": text.distilgpt2,
+}
+
+AGREEMENT_ONLY: dict[str, Recipe] = {
+    "minilm_int8_published": partial(text.published_minilm, file="model_quantized.onnx"),
+    "minilm_fused": partial(rewrite.fused_transformer, "minilm_b8"),
+    "minilm_4bit": partial(rewrite.four_bit_weights, "minilm"),
+    "minilm_dynamo": text.exported_minilm,
+    "minilm_opset23": partial(text.exported_minilm, style=Style(dynamo=True, opset=23)),
+    "distilgpt2_torchscript": partial(text.distilgpt2, style=TORCHSCRIPT),
+    "piper": speech.piper,
+    "whisper_encoder": speech.whisper_encoder,
+    "whisper_decoder": speech.whisper_decoder,
+    "detr": vision.detr,
+    "resnet18_unfolded": partial(vision.classifier, "resnet18", style=Style(fold_constants=False)),
+    "resnet18_external": partial(vision.classifier, "resnet18", style=Style(dynamo=True, opset=18, external_data=True)),
+    "mobilenet_v2_opset9": partial(vision.classifier, "mobilenet_v2", style=Style(opset=9)),
+    "mobilenet_v3_large_opset11": partial(vision.classifier, "mobilenet_v3_large", style=Style(opset=11)),
+    "mobilenet_v3_large_dynamo": partial(vision.classifier, "mobilenet_v3_large", style=DYNAMO),
+    "shufflenet_v2_dynamo": partial(vision.classifier, "shufflenet_v2", batch=3, style=DYNAMO),
+    "vit_b16_dynamo": partial(vision.classifier, "vit_b16", style=DYNAMO),
+}
+
+RECIPES = TIMED | AGREEMENT_ONLY

@@ -1,0 +1,105 @@
+// Prints one core's peak rate of multiply-adds, in operations per second: float32, then int8.
+// bench/machine.py compiles it for the machine at hand.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace {
+
+// Makes the compiler hold the value in a vector register and forget what it knows of it.
+template <typename Vector>
+void conceal(Vector& value) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(value));
+#else
+  asm volatile("" : "+w"(value));
+#endif
+}
+
+// `kChains` independent sums cover the instruction's latency on every pipe and still fit in the registers.
+// `dot` is the widest exact int8 product: without a dot-product instruction, operands are widened to 16 bits.
+#if defined(__AVX512BW__)
+constexpr int kChains = 24;
+using Floats = float __attribute__((vector_size(64)));
+using Sums = __m512i;
+#if defined(__AVX512VNNI__)
+constexpr int kProducts = 64;
+Sums dot(Sums sum, Sums x) { return _mm512_dpbusd_epi32(sum, x, x); }
+#else
+constexpr int kProducts = 32;
+Sums dot(Sums sum, Sums x) { return _mm512_add_epi32(sum, _mm512_madd_epi16(x, x)); }
+#endif
+#elif defined(__AVX2__)
+constexpr int kChains = 12;
+using Floats = float __attribute__((vector_size(32)));
+using Sums = __m256i;
+#if defined(__AVXVNNI__)
+constexpr int kProducts = 32;
+Sums dot(Sums sum, Sums x) { return _mm256_dpbusd_avx_epi32(sum, x, x); }
+#else
+constexpr int kProducts = 16;
+Sums dot(Sums sum, Sums x) { return _mm256_add_epi32(sum, _mm256_madd_epi16(x, x)); }
+#endif
+#elif defined(__x86_64__)
+constexpr int kChains = 12;
+using Floats = float __attribute__((vector_size(16)));
+using Sums = __m128i;
+constexpr int kProducts = 8;
+Sums dot(Sums sum, Sums x) { return _mm_add_epi32(sum, _mm_madd_epi16(x, x)); }
+#else
+constexpr int kChains = 24;
+using Floats = float32x4_t;
+using Sums = int32x4_t;
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+constexpr int kProducts = 32;
+Sums dot(Sums sum, Sums x) { return vmmlaq_s32(sum, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(x)); }
+#elif defined(__ARM_FEATURE_DOTPROD)
+constexpr int kProducts = 16;
+Sums dot(Sums sum, Sums x) { return vdotq_s32(sum, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(x)); }
+#else
+constexpr int kProducts = 4;
+Sums dot(Sums sum, Sums x) { return vmlal_high_s16(sum, vreinterpretq_s16_s32(x), vreinterpretq_s16_s32(x)); }
+#endif
+#endif
+
+// Each sum is an argument of its own, because the compiler would keep an array in memory.
+template <typename Vector, typename Step, typename... Chain>
+void accumulate(int iterations, Step step, Chain... sums) {
+  if constexpr (sizeof...(sums) < kChains) {
+    accumulate<Vector>(iterations, step, sums..., Vector{});
+  } else {
+    Vector operand{};
+    for (int i = 0; i < iterations; ++i) {
+      ((conceal(operand), sums = step(sums, operand), conceal(sums)), ...);
+    }
+  }
+}
+
+template <typename Vector, typename Step>
+double operations_per_second(int products, Step step) {
+  constexpr int kIterations = 1'000'000;
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::milliseconds(150);
+  double best = 0;
+  for (auto start = Clock::now(); start < end; start = Clock::now()) {
+    accumulate<Vector>(kIterations, step);
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    best = std::max(best, 2.0 * products * kChains * kIterations / elapsed.count());
+  }
+  return best;
+}
+
+}  // namespace
+
+int main() {
+  constexpr int kLanes = sizeof(Floats) / sizeof(float);
+  const double f32 = operations_per_second<Floats>(kLanes, [](Floats sum, Floats x) { return sum + (x * x); });
+  const double int8 = operations_per_second<Sums>(kProducts, [](Sums sum, Sums x) { return dot(sum, x); });
+  std::printf("%g %g\n", f32, int8);
+}
