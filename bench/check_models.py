@@ -52,8 +52,7 @@ def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -
     actual = marquet.call(tasks.load, MARQUET, case.path, threads, sample)
     expected = oracle.call(tasks.load, ONNXRUNTIME_EXACT, case.path, threads, sample)
     pairs = [(actual, expected), (marquet.call(tasks.outputs_for, sample), expected)]
-    for inputs in further_samples(case, sample):
-        pairs.append((marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs)))
+    pairs.extend((marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs)) for inputs in further_samples(case, sample))
     if decoder.empty_cache(sample):
         pairs.extend(decoded(sample, marquet, oracle))
 

@@ -99,7 +99,8 @@ double operations_per_second(int products, Step step) {
 
 int main() {
   constexpr int kLanes = sizeof(Floats) / sizeof(float);
-  const double f32 = operations_per_second<Floats>(kLanes, [](Floats sum, Floats x) { return sum + (x * x); });
+  const double f32 =
+      operations_per_second<Floats>(kLanes, [](Floats sum, Floats x) { return sum + (x * x); });
   const double int8 = operations_per_second<Sums>(kProducts, [](Sums sum, Sums x) { return dot(sum, x); });
   std::printf("%g %g\n", f32, int8);
 }

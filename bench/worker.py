@@ -11,6 +11,7 @@ import signal
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from importlib import import_module
 from typing import ParamSpec, Self, TypeVar
 
@@ -34,10 +35,10 @@ def prepare(engine: Engine) -> None:
     import_module(engine.module)
 
 
-def attempt(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+def attempt(task: Callable[[], Result]) -> Result:
     """Replaces an engine's own exception, which the parent may be unable to unpickle."""
     try:
-        return function(*args, **kwargs)
+        return task()
     except Exception as error:
         raise EngineFailure(f"{type(error).__name__}: {error}") from None
 
@@ -63,7 +64,7 @@ class Worker:
             self.call(prepare, self.engine)
         try:
             os.kill(self._pid, signal.SIGCONT)
-            result = self._pool.submit(attempt, function, *args, **kwargs).result(CALL_LIMIT_SECONDS)
+            result = self._pool.submit(attempt, partial(function, *args, **kwargs)).result(CALL_LIMIT_SECONDS)
             os.kill(self._pid, signal.SIGSTOP)
         except EngineFailure as error:
             cause = str(error)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from bench import tasks
 from bench.cases import Array, Case
@@ -32,8 +33,6 @@ TENFOLD = (
 
 def write_chain(path: Path, length: int) -> Array:
     """Each Add has a constant of its own. Returns their sum, which is exact in float32."""
-    from onnx import TensorProto, helper  # noqa: PLC0415 - slow to import, and no other group needs it.
-
     ends = [helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, [CHAIN_WIDTH]) for index in (0, length)]
     model = helper.make_model(
         helper.make_graph([], "chain", ends[:1], ends[1:]), opset_imports=[helper.make_opsetid("", 17)], ir_version=8

@@ -1,4 +1,5 @@
 """PyTorch's two ONNX exporters behind one call."""
+# mypy: disable-error-code="import-not-found"
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,5 @@
 """Models that ONNX Runtime's tools make from an earlier model in the same folder."""
+# mypy: disable-error-code="import-untyped"
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,5 @@
 """Speech recognition and synthesis."""
+# mypy: disable-error-code="import-not-found", allow-subclassing-any
 
 import json
 import shutil

@@ -1,4 +1,5 @@
 """A sentence encoder, and a language model with its key-value cache."""
+# mypy: disable-error-code="import-not-found", allow-subclassing-any
 
 import shutil
 from pathlib import Path

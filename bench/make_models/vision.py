@@ -1,4 +1,5 @@
 """Image classifiers and a detector."""
+# mypy: disable-error-code="import-not-found", allow-subclassing-any, allow-untyped-decorators
 
 from functools import lru_cache
 from pathlib import Path
