@@ -1,6 +1,6 @@
 """Measures Marquet beside ONNX Runtime, OpenVINO and LiteRT, and prints Markdown tables.
 
-With no arguments every group runs, in about five minutes. With names and no groups, only those models are timed.
+With no arguments every group runs, in about five minutes. Names without groups time only those models.
 """
 
 import argparse
@@ -60,7 +60,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", help="names or globs of models, such as resnet50 or '*.tflite'")
     add("--groups", type=some_of(GROUPS), default=[], help=f"comma-separated, from: {', '.join(GROUPS)}")
-    add("--threads", type=lambda text: [positive(n) for n in text.split(",")], default="1,2", help="(%(default)s)")
+    add(
+        "--threads",
+        type=lambda text: [positive(n) for n in text.split(",")],
+        default="1,2",
+        help="(%(default)s)",
+    )
     add("--peers", type=some_of(PEERS), default=",".join(PEERS), help="(%(default)s)")
     add("--rounds", type=positive, default=5, help="turns that each engine takes (%(default)s)")
     add("--profile", action="store_true", help="show where Marquet spends its time in the named models")

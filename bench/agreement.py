@@ -24,7 +24,9 @@ def rms_error(actual: Array, expected: Array) -> float:
     return float(np.sqrt(np.mean(np.square(actual - expected))) / (expected.std() or 1))
 
 
-def distance(actual: Tensors, expected: Tensors, measure: Callable[[Array, Array], float], outputs: str = "*") -> float:
+def distance(
+    actual: Tensors, expected: Tensors, measure: Callable[[Array, Array], float], outputs: str = "*"
+) -> float:
     """The worst of `measure` over the expected outputs whose names match the glob.
 
     int64 outputs hold labels or indices, for which the error is the share that differ.
@@ -35,7 +37,9 @@ def distance(actual: Tensors, expected: Tensors, measure: Callable[[Array, Array
             raise Mismatch(f'output "{name}" is missing')
         found = actual[name]
         if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
-            raise Mismatch(f'output "{name}" is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}')
+            raise Mismatch(
+                f'output "{name}" is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}'
+            )
         if not wanted.size or not fnmatchcase(name, outputs):
             continue
         if wanted.dtype == np.int64:

@@ -1,4 +1,4 @@
-"""Checks Marquet against ONNX Runtime on the models that `bench.make_models` wrote. Exits with 1 on a mismatch."""
+"""Checks Marquet against ONNX Runtime on the models of `bench.make_models`. Exits with 1 on a mismatch."""
 
 import argparse
 import sys
@@ -29,7 +29,7 @@ def reshaped_sentences(sample: Tensors) -> Iterator[Tensors]:
 
 
 def decoded(sample: Tensors, marquet: Worker, oracle: Worker) -> Iterator[Pair]:
-    """From an empty cache. Each engine is fed its own cache, so that errors in it build up as they would in use."""
+    """From an empty cache. Each engine is fed its own, so that errors in it build up as they would in use."""
     tokens = sample["input_ids"][0].tolist()
     own_cache = oracle_cache = decoder.empty_cache(sample)
     for _ in range(DECODER_STEPS):
@@ -52,14 +52,17 @@ def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -
     actual = marquet.call(tasks.load, MARQUET, case.path, threads, sample)
     expected = oracle.call(tasks.load, ONNXRUNTIME_EXACT, case.path, threads, sample)
     pairs = [(actual, expected), (marquet.call(tasks.outputs_for, sample), expected)]
-    pairs.extend((marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs)) for inputs in further_samples(case, sample))
+    pairs.extend(
+        (marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs))
+        for inputs in further_samples(case, sample)
+    )
     if decoder.empty_cache(sample):
         pairs.extend(decoded(sample, marquet, oracle))
 
     measure, limit = largest_error, FLOAT_LIMIT
     if case.quantised:
-        # One value that rounds the other way changes many in the next layer, so two right engines drift apart.
-        # They share the weights' rounding, and so stay closer to each other than either is to the float model.
+        # One value that rounds the other way changes many in the next layer, so correct engines drift
+        # apart. They share the weights' rounding, so they stay closer to each other than to the float model.
         original = made_case(case.path.parent, case.name.partition("_int8")[0])
         unquantised = oracle.call(tasks.load, ONNXRUNTIME_EXACT, original.path, threads, sample)
         measure, limit = rms_error, distance(unquantised, expected, rms_error)
@@ -77,7 +80,9 @@ def main() -> int:
     options = parser.parse_args()
     cases = made_cases(options.models)
     if unknown := unmatched(options.names or ["*"], (case.name for case in cases)):
-        parser.error(f"no model in {options.models} matches {', '.join(unknown)}: run `python -m bench.make_models`")
+        parser.error(
+            f"no model in {options.models} matches {', '.join(unknown)}: run `python -m bench.make_models`"
+        )
 
     table = Table("Agreement with ONNX Runtime")
     with Worker(MARQUET) as marquet, Worker(ONNXRUNTIME_EXACT) as oracle:

@@ -12,9 +12,12 @@ from bench.engines import LITERT, ONNXRUNTIME
 
 REFUSED_BY_PEERS = {"mnist_opset1", "person_detect_int8", "unsupported_edgetpu_mobilenet_v1"}
 QUANTISED_MARKS = ("int8", "int16", "dynrange")
-PICTURES = {"deeplabv3_dm05_uint8": "bird_segmentation.bmp", "traffic_ssd_postprocess_uint8": "traffic_0001.bmp"}
+PICTURES = {
+    "deeplabv3_dm05_uint8": "bird_segmentation.bmp",
+    "traffic_ssd_postprocess_uint8": "traffic_0001.bmp",
+}
 SHAPES = {("yunet_n_dynamic", "input"): (1, 3, 320, 320), ("silero_vad", "input"): (1, 576)}
-# One quantisation step reorders detections of nearly equal score, so only the recurrent state can be compared.
+# One quantisation step reorders detections of nearly equal score, so only the state can be compared.
 COMPARED_OUTPUTS = {"traffic_ssd_postprocess_uint8": "raw_outputs/*"}
 TAKES_RAW_PIXELS = {"yunet_n_dynamic", "resnet8_cifar10_f32"}
 SAMPLE_RATE = 16000
@@ -49,7 +52,9 @@ def byte_values(model: Path, shape: tuple[int, ...]) -> Array:
 def sample_inputs(path: Path) -> Tensors:
     inputs = {}
     for name, shape, dtype in declared_inputs(path):
-        values = np.array(SAMPLE_RATE) if name == "sr" else byte_values(path, SHAPES.get((path.stem, name), shape))
+        values = (
+            np.array(SAMPLE_RATE) if name == "sr" else byte_values(path, SHAPES.get((path.stem, name), shape))
+        )
         if dtype.kind == "f" and path.stem not in TAKES_RAW_PIXELS:
             values = values / 127.5 - 1
         elif dtype in (np.int8, np.int16):

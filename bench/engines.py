@@ -59,7 +59,9 @@ def load_openvino(openvino: Any, path: str, threads: int, options: Mapping[str, 
     model = openvino.Core().compile_model(path, "CPU", settings)
     run = partial(model.create_infer_request().infer, share_inputs=True, share_outputs=True)
     return Session(
-        model, run, lambda result: {name: np.array(result[port]) for port in model.outputs for name in port.names}
+        model,
+        run,
+        lambda result: {name: np.array(result[port]) for port in model.outputs for name in port.names},
     )
 
 
@@ -85,5 +87,7 @@ OPENVINO = Engine("OpenVINO", "openvino", load_openvino, {"INFERENCE_PRECISION_H
 LITERT = Engine("LiteRT", "ai_edge_litert.interpreter", load_litert)
 PEERS = {"ort": ONNXRUNTIME, "openvino": OPENVINO, "litert": LITERT}
 
-# Without VNNI, ONNX Runtime's default u8s8 kernels saturate at 16 bits. They are what is timed, but no oracle.
-ONNXRUNTIME_EXACT = replace(ONNXRUNTIME, label="ONNX Runtime, exact", options={"session.x64quantprecision": "1"})
+# Without VNNI, ONNX Runtime's default u8s8 kernels saturate at 16 bits. They are timed, but are no oracle.
+ONNXRUNTIME_EXACT = replace(
+    ONNXRUNTIME, label="ONNX Runtime, exact", options={"session.x64quantprecision": "1"}
+)

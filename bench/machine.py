@@ -13,7 +13,9 @@ from pathlib import Path
 @cache
 def cpu_description() -> dict[str, str]:
     listing = subprocess.check_output(["lscpu"], text=True, env=os.environ | {"LC_ALL": "C"})
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in listing.splitlines())}
+    return {
+        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in listing.splitlines())
+    }
 
 
 def cpu_has(*features: str) -> bool:
@@ -22,7 +24,17 @@ def cpu_has(*features: str) -> bool:
 
 
 def cpu_summary() -> str:
-    notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile", "asimd", "asimddp", "i8mm")
+    notable = (
+        "avx2",
+        "avx_vnni",
+        "avx512f",
+        "avx512_vnni",
+        "avx512_bf16",
+        "amx_tile",
+        "asimd",
+        "asimddp",
+        "i8mm",
+    )
     description = cpu_description()
     name = description.get("Model name", platform.machine())
     if "CPU family" in description:
@@ -51,5 +63,7 @@ def measure_peaks(thread_counts: Iterable[int]) -> dict[int, Peak]:
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch) / "peak"
         compiler = os.environ.get("CXX", "c++")
-        subprocess.run([compiler, "-std=c++20", "-O2", "-ffp-contract=fast", native, source, "-o", program], check=True)
+        subprocess.run(
+            [compiler, "-std=c++20", "-O2", "-ffp-contract=fast", native, source, "-o", program], check=True
+        )
         return {threads: run_together(program, threads) for threads in thread_counts}

@@ -14,7 +14,7 @@ from bench.worker import EngineFailure
 
 TURN_SECONDS = 0.04
 QUANTISED_LIMIT = 0.25
-"""Tells rounding from a wrong computation, which gives about 1 or more. `bench.check_models` is the tight check."""
+"""Tells rounding from a wrong computation, which gives about 1. `bench.check_models` is the tight check."""
 
 
 def add_times(
@@ -69,7 +69,11 @@ class Race:
         add_times(row, seconds, self.subject.label)
         self.check(row, case, inputs, outputs)
 
-        if self.subject is MARQUET and MARQUET.label in seconds and (peak := self.settings.peaks.get(threads)):
+        if (
+            self.subject is MARQUET
+            and MARQUET.label in seconds
+            and (peak := self.settings.peaks.get(threads))
+        ):
             operations = sum(step["flops"] for step in self.settings.worker(MARQUET).call(tasks.profile))
             rate = operations / statistics.median(seconds[MARQUET.label])
             row["% of peak"] = round(100 * rate / (peak.int8 if case.quantised else peak.f32))
@@ -77,7 +81,9 @@ class Race:
     def check(self, row: Row, case: Case, inputs: Tensors, outputs: Mapping[str, Tensors]) -> None:
         expected = next((outputs[rival.label] for rival in self.rivals if rival.label in outputs), None)
         if case.quantised and not case.is_tflite:
-            expected = self.settings.worker(ONNXRUNTIME_EXACT).call(tasks.load, ONNXRUNTIME_EXACT, case.path, 1, inputs)
+            expected = self.settings.worker(ONNXRUNTIME_EXACT).call(
+                tasks.load, ONNXRUNTIME_EXACT, case.path, 1, inputs
+            )
         if expected is None:
             append_text(row, REMARK, "outputs not checked: no peer ran")
             return

@@ -1,7 +1,7 @@
 """A process for each engine, frozen outside its turns.
 
-Engines keep their threads spinning after a run, which would take cores from the next engine. Separate processes
-also turn a crash or a hang into one failed row.
+Engines keep their threads spinning after a run, which would take cores from the next engine. Separate
+processes also turn a crash or a hang into one failed row.
 """
 
 import ctypes
@@ -29,7 +29,9 @@ class EngineFailure(Exception):
 
 
 def prepare(engine: Engine) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # A frozen process cannot notice its parent's end.
+    ctypes.CDLL(None).prctl(
+        PR_SET_PDEATHSIG, signal.SIGKILL
+    )  # A frozen process cannot notice its parent's end.
     os.dup2(2, 1)  # Standard output is for the report.
     os.environ.update(engine.environment)
     import_module(engine.module)
@@ -57,7 +59,9 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def call(self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def call(
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
         if self._pool is None:
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             self._pid = self._pool.submit(os.getpid).result()

@@ -35,7 +35,9 @@ def reference(settings: Settings) -> Iterator[Table]:
             plain = [step for step in steps if step["kernel"] == "reference"]
             row["% of time"] = 100 * seconds_of(plain) / seconds_of(steps)
             plain.sort(key=lambda step: -step["seconds"])
-            row["operators"] = ", ".join(f"{count} {op}" for op, count in Counter(step["op"] for step in plain).items())
+            row["operators"] = ", ".join(
+                f"{count} {op}" for op, count in Counter(step["op"] for step in plain).items()
+            )
     yield table
 
 

@@ -19,7 +19,9 @@ from bench.worker import Worker
 
 CHAIN_LENGTHS = (10_000, 100_000)
 CHAIN_WIDTH = 16
-ALTERNATING = replace(MARQUET, options={"backends": ["cpu", "reference"], "pin": {"even*": "cpu", "odd*": "reference"}})
+ALTERNATING = replace(
+    MARQUET, options={"backends": ["cpu", "reference"], "pin": {"even*": "cpu", "odd*": "reference"}}
+)
 
 # How often each axis of the inputs is repeated.
 TENFOLD = (
@@ -33,9 +35,13 @@ TENFOLD = (
 
 def write_chain(path: Path, length: int) -> Array:
     """Each Add has a constant of its own. Returns their sum, which is exact in float32."""
-    ends = [helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, [CHAIN_WIDTH]) for index in (0, length)]
+    ends = [
+        helper.make_tensor_value_info(f"t{index}", TensorProto.FLOAT, [CHAIN_WIDTH]) for index in (0, length)
+    ]
     model = helper.make_model(
-        helper.make_graph([], "chain", ends[:1], ends[1:]), opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+        helper.make_graph([], "chain", ends[:1], ends[1:]),
+        opset_imports=[helper.make_opsetid("", 17)],
+        ir_version=8,
     )
     constants = np.random.default_rng(0).integers(1, 100, (length, CHAIN_WIDTH)).astype("<f4")
     for index, constant in enumerate(constants):
@@ -43,7 +49,9 @@ def write_chain(path: Path, length: int) -> Array:
         model.graph.initializer.add(
             name=f"c{index}", data_type=TensorProto.FLOAT, dims=[CHAIN_WIDTH], raw_data=constant.tobytes()
         )
-        model.graph.node.add(name=name, op_type="Add", input=[f"t{index}", f"c{index}"], output=[f"t{index + 1}"])
+        model.graph.node.add(
+            name=name, op_type="Add", input=[f"t{index}", f"c{index}"], output=[f"t{index + 1}"]
+        )
     path.write_bytes(model.SerializeToString())
     return np.asarray(constants.sum(axis=0))
 

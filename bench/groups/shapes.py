@@ -20,12 +20,15 @@ TOKENS_PER_TURN = 32
 
 def planning(settings: Settings) -> Iterator[Table]:
     table = Table(
-        "A new sequence length", f"What the first run at a length costs extra, over {len(NEW_LENGTHS)} lengths."
+        "A new sequence length",
+        f"What the first run at a length costs extra, over {len(NEW_LENGTHS)} lengths.",
     )
     for case in settings.made(["minilm"]):
         with table.row(case.name) as row:
             inputs = case.make_inputs()
-            samples = [{name: array[:, :length].copy() for name, array in inputs.items()} for length in NEW_LENGTHS]
+            samples = [
+                {name: array[:, :length].copy() for name, array in inputs.items()} for length in NEW_LENGTHS
+            ]
             for engine in (MARQUET, *settings.chosen(ONNXRUNTIME)):
                 worker = settings.worker(engine)
                 worker.call(tasks.load, engine, case.path, min(settings.threads), inputs)

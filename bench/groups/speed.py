@@ -26,8 +26,12 @@ def tflite_race(settings: Settings) -> Race:
 
 
 def named(settings: Settings, cases: Sequence[Case]) -> Iterator[Table]:
-    yield from at_each_thread_count(onnx_race(settings), "ONNX", [case for case in cases if not case.is_tflite])
-    yield from at_each_thread_count(tflite_race(settings), "TFLite", [case for case in cases if case.is_tflite])
+    yield from at_each_thread_count(
+        onnx_race(settings), "ONNX", [case for case in cases if not case.is_tflite]
+    )
+    yield from at_each_thread_count(
+        tflite_race(settings), "TFLite", [case for case in cases if case.is_tflite]
+    )
 
 
 def f32(settings: Settings) -> Iterator[Table]:
@@ -44,7 +48,9 @@ def corpus(settings: Settings) -> Iterator[Table]:
     cases = settings.corpus_cases()
     race = replace(onnx_race(settings), rivals=settings.chosen(ONNXRUNTIME))
     yield from at_each_thread_count(race, "Corpus, ONNX", [case for case in cases if not case.is_tflite])
-    yield from at_each_thread_count(tflite_race(settings), "Corpus, TFLite", [case for case in cases if case.is_tflite])
+    yield from at_each_thread_count(
+        tflite_race(settings), "Corpus, TFLite", [case for case in cases if case.is_tflite]
+    )
 
 
 def batch8(settings: Settings) -> Iterator[Table]:

@@ -15,7 +15,9 @@ def add_costs(row: Row, quantity: str, unit: str, costs: dict[str, list[float]])
     for label, values in costs.items():
         row[f"{label}, {unit}"] = statistics.median(values)
     if ONNXRUNTIME.label in costs:
-        row[f"{quantity} / {ONNXRUNTIME.label}"] = Spread.of_ratios(costs[MARQUET.label], costs[ONNXRUNTIME.label])
+        row[f"{quantity} / {ONNXRUNTIME.label}"] = Spread.of_ratios(
+            costs[MARQUET.label], costs[ONNXRUNTIME.label]
+        )
 
 
 def load_and_memory(settings: Settings) -> Iterator[Table]:

@@ -35,7 +35,9 @@ AGREEMENT_ONLY: dict[str, Recipe] = {
     "whisper_decoder": speech.whisper_decoder,
     "detr": vision.detr,
     "resnet18_unfolded": partial(vision.classifier, "resnet18", style=Style(fold_constants=False)),
-    "resnet18_external": partial(vision.classifier, "resnet18", style=Style(dynamo=True, opset=18, external_data=True)),
+    "resnet18_external": partial(
+        vision.classifier, "resnet18", style=Style(dynamo=True, opset=18, external_data=True)
+    ),
     "mobilenet_v2_opset9": partial(vision.classifier, "mobilenet_v2", style=Style(opset=9)),
     "mobilenet_v3_large_opset11": partial(vision.classifier, "mobilenet_v3_large", style=Style(opset=11)),
     "mobilenet_v3_large_dynamo": partial(vision.classifier, "mobilenet_v3_large", style=DYNAMO),
