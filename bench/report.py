@@ -63,7 +63,7 @@ class Table:
 
     @contextmanager
     def row(self, name: str, column: str = "model") -> Iterator[Row]:
-        """Adds a row. An error while it is filled is reported in it, so that other rows still get measured."""
+        """Adds a row. An error while it is filled is reported in it, so other rows still get measured."""
         row: Row = {column: name}
         self.rows.append(row)
         try:
