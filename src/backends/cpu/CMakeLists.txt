@@ -73,6 +73,9 @@ ${choices}}
 endfunction()
 
 # Float convolutions and matrix products.
+marquet_kernel_family(gemm GemmKernels scalar avx2 avx512 neon)
+marquet_kernel_family(winograd WinogradKernels scalar avx2 avx512 neon)
+marquet_kernel_family(depthwise DepthwiseKernels scalar avx2 avx512 neon)
 
 # Elementwise, pooling, normalisation and other vector work.
 

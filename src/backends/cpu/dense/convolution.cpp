@@ -1,0 +1,13 @@
+#include "backends/cpu/dense/convolution.hpp"
+
+namespace marquet::cpu {
+
+std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOptions& options) {
+  if (!options.has_prologue) {
+    if (auto depthwise = plan_depthwise(shape, options)) return depthwise;
+    if (auto winograd = plan_winograd(shape, options)) return winograd;
+  }
+  return plan_direct(shape, options);
+}
+
+}  // namespace marquet::cpu

@@ -1,0 +1,126 @@
+#pragma once
+
+// Float convolutions over channels-last images. One of one dimension has a height of 1.
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+
+#include "backends/cpu/dense/gemm.hpp"
+
+namespace marquet::cpu {
+
+// Output o reads input o * stride - pad + tap * dilation; what lies outside the input is zero.
+struct ConvAxis {
+  int64_t input = 1;
+  int64_t output = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+
+  // The inputs from the first to the last that `outputs` neighbouring outputs read.
+  int64_t reach(int64_t outputs) const { return (outputs - 1) * stride + (kernel - 1) * dilation + 1; }
+  bool padded() const { return pad > 0 || reach(output) - pad > input; }
+};
+
+// No size is zero.
+struct ConvShape {
+  int64_t batch = 1;
+  ConvAxis y;
+  ConvAxis x;
+  int64_t channels = 1;
+  int64_t filters = 1;
+  int64_t groups = 1;
+
+  int64_t taps() const { return y.kernel * x.kernel; }
+  int64_t pixels() const { return batch * y.output * x.output; }
+  bool depthwise() const { return groups > 1 && groups == channels; }
+};
+
+struct ImageStrides {
+  int64_t batch = 0;
+  int64_t row = 0;
+  int64_t pixel = 0;
+  int64_t channel = 1;
+};
+
+template <class T>
+struct Image {
+  T* data = nullptr;
+  ImageStrides strides;
+
+  // The pixels of a row from `x` on. An absent image gives absent rows.
+  Rows<T> pixels(int64_t n, int64_t y, int64_t x) const {
+    return {data == nullptr ? nullptr : data + n * strides.batch + y * strides.row + x * strides.pixel,
+            strides.pixel};
+  }
+};
+
+// clamp(x * scale + shift), by channel, applied to the input as it is read.
+struct Prologue {
+  const float* scale = nullptr;
+  int64_t scale_batch_stride = 0;
+  const float* shift = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+struct ConvCall {
+  Image<const float> input;
+  Image<float> output;
+  const float* filters = nullptr;  // Packed.
+  Prologue prologue;
+  // As in Epilogue.
+  const float* bias = nullptr;
+  Image<const float> residual;
+  Activation activation;
+  const float* slopes = nullptr;
+  Image<const float> late_residual;
+  float* scratch = nullptr;
+
+  Epilogue epilogue(int64_t n, int64_t y, int64_t x) const {
+    return {bias, residual.pixels(n, y, x), activation, slopes, late_residual.pixels(n, y, x)};
+  }
+};
+
+struct ConvOptions {
+  Isa isa = Isa::kScalar;
+  int threads = 1;
+  bool has_prologue = false;
+};
+
+// One method, planned for one shape.
+class Convolver {
+ public:
+  virtual ~Convolver() = default;
+
+  // Also names the packing, which depends on nothing else but the filters and groups.
+  virtual const char* method() const = 0;
+  virtual int64_t packed_floats() const = 0;
+  // From [filter][channel of its group][y][x].
+  virtual void pack(const float* filters, float* packed, Threads threads) const = 0;
+  virtual int64_t scratch_floats() const = 0;
+  // Whether the input may have a pixel stride of 1 in place of a channel stride of 1.
+  virtual bool reads_planes() const { return false; }
+  // Whether the output may be the very memory of the residual.
+  virtual bool overwrites_residual() const { return true; }
+  // Fixes the input's strides, before the first run.
+  virtual void bind(const ImageStrides& /*input*/) {}
+  virtual void run(const ConvCall& call) const = 0;
+};
+
+// The cheapest method. With a prologue, it is always the direct one.
+std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOptions& options);
+
+// A product whose rows are the input's patches, read where they lie.
+std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
+// These two are null for a shape that they can't do, or would do slower.
+std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
+
+// Keeps each thread's scratch on cache lines of its own.
+inline constexpr int64_t kScratchUnit = 32;
+
+}  // namespace marquet::cpu

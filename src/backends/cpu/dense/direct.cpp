@@ -1,0 +1,265 @@
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/dense/convolution.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// Pixels that follow each other in one row of the output.
+struct PixelRun {
+  int64_t n;
+  int64_t y;
+  int64_t x;
+  int64_t count;
+};
+
+// The pixels of the output are taken in blocks. Where the input has padding or a prologue, the part that a
+// block reads is first staged in scratch, so the product itself never meets an edge.
+class DirectConvolver final : public Convolver {
+ public:
+  DirectConvolver(const ConvShape& shape, const ConvOptions& options)
+      : shape_(shape),
+        kernels_(gemm_kernels(options.isa)),
+        depth_(shape.taps() * shape.channels / shape.groups),
+        columns_(shape.filters / shape.groups),
+        has_prologue_(options.has_prologue) {
+    const bool padded = shape.y.padded() || shape.x.padded();
+    staging_ = padded || (has_prologue_ && shape.taps() > 1) ? Staging::kRectangle
+               : has_prologue_                               ? Staging::kPixels
+                                                             : Staging::kNone;
+    choose_blocks(options.threads);
+  }
+
+  const char* method() const override { return "conv"; }
+  int64_t packed_floats() const override { return shape_.groups * packed_size(kernels_, depth_, columns_); }
+  int64_t scratch_floats() const override { return staged_floats_ * threads_; }
+  bool reads_planes() const override { return !has_prologue_; }
+
+  void pack(const float* filters, float* packed, Threads threads) const override {
+    for (int64_t g = 0; g < shape_.groups; ++g) {
+      cpu::pack(kernels_, {filters + g * columns_ * depth_, depth_, columns_, 1, depth_, shape_.taps()},
+                packed + g * packed_size(kernels_, depth_, columns_), threads);
+    }
+  }
+
+  void bind(const ImageStrides& input) override {
+    planar_ = input.channel != 1 && shape_.channels > 1;
+    read_ = input;
+    if (staging_ == Staging::kPixels) read_ = {0, 0, shape_.channels, 1};
+    if (staging_ == Staging::kRectangle) {
+      const int64_t plane = staged_height_ * staged_width_;
+      read_ = planar_ ? ImageStrides{plane * shape_.channels, staged_width_, 1, plane}
+                      : ImageStrides{plane * shape_.channels, staged_width_ * shape_.channels,
+                                     shape_.channels, 1};
+    }
+    if (shape_.taps() == 1 && shape_.groups == 1) return;
+    const int64_t channels = shape_.channels / shape_.groups;
+    offsets_.resize(shape_.groups * depth_);
+    int64_t* offset = offsets_.data();
+    for (int64_t g = 0; g < shape_.groups; ++g) {
+      for (int64_t y = 0; y < shape_.y.kernel; ++y) {
+        for (int64_t x = 0; x < shape_.x.kernel; ++x) {
+          const int64_t tap = y * shape_.y.dilation * read_.row + x * shape_.x.dilation * read_.pixel;
+          for (int64_t c = 0; c < channels; ++c) *offset++ = tap + (g * channels + c) * read_.channel;
+        }
+      }
+    }
+  }
+
+  void run(const ConvCall& call) const override {
+    const int64_t stretch =
+        std::min({even_pixels(call.output), even_pixels(call.residual), even_pixels(call.late_residual)});
+    Threads(threads_).for_each(pixel_blocks_ * filter_blocks_, [&](int64_t task, int worker) {
+      const int64_t block = task % pixel_blocks_;
+      const int64_t start = block % blocks_in_period_ * block_pixels_;
+      const int64_t first = block / blocks_in_period_ * period_ + start;
+      const int64_t count = std::min(block_pixels_, period_ - start);
+      const float* patches[kMaxBlockRows];
+      find_patches(call, first, count, call.scratch + worker * staged_floats_, patches);
+      for (int64_t done = 0; done < count;) {
+        const int64_t rows = std::min(count - done, stretch - (first + done) % stretch);
+        multiply_patches(call, patches + done, locate(first + done, rows), task / pixel_blocks_);
+        done += rows;
+      }
+    });
+  }
+
+ private:
+  enum class Staging : uint8_t { kNone, kPixels, kRectangle };
+
+  void choose_blocks(int threads) {
+    const int64_t width = shape_.x.output;
+    const int64_t image = shape_.y.output * width;
+    int64_t row_bytes = staging_ == Staging::kNone ? 0 : shape_.channels * sizeof(float);
+    if (shape_.taps() > 1) {
+      row_bytes = shape_.channels * sizeof(float) * std::min(shape_.y.stride, shape_.y.kernel) *
+                  std::min(shape_.x.stride, shape_.x.kernel);
+    }
+    const int64_t all_columns =
+        shape_.groups == 1 ? columns_ : shape_.groups * round_up(columns_, kernels_.lanes);
+    const Blocking blocking =
+        choose_blocking(kernels_, shape_.pixels(), depth_, all_columns, threads, row_bytes);
+    threads_ = blocking.threads;
+    // With groups, a block of filters is a number of groups.
+    block_filters_ = shape_.groups == 1 ? blocking.columns
+                                        : divide_up(shape_.groups, divide_up(all_columns, blocking.columns));
+    filter_blocks_ = divide_up(shape_.groups == 1 ? columns_ : shape_.groups, block_filters_);
+    period_ = shape_.pixels();
+    block_pixels_ = blocking.rows;
+    if (staging_ == Staging::kPixels) staged_floats_ = block_pixels_ * shape_.channels;
+    if (staging_ == Staging::kRectangle) {
+      // Whole images, whole rows of one image, or part of one row.
+      int64_t images = 1;
+      int64_t rows = shape_.y.output;
+      int64_t pixels = width;
+      if (block_pixels_ >= image) {
+        images = block_pixels_ / image;
+      } else if (width <= std::min(2 * block_pixels_, kMaxBlockRows) && rows > 1) {
+        const int64_t most = std::min(divide_up(block_pixels_, width), kMaxBlockRows / width);
+        rows = divide_up(rows, divide_up(rows, most));
+        period_ = image;
+      } else {
+        rows = 1;
+        pixels = divide_up(width, divide_up(width, block_pixels_));
+        period_ = width;
+      }
+      block_pixels_ = images * rows * pixels;
+      staged_height_ = shape_.y.reach(rows);
+      staged_width_ = shape_.x.reach(pixels);
+      staged_floats_ = images * staged_height_ * staged_width_ * shape_.channels;
+    }
+    staged_floats_ = round_up(staged_floats_, kScratchUnit);
+    blocks_in_period_ = divide_up(period_, block_pixels_);
+    pixel_blocks_ = shape_.pixels() / period_ * blocks_in_period_;
+  }
+
+  // How many pixels of an output-shaped image lie evenly spaced: all, one image's or one row's.
+  template <class T>
+  int64_t even_pixels(const Image<T>& image) const {
+    if (image.data == nullptr) return shape_.pixels();
+    const int64_t width = shape_.x.output;
+    if (shape_.y.output > 1 && image.strides.row != width * image.strides.pixel) return width;
+    const int64_t pixels = shape_.y.output * width;
+    return image.strides.batch == pixels * image.strides.pixel ? shape_.pixels() : pixels;
+  }
+
+  PixelRun locate(int64_t pixel, int64_t count) const {
+    const int64_t row = pixel / shape_.x.output;
+    return {row / shape_.y.output, row % shape_.y.output, pixel % shape_.x.output, count};
+  }
+
+  void find_patches(const ConvCall& call, int64_t first, int64_t count, float* scratch,
+                    const float** patches) const {
+    const PixelRun start = locate(first, count);
+    if (staging_ == Staging::kRectangle) stage_rectangles(call, start, locate(first + count - 1, 1), scratch);
+    for (PixelRun run = start; count > 0; count -= run.count, run.x = 0) {
+      run.count = std::min(count, shape_.x.output - run.x);
+      Rows<const float> from;
+      if (staging_ == Staging::kRectangle) {
+        from = Image<const float>{scratch, read_}.pixels(run.n - start.n, (run.y - start.y) * shape_.y.stride,
+                                                         0);
+      } else {
+        from = call.input.pixels(run.n, run.y * shape_.y.stride - shape_.y.pad,
+                                 run.x * shape_.x.stride - shape_.x.pad);
+      }
+      from.stride *= shape_.x.stride;
+      if (staging_ == Staging::kPixels) {
+        stage_pixels(call.prologue, run.n, from, run.count, scratch);
+        from = {scratch, shape_.channels};
+        scratch += run.count * shape_.channels;
+      }
+      for (int64_t i = 0; i < run.count; ++i, from.data += from.stride) *patches++ = from.data;
+      if (++run.y == shape_.y.output) {
+        run.y = 0;
+        ++run.n;
+      }
+    }
+  }
+
+  void stage_pixels(const Prologue& prologue, int64_t n, Rows<const float> from, int64_t count,
+                    float* to) const {
+    if (!has_prologue_ && from.stride == shape_.channels) {
+      std::copy_n(from.data, count * shape_.channels, to);
+      return;
+    }
+    kernels_.stage(from, {to, shape_.channels}, count, shape_.channels,
+                   has_prologue_ ? prologue.scale + n * prologue.scale_batch_stride : nullptr, prologue.shift,
+                   prologue.low, prologue.high);
+  }
+
+  void stage_rectangles(const ConvCall& call, const PixelRun& first, const PixelRun& last,
+                        float* scratch) const {
+    const int64_t top = first.y * shape_.y.stride - shape_.y.pad;
+    const int64_t left = first.x * shape_.x.stride - shape_.x.pad;
+    const int64_t height = shape_.y.reach(last.y - first.y + 1);
+    const int64_t width = shape_.x.reach(last.x - first.x + 1);
+    const int64_t begin = std::clamp<int64_t>(-left, 0, width);
+    const int64_t end = std::clamp(shape_.x.input - left, begin, width);
+    for (int64_t n = first.n; n <= last.n; ++n) {
+      for (int64_t plane = 0; plane < (planar_ ? shape_.channels : 1); ++plane) {
+        float* to = scratch + (n - first.n) * read_.batch + plane * read_.channel;
+        for (int64_t y = top; y < top + height; ++y, to += read_.row) {
+          if (y < 0 || y >= shape_.y.input || begin == end) {
+            std::fill_n(to, width * read_.pixel, 0.0F);
+            continue;
+          }
+          std::fill_n(to, begin * read_.pixel, 0.0F);
+          std::fill(to + end * read_.pixel, to + width * read_.pixel, 0.0F);
+          const Rows<const float> from = call.input.pixels(n, y, left + begin);
+          if (planar_) {
+            std::copy_n(from.data + plane * call.input.strides.channel, end - begin, to + begin);
+          } else {
+            stage_pixels(call.prologue, n, from, end - begin, to + begin * read_.pixel);
+          }
+        }
+      }
+    }
+  }
+
+  void multiply_patches(const ConvCall& call, const float* const* patches, const PixelRun& at,
+                        int64_t filter_block) const {
+    const Rows<float> output = call.output.pixels(at.n, at.y, at.x);
+    const Epilogue epilogue = call.epilogue(at.n, at.y, at.x);
+    const auto multiply = [&](int64_t group, int64_t column, int64_t columns) {
+      const PackedMatrix filters{call.filters + group * packed_size(kernels_, depth_, columns_), depth_,
+                                 columns_};
+      const int64_t filter = group * columns_ + column;
+      multiply_block(
+          kernels_, {patches, offsets_.empty() ? nullptr : &offsets_[group * depth_], read_.channel, at.count,
+                     filters.slice(column, columns), output.from(0, filter), epilogue.from(0, filter)});
+    };
+    const int64_t first = filter_block * block_filters_;
+    if (shape_.groups == 1) return multiply(0, first, std::min(block_filters_, columns_ - first));
+    for (int64_t g = first; g < std::min(first + block_filters_, shape_.groups); ++g)
+      multiply(g, 0, columns_);
+  }
+
+  ConvShape shape_;
+  const GemmKernels& kernels_;
+  int64_t depth_;
+  int64_t columns_;  // Of one group.
+  bool has_prologue_;
+  Staging staging_;
+  int threads_ = 1;
+  int64_t period_ = 0;  // No block of pixels crosses a multiple of this.
+  int64_t block_pixels_ = 0;
+  int64_t blocks_in_period_ = 0;
+  int64_t pixel_blocks_ = 0;
+  int64_t block_filters_ = 0;
+  int64_t filter_blocks_ = 0;
+  int64_t staged_height_ = 0;
+  int64_t staged_width_ = 0;
+  int64_t staged_floats_ = 0;
+  bool planar_ = false;
+  ImageStrides read_;             // Of the image that the product reads: the input, or its staged part.
+  std::vector<int64_t> offsets_;  // Of a patch's elements, for each group; none for a plain matrix.
+};
+
+}  // namespace
+
+std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
+  return std::make_unique<DirectConvolver>(shape, options);
+}
+
+}  // namespace marquet::cpu

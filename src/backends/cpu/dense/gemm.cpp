@@ -1,0 +1,158 @@
+#include "backends/cpu/dense/gemm.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace marquet::cpu {
+namespace {
+
+// The depth of a pass. A panel's share then stays near the core while all the rows go by.
+constexpr int64_t kPassDepth = 512;
+// One tile of rows reads each panel once, so passes would only break up the stream.
+constexpr int64_t kStreamDepth = 2048;
+
+constexpr auto kConsecutive = [] {
+  std::array<int64_t, kStreamDepth> offsets{};
+  for (int64_t k = 0; k < kStreamDepth; ++k) offsets[k] = k;
+  return offsets;
+}();
+
+int64_t pass_depth(int64_t depth, int64_t most) {
+  return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 16);
+}
+
+}  // namespace
+
+SplitEpilogue::SplitEpilogue(const Epilogue& epilogue)
+    : clamps(epilogue.activation.kind == Activation::Kind::kClamp),
+      low(clamps ? epilogue.activation.alpha : -std::numeric_limits<float>::infinity()),
+      high(clamps ? epilogue.activation.beta : std::numeric_limits<float>::infinity()),
+      rest{
+          nullptr, {}, clamps ? Activation{} : epilogue.activation, epilogue.slopes, epilogue.late_residual} {
+  has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual.data != nullptr;
+}
+
+int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) {
+  return depth * round_up(columns, kernels.lanes);
+}
+
+void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads) {
+  constexpr int64_t kSharedFloats = 1 << 16;
+  if (source.depth * source.columns < kSharedFloats) threads = Threads();
+  threads.for_each(divide_up(source.columns, kernels.panel), [&](int64_t index, int) {
+    const int64_t first = index * kernels.panel;
+    MatrixSource panel = source;
+    panel.data += first * source.column_stride;
+    panel.columns = std::min<int64_t>(kernels.panel, source.columns - first);
+    kernels.pack_panel(panel, packed + first * source.depth);
+  });
+}
+
+void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
+  const PackedMatrix& b = block.b;
+  const SplitEpilogue split(block.epilogue);
+  const bool streams = block.rows <= kTileRows && (block.a_offsets != nullptr || block.a_depth_stride == 1);
+  const int64_t pass = pass_depth(b.depth, streams ? kStreamDepth : kPassDepth);
+  const auto panel_at = [&](int64_t k, int64_t n) {
+    const int64_t width =
+        std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);
+    return b.data + n * b.depth + k * width;
+  };
+  PanelProduct panel{};
+  panel.a_rows = block.a_rows;
+  panel.a_offsets = kConsecutive.data();
+  panel.rows = block.rows;
+  panel.low = split.low;
+  panel.high = split.high;
+  int64_t strided[kStreamDepth];
+  if (block.a_offsets == nullptr && block.a_depth_stride != 1) {
+    for (int64_t k = 0; k < pass; ++k) strided[k] = k * block.a_depth_stride;
+    panel.a_offsets = strided;
+  }
+  const float* advanced[kMaxBlockRows];
+  for (int64_t k = 0; k < b.depth; k += pass) {
+    const bool last = k + pass >= b.depth;
+    if (block.a_offsets != nullptr) {
+      panel.a_offsets = block.a_offsets + k;
+    } else if (k > 0) {
+      for (int64_t r = 0; r < block.rows; ++r) advanced[r] = block.a_rows[r] + k * block.a_depth_stride;
+      panel.a_rows = advanced;
+    }
+    panel.depth = std::min(pass, b.depth - k);
+    panel.clamps = last && split.clamps;
+    for (int64_t n = 0; n < b.columns; n += kernels.panel) {
+      panel.b = panel_at(k, n);
+      panel.columns = std::min<int64_t>(kernels.panel, b.columns - n);
+      panel.c = block.c.from(0, n);
+      panel.bias = k == 0 && block.epilogue.bias != nullptr ? block.epilogue.bias + n : nullptr;
+      panel.addend =
+          k == 0 ? block.epilogue.residual.from(0, n) : Rows<const float>{panel.c.data, panel.c.stride};
+      if (!streams) {
+        const int64_t next = n + kernels.panel;
+        panel.next_b = next < b.columns ? panel_at(k, next) : last ? nullptr : panel_at(k + pass, 0);
+      }
+      kernels.multiply_panel(panel);
+      if (last && split.has_rest && !streams)
+        kernels.finish(panel.c, block.rows, panel.columns, split.rest.from(0, n));
+    }
+  }
+  if (split.has_rest && streams) kernels.finish(block.c, block.rows, b.columns, split.rest);
+}
+
+int threads_worth(double vector_operations, int threads) {
+  // About two microseconds, several times what it costs to hand work to another core.
+  constexpr double kLeastShare = 12'000;
+  return static_cast<int>(std::clamp<double>(vector_operations / kLeastShare, 1, threads));
+}
+
+Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
+                         int threads, int64_t row_bytes) {
+  const int64_t l2 = cache_sizes().l2;
+  const int64_t panels = divide_up(columns, kernels.panel);
+  const int64_t weight_bytes = packed_size(kernels, depth, columns) * sizeof(float);
+  // With few rows the time goes into reading the weights.
+  threads = threads_worth(
+      static_cast<double>(std::max<int64_t>(rows, 3)) * weight_bytes / (4 * kernels.lanes), threads);
+  if (row_bytes == 0) row_bytes = pass_depth(depth, kPassDepth) * sizeof(float);
+  // Weights that stay in the cache let short blocks pass by. Others are read once a block, so those are tall.
+  const int64_t budget = weight_bytes <= l2 / 2 ? 2 * cache_sizes().l1 : l2 / 2;
+  const int64_t most_rows = std::clamp<int64_t>(budget / row_bytes, 4 * kTileRows, kMaxBlockRows - kTileRows);
+  int64_t row_blocks = divide_up(rows, most_rows);
+  int64_t column_blocks = 1;
+  if (threads > 1 && row_blocks < 4 * threads) {
+    // Each thread reads all of whichever side is not divided.
+    if (columns > rows && panels >= threads) {
+      column_blocks = std::min<int64_t>(panels, threads * (panels >= 8 * threads ? 2 : 1));
+    } else {
+      row_blocks = std::min(round_up(row_blocks, threads), divide_up(rows, kTileRows));
+      column_blocks = std::min(panels, divide_up(threads, row_blocks));
+    }
+  }
+  const int64_t block_rows = divide_up(rows, row_blocks);
+  return {row_blocks > 2 * threads ? round_up(block_rows, kTileRows) : block_rows,
+          divide_up(panels, column_blocks) * kernels.panel, threads};
+}
+
+void multiply(const GemmKernels& kernels, const Product& product, Threads threads) {
+  const PackedMatrix& b = product.b;
+  if (product.rows == 0 || b.columns == 0) return;
+  const auto run = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    const float* a_rows[kMaxBlockRows];
+    for (int64_t r = 0; r < rows; ++r) a_rows[r] = product.a.data + (row + r) * product.a.stride;
+    multiply_block(kernels, {a_rows, nullptr, product.a_depth_stride, rows, b.slice(column, columns),
+                             product.c.from(row, column), product.epilogue.from(row, column)});
+  };
+  if (threads.count() == 1 && product.rows <= 4 * kTileRows) return run(0, product.rows, 0, b.columns);
+  const Blocking blocking = choose_blocking(kernels, product.rows, b.depth, b.columns, threads.count());
+  const int64_t row_blocks = divide_up(product.rows, blocking.rows);
+  Threads(blocking.threads)
+      .for_each(row_blocks * divide_up(b.columns, blocking.columns), [&](int64_t task, int) {
+        const int64_t row = task % row_blocks * blocking.rows;
+        const int64_t column = task / row_blocks * blocking.columns;
+        run(row, std::min(blocking.rows, product.rows - row), column,
+            std::min(blocking.columns, b.columns - column));
+      });
+}
+
+}  // namespace marquet::cpu

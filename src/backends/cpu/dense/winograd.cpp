@@ -1,0 +1,199 @@
+#include "backends/cpu/kernels/winograd.hpp"
+
+#include <algorithm>
+
+#include "backends/cpu/dense/convolution.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// Each block transforms the filters again, which costs as much as three more tiles. Its transformed inputs
+// are read in order, so they need not fit the second-level cache.
+constexpr int64_t kBlockTiles = 10 * kTileRows;
+
+struct Tile {
+  int64_t n;
+  int64_t y;
+  int64_t x;
+};
+
+// A task transforms a block of tiles, then takes them through its strips of filters one after another.
+class WinogradConvolver final : public Convolver {
+ public:
+  WinogradConvolver(const ConvShape& shape, const ConvOptions& options)
+      : shape_(shape),
+        gemm_(gemm_kernels(options.isa)),
+        kernels_(winograd_kernels(options.isa)),
+        channels_(round_up(shape.channels, kWinogradChannelUnit)),
+        tiles_down_(divide_up(shape.y.output, kWinogradTile)),
+        tiles_across_(divide_up(shape.x.output, kWinogradTile)),
+        tiles_(shape.batch * tiles_down_ * tiles_across_),
+        strips_(divide_up(shape.filters, kernels_.strip)) {
+    blocks_ = divide_up(tiles_, kBlockTiles);
+    threads_ = threads_worth(cost(), options.threads);
+    if (blocks_ < 4 * threads_ && blocks_ % threads_ != 0) {
+      // A further block repeats the filters' transform, and a further range of strips that of the input.
+      const int64_t more_blocks = round_up(blocks_, threads_);
+      const int64_t ranges = std::min<int64_t>(threads_, strips_);
+      if (strips_ % threads_ != 0 || (more_blocks - blocks_) * filter_cost() < (ranges - 1) * input_cost()) {
+        blocks_ = std::max(blocks_, std::min(more_blocks, tiles_ / 4));
+      }
+      if (blocks_ % threads_ != 0) strip_ranges_ = ranges;
+    }
+    pitch_ = divide_up(tiles_, blocks_) | 1;  // Odd, so that the points fall into different cache sets.
+    input_floats_ = round_up(channels_, kWinogradChunk) * kWinogradPoints * pitch_;
+    sum_floats_ = kWinogradPoints * pitch_ * kernels_.strip;
+    // The workspace first serves as a pixel of zeros.
+    const int64_t workspace = std::max<int64_t>(kWinogradChunk * kWinogradBatch * kernels_.strip, channels_);
+    thread_floats_ = round_up(input_floats_ + sum_floats_ + workspace, kScratchUnit);
+  }
+
+  // Costs are counted in vector multiply-adds.
+  bool pays() const { return cost() < 0.9 * 9 * vector_pairs() * shape_.pixels(); }
+
+  const char* method() const override { return "winograd"; }
+  int64_t packed_floats() const override { return packed_size(gemm_, 9 * channels_, shape_.filters); }
+  int64_t scratch_floats() const override { return thread_floats_ * threads_; }
+
+  void pack(const float* filters, float* packed, Threads threads) const override {
+    const int64_t depth = 9 * shape_.channels;
+    Threads(std::min(threads.count(), threads_)).for_each(strips_, [&](int64_t strip, int) {
+      const int64_t first = strip * kernels_.strip;
+      const int64_t count = std::min<int64_t>(kernels_.strip, shape_.filters - first);
+      const int64_t width = round_up(count, gemm_.lanes);
+      float* to = packed + first * 9 * channels_;
+      gemm_.pack_panel({filters + first * depth, depth, count, 1, depth}, to);
+      std::fill(to + depth * width, to + 9 * channels_ * width, 0.0F);
+    });
+  }
+
+  void run(const ConvCall& call) const override {
+    Threads(threads_).for_each(blocks_ * strip_ranges_, [&](int64_t task, int worker) {
+      const int64_t block = task % blocks_;
+      const int64_t range = task / blocks_;
+      const int64_t first = tiles_ * block / blocks_;
+      WinogradStrip strip{};
+      float* inputs = call.scratch + worker * thread_floats_;
+      strip.inputs = inputs;
+      strip.tiles = tiles_ * (block + 1) / blocks_ - first;
+      strip.tile_pitch = pitch_;
+      strip.channels = channels_;
+      strip.sums = inputs + input_floats_;
+      strip.workspace = strip.sums + sum_floats_;
+      std::fill_n(strip.workspace, channels_, 0.0F);
+      for_each_tile(first, strip.tiles, [&](int64_t index, const Tile& tile) {
+        transform_input(call.input, tile, strip.workspace, inputs + index * kWinogradChunk);
+      });
+      for (int64_t i = strips_ * range / strip_ranges_; i < strips_ * (range + 1) / strip_ranges_; ++i) {
+        const int64_t filter = i * kernels_.strip;
+        strip.filters = call.filters + filter * 9 * channels_;
+        strip.width = round_up(std::min<int64_t>(kernels_.strip, shape_.filters - filter), gemm_.lanes);
+        kernels_.multiply(strip);
+        write_outputs(call, strip, first, filter);
+      }
+    });
+  }
+
+ private:
+  double vector_pairs() const {
+    return static_cast<double>(shape_.channels) * divide_up(shape_.filters, gemm_.lanes);
+  }
+  double filter_cost() const { return 90 * vector_pairs(); }
+  double input_cost() const { return 220.0 * tiles_ * divide_up(shape_.channels, gemm_.lanes); }
+  double cost() const {
+    const double products = 40 * vector_pairs() * std::max<int64_t>(tiles_, 4);
+    const double outputs = 200.0 * tiles_ * divide_up(shape_.filters, gemm_.lanes);
+    return products + blocks_ * filter_cost() + input_cost() + outputs;
+  }
+
+  template <class Body>
+  void for_each_tile(int64_t first, int64_t count, Body body) const {
+    const int64_t row = first / tiles_across_;
+    Tile tile{row / tiles_down_, row % tiles_down_ * kWinogradTile, first % tiles_across_ * kWinogradTile};
+    for (int64_t index = 0; index < count; ++index) {
+      body(index, tile);
+      if ((tile.x += kWinogradTile) < shape_.x.output) continue;
+      tile.x = 0;
+      if ((tile.y += kWinogradTile) < shape_.y.output) continue;
+      tile.y = 0;
+      ++tile.n;
+    }
+  }
+
+  void transform_input(const Image<const float>& input, const Tile& tile, const float* zeros,
+                       float* to) const {
+    const float* patch[kWinogradPoints];
+    const int64_t left = tile.x - shape_.x.pad;
+    const int64_t begin = std::max<int64_t>(-left, 0);
+    const int64_t end = std::min<int64_t>(shape_.x.input - left, kWinogradPatch);
+    std::fill_n(patch, kWinogradPoints, zeros);
+    for (int64_t i = 0, y = tile.y - shape_.y.pad; i < kWinogradPatch; ++i, ++y) {
+      if (y < 0 || y >= shape_.y.input) continue;
+      const Rows<const float> row = input.pixels(tile.n, y, 0);
+      for (int64_t j = begin; j < end; ++j)
+        patch[i * kWinogradPatch + j] = row.data + (left + j) * row.stride;
+    }
+    kernels_.transform_input(patch, shape_.channels, to, pitch_);
+  }
+
+  void write_outputs(const ConvCall& call, const WinogradStrip& strip, int64_t first, int64_t filter) const {
+    const SplitEpilogue split(call.epilogue(0, 0, 0).from(0, filter));
+    WinogradOutput output{};
+    output.row_stride = call.output.strides.row;
+    output.pixel_stride = call.output.strides.pixel;
+    output.residual_row_stride = call.residual.strides.row;
+    output.residual_pixel_stride = call.residual.strides.pixel;
+    output.filters = std::min<int64_t>(kernels_.strip, shape_.filters - filter);
+    output.bias = call.bias == nullptr ? nullptr : call.bias + filter;
+    output.low = split.low;
+    output.high = split.high;
+    Epilogue rest = split.rest;
+    for_each_tile(first, strip.tiles, [&](int64_t index, const Tile& tile) {
+      output.data = call.output.pixels(tile.n, tile.y, tile.x).data + filter;
+      output.residual = call.residual.pixels(tile.n, tile.y, tile.x).from(0, filter).data;
+      output.rows = std::min<int64_t>(kWinogradTile, shape_.y.output - tile.y);
+      output.pixels = std::min<int64_t>(kWinogradTile, shape_.x.output - tile.x);
+      kernels_.transform_output(strip.sums + index * strip.width, pitch_ * strip.width, output);
+      for (int64_t y = 0; split.has_rest && y < output.rows; ++y) {
+        rest.late_residual = call.late_residual.pixels(tile.n, tile.y + y, tile.x).from(0, filter);
+        gemm_.finish({output.data + y * output.row_stride, output.pixel_stride}, output.pixels,
+                     output.filters, rest);
+      }
+    });
+  }
+
+  ConvShape shape_;
+  const GemmKernels& gemm_;
+  const WinogradKernels& kernels_;
+  int64_t channels_;
+  int64_t tiles_down_;
+  int64_t tiles_across_;
+  int64_t tiles_;
+  int64_t strips_;
+  int64_t blocks_ = 1;
+  int64_t strip_ranges_ = 1;
+  int threads_ = 1;
+  int64_t pitch_ = 0;
+  int64_t input_floats_ = 0;
+  int64_t sum_floats_ = 0;
+  int64_t thread_floats_ = 0;
+};
+
+bool is_plain_three(const ConvAxis& axis) {
+  return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+}
+
+}  // namespace
+
+std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options) {
+  // With fewer channels the transforms outweigh the products, and the input may be in planes.
+  constexpr int64_t kLeastChannels = 8;
+  if (!is_plain_three(shape.y) || !is_plain_three(shape.x) || shape.groups != 1 ||
+      shape.channels < kLeastChannels) {
+    return nullptr;
+  }
+  auto convolver = std::make_unique<WinogradConvolver>(shape, options);
+  return convolver->pays() ? std::move(convolver) : nullptr;
+}
+
+}  // namespace marquet::cpu

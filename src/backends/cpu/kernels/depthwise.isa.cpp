@@ -1,0 +1,147 @@
+#include "backends/cpu/kernels/depthwise.hpp"
+
+#include "backends/cpu/kernels/tile.hpp"
+
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+namespace {
+
+// Outputs computed together: with seven taps and one input they fill sixteen registers.
+constexpr int kSpan = 8;
+
+// Hides a pointer's history, or the compiler would keep every multiple of its stride in memory.
+template <class T>
+MARQUET_INLINE void advance(T*& pointer, int64_t stride) {
+  pointer += stride;
+  asm("" : "+r"(pointer));
+}
+
+// A window of a fixed width and stride, whose every load serves all the outputs that it touches.
+template <int kWidth, int kStride>
+struct FixedWindow {
+  static constexpr int kColumns = (kSpan - 1) * kStride + kWidth;
+
+  MARQUET_INLINE FixedWindow(const DepthwiseRow& row, int64_t first) : pixel_stride(row.pixel_stride) {
+    const auto below = [](int64_t column) {
+      return (1U << (column < 0 ? 0 : column > kColumns ? kColumns : column)) - 1;
+    };
+    present = below(row.width - first) & ~below(-first);
+  }
+
+  MARQUET_INLINE bool inside() const { return present == (1U << kColumns) - 1; }
+
+  template <bool kInside, class Lanes>
+  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter,
+                              Lanes lanes) const {
+    F32 taps[kWidth];
+    unrolled<kWidth>([&](int i) MARQUET_INLINE_LAMBDA { taps[i] = load(filter + i * kLanes); });
+    uint32_t columns = present;
+    if constexpr (!kInside) asm volatile("" : "+r"(columns));
+    unrolled<kColumns>([&](int column) MARQUET_INLINE_LAMBDA {
+      if (kInside || __builtin_expect((columns & (1U << column)) != 0, 1)) {
+        const F32 value = load(input, lanes);
+        unrolled<kSpan>([&](int x) MARQUET_INLINE_LAMBDA {
+          const int tap = column - x * kStride;
+          if (tap >= 0 && tap < kWidth) accumulate(sums[x], value, taps[tap]);
+        });
+      }
+      advance(input, pixel_stride);
+    });
+  }
+
+  int64_t pixel_stride;
+  uint32_t present;  // A bit for each column that is not padding.
+};
+
+struct AnyWindow {
+  MARQUET_INLINE AnyWindow(const DepthwiseRow& row, int64_t first_column) : shape(row), first(first_column) {}
+
+  MARQUET_INLINE bool inside() const {
+    return first >= 0 &&
+           first + (kSpan - 1) * shape.stride + (shape.kernel_width - 1) * shape.dilation < shape.width;
+  }
+
+  template <bool kInside, class Lanes>
+  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter,
+                              Lanes lanes) const {
+    const int64_t step = shape.stride * shape.pixel_stride;
+    for (int64_t tap = 0; tap < shape.kernel_width; ++tap, input += shape.dilation * shape.pixel_stride) {
+      const F32 weight = load(filter + tap * kLanes);
+      const float* at = input;
+      uint64_t column = first + tap * shape.dilation;
+      unrolled<kSpan>([&](int x) MARQUET_INLINE_LAMBDA {
+        if (kInside || column < static_cast<uint64_t>(shape.width))
+          accumulate(sums[x], load(at, lanes), weight);
+        column += shape.stride;
+        advance(at, step);
+      });
+    }
+  }
+
+  const DepthwiseRow& shape;
+  int64_t first;
+};
+
+template <bool kInside, class Window, class Lanes>
+MARQUET_INLINE void convolve_span(const DepthwiseRow& row, const Window& window, int64_t input_offset,
+                                  int64_t x, int64_t count, int64_t c, Lanes lanes) {
+  F32 sums[kSpan];
+  const F32 bias = row.bias == nullptr ? F32{} : load(row.bias + c, lanes);
+  unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA { sums[i] = bias; });
+  const float* filter = row.filters + c * row.taps;
+  for (int64_t y = 0; y < row.row_count; ++y, filter += row.kernel_width * kLanes) {
+    window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, lanes);
+  }
+  float* to = row.output.data + x * row.output.stride + c;
+  const F32 low = splat(row.low);
+  const F32 high = splat(row.high);
+  unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA {
+    if (kInside || i < count) store(to, clamp(sums[i], low, high), lanes);
+    advance(to, row.output.stride);
+  });
+}
+
+template <class Window>
+void convolve_with(const DepthwiseRow& row) {
+  const int64_t whole = row.channels & -kLanes;
+  for (int64_t x = 0; x < row.output_width; x += kSpan) {
+    const int64_t count = row.output_width - x;
+    const int64_t first = x * row.stride - row.pad_left;
+    const int64_t offset = first * row.pixel_stride;
+    const Window window(row, first);
+    const bool inside = count >= kSpan && window.inside();
+    if (inside) {
+      for (int64_t c = 0; c < whole; c += kLanes)
+        convolve_span<true>(row, window, offset, x, count, c, Whole{});
+    } else {
+      for (int64_t c = 0; c < whole; c += kLanes)
+        convolve_span<false>(row, window, offset, x, count, c, Whole{});
+    }
+    if (whole < row.channels)
+      convolve_span<false>(row, window, offset, x, count, whole, Tail(row.channels - whole));
+  }
+}
+
+template <int kWidth>
+void convolve_with_width(const DepthwiseRow& row) {
+  if (row.stride == 1) return convolve_with<FixedWindow<kWidth, 1>>(row);
+  convolve_with<FixedWindow<kWidth, 2>>(row);
+}
+
+void convolve_row(const DepthwiseRow& row) {
+  switch (row.dilation == 1 && row.stride <= 2 ? row.kernel_width : 0) {
+    case 3:
+      return convolve_with_width<3>(row);
+    case 5:
+      return convolve_with_width<5>(row);
+    case 7:
+      return convolve_with_width<7>(row);
+    default:
+      return convolve_with<AnyWindow>(row);
+  }
+}
+
+}  // namespace
+
+MARQUET_KERNEL_TABLE(DepthwiseKernels) = {convolve_row};
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
