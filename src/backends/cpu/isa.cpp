@@ -33,6 +33,9 @@ unsigned detect() {
   const bool f16c = (Cpuid(1, 0).ecx & bit_F16C) != 0;
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !f16c) return found;
   found |= bit(Isa::kAvx2);
+#ifdef MARQUET_EMULATE_ISA
+  for (const Isa isa : kKnown) found |= bit(isa);
+#endif
   constexpr unsigned kAvxVnniBit = 1U << 4;
   if ((Cpuid(7, 1).eax & kAvxVnniBit) != 0) found |= bit(Isa::kAvxVnni);
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
