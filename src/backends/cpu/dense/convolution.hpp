@@ -120,6 +120,10 @@ std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
 std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
 
+// Input i adds to output i * stride - pad + tap * dilation, and filters are [channel][filter of its
+// group][y][x]. The packing also depends on the strides and dilations.
+std::unique_ptr<Convolver> plan_transposed(const ConvShape& shape, const ConvOptions& options);
+
 // Keeps each thread's scratch on cache lines of its own.
 inline constexpr int64_t kScratchUnit = 32;
 

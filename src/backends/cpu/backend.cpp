@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/builtin.hpp"
+#include "backends/cpu/lowering.hpp"
+#include "ops/op.hpp"
+
+namespace marquet {
+namespace cpu {
+namespace {
+
+bool lower_window(Lowering& lowering, const Target&, NodeId id) {
+  const OpDef& op = *lowering.node(id).def;
+  if (!op.is(kReshapes) && !op.is(kWindows)) return false;
+  lowering.window(id);
+  return true;
+}
+
+constexpr Lowerer* kLowerers[] = {
+    // Quantised operands.
+
+    // Float convolutions and matrix products.
+
+    // Everything else that has a kernel.
+
+    // What only rearranges memory.
+    lower_window,
+};
+
+Isa parse_isa(std::string_view name, std::string_view origin) {
+  if (const std::optional<Isa> isa = isa_named(name)) return *isa;
+  std::vector<std::string> names;
+  for (const Isa isa : known_isas()) names.emplace_back(isa_name(isa));
+  fail(Fault::kInvalidInput, origin, " is ", Quoted{name}, ", but this architecture's instruction sets are ",
+       quoted_list(names));
+}
+
+// The option wins over the environment.
+Isa isa_cap(const BackendSettings& settings) {
+  for (const auto& [key, value] : settings.options) {
+    if (key != "isa")
+      fail(Fault::kInvalidInput, "the cpu backend has no option ", Quoted{key}, ", only \"isa\"");
+  }
+  if (!settings.options.empty())
+    return parse_isa(settings.options.at("isa"), "the cpu backend's option \"isa\"");
+  const char* variable = std::getenv("MARQUET_ISA");
+  return variable != nullptr && *variable != '\0' ? parse_isa(variable, "MARQUET_ISA")
+                                                  : machine_isas().back();
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const BackendSettings& settings)
+      : target_{isa_cap(settings), settings.threads, settings.precision} {}
+
+  std::string name() const override { return "cpu"; }
+
+  std::string refusal(const Graph& graph, const Node& node) const override {
+    return reference_refusal(graph, node);
+  }
+
+  void lower(Lowering& lowering) override {
+    for (const NodeId id : lowering.nodes()) {
+      if (!lowering.is_open(id)) continue;
+      const auto takes = [&](Lowerer* lowerer) { return lowerer(lowering, target_, id); };
+      if (std::none_of(std::begin(kLowerers), std::end(kLowerers), takes)) lowering.leave(id);
+    }
+  }
+
+ private:
+  Target target_;
+};
+
+}  // namespace
+
+std::string kernel_name(std::string_view stem, Isa isa) { return cat(stem, "_", isa_name(isa)); }
+
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendSettings& settings) {
+  return std::make_unique<cpu::CpuBackend>(settings);
+}
+
+}  // namespace marquet

@@ -1,0 +1,30 @@
+#pragma once
+
+// Constants as kernels read them: packed once for each model, and shared by its plans.
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace marquet::cpu {
+
+// On a cache line's boundary. A kernel keeps the pointer, which keeps the memory.
+using Weights = std::shared_ptr<const float>;
+
+// The `count` floats that `fill` writes. `tag` names all that they depend on besides the constants, whose
+// pages in the model's file are given back afterwards.
+Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, std::string_view tag,
+                     int64_t count, const std::function<void(float*)>& fill);
+
+// A float32 constant of `count` elements, or its one element `count` times. Null for kNone.
+Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count);
+
+// A float32 constant's elements where they are stored, which may be misaligned: for packing alone.
+inline const float* stored_floats(const Lowering& lowering, ValueId constant) {
+  return reinterpret_cast<const float*>(lowering.constant(constant)->bytes());
+}
+
+}  // namespace marquet::cpu
