@@ -1,0 +1,29 @@
+# How all of Marquet's code is compiled: link marquet_options privately.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# The hot loops are vectorised by hand, so -O3 would add only size and build time.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# The build tree is laid out as an installation is, so the program and the plugins are found the same way.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_library(marquet_options INTERFACE)
+target_include_directories(marquet_options INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(marquet_options INTERFACE
+  -Wall -Wextra -Wno-psabi -ffunction-sections -fdata-sections -ffp-contract=off
+  # Data is indexed with int64_t and containers with size_t; GCC 12 sees overlaps in std::string that aren't there.
+  -Wno-sign-compare $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+  $<$<BOOL:${MARQUET_WERROR}>:-Werror>)
+target_link_options(marquet_options INTERFACE -Wl,--gc-sections)
+if(MARQUET_SANITIZE)
+  add_compile_options(-fsanitize=${MARQUET_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MARQUET_SANITIZE})
+endif()

@@ -1,0 +1,9 @@
+// Marquet's C++ API.
+#pragma once
+
+#include "marquet/builder.hpp"
+#include "marquet/error.hpp"
+#include "marquet/model.hpp"
+#include "marquet/options.hpp"
+#include "marquet/subgraph.hpp"
+#include "marquet/tensor.hpp"

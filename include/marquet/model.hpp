@@ -1,0 +1,127 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "marquet/options.hpp"
+#include "marquet/subgraph.hpp"
+#include "marquet/tensor.hpp"
+
+namespace marquet {
+
+class Builder;
+
+struct Binding {
+  std::string name;
+  TensorView tensor;
+};
+using Bindings = std::vector<Binding>;
+
+struct RunOptions {
+  // The tensors wanted, intermediate ones too. By default, the model's outputs.
+  std::vector<std::string> outputs{};
+  // The caller's buffers for some of them.
+  Bindings out{};
+  // Seconds after which the run ends with Cancelled; 0 is no limit. Checked between steps, like `cancelled`.
+  double timeout = 0;
+  std::function<bool()> cancelled{};
+};
+
+// A run's results, in the order asked for. No later run overwrites them.
+class MARQUET_API Outputs {
+ public:
+  using Entry = std::pair<std::string, Tensor>;
+  explicit Outputs(std::vector<Entry> entries = {}) : entries_(std::move(entries)) {}
+
+  const Tensor& at(std::string_view name) const;
+  const Tensor& operator[](size_t index) const { return entries_.at(index).second; }
+  size_t size() const { return entries_.size(); }
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+// One step of a profiled run. Copies are steps too.
+struct StepTime {
+  std::string name;
+  std::string op;
+  std::string backend;
+  std::string kernel;
+  double start = 0;  // Seconds into the run.
+  double seconds = 0;
+  double flops = 0;
+};
+
+// One stream of runs with its own state, which keeps its model alive. Its runs take turns.
+class MARQUET_API Context {
+ public:
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  Outputs run(const Bindings& inputs, const RunOptions& options = {});
+  void run_into(const Bindings& inputs, const Bindings& outputs);
+  void reset();
+
+ private:
+  friend class Model;
+  struct Impl;
+  explicit Context(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+// A loaded model. Copies share it, and every call is thread-safe.
+class MARQUET_API Model {
+ public:
+  // An ONNX or TFLite model, told by content. A file is mapped; bytes are copied.
+  static Model load(const std::string& path, const Options& options = {});
+  static Model load(std::span<const std::byte> bytes, const Options& options = {});
+  static Model build(const Builder& builder, const Options& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::map<std::string, std::string>& metadata() const;
+  // The graph as imported. Any tensor that it names can be asked of a run.
+  Subgraph graph() const;
+
+  // Runs of a stateless model go in parallel; those of a stateful one take turns. A run that throws leaves
+  // the state as it was.
+  Outputs run(const Bindings& inputs, const RunOptions& options = {}) const;
+  // Writes every output into the caller's buffers. A warm run of a static model allocates nothing.
+  void run_into(const Bindings& inputs, const Bindings& outputs) const;
+  // Returns the model's own state to its start.
+  void reset() const;
+  Context context() const;
+
+  // The JSON report that docs/explain.md describes. An open size that `shapes` doesn't give is taken as 1.
+  std::string explain(const std::map<std::string, Shape>& shapes = {}) const;
+  // Times each step of one warm run, leaving the model's state alone.
+  std::vector<StepTime> profile(const Bindings& inputs) const;
+
+  struct Impl;
+  explicit Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+// JSON that describes a model file, also one that can't run: see docs/command-line.md.
+MARQUET_API std::string inspect(const std::string& path, const Options& options = {});
+
+struct BackendInfo {
+  std::string name;
+  bool available = false;
+  std::string reason;  // Why not.
+};
+// The built-in backends and every plugin file found, with `options.plugins` and its backend options.
+MARQUET_API std::vector<BackendInfo> backends(const Options& options = {});
+
+MARQUET_API const char* version();
+
+}  // namespace marquet

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace marquet {
+
+// The least precision that backends may compute in. Tensors keep their types.
+enum class Precision : uint8_t { kF32, kBf16, kF16 };
+enum class Placement : uint8_t { kPreference, kMeasured };
+// kRequire makes an error of any copy between backends or of a caller's buffer.
+enum class ZeroCopy : uint8_t { kPrefer, kRequire };
+
+// Past one of these, LimitExceeded is thrown before the memory or time is taken.
+struct Limits {
+  int64_t memory_bytes = int64_t{16} << 30;  // Of any one tensor, of all constants, and of a plan's arenas.
+  int64_t rank = 16;                         // Can only be lowered.
+  int64_t nodes = 4'000'000;
+  int64_t nesting = 64;                     // Of control-flow bodies and functions.
+  int64_t function_nodes = 1'000'000;       // Made by expanding functions.
+  int64_t folded_bytes = int64_t{4} << 30;  // Made by constant folding, at load and per plan.
+};
+
+struct Options {
+  std::vector<std::string> backends{"cpu"};  // Best first.
+  int threads = 0;                           // 0 is what the process may use.
+  Precision precision = Precision::kF32;
+  Placement placement = Placement::kPreference;
+  // A node's name or a glob, and its backend. An exact name wins, then the first glob that matches.
+  std::vector<std::pair<std::string, std::string>> pin{};
+  std::vector<std::string> plugins{};  // Files or folders. The bundled plugins are found unasked.
+  ZeroCopy zero_copy = ZeroCopy::kPrefer;
+  std::string signature{};  // Of a TFLite model.
+  std::map<std::string, std::map<std::string, std::string>> backend_options{};
+  Limits limits{};
+};
+
+}  // namespace marquet

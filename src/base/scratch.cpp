@@ -1,0 +1,33 @@
+#include "base/scratch.hpp"
+
+#include <new>
+
+#include "base/message.hpp"
+
+namespace marquet {
+
+void* Scratch::take_bytes(int64_t bytes) {
+  if (used_ == blocks_.size()) blocks_.emplace_back();
+  Block& block = blocks_[used_];
+  if (!block.memory || block.bytes < bytes) {
+    if (bytes - block.bytes > limit_ - held_) {
+      fail(Fault::kLimit, bytes, " bytes of working memory would pass the memory_bytes limit of ", limit_);
+    }
+    block.memory = allocate_aligned(bytes);
+    held_ += bytes - block.bytes;
+    block.bytes = bytes;
+  }
+  ++used_;
+  return block.memory.get();
+}
+
+std::shared_ptr<void> allocate_aligned(int64_t bytes) {
+  // Aligning by hand is several times quicker than the C library's aligned allocation.
+  constexpr size_t kLine = 64;
+  size_t room = static_cast<size_t>(bytes) + kLine;
+  const auto block = std::make_shared_for_overwrite<std::byte[]>(room);
+  void* start = block.get();
+  return {block, std::align(kLine, bytes, start, room)};
+}
+
+}  // namespace marquet

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/dims.hpp"
+
+namespace marquet {
+
+// Working memory for kernels whose needs are not planned. It keeps what it has grown to, so a repeated
+// sequence of requests allocates nothing.
+class Scratch {
+ public:
+  explicit Scratch(int64_t limit_bytes) : limit_(limit_bytes) {}
+
+  // Uninitialised, and valid until release().
+  template <class T>
+  std::span<T> take(int64_t count) {
+    return {static_cast<T*>(take_bytes(checked_mul(count, sizeof(T)))), static_cast<size_t>(count)};
+  }
+  void release() { used_ = 0; }
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    int64_t bytes = 0;
+  };
+  void* take_bytes(int64_t bytes);
+
+  std::vector<Block> blocks_;
+  size_t used_ = 0;
+  int64_t held_ = 0;
+  int64_t limit_;
+};
+
+// Uninitialised memory on a cache line's boundary.
+std::shared_ptr<void> allocate_aligned(int64_t bytes);
+
+}  // namespace marquet
