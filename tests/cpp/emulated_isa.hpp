@@ -58,6 +58,15 @@ Vector convert(Source source) {
 
 inline int32_t nearest_int(float value) { return _mm_cvtss_si32(_mm_set_ss(value)); }
 
+// The high halves of `low` and then `high`, rounded to nearest with ties to even.
+inline __m512bh to_bf16(const __m512& high, const __m512& low) {
+  return build<__m512bh, uint16_t>([&](unsigned i) {
+    const float value = i < 16 ? low[i] : high[i - 16];
+    const uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    return value != value ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  });
+}
+
 }  // namespace emulated
 }  // namespace
 
@@ -82,6 +91,8 @@ inline int32_t nearest_int(float value) { return _mm_cvtss_si32(_mm_set_ss(value
 #undef _mm512_cvtps_epi32
 #define _mm512_cvtps_epi32(v) \
   emulated::build<__m512i, int32_t>([lanes = (v)](unsigned i) { return emulated::nearest_int(lanes[i]); })
+#undef _mm512_cvtne2ps_pbh
+#define _mm512_cvtne2ps_pbh emulated::to_bf16
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #undef _mm256_dpwssd_avx_epi32

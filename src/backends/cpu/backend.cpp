@@ -20,6 +20,8 @@ constexpr Lowerer* kLowerers[] = {
     // Quantised operands.
 
     // Float convolutions and matrix products.
+    lower_convolution,
+    lower_matmul,
 
     // Everything else that has a kernel.
 

@@ -3,9 +3,7 @@
 // Float convolutions over channels-last images. One of one dimension has a height of 1.
 
 #include <cstdint>
-#include <limits>
 #include <memory>
-#include <string>
 
 #include "backends/cpu/dense/gemm.hpp"
 
@@ -58,20 +56,13 @@ struct Image {
   }
 };
 
-// clamp(x * scale + shift), by channel, applied to the input as it is read.
-struct Prologue {
-  const float* scale = nullptr;
-  int64_t scale_batch_stride = 0;
-  const float* shift = nullptr;
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-};
-
 struct ConvCall {
   Image<const float> input;
   Image<float> output;
   const float* filters = nullptr;  // Packed.
-  Prologue prologue;
+  // Applied to the input, by channel, as it is read.
+  Affine prologue;
+  int64_t scale_batch_stride = 0;
   // As in Epilogue.
   const float* bias = nullptr;
   Image<const float> residual;
@@ -89,6 +80,7 @@ struct ConvOptions {
   Isa isa = Isa::kScalar;
   int threads = 1;
   bool has_prologue = false;
+  bool allows_bf16 = false;
 };
 
 // One method, planned for one shape.
@@ -96,8 +88,9 @@ class Convolver {
  public:
   virtual ~Convolver() = default;
 
-  // Also names the packing, which depends on nothing else but the filters and groups.
+  // These two also name the packing, which depends on nothing else but the filters and groups.
   virtual const char* method() const = 0;
+  virtual bool uses_bf16() const { return false; }
   virtual int64_t packed_floats() const = 0;
   // From [filter][channel of its group][y][x].
   virtual void pack(const float* filters, float* packed, Threads threads) const = 0;

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/depthwise.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "backends/cpu/dense/convolution.hpp"
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "backends/cpu/dense/convolution.hpp"
@@ -14,31 +15,52 @@ struct PixelRun {
   int64_t count;
 };
 
+// Whether dot products along the rows of a patch take fewer operations than tiles that waste lanes or, with
+// one vector of filters, wait for their sums. Only the filters' shape counts, since the packing follows from
+// this.
+bool is_narrow(const ConvShape& shape, int lanes) {
+  if (shape.groups > 1 || shape.filters > lanes || (shape.x.kernel > 1 && shape.x.dilation > 1)) return false;
+  constexpr int64_t kReductionCost = 8;
+  const int64_t dot = shape.y.kernel * divide_up(shape.x.kernel * shape.channels, lanes) + kReductionCost;
+  return shape.filters * dot * 5 < shape.taps() * shape.channels * 6;
+}
+
 // The pixels of the output are taken in blocks. Where the input has padding or a prologue, the part that a
 // block reads is first staged in scratch, so the product itself never meets an edge.
 class DirectConvolver final : public Convolver {
  public:
   DirectConvolver(const ConvShape& shape, const ConvOptions& options)
       : shape_(shape),
-        kernels_(gemm_kernels(options.isa)),
-        depth_(shape.taps() * shape.channels / shape.groups),
+        kernels_(product_kernels(options.isa, options.allows_bf16 && shape.groups == 1, shape.channels,
+                                 shape.filters)),
+        words_(shape.channels / kernels_.word_values),
+        depth_(shape.taps() * words_ / shape.groups),
         columns_(shape.filters / shape.groups),
-        has_prologue_(options.has_prologue) {
+        converts_(options.has_prologue || kernels_.word_values > 1),
+        narrow_(is_narrow(shape, kernels_.lanes)) {
     const bool padded = shape.y.padded() || shape.x.padded();
-    staging_ = padded || (has_prologue_ && shape.taps() > 1) ? Staging::kRectangle
-               : has_prologue_                               ? Staging::kPixels
-                                                             : Staging::kNone;
+    staging_ = padded || (converts_ && shape.taps() > 1) || (narrow_ && shape.x.kernel > 1)
+                   ? Staging::kRectangle
+               : converts_ ? Staging::kPixels
+                           : Staging::kNone;
     choose_blocks(options.threads);
   }
 
-  const char* method() const override { return "conv"; }
-  int64_t packed_floats() const override { return shape_.groups * packed_size(kernels_, depth_, columns_); }
+  const char* method() const override { return narrow_ ? "conv_narrow" : "conv"; }
+  bool uses_bf16() const override { return kernels_.word_values > 1; }
+  bool overwrites_residual() const override { return !narrow_; }
+  int64_t packed_floats() const override {
+    return narrow_ ? columns_ * shape_.y.kernel * padded_segment()
+                   : shape_.groups * packed_size(kernels_, depth_, columns_);
+  }
   int64_t scratch_floats() const override { return staged_floats_ * threads_; }
-  bool reads_planes() const override { return !has_prologue_; }
+  bool reads_planes() const override { return !converts_ && !narrow_; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
+    if (narrow_) return pack_narrow(filters, packed);
     for (int64_t g = 0; g < shape_.groups; ++g) {
-      cpu::pack(kernels_, {filters + g * columns_ * depth_, depth_, columns_, 1, depth_, shape_.taps()},
+      const int64_t values = depth_ * kernels_.word_values;
+      cpu::pack(kernels_, {filters + g * columns_ * values, values, columns_, 1, values, shape_.taps()},
                 packed + g * packed_size(kernels_, depth_, columns_), threads);
     }
   }
@@ -46,15 +68,14 @@ class DirectConvolver final : public Convolver {
   void bind(const ImageStrides& input) override {
     planar_ = input.channel != 1 && shape_.channels > 1;
     read_ = input;
-    if (staging_ == Staging::kPixels) read_ = {0, 0, shape_.channels, 1};
+    if (staging_ == Staging::kPixels) read_ = {0, 0, words_, 1};
     if (staging_ == Staging::kRectangle) {
       const int64_t plane = staged_height_ * staged_width_;
-      read_ = planar_ ? ImageStrides{plane * shape_.channels, staged_width_, 1, plane}
-                      : ImageStrides{plane * shape_.channels, staged_width_ * shape_.channels,
-                                     shape_.channels, 1};
+      read_ = planar_ ? ImageStrides{plane * words_, staged_width_, 1, plane}
+                      : ImageStrides{plane * words_, staged_width_ * words_, words_, 1};
     }
-    if (shape_.taps() == 1 && shape_.groups == 1) return;
-    const int64_t channels = shape_.channels / shape_.groups;
+    if (narrow_ || (shape_.taps() == 1 && shape_.groups == 1)) return;
+    const int64_t channels = words_ / shape_.groups;
     offsets_.resize(shape_.groups * depth_);
     int64_t* offset = offsets_.data();
     for (int64_t g = 0; g < shape_.groups; ++g) {
@@ -88,12 +109,28 @@ class DirectConvolver final : public Convolver {
  private:
   enum class Staging : uint8_t { kNone, kPixels, kRectangle };
 
+  int64_t padded_segment() const { return round_up(shape_.x.kernel * shape_.channels, kernels_.lanes); }
+
+  void pack_narrow(const float* filters, float* packed) const {
+    std::fill_n(packed, packed_floats(), 0.0F);
+    for (int64_t filter = 0; filter < columns_; ++filter) {
+      for (int64_t c = 0; c < shape_.channels; ++c) {
+        for (int64_t y = 0; y < shape_.y.kernel; ++y) {
+          float* segment = packed + (filter * shape_.y.kernel + y) * padded_segment();
+          for (int64_t x = 0; x < shape_.x.kernel; ++x) {
+            std::memcpy(segment + x * shape_.channels + c, filters++, sizeof(float));
+          }
+        }
+      }
+    }
+  }
+
   void choose_blocks(int threads) {
     const int64_t width = shape_.x.output;
     const int64_t image = shape_.y.output * width;
-    int64_t row_bytes = staging_ == Staging::kNone ? 0 : shape_.channels * sizeof(float);
+    int64_t row_bytes = staging_ == Staging::kNone ? 0 : words_ * sizeof(float);
     if (shape_.taps() > 1) {
-      row_bytes = shape_.channels * sizeof(float) * std::min(shape_.y.stride, shape_.y.kernel) *
+      row_bytes = words_ * sizeof(float) * std::min(shape_.y.stride, shape_.y.kernel) *
                   std::min(shape_.x.stride, shape_.x.kernel);
     }
     const int64_t all_columns =
@@ -107,7 +144,7 @@ class DirectConvolver final : public Convolver {
     filter_blocks_ = divide_up(shape_.groups == 1 ? columns_ : shape_.groups, block_filters_);
     period_ = shape_.pixels();
     block_pixels_ = blocking.rows;
-    if (staging_ == Staging::kPixels) staged_floats_ = block_pixels_ * shape_.channels;
+    if (staging_ == Staging::kPixels) staged_floats_ = block_pixels_ * words_;
     if (staging_ == Staging::kRectangle) {
       // Whole images, whole rows of one image, or part of one row.
       int64_t images = 1;
@@ -127,7 +164,7 @@ class DirectConvolver final : public Convolver {
       block_pixels_ = images * rows * pixels;
       staged_height_ = shape_.y.reach(rows);
       staged_width_ = shape_.x.reach(pixels);
-      staged_floats_ = images * staged_height_ * staged_width_ * shape_.channels;
+      staged_floats_ = images * staged_height_ * staged_width_ * words_;
     }
     staged_floats_ = round_up(staged_floats_, kScratchUnit);
     blocks_in_period_ = divide_up(period_, block_pixels_);
@@ -165,9 +202,9 @@ class DirectConvolver final : public Convolver {
       }
       from.stride *= shape_.x.stride;
       if (staging_ == Staging::kPixels) {
-        stage_pixels(call.prologue, run.n, from, run.count, scratch);
-        from = {scratch, shape_.channels};
-        scratch += run.count * shape_.channels;
+        stage_pixels(call, run.n, from, run.count, scratch);
+        from = {scratch, words_};
+        scratch += run.count * words_;
       }
       for (int64_t i = 0; i < run.count; ++i, from.data += from.stride) *patches++ = from.data;
       if (++run.y == shape_.y.output) {
@@ -177,15 +214,14 @@ class DirectConvolver final : public Convolver {
     }
   }
 
-  void stage_pixels(const Prologue& prologue, int64_t n, Rows<const float> from, int64_t count,
-                    float* to) const {
-    if (!has_prologue_ && from.stride == shape_.channels) {
-      std::copy_n(from.data, count * shape_.channels, to);
+  void stage_pixels(const ConvCall& call, int64_t n, Rows<const float> from, int64_t count, float* to) const {
+    if (!converts_ && from.stride == words_) {
+      std::copy_n(from.data, count * words_, to);
       return;
     }
-    kernels_.stage(from, {to, shape_.channels}, count, shape_.channels,
-                   has_prologue_ ? prologue.scale + n * prologue.scale_batch_stride : nullptr, prologue.shift,
-                   prologue.low, prologue.high);
+    Affine affine = call.prologue;
+    affine.scale += n * call.scale_batch_stride;
+    kernels_.stage(from, {to, words_}, count, shape_.channels, affine);
   }
 
   void stage_rectangles(const ConvCall& call, const PixelRun& first, const PixelRun& last,
@@ -210,7 +246,7 @@ class DirectConvolver final : public Convolver {
           if (planar_) {
             std::copy_n(from.data + plane * call.input.strides.channel, end - begin, to + begin);
           } else {
-            stage_pixels(call.prologue, n, from, end - begin, to + begin * read_.pixel);
+            stage_pixels(call, n, from, end - begin, to + begin * read_.pixel);
           }
         }
       }
@@ -220,7 +256,14 @@ class DirectConvolver final : public Convolver {
   void multiply_patches(const ConvCall& call, const float* const* patches, const PixelRun& at,
                         int64_t filter_block) const {
     const Rows<float> output = call.output.pixels(at.n, at.y, at.x);
-    const Epilogue epilogue = call.epilogue(at.n, at.y, at.x);
+    Epilogue epilogue = call.epilogue(at.n, at.y, at.x);
+    if (narrow_) {
+      kernels_.multiply_narrow({patches, at.count, shape_.y.kernel, shape_.y.dilation * read_.row,
+                                shape_.x.kernel * shape_.channels, call.filters, columns_, call.bias,
+                                output});
+      epilogue.bias = nullptr;
+      return kernels_.finish(output, at.count, columns_, epilogue);
+    }
     const auto multiply = [&](int64_t group, int64_t column, int64_t columns) {
       const PackedMatrix filters{call.filters + group * packed_size(kernels_, depth_, columns_), depth_,
                                  columns_};
@@ -237,9 +280,11 @@ class DirectConvolver final : public Convolver {
 
   ConvShape shape_;
   const GemmKernels& kernels_;
+  int64_t words_;  // Of a pixel, as the product reads it.
   int64_t depth_;
   int64_t columns_;  // Of one group.
-  bool has_prologue_;
+  bool converts_;    // Whether staging is more than a copy.
+  bool narrow_;
   Staging staging_;
   int threads_ = 1;
   int64_t period_ = 0;  // No block of pixels crosses a multiple of this.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <vector>
+
+#include "backends/cpu/kernels/bf16.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -33,6 +36,23 @@ SplitEpilogue::SplitEpilogue(const Epilogue& epilogue)
   has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual.data != nullptr;
 }
 
+const GemmKernels& product_kernels(Isa cap, bool allows_bf16, int64_t depth, int64_t columns) {
+  // Smaller products don't repay the conversion of their left side.
+  constexpr int64_t kLeastSize = 32;
+  const bool pays = allows_bf16 && depth % 2 == 0 && std::min(depth, columns) >= kLeastSize;
+  const Bf16Kernels* bf16 = pays ? bf16_kernels(cap) : nullptr;
+  if (bf16 == nullptr) return gemm_kernels(cap);
+  static const GemmKernels paired = [&] {
+    GemmKernels kernels = gemm_kernels(cap);
+    kernels.isa = bf16->isa;
+    kernels.word_values = 2;
+    kernels.multiply_panel = bf16->multiply_panel;
+    kernels.stage = bf16->stage;
+    return kernels;
+  }();
+  return paired;
+}
+
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) {
   return depth * round_up(columns, kernels.lanes);
 }
@@ -40,12 +60,18 @@ int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) 
 void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads) {
   constexpr int64_t kSharedFloats = 1 << 16;
   if (source.depth * source.columns < kSharedFloats) threads = Threads();
-  threads.for_each(divide_up(source.columns, kernels.panel), [&](int64_t index, int) {
+  const int64_t panel_floats = source.depth * kernels.panel;
+  std::vector<float> unpaired(kernels.word_values == 1 ? 0 : threads.count() * panel_floats);
+  threads.for_each(divide_up(source.columns, kernels.panel), [&](int64_t index, int worker) {
     const int64_t first = index * kernels.panel;
     MatrixSource panel = source;
     panel.data += first * source.column_stride;
     panel.columns = std::min<int64_t>(kernels.panel, source.columns - first);
-    kernels.pack_panel(panel, packed + first * source.depth);
+    float* to = packed + first * source.depth / kernels.word_values;
+    if (kernels.word_values == 1) return kernels.pack_panel(panel, to);
+    float* floats = &unpaired[worker * panel_floats];
+    kernels.pack_panel(panel, floats);
+    bf16_kernels(kernels.isa)->pair_rows(floats, source.depth, round_up(panel.columns, kernels.lanes), to);
   });
 }
 

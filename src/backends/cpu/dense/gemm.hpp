@@ -25,6 +25,10 @@ struct PackedMatrix {
   PackedMatrix slice(int64_t first, int64_t count) const { return {data + first * depth, depth, count}; }
 };
 
+// The float32 kernels or, where that is allowed and faster, ones that multiply bfloat16 values and add in
+// float32. For those, `a` must have been through `stage`, depths count pairs of values, and `pack` allocates.
+const GemmKernels& product_kernels(Isa cap, bool allows_bf16, int64_t depth, int64_t columns);
+
 // The floats that `pack` writes. They are read fastest from a multiple of 64 bytes.
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns);
 void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads = Threads());

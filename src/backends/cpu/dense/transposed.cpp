@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -54,7 +55,7 @@ class TransposedConvolver final : public Convolver {
   const char* method() const override { return "conv_transpose"; }
   int64_t packed_floats() const override { return packed_floats_; }
   int64_t scratch_floats() const override { return scratch_floats_; }
-  bool overwrites_residual() const override { return phases_.front().convolver->overwrites_residual(); }
+  bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t group_channels = shape_.channels / shape_.groups;
@@ -68,7 +69,8 @@ class TransposedConvolver final : public Convolver {
           const int64_t channel = filter / group_filters * group_channels + c;
           const float* taps = filters + (channel * group_filters + filter % group_filters) * shape_.taps();
           for (const int64_t y : phase.y.taps) {
-            for (const int64_t x : phase.x.taps) *to++ = taps[y * shape_.x.kernel + x];
+            for (const int64_t x : phase.x.taps)
+              std::memcpy(to++, taps + y * shape_.x.kernel + x, sizeof(float));
           }
         }
       }

@@ -49,7 +49,9 @@ class WinogradConvolver final : public Convolver {
   }
 
   // Costs are counted in vector multiply-adds.
-  bool pays() const { return cost() < 0.9 * 9 * vector_pairs() * shape_.pixels(); }
+  bool beats(const GemmKernels& direct) const {
+    return cost() < 0.9 * 9 * vector_pairs() * shape_.pixels() / direct.word_values;
+  }
 
   const char* method() const override { return "winograd"; }
   int64_t packed_floats() const override { return packed_size(gemm_, 9 * channels_, shape_.filters); }
@@ -186,14 +188,16 @@ bool is_plain_three(const ConvAxis& axis) {
 }  // namespace
 
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options) {
-  // With fewer channels the transforms outweigh the products, and the input may be in planes.
+  // With fewer channels or filters the transforms outweigh the products, and the input may be in planes.
   constexpr int64_t kLeastChannels = 8;
   if (!is_plain_three(shape.y) || !is_plain_three(shape.x) || shape.groups != 1 ||
-      shape.channels < kLeastChannels) {
+      std::min(shape.channels, shape.filters) < kLeastChannels) {
     return nullptr;
   }
   auto convolver = std::make_unique<WinogradConvolver>(shape, options);
-  return convolver->pays() ? std::move(convolver) : nullptr;
+  const GemmKernels& direct =
+      product_kernels(options.isa, options.allows_bf16, shape.channels, shape.filters);
+  return convolver->beats(direct) ? std::move(convolver) : nullptr;
 }
 
 }  // namespace marquet::cpu

@@ -35,6 +35,14 @@ struct Epilogue {
   }
 };
 
+// clamp(x * scale + shift), with a scale and perhaps a shift for each column. Without `scale`, x itself.
+struct Affine {
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  float low = -__builtin_inff();
+  float high = __builtin_inff();
+};
+
 // Six rows fill the registers at two vectors of 16, or four of 32, and leave x86 a pointer for each.
 inline constexpr int kTileRows = 6;
 
@@ -56,9 +64,23 @@ struct PanelProduct {
   const float* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
 };
 
+// c = a * b + bias for too few columns to fill vectors, which then run along the depth instead. A row of a is
+// `segments` runs of `length` elements, `segment_stride` apart.
+struct NarrowProduct {
+  const float* const* a_rows;
+  int64_t rows;
+  int64_t segments;
+  int64_t segment_stride;
+  int64_t length;
+  const float* b;  // [column][segment][length, filled with zeros to whole vectors]
+  int64_t columns;
+  const float* bias;
+  Rows<float> c;
+};
+
 // A matrix to be packed, whose element (k, n) is data[k * depth_stride + n * column_stride].
 struct MatrixSource {
-  const float* data;
+  const float* data;  // May be misaligned, for packing.
   int64_t depth;
   int64_t columns;
   int64_t depth_stride;
@@ -74,15 +96,17 @@ struct GemmKernels {
   Isa isa;
   int lanes;
   int panel;
+  // The values that multiply_panel reads from each float-sized word, which is what its depth counts.
+  int word_values;
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
+  void (*multiply_narrow)(const NarrowProduct& product);
   // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
   void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);
   // Applies an epilogue in place.
   void (*finish)(Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilogue);
-  // to = clamp(from * scale + shift), with a scale and a shift for each column. Without `scale`, a copy.
-  void (*stage)(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const float* scale,
-                const float* shift, float low, float high);
+  // Writes rows of `columns` values, after the map, as the words that multiply_panel reads.
+  void (*stage)(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const Affine& affine);
 };
 
 const GemmKernels& gemm_kernels(Isa cap);

@@ -1,119 +1,51 @@
 #include "backends/cpu/kernels/gemm.hpp"
 
+#include "backends/cpu/kernels/panel_product.hpp"
 #include "backends/cpu/kernels/simd_math.hpp"
-#include "backends/cpu/kernels/tile.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
-constexpr int kUnroll = 4;
-
-// Walks through the next panel at a pace that ends with this one, so memory works while the core does.
-struct Lookahead {
-  const char* at;
-  int64_t step;
-};
-
-// Finishes and stores one vector's column of a tile.
-template <int kRows, int kVectors, class Lanes>
-MARQUET_INLINE void store_column(F32 (&sums)[kRows][kVectors], int v, const PanelProduct& product,
-                                 int64_t row, Lanes lanes) {
-  if (product.addend.data != nullptr) {
-    const int64_t stride = product.addend.stride;
-    const float* addend = product.addend.data + row * stride + v * kLanes;
-    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { sums[r][v] += load(addend + r * stride, lanes); });
-  }
-  if (product.clamps) {
-    const F32 low = splat(product.low);
-    const F32 high = splat(product.high);
-    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { sums[r][v] = clamp(sums[r][v], low, high); });
-  }
-  const int64_t stride = product.c.stride;
-  float* c = product.c.data + row * stride + v * kLanes;
-  unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { store(c + r * stride, sums[r][v], lanes); });
-}
-
-template <int kRows, int kVectors>
-__attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const F32* bias, int64_t row,
-                                              int64_t tiles, Lookahead& lookahead) {
-  // A small tile keeps several sets of sums, for as many steps of the depth.
-  constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 4 ? 2 : 1;
-  constexpr int kWidth = kVectors * kLanes;
-  const char* ahead = lookahead.at;
-  const int64_t ahead_step = lookahead.step;
-  for (; tiles > 0; --tiles, row += kRows) {
-    F32 sets[kSets][kRows][kVectors];
-    const float* a[kRows];
-    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA {
-      a[r] = product.a_rows[row + r];
-      unrolled<kSets * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        sets[i / kVectors][r][i % kVectors] = i < kVectors ? bias[i] : F32{};
+// The last tile repeats the last row as often as it needs to.
+template <int kColumns>
+void multiply_narrow_tiles(const NarrowProduct& product, int64_t column) {
+  const int64_t padded = (product.length + kLanes - 1) & -kLanes;
+  const int64_t column_stride = product.segments * padded;
+  for (int64_t row = 0; row < product.rows; row += kTileRows) {
+    const auto row_at = [&](int r) { return row + r < product.rows ? row + r : product.rows - 1; };
+    const float* a[kTileRows];
+    F32 sums[kTileRows][kColumns];
+    unrolled<kTileRows>([&](int r) MARQUET_INLINE_LAMBDA {
+      a[r] = product.a_rows[row_at(r)];
+      unrolled<kColumns>([&](int n) MARQUET_INLINE_LAMBDA { sums[r][n] = F32{}; });
+    });
+    const float* b = product.b + column * column_stride;
+    for (int64_t segment = 0; segment < product.segments; ++segment, b += padded) {
+      const int64_t start = segment * product.segment_stride;
+      for_each_vector(product.length, [&](int64_t k, auto lanes) MARQUET_INLINE_LAMBDA {
+        F32 weights[kColumns];
+        unrolled<kColumns>([&](int n)
+                               MARQUET_INLINE_LAMBDA { weights[n] = load(b + n * column_stride + k); });
+        unrolled<kTileRows>([&](int r) MARQUET_INLINE_LAMBDA {
+          const F32 values = load(a[r] + start + k, lanes);
+          unrolled<kColumns>([&](int n)
+                                 MARQUET_INLINE_LAMBDA { accumulate(sums[r][n], values, weights[n]); });
+        });
+      });
+    }
+    unrolled<kColumns>([&](int n) MARQUET_INLINE_LAMBDA {
+      const float bias = product.bias == nullptr ? 0 : product.bias[column + n];
+      unrolled<kTileRows>([&](int r) MARQUET_INLINE_LAMBDA {
+        product.c.data[row_at(r) * product.c.stride + column + n] = reduce_add(sums[r][n]) + bias;
       });
     });
-    if (product.addend.data != nullptr) {
-      const float* addend = product.addend.data + row * product.addend.stride;
-      unrolled<kRows * kLinesOf<kVectors>>([&](int i) MARQUET_INLINE_LAMBDA {
-        __builtin_prefetch(addend + i % kRows * product.addend.stride + i / kRows * kLineFloats);
-      });
-    }
-    const float* b = product.b;
-    const int64_t* offsets = product.a_offsets;
-    const auto step = [&](int k) MARQUET_INLINE_LAMBDA {
-      const int64_t offset = offsets[k];
-      add_outer_product(
-          sets[k % kSets], [&](int r) MARQUET_INLINE_LAMBDA { return a[r][offset]; }, b + k * kWidth);
-    };
-    for (const int64_t* end = offsets + (product.depth & -kUnroll); offsets != end;) {
-      unrolled<kLinesOf<kVectors>>([&](int i) MARQUET_INLINE_LAMBDA { prefetch_to_l2(ahead + i * 64); });
-      ahead += ahead_step;
-      unrolled<kUnroll>(step);
-      offsets += kUnroll;
-      b += kUnroll * kWidth;
-    }
-    _Pragma("GCC unroll 1") for (const int64_t* end = product.a_offsets + product.depth; offsets != end;) {
-      step(0);
-      ++offsets;
-      b += kWidth;
-    }
-    auto& sums = sets[0];
-    MARQUET_UNROLL
-    for (int set = 1; set < kSets; ++set) {
-      unrolled<kRows * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        sums[i / kVectors][i % kVectors] += sets[set][i / kVectors][i % kVectors];
-      });
-    }
-    unrolled<kVectors - 1>([&](int v)
-                               MARQUET_INLINE_LAMBDA { store_column(sums, v, product, row, Whole{}); });
-    if (product.columns == kWidth) {
-      store_column(sums, kVectors - 1, product, row, Whole{});
-    } else {
-      store_column(sums, kVectors - 1, product, row, Tail(product.columns - (kWidth - kLanes)));
-    }
   }
-  lookahead.at = ahead;
 }
 
-void multiply_panel(const PanelProduct& product) {
-  with_constant<kPanelVectors>((product.columns + kLanes - 1) / kLanes, [&](auto vectors) {
-    constexpr int kVectors = decltype(vectors)::value;
-    F32 bias[kVectors] = {};
-    if (product.bias != nullptr) {
-      for_each_vector(product.columns,
-                      [&](int64_t n, auto lanes) { bias[n / kLanes] = load(product.bias + n, lanes); });
-    }
-    const TileRuns runs(product.rows);
-    Lookahead lookahead{reinterpret_cast<const char*>(product.b), 0};
-    if (product.next_b != nullptr) {
-      const uint32_t tiles = runs.tiles;
-      const uint32_t even_pace = (kUnroll * kVectors * sizeof(F32) + tiles - 1) / tiles;
-      constexpr uint32_t kFastest = kLinesOf<kVectors> * 64;
-      lookahead = {reinterpret_cast<const char*>(product.next_b),
-                   even_pace < kFastest ? even_pace : kFastest};
-    }
-    runs.for_each([&](auto height, int64_t row, int64_t tiles) {
-      multiply_tiles<decltype(height)::value, kVectors>(product, bias, row, tiles, lookahead);
-    });
-  });
+void multiply_narrow(const NarrowProduct& product) {
+  int64_t column = 0;
+  for (; column + 2 <= product.columns; column += 2) multiply_narrow_tiles<2>(product, column);
+  if (column < product.columns) multiply_narrow_tiles<1>(product, column);
 }
 
 // Gives the packed row of each source row in turn.
@@ -142,6 +74,15 @@ class PackedRows {
   int64_t phase_ = 0;
 };
 
+// Packs row k from column `first` on, one element at a time.
+MARQUET_INLINE void gather_columns(const MatrixSource& source, int64_t k, int64_t first, float* row) {
+  store(row + ((source.columns - 1) & -kLanes), F32{});
+  for (int64_t n = first; n < source.columns; ++n) {
+    __builtin_memcpy(row + n, source.data + k * source.depth_stride + n * source.column_stride,
+                     sizeof(float));
+  }
+}
+
 void pack_panel(const MatrixSource& source, float* packed) {
   const int64_t width = (source.columns + kLanes - 1) / kLanes * kLanes;
   PackedRows rows(source, packed, width);
@@ -150,7 +91,9 @@ void pack_panel(const MatrixSource& source, float* packed) {
     for (; k < source.depth; ++k) {
       const float* from = source.data + k * source.depth_stride;
       float* to = rows.next();
-      for_each_vector(source.columns, [&](int64_t n, auto lanes) { store(to + n, load(from + n, lanes)); });
+      int64_t n = 0;
+      for (; n + kLanes <= source.columns; n += kLanes) store(to + n, load(from + n));
+      if (n < source.columns) gather_columns(source, k, n, to);
     }
   } else if (source.depth_stride == 1) {
     for (; k + kLanes <= source.depth; k += kLanes) {
@@ -166,13 +109,7 @@ void pack_panel(const MatrixSource& source, float* packed) {
       }
     }
   }
-  for (; k < source.depth; ++k) {
-    float* to = rows.next();
-    store(to + width - kLanes, F32{});
-    for (int64_t n = 0; n < source.columns; ++n) {
-      to[n] = source.data[k * source.depth_stride + n * source.column_stride];
-    }
-  }
+  for (; k < source.depth; ++k) gather_columns(source, k, 0, rows.next());
 }
 
 // Adds kCount rows of b, each times its element of x, to y.
@@ -247,29 +184,20 @@ void finish(Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilog
   add_rows(c, rows, columns, epilogue.late_residual);
 }
 
-void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const float* scale,
-           const float* shift, float low, float high) {
-  const auto map = [&](auto function) MARQUET_INLINE_LAMBDA {
+void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const Affine& affine) {
+  with_affine(affine, [&](auto read) MARQUET_INLINE_LAMBDA {
     for (; rows > 0; --rows, from.data += from.stride, to.data += to.stride) {
       for_each_vector(columns, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA {
-        store(to.data + n, function(load(from.data + n, lanes), n, lanes), lanes);
+        store(to.data + n, read(from.data, n, lanes), lanes);
       });
     }
-  };
-  if (scale == nullptr) {
-    map([](F32 x, int64_t, auto) { return x; });
-  } else if (shift == nullptr) {
-    map([&](F32 x, int64_t n, auto lanes) { return clamp(x * load(scale + n, lanes), low, high); });
-  } else {
-    map([&](F32 x, int64_t n, auto lanes) {
-      return clamp(fma(x, load(scale + n, lanes), load(shift + n, lanes)), low, high);
-    });
-  }
+  });
 }
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(GemmKernels) = {kIsa,           kLanes,          kPanel, pack_panel,
-                                     multiply_panel, multiply_vector, finish, stage};
+MARQUET_KERNEL_TABLE(GemmKernels) = {
+    kIsa,   kLanes, kPanel, 1, pack_panel, multiply_panel<FloatMultiplier>, multiply_narrow, multiply_vector,
+    finish, stage};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

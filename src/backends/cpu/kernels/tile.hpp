@@ -63,16 +63,18 @@ MARQUET_INLINE void accumulate(F32& sum, F32 a, F32 b) {
 }
 
 // The same with one factor for all lanes. On Arm, GCC would start the loads of later steps until sums spill.
-MARQUET_INLINE void accumulate(F32& sum, float a, F32 b) {
+struct FloatMultiplier {
+  static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
 #if defined(__aarch64__)
-  asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(a) : "memory");
+    asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(a) : "memory");
 #else
-  accumulate(sum, splat(a), b);
+    accumulate(sum, splat(a), b);
 #endif
-}
+  }
+};
 
 // sums += a(0..kRows) times the row of vectors at b.
-template <int kRows, int kVectors, class Element>
+template <class Multiplier = FloatMultiplier, int kRows, int kVectors, class Element>
 MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, const float* b) {
   F32 row[kVectors];
   MARQUET_UNROLL
@@ -81,7 +83,7 @@ MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, c
   for (int r = 0; r < kRows; ++r) {
     const float element = a(r);
     MARQUET_UNROLL
-    for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], element, row[v]);
+    for (int v = 0; v < kVectors; ++v) Multiplier::add(sums[r][v], element, row[v]);
   }
 }
 

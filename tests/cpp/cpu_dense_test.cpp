@@ -1,0 +1,407 @@
+// The cpu backend's float convolutions and matrix products, against the reference backend.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "backends/cpu/isa.hpp"
+#include "cpu_trial.hpp"
+
+namespace marquet::testing {
+namespace {
+
+using Ints = std::vector<int64_t>;
+using Kernels = std::set<std::string>;
+const Kernels kDirect{"conv_f32", "conv_narrow_f32"};
+
+// Runs trials that each build a graph, and returns the kernels that they ran, copies aside.
+Kernels run_trials(int count, const std::function<void(Trial&)>& build, const Agreement& agreement = {}) {
+  Kernels kernels;
+  for (int seed = 0; seed < count && !::testing::Test::HasFailure(); ++seed) {
+    Trial trial(seed);
+    build(trial);
+    kernels.merge(trial.check(agreement));
+  }
+  std::erase_if(kernels, [](const std::string& name) {
+    return name.find("copy") != std::string::npos || name.find("transpose") == 0;
+  });
+  return kernels;
+}
+
+Symbol operand(Trial& trial, const Shape& shape) {
+  return trial.one_in(2) ? trial.input(shape) : trial.strided_input(shape);
+}
+
+Symbol parameter(Trial& trial, const Shape& shape, int64_t input_odds = 6) {
+  return trial.one_in(input_odds) ? trial.input(shape) : trial.constant(shape);
+}
+
+Shape by_channel(const Shape& shape, int64_t axis) {
+  Shape sizes(shape.size() - axis, 1);
+  sizes[0] = shape[axis];
+  return sizes;
+}
+
+Symbol activate(Trial& trial, Symbol x, int64_t channel_axis) {
+  Builder& b = trial.builder;
+  switch (trial.between(0, 9)) {
+    case 0:
+      return b.op("Clip", {x, trial.scalar(-0.5F), trial.scalar(2)});
+    case 1:
+      return b.op("Mul", {x, b.op(trial.pick({"Sigmoid", "HardSigmoid"}), {x})});
+    case 2:
+      return b.op("PRelu", {x, trial.constant(by_channel(b.info(x).shape, channel_axis))});
+    case 3:
+      return b.op("Gelu", {x}, {{"approximate", trial.pick<std::string>({"none", "tanh"})}});
+    case 4:
+    case 5:
+      return b.op(trial.pick({"LeakyRelu", "HardSwish", "Swish"}), {x});
+    case 6:
+      return b.op("Relu", {x});
+    default:
+      return x;
+  }
+}
+
+// Adds some of what an epilogue can do, and makes the result an output.
+void finish(Trial& trial, Symbol y, int64_t channel_axis) {
+  Builder& b = trial.builder;
+  const Shape shape = b.info(y).shape;
+  if (trial.one_in(3)) y = b.op("Add", {operand(trial, shape), y});
+  y = activate(trial, y, channel_axis);
+  if (trial.one_in(4)) y = b.op("Add", {y, operand(trial, shape)});
+  if (trial.one_in(2)) return trial.output(y);
+  trial.strided_output(y, trial.between(0, std::ssize(shape) - 1));
+}
+
+struct Convolution {
+  const char* op = "Conv";
+  int64_t batch = 1;
+  int64_t channels = 1;
+  int64_t filters = 1;
+  int64_t groups = 1;
+  Ints size{};
+  Ints kernel{};
+  Ints strides{};
+  Ints dilations{};
+  Ints pads{};
+  bool channels_last = true;
+
+  int64_t channel_axis() const { return channels_last ? std::ssize(size) + 1 : 1; }
+
+  Shape input_shape() const {
+    Shape shape{batch};
+    shape.insert(shape.end(), size.begin(), size.end());
+    shape.insert(shape.begin() + channel_axis(), channels);
+    return shape;
+  }
+
+  // Adds an axis on which the window fits at least once, with any padding up to its reach.
+  void add_axis(Trial& trial, int64_t most_size, int64_t taps, int64_t stride, int64_t dilation) {
+    const int64_t reach = (taps - 1) * dilation + 1;
+    const int64_t most_pad = trial.one_in(3) ? 0 : trial.one_in(6) ? reach : reach / 2;
+    const int64_t before = trial.between(0, most_pad);
+    const int64_t after = trial.between(0, most_pad);
+    pads.insert(pads.begin() + std::ssize(size), before);
+    pads.push_back(after);
+    size.push_back(std::max(trial.near_an_edge(most_size), reach - before - after));
+    kernel.push_back(taps);
+    strides.push_back(stride);
+    dilations.push_back(dilation);
+  }
+
+  void add_any_axes(Trial& trial, int64_t most_size) {
+    for (int64_t rank = trial.one_in(4) ? 1 : 2; rank > 0; --rank) {
+      add_axis(trial, most_size, trial.between(1, 5), trial.pick({1, 1, 2, 3}), trial.pick({1, 1, 2, 3}));
+    }
+  }
+
+  Symbol apply(Trial& trial, Symbol x, Attributes attributes = {}) const {
+    Shape weights =
+        op == std::string("Conv") ? Shape{filters, channels / groups} : Shape{channels, filters / groups};
+    weights.insert(weights.end(), kernel.begin(), kernel.end());
+    attributes.insert(attributes.end(), {{"group", groups},
+                                         {"strides", strides},
+                                         {"dilations", dilations},
+                                         {"pads", pads},
+                                         {"channels_last", int64_t{channels_last}}});
+    return trial.builder.op(
+        op, {x, parameter(trial, weights), trial.one_in(4) ? Symbol{} : parameter(trial, {filters})},
+        attributes);
+  }
+
+  void test(Trial& trial, const Attributes& attributes = {}) const {
+    finish(trial, apply(trial, operand(trial, input_shape()), attributes), channel_axis());
+  }
+};
+
+Convolution any_convolution(Trial& trial, int64_t most_channels, int64_t most_filters) {
+  return {.batch = trial.pick({1, 1, 2, 3}),
+          .channels = trial.near_an_edge(most_channels),
+          .filters = trial.near_an_edge(most_filters),
+          .channels_last = !trial.one_in(3)};
+}
+
+Convolution pointwise(Trial& trial) {
+  Convolution conv = any_convolution(trial, 70, 130);
+  for (int axis = 0; axis < 2; ++axis) conv.add_axis(trial, 13, 1, trial.pick({1, 1, 1, 2}), 1);
+  return conv;
+}
+
+TEST(CpuConv, Pointwise) {
+  EXPECT_EQ(run_trials(40, [](Trial& trial) { pointwise(trial).test(trial); }), kDirect);
+}
+
+TEST(CpuConv, AnyWindow) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 7, 70);
+    conv.add_any_axes(trial, 19);
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(80, build), kDirect);
+}
+
+TEST(CpuConv, SeveralBlocksAndPasses) {
+  const auto build = [](Trial& trial) {
+    const bool deep = trial.one_in(2);
+    Convolution conv = any_convolution(trial, 3, deep ? 40 : 9);
+    if (deep) conv.channels = trial.between(120, 300);
+    conv.add_axis(trial, deep ? 9 : 3, 2, 1, 1);
+    conv.add_axis(trial, 9, 3, trial.between(1, 2), 1);
+    if (!deep) conv.size[trial.between(0, 1)] = trial.between(500, 1200);
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(16, build), kDirect);
+}
+
+TEST(CpuConv, Grouped) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 8, 20);
+    conv.groups = trial.between(2, 5);
+    conv.channels = (conv.channels + 1) * conv.groups;
+    conv.filters *= conv.groups;
+    conv.add_any_axes(trial, 13);
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(30, build), Kernels{"conv_f32"});
+}
+
+TEST(CpuConv, FewFilters) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 40, 4);
+    conv.add_axis(trial, 9, trial.pick({1, 2, 5}), trial.between(1, 2), trial.between(1, 2));
+    conv.add_axis(trial, 30, trial.pick({1, 3, 11}), trial.between(1, 2), 1);
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(30, build), kDirect);
+}
+
+TEST(CpuConv, Winograd) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 60, 40);
+    conv.channels += 15;
+    conv.filters += 15;
+    for (int axis = 0; axis < 2; ++axis) conv.add_axis(trial, 9, 3, 1, 1);
+    for (int64_t& size : conv.size) size += 6;
+    if (trial.one_in(5)) conv = {"Conv", 1, 17, 16, 1, {35, 33}, conv.kernel, {1, 1}, {1, 1}, conv.pads};
+    conv.test(trial);
+  };
+  EXPECT_TRUE(run_trials(24, build, {.tolerance = 2e-5}).contains("winograd_f32"));
+}
+
+TEST(CpuConv, Depthwise) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 50, 1);
+    conv.groups = ++conv.channels;
+    conv.filters = conv.channels * trial.pick({1, 1, 1, 1, 2, 3});
+    if (trial.one_in(3)) {
+      conv.add_any_axes(trial, 26);
+    } else {
+      const int64_t taps = trial.pick({3, 5, 7});
+      for (const int64_t size : {9, 42}) conv.add_axis(trial, size, taps, trial.between(1, 2), 1);
+    }
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(80, build), Kernels{"depthwise_f32"});
+}
+
+TEST(CpuConv, Transposed) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 9, 20);
+    conv.op = "ConvTranspose";
+    conv.groups = trial.pick({1, 1, 2, 9});
+    if (conv.groups == 9) conv.channels = conv.filters = 1;
+    conv.channels *= conv.groups;
+    conv.filters *= conv.groups;
+    conv.add_any_axes(trial, 9);
+    Ints extra;
+    for (size_t axis = 0; axis < conv.size.size(); ++axis) {
+      conv.size[axis] += conv.pads[axis] + conv.pads[axis + conv.size.size()];
+      extra.push_back(trial.between(0, conv.strides[axis] - 1));
+    }
+    conv.test(trial, {{"output_padding", extra}});
+  };
+  EXPECT_EQ(run_trials(50, build), Kernels{"conv_transpose_f32"});
+}
+
+TEST(CpuConv, ScalesShiftsAndClampsItsInput) {
+  const auto build = [](Trial& trial) {
+    Builder& b = trial.builder;
+    const Convolution conv = pointwise(trial);
+    const Shape shape = conv.input_shape();
+    Shape gate(shape.size(), 1);
+    gate[0] = conv.batch;
+    gate[conv.channel_axis()] = conv.channels;
+    Symbol x = operand(trial, shape);
+    if (trial.one_in(2)) {
+      x = b.op("Mul", {x, trial.input(gate)});
+    } else {
+      x = b.op("Mul", {trial.constant(by_channel(shape, conv.channel_axis())), x});
+      x = b.op("Relu", {b.op("Add", {x, trial.constant(by_channel(shape, conv.channel_axis()))})});
+    }
+    finish(trial, conv.apply(trial, x), conv.channel_axis());
+  };
+  EXPECT_EQ(run_trials(30, build), kDirect);
+}
+
+// The result may overwrite its residual, but not while the convolution still reads those bytes.
+TEST(CpuConv, ResidualInPlace) {
+  run_trials(18,
+             [](Trial& trial) {
+               Builder& b = trial.builder;
+               const int64_t channels = trial.pick({24, 70});
+               const int64_t taps = trial.pick({1, 3});
+               const Convolution conv{"Conv",       1,      channels, channels,         1, {9, 8},
+                                      {taps, taps}, {1, 1}, {1, 1},   Ints(4, taps / 2)};
+               const Symbol x = conv.apply(trial, trial.input(conv.input_shape()));
+               Symbol read = trial.one_in(2) ? x : conv.apply(trial, x);
+               if (trial.one_in(3))
+                 read = b.op("Transpose", {b.op("Reshape", {x, trial.integers({1, 8, 9, channels})})},
+                             {{"perm", Ints{0, 2, 1, 3}}});
+               trial.output(conv.apply(trial, b.op("Add", {x, conv.apply(trial, read)})));
+             },
+             {.tolerance = 2e-5});
+}
+
+TEST(CpuConv, KeepsAValueThatIsAlsoAnOutput) {
+  run_trials(10, [](Trial& trial) {
+    const Convolution conv = pointwise(trial);
+    const Symbol y = conv.apply(trial, trial.input(conv.input_shape()));
+    trial.output(y);
+    trial.output(activate(trial, y, conv.channel_axis()));
+  });
+}
+
+TEST(CpuConv, NanReachesOnlyItsOwnPixel) {
+  run_trials(6, [](Trial& trial) {
+    const Convolution conv = pointwise(trial);
+    const Tensor values = trial.random(DType::kFloat32, conv.input_shape());
+    values.mutable_data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
+    trial.output(trial.builder.op("Relu", {conv.apply(trial, trial.input(values))}));
+  });
+}
+
+struct Multiplication {
+  Shape batch{};
+  int64_t rows = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  bool constant_b = true;
+
+  // Some of the batch's last axes, some of them repeated.
+  Shape broadcast(Trial& trial, int64_t height, int64_t width) const {
+    Shape shape(batch.begin() + (trial.one_in(3) ? trial.between(0, std::ssize(batch)) : 0), batch.end());
+    for (int64_t& size : shape) size = trial.one_in(5) ? 1 : size;
+    shape.insert(shape.end(), {height, width});
+    return shape;
+  }
+
+  void test(Trial& trial) const {
+    Builder& builder = trial.builder;
+    const bool transpose_a = trial.one_in(4);
+    const bool transpose_b = trial.one_in(2);
+    const Shape a_shape = transpose_a ? broadcast(trial, depth, rows) : broadcast(trial, rows, depth);
+    Shape b_shape = transpose_b ? broadcast(trial, columns, depth) : broadcast(trial, depth, columns);
+    if (constant_b) b_shape.erase(b_shape.begin(), b_shape.end() - 2);
+    const Symbol a = !constant_b && trial.one_in(6) ? trial.constant(a_shape) : operand(trial, a_shape);
+    const Symbol b = constant_b ? trial.constant(b_shape) : operand(trial, b_shape);
+    const Shape bias =
+        trial.pick<Shape>({{columns}, {columns}, {}, {rows, 1}, {rows, columns}, {1, columns}});
+    const Symbol y =
+        builder.op("MatMul", {a, b, trial.one_in(4) ? Symbol{} : parameter(trial, bias, 3)},
+                   {{"transpose_a", int64_t{transpose_a}}, {"transpose_b", int64_t{transpose_b}}});
+    const int64_t rank = std::ssize(builder.info(y).shape);
+    if (rank == 4 && trial.one_in(3))
+      return trial.output(builder.op("Transpose", {y}, {{"perm", Ints{0, 2, 1, 3}}}));
+    finish(trial, y, columns == 1 && rows > 1 ? rank - 2 : rank - 1);
+  }
+};
+
+Multiplication any_multiplication(Trial& trial, bool constant_b) {
+  return {trial.pick<Shape>({{}, {}, {3}, {2, 3}}), trial.one_in(4) ? 1 : trial.near_an_edge(40),
+          trial.near_an_edge(70), trial.near_an_edge(140), constant_b};
+}
+
+TEST(CpuMatMul, ConstantWeights) {
+  EXPECT_TRUE(run_trials(60, [](Trial& trial) {
+                any_multiplication(trial, true).test(trial);
+              }).contains("matmul_f32"));
+}
+
+TEST(CpuMatMul, TwoActivations) {
+  const Kernels kernels = run_trials(90, [](Trial& trial) { any_multiplication(trial, false).test(trial); });
+  EXPECT_TRUE(kernels.contains("matmul_unpacked_f32"));
+  EXPECT_TRUE(kernels.contains("matvec_f32"));
+  EXPECT_FALSE(kernels.contains("reference"));
+}
+
+TEST(CpuMatMul, SeveralBlocksAndPasses) {
+  run_trials(16, [](Trial& trial) {
+    Multiplication product = trial.pick<Multiplication>(
+        {{{}, 1, 4200, 70}, {{2}, 7, 1100, 200}, {{}, 1100, 9, 33}, {{}, 50, 530, 40}, {{3}, 1, 300, 500}});
+    product.constant_b = trial.one_in(2);
+    product.test(trial);
+  });
+}
+
+TEST(CpuMatMul, Vectors) {
+  const auto build = [](Trial& trial) {
+    const int64_t depth = trial.near_an_edge(70);
+    const int64_t size = trial.near_an_edge(40);
+    const auto [a, b] = trial.pick<std::pair<Shape, Shape>>({{{depth}, {depth}},
+                                                             {{size, depth}, {depth}},
+                                                             {{2, size, depth}, {depth}},
+                                                             {{depth}, {depth, size}},
+                                                             {{depth}, {3, depth, size}}});
+    trial.output(trial.builder.op("MatMul", {operand(trial, a), parameter(trial, b, 2)}));
+  };
+  EXPECT_FALSE(run_trials(24, build, {.tolerance = 1e-4}).contains("reference"));
+}
+
+// bfloat16 keeps 8 bits of each factor. Machines without it compute in float32.
+TEST(CpuPrecision, Bfloat16) {
+  const auto build = [](Trial& trial) {
+    const int64_t depth = 32 + trial.between(0, 20) * 2 + trial.one_in(5);
+    const int64_t columns = 31 + trial.near_an_edge(70);
+    if (trial.one_in(3)) {
+      return Multiplication{{2}, trial.near_an_edge(20), depth * trial.pick({1, 25}), columns}.test(trial);
+    }
+    Convolution conv{"Conv", trial.between(1, 2), depth, columns};
+    for (int axis = 0; axis < 2; ++axis) conv.add_axis(trial, 7, trial.between(1, 2), trial.between(1, 2), 1);
+    const Shape shape = conv.input_shape();
+    Symbol x = operand(trial, shape);
+    if (trial.one_in(2))
+      x = trial.builder.op("Relu", {trial.builder.op("Mul", {x, trial.constant({depth})})});
+    finish(trial, conv.apply(trial, x), conv.channel_axis());
+  };
+  const Kernels kernels = run_trials(30, build, {.tolerance = 5e-2, .precision = Precision::kBf16});
+  const bool has_bf16 = cpu::machine_isas().back() == cpu::Isa::kAvx512Bf16;
+  EXPECT_EQ(kernels.contains("conv_bf16"), has_bf16);
+  EXPECT_EQ(kernels.contains("matmul_bf16"), has_bf16);
+}
+
+}  // namespace
+}  // namespace marquet::testing
