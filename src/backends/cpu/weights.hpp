@@ -11,7 +11,11 @@
 
 namespace marquet::cpu {
 
-// On a cache line's boundary. A kernel keeps the pointer, which keeps the memory.
+// Memory for packed weights, on a cache line's boundary. Layers share huge pages where the system has them:
+// touching small ones for the first time takes several times as long as packing does.
+std::shared_ptr<void> allocate_weights(int64_t bytes);
+
+// A kernel keeps the pointer, which keeps the memory.
 using Weights = std::shared_ptr<const float>;
 
 // The `count` floats that `fill` writes. `tag` names all that they depend on besides the constants, whose
