@@ -1,0 +1,267 @@
+#include "arrays.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+
+#include "text.hpp"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace marquet::python {
+namespace {
+
+static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes are handed to NumPy as they are");
+
+constexpr const char* kTensorCapsule = "marquet.Tensor";
+
+struct TypeRow {
+  DType dtype;
+  nb::dlpack::dtype_code dlpack;
+  int numpy = NPY_NOTYPE;  // Types from ml_dtypes have no fixed number.
+  bool in_dlpack = true;   // DLPack packs the types that are narrower than a byte.
+};
+
+using enum DType;
+using Code = nb::dlpack::dtype_code;
+constexpr TypeRow kTypes[] = {
+    {kFloat32, Code::Float, NPY_FLOAT32},
+    {kInt64, Code::Int, NPY_INT64},
+    {kInt8, Code::Int, NPY_INT8},
+    {kUint8, Code::UInt, NPY_UINT8},
+    {kInt32, Code::Int, NPY_INT32},
+    {kInt16, Code::Int, NPY_INT16},
+    {kBool, Code::Bool, NPY_BOOL},
+    {kFloat16, Code::Float, NPY_FLOAT16},
+    {kFloat64, Code::Float, NPY_FLOAT64},
+    {kUint16, Code::UInt, NPY_UINT16},
+    {kUint32, Code::UInt, NPY_UINT32},
+    {kUint64, Code::UInt, NPY_UINT64},
+    {kInt64, Code::Int, NPY_LONGLONG},
+    {kUint64, Code::UInt, NPY_ULONGLONG},
+    {kComplex64, Code::Complex, NPY_COMPLEX64},
+    {kBfloat16, Code::Bfloat},
+    {kFloat8E4M3Fn, Code::Float8_E4M3FN},
+    {kFloat8E4M3Fnuz, Code::Float8_E4M3FNUZ},
+    {kFloat8E5M2, Code::Float8_E5M2},
+    {kFloat8E5M2Fnuz, Code::Float8_E5M2FNUZ},
+    {kFloat8E8M0, Code::Float8_E8M0FNU},
+    {kFloat4E2M1, Code::Float4_E2M1FN, NPY_NOTYPE, false},
+    {kInt4, Code::Int, NPY_NOTYPE, false},
+    {kUint4, Code::UInt, NPY_NOTYPE, false},
+    {kInt2, Code::Int, NPY_NOTYPE, false},
+    {kUint2, Code::UInt, NPY_NOTYPE, false},
+};
+
+[[noreturn]] void refuse(const std::string& name, const std::string& cause) {
+  throw InvalidInput("tensor \"" + name + "\" " + cause);
+}
+
+nb::object owned(void* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(result));
+}
+
+std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
+PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+nb::handle dtype_of_array(nb::handle array) {
+  return reinterpret_cast<PyObject*>(PyArray_DESCR(as_array(array)));
+}
+
+DType find_dtype(const PyArray_Descr* descr) {
+  if (descr->type_num < NPY_USERDEF) {
+    for (const TypeRow& row : kTypes) {
+      if (row.numpy == descr->type_num) return row.dtype;
+    }
+    return kUndefined;
+  }
+  for (const TypeRow& row : kTypes) {
+    if (descr->typeobj->tp_name == std::string("ml_dtypes.") + dtype_name(row.dtype)) return row.dtype;
+  }
+  return kUndefined;
+}
+
+// The high bits that a type leaves unused. Marquet fills them with an integer's sign; ml_dtypes writes zeros
+// there, and may pass on whatever it finds.
+int spare_bits(DType dtype) {
+  if (dtype == kInt4 || dtype == kUint4) return 4;
+  return dtype == kInt2 || dtype == kUint2 ? 6 : 0;
+}
+
+Tensor with_spare_bits(const TensorView& view, bool from_sign) {
+  Tensor copy = Tensor::copy_of(view);
+  const int spare = spare_bits(view.dtype());
+  for (uint8_t& byte : std::span(static_cast<uint8_t*>(copy.address()), copy.count())) {
+    const auto high = static_cast<uint8_t>(byte << spare);
+    byte = from_sign ? static_cast<int8_t>(high) >> spare : high >> spare;
+  }
+  return copy;
+}
+
+// `strides` count elements; none means row-major.
+nb::object make_array(DType dtype, void* data, std::span<const int64_t> shape,
+                      std::span<const int64_t> strides, bool writable, nb::object owner) {
+  std::vector<npy_intp> byte_strides(strides.begin(), strides.end());
+  for (npy_intp& stride : byte_strides) stride *= dtype_size(dtype);
+  auto* descr = reinterpret_cast<PyArray_Descr*>(numpy_dtype(dtype).release().ptr());
+  nb::object array = owned(PyArray_NewFromDescr(&PyArray_Type, descr, std::ssize(shape), shape.data(),
+                                                strides.empty() ? nullptr : byte_strides.data(), data,
+                                                writable && data ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (data != nullptr && PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+template <class T>
+nb::capsule capsule_of(T value, const char* name) {
+  return {new T(std::move(value)), name, [](void* held) noexcept { delete static_cast<T*>(held); }};
+}
+
+nb::object share(const Tensor& tensor) {
+  return make_array(tensor.dtype(), tensor.address(), tensor.shape(), tensor.strides(), tensor.writable(),
+                    capsule_of(tensor, kTensorCapsule));
+}
+
+// NumPy's own from_dlpack knows neither bfloat16 nor the 8-bit floats.
+template <class Array>
+nb::object from_dlpack(const std::string& name, nb::handle value) {
+  Array array;
+  if (!nb::try_cast(value, array, false)) {
+    refuse(name, Array::ReadOnly ? "can't be read through DLPack" : "can't be written through DLPack");
+  }
+  if (array.device_type() != nb::device::cpu::value) refuse(name, "is not in the CPU's memory");
+  for (const TypeRow& row : kTypes) {
+    const nb::dlpack::dtype type{static_cast<uint8_t>(row.dlpack),
+                                 static_cast<uint8_t>(dtype_size(row.dtype) * 8), 1};
+    if (!row.in_dlpack || type != array.dtype()) continue;
+    return make_array(row.dtype, const_cast<void*>(array.data()), {array.shape_ptr(), array.ndim()},
+                      {array.stride_ptr(), array.ndim()}, !Array::ReadOnly, capsule_of(array, nullptr));
+  }
+  refuse(name, "has a DLPack type that Marquet doesn't have");
+}
+
+// Whether a TensorView can describe the array's memory as it lies.
+bool is_viewable(nb::handle value) {
+  PyArrayObject* array = as_array(value);
+  if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return false;
+  if (PyArray_IS_C_CONTIGUOUS(array)) return true;
+  const npy_intp size = PyArray_ITEMSIZE(array);
+  return std::all_of(PyArray_STRIDES(array), PyArray_STRIDES(array) + PyArray_NDIM(array),
+                     [&](npy_intp stride) { return stride >= 0 && stride % size == 0; });
+}
+
+void expect_known_dtype(const std::string& name, nb::handle array) {
+  if (find_dtype(PyArray_DESCR(as_array(array))) == kUndefined) {
+    refuse(name, "has type " + text_of(dtype_of_array(array)) + ", which Marquet doesn't have");
+  }
+}
+
+// The tensor from which `array` was made, if that maps a file descriptor and the array still matches it.
+const Tensor* mapped_tensor(PyArrayObject* array, const TensorView& view) {
+  PyObject* base = PyArray_BASE(array);
+  if (base == nullptr || !PyCapsule_IsValid(base, kTensorCapsule)) return nullptr;
+  const auto* tensor = static_cast<const Tensor*>(PyCapsule_GetPointer(base, kTensorCapsule));
+  const bool same = tensor->dtype() == view.dtype() && tensor->shape() == view.shape() &&
+                    tensor->strides() == view.strides() && tensor->writable() == view.writable();
+  return tensor->descriptor() >= 0 && same ? tensor : nullptr;
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+nb::object numpy_dtype(DType dtype) {
+  if (dtype == kSequence) return owned(PyArray_DescrFromType(NPY_OBJECT));
+  for (const TypeRow& row : kTypes) {
+    if (row.dtype != dtype) continue;
+    if (row.numpy != NPY_NOTYPE) return owned(PyArray_DescrFromType(row.numpy));
+    return owned(PyArray_DescrFromTypeObject(
+        nb::object(nb::module_::import_("ml_dtypes").attr(dtype_name(dtype))).ptr()));
+  }
+  return nb::none();
+}
+
+DType dtype_named(const std::string& name) {
+  for (const TypeRow& row : kTypes) {
+    if (name == dtype_name(row.dtype)) return row.dtype;
+  }
+  throw InvalidInput("Marquet has no type " + name);
+}
+
+nb::object to_python(const Tensor& tensor) {
+  if (!tensor.has_value()) return nb::none();
+  if (tensor.dtype() == kSequence) {
+    nb::list items;
+    for (const Tensor& item : tensor.items()) items.append(to_python(item));
+    return items;
+  }
+  const bool has_sign_bits = tensor.dtype() == kInt4 || tensor.dtype() == kInt2;
+  return has_sign_bits ? share(with_spare_bits(tensor, false)) : share(tensor);
+}
+
+TensorView Loan::keep(nb::handle value) {
+  PyArrayObject* array = as_array(value);
+  arrays_.push_back(nb::borrow(value));
+  const DType dtype = find_dtype(PyArray_DESCR(array));
+  Shape shape(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+  Shape strides;
+  if (!PyArray_IS_C_CONTIGUOUS(array)) {
+    strides.assign(PyArray_STRIDES(array), PyArray_STRIDES(array) + PyArray_NDIM(array));
+    for (int64_t& stride : strides) stride /= PyArray_ITEMSIZE(array);
+  }
+  void* data = PyArray_DATA(array);
+  TensorView view = PyArray_ISWRITEABLE(array) ? TensorView(dtype, data, std::move(shape), std::move(strides))
+                                               : TensorView(dtype, static_cast<const void*>(data),
+                                                            std::move(shape), std::move(strides));
+  if (const Tensor* mapped = mapped_tensor(array, view)) return *mapped;
+  return view;
+}
+
+TensorView Loan::read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared) {
+  if (PyArray_Check(value.ptr())) {
+    expect_known_dtype(name, value);
+    if (!is_viewable(value)) {
+      PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(value)), NPY_NATIVE);
+      return read(name,
+                  owned(PyArray_FromArray(as_array(value), native, NPY_ARRAY_DEFAULT | NPY_ARRAY_ENSURECOPY)),
+                  {});
+    }
+    TensorView view = keep(value);
+    if (spare_bits(view.dtype()) == 0) return view;
+    return keep(share(with_spare_bits(view, view.dtype() == kInt4 || view.dtype() == kInt2)));
+  }
+  if (value.is_none()) return {};
+  if (nb::hasattr(value, "__dlpack__") && !PyArray_CheckScalar(value.ptr())) {
+    return read(name, from_dlpack<nb::ndarray<nb::ro>>(name, value), {});
+  }
+  const auto info =
+      std::find_if(declared.begin(), declared.end(), [&](const TensorInfo& one) { return one.name == name; });
+  const DType dtype = info == declared.end() ? kUndefined : info->dtype;
+  if (dtype != kSequence) {
+    const nb::object convert = nb::module_::import_("marquet._tensors").attr("array_of");
+    return read(name, convert(name, value, numpy_dtype(dtype)), {});
+  }
+  if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) refuse(name, "must be a list of arrays");
+  // A sequence's members may outlive the call as outputs, so they are copied.
+  std::vector<Tensor> items;
+  for (const nb::handle item : value) items.push_back(Tensor::copy_of(read(name, item, {})));
+  return Tensor::sequence(std::move(items));
+}
+
+TensorView Loan::write(const std::string& name, nb::handle value) {
+  if (!PyArray_Check(value.ptr())) {
+    if (!nb::hasattr(value, "__dlpack__")) refuse(name, "needs a NumPy or DLPack array to be written into");
+    return write(name, from_dlpack<nb::ndarray<>>(name, value));
+  }
+  expect_known_dtype(name, value);
+  if (!is_viewable(value)) {
+    refuse(name, "can't be written into an array that is reversed, misaligned or in another byte order");
+  }
+  return keep(value);
+}
+
+}  // namespace marquet::python

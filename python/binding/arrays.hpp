@@ -1,0 +1,38 @@
+// Python values as tensors, and back. Everything here needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <vector>
+
+#include "marquet/model.hpp"
+
+namespace marquet::python {
+
+namespace nb = nanobind;
+
+// Call once, before the rest.
+void import_numpy();
+
+// `object` for a sequence, and None for no type.
+nb::object numpy_dtype(DType dtype);
+DType dtype_named(const std::string& name);
+
+// An array that shares the tensor's memory, a list of arrays, or None.
+nb::object to_python(const Tensor& tensor);
+
+// Makes views of the caller's values, which stay valid while the loan lives.
+class Loan {
+ public:
+  // Numbers and lists take their type from the entry of `declared` with the same name, if there is one.
+  TensorView read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared);
+  TensorView write(const std::string& name, nb::handle value);
+
+ private:
+  TensorView keep(nb::handle array);
+
+  std::vector<nb::object> arrays_;
+};
+
+}  // namespace marquet::python

@@ -1,0 +1,307 @@
+// marquet._core: the C++ API, as the package's Python classes use it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <ctime>
+
+#include "arrays.hpp"
+#include "marquet/marquet.hpp"
+#include "text.hpp"
+
+namespace marquet::python {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void raise_as(const char* type, const Error& error) {
+  const nb::object message =
+      nb::steal(PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "backslashreplace"));
+  PyErr_SetObject(nb::object(nb::module_::import_("marquet._errors").attr(type)).ptr(), message.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InvalidModel& error) {
+    raise_as("InvalidModel", error);
+  } catch (const Unsupported& error) {
+    raise_as("Unsupported", error);
+  } catch (const InvalidInput& error) {
+    raise_as("InvalidInput", error);
+  } catch (const LimitExceeded& error) {
+    raise_as("LimitExceeded", error);
+  } catch (const Cancelled& error) {
+    // An exception from a signal handler, if that is what ended the run, goes on as it is.
+    if (PyErr_Occurred() == nullptr) raise_as("Cancelled", error);
+  } catch (const BackendError& error) {
+    raise_as("BackendError", error);
+  } catch (const Error& error) {
+    raise_as("Error", error);
+  }
+}
+
+// Runs Python's signal handlers now and then during a run, and says whether one has raised.
+class SignalWatch {
+ public:
+  bool operator()() {
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    const int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
+    if (due_ == 0) due_ = now + kIntervalMs;
+    if (now < due_ || raised_) return raised_;
+    due_ = now + kIntervalMs;
+    // Only the main thread handles signals; the others need not queue for the GIL.
+    if (gettid() != getpid()) return false;
+    const nb::gil_scoped_acquire gil;
+    raised_ = PyErr_CheckSignals() != 0;
+    return raised_;
+  }
+
+ private:
+  static constexpr int64_t kIntervalMs = 100;
+  int64_t due_ = 0;
+  bool raised_ = false;
+};
+
+template <class ViewOf>
+Bindings bind_all(const char* argument, nb::handle mapping, const ViewOf& view_of) {
+  const auto refuse = [&] {
+    throw InvalidInput(std::string(argument) + " must be a dict of tensor name to array");
+  };
+  if (!PyDict_Check(mapping.ptr())) {
+    if (!nb::hasattr(mapping, "keys")) refuse();
+    return bind_all(argument, nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping), view_of);
+  }
+  Bindings bindings;
+  bindings.reserve(nb::len(mapping));
+  for (const auto [key, value] : nb::borrow<nb::dict>(mapping)) {
+    Binding& binding = bindings.emplace_back();
+    if (!nb::try_cast(key, binding.name)) refuse();
+    binding.tensor = view_of(binding.name, value);
+  }
+  return bindings;
+}
+
+Bindings bind_inputs(const Model& model, nb::handle inputs, Loan& loan) {
+  return bind_all("inputs", inputs, [&](const std::string& name, nb::handle value) {
+    return loan.read(name, value, model.inputs());
+  });
+}
+
+// Runs in `context`, or in the model's own if there is none.
+nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle outputs, nb::handle out,
+             std::optional<double> timeout) {
+  Loan loan;
+  const Bindings bindings = bind_inputs(model, inputs, loan);
+  RunOptions options{.cancelled = SignalWatch()};
+  if (!outputs.is_none() && (nb::isinstance<nb::str>(outputs) || !nb::try_cast(outputs, options.outputs) ||
+                             options.outputs.empty())) {
+    throw InvalidInput("outputs must be a list of one or more tensor names");
+  }
+  if (!out.is_none()) {
+    options.out = bind_all(
+        "out", out, [&](const std::string& name, nb::handle value) { return loan.write(name, value); });
+  }
+  if (timeout) {
+    if (!(*timeout >= 0)) throw InvalidInput("timeout must be a number of seconds that is not negative");
+    options.timeout = std::max(*timeout, 1e-9);  // To the C++ API, 0 is no limit.
+  }
+
+  Outputs results;
+  {
+    const nb::gil_scoped_release released;
+    results = context != nullptr ? context->run(bindings, options) : model.run(bindings, options);
+  }
+  nb::dict arrays;
+  for (const auto& [name, tensor] : results) {
+    const nb::object key = nb::cast(name);
+    const bool is_callers = !out.is_none() && PySequence_Contains(out.ptr(), key.ptr()) == 1;
+    arrays[key] = is_callers ? nb::object(out[key]) : to_python(tensor);
+  }
+  return arrays;
+}
+
+nb::list profile(const Model& model, nb::handle inputs) {
+  Loan loan;
+  const Bindings bindings = bind_inputs(model, inputs, loan);
+  std::vector<StepTime> steps;
+  {
+    const nb::gil_scoped_release released;
+    steps = model.profile(bindings);
+  }
+  nb::list rows;
+  for (const StepTime& step : steps) {
+    rows.append(
+        nb::make_tuple(step.name, step.op, step.backend, step.kernel, step.start, step.seconds, step.flops));
+  }
+  return rows;
+}
+
+nb::tuple describe(const TensorInfo& info) {
+  const Quantization& quantization = info.quantization;
+  return nb::make_tuple(info.name, numpy_dtype(info.dtype),
+                        info.has_shape ? nb::cast(info.shape) : nb::none(), info.axis_names,
+                        quantization.scales, quantization.zero_points, quantization.axis);
+}
+
+nb::list describe_all(const std::vector<TensorInfo>& infos) {
+  nb::list rows;
+  for (const TensorInfo& info : infos) rows.append(describe(info));
+  return rows;
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::kF32)
+      .value("bf16", Precision::kBf16)
+      .value("f16", Precision::kF16);
+  nb::enum_<Placement>(module, "Placement")
+      .value("preference", Placement::kPreference)
+      .value("measured", Placement::kMeasured);
+  nb::enum_<ZeroCopy>(module, "ZeroCopy")
+      .value("prefer", ZeroCopy::kPrefer)
+      .value("require", ZeroCopy::kRequire);
+  nb::class_<Limits>(module, "Limits")
+      .def_rw("memory_bytes", &Limits::memory_bytes)
+      .def_rw("rank", &Limits::rank)
+      .def_rw("nodes", &Limits::nodes)
+      .def_rw("nesting", &Limits::nesting)
+      .def_rw("function_nodes", &Limits::function_nodes)
+      .def_rw("folded_bytes", &Limits::folded_bytes);
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("backends", &Options::backends)
+      .def_rw("threads", &Options::threads)
+      .def_rw("precision", &Options::precision)
+      .def_rw("placement", &Options::placement)
+      .def_rw("pin", &Options::pin)
+      .def_rw("plugins", &Options::plugins)
+      .def_rw("zero_copy", &Options::zero_copy)
+      .def_rw("signature", &Options::signature)
+      .def_rw("backend_options", &Options::backend_options)
+      .def_rw("limits", &Options::limits);
+}
+
+void bind_subgraph(nb::module_& module) {
+  const auto row_of = [](const NodeInfo& node) {
+    return nb::make_tuple(node.name, node.op, node.inputs, node.outputs);
+  };
+  nb::class_<Subgraph>(module, "Subgraph")
+      .def("nodes",
+           [=](const Subgraph& graph) {
+             nb::list rows;
+             for (const NodeInfo& node : graph.nodes()) rows.append(row_of(node));
+             return rows;
+           })
+      .def("inputs", &Subgraph::inputs)
+      .def("outputs", &Subgraph::outputs)
+      .def("select", [=](const Subgraph& graph, const nb::callable& wanted) {
+        return graph.select([&](const NodeInfo& node) { return nb::cast<bool>(wanted(row_of(node))); });
+      });
+}
+
+std::vector<int32_t> ids_of(const std::vector<Symbol>& symbols) {
+  std::vector<int32_t> ids;
+  ids.reserve(symbols.size());
+  for (const Symbol symbol : symbols) ids.push_back(symbol.id);
+  return ids;
+}
+
+// Symbols cross as their ids.
+void bind_builder(nb::module_& module) {
+  nb::enum_<Quantization::Rounding>(module, "Rounding")
+      .value("onnx", Quantization::Rounding::kOnnx)
+      .value("tflite", Quantization::Rounding::kTflite);
+  nb::class_<Quantization>(module, "Quantization")
+      .def(nb::init<std::vector<float>, std::vector<int32_t>, int64_t, int64_t, Quantization::Rounding>());
+  nb::class_<Builder>(module, "Builder")
+      .def(nb::init<>())
+      .def("input",
+           [](Builder& builder, const std::string& name, const std::string& dtype, const Shape& shape,
+              const Quantization& quantization) {
+             return builder.input(name, dtype_named(dtype), shape, quantization).id;
+           })
+      .def("constant",
+           [](Builder& builder, nb::handle value, const Quantization& quantization) {
+             Loan loan;
+             return builder.constant(loan.read("constant", value, {}), quantization).id;
+           })
+      .def("op",
+           [](Builder& builder, int outputs, const std::string& op, const std::vector<int32_t>& ids,
+              const Attributes& attributes, const std::string& name, const std::optional<std::string>& dtype,
+              const Quantization& quantization) {
+             std::vector<Symbol> inputs;
+             inputs.reserve(ids.size());
+             for (const int32_t id : ids) inputs.push_back({id});
+             const NodeOptions options{name, dtype ? dtype_named(*dtype) : DType::kUndefined, quantization};
+             return ids_of(builder.op_with_outputs(outputs, op, inputs, attributes, options));
+           })
+      .def("split",
+           [](Builder& builder, int32_t input, const std::vector<std::pair<Shape, Shape>>& pairs,
+              const std::string& name) {
+             std::vector<Window> windows;
+             windows.reserve(pairs.size());
+             for (const auto& [origin, size] : pairs) windows.push_back({origin, size});
+             return ids_of(builder.split({input}, windows, name));
+           })
+      .def("output", [](Builder& builder, const std::string& name, int32_t tensor,
+                        const std::optional<Shape>& shape) { builder.output(name, {tensor}, shape); })
+      .def("info", [](const Builder& builder, int32_t tensor) { return describe(builder.info({tensor})); })
+      .def("graph", &Builder::graph);
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Context>(module, "Context").def("reset", &Context::reset, WithoutGil());
+  nb::class_<Model>(module, "Model")
+      .def_static("from_path", nb::overload_cast<const std::string&, const Options&>(&Model::load),
+                  WithoutGil())
+      .def_static("from_bytes",
+                  [](const nb::bytes& bytes, const Options& options) {
+                    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+                    const nb::gil_scoped_release released;
+                    return Model::load(content, options);
+                  })
+      .def_static("from_builder", &Model::build)
+      .def("inputs", [](const Model& model) { return describe_all(model.inputs()); })
+      .def("outputs", [](const Model& model) { return describe_all(model.outputs()); })
+      .def("metadata", &Model::metadata)
+      .def("graph", &Model::graph)
+      .def("run", &run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none())
+      .def("reset", &Model::reset, WithoutGil())
+      .def("context", &Model::context, WithoutGil())
+      .def("explain", &Model::explain, WithoutGil())
+      .def("profile", &profile);
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  import_numpy();
+  nb::set_leak_warnings(false);  // Daemon threads may rightly hold models at exit.
+  nb::register_exception_translator(translate);
+  bind_options(module);
+  bind_subgraph(module);
+  bind_builder(module);
+  bind_model(module);
+  module.def("version", &version);
+  module.def("backends", [](const Options& options) {
+    nb::list rows;
+    for (const BackendInfo& info : backends(options)) {
+      rows.append(nb::make_tuple(info.name, info.available, info.reason));
+    }
+    return rows;
+  });
+  module.def("from_descriptor",
+             [](int descriptor, const std::string& dtype, const Shape& shape, int64_t offset) {
+               return to_python(Tensor::from_descriptor(descriptor, dtype_named(dtype), shape, offset));
+             });
+}
+
+}  // namespace marquet::python

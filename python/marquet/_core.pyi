@@ -1,0 +1,89 @@
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Name, type, sizes, axis names, scales, zero points and the quantised axis.
+InfoRow: TypeAlias = tuple[str, np.dtype[Any], list[int] | None, list[str], list[float], list[int], int]
+NodeRow: TypeAlias = tuple[str, str, list[str], list[str]]
+
+class Precision(Enum):
+    f32 = 0
+    bf16 = 1
+    f16 = 2
+
+class Placement(Enum):
+    preference = 0
+    measured = 1
+
+class ZeroCopy(Enum):
+    prefer = 0
+    require = 1
+
+class Rounding(Enum):
+    onnx = 0
+    tflite = 1
+
+class Limits: ...
+
+class Options:
+    backends: list[str]
+    threads: int
+    precision: Precision
+    placement: Placement
+    pin: list[tuple[str, str]]
+    plugins: list[str]
+    zero_copy: ZeroCopy
+    signature: str
+    backend_options: dict[str, dict[str, str]]
+    limits: Limits
+
+class Quantization:
+    def __init__(
+        self, scales: list[float], zero_points: list[int], axis: int, block_size: int, rounding: Rounding, /
+    ) -> None: ...
+
+class Subgraph:
+    def nodes(self) -> list[NodeRow]: ...
+    def inputs(self) -> list[str]: ...
+    def outputs(self) -> list[str]: ...
+    def select(self, wanted: Callable[[NodeRow], bool], /) -> list[Subgraph]: ...
+
+# The methods that add to the graph are called by name, so that calls can be pickled.
+class Builder:
+    def info(self, tensor: int, /) -> InfoRow: ...
+    def graph(self) -> Subgraph: ...
+
+class Context:
+    def reset(self) -> None: ...
+
+class Model:
+    @staticmethod
+    def from_path(path: str, options: Options, /) -> Model: ...
+    @staticmethod
+    def from_bytes(content: bytes, options: Options, /) -> Model: ...
+    @staticmethod
+    def from_builder(builder: Builder, options: Options, /) -> Model: ...
+    def inputs(self) -> list[InfoRow]: ...
+    def outputs(self) -> list[InfoRow]: ...
+    def metadata(self) -> dict[str, str]: ...
+    def graph(self) -> Subgraph: ...
+    def run(
+        self,
+        context: Context | None,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str] | None,
+        out: Mapping[str, Any] | None,
+        timeout: float | None,
+        /,
+    ) -> dict[str, Any]: ...
+    def reset(self) -> None: ...
+    def context(self) -> Context: ...
+    def explain(self, shapes: dict[str, Sequence[int]], /) -> str: ...
+    def profile(self, inputs: Mapping[str, Any], /) -> list[tuple[Any, ...]]: ...
+
+def version() -> str: ...
+def backends(options: Options, /) -> list[tuple[str, bool, str]]: ...
+def from_descriptor(descriptor: int, dtype: str, shape: Sequence[int], offset: int, /) -> NDArray[Any]: ...

@@ -1,0 +1,185 @@
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from . import _core
+from ._builder import Builder, Call, replay
+from ._errors import InvalidInput
+from ._options import Options, Path, absolute, backend_settings, plugin_paths
+from ._subgraph import Subgraph
+from ._tensors import TensorInfo, tensor_info
+
+# What a model can be loaded from again: an absolute path, a file's content, or a builder's calls.
+Recipe = str | bytes | list[Call]
+
+_STEP_FIELDS = ("name", "op", "backend", "kernel", "start", "seconds", "flops")
+
+
+class Context:
+    """One stream of runs with its own state, from `Model.context`. Its runs take turns."""
+
+    def __init__(self, model: _core.Model, context: _core.Context | None) -> None:
+        self._model = model
+        self._context = context
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Sequence[str] | None = None,
+        out: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Runs the model without the GIL, and returns arrays by name, which no later run overwrites.
+
+        Quantised tensors go in and out as raw integers, sequences as lists, and empty optionals as None.
+
+        Args:
+            inputs: NumPy or DLPack arrays by name, read in place. Numbers and lists take the input's type.
+            outputs: The tensors wanted, intermediate ones too. By default, the model's outputs.
+            out: The caller's arrays to write some of them into.
+            timeout: Seconds after which the run ends with `Cancelled`.
+        """
+        return self._model.run(self._context, inputs, outputs, out, timeout)
+
+    def reset(self) -> None:
+        """Returns the state to its start."""
+        (self._context or self._model).reset()
+
+
+class Model(Context):
+    """A model from `load`, with a state of its own.
+
+    Every method is thread-safe. Runs of a stateless model go in parallel; those of a stateful one take turns.
+    A pickle holds the path or the bytes that it was loaded from and its options, but not its state.
+    """
+
+    def __init__(self, native: _core.Model, recipe: Recipe, options: Options) -> None:
+        super().__init__(native, None)
+        self._recipe = recipe
+        self._options = options
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """What `run` takes."""
+        return [tensor_info(row) for row in self._model.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """What `run` returns by default."""
+        return [tensor_info(row) for row in self._model.outputs()]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The file's own key-value metadata."""
+        return self._model.metadata()
+
+    def graph(self) -> Subgraph:
+        """The graph as imported. Any tensor that it names can be asked of a run."""
+        return Subgraph(self._model.graph())
+
+    def context(self) -> Context:
+        """An independent `run` and `reset` with a fresh state, for streaming models."""
+        return Context(self._model, self._model.context())
+
+    def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, Any]:
+        """Where each node runs and why not elsewhere, each copy and its cause, and the memory plan.
+
+        An open size that `shapes` doesn't give is taken as 1.
+        """
+        report: dict[str, Any] = json.loads(self._model.explain(dict(shapes or {})))
+        return report
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Times one warm run, leaving the state alone.
+
+        Each step has `name`, `op`, `backend`, `kernel`, `start`, `seconds` and `flops`.
+        """
+        return [dict(zip(_STEP_FIELDS, row, strict=True)) for row in self._model.profile(inputs)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reload, (self._recipe, self._options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
+        return f"<marquet.Model from {inputs} to {outputs}>"
+
+
+def _reload(recipe: Recipe, options: Options) -> Model:
+    if isinstance(recipe, str):
+        native = _core.Model.from_path(recipe, options.native())
+    elif isinstance(recipe, bytes):
+        native = _core.Model.from_bytes(recipe, options.native())
+    else:
+        native = _core.Model.from_builder(replay(recipe), options.native())
+    return Model(native, recipe, options)
+
+
+def load(
+    source: Path | bytes | bytearray | memoryview | Builder,
+    *,
+    backends: Sequence[str] = ("cpu",),
+    threads: int | None = None,
+    precision: Literal["f32", "bf16", "f16"] = "f32",
+    placement: Literal["preference", "measured"] = "preference",
+    pin: Mapping[str, str] | None = None,
+    plugins: Sequence[Path] = (),
+    zero_copy: Literal["prefer", "require"] = "prefer",
+    signature: str | None = None,
+    backend_options: Mapping[str, Mapping[str, object]] | None = None,
+    limits: Mapping[str, int] | None = None,
+) -> Model:
+    """Loads an ONNX or TFLite model, told by content, or a builder's graph.
+
+    Args:
+        source: A path, a file's bytes, or a `Builder`.
+        backends: Names, best first.
+        threads: By default, what the process may use.
+        precision: The least precision that backends may compute in. Tensors keep their types.
+        placement: "measured" times the backends instead of following their order.
+        pin: A node's name or a glob, and the backend that it must run on.
+        plugins: Files or folders. The bundled plugins are found unasked.
+        zero_copy: "require" makes an error of any copy between backends or of a caller's array.
+        signature: The signature of a TFLite model to run, with its names.
+        backend_options: Per backend, such as `{"opencl": {"device": 1}}`.
+        limits: Any of memory_bytes, rank, nodes, nesting, function_nodes and folded_bytes.
+    """
+    options = Options(
+        backends=[backends] if isinstance(backends, str) else list(backends),
+        threads=threads,
+        precision=precision,
+        placement=placement,
+        pin=dict(pin or {}),
+        plugins=plugin_paths(plugins),
+        zero_copy=zero_copy,
+        signature=signature,
+        backend_options=backend_settings(backend_options),
+        limits=dict(limits or {}),
+    )
+    if isinstance(source, Builder):
+        return Model(_core.Model.from_builder(source._native, options.native()), list(source._calls), options)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _reload(bytes(source), options)
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f"a model is loaded from a path, bytes or a Builder, not {type(source).__name__}")
+    path = os.fsdecode(source)
+    return Model(_core.Model.from_path(path, options.native()), absolute(path), options)
+
+
+class BackendInfo(NamedTuple):
+    """A backend, and the reason if it is not available."""
+
+    name: str
+    available: bool
+    reason: str
+
+
+def backends(
+    *, plugins: Sequence[Path] = (), backend_options: Mapping[str, Mapping[str, object]] | None = None
+) -> list[BackendInfo]:
+    """The built-in backends and every plugin file found."""
+    options = Options(plugins=plugin_paths(plugins), backend_options=backend_settings(backend_options))
+    return [BackendInfo(*row) for row in _core.backends(options.native())]
