@@ -212,6 +212,20 @@ TEST(CpuConv, Winograd) {
   EXPECT_TRUE(run_trials(24, build, {.tolerance = 2e-5}).contains("winograd_f32"));
 }
 
+TEST(CpuConv, WinogradAlongRows) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 17, 50);
+    conv.channels += 15;
+    conv.filters += 31;
+    const bool flat = trial.one_in(2);
+    if (!flat) conv.add_axis(trial, 5, trial.between(1, 2), trial.between(1, 2), trial.between(1, 2));
+    conv.add_axis(trial, 40, trial.pick({3, 4, 5, 7, 9, 11}), 1, trial.pick({1, 1, 2, 5}));
+    conv.size.back() += flat ? trial.pick({100, 400}) : 40;
+    conv.test(trial);
+  };
+  EXPECT_TRUE(run_trials(20, build, {.tolerance = 2e-5}).contains("winograd_rows_f32"));
+}
+
 TEST(CpuConv, Depthwise) {
   const auto build = [](Trial& trial) {
     Convolution conv = any_convolution(trial, 50, 1);

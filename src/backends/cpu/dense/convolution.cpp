@@ -6,6 +6,7 @@ std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOp
   if (!options.has_prologue) {
     if (auto depthwise = plan_depthwise(shape, options)) return depthwise;
     if (auto winograd = plan_winograd(shape, options)) return winograd;
+    if (auto winograd = plan_row_winograd(shape, options)) return winograd;
   }
   return plan_direct(shape, options);
 }

@@ -80,6 +80,8 @@ struct ConvOptions {
   Isa isa = Isa::kScalar;
   int threads = 1;
   bool has_prologue = false;
+  // Whether packing happens only once, and so may allocate.
+  bool constant_filters = true;
   bool allows_bf16 = false;
 };
 
@@ -109,13 +111,17 @@ std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOp
 
 // A product whose rows are the input's patches, read where they lie.
 std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
-// These two are null for a shape that they can't do, or would do slower.
+// These are null for a shape that they can't do, or would do slower.
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options);
 std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
 
 // Input i adds to output i * stride - pad + tap * dilation, and filters are [channel][filter of its
 // group][y][x]. The packing also depends on the strides and dilations.
 std::unique_ptr<Convolver> plan_transposed(const ConvShape& shape, const ConvOptions& options);
+
+// Planes cost a cache line for each channel of a patch, which only a few channels can afford.
+inline constexpr int64_t kMostPlanes = 7;
 
 // Keeps each thread's scratch on cache lines of its own.
 inline constexpr int64_t kScratchUnit = 32;

@@ -1,7 +1,6 @@
 #include "backends/cpu/kernels/depthwise.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "backends/cpu/dense/convolution.hpp"
 
@@ -83,8 +82,7 @@ class DepthwiseConvolver final : public Convolver {
     row.pad_left = shape_.x.pad;
     row.output_width = shape_.x.output;
     row.bias = call.bias == nullptr ? nullptr : call.bias + channel;
-    row.low = in_registers ? split.low : -std::numeric_limits<float>::infinity();
-    row.high = in_registers ? split.high : std::numeric_limits<float>::infinity();
+    if (in_registers) row.bounds = split.bounds;
     for (int64_t index = first_row; index < end_row; ++index) {
       const int64_t n = index / shape_.y.output;
       const int64_t y = index % shape_.y.output;

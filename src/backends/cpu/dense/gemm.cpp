@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <vector>
 
 #include "backends/cpu/kernels/bf16.hpp"
@@ -27,12 +26,16 @@ int64_t pass_depth(int64_t depth, int64_t most) {
 
 }  // namespace
 
+Bounds bounds_of(const Activation& activation) {
+  if (activation.kind != Activation::Kind::kClamp) return {};
+  return {activation.alpha, activation.beta, activation.alpha > Bounds().low,
+          activation.beta < Bounds().high};
+}
+
 SplitEpilogue::SplitEpilogue(const Epilogue& epilogue)
-    : clamps(epilogue.activation.kind == Activation::Kind::kClamp),
-      low(clamps ? epilogue.activation.alpha : -std::numeric_limits<float>::infinity()),
-      high(clamps ? epilogue.activation.beta : std::numeric_limits<float>::infinity()),
-      rest{
-          nullptr, {}, clamps ? Activation{} : epilogue.activation, epilogue.slopes, epilogue.late_residual} {
+    : bounds(bounds_of(epilogue.activation)),
+      rest{nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual} {
+  if (rest.activation.kind == Activation::Kind::kClamp) rest.activation = {};
   has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual.data != nullptr;
 }
 
@@ -89,8 +92,6 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
   panel.a_rows = block.a_rows;
   panel.a_offsets = kConsecutive.data();
   panel.rows = block.rows;
-  panel.low = split.low;
-  panel.high = split.high;
   int64_t strided[kStreamDepth];
   if (block.a_offsets == nullptr && block.a_depth_stride != 1) {
     for (int64_t k = 0; k < pass; ++k) strided[k] = k * block.a_depth_stride;
@@ -106,7 +107,7 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
       panel.a_rows = advanced;
     }
     panel.depth = std::min(pass, b.depth - k);
-    panel.clamps = last && split.clamps;
+    if (last) panel.bounds = split.bounds;
     for (int64_t n = 0; n < b.columns; n += kernels.panel) {
       panel.b = panel_at(k, n);
       panel.columns = std::min<int64_t>(kernels.panel, b.columns - n);

@@ -76,13 +76,14 @@ Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth
 // How many of `threads` a step is worth, by the vector multiply-adds that it does.
 int threads_worth(double vector_operations, int threads);
 
+// Open for any kind but kClamp.
+Bounds bounds_of(const Activation& activation);
+
 // An epilogue in two parts: the clamp that kernels apply in registers, and what is left for `finish`.
 struct SplitEpilogue {
   explicit SplitEpilogue(const Epilogue& epilogue);
 
-  bool clamps;
-  float low;
-  float high;
+  Bounds bounds;
   bool has_rest;
   Epilogue rest;
 };

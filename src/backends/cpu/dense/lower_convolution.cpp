@@ -130,9 +130,7 @@ struct FusedPrologue {
   Activation clamp;
 };
 
-// Planes cost a cache line for each channel of a patch, which only a few channels can afford.
 bool reads_planes(const Lowering& lowering, ValueId input, const ConvNode& conv, const Convolver& convolver) {
-  constexpr int64_t kMostPlanes = 7;
   const int64_t channels = conv.shape.channels;
   return channels > 1 && channels <= kMostPlanes && convolver.reads_planes() && conv.shape.x.input > 1 &&
          dense_strides(lowering.type(input).shape, lowering.order(input))[conv.axes.x] == 1;
@@ -168,9 +166,9 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   epilogue.take(lowering, chain, conv.axes.channel);
 
   auto kernel = std::make_unique<ConvKernel>();
-  const bool allows_bf16 = target.precision == Precision::kBf16 && !conv.transposed &&
-                           lowering.constant(node.inputs[1]) != nullptr;
-  const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, allows_bf16};
+  const bool constant_filters = lowering.constant(node.inputs[1]) != nullptr;
+  const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, constant_filters,
+                            target.precision == Precision::kBf16 && constant_filters && !conv.transposed};
   kernel->convolver = conv.transposed ? plan_transposed(shape, options) : plan_convolution(shape, options);
   const Convolver& convolver = *kernel->convolver;
   kernel->axes = conv.axes;
@@ -188,10 +186,7 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   if (prologue.scale != kNone && lowering.type(prologue.scale).count() > shape.channels) {
     kernel->call.scale_batch_stride = shape.channels;
   }
-  if (prologue.clamp.kind == Activation::Kind::kClamp) {
-    kernel->call.prologue.low = prologue.clamp.alpha;
-    kernel->call.prologue.high = prologue.clamp.beta;
-  }
+  kernel->call.prologue.bounds = bounds_of(prologue.clamp);
   kernel->bias = Parameter::vector(lowering, step, epilogue.bias, shape.filters);
   kernel->residual.data = {step, image(epilogue.residual)};
   kernel->call.activation = epilogue.activation;

@@ -37,33 +37,36 @@ struct AxisPhase {
 
 class TransposedConvolver final : public Convolver {
  public:
-  TransposedConvolver(const ConvShape& shape, const ConvOptions& options) : shape_(shape) {
+  TransposedConvolver(const ConvShape& shape, const ConvOptions& options)
+      : shape_(shape), constant_filters_(options.constant_filters) {
     for (int64_t i = 0; i < shape.y.stride * shape.x.stride; ++i) {
-      Phase phase{{shape.y, i / shape.x.stride}, {shape.x, i % shape.x.stride}, nullptr, packed_floats_};
+      Phase phase{{shape.y, i / shape.x.stride}, {shape.x, i % shape.x.stride}, nullptr, phase_floats_};
       ConvShape plain = shape;
       plain.y = phase.y.plain;
       plain.x = phase.x.plain;
       // Never Winograd, whose choice would make the packing depend on the image's size.
       phase.convolver = plan_depthwise(plain, options);
       if (phase.convolver == nullptr) phase.convolver = plan_direct(plain, options);
-      packed_floats_ += phase.convolver->packed_floats();
+      phase_floats_ += phase.convolver->packed_floats();
       scratch_floats_ = std::max(scratch_floats_, phase.convolver->scratch_floats());
+      gather_floats_ = std::max(gather_floats_, phase.floats(shape));
       phases_.push_back(std::move(phase));
     }
   }
 
   const char* method() const override { return "conv_transpose"; }
-  int64_t packed_floats() const override { return packed_floats_; }
+  int64_t packed_floats() const override { return phase_floats_ + (constant_filters_ ? 0 : gather_floats_); }
   int64_t scratch_floats() const override { return scratch_floats_; }
   bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t group_channels = shape_.channels / shape_.groups;
     const int64_t group_filters = shape_.filters / shape_.groups;
-    std::vector<float> plain;
+    std::vector<float> room(constant_filters_ ? gather_floats_ : 0);
+    float* plain = constant_filters_ ? room.data() : packed + phase_floats_;
     for (const Phase& phase : phases_) {
-      plain.assign(shape_.filters * group_channels * phase.y.plain.kernel * phase.x.plain.kernel, 0.0F);
-      float* to = plain.data();
+      std::fill_n(plain, phase.floats(shape_), 0.0F);
+      float* to = plain;
       for (int64_t filter = 0; filter < shape_.filters; ++filter) {
         for (int64_t c = 0; c < group_channels; ++c) {
           const int64_t channel = filter / group_filters * group_channels + c;
@@ -74,7 +77,7 @@ class TransposedConvolver final : public Convolver {
           }
         }
       }
-      phase.convolver->pack(plain.data(), packed + phase.packed_at, threads);
+      phase.convolver->pack(plain, packed + phase.packed_at, threads);
     }
   }
 
@@ -100,6 +103,10 @@ class TransposedConvolver final : public Convolver {
     AxisPhase x;
     std::unique_ptr<Convolver> convolver;
     int64_t packed_at;
+
+    int64_t floats(const ConvShape& shape) const {
+      return shape.filters * (shape.channels / shape.groups) * y.plain.kernel * x.plain.kernel;
+    }
   };
 
   template <class T>
@@ -110,8 +117,10 @@ class TransposedConvolver final : public Convolver {
   }
 
   ConvShape shape_;
+  bool constant_filters_;
   std::vector<Phase> phases_;
-  int64_t packed_floats_ = 0;
+  int64_t phase_floats_ = 0;
+  int64_t gather_floats_ = 0;  // Room in which each phase's taps are gathered for packing.
   int64_t scratch_floats_ = 0;
 };
 

@@ -147,8 +147,7 @@ class WinogradConvolver final : public Convolver {
     output.residual_pixel_stride = call.residual.strides.pixel;
     output.filters = std::min<int64_t>(kernels_.strip, shape_.filters - filter);
     output.bias = call.bias == nullptr ? nullptr : call.bias + filter;
-    output.low = split.low;
-    output.high = split.high;
+    output.bounds = split.bounds;
     Epilogue rest = split.rest;
     for_each_tile(first, strip.tiles, [&](int64_t index, const Tile& tile) {
       output.data = call.output.pixels(tile.n, tile.y, tile.x).data + filter;
@@ -189,9 +188,8 @@ bool is_plain_three(const ConvAxis& axis) {
 
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options) {
   // With fewer channels or filters the transforms outweigh the products, and the input may be in planes.
-  constexpr int64_t kLeastChannels = 8;
   if (!is_plain_three(shape.y) || !is_plain_three(shape.x) || shape.groups != 1 ||
-      std::min(shape.channels, shape.filters) < kLeastChannels) {
+      std::min(shape.channels, shape.filters) <= kMostPlanes) {
     return nullptr;
   }
   auto convolver = std::make_unique<WinogradConvolver>(shape, options);

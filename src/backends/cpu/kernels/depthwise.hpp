@@ -26,8 +26,7 @@ struct DepthwiseRow {
   Rows<float> output;
   int64_t output_width;
   const float* bias;
-  float low;
-  float high;
+  Bounds bounds;
 };
 
 struct DepthwiseKernels {

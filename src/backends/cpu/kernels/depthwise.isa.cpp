@@ -92,10 +92,9 @@ MARQUET_INLINE void convolve_span(const DepthwiseRow& row, const Window& window,
     window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, lanes);
   }
   float* to = row.output.data + x * row.output.stride + c;
-  const F32 low = splat(row.low);
-  const F32 high = splat(row.high);
+  clamp_each<kSpan>(row.bounds, [&](int i) MARQUET_INLINE_LAMBDA -> F32& { return sums[i]; });
   unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA {
-    if (kInside || i < count) store(to, clamp(sums[i], low, high), lanes);
+    if (kInside || i < count) store(to, sums[i], lanes);
     advance(to, row.output.stride);
   });
 }

@@ -35,12 +35,18 @@ struct Epilogue {
   }
 };
 
+struct Bounds {
+  float low = -__builtin_inff();
+  float high = __builtin_inff();
+  bool has_low = false;
+  bool has_high = false;
+};
+
 // clamp(x * scale + shift), with a scale and perhaps a shift for each column. Without `scale`, x itself.
 struct Affine {
   const float* scale = nullptr;
   const float* shift = nullptr;
-  float low = -__builtin_inff();
-  float high = __builtin_inff();
+  Bounds bounds;
 };
 
 // Six rows fill the registers at two vectors of 16, or four of 32, and leave x86 a pointer for each.
@@ -58,9 +64,7 @@ struct PanelProduct {
   const float* bias;
   Rows<const float> addend;
   Rows<float> c;
-  bool clamps;
-  float low;
-  float high;
+  Bounds bounds;
   const float* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
 };
 

@@ -23,11 +23,7 @@ MARQUET_INLINE void store_column(F32 (&sums)[kRows][kVectors], int v, const Pane
     const float* addend = product.addend.data + row * stride + v * kLanes;
     unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { sums[r][v] += load(addend + r * stride, lanes); });
   }
-  if (product.clamps) {
-    const F32 low = splat(product.low);
-    const F32 high = splat(product.high);
-    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { sums[r][v] = clamp(sums[r][v], low, high); });
-  }
+  clamp_each<kRows>(product.bounds, [&](int r) MARQUET_INLINE_LAMBDA -> F32& { return sums[r][v]; });
   const int64_t stride = product.c.stride;
   float* c = product.c.data + row * stride + v * kLanes;
   unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { store(c + r * stride, sums[r][v], lanes); });
@@ -122,8 +118,8 @@ template <class Body>
 MARQUET_INLINE void with_affine(const Affine& affine, Body body) {
   const float* scale = affine.scale;
   const float* shift = affine.shift;
-  const F32 low = splat(affine.low);
-  const F32 high = splat(affine.high);
+  const F32 low = splat(affine.bounds.low);
+  const F32 high = splat(affine.bounds.high);
   if (scale == nullptr) {
     body([](const float* row, int64_t n, auto lanes) MARQUET_INLINE_LAMBDA { return load(row + n, lanes); });
   } else if (shift == nullptr) {

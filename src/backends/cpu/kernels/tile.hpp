@@ -94,6 +94,20 @@ MARQUET_INLINE void unrolled(Body body) {
   for (int i = 0; i < kCount; ++i) body(i);
 }
 
+// Clamps `at(i)` for each i below kCount. Each bound costs as much as a multiply-add, so an open one is
+// skipped.
+template <int kCount, class At>
+MARQUET_INLINE void clamp_each(const Bounds& bounds, At at) {
+  if (bounds.has_low) {
+    const F32 low = splat(bounds.low);
+    unrolled<kCount>([&](int i) MARQUET_INLINE_LAMBDA { at(i) = max(low, at(i)); });
+  }
+  if (bounds.has_high) {
+    const F32 high = splat(bounds.high);
+    unrolled<kCount>([&](int i) MARQUET_INLINE_LAMBDA { at(i) = min(high, at(i)); });
+  }
+}
+
 MARQUET_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/isa.hpp"
+#include "backends/cpu/kernels/gemm.hpp"
 
 namespace marquet::cpu {
 
@@ -45,9 +45,11 @@ struct WinogradOutput {
   int64_t pixels;
   int64_t filters;
   const float* bias;
-  float low;
-  float high;
+  Bounds bounds;
 };
+
+// The most points of the one-dimensional form, which has at least kWinogradPatch.
+inline constexpr int kWinogradMostPoints = 8;
 
 struct WinogradKernels {
   int strip;  // The most filters in a strip.
@@ -55,6 +57,9 @@ struct WinogradKernels {
   void (*transform_input)(const float* const* patch, int64_t channels, float* inputs, int64_t tile_pitch);
   void (*multiply)(const WinogradStrip& strip);
   void (*transform_output)(const float* sums, int64_t point_stride, const WinogradOutput& output);
+  // to[i] = the sum of matrix[i * points + j] * from[j], for vectors of `count` floats.
+  void (*combine)(const float* const* from, int64_t points, const float* matrix, float* const* to,
+                  int64_t results, int64_t count);
 };
 
 const WinogradKernels& winograd_kernels(Isa cap);

@@ -219,14 +219,34 @@ void transform_output(const float* sums, int64_t point_stride, const WinogradOut
               output.residual + y * output.residual_row_stride + x * output.residual_pixel_stride + n, lanes);
         }
         store(output.data + y * output.row_stride + x * output.pixel_stride + n,
-              clamp(result, output.low, output.high), lanes);
+              clamp(result, output.bounds.low, output.bounds.high), lanes);
       });
     }
   });
 }
 
+void combine(const float* const* from, int64_t points, const float* matrix, float* const* to, int64_t results,
+             int64_t count) {
+  constexpr int kFewer = kWinogradPatch - 1;
+  with_constant<kWinogradMostPoints - kFewer>(points - kFewer, [&](auto more) MARQUET_INLINE_LAMBDA {
+    constexpr int kPoints = kFewer + decltype(more)::value;
+    for_each_vector(count, [&](int64_t c, auto lanes) MARQUET_INLINE_LAMBDA {
+      F32 values[kPoints];
+      unrolled<kPoints>([&](int j) MARQUET_INLINE_LAMBDA { values[j] = load(from[j] + c, lanes); });
+      for (int64_t i = 0; i < results; ++i) {
+        const float* factors = matrix + i * kPoints;
+        F32 sums[2] = {values[0] * factors[0], values[1] * factors[1]};
+        MARQUET_UNROLL
+        for (int j = 2; j < kPoints; ++j) sums[j % 2] = fma(values[j], splat(factors[j]), sums[j % 2]);
+        store(to[i] + c, sums[0] + sums[1], lanes);
+      }
+    });
+  });
+}
+
 }  // namespace
 
-MARQUET_KERNEL_TABLE(WinogradKernels) = {kStripVectors * kLanes, transform_input, multiply, transform_output};
+MARQUET_KERNEL_TABLE(WinogradKernels) = {kStripVectors * kLanes, transform_input, multiply, transform_output,
+                                         combine};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
