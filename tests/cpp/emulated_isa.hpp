@@ -67,6 +67,11 @@ inline __m512bh to_bf16(const __m512& high, const __m512& low) {
   });
 }
 
+// Out of line: inlined into every step of an unrolled tile, it takes the compiler many minutes.
+__attribute__((noinline)) inline __m512 dot_bf16(__m512 sum, __m512bh a, __m512bh b) {
+  return simde_mm512_dpbf16_ps(sum, a, b);
+}
+
 }  // namespace emulated
 }  // namespace
 
@@ -91,6 +96,8 @@ inline __m512bh to_bf16(const __m512& high, const __m512& low) {
 #undef _mm512_cvtps_epi32
 #define _mm512_cvtps_epi32(v) \
   emulated::build<__m512i, int32_t>([lanes = (v)](unsigned i) { return emulated::nearest_int(lanes[i]); })
+#undef _mm512_dpbf16_ps
+#define _mm512_dpbf16_ps emulated::dot_bf16
 #undef _mm512_cvtne2ps_pbh
 #define _mm512_cvtne2ps_pbh emulated::to_bf16
 #undef _mm256_dpbusd_avx_epi32
