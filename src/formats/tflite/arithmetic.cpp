@@ -1,0 +1,339 @@
+// Elementwise arithmetic, conversions, normalisations, reductions and random numbers.
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/tflite/call.hpp"
+
+namespace marquet::tflite {
+namespace {
+
+void direct(Call& call) { call.emit(call.target, call.inputs()); }
+
+void activated(Call& call) {
+  constexpr Scalar<int8_t> kActivation{0};
+  call.emit_activated(call.options[kActivation], call.target, call.inputs());
+}
+
+// TFLite compares the stored integers, whatever their scales.
+void extreme(Call& call) {
+  const TensorType& result = call.declared();
+  call.emit(call.target, {call.relabel(call.input(0), result), call.relabel(call.input(1), result)});
+}
+
+template <int kLow, int kHigh>
+void bounded(Call& call) {
+  call.set(call.clip(call.input(0), kLow, kHigh, call.declared()));
+}
+
+void not_equal(Call& call) { call.emit("Not", {call.op("Equal", call.inputs())}); }
+
+void square(Call& call) { call.emit("Mul", {call.input(0), call.input(0)}); }
+
+void squared_difference(Call& call) {
+  const ValueId difference = call.op("Sub", call.inputs());
+  call.emit("Mul", {difference, difference});
+}
+
+void add_n(Call& call) {
+  ValueId sum = call.input(0);
+  for (size_t i = 1; i < call.input_count(); ++i) sum = call.op("Add", {sum, call.input(i)});
+  call.set(sum);
+}
+
+void leaky_relu(Call& call) {
+  constexpr Scalar<float> kAlpha{0};
+  call.emit("LeakyRelu", {call.input(0)}, {{"alpha", double{call.options[kAlpha]}}});
+}
+
+void gelu(Call& call) {
+  constexpr Scalar<bool> kApproximate{0};
+  call.emit("Gelu", {call.input(0)}, {{"approximate", call.options[kApproximate] ? "tanh" : "none"}});
+}
+
+// The count is held to the type's width, and the sign is kept.
+void right_shift(Call& call) {
+  const ValueId input = call.stored(call.input(0));
+  const ValueId count = call.stored(call.input(1));
+  const DType dtype = call.type(input).dtype;
+  const ValueId held =
+      call.op("Clip", {count, call.number(count, 0), call.number(count, dtype_bits(dtype) - 1)});
+  const ValueId divisor =
+      call.op("BitShift", {call.builder.scalar(DType::kUint64, 1), call.cast(held, DType::kUint64)},
+              {{"direction", "LEFT"}});
+  call.set(call.cast(
+      call.op("FloorDiv", {call.cast(input, DType::kInt64), call.cast(divisor, DType::kInt64)}), dtype));
+}
+
+void left_shift(Call& call) {
+  const auto bits = [&](size_t input) { return call.cast(call.stored(call.input(input)), DType::kUint64); };
+  call.set(
+      call.cast(call.op("BitShift", {bits(0), bits(1)}, {{"direction", "LEFT"}}), call.declared().dtype));
+}
+
+void bitwise_and(Call& call) {
+  call.emit(call.declared().dtype == DType::kBool ? "And" : "BitwiseAnd", call.inputs());
+}
+
+// SELECT's condition may be a vector along the first axis. Both forms pick stored integers.
+void select(Call& call) {
+  ValueId condition = call.input(0);
+  const int rank = call.type(call.input(1)).rank();
+  if (call.target == "rows" && call.type(condition).rank() == 1 && rank > 1) {
+    Ints shape(rank, 1);
+    shape[0] = -1;
+    condition = call.reshape(condition, call.ints(shape));
+  }
+  call.set(call.op("Where", {condition, call.stored(call.input(1)), call.stored(call.input(2))}));
+}
+
+void cast(Call& call) { call.set(call.cast(call.stored(call.input(0)), call.declared().dtype)); }
+
+// A narrower type gains an axis, and a wider one loses the last.
+void bitcast(Call& call) {
+  call.set(call.op("BitCast", {call.stored(call.input(0))},
+                   {{"to", static_cast<int64_t>(call.declared().dtype)}}));
+}
+
+void dequantize(Call& call) {
+  const ValueId input = call.input(0);
+  require(call.type(input).quantization || is_float(call.type(input).dtype), "the input has no scale");
+  call.set(call.cast(call.real(input), call.declared().dtype));
+}
+
+void quantize(Call& call) {
+  TensorType result = call.declared();
+  result.quantization = call.output_tensor().scaling;
+  require(result.quantization != nullptr, "the output has no scale");
+  ValueId input = call.input(0);
+  if (!call.type(input).quantization && call.input_tensor(0).scaling) {
+    input =
+        call.relabel(input, {call.type(input).dtype, call.type(input).shape, call.input_tensor(0).scaling});
+  }
+  call.set(call.builder.op_as(result, "Requantize", {input}));
+}
+
+// Rounds to a grid of 2^bits levels over a range that is moved so that 0 is on the grid.
+void fake_quant(Call& call) {
+  constexpr Scalar<float> kLow{0}, kHigh{1};
+  constexpr Scalar<int32_t> kBits{2};
+  constexpr Scalar<bool> kNarrow{3};
+  const int bits = call.options[kBits];
+  require(bits >= 2 && bits <= 16, "the number of bits is ", bits);
+  require(call.options[kLow] < call.options[kHigh], "the range is empty");
+  const float first = call.options[kNarrow] ? 1 : 0;
+  const auto last = static_cast<float>((1 << bits) - 1);
+  const float scale = (call.options[kHigh] - call.options[kLow]) / (last - first);
+  const float zero = std::round(std::clamp(first - call.options[kLow] / scale, first, last));
+  const float low = (first - zero) * scale;
+  ValueId value = call.clip(call.input(0), low, (last - zero) * scale, call.declared());
+  const auto apply = [&](std::string_view op, float operand) {
+    value = call.op(op, {value, call.number(value, operand)});
+  };
+  apply("Sub", low);
+  apply("Mul", 1 / scale);
+  apply("Add", 0.5F);
+  value = call.op("Floor", {value});
+  apply("Mul", scale);
+  apply("Add", low);
+  call.set(value);
+}
+
+void softmax(Call& call) {
+  constexpr Scalar<float> kBeta{0};
+  ValueId input = call.input(0);
+  if (const float beta = call.options[kBeta]; beta != 1)
+    input = call.op("Mul", {input, call.number(input, beta)});
+  call.emit("Softmax", {input}, {{"axis", -1}});
+}
+
+void log_softmax(Call& call) { call.emit("LogSoftmax", {call.input(0)}, {{"axis", -1}}); }
+
+void l2_normalization(Call& call) {
+  constexpr Scalar<int8_t> kActivation{0};
+  call.emit_activated(call.options[kActivation], "LpNormalization", {call.input(0)},
+                      {{"axis", -1}, {"epsilon", 1e-6}});
+}
+
+// TFLite's alpha scales the sum of squares, and the graph's their mean.
+void local_response_normalization(Call& call) {
+  constexpr Scalar<int32_t> kRadius{0};
+  constexpr Scalar<float> kBias{1}, kAlpha{2}, kBeta{3};
+  const int64_t size = 2 * int64_t{call.options[kRadius]} + 1;
+  call.emit("LRN", {call.input(0)},
+            {{"channels_last", 1},
+             {"size", size},
+             {"bias", double{call.options[kBias]}},
+             {"alpha", call.options[kAlpha] * static_cast<double>(size)},
+             {"beta", double{call.options[kBeta]}}});
+}
+
+// Axes may repeat, and an empty list of them reduces nothing.
+void reduce(Call& call) {
+  constexpr Scalar<bool> kKeepRank{0};
+  const ValueId input = call.input(0);
+  ValueId axes = call.list(1);
+  if (std::optional<Ints> listed = call.known(axes); listed && call.type(input).ranked) {
+    if (call.rank(input) == 0) listed->clear();
+    for (int64_t& axis : *listed) axis = normalize_axis(axis, call.rank(input));
+    std::sort(listed->begin(), listed->end());
+    listed->erase(std::unique(listed->begin(), listed->end()), listed->end());
+    axes = call.ints(*listed);
+  }
+  call.emit(call.target, {input, axes},
+            {{"keepdims", int64_t{call.options[kKeepRank]}}, {"noop_with_empty_axes", 1}});
+}
+
+void arg_extreme(Call& call) {
+  const ValueId place = call.op(call.target, {call.stored(call.input(0))},
+                                {{"axis", call.fixed_scalar(1, "the axis")}, {"keepdims", 0}});
+  call.set(call.cast(place, call.declared().dtype));
+}
+
+void cumsum(Call& call) {
+  constexpr Scalar<bool> kExclusive{0}, kReverse{1};
+  call.emit("CumSum", {call.input(0), call.reshape(call.indices(1), call.ints({}))},
+            {{"exclusive", int64_t{call.options[kExclusive]}}, {"reverse", int64_t{call.options[kReverse]}}});
+}
+
+// An element's bucket is the number of boundaries that it has reached.
+void bucketize(Call& call) {
+  constexpr List<float> kBoundaries{0};
+  const std::vector<float> boundaries = call.options[kBoundaries];
+  require(std::is_sorted(boundaries.begin(), boundaries.end()), "the boundaries are not sorted");
+  const ValueId limits = call.builder.constant(Tensor::copy_of({boundaries, {std::ssize(boundaries)}}));
+  const ValueId column = call.op("Unsqueeze", {call.cast(call.input(0), DType::kFloat64), call.ints({-1})});
+  const ValueId reached = call.op("GreaterOrEqual", {column, call.cast(limits, DType::kFloat64)});
+  call.emit("ReduceSum", {call.cast(reached, DType::kInt32), call.ints({-1})}, {{"keepdims", 0}});
+}
+
+ValueId random_numbers(const Call& call, ValueId shape, std::string_view distribution) {
+  constexpr Scalar<int64_t> kSeed{0}, kSecondSeed{1};
+  Attributes attributes{{"distribution", std::string(distribution)},
+                        {"a", 0.0},
+                        {"b", 1.0},
+                        {"dtype", static_cast<int64_t>(DType::kFloat32)}};
+  const uint64_t first = call.options[kSeed];
+  const uint64_t second = call.options[kSecondSeed];
+  if (first != 0 || second != 0)
+    attributes.emplace_back("seed", static_cast<int64_t>((first * 65599 + second) & 0xFFFFFF));
+  return call.op("Random", {shape}, std::move(attributes));
+}
+
+void random(Call& call) { call.set(random_numbers(call, call.list(0), call.target)); }
+
+// Each sample is the number of classes whose cumulative probability a uniform number has reached.
+void multinomial(Call& call) {
+  const ValueId logits = call.input(0);
+  require(call.rank(logits) == 2, "the logits have shape ", call.type(logits).shape, ", not two axes");
+  const ValueId sums =
+      call.op("CumSum", {call.op("Softmax", {logits}), call.builder.scalar(DType::kInt64, 1)});
+  const ValueId limits = call.op("Div", {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});
+  const ValueId shape = call.join({call.sizes(logits, 0, 1), call.list(1), call.ints({1})});
+  const ValueId reached = call.op("GreaterOrEqual", {random_numbers(call, shape, "uniform"),
+                                                     call.op("Unsqueeze", {limits, call.ints({1})})});
+  call.emit("ReduceSum", {call.cast(reached, call.declared().dtype), call.ints({2})}, {{"keepdims", 0}});
+}
+
+// A real transform along the last axis, and then a complex one along the axis before.
+void rfft_2d(Call& call) {
+  const auto length = [&](int64_t axis) {
+    return call.op("Gather", {call.list(1), call.builder.scalar(DType::kInt64, axis)});
+  };
+  const auto axis = [&](int64_t from_end) { return call.builder.scalar(DType::kInt64, from_end); };
+  const ValueId signal = call.op("Unsqueeze", {call.input(0), call.ints({-1})});
+  const ValueId rows = call.op("DFT", {signal, length(1), axis(-2)}, {{"onesided", 1}});
+  const ValueId pairs = call.op("DFT", {rows, length(0), axis(-3)});
+  call.set(call.op("BitCast", {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
+}
+
+constexpr Operator kOperators[] = {
+    {0, "ADD", activated, 11, "Add"},
+    {6, "DEQUANTIZE", dequantize},
+    {8, "FLOOR", direct, 0, "Floor"},
+    {11, "L2_NORMALIZATION", l2_normalization, 12},
+    {13, "LOCAL_RESPONSE_NORMALIZATION", local_response_normalization, 13},
+    {14, "LOGISTIC", direct, 0, "Sigmoid"},
+    {18, "MUL", activated, 21, "Mul"},
+    {19, "RELU", direct, 0, "Relu"},
+    {20, "RELU_N1_TO_1", bounded<-1, 1>},
+    {21, "RELU6", bounded<0, 6>},
+    {25, "SOFTMAX", softmax, 9},
+    {28, "TANH", direct, 0, "Tanh"},
+    {40, "MEAN", reduce, 27, "ReduceMean"},
+    {41, "SUB", activated, 28, "Sub"},
+    {42, "DIV", activated, 29, "Div"},
+    {47, "EXP", direct, 0, "Exp"},
+    {50, "LOG_SOFTMAX", log_softmax},
+    {53, "CAST", cast},
+    {54, "PRELU", direct, 0, "PRelu"},
+    {55, "MAXIMUM", extreme, 0, "Max"},
+    {56, "ARG_MAX", arg_extreme, 0, "ArgMax"},
+    {57, "MINIMUM", extreme, 0, "Min"},
+    {58, "LESS", direct, 0, "Less"},
+    {59, "NEG", direct, 0, "Neg"},
+    {61, "GREATER", direct, 0, "Greater"},
+    {62, "GREATER_EQUAL", direct, 0, "GreaterOrEqual"},
+    {63, "LESS_EQUAL", direct, 0, "LessOrEqual"},
+    {64, "SELECT", select, 0, "rows"},
+    {66, "SIN", direct, 0, "Sin"},
+    {71, "EQUAL", direct, 0, "Equal"},
+    {72, "NOT_EQUAL", not_equal},
+    {73, "LOG", direct, 0, "Log"},
+    {74, "SUM", reduce, 27, "ReduceSum"},
+    {75, "SQRT", direct, 0, "Sqrt"},
+    {76, "RSQRT", direct, 0, "Rsqrt"},
+    {78, "POW", direct, 0, "Pow"},
+    {79, "ARG_MIN", arg_extreme, 0, "ArgMin"},
+    {80, "FAKE_QUANT", fake_quant, 58},
+    {81, "REDUCE_PROD", reduce, 27, "ReduceProd"},
+    {82, "REDUCE_MAX", reduce, 27, "ReduceMax"},
+    {84, "LOGICAL_OR", direct, 0, "Or"},
+    {86, "LOGICAL_AND", direct, 0, "And"},
+    {87, "LOGICAL_NOT", direct, 0, "Not"},
+    {89, "REDUCE_MIN", reduce, 27, "ReduceMin"},
+    {90, "FLOOR_DIV", direct, 0, "FloorDiv"},
+    {91, "REDUCE_ANY", reduce, 27, "ReduceMax"},
+    {92, "SQUARE", square},
+    {95, "FLOOR_MOD", direct, 0, "Mod"},
+    {98, "LEAKY_RELU", leaky_relu, 75},
+    {99, "SQUARED_DIFFERENCE", squared_difference},
+    {101, "ABS", direct, 0, "Abs"},
+    {104, "CEIL", direct, 0, "Ceil"},
+    {106, "ADD_N", add_n},
+    {108, "COS", direct, 0, "Cos"},
+    {111, "ELU", direct, 0, "Elu"},
+    {114, "QUANTIZE", quantize},
+    {116, "ROUND", direct, 0, "Round"},
+    {117, "HARD_SWISH", direct, 0, "HardSwish"},
+    {123, "SELECT_V2", select},
+    {128, "CUMSUM", cumsum, 102},
+    {131, "RFFT2D", rfft_2d},
+    {133, "IMAG", direct, 0, "Imag"},
+    {134, "REAL", direct, 0, "Real"},
+    {135, "COMPLEX_ABS", direct, 0, "ComplexAbs"},
+    {140, "REDUCE_ALL", reduce, 27, "ReduceMin"},
+    {146, "RANDOM_STANDARD_NORMAL", random, 114, "normal"},
+    {147, "BUCKETIZE", bucketize, 115},
+    {148, "RANDOM_UNIFORM", random, 114, "uniform"},
+    {149, "MULTINOMIAL", multinomial, 114},
+    {150, "GELU", gelu, 116},
+    {152, "RELU_0_TO_1", bounded<0, 1>},
+    {156, "ATAN2", direct, 0, "Atan2"},
+    {158, "SIGN", direct, 0, "Sign"},
+    {159, "BITCAST", bitcast},
+    {160, "BITWISE_XOR", direct, 0, "BitwiseXor"},
+    {161, "RIGHT_SHIFT", right_shift},
+    {163, "STABLEHLO_ADD", direct, 0, "Add"},
+    {165, "STABLEHLO_MULTIPLY", direct, 0, "Mul"},
+    {166, "STABLEHLO_MAXIMUM", extreme, 0, "Max"},
+    {176, "STABLEHLO_AND", bitwise_and},
+    {181, "STABLEHLO_MINIMUM", extreme, 0, "Min"},
+    {207, "STABLEHLO_SHIFT_LEFT", left_shift},
+};
+
+}  // namespace
+
+std::span<const Operator> arithmetic_operators() { return kOperators; }
+
+}  // namespace marquet::tflite

@@ -1,0 +1,261 @@
+#include "formats/tflite/call.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "graph/convert.hpp"
+
+namespace marquet::tflite {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Whether a quantised type can hold nothing outside the bounds.
+bool saturates_within(const TensorType& type, double low, double high) {
+  if (!type.quantization) return false;
+  const auto stored = [&](double bound) {
+    return type.quantization->zero_points[0] +
+           std::round(static_cast<float>(bound) / type.quantization->scales[0]);
+  };
+  return stored(low) <= static_cast<float>(lowest_of(type.dtype)) &&
+         stored(high) >= static_cast<float>(highest_of(type.dtype));
+}
+
+}  // namespace
+
+Call::Call(Scope& owner, const FileOperator& translated, const Operator* row)
+    : scope(owner),
+      source(translated),
+      builder(owner.frame.builder),
+      options(row != nullptr ? translated.options(row->options) : Table{}),
+      target(row != nullptr ? row->target : "") {}
+
+Binding Call::binding(size_t index) const {
+  require(has(index), "input ", index, " is missing");
+  return scope.read(source.inputs[index]);
+}
+
+ValueId Call::input(size_t index) const {
+  input_tensor(index);
+  const ValueId value = binding(index).value;
+  require(value != kNone, "input ", index, " is a resource handle");
+  return value;
+}
+
+std::vector<ValueId> Call::inputs() const {
+  std::vector<ValueId> values(input_count());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = input(i);
+  return values;
+}
+
+ValueId Call::indices(size_t index) const {
+  const ValueId value = input(index);
+  require(is_integer(type(value).dtype), "input ", index, " holds ", type(value).dtype, ", not integers");
+  return cast(stored(value), DType::kInt64);
+}
+
+ValueId Call::list(size_t index) const {
+  const ValueId value = indices(index);
+  return type(value).rank() == 1 ? value : reshape(value, ints({-1}));
+}
+
+Ints Call::fixed(size_t index, std::string_view what) const {
+  std::optional<Ints> values = known(input(index));
+  if (!values) unsupported(what, " must be constant");
+  return *std::move(values);
+}
+
+int64_t Call::fixed_scalar(size_t index, std::string_view what) const {
+  const Ints values = fixed(index, what);
+  require(values.size() == 1, what, " has ", values.size(), " elements, not one");
+  return values[0];
+}
+
+int64_t Call::size(size_t index, int64_t axis) const {
+  const TensorType inferred = type(input(index));
+  if (inferred.ranked) {
+    const int64_t found = inferred.shape[normalize_axis(axis, inferred.rank())];
+    if (found != kUnknown) return found;
+  }
+  const Shape& shape = input_tensor(index).shape;
+  return shape[normalize_axis(axis, std::ssize(shape))];
+}
+
+const FileTensor& Call::input_tensor(size_t index) const {
+  require(has(index), "input ", index, " is missing");
+  return scope.tensor(source.inputs[index]);
+}
+
+const FileTensor& Call::output_tensor(size_t index) const {
+  require(index < output_count(), "output ", index, " is missing");
+  return scope.tensor(source.outputs[index]);
+}
+
+void Call::require_outputs(size_t count) const {
+  require(output_count() == count, "it has ", output_count(), " outputs, not ", count);
+}
+
+void Call::set(ValueId value) {
+  const FileTensor& tensor = output_tensor(outputs_set_);
+  TensorType wanted = tensor.type;
+  const TensorType made = type(value);
+  if (made.quantization && made.dtype == wanted.dtype) wanted.quantization = tensor.scaling;
+  if (made.dtype != wanted.dtype && made.real_dtype() == wanted.real_dtype()) {
+    value = builder.op_as(wanted, "Requantize", {value});
+  }
+  value = builder.named(relabel(value, wanted), tensor.name);
+  scope.write(source.outputs[outputs_set_++], {value});
+}
+
+void Call::set(const Binding& bound) {
+  if (bound.value != kNone) {
+    set(bound.value);
+    return;
+  }
+  require(outputs_set_ < output_count() && scope.subgraph.tensors[source.outputs[outputs_set_]].resource,
+          "output ", outputs_set_, " is not a resource handle");
+  scope.write(source.outputs[outputs_set_++], bound);
+}
+
+void Call::emit(std::string_view name, std::vector<ValueId> operands, Attributes attributes) {
+  emit_activated(kNoActivation, name, std::move(operands), std::move(attributes));
+}
+
+void Call::emit_activated(int activation, std::string_view name, std::vector<ValueId> operands,
+                          Attributes attributes) {
+  const TensorType& result = declared(outputs_set_);
+  set(activate(activation, builder.op_as(result, name, std::move(operands), std::move(attributes))));
+}
+
+ValueId Call::op(std::string_view name, std::vector<ValueId> operands, Attributes attributes) const {
+  return builder.op(name, std::move(operands), std::move(attributes));
+}
+
+int Call::rank(ValueId value) const {
+  if (!type(value).ranked) unsupported("an input's rank is known only at run time");
+  return type(value).rank();
+}
+
+std::optional<Ints> Call::known(ValueId value) const {
+  const Constant* constant = builder.graph().constant(value);
+  if (constant == nullptr) return std::nullopt;
+  require(is_integer(constant->dtype()), "integers are needed, not ", constant->dtype());
+  return integers_of(*constant);
+}
+
+ValueId Call::cast(ValueId value, DType dtype) const {
+  return type(value).dtype == dtype ? value : op("Cast", {value}, {{"to", static_cast<int64_t>(dtype)}});
+}
+
+ValueId Call::real(ValueId value) const {
+  return type(value).quantization ? op("Requantize", {value}) : value;
+}
+
+ValueId Call::sizes(ValueId value, int64_t first, int64_t end) const {
+  const TensorType of = type(value);
+  if (of.ranked && first >= 0 && end >= first) {
+    const Ints part(of.shape.begin() + std::min<int64_t>(first, of.rank()),
+                    of.shape.begin() + std::min<int64_t>(end, of.rank()));
+    if (std::find(part.begin(), part.end(), kUnknown) == part.end()) return ints(part);
+  }
+  return op("Shape", {value}, {{"start", first}, {"end", end}});
+}
+
+ValueId Call::reshape(ValueId value, ValueId shape) const {
+  return op("Reshape", {value, shape}, {{"allowzero", 1}});
+}
+
+ValueId Call::slice(ValueId value, int64_t axis, int64_t first, int64_t end) const {
+  return op("Slice", {value, ints({first}), ints({end}), ints({axis})});
+}
+
+ValueId Call::transpose(ValueId value, const Ints& order) const {
+  TensorType result = type(value);
+  require(rank(value) == std::ssize(order), "a tensor of shape ", result.shape, " stands where rank ",
+          order.size(), " is needed");
+  Shape shape;
+  Ints long_axes;
+  for (const int64_t axis : order) {
+    shape.push_back(result.shape[normalize_axis(axis, result.rank())]);
+    if (shape.back() != 1) long_axes.push_back(axis);
+  }
+  if (result.quantization && result.quantization->scales.size() > 1) {
+    if (result.quantization->block_size > 0) unsupported("weights in blocks are not supported here");
+    Quantization moved = *result.quantization;
+    moved.axis = std::find(order.begin(), order.end(), moved.axis) - order.begin();
+    result.quantization = std::make_shared<const Quantization>(std::move(moved));
+    value = stored(value);
+  }
+  const ConstantPtr constant = builder.graph().values[value].constant;
+  if (constant && std::is_sorted(long_axes.begin(), long_axes.end())) {
+    return builder.constant(scope.import.file.view(constant, result.dtype, shape), result.quantization);
+  }
+  result.shape = shape;
+  return relabel(op("Transpose", {value}, {{"perm", order}}), result);
+}
+
+ValueId Call::clip(ValueId value, double low, double high, const TensorType& result) const {
+  if (low == 0 && high == kInfinity) return builder.op_as(result, "Relu", {value});
+  return builder.op_as(result, "Clip", {value, number(value, low), number(value, high)});
+}
+
+ValueId Call::activate(int activation, ValueId value) const {
+  const TensorType result = type(value);
+  const auto bounded = [&](double low, double high) {
+    return saturates_within(result, low, high) ? value : clip(value, low, high, result);
+  };
+  switch (activation) {
+    case kNoActivation:
+      return value;
+    case kRelu:
+      return bounded(0, kInfinity);
+    case kReluMinus1To1:
+      return bounded(-1, 1);
+    case kRelu6:
+      return bounded(0, 6);
+    case kTanh:
+      return builder.op_as(result, "Tanh", {value});
+    default:
+      unsupported("the fused activation number ", activation, " is not supported");
+  }
+}
+
+ValueId weights_for(const Call& call, ValueId input, ValueId weights) {
+  const TensorType type = call.type(weights);
+  const TensorType data = call.type(input);
+  if (data.dtype == DType::kFloat32 && is_small_float(type.dtype)) return call.cast(weights, data.dtype);
+  const ConstantPtr constant = call.builder.graph().values[weights].constant;
+  if (data.quantization || type.dtype != DType::kUint8 || !type.quantization || !constant ||
+      type.quantization->zero_points[0] != 0) {
+    return weights;
+  }
+  return call.builder.constant(call.scope.import.file.view(constant, DType::kInt8, type.shape),
+                               type.quantization);
+}
+
+ValueId bias_for(const Call& call, ValueId input, ValueId weights, ValueId bias) {
+  if (bias == kNone || call.type(bias).count() == 0) return kNone;
+  TensorType type = call.type(bias);
+  if (!is_integer(type.dtype)) return call.cast(bias, call.type(input).real_dtype());
+  const QuantizationPtr data = call.type(input).quantization;
+  const QuantizationPtr filter = call.type(weights).quantization;
+  if (!data || !filter) return bias;
+  Quantization product{.rounding = Quantization::Rounding::kTflite};
+  for (const float scale : filter->scales) {
+    product.scales.push_back(std::max(scale * data->scales[0], std::numeric_limits<float>::denorm_min()));
+  }
+  product.zero_points.resize(product.scales.size());
+  if (type.rank() != 1) bias = call.reshape(call.stored(bias), call.ints({-1}));
+  if (dtype_size(type.dtype) < 4) bias = call.cast(call.stored(bias), DType::kInt32);
+  type = call.type(bias);
+  type.quantization = std::make_shared<const Quantization>(std::move(product));
+  return call.relabel(bias, type);
+}
+
+Attributes dynamic_range(const Call& call, ValueId input, ValueId weights, bool asymmetric) {
+  if (call.type(input).dtype != DType::kFloat32 || !call.type(weights).quantization) return {};
+  return {{"quantize_input", asymmetric ? "asymmetric" : "symmetric"}};
+}
+
+}  // namespace marquet::tflite

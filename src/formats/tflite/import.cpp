@@ -1,0 +1,144 @@
+// A TFLite model's entry point: its signature, inputs, outputs and states.
+
+#include <algorithm>
+
+#include "formats/tflite/call.hpp"
+
+namespace marquet {
+namespace tflite {
+namespace {
+
+// The first subgraph under its tensors' names. Those may repeat, which a caller's names can't.
+Signature::Names tensor_names(const Subgraph& subgraph, const Ints& indices) {
+  Signature::Names names;
+  std::map<std::string, int64_t> owners;
+  for (const int64_t index : indices) {
+    std::string name = subgraph.tensors[index].name;
+    while (owners.contains(name) && owners[name] != index) name = cat(name, "_", index);
+    if (owners.emplace(name, index).second) names.emplace_back(name, index);
+  }
+  return names;
+}
+
+Signature choose_signature(ModelFile& file, const std::string& wanted, ImportedModel& model) {
+  const std::vector<Signature> signatures = file.signatures();
+  for (const Signature& signature : signatures) model.signatures.push_back(signature.key);
+  if (wanted.empty()) {
+    const Subgraph& first = file.subgraph(0);
+    return {"", 0, tensor_names(first, first.inputs), tensor_names(first, first.outputs)};
+  }
+  for (const Signature& signature : signatures) {
+    if (signature.key == wanted) return signature;
+  }
+  fail(Fault::kInvalidInput, "the model has no signature ", Quoted{wanted},
+       signatures.empty() ? ", nor any other" : cat("; it has ", quoted_list(model.signatures)));
+}
+
+// A signature lists its names alphabetically. Callers get them in the subgraph's order.
+std::vector<Port> ports_of(Signature::Names& names, const Subgraph& subgraph, const Ints& indices) {
+  std::map<int64_t, size_t> places;
+  for (size_t place = 0; place < indices.size(); ++place) places.emplace(indices[place], place);
+  std::set<std::string> seen;
+  for (const auto& [name, index] : names) {
+    require(places.contains(index), "the signature's ", Quoted{name},
+            " is not an input or output of its subgraph");
+    require(seen.insert(name).second, "the signature has the name ", Quoted{name}, " twice");
+  }
+  std::stable_sort(names.begin(), names.end(),
+                   [&](const auto& a, const auto& b) { return places[a.second] < places[b.second]; });
+  std::vector<Port> ports(names.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const FileTensor& tensor = subgraph.tensors[names[i].second];
+    ports[i].name = names[i].first;
+    ports[i].declared = tensor.type;
+    if (!tensor.type.is_static()) ports[i].usual_shape = tensor.shape;
+  }
+  return ports;
+}
+
+std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names) {
+  std::map<int64_t, ValueId> values;
+  for (const auto& [name, index] : names) {
+    const FileTensor& tensor = scope.subgraph.tensors[index];
+    const bool usable = tensor.refusal.empty();
+    if (!usable)
+      scope.import.refusals[cat("an input that ", tensor.refusal, " is not supported")].insert(name);
+    const ValueId value =
+        scope.frame.builder.input(usable ? tensor.type : TensorType(DType::kFloat32), tensor.name);
+    require(values.emplace(index, value).second, "input ", Quoted{tensor.name},
+            " has two names in the signature");
+  }
+  std::vector<Binding> arguments;
+  for (const int64_t index : scope.subgraph.inputs) {
+    require(values.contains(index), "the signature leaves out input ",
+            Quoted{scope.subgraph.tensors[index].name});
+    arguments.push_back({values[index]});
+  }
+  return arguments;
+}
+
+void add_outputs(Scope& scope, const Signature::Names& names, ImportedModel& model) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    const ValueId value = scope.read(names[i].second).value;
+    if (value == kNone) unsupported("output ", Quoted{names[i].first}, " is a resource handle");
+    model.graph.outputs.push_back(value);
+    // Files give outputs that depend on data a made-up shape, or none.
+    const TensorType& inferred = model.graph.type(value);
+    TensorType& declared = model.outputs[i].declared;
+    if (inferred.is_static() || !shapes_agree(inferred, declared) || declared.is_static())
+      declared = inferred;
+    if (declared.is_static() || declared.shape.size() != model.outputs[i].usual_shape.size()) {
+      model.outputs[i].usual_shape.clear();
+    }
+  }
+}
+
+void close_states(Scope& scope) {
+  Graph& graph = scope.frame.builder.graph();
+  for (size_t i = 0; i < graph.states.size(); ++i) {
+    const std::string& name = scope.frame.state_names[i];
+    const TensorType before = graph.type(graph.states[i].before);
+    const ValueId after = scope.frame.relabel(scope.frame.variables[name], before);
+    if (!shapes_agree(before, graph.type(after))) {
+      unsupported("variable ", Quoted{name}, " changes its shape from ", before.shape, " to ",
+                  graph.type(after).shape);
+    }
+    graph.states[i].after = after;
+  }
+}
+
+}  // namespace
+}  // namespace tflite
+
+ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options) {
+  using namespace tflite;
+  ImportedModel model;
+  model.format = "TFLite";
+  Import import{{file, options.limits}, options};
+  model.metadata = import.file.metadata();
+  Signature signature = choose_signature(import.file, options.signature, model);
+  for (const Subgraph* subgraph : reachable_subgraphs(import.file, {signature.subgraph})) {
+    for (const FileOperator& op : subgraph->operators) ++model.operator_counts[operator_name(op)];
+  }
+
+  Frame frame(model.graph, options.limits, Frame::kModel);
+  Scope scope(import, frame, signature.subgraph, 0);
+  model.inputs = ports_of(signature.inputs, scope.subgraph, scope.subgraph.inputs);
+  model.outputs = ports_of(signature.outputs, scope.subgraph, scope.subgraph.outputs);
+  try {
+    scope.run(add_inputs(scope, signature.inputs));
+    if (import.refusals.empty()) {
+      add_outputs(scope, signature.outputs, model);
+      close_states(scope);
+    }
+  } catch (const Unsupported& error) {
+    model.unsupported.emplace_back(error.what());
+  }
+  for (const auto& [reason, nodes] : import.refusals) {
+    const std::vector<std::string> names(nodes.begin(), nodes.end());
+    model.unsupported.push_back(cat(reason, " (at ", quoted_list(names), ")"));
+  }
+  return model;
+}
+
+}  // namespace marquet

@@ -1,0 +1,347 @@
+#include "formats/tflite/model_file.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <limits>
+
+#include "base/dims.hpp"
+#include "base/message.hpp"
+#include "formats/tflite/schema.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::tflite {
+namespace {
+
+using enum DType;
+
+// By the file's number.
+constexpr DType kElementTypes[] = {kFloat32,  kFloat16,   kInt32,     kUint8,        kInt64,     kUndefined,
+                                   kBool,     kInt16,     kComplex64, kInt8,         kFloat64,   kUndefined,
+                                   kUint64,   kUndefined, kUndefined, kUint32,       kUint16,    kInt4,
+                                   kBfloat16, kInt2,      kUint4,     kFloat8E4M3Fn, kFloat8E5M2};
+constexpr int kStringType = 5, kComplex128Type = 11, kResourceType = 13, kVariantType = 14;
+
+std::string foreign_type_name(int number) {
+  switch (number) {
+    case kStringType:
+      return "strings";
+    case kComplex128Type:
+      return "complex128 numbers";
+    case kResourceType:
+      return "a resource handle";
+    case kVariantType:
+      return "a variant, such as a TensorList";
+    default:
+      return cat("elements of the unknown type ", number);
+  }
+}
+
+void check_indices(const Ints& indices, int64_t least, int64_t tensor_count) {
+  for (const int64_t index : indices) {
+    require(index >= least && index < tensor_count, "tensor ", index, " is named, but the subgraph has ",
+            tensor_count, " tensors");
+  }
+}
+
+// Converters give a channel whose weights are all zero the scale 0.
+void lift_zero_scales(std::vector<float>& scales) {
+  std::replace(scales.begin(), scales.end(), 0.0F, std::numeric_limits<float>::min());
+}
+
+QuantizationPtr read_scaling(const Table& table, const Shape& shape) {
+  Quantization scaling{.scales = table[schema::quantization::kScales],
+                       .rounding = Quantization::Rounding::kTflite};
+  const size_t count = scaling.scales.size();
+  if (count == 0 || (count == 1 && scaling.scales[0] == 0)) return nullptr;
+  lift_zero_scales(scaling.scales);
+  for (const int64_t zero : table[schema::quantization::kZeroPoints]) {
+    require(zero == static_cast<int32_t>(zero), "the zero point ", zero, " is too large");
+    scaling.zero_points.push_back(static_cast<int32_t>(zero));
+  }
+  if (scaling.zero_points.size() <= 1) {
+    scaling.zero_points.assign(count, scaling.zero_points.empty() ? 0 : int32_t{scaling.zero_points[0]});
+  }
+  // Some converters give a bias the axis of its weights.
+  if (count > 1 && shape.size() != 1) scaling.axis = table[schema::quantization::kAxis];
+  return std::make_shared<const Quantization>(std::move(scaling));
+}
+
+// Narrow integers fill each byte from its low bits.
+void unpack(std::span<const std::byte> packed, const Tensor& target) {
+  const int bits = dtype_bits(target.dtype());
+  const int sign = is_signed(target.dtype()) ? 1 << (bits - 1) : 0;
+  auto* elements = static_cast<int8_t*>(target.address());
+  for (int64_t i = 0; i < target.count(); ++i) {
+    const int field = (static_cast<int>(packed[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+    elements[i] = static_cast<int8_t>((field ^ sign) - sign);
+  }
+}
+
+bool is_plain_text(std::string_view text) {
+  return std::all_of(text.begin(), text.end(),
+                     [](char c) { return (c >= ' ' && c <= '~') || c == '\n' || c == '\r' || c == '\t'; });
+}
+
+Signature::Names read_names(const std::vector<Table>& entries) {
+  Signature::Names names;
+  for (const Table& entry : entries) {
+    names.emplace_back(entry[schema::named_index::kName], entry[schema::named_index::kIndex]);
+  }
+  return names;
+}
+
+[[noreturn]] void blame_tensor(const FileTensor& tensor, const Error& error) {
+  fail(fault_of(error), "tensor ", Quoted{tensor.name}, ": ", error.what());
+}
+
+}  // namespace
+
+Table FileOperator::options(int number) const {
+  constexpr int kSecondUnion = 1000;
+  return number < kSecondUnion ? table.member(schema::operation::kOptions, number)
+                               : table.member(schema::operation::kMoreOptions, number - kSecondUnion);
+}
+
+ModelFile::ModelFile(const FileBytes& file, const Limits& limits)
+    : file_(file),
+      limits_(limits),
+      flatbuffer_(file.bytes),
+      root_(flatbuffer_.root()),
+      codes_(root_[schema::model::kOperatorCodes]),
+      buffers_(root_[schema::model::kBuffers]),
+      subgraph_tables_(root_[schema::model::kSubgraphs]) {
+  const uint32_t version = root_[schema::model::kVersion];
+  if (version != 3) unsupported("the file has TFLite schema version ", version, ", and only 3 can be read");
+}
+
+std::span<const std::byte> ModelFile::part(uint64_t offset, uint64_t size) const {
+  const size_t total = file_.bytes.size();
+  require(offset <= total && size <= total - offset, "the file is cut off or damaged: it has ", total,
+          " bytes, but names ", size, " bytes at offset ", offset);
+  return file_.bytes.subspan(offset, size);
+}
+
+std::span<const std::byte> ModelFile::buffer(int64_t index) const {
+  if (index == 0 && buffers_.empty()) return {};
+  require(index < std::ssize(buffers_), "buffer ", index, " is named, but the file has ", buffers_.size());
+  const Table& table = buffers_[index];
+  const uint64_t offset = table[schema::buffer::kOffset];
+  return offset > 1 ? part(offset, table[schema::buffer::kSize]) : table[schema::buffer::kData];
+}
+
+FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
+  namespace fields = schema::tensor;
+  FileTensor tensor;
+  tensor.table = table;
+  tensor.name = table[fields::kName];
+  if (tensor.name.empty()) tensor.name = cat("tensor_", index);
+  try {
+    tensor.shape = table.integers(fields::kShape);
+    if (std::ssize(tensor.shape) > std::min<int64_t>(limits_.rank, kMaxRank)) {
+      fail(Fault::kLimit, "its rank of ", tensor.shape.size(), " is above the limit");
+    }
+    tensor.variable = table[fields::kIsVariable];
+    const int number = table[fields::kType];
+    tensor.resource = number == kResourceType;
+    const DType dtype =
+        number >= 0 && number < std::ssize(kElementTypes) ? kElementTypes[number] : kUndefined;
+    if (dtype == kUndefined) tensor.refusal = cat("holds ", foreign_type_name(number));
+    if (table[fields::kExternalBuffer] != 0) tensor.refusal = "keeps its data in another file";
+
+    tensor.type = TensorType(dtype, tensor.shape);
+    const Shape signature = table.integers(fields::kShapeSignature);
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      require(tensor.shape[axis] >= kUnknown, "its shape has the size ", tensor.shape[axis]);
+      if (tensor.shape[axis] == kUnknown) tensor.shape[axis] = 1;
+      if (signature.size() == tensor.shape.size() && signature[axis] < 0) tensor.type.shape[axis] = kUnknown;
+    }
+
+    const Table quantization = table[fields::kQuantization];
+    const int details = quantization.kind(schema::quantization::kDetails);
+    if (details != 0 && details != schema::quantization::kBlockwise) {
+      tensor.refusal = "is quantised in a custom way, or along several axes";
+    } else if (is_integer(dtype)) {
+      tensor.scaling = read_scaling(quantization, tensor.shape);
+      if (dtype_size(dtype) <= 2) tensor.type.quantization = tensor.scaling;
+      check_quantization(tensor.type);
+    }
+  } catch (const Error& error) {
+    blame_tensor(tensor, error);
+  }
+  return tensor;
+}
+
+// Scales for blocks along the last axis lie in tensors of their own.
+void ModelFile::read_blocks(FileTensor& tensor, const Subgraph& owner) {
+  namespace fields = schema::blockwise;
+  const Table blocks = tensor.table[schema::tensor::kQuantization].member(schema::quantization::kDetails,
+                                                                          schema::quantization::kBlockwise);
+  if (!blocks) return;
+  const auto elements = [&](int64_t index) -> const Constant& {
+    check_indices({index}, 0, std::ssize(owner.tensors));
+    const ConstantPtr found = owner.tensors[index].refusal.empty() ? constant(owner.tensors[index]) : nullptr;
+    require(found != nullptr, "its blocks' scales or zero points are not constant");
+    allocated_ = checked_add(allocated_, checked_mul(found->count(), 2 * sizeof(float)));
+    if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "its scales pass the memory limit");
+    return *found;
+  };
+  try {
+    Quantization scaling{.scales = floats_of(elements(blocks[fields::kScalesTensor])),
+                         .axis = std::ssize(tensor.shape) - 1,
+                         .block_size = blocks[fields::kBlockSize],
+                         .rounding = Quantization::Rounding::kTflite};
+    if (const Ints extents = blocks.integers(fields::kBlockShape); !extents.empty()) {
+      scaling.block_size = extents.back();
+      if (element_count(extents) != extents.back())
+        tensor.refusal = "is quantised in blocks over several axes";
+    }
+    if (!tensor.refusal.empty()) return;
+    require(scaling.block_size > 0, "its block size is ", scaling.block_size);
+    lift_zero_scales(scaling.scales);
+    scaling.zero_points.resize(scaling.scales.size());
+    if (const int64_t index = blocks[fields::kZeroPointsTensor]; index >= 0) {
+      const Ints zeros = integers_of(elements(index));
+      scaling.zero_points.assign(zeros.begin(), zeros.end());
+    }
+    tensor.type.quantization = tensor.scaling = std::make_shared<const Quantization>(std::move(scaling));
+    check_quantization(tensor.type);
+  } catch (const Error& error) {
+    blame_tensor(tensor, error);
+  }
+}
+
+FileOperator ModelFile::read_operator(const Table& table, int64_t tensor_count) const {
+  namespace fields = schema::operation;
+  const size_t index = table[fields::kCodeIndex];
+  require(index < codes_.size(), "operator code ", index, " is named, but the file has ", codes_.size());
+  const Table& code = codes_[index];
+  const uint64_t offset = table[fields::kCustomOptionsOffset];
+  FileOperator op{
+      .code = std::max<int>(code[schema::operator_code::kShortCode], code[schema::operator_code::kCode]),
+      .custom_name = code[schema::operator_code::kCustomName],
+      .inputs = table.integers(fields::kInputs),
+      .outputs = table.integers(fields::kOutputs),
+      .intermediates = table.integers(fields::kIntermediates),
+      .custom_options =
+          offset > 1 ? part(offset, table[fields::kCustomOptionsSize]) : table[fields::kCustomOptions],
+      .table = table};
+  check_indices(op.inputs, kNone, tensor_count);
+  check_indices(op.outputs, 0, tensor_count);
+  check_indices(op.intermediates, 0, tensor_count);
+  return op;
+}
+
+const Subgraph& ModelFile::subgraph(int64_t index) {
+  require(index >= 0 && index < std::ssize(subgraph_tables_), "subgraph ", index,
+          " is named, but the file has ", subgraph_tables_.size());
+  if (const auto found = subgraphs_.find(index); found != subgraphs_.end()) return found->second;
+  const Table& table = subgraph_tables_[index];
+  Subgraph result;
+  result.index = index;
+  const std::vector<Table> operators = table[schema::subgraph::kOperators];
+  operator_count_ += std::ssize(operators);
+  if (operator_count_ > limits_.nodes) {
+    fail(Fault::kLimit, "the model has more operators than the limit of ", limits_.nodes, " nodes");
+  }
+  for (const Table& tensor : table[schema::subgraph::kTensors]) {
+    result.tensors.push_back(read_tensor(tensor, std::ssize(result.tensors)));
+  }
+  for (const Table& op : operators) result.operators.push_back(read_operator(op, std::ssize(result.tensors)));
+  result.inputs = table.integers(schema::subgraph::kInputs);
+  result.outputs = table.integers(schema::subgraph::kOutputs);
+  check_indices(result.inputs, 0, std::ssize(result.tensors));
+  check_indices(result.outputs, 0, std::ssize(result.tensors));
+  Subgraph& kept = subgraphs_[index] = std::move(result);
+  for (FileTensor& tensor : kept.tensors) read_blocks(tensor, kept);
+  return kept;
+}
+
+std::vector<Signature> ModelFile::signatures() const {
+  namespace fields = schema::signature;
+  std::vector<Signature> result;
+  for (const Table& table : root_[schema::model::kSignatures]) {
+    result.push_back({std::string(table[fields::kKey]), table[fields::kSubgraph],
+                      read_names(table[fields::kInputs]), read_names(table[fields::kOutputs])});
+  }
+  return result;
+}
+
+std::map<std::string, std::string> ModelFile::metadata() const {
+  constexpr size_t kLongestText = 1 << 16;
+  std::map<std::string, std::string> result;
+  if (const std::string_view text = root_[schema::model::kDescription]; !text.empty()) {
+    result["description"] = text;
+  }
+  for (const auto& [name, index] : read_names(root_[schema::model::kMetadata])) {
+    const std::span<const std::byte> bytes = buffer(index);
+    std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    if (text.size() <= kLongestText) text = text.substr(0, text.find_last_not_of('\0') + 1);
+    const bool readable = text.size() <= kLongestText && is_plain_text(text);
+    result[name] = readable ? std::string(text) : cat("(", bytes.size(), " bytes)");
+  }
+  return result;
+}
+
+Tensor ModelFile::allocate(DType dtype, const Shape& shape) {
+  allocated_ = checked_add(allocated_, TensorType(dtype, shape).bytes());
+  if (allocated_ > limits_.memory_bytes) {
+    fail(Fault::kLimit, "constants and state need ", allocated_, " bytes, above the memory limit of ",
+         limits_.memory_bytes);
+  }
+  Tensor tensor(dtype, shape);
+  if (tensor.count() > 0) std::memset(tensor.address(), 0, tensor.bytes());
+  return tensor;
+}
+
+ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
+  const DType dtype = tensor.type.dtype;
+  const std::span<const std::byte> stored = buffer(tensor.table[schema::tensor::kBuffer]);
+  const int64_t count = element_count(tensor.shape);
+  const int bits = dtype == kBool ? 8 : dtype_bits(dtype);
+  if (const Table sparsity = tensor.table[schema::tensor::kSparsity]) {
+    if (bits < 8 || dtype == kBool) unsupported("sparse ", dtype, " tensors are not supported");
+    Tensor dense = allocate(dtype, tensor.shape);
+    densify(sparsity, stored, dense);
+    return std::make_shared<const Constant>(std::move(dense));
+  }
+  if (count == 0) return std::make_shared<const Constant>(allocate(dtype, tensor.shape));
+  if (stored.empty()) return nullptr;
+  const int64_t needed = checked_add(checked_mul(count, bits), 7) / 8;
+  require(std::ssize(stored) == needed, "its buffer has ", stored.size(), " bytes, but ", dtype, " ",
+          tensor.shape, " needs ", needed);
+  if (bits >= 8 && dtype != kBool) {
+    allocated_ = checked_add(allocated_, needed);
+    if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");
+    return file_.constant(stored, dtype, tensor.shape);
+  }
+  Tensor elements = allocate(dtype, tensor.shape);
+  if (dtype == kBool) {
+    convert(kUint8, stored.data(), kBool, elements.address(), count);
+  } else {
+    unpack(stored, elements);
+  }
+  return std::make_shared<const Constant>(std::move(elements));
+}
+
+ConstantPtr ModelFile::constant(const FileTensor& tensor) {
+  ConstantPtr& kept = constants_[&tensor];
+  try {
+    if (!kept) kept = read_constant(tensor);
+  } catch (const Error& error) {
+    blame_tensor(tensor, error);
+  }
+  return kept;
+}
+
+ConstantPtr ModelFile::view(const ConstantPtr& constant, DType dtype, Shape shape) const {
+  const std::byte* start = constant->bytes();
+  if (!std::less()(start, file_.bytes.data()) &&
+      std::less()(start, file_.bytes.data() + file_.bytes.size())) {
+    const size_t size = constant->count() * dtype_size(dtype);
+    return file_.constant({start, size}, dtype, std::move(shape));
+  }
+  return std::make_shared<const Constant>(Tensor(TensorView(dtype, start, std::move(shape)), constant));
+}
+
+}  // namespace marquet::tflite

@@ -1,0 +1,132 @@
+#include "formats/tflite/scope.hpp"
+
+#include "formats/tflite/call.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::tflite {
+
+Scope::Scope(Import& shared, Frame& target, int64_t index, int64_t calls)
+    : import(shared),
+      frame(target),
+      subgraph(shared.file.subgraph(index)),
+      depth(calls),
+      bindings_(subgraph.tensors.size()) {
+  const Limits& limits = import.options.limits;
+  if (depth > limits.nesting) {
+    fail(Fault::kLimit, "subgraphs call each other more than ", limits.nesting, " deep");
+  }
+  if (depth > 0) import.expanded += std::max(std::ssize(subgraph.operators), std::ssize(bindings_) / 4) + 1;
+  if (import.expanded > limits.function_nodes) {
+    fail(Fault::kLimit, "called subgraphs expand to more than ", limits.function_nodes, " nodes");
+  }
+}
+
+std::vector<Binding> Scope::run(const std::vector<Binding>& arguments) {
+  require(arguments.size() == subgraph.inputs.size(), "subgraph ", subgraph.index, " takes ",
+          subgraph.inputs.size(), " inputs, but is given ", arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Binding& bound = bindings_[subgraph.inputs[i]] = arguments[i];
+    if (bound.value != kNone && depth > 0)
+      bound.value = frame.relabel(bound.value, tensor(subgraph.inputs[i]).type);
+  }
+  const std::string caller = frame.builder.source();
+  for (const FileOperator& op : subgraph.operators) translate(op);
+  frame.builder.set_source(caller);
+  std::vector<Binding> results;
+  for (const int64_t output : subgraph.outputs) results.push_back(read(output));
+  return results;
+}
+
+void Scope::translate(const FileOperator& op) {
+  const Operator* const known = find_operator(op);
+  const std::string kind = operator_name(op);
+  const std::string name = op.outputs.empty() ? kind : subgraph.tensors[op.outputs[0]].name;
+  try {
+    frame.builder.set_source(name);
+    Call call(*this, op, known);
+    (known != nullptr ? known->translate : translate_foreign)(call);
+    call.require_outputs(call.outputs_set());
+    return;
+  } catch (const Unsupported& error) {
+    import.refusals[cat(kind, ": ", error.what())].insert(name);
+  } catch (const InvalidModel& error) {
+    // After a refusal the types are guesses, and so are the faults that follow from them.
+    if (import.refusals.empty()) invalid(kind, " ", Quoted{name}, ": ", error.what());
+  }
+  // Stand-ins let the search for refusals go on.
+  for (const int64_t output : op.outputs) {
+    const FileTensor& declared = subgraph.tensors[output];
+    const bool usable = declared.refusal.empty();
+    bindings_[output] = {frame.builder.value(usable ? declared.type : TensorType(DType::kFloat32))};
+  }
+}
+
+const FileTensor& Scope::tensor(int64_t index) const {
+  const FileTensor& found = subgraph.tensors[index];
+  if (!found.refusal.empty()) unsupported("a tensor that ", found.refusal, " is not supported");
+  return found;
+}
+
+Binding Scope::read(int64_t index) {
+  Binding& bound = bindings_[index];
+  if (bound.value != kNone || !bound.variable.empty()) return bound;
+  const FileTensor& declared = tensor(index);
+  if (declared.variable) return {variable(variable_name(subgraph, index), declared)};
+  ConstantPtr constant = import.file.constant(declared);
+  require(constant != nullptr, "tensor ", Quoted{declared.name}, " is read before anything writes it");
+  bound.value = frame.builder.named(frame.builder.constant(std::move(constant), declared.type.quantization),
+                                    declared.name);
+  return bound;
+}
+
+void Scope::write(int64_t index, Binding binding) {
+  if (subgraph.tensors[index].variable && binding.value != kNone) {
+    const std::string name = variable_name(subgraph, index);
+    variable(name, tensor(index));
+    frame.variables[name] = binding.value;
+  } else {
+    bindings_[index] = std::move(binding);
+  }
+}
+
+ValueId Scope::variable(const std::string& name, const FileTensor& like) {
+  if (!frame.variables.contains(name)) {
+    Tensor zeros = import.file.allocate(like.type.dtype, like.shape);
+    if (like.type.quantization) {
+      const int64_t size = dtype_size(zeros.dtype());
+      int64_t zero = like.type.quantization->zero_points[0];
+      for (int64_t i = 0; zero != 0 && i < zeros.count(); ++i) {
+        convert(DType::kInt64, &zero, zeros.dtype(), static_cast<std::byte*>(zeros.address()) + i * size, 1);
+      }
+    }
+    add_state(name, std::move(zeros), like.type.quantization);
+  }
+  return frame.variables[name];
+}
+
+void Scope::add_state(const std::string& name, Tensor initial, QuantizationPtr quantization) {
+  if (frame.role != Frame::kModel)
+    unsupported("variable ", Quoted{name}, " has no value before this subgraph");
+  const ValueId before = frame.builder.value({initial.dtype(), initial.shape(), std::move(quantization)});
+  frame.builder.graph().states.push_back({before, before, std::move(initial)});
+  frame.state_names.push_back(name);
+  frame.variables[name] = before;
+}
+
+ValueId Frame::relabel(ValueId value, const TensorType& type) {
+  const TensorType present = builder.type(value);
+  require(present.dtype == type.dtype, "a tensor of ", present.dtype, " stands where the file declares ",
+          type.dtype);
+  if (same_quantization(present, type)) return value;
+  if (const ConstantPtr constant = builder.graph().values[value].constant) {
+    check_quantization({type.dtype, constant->shape(), type.quantization});
+    return builder.constant(constant, type.quantization);
+  }
+  return builder.op_as(type, "Reinterpret", {value});
+}
+
+std::string variable_name(const Subgraph& subgraph, int64_t tensor) {
+  return cat("tensor ", tensor, " of subgraph ", subgraph.index);
+}
+
+}  // namespace marquet::tflite

@@ -1,0 +1,81 @@
+#pragma once
+
+// The translation of one subgraph into a graph.
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/tflite/model_file.hpp"
+#include "ops/graph_builder.hpp"
+
+namespace marquet::tflite {
+
+// What all of a model's subgraphs share.
+struct Import {
+  ModelFile file;
+  const ImportOptions& options;
+  // For each reason to refuse, the nodes that it holds for.
+  std::map<std::string, std::set<std::string>> refusals{};
+  std::set<int64_t> initialized{};  // The subgraphs that CALL_ONCE has run.
+  int64_t expanded = 0;             // Operators of called subgraphs, counted at each call.
+};
+
+// A graph being built: the model's own, a control-flow body, or the one that CALL_ONCE runs.
+struct Frame {
+  enum Role : uint8_t { kModel, kBody, kInitializer };
+  Frame(Graph& graph, const Limits& limits, Role purpose) : builder(graph, limits), role(purpose) {}
+
+  // The value's stored elements under the quantisation, or the lack of one, that `type` has.
+  ValueId relabel(ValueId value, const TensorType& type);
+
+  GraphBuilder builder;
+  Role role;
+  // Operators run in the file's order, so a variable is just a name for the value last written to it.
+  std::map<std::string, ValueId> variables;
+  // The variable of each of the graph's states. Only the outermost graph has any.
+  std::vector<std::string> state_names;
+};
+
+// What a tensor stands for: a value, or for a resource handle its variable's name.
+struct Binding {
+  ValueId value = kNone;
+  std::string variable{};
+};
+
+class Scope {
+ public:
+  // `depth` counts the calls that lead to the subgraph.
+  Scope(Import& import, Frame& frame, int64_t subgraph, int64_t depth);
+
+  Import& import;
+  Frame& frame;
+  const Subgraph& subgraph;
+  const int64_t depth;
+
+  // Binds the inputs, appends the operators and returns the outputs.
+  std::vector<Binding> run(const std::vector<Binding>& arguments);
+
+  // Throws Unsupported for a tensor that can't be used.
+  const FileTensor& tensor(int64_t index) const;
+  Binding read(int64_t index);
+  void write(int64_t index, Binding binding);
+
+  // A variable's present value. At its first use it becomes a state that starts as zeros like `tensor`.
+  ValueId variable(const std::string& name, const FileTensor& tensor);
+  void add_state(const std::string& name, Tensor initial, QuantizationPtr quantization);
+
+ private:
+  void translate(const FileOperator& op);
+
+  std::vector<Binding> bindings_;
+};
+
+// The name among the variables of a tensor that is one.
+std::string variable_name(const Subgraph& subgraph, int64_t tensor);
+
+// A subgraph and all that it calls, at any depth, each once.
+std::vector<const Subgraph*> reachable_subgraphs(ModelFile& file, const Ints& roots);
+
+}  // namespace marquet::tflite
