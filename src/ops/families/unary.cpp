@@ -1,0 +1,284 @@
+// Functions of one element.
+
+#include <algorithm>
+#include <numbers>
+
+#include "ops/elements.hpp"
+#include "ops/formula.hpp"
+
+namespace marquet {
+namespace {
+
+using namespace elements;
+
+constexpr double kSeluAlpha = 1.67326319217681884765625;
+constexpr double kSeluGamma = 1.05070102214813232421875;
+constexpr double kGeluCubic = 0.044715;
+constexpr double kGeluSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kRootHalf = std::numbers::sqrt2 / 2;
+
+template <Kinds kKinds>
+void infer_alike(const Inference& rule) {
+  require_kind(rule, 0, kKinds);
+  if (rule.ranked()) rule.set_shape(0, rule.shape(0));
+}
+
+void infer_test(const Inference& rule) {
+  infer_alike<kFloats>(rule);
+  rule.set_dtype(0, DType::kBool);
+}
+
+template <class T = double, class Function>
+void map(const Evaluation& call, Function function) {
+  T chunk[kChunk];
+  for (int64_t done = 0, count = call.output(0).count(); done < count; done += kChunk) {
+    const int64_t run = std::min(kChunk, count - done);
+    load(call.input(0), done, run, chunk);
+    for (int64_t i = 0; i < run; ++i) chunk[i] = static_cast<T>(function(chunk[i]));
+    store(chunk, call.output(0), done, run);
+  }
+}
+
+template <class Function>
+constexpr OpDef on_floats(std::string_view name, Function, decltype(OpDef::decompose) decompose = nullptr,
+                          std::string_view summary = "As in ONNX.") {
+  return {.name = name,
+          .summary = summary,
+          .flags = kElementwise | kWidensQuantized,
+          .infer = infer_alike<kFloats>,
+          .evaluate = [](const Evaluation& call) { map(call, Function{}); },
+          .decompose = decompose};
+}
+
+template <class Function>
+constexpr OpDef on_numbers(std::string_view name, Function) {
+  return {.name = name,
+          .summary = "As in ONNX.",
+          .flags = kElementwise | kWidensQuantized,
+          .infer = infer_alike<kNumbers>,
+          .evaluate = [](const Evaluation& call) {
+            with_wide_type(call.input(0).dtype(), [&]<class T>(T) { map<T>(call, Function{}); });
+          }};
+}
+
+constexpr OpDef unary(std::string_view name, std::string_view attributes, decltype(OpDef::infer) infer,
+                      decltype(OpDef::evaluate) evaluate, decltype(OpDef::decompose) decompose = nullptr) {
+  return {.name = name,
+          .summary = "As in ONNX.",
+          .attributes = attributes,
+          .flags = kElementwise | kWidensQuantized,
+          .infer = infer,
+          .evaluate = evaluate,
+          .decompose = decompose};
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x))); }
+bool uses_tanh(const Node& node) { return choice_of(node, "approximate", {"none", "tanh"}) == 1; }
+
+void evaluate_leaky_relu(const Evaluation& call) {
+  map(call, [alpha = call.node.real("alpha", 0.01F)](double x) { return x < 0 ? alpha * x : x; });
+}
+
+// Elu, Selu and Celu are gamma * (x, or below zero alpha * (exp(x / width) - 1)).
+struct ExponentialUnit {
+  explicit ExponentialUnit(const Node& node)
+      : alpha(node.real("alpha", node.op == "Selu" ? kSeluAlpha : 1)),
+        gamma(node.op == "Selu" ? node.real("gamma", kSeluGamma) : 1),
+        width(node.op == "Celu" ? alpha : 1) {}
+  double operator()(double x) const { return gamma * (x < 0 ? alpha * std::expm1(x / width) : x); }
+
+  double alpha;
+  double gamma;
+  double width;
+};
+
+void evaluate_exponential_unit(const Evaluation& call) { map(call, ExponentialUnit(call.node)); }
+
+void evaluate_thresholded_relu(const Evaluation& call) {
+  map(call, [alpha = call.node.real("alpha", 1)](double x) { return x > alpha ? x : 0; });
+}
+
+void evaluate_hard_sigmoid(const Evaluation& call) {
+  map(call, [alpha = call.node.real("alpha", 0.2F), beta = call.node.real("beta", 0.5)](double x) {
+    return std::clamp(alpha * x + beta, 0.0, 1.0);
+  });
+}
+
+void evaluate_swish(const Evaluation& call) {
+  map(call, [alpha = call.node.real("alpha", 1)](double x) { return x * sigmoid(alpha * x); });
+}
+
+void infer_gelu(const Inference& rule) {
+  uses_tanh(rule.node);
+  infer_alike<kFloats>(rule);
+}
+
+void evaluate_gelu(const Evaluation& call) {
+  if (uses_tanh(call.node)) {
+    map(call, [](double x) { return x * sigmoid(2 * kGeluSlope * (x + kGeluCubic * x * x * x)); });
+  } else {
+    map(call, [](double x) { return 0.5 * x * std::erfc(-x * kRootHalf); });
+  }
+}
+
+void evaluate_is_inf(const Evaluation& call) {
+  const bool negative = call.node.integer("detect_negative", 1) != 0;
+  const bool positive = call.node.integer("detect_positive", 1) != 0;
+  map(call, [=](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
+}
+
+void infer_complex_part(const Inference& rule) {
+  require(rule.dtype(0) == DType::kComplex64, "the input must hold complex64, not ", rule.dtype(0));
+  rule.set_dtype(0, DType::kFloat32);
+  if (rule.ranked()) rule.set_shape(0, rule.shape(0));
+}
+
+template <class Function>
+constexpr OpDef on_complex(std::string_view name, std::string_view summary, Function) {
+  return {.name = name,
+          .summary = summary,
+          .flags = kElementwise,
+          .infer = infer_complex_part,
+          .evaluate = [](const Evaluation& call) {
+            const float* parts = call.input(0).as<float>();
+            float* result = call.output(0).as<float>();
+            for (int64_t i = 0, count = call.output(0).count(); i < count; ++i) {
+              result[i] = Function{}(parts[2 * i], parts[2 * i + 1]);
+            }
+          }};
+}
+
+template <ValueId (*kWrite)(const Formula&)>
+std::vector<ValueId> decomposed(GraphBuilder& builder, const Node& node) {
+  const Formula formula(builder, node);
+  if (!formula.applies()) return {};
+  return {kWrite(formula)};
+}
+
+ValueId write_rsqrt(const Formula& f) { return f("Div", 1.0, f("Sqrt", f.x)); }
+ValueId write_reciprocal(const Formula& f) { return f("Div", 1.0, f.x); }
+ValueId write_softsign(const Formula& f) { return f("Div", f.x, f("Add", f("Abs", f.x), 1.0)); }
+ValueId write_mish(const Formula& f) { return f("Mul", f.x, f("Tanh", f("Softplus", f.x))); }
+
+ValueId write_softplus(const Formula& f) {
+  const ValueId bend = f("Log", f("Add", f("Exp", f("Neg", f("Abs", f.x))), 1.0));
+  return f("Add", f("Relu", f.x), bend);
+}
+
+ValueId write_ramp(const Formula& f, double alpha, double beta) {
+  return f("Clip", f("Add", f("Mul", f.x, alpha), beta), 0.0, 1.0);
+}
+ValueId write_hard_sigmoid(const Formula& f) {
+  return write_ramp(f, f.node.real("alpha", 0.2F), f.node.real("beta", 0.5));
+}
+ValueId write_hard_swish(const Formula& f) { return f("Mul", f.x, write_ramp(f, 1.0 / 6, 0.5)); }
+
+ValueId write_swish(const Formula& f) {
+  const double alpha = f.node.real("alpha", 1);
+  return f("Mul", f.x, f("Sigmoid", alpha == 1 ? f.x : f("Mul", f.x, alpha)));
+}
+
+ValueId write_leaky_relu(const Formula& f) {
+  const ValueId below = f("Mul", f("Min", f.x, 0.0), f.node.real("alpha", 0.01F));
+  return f("Add", f("Relu", f.x), below);
+}
+
+ValueId write_exponential_unit(const Formula& f) {
+  const ExponentialUnit unit(f.node);
+  const ValueId negative = f("Min", f.x, 0.0);
+  const ValueId decay = f("Exp", unit.width == 1 ? negative : f("Div", negative, unit.width));
+  const ValueId below = f("Mul", f("Sub", decay, 1.0), unit.alpha);
+  const ValueId sum = f("Add", f("Relu", f.x), below);
+  return unit.gamma == 1 ? sum : f("Mul", sum, unit.gamma);
+}
+
+ValueId write_thresholded_relu(const Formula& f) {
+  return f("Where", f("Greater", f.x, f.node.real("alpha", 1)), f.x, 0.0);
+}
+
+ValueId write_gelu(const Formula& f) {
+  ValueId gate = kNone;
+  if (uses_tanh(f.node)) {
+    const ValueId factor = f("Add", f("Mul", f("Mul", f.x, f.x), kGeluSlope * kGeluCubic), kGeluSlope);
+    gate = f("Tanh", f("Mul", f.x, factor));
+  } else {
+    gate = f("Erf", f("Mul", f.x, kRootHalf));
+  }
+  return f("Mul", f.x, f("Add", f("Mul", gate, 0.5), 0.5));
+}
+
+constexpr OpDef kOps[] = {
+    on_numbers("Abs", [](auto x) { return magnitude(x); }),
+    on_numbers("Neg", [](auto x) { return negated(x); }),
+    on_numbers("Sign", []<class T>(T x) -> T { return x > 0                     ? 1
+                                                      : x == 0 || std::isnan(x) ? x
+                                                                                : -1; }),
+    on_numbers("Relu", []<class T>(T x) { return Larger{}(x, T{0}); }),
+    on_floats("Ceil", [](double x) { return std::ceil(x); }),
+    on_floats("Floor", [](double x) { return std::floor(x); }),
+    on_floats("Round", [](double x) { return std::rint(x); }),
+    on_floats("Sqrt", [](double x) { return std::sqrt(x); }),
+    on_floats(
+        "Rsqrt", [](double x) { return 1 / std::sqrt(x); }, decomposed<write_rsqrt>, "1 / Sqrt(x)."),
+    on_floats(
+        "Reciprocal", [](double x) { return 1 / x; }, decomposed<write_reciprocal>),
+    on_floats("Exp", [](double x) { return std::exp(x); }),
+    on_floats("Log", [](double x) { return std::log(x); }),
+    on_floats("Sin", [](double x) { return std::sin(x); }),
+    on_floats("Cos", [](double x) { return std::cos(x); }),
+    on_floats("Tan", [](double x) { return std::tan(x); }),
+    on_floats("Asin", [](double x) { return std::asin(x); }),
+    on_floats("Acos", [](double x) { return std::acos(x); }),
+    on_floats("Atan", [](double x) { return std::atan(x); }),
+    on_floats("Sinh", [](double x) { return std::sinh(x); }),
+    on_floats("Cosh", [](double x) { return std::cosh(x); }),
+    on_floats("Tanh", [](double x) { return std::tanh(x); }),
+    on_floats("Asinh", [](double x) { return std::asinh(x); }),
+    on_floats("Acosh", [](double x) { return std::acosh(x); }),
+    on_floats("Atanh", [](double x) { return std::atanh(x); }),
+    on_floats("Sigmoid", [](double x) { return sigmoid(x); }),
+    on_floats(
+        "Softplus", [](double x) { return softplus(x); }, decomposed<write_softplus>),
+    on_floats(
+        "Softsign", [](double x) { return x / (1 + std::fabs(x)); }, decomposed<write_softsign>),
+    on_floats(
+        "Mish", [](double x) { return x * std::tanh(softplus(x)); }, decomposed<write_mish>),
+    on_floats(
+        "HardSwish", [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); },
+        decomposed<write_hard_swish>),
+    unary("Erf", "", infer_alike<kNumbers>,
+          [](const Evaluation& call) { map(call, [](double x) { return std::erf(x); }); }),
+    unary("LeakyRelu", "alpha:float", infer_alike<kFloats>, evaluate_leaky_relu,
+          decomposed<write_leaky_relu>),
+    unary("Elu", "alpha:float", infer_alike<kFloats>, evaluate_exponential_unit,
+          decomposed<write_exponential_unit>),
+    unary("Selu", "alpha:float gamma:float", infer_alike<kFloats>, evaluate_exponential_unit,
+          decomposed<write_exponential_unit>),
+    unary("Celu", "alpha:float", infer_alike<kFloats>, evaluate_exponential_unit,
+          decomposed<write_exponential_unit>),
+    unary("ThresholdedRelu", "alpha:float", infer_alike<kFloats>, evaluate_thresholded_relu,
+          decomposed<write_thresholded_relu>),
+    unary("HardSigmoid", "alpha:float beta:float", infer_alike<kFloats>, evaluate_hard_sigmoid,
+          decomposed<write_hard_sigmoid>),
+    unary("Swish", "alpha:float", infer_alike<kFloats>, evaluate_swish, decomposed<write_swish>),
+    unary("Gelu", "approximate:string", infer_gelu, evaluate_gelu, decomposed<write_gelu>),
+    unary("Not", "", infer_alike<kBools>,
+          [](const Evaluation& call) { map<int64_t>(call, [](int64_t x) { return x == 0; }); }),
+    unary("BitwiseNot", "", infer_alike<kIntegers>,
+          [](const Evaluation& call) { map<int64_t>(call, [](int64_t x) { return ~x; }); }),
+    unary("IsNaN", "", infer_test,
+          [](const Evaluation& call) { map(call, [](double x) { return std::isnan(x); }); }),
+    unary("IsInf", "detect_negative:int detect_positive:int", infer_test, evaluate_is_inf),
+    on_complex("Real", "The real parts of complex64, as float32.", [](float real, float) { return real; }),
+    on_complex("Imag", "The imaginary parts of complex64, as float32.",
+               [](float, float imag) { return imag; }),
+    on_complex("ComplexAbs", "The magnitudes of complex64, as float32.",
+               [](float real, float imag) { return std::hypot(real, imag); }),
+};
+
+}  // namespace
+
+std::span<const OpDef> unary_ops() { return kOps; }
+
+}  // namespace marquet
