@@ -21,6 +21,10 @@ target_link_libraries(marquet_objects
 set_source_files_properties(runtime/version.cpp PROPERTIES
   COMPILE_DEFINITIONS MARQUET_VERSION="${PROJECT_VERSION}")
 
+if(MARQUET_SANITIZE MATCHES address)
+  set_source_files_properties(runtime/executor.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
+endif()
+
 # Code that runs once per model is built for size, which is also much quicker to compile.
 set(load_time_sources ${sources})
 list(FILTER load_time_sources INCLUDE REGEX "/src/(formats|compile/simplify|report|plugin)/")

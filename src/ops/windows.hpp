@@ -18,8 +18,4 @@ std::vector<Placing> placings_of(const Graph& graph, const Node& node);
 // For each output axis of a Transpose, the input's.
 Dims permutation_of(const Node& node, int rank);
 
-// Copies between layouts like copy_strided(), and between two quantisations that are per tensor.
-void copy_requantized(const TensorType& from_type, const void* from, std::span<const int64_t> from_strides,
-                      const TensorType& to_type, void* to, std::span<const int64_t> to_strides);
-
 }  // namespace marquet

@@ -1,0 +1,264 @@
+#include "ops/apply.hpp"
+
+#include <algorithm>
+
+#include "graph/convert.hpp"
+
+namespace marquet {
+namespace {
+
+// The kind that the operator declares for this attribute, or empty.
+std::string_view declared_kind(std::string_view declarations, std::string_view name) {
+  while (!declarations.empty()) {
+    const std::string_view entry = declarations.substr(0, declarations.find(' '));
+    const size_t colon = entry.find(':');
+    if (entry.substr(0, colon) == name) return entry.substr(colon + 1);
+    declarations.remove_prefix(std::min(entry.size() + 1, declarations.size()));
+  }
+  return {};
+}
+
+void check_attribute(const OpDef& def, const std::string& name, Attribute& value) {
+  // In the order of Attribute's alternatives.
+  constexpr std::string_view kKinds[] = {"int", "float", "string", "ints", "floats"};
+  const std::string_view kind = declared_kind(def.attributes, name);
+  if (kind.empty()) unsupported("there is no attribute ", Quoted{name});
+  if (const auto* integer = std::get_if<int64_t>(&value); integer && kind == "float") {
+    value = static_cast<double>(*integer);
+  } else if (const auto* integers = std::get_if<Ints>(&value); integers && kind == "floats") {
+    value = Reals(integers->begin(), integers->end());
+  }
+  require(kKinds[value.index()] == kind, "attribute ", Quoted{name}, " takes ", kind, ", not ",
+          kKinds[value.index()]);
+}
+
+void check_count(int64_t count, Arity arity, const char* what) {
+  require(count >= arity.least, "it has ", count, what, ", but needs at least ", arity.least);
+  require(count <= arity.most, "it has ", count, what, ", but takes at most ", arity.most);
+}
+
+bool is_per_tensor(const TensorType& type) { return type.quantization->scales.size() == 1; }
+
+// Per-axis quantisation survives a reshape that leaves its axis whole.
+QuantizationPtr reshaped_quantization(const TensorType& from, const TensorType& to) {
+  if (!from.is_static() || !to.is_static() || from.quantization->block_size != 0) return nullptr;
+  const int64_t old_axis = from.quantization->axis;
+  const int64_t before = element_count(std::span(from.shape).first(old_axis));
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    if (to.shape[axis] == from.shape[old_axis] && element_count(std::span(to.shape).first(axis)) == before) {
+      auto moved = std::make_shared<Quantization>(*from.quantization);
+      moved->axis = axis;
+      return moved;
+    }
+  }
+  return nullptr;
+}
+
+void settle_quantization(const Graph& graph, const Node& node, size_t index, TensorType& output) {
+  const TensorType& declared = graph.type(node.outputs[index]);
+  if (declared.quantization) {
+    require(node.op == "Reinterpret" || output.real_dtype() == DType::kFloat32, "a result of type ",
+            output.dtype, " can't be quantised");
+    output.dtype = declared.dtype;
+    output.quantization = declared.quantization;
+    return;
+  }
+  const OpDef& def = *node.def;
+  if (!def.is(kMovesData) || output.quantization || (index > 0 && !def.is(kWindows))) return;
+  const TensorType& input = graph.type(node.inputs[0]);
+  if (!input.quantization) return;
+  if (is_per_tensor(input)) {
+    output.quantization = input.quantization;
+  } else if (def.is(kReshapes)) {
+    output.quantization = reshaped_quantization(input, output);
+  }
+  if (output.quantization) output.dtype = input.dtype;
+}
+
+void check_size(const TensorType& type, const Limits& limits) {
+  if (type.rank() > std::min<int64_t>(limits.rank, kMaxRank)) {
+    fail(Fault::kLimit, "a result has ", type.rank(), " axes, past the rank limit of ",
+         std::min<int64_t>(limits.rank, kMaxRank));
+  }
+  for (const int64_t size : type.shape) require(size >= kUnknown, "a result would have shape ", type.shape);
+  if (type.bytes() > limits.memory_bytes) {
+    fail(Fault::kLimit, "a result of shape ", type.shape, " would pass the memory_bytes limit of ",
+         limits.memory_bytes);
+  }
+}
+
+// Whether an operator that only moves elements must convert them here, because its output's stored integers
+// mean something else than its input's.
+bool changes_quantization(const Graph& graph, const Node& node) {
+  // Gather converts just the rows that it takes.
+  if (!node.def->is(kMovesData) || (node.op == "Gather" && !graph.type(node.outputs[0]).quantization))
+    return false;
+  const TensorType& input = graph.type(node.inputs[0]);
+  const TensorType& output = graph.type(node.outputs[0]);
+  const auto differs = [&](ValueId part) { return !same_quantization(graph.type(part), output); };
+  if (node.op == "Concat") return std::any_of(node.inputs.begin(), node.inputs.end(), differs);
+  if (!input.quantization || !output.quantization) return input.quantization != output.quantization;
+  return input.dtype != output.dtype || input.quantization->scales != output.quantization->scales ||
+         input.quantization->zero_points != output.quantization->zero_points;
+}
+
+void fold_dynamic(Graph& graph, const Node& node, const Limits& limits) {
+  DynamicEvaluation call(graph, node, std::min(limits.memory_bytes, limits.folded_bytes));
+  for (const ValueId input : node.inputs) {
+    call.inputs.push_back(input == kNone ? Tensor() : graph.constant(input)->tensor());
+  }
+  try {
+    node.def->evaluate_dynamic(call);
+  } catch (const Error& error) {
+    blame(node, error);
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    Value& value = graph.values[node.outputs[i]];
+    value.type = TensorType(call.outputs[i].dtype(), call.outputs[i].shape(), value.type.quantization);
+    value.constant = std::make_shared<Constant>(std::move(call.outputs[i]));
+  }
+}
+
+}  // namespace
+
+void blame(const Node& node, const Error& error) { fail(fault_of(error), node.label(), ": ", error.what()); }
+
+void check_signature(Node& node) try {
+  while (!node.inputs.empty() && node.inputs.back() == kNone) node.inputs.pop_back();
+  check_count(std::ssize(node.inputs), node.def->inputs, " inputs");
+  check_count(std::ssize(node.outputs), node.def->outputs, " outputs");
+  for (int i = 0; i < node.def->inputs.least; ++i)
+    require(node.inputs[i] != kNone, "input ", i, " is missing");
+  // An operator from a plugin checks its own attributes.
+  if (node.def->context != nullptr) return;
+  for (auto& [name, value] : node.attributes) check_attribute(*node.def, name, value);
+} catch (const Error& error) {
+  blame(node, error);
+}
+
+void infer_types(Graph& graph, const Node& node, const Limits& limits) try {
+  const DType first = node.input(0) == kNone ? DType::kUndefined : graph.type(node.inputs[0]).real_dtype();
+  std::vector<TensorType> outputs(node.outputs.size(), TensorType(first));
+  const Inference rule{graph, node, outputs};
+  for (size_t i = 0; i < node.inputs.size() && node.def->evaluate_dynamic == nullptr; ++i) {
+    if (rule.has(i) && !rule.type(i).is_tensor()) {
+      invalid(rule.mention(i), " must be a tensor, not ", describe(rule.type(i)));
+    }
+  }
+  node.def->infer(rule);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    settle_quantization(graph, node, i, outputs[i]);
+    check_size(outputs[i], limits);
+    check_quantization(outputs[i]);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) graph.values[node.outputs[i]].type = std::move(outputs[i]);
+} catch (const Error& error) {
+  blame(node, error);
+}
+
+ReferenceCall::ReferenceCall(const Graph& graph, const Node& node) : node_(node) {
+  types_.reserve(node.inputs.size() + node.outputs.size());
+  for (const ValueId input : node.inputs) types_.push_back(input == kNone ? TensorType() : graph.type(input));
+  for (const ValueId output : node.outputs) {
+    types_.push_back(graph.type(output));
+    has_work_ |= types_.back().count() != 0;
+  }
+  const bool widen_quantized = node.def->is(kWidensQuantized) || changes_quantization(graph, node);
+  for (size_t i = 0; i < types_.size(); ++i) {
+    if (types_[i].quantization ? widen_quantized
+                               : node.def->is(kWidensSmallFloats) && is_small_float(types_[i].dtype)) {
+      widened_.resize(types_.size());
+      widened_[i] = TensorType(DType::kFloat32, types_[i].shape);
+    }
+  }
+}
+
+void ReferenceCall::run_on(std::span<const TensorRef> operands, Scratch& scratch) const try {
+  if (!has_work_) return;
+  const size_t inputs = node_.inputs.size();
+  if (widened_.empty()) {
+    node_.def->evaluate({node_, operands.first(inputs), operands.subspan(inputs), scratch});
+    return;
+  }
+  const std::span<TensorRef> wide = scratch.take<TensorRef>(std::ssize(operands));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    wide[i] = operands[i];
+    if (!widened_[i].ranked) continue;
+    wide[i] = {&widened_[i], scratch.take<float>(widened_[i].count()).data()};
+    if (i < inputs) to_real(operands[i], wide[i].as<float>());
+  }
+  node_.def->evaluate({node_, wide.first(inputs), wide.subspan(inputs), scratch});
+  for (size_t i = inputs; i < operands.size(); ++i) {
+    if (widened_[i].ranked) from_real(wide[i].as<float>(), operands[i]);
+  }
+} catch (const Error& error) {
+  blame(node_, error);
+}
+
+bool is_dynamic(const Graph& graph, const Node& node) {
+  if (node.def->evaluate_dynamic == nullptr) return false;
+  const auto is_special = [&](ValueId value) { return value != kNone && !graph.type(value).is_tensor(); };
+  return node.def->evaluate == nullptr || std::any_of(node.inputs.begin(), node.inputs.end(), is_special) ||
+         std::any_of(node.outputs.begin(), node.outputs.end(), is_special);
+}
+
+bool can_fold(const Graph& graph, const Node& node) {
+  const OpDef& def = *node.def;
+  if (def.is(kReadsShapeOnly)) return graph.type(node.inputs[0]).is_static();
+  if (def.is(kRandom) || !node.bodies.empty() || (!def.evaluate && !def.evaluate_dynamic)) return false;
+  for (const ValueId input : node.inputs) {
+    if (input != kNone && graph.constant(input) == nullptr) return false;
+  }
+  return std::all_of(node.outputs.begin(), node.outputs.end(), [&](ValueId output) {
+    return def.evaluate ? graph.type(output).is_static() : graph.type(output).is_tensor();
+  });
+}
+
+void fold(Graph& graph, const Node& node, const Limits& limits) {
+  if (node.def->evaluate == nullptr) {
+    fold_dynamic(graph, node, limits);
+    return;
+  }
+  if (node.def->is(kReshapes) && !changes_quantization(graph, node)) {
+    const ConstantPtr source = graph.values[node.inputs[0]].constant;
+    Value& value = graph.values[node.outputs[0]];
+    const TensorView same_bytes(source->dtype(), source->bytes(), value.type.shape);
+    value.constant =
+        source->shape() == value.type.shape ? source : std::make_shared<Constant>(Tensor(same_bytes, source));
+    return;
+  }
+  // An aligned copy that is made here is dropped afterwards, unlike the one in Constant::tensor().
+  std::vector<Tensor> operands(node.inputs.size());
+  for (size_t i = 0; i < node.inputs.size() && !node.def->is(kReadsShapeOnly); ++i) {
+    const Constant* constant = graph.constant(node.inputs[i]);
+    if (constant == nullptr) continue;
+    const TensorView stored(constant->dtype(), constant->bytes(), constant->shape());
+    const bool aligned = reinterpret_cast<uintptr_t>(constant->bytes()) % dtype_size(constant->dtype()) == 0;
+    operands[i] = aligned ? Tensor(stored, nullptr) : Tensor::copy_of(stored);
+  }
+  for (const ValueId output : node.outputs) {
+    operands.emplace_back(graph.type(output).dtype, graph.type(output).shape);
+  }
+  Scratch scratch(limits.memory_bytes);
+  ReferenceCall(graph, node).run(scratch, [&](size_t i) { return operands[i].address(); });
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    graph.values[node.outputs[i]].constant =
+        std::make_shared<Constant>(std::move(operands[node.inputs.size() + i]));
+  }
+  for (const ValueId input : node.inputs) {
+    if (const Constant* constant = graph.constant(input)) constant->drop_pages();
+  }
+}
+
+double flops_of(const Graph& graph, const Node& node) {
+  const auto is_open = [&](ValueId value) { return value != kNone && !graph.type(value).is_static(); };
+  if (node.def->is(kMovesData) || node.def->is(kReshapes) || node.def->is(kReadsShapeOnly) ||
+      std::any_of(node.inputs.begin(), node.inputs.end(), is_open) ||
+      std::any_of(node.outputs.begin(), node.outputs.end(), is_open) || node.outputs.empty()) {
+    return 0;
+  }
+  return node.def->flops ? node.def->flops(graph, node)
+                         : static_cast<double>(graph.type(node.outputs[0]).count());
+}
+
+}  // namespace marquet

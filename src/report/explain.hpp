@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "runtime/engine.hpp"
+
+namespace marquet {
+
+// The report that docs/explain.md describes.
+std::string explain_json(Engine& engine, const std::map<std::string, Shape>& shapes);
+
+}  // namespace marquet

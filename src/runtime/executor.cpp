@@ -1,0 +1,178 @@
+#include "runtime/executor.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <utility>
+
+#ifdef MARQUET_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace marquet {
+namespace {
+
+// Under AddressSanitizer, lets the host's arena be touched only where a block is live at this event.
+// With work still queued, nothing more is closed off.
+void poison_dead_ranges([[maybe_unused]] const Plan& plan, [[maybe_unused]] size_t action,
+                        [[maybe_unused]] void* arena, [[maybe_unused]] int64_t bytes,
+                        [[maybe_unused]] bool queued) {
+#ifdef MARQUET_ADDRESS_SANITIZER
+  if (arena == nullptr) return;
+  if (!queued) ASAN_POISON_MEMORY_REGION(arena, bytes);
+  const int32_t event = plan.labels[action].event;
+  for (const Block& block : plan.blocks) {
+    if (block.kind == kHostKind && block.first <= event && event <= block.last) {
+      ASAN_UNPOISON_MEMORY_REGION(static_cast<std::byte*>(arena) + block.offset, block.bytes);
+    }
+  }
+#endif
+}
+
+std::shared_ptr<void> allocate_host_arena(int64_t bytes, int64_t import_alignment) {
+  constexpr int64_t kPage = 4096;
+  constexpr int64_t kHugePage = 2 << 20;
+  std::shared_ptr<void> arena =
+      allocate_at_boundary(bytes, std::max(import_alignment, bytes >= kHugePage ? kHugePage : kPage));
+  // Convolutions read several rows at once, which is more small pages than the TLB holds.
+  if (bytes >= kHugePage) madvise(arena.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return arena;
+}
+
+uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
+
+// Data that a kernel finds wrong, such as an index, came from the caller.
+[[noreturn]] void blame_action(const ActionLabel& label, const Error& error) {
+  const Fault fault = fault_of(error) == Fault::kInvalidModel ? Fault::kInvalidInput : fault_of(error);
+  if (label.kernel == "reference") fail(fault, error.what());
+  fail(fault, label.op, " ", Quoted{label.name}, ": ", error.what());
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment) {
+  size_t room = checked_add(bytes, alignment);
+  const std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
+  void* start = block.get();
+  return {block, std::align(alignment, bytes, start, room)};
+}
+
+void RunControl::check() const {
+  if (timeout > 0 && elapsed() > timeout)
+    fail(Fault::kCancelled, "the run passed its timeout of ", timeout, " s");
+  if (cancelled != nullptr && (*cancelled)()) fail(Fault::kCancelled, "the run was cancelled");
+}
+
+Executor::Executor(const Compiler& compiler, int threads)
+    : compiler_(compiler),
+      threads_(threads),
+      arenas_(compiler.kinds.size()),
+      unplanned_(compiler.options.limits.memory_bytes) {
+  for (const ChosenBackend& chosen : compiler.backends) {
+    queues_.push_back(chosen.backend ? chosen.backend->make_queue() : nullptr);
+  }
+}
+
+void Executor::grow(KindId kind, int64_t bytes) {
+  Arena& arena = arenas_[kind];
+  // A decoder needs a little more with every token.
+  bytes = std::max(
+      {bytes, std::min(arena.bytes + arena.bytes / 4, compiler_.options.limits.memory_bytes), int64_t{1}});
+  ++generation_;
+  arena.imports.clear();
+  arena.imports.resize(arenas_.size());
+  arena.buffer.reset();
+  arena.bytes = 0;
+  arena.buffer = kind == kHostKind ? allocate_host_arena(bytes, compiler_.import_alignment)
+                                   : compiler_.kinds[kind]->allocate(bytes);
+  arena.bytes = bytes;
+}
+
+void* Executor::arena_as(KindId kind, KindId importer) {
+  Arena& arena = arenas_[kind];
+  if (importer == kNone) return arena.buffer.get();
+  if (!arena.imports[importer]) {
+    const uint32_t source =
+        lowest_bit(compiler_.traits(kind).export_sources & compiler_.traits(importer).import_sources);
+    arena.imports[importer] = compiler_.kinds[importer]->import_buffer(
+        compiler_.kinds[kind]->export_buffer(arena.buffer.get(), arena.bytes, source));
+  }
+  return arena.imports[importer].get();
+}
+
+void Executor::take_up(BoundPlan& bound) {
+  const Plan& plan = *bound.plan;
+  for (const OpenSlot& open : plan.arena_slots) {
+    const Arena& arena = arenas_[open.index];
+    if (!arena.buffer || arena.bytes < plan.arena_bytes[open.index])
+      grow(open.index, plan.arena_bytes[open.index]);
+  }
+  bound.slots = plan.slots;
+  for (const OpenSlot& open : plan.arena_slots) bound.slots[open.slot] = arena_as(open.index, open.importer);
+  bound.generation = generation_;
+}
+
+void* Executor::import_buffer(const TensorView& view, KindId importer) {
+  MemoryKind& kind = *compiler_.kinds[importer];
+  const bool by_descriptor = view.descriptor() >= 0 && (kind.traits.import_sources & kDescriptor) != 0;
+  const int64_t elements = view.strides().empty() ? view.count() : extent_of(view.shape(), view.strides());
+  const SharedMemory memory{by_descriptor ? kDescriptor : kHostPointer, view.address(), view.descriptor(),
+                            view.descriptor_offset(), elements * dtype_size(view.dtype())};
+  return elements == 0 ? nullptr : imported_buffers_.emplace_back(kind.import_buffer(memory)).get();
+}
+
+void Executor::wait() {
+  if (pending_ != nullptr) std::exchange(pending_, nullptr)->wait();
+}
+
+void Executor::run_actions(const Plan& plan, Frame& frame, const RunControl& control) {
+  const bool can_cancel = control.can_cancel();
+  for (size_t index = 0; index < plan.actions.size(); ++index) {
+    const Action& action = plan.actions[index];
+    if (can_cancel) control.check();
+    frame.queue = action.queue == kNone ? nullptr : queues_[action.queue].get();
+    // Only one queue has work at a time, and it keeps its order, so the plan's lifetimes hold as they are.
+    if (pending_ != frame.queue) wait();
+    poison_dead_ranges(plan, index, arenas_[kHostKind].buffer.get(), arenas_[kHostKind].bytes,
+                       pending_ != nullptr);
+    pending_ = frame.queue;
+    frame.operands = plan.locations.data() + action.first_location;
+    frame.input_count = action.input_count;
+    frame.output_count = action.output_count;
+    const double start = control.profile ? control.elapsed() : 0;
+    try {
+      action.kernel->run(frame);
+    } catch (const Error& error) {
+      blame_action(plan.labels[index], error);
+    }
+    if (control.profile == nullptr) continue;
+    wait();
+    const double seconds = control.elapsed() - start;
+    const ActionLabel& label = plan.labels[index];
+    control.profile->push_back({label.name, std::string(label.op), compiler_.backends[label.backend].name,
+                                label.kernel, start, seconds, label.flops});
+  }
+  wait();
+}
+
+void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inputs,
+                       std::span<const TensorView* const> outputs, const RunControl& control) try {
+  if (bound.generation != generation_) take_up(bound);
+  const Plan& plan = *bound.plan;
+  for (const OpenSlot& open : plan.buffer_slots) {
+    const TensorView& view = *(open.home == Piece::Home::kInput ? inputs : outputs)[open.index];
+    bound.slots[open.slot] = open.importer == kNone ? view.address() : import_buffer(view, open.importer);
+  }
+  Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
+  run_actions(plan, frame, control);
+  imported_buffers_.clear();
+} catch (...) {
+  try {
+    wait();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
+  }
+  imported_buffers_.clear();
+  throw;
+}
+
+}  // namespace marquet

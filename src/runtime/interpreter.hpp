@@ -1,0 +1,75 @@
+#pragma once
+
+// Takes a program through its stages, finding each segment's plan from the shapes that reach it.
+
+#include <span>
+#include <vector>
+
+#include "runtime/engine.hpp"
+#include "runtime/executor.hpp"
+
+namespace marquet {
+
+// One context's registers and latest plans for one program. It keeps its room from run to run.
+struct Activation {
+  struct Cell {
+    const TensorView* view = nullptr;    // The register's present value.
+    const TensorView* target = nullptr;  // Where a segment should write it, if anywhere special.
+    Tensor held;                         // The value, when it is the run's own.
+    bool fresh = false;                  // `held` shares its memory with nothing.
+
+    void hold(Tensor tensor, bool unshared);
+  };
+  struct StageState {
+    PlanKey key;
+    BoundPlan bound;
+    std::vector<Activation> bodies;
+  };
+
+  explicit Activation(const Program& run);
+  // Lets go of all that the last run left in the registers.
+  void clear();
+
+  const Program* program;
+  std::vector<Cell> cells;
+  std::vector<StageState> stages;
+};
+
+class Interpreter {
+ public:
+  explicit Interpreter(Engine& engine) : engine_(engine), executor_(engine.compiler(), engine.threads()) {}
+
+  // The cells of the program's inputs must have their views. Afterwards, so have those of its outputs.
+  void run(const Runnable& runnable, Activation& activation, const RunControl& control);
+
+  // Plans a program's first segment ahead of any run, if the model fixes its shapes.
+  static void prepare(Engine& engine);
+
+ private:
+  class DynamicCall;
+  void run_segment(const Runnable& runnable, const Stage& stage, Activation& activation,
+                   Activation::StageState& state, const RunControl& control);
+  void run_dynamic(const Runnable& runnable, const Stage& stage, Activation& activation,
+                   Activation::StageState& state, const RunControl& control);
+
+  Engine& engine_;
+  Executor executor_;
+  // Working room for one segment at a time.
+  PlanKey key_;
+  std::vector<const TensorView*> inputs_;
+  std::vector<const TensorView*> outputs_;
+};
+
+// Whether kernels can read the tensor, or all in a sequence, as it is: row-major and aligned for its type.
+bool is_plain(const TensorView& view);
+
+// Throws InvalidInput unless a caller's buffer can take this result.
+void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std::string_view name);
+
+// Copies between two tensors of one type and shape.
+void copy_tensor(const TensorView& from, const TensorView& to);
+
+// The class of a buffer that the engine allocates, or that a caller brings with the same qualities.
+BufferClass ideal_buffer(DType dtype, const Compiler& compiler);
+
+}  // namespace marquet
