@@ -242,6 +242,22 @@ TEST(CpuConv, Depthwise) {
   EXPECT_EQ(run_trials(80, build), Kernels{"depthwise_f32"});
 }
 
+TEST(CpuConv, ThreeDimensions) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 5, 18);
+    conv.groups = trial.pick({1, 1, 3});
+    conv.channels *= conv.groups;
+    conv.filters *= conv.groups;
+    for (int axis = 0; axis < 3; ++axis) {
+      conv.add_axis(trial, 7, trial.between(1, 3), trial.between(1, 2), trial.between(1, 2));
+    }
+    if (trial.one_in(5))
+      conv = {"Conv", 2, 2, 3, 1, {4, 40, 30}, {2, 1, 1}, Ints(3, 1), Ints(3, 1), Ints(6, 0)};
+    conv.test(trial);
+  };
+  EXPECT_FALSE(run_trials(24, build).contains("reference"));
+}
+
 TEST(CpuConv, Transposed) {
   const auto build = [](Trial& trial) {
     Convolution conv = any_convolution(trial, 9, 20);

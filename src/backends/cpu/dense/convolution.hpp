@@ -120,6 +120,11 @@ std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOpti
 // group][y][x]. The packing also depends on the strides and dilations.
 std::unique_ptr<Convolver> plan_transposed(const ConvShape& shape, const ConvOptions& options);
 
+// A convolution in three dimensions, of which `shape` has the last two. An image's batch stride is that of
+// its slices, which run on evenly from one volume to the next.
+std::unique_ptr<Convolver> plan_volume(const ConvShape& shape, const ConvAxis& depth,
+                                       const ConvOptions& options);
+
 // Planes cost a cache line for each channel of a patch, which only a few channels can afford.
 inline constexpr int64_t kMostPlanes = 7;
 

@@ -1,7 +1,5 @@
 #include "backends/cpu/dense/fusion.hpp"
 
-#include <algorithm>
-
 namespace marquet::cpu {
 namespace {
 
@@ -58,14 +56,8 @@ Parameter Parameter::vector(Lowering& lowering, Step& step, ValueId value, int64
   return Parameter(spread_weights(lowering, value, count));
 }
 
-void allow_in_place(Step& step, const Parameter& residual) {
-  if (residual.index() < 0) return;
-  const auto same = [&](const Operand& operand) {
-    return operand.value == step.inputs[residual.index()].value;
-  };
-  if (std::count_if(step.inputs.begin(), step.inputs.end(), same) == 1) {
-    step.in_place.emplace_back(residual.index(), 0);
-  }
+void Parameter::allow_in_place(Step& step) const {
+  if (index_ >= 0) step.in_place.emplace_back(index_, 0);
 }
 
 }  // namespace marquet::cpu

@@ -34,6 +34,9 @@ class Parameter {
   // A vector of `count` floats, for a value that has as many or is a constant with one.
   static Parameter vector(Lowering& lowering, Step& step, ValueId value, int64_t count);
 
+  // Lets the step's output overwrite it, if it is an input.
+  void allow_in_place(Step& step) const;
+
   // Among the step's inputs, or -1.
   int index() const { return index_; }
   // Null if there is none.
@@ -45,8 +48,5 @@ class Parameter {
   Weights weights_;
   int index_ = -1;
 };
-
-// Lets the step's output overwrite its residual, unless the step also reads that value otherwise.
-void allow_in_place(Step& step, const Parameter& residual);
 
 }  // namespace marquet::cpu

@@ -8,14 +8,15 @@
 namespace marquet::cpu {
 namespace {
 
-// The graph's numbers for an image's axes; the batch is axis 0.
+// The graph's numbers for an image's axes.
 struct ImageAxes {
-  int y = -1;  // Absent in one dimension.
+  int batch = 0;  // In three dimensions, the depth.
+  int y = -1;     // Absent in one dimension.
   int x = 0;
   int channel = 0;
 
   ImageStrides pick(const Dims& strides) const {
-    return {strides[0], y < 0 ? 0 : strides[y], strides[x], strides[channel]};
+    return {strides[batch], y < 0 ? 0 : strides[y], strides[x], strides[channel]};
   }
 };
 
@@ -72,6 +73,7 @@ class ConvKernel final : public Kernel {
 
 struct ConvNode {
   ConvShape shape;
+  std::optional<ConvAxis> depth;
   ImageAxes axes;
   Order order;  // Channels last.
   bool transposed = false;
@@ -89,12 +91,13 @@ bool within_bounds(const ConvAxis& axis, bool transposed) {
 std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
   if ((node.op != "Conv" && node.op != "ConvTranspose") || !is_all_f32(lowering, node)) return std::nullopt;
   const int rank = lowering.type(node.inputs[0]).rank();
-  if (rank > 4) return std::nullopt;
+  if (rank > (node.op == "Conv" ? 5 : 4)) return std::nullopt;
   const Spatial spatial = spatial_of(lowering.graph(), node);
   ConvNode conv;
   conv.transposed = node.op == "ConvTranspose";
   const int last = spatial.channels_last ? rank - 2 : rank - 1;
-  conv.axes = {rank == 4 ? last - 1 : -1, last, spatial.channels_last ? rank - 1 : 1};
+  conv.axes = {rank == 5 ? last - 2 : 0, rank > 3 ? last - 1 : -1, last,
+               spatial.channels_last ? rank - 1 : 1};
   conv.order = spatial.channels_last ? Order() : Order::channels_last(rank);
   // A step that is never taken may be of any size, so it is made 1.
   const auto axis = [&](const SpatialAxis& given) {
@@ -106,14 +109,15 @@ std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& n
                     given.pad_before};
   };
   conv.shape = {spatial.batch,
-                axis(rank == 4 ? spatial.axes[0] : SpatialAxis{}),
+                axis(rank > 3 ? spatial.axes[rank - 4] : SpatialAxis{}),
                 axis(spatial.axes[rank - 3]),
                 spatial.channels,
                 spatial.filters,
                 spatial.groups};
+  if (rank == 5) conv.depth = axis(spatial.axes[0]);
   ConvShape& shape = conv.shape;
   // Kernels run along x, so a single column is taken as a row.
-  if (rank == 4 && shape.x.input == 1 && shape.x.output == 1 && shape.x.kernel == 1) {
+  if (rank > 3 && shape.x.input == 1 && shape.x.output == 1 && shape.x.kernel == 1) {
     std::swap(shape.x, shape.y);
     std::swap(conv.axes.x, conv.axes.y);
   }
@@ -169,14 +173,15 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   const bool constant_filters = lowering.constant(node.inputs[1]) != nullptr;
   const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, constant_filters,
                             target.precision == Precision::kBf16 && constant_filters && !conv.transposed};
-  kernel->convolver = conv.transposed ? plan_transposed(shape, options) : plan_convolution(shape, options);
+  kernel->convolver = conv.depth        ? plan_volume(shape, *conv.depth, options)
+                      : conv.transposed ? plan_transposed(shape, options)
+                                        : plan_convolution(shape, options);
   const Convolver& convolver = *kernel->convolver;
   kernel->axes = conv.axes;
 
   Step step;
-  const auto image = [&](ValueId value) {
-    return Operand{value, conv.order, ~(AxisMask{1} << conv.axes.channel)};
-  };
+  const AxisMask packed = AxisMask{1} << conv.axes.channel | (conv.depth ? 1 : 0);
+  const auto image = [&](ValueId value) { return Operand{value, conv.order, ~packed}; };
   const Operand planes{prologue.input, lowering.order(prologue.input), ~(AxisMask{1} << conv.axes.x)};
   kernel->input.data = {
       step, reads_planes(lowering, prologue.input, conv, convolver) ? planes : image(prologue.input)};
@@ -192,7 +197,7 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   kernel->call.activation = epilogue.activation;
   kernel->slopes = Parameter::vector(lowering, step, epilogue.slopes, shape.filters);
   kernel->late_residual.data = {step, image(epilogue.late_residual)};
-  if (convolver.overwrites_residual()) allow_in_place(step, kernel->residual.data);
+  if (convolver.overwrites_residual()) kernel->residual.data.allow_in_place(step);
 
   step.nodes = chain.nodes();
   std::iter_swap(step.nodes.begin(), std::find(step.nodes.begin(), step.nodes.end(), id));
@@ -230,7 +235,7 @@ bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
   if (node == nullptr || node->inputs[0] != chain.value() || lowering.type(prologue.input).shape != shape)
     return false;
   const std::optional<ConvNode> conv = read_convolution(lowering, *node);
-  if (!conv || conv->shape.taps() > 1 || conv->shape.groups > 1) return false;
+  if (!conv || conv->depth || conv->shape.taps() > 1 || conv->shape.groups > 1) return false;
   const auto by_channel = [&](ValueId value) {
     return lowering.constant(value) != nullptr &&
            varies_only_along(lowering, value, shape, conv->axes.channel);

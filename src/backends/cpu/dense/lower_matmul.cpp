@@ -307,8 +307,7 @@ class MatMulLowering {
     add_addend(k.residual, epilogue_.residual);
     add_addend(k.late_residual, epilogue_.late_residual);
     step_.outputs = {keep_rows_even(output(), k.c)};
-    if (k.method != Method::kByVector && k.residual.shape == k.c.shape)
-      allow_in_place(step_, k.residual.data);
+    if (k.method != Method::kByVector && k.residual.shape == k.c.shape) k.residual.data.allow_in_place(step_);
   }
 
   Weights pack_b() {
