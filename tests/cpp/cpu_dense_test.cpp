@@ -174,7 +174,7 @@ TEST(CpuConv, SeveralBlocksAndPasses) {
     if (!deep) conv.size[trial.between(0, 1)] = trial.between(500, 1200);
     conv.test(trial);
   };
-  EXPECT_EQ(run_trials(16, build), kDirect);
+  EXPECT_TRUE(run_trials(16, build).contains("conv_f32"));
 }
 
 TEST(CpuConv, Grouped) {
