@@ -1,0 +1,88 @@
+#include "formats/import.hpp"
+
+#include <algorithm>
+
+#include "base/message.hpp"
+
+namespace marquet {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  size_t offset;
+  std::string_view magic;
+  std::string_view meaning;
+};
+
+constexpr Signature kForeignFiles[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the file itself"},
+    {0, "/annex/objects/", "a git-annex pointer; `git annex get` fetches the file itself"},
+    {0, "PK\x03\x04",
+     "a zip archive, as PyTorch checkpoints and .keras and .npz files are; unpack or export the model"},
+    {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {0, "\x80\x05", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {4, "\0\0\0\0{"sv, "a safetensors file, which holds weights but no graph; export the model to ONNX"},
+    {0, "\x89HDF", "an HDF5 file, such as a Keras model; convert it to TFLite or ONNX"},
+    {0, "GGUF", "a GGUF file"},
+    {4, "ORTM", "in ONNX Runtime's ORT format; use the .onnx file that it was made from"},
+    {4, "ET12", "an ExecuTorch program"},
+    {0, "\x93NUMPY", "a NumPy array"},
+    {0, "\x1f\x8b", "a gzip archive; unpack it"},
+    {0, "BZh", "a bzip2 archive; unpack it"},
+    {0, "\xfd\x37zXZ", "an xz archive; unpack it"},
+    {0, "\x28\xb5\x2f\xfd", "a Zstandard archive; unpack it"},
+    {257, "ustar\0"sv, "a tar archive; unpack it"},
+    {257, "ustar  \0"sv, "a tar archive; unpack it"},
+    {0, "\x89PNG", "a PNG picture"},
+    {0, "\xff\xd8\xff", "a JPEG picture"},
+    {0, "\177ELF", "a program or a shared library"},
+};
+
+// What a text file holds, or nothing for a binary one.
+std::string_view kind_of_text(std::string_view start) {
+  const auto is_binary = [](char c) { return c >= 0 && c < ' ' && c != '\n' && c != '\r' && c != '\t'; };
+  if (std::any_of(start.begin(), start.end(), is_binary)) return {};
+  start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
+  if (start.starts_with("<?xml")) return "an XML document";
+  if (start.find("ir_version") != std::string_view::npos) return "ONNX as text; save it in binary form";
+  if (start.starts_with('<')) return "an HTML page, perhaps saved in place of a download";
+  if (start.starts_with('{') || start.starts_with('[')) return "a JSON document";
+  return "a text file";
+}
+
+// What the file is, if it is known to be no model.
+std::string_view foreign_kind(std::string_view start) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
+  for (const auto& [offset, magic, meaning] : kForeignFiles) {
+    if (offset < start.size() && start.substr(offset).starts_with(magic)) return meaning;
+  }
+  return kind_of_text(start);
+}
+
+ImportedModel import_by_content(const FileBytes& file, const ImportOptions& options) {
+  require(!file.bytes.empty(), "the file is empty");
+  const std::string_view start(reinterpret_cast<const char*>(file.bytes.data()),
+                               std::min<size_t>(file.bytes.size(), 512));
+  if (start.size() >= 8 && start.substr(4, 4) == "TFL3") return import_tflite(file, options);
+  const std::string_view foreign = foreign_kind(start);
+  require(foreign.empty(), "the file is not an ONNX or TFLite model: it is ", foreign);
+  // ONNX has no signature.
+  return import_onnx(file, options);
+}
+
+}  // namespace
+
+ImportedModel import_model(const FileBytes& file, const ImportOptions& options) {
+  try {
+    return import_by_content(file, options);
+  } catch (const Error& error) {
+    if (file.path.empty()) throw;
+    fail(fault_of(error), file.path, ": ", error.what());
+  }
+}
+
+}  // namespace marquet

@@ -1,0 +1,34 @@
+#include "formats/onnx/converters.hpp"
+
+#include <map>
+
+namespace marquet::onnx {
+namespace {
+
+const std::map<std::string_view, const Converter*>& all_converters() {
+  static const auto converters = [] {
+    std::map<std::string_view, const Converter*> by_name;
+    for (const auto table :
+         {unchanged_converters, arithmetic_converters, movement_converters, layer_converters,
+          generator_converters, control_flow_converters, quantized_converters}) {
+      for (const Converter& converter : table()) by_name[converter.op] = &converter;
+    }
+    return by_name;
+  }();
+  return converters;
+}
+
+}  // namespace
+
+const Converter* find_converter(std::string_view op) {
+  const auto found = all_converters().find(op);
+  return found == all_converters().end() ? nullptr : found->second;
+}
+
+Names supported_operators() {
+  Names names;
+  for (const auto& [name, converter] : all_converters()) names.push_back(name);
+  return names;
+}
+
+}  // namespace marquet::onnx

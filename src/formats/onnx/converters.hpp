@@ -1,0 +1,50 @@
+#pragma once
+
+// How each ONNX operator becomes the graph's. The files in converters/ each hold a table of them.
+
+#include <span>
+#include <string_view>
+
+#include "formats/onnx/call.hpp"
+
+namespace marquet::onnx {
+
+inline constexpr int64_t kNewestOpset = 26;
+
+struct Converter {
+  std::string_view op;  // With its domain, unless that is the default one.
+  // Returns a value for each output that is wanted. Without one, the node becomes the graph's operator of the
+  // same name, with the same inputs.
+  Values (*convert)(Call&) = nullptr;
+  // The attributes, with spaces between, that such a node hands on.
+  std::string_view attributes{};
+};
+
+// Null if the operator is not supported.
+const Converter* find_converter(std::string_view op);
+// Sorted.
+Names supported_operators();
+
+std::span<const Converter> unchanged_converters();
+std::span<const Converter> arithmetic_converters();
+std::span<const Converter> movement_converters();
+std::span<const Converter> layer_converters();
+std::span<const Converter> generator_converters();
+std::span<const Converter> control_flow_converters();
+std::span<const Converter> quantized_converters();
+
+// Shared between those files.
+
+inline constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
+
+// alpha * a * b + beta * c, with alpha, transA and transB from the node. `c` may be kNone.
+ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta);
+// Softmax, LogSoftmax or Hardmax. Before opset 13 they take all the axes from `axis` on together.
+ValueId softmax_of_opset(Call& call, std::string_view op, ValueId x, int64_t axis, int64_t opset);
+// To float32. The scale and the zero point, which may be kNone, are each one number, a vector along `axis`,
+// or a tensor that broadcasts.
+ValueId dequantize(Call& call, ValueId x, ValueId scale, ValueId zero_point, int64_t axis);
+// Those of LSTM, GRU and RNN.
+Attributes recurrent_attributes(Call& call);
+
+}  // namespace marquet::onnx

@@ -1,0 +1,166 @@
+// Operators that move elements, mostly ones whose attributes became inputs in a later opset.
+
+#include <algorithm>
+
+#include "formats/onnx/converters.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::onnx {
+namespace {
+
+Values reshape(Call& call) {
+  return call.same_op({call.input(0), call.list_operand(1, "shape")}, call.attributes("allowzero"));
+}
+
+Values change_axes(Call& call) { return call.same_op({call.input(0), call.list_operand(1, "axes")}, {}); }
+
+Values concat(Call& call) {
+  return {call.concat(call.inputs(),
+                      call.opset() < 4 ? call.int_attribute("axis", 1) : call.int_attribute("axis"))};
+}
+
+Values split(Call& call) {
+  const auto parts = static_cast<int64_t>(call.declared_outputs());
+  require(call.int_attribute("num_outputs", parts) == parts,
+          "num_outputs differs from the number of outputs, ", parts);
+  ValueId sizes = call.cast(call.list_operand(1, "split"), DType::kInt64);
+  if (sizes != kNone && call.type(sizes).count() == 0) sizes = kNone;
+  return call.op_with_outputs(parts, "Split", {call.input(0), sizes}, call.attributes("axis"));
+}
+
+Values slice(Call& call) {
+  return {call.op("Slice", {call.input(0), call.list_operand(1, "starts"), call.list_operand(2, "ends"),
+                            call.list_operand(3, "axes"), call.optional_input(4)})};
+}
+
+Values pad(Call& call) {
+  const ValueId x = call.input(0);
+  const ValueId pads = call.list_operand(1, call.has("paddings") ? "paddings" : "pads");
+  ValueId value =
+      call.has("value") ? call.scalar_like(x, call.float_attribute("value")) : call.optional_input(2);
+  if (value != kNone && call.type(value).count() == 0) value = kNone;
+  return call.same_op({x, pads, value, call.optional_input(3)}, call.attributes("mode"));
+}
+
+Values tile(Call& call) {
+  const ValueId x = call.input(0);
+  if (call.input_count() < 3) return call.same_op({x, call.input(1)}, {});
+  // The first version repeats one axis.
+  const auto operand = [&](size_t index) {
+    return call.flattened(call.cast(call.input(index), DType::kInt64));
+  };
+  const ValueId ones = call.filled(call.shape(call.shape(x)), call.integer(1));
+  return call.same_op({x, call.op("ScatterElements", {ones, operand(2), operand(1)})}, {});
+}
+
+Values scatter(Call& call) { return {call.op("ScatterElements", call.inputs(), call.attributes("axis"))}; }
+
+Values center_crop_pad(Call& call) {
+  const ValueId x = call.input(0);
+  const ValueId axes = call.has("axes") ? call.integers(call.ints_attribute("axes")) : call.axes_from(x, 0);
+  const ValueId growth = call.sub(call.cast(call.input(1), DType::kInt64), call.gather(call.shape(x), axes));
+  // Division rounds towards zero, so an odd element is added to or taken from the end.
+  const ValueId before = call.div(growth, call.integer(2));
+  return {call.op("Pad", {x, call.concat({before, call.sub(growth, before)}), kNone, axes})};
+}
+
+// Upsample, and Resize before opset 11. "nearest" rounds down on axes that grow and up on those that shrink.
+ValueId resize_by_scales(Call& call, ValueId scales) {
+  const std::string_view given = call.text_attribute("mode", "nearest");
+  const std::string mode(given == "bilinear" ? "linear" : given);
+  const auto resize = [&](ValueId x, ValueId factors, const char* rounding) {
+    return call.op(
+        "Resize", {x, kNone, factors},
+        {{"mode", mode}, {"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", rounding}});
+  };
+  bool may_shrink = call.name() == "Resize" && mode == "nearest";
+  if (const Constant* known = call.constant_of(scales); known != nullptr && may_shrink) {
+    const std::vector<float> factors = floats_of(*known);
+    may_shrink = std::any_of(factors.begin(), factors.end(), [](float factor) { return factor < 1; });
+  }
+  if (!may_shrink) return resize(call.input(0), scales, "floor");
+  const ValueId one = call.scalar_like(scales, 1);
+  const ValueId shrunk = resize(call.input(0), call.op("Min", {scales, one}), "ceil");
+  return resize(shrunk, call.op("Max", {scales, one}), "floor");
+}
+
+Values upsample(Call& call) {
+  if (call.has("height_scale")) {
+    const Reals scales{1, 1, call.float_attribute("height_scale"), call.float_attribute("width_scale")};
+    return {resize_by_scales(call, call.floats(scales))};
+  }
+  const AttributeProto* scales = call.find("scales", AttributeProto::Kind::kFloats);
+  return {resize_by_scales(call, scales != nullptr ? call.floats(scales->reals) : call.input(1))};
+}
+
+Values resize(Call& call) {
+  if (call.opset() < 11) return {resize_by_scales(call, call.input(1))};
+  // Opset 11 has no way to leave these out but to pass an empty tensor.
+  const auto operand = [&](size_t index) {
+    const ValueId value = call.optional_input(index);
+    return value != kNone && call.type(value).count() == 0 ? kNone : value;
+  };
+  return call.same_op(
+      {call.input(0), operand(1), operand(2), operand(3)},
+      call.attributes("antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+                      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"));
+}
+
+Values grid_sample(Call& call) {
+  std::string_view mode = call.text_attribute("mode", "linear");
+  if (mode == "bilinear" || mode == "bicubic") mode.remove_prefix(2);
+  Attributes attributes = call.attributes("align_corners padding_mode");
+  attributes.emplace_back("mode", std::string(mode));
+  return call.same_op(call.inputs(), std::move(attributes));
+}
+
+Values optional(Call& call) {
+  const AttributeProto* declared = call.find("type", AttributeProto::Kind::kType);
+  if (const ValueId x = call.optional_input(0); x != kNone) return call.same_op({x}, {});
+  if (declared == nullptr) invalid("an empty optional needs the attribute \"type\"");
+  const ValueInfo info = parse_type(declared->bytes);
+  if (!info.unsupported_type.empty()) unsupported("the ", info.unsupported_type, " type is not supported");
+  Attributes attributes{{"dtype", static_cast<int64_t>(info.type.dtype)}};
+  if (info.type.dtype == DType::kSequence) {
+    attributes.emplace_back("item_dtype", static_cast<int64_t>(info.type.item_dtype));
+  }
+  return call.same_op({}, std::move(attributes));
+}
+
+Values optional_has_element(Call& call) {
+  const ValueId x = call.optional_input(0);
+  if (x != kNone && call.type(x).optional) return call.same_op({x}, {});
+  return {call.scalar(DType::kBool, x == kNone ? 0 : 1)};
+}
+
+Values optional_get_element(Call& call) {
+  const ValueId x = call.input(0);
+  return call.type(x).optional ? call.same_op({x}, {}) : Values{x};
+}
+
+constexpr Converter kConverters[] = {
+    {"CenterCropPad", center_crop_pad},
+    {"Concat", concat},
+    {"DynamicSlice", slice},
+    {"GridSample", grid_sample},
+    {"Optional", optional},
+    {"OptionalGetElement", optional_get_element},
+    {"OptionalHasElement", optional_has_element},
+    {"Pad", pad},
+    {"Reshape", reshape},
+    {"Resize", resize},
+    {"Scatter", scatter},
+    {"Slice", slice},
+    {"Split", split},
+    {"Squeeze", change_axes},
+    {"Tile", tile},
+    {"Unsqueeze", change_axes},
+    {"Upsample", upsample},
+    {"com.microsoft.GridSample", grid_sample},
+};
+
+}  // namespace
+
+std::span<const Converter> movement_converters() { return kConverters; }
+
+}  // namespace marquet::onnx

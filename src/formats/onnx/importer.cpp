@@ -1,0 +1,311 @@
+// Walks a model's graphs and functions, resolves names, and hands each node to its converter.
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "formats/import.hpp"
+#include "formats/onnx/survey.hpp"
+
+namespace marquet::onnx {
+namespace {
+
+// Stands for a value that something unsupported would have made. Nodes that read one are passed over.
+constexpr ValueId kLost = -2;
+// Thrown when a subgraph has such a value as an output.
+struct LostOutput {};
+
+// What all the scopes of one model share.
+struct Session {
+  const ModelProto& model;
+  const ImportOptions& options;
+  TensorReader tensors;
+  std::vector<std::string>& unsupported;
+  std::set<std::string> reported{};
+
+  // Notes what is unsupported, once for each operator and reason, and throws any other fault.
+  void report(Fault fault, const std::string& message, std::string_view op, std::string_view name) {
+    if (fault != Fault::kUnsupported) fail(fault, message);
+    const size_t label_bytes = std::min(op.size() + name.size(), message.size());
+    if (reported.insert(cat(op, message.substr(label_bytes))).second) unsupported.push_back(message);
+  }
+};
+
+// What the nodes of one function call, or of the model's own graph, have in common.
+struct Frame {
+  const Opsets& opsets;
+  std::map<std::string_view, const AttributeProto*> attributes{};
+  std::string caller{};
+};
+
+// The names of one graph or function body.
+class Scope final : public Surroundings {
+ public:
+  // Values take the file's names if `names_values`, which is so for one scope of each draft.
+  Scope(Session& session, const Frame& frame, Draft& draft, const Scope* outer, bool names_values)
+      : session_(session), frame_(frame), draft_(draft), outer_(outer), names_values_(names_values) {}
+
+  TensorReader& tensors() const override { return session_.tensors; }
+
+  Values expand(const GraphProto& graph, Draft& draft, const Values& arguments) const override {
+    Scope inner(session_, frame_, draft, this, &draft != &draft_);
+    inner.add_initializers(graph);
+    auto argument = arguments.begin();
+    for (const ValueInfo& input : graph.inputs) {
+      if (argument != arguments.end()) {
+        inner.values_[input.name] = *argument++;
+      } else {
+        require(inner.values_.contains(input.name), "the subgraph's input ", Quoted{input.name},
+                " gets no value");
+      }
+    }
+    require(argument == arguments.end(), "the subgraph has ", graph.inputs.size(), " inputs, but needs ",
+            arguments.size());
+    const Values outputs = inner.add_nodes(graph);
+    if (std::count(outputs.begin(), outputs.end(), kLost) > 0) throw LostOutput{};
+    require(std::count(outputs.begin(), outputs.end(), kNone) == 0, "an output of the subgraph has no value");
+    return outputs;
+  }
+
+  void add_initializers(const GraphProto& graph) {
+    for (const auto& [name, message, sparse] : graph.initializers) {
+      require(values_.emplace(name, kLost).second, "initialiser ", Quoted{name}, " is defined twice");
+      try {
+        define(name, draft_.builder.constant(sparse ? tensors().sparse(message) : tensors().dense(message)));
+      } catch (const Error& error) {
+        session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), "tensor", name);
+      }
+    }
+  }
+
+  // Returns the graph's outputs.
+  Values add_nodes(const GraphProto& graph) {
+    const std::string source = draft_.builder.source();
+    for (const NodeProto& node : graph.nodes) add_node(node);
+    draft_.builder.set_source(source);
+    Values outputs;
+    for (const ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
+    return outputs;
+  }
+
+  void define(std::string_view name, ValueId value) {
+    values_[name] = names_values_ && value >= 0 ? draft_.builder.named(value, std::string(name)) : value;
+  }
+
+  // Null unless this scope itself defines the name.
+  const ValueId* own(std::string_view name) const {
+    const auto found = values_.find(name);
+    return found == values_.end() ? nullptr : &found->second;
+  }
+
+ private:
+  ValueId find(std::string_view name) const {
+    if (name.empty()) return kNone;
+    for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+      if (const ValueId* value = scope->own(name))
+        return *value < 0 ? *value : draft_.capture(scope->draft_, *value);
+    }
+    invalid("value ", Quoted{name}, " is not defined by any node, input or initialiser");
+  }
+
+  void add_node(const NodeProto& node) {
+    draft_.builder.set_source(source_of(node));
+    Values outputs;
+    try {
+      outputs = convert(node);
+    } catch (const LabelledError& error) {
+      session_.report(error.fault, error.message, node.op, node.name);
+    } catch (const Error& error) {
+      session_.report(fault_of(error), cat(node.label(), ": ", error.what()), node.full_op(), node.name);
+    } catch (const LostOutput&) {
+      outputs.clear();
+    }
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      if (!node.outputs[index].empty()) define(node.outputs[index], outputs.empty() ? kLost : outputs[index]);
+    }
+  }
+
+  // Inside a function, "caller/node", up to a length that keeps nested calls from multiplying it.
+  std::string source_of(const NodeProto& node) const {
+    constexpr size_t kLongestPath = 512;
+    if (frame_.caller.empty()) return std::string(node.name);
+    return cat(frame_.caller, "/", node.name.substr(0, kLongestPath)).substr(0, kLongestPath);
+  }
+
+  // Returns nothing for a node that is passed over.
+  Values convert(const NodeProto& node) {
+    Values inputs;
+    for (const std::string_view name : node.inputs) inputs.push_back(find(name));
+    const Meaning meaning = meaning_of(node, session_.model, session_.options);
+    if (!meaning || std::count(inputs.begin(), inputs.end(), kLost) > 0) return {};
+    Values outputs = meaning.function != nullptr ? call_function(node, *meaning.function, inputs)
+                                                 : call_operator(node, meaning, std::move(inputs));
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      if (!node.outputs[index].empty() && (index >= outputs.size() || outputs[index] == kNone)) {
+        unsupported("output ", index, " (", Quoted{node.outputs[index]}, ") is not supported");
+      }
+    }
+    return outputs;
+  }
+
+  Values call_operator(const NodeProto& node, const Meaning& meaning, Values inputs) {
+    Call call(draft_, *this, node, opset_of(node), std::move(inputs), arguments_of(node));
+    // A hint about working in place.
+    if (node.domain.empty() && call.opset() < 6) call.disregard("consumed_inputs");
+    Values outputs;
+    if (meaning.custom != nullptr) {
+      Node custom;
+      custom.def = meaning.custom;
+      custom.op = meaning.custom->name;
+      custom.inputs = call.inputs();
+      custom.attributes = call.all_attributes();
+      outputs = call.add_node(std::move(custom), call.output_count());
+    } else if (meaning.converter->convert != nullptr) {
+      outputs = meaning.converter->convert(call);
+    } else {
+      Attributes attributes = call.attributes(meaning.converter->attributes);
+      Values operands = call.inputs();
+      // An attribute that is not handled may be why the operands seem not to fit.
+      call.finish();
+      outputs = call.same_op(std::move(operands), std::move(attributes));
+    }
+    call.finish();
+    return outputs;
+  }
+
+  Values call_function(const NodeProto& node, const FunctionProto& function, const Values& inputs) {
+    const GraphProto& body = function.body;
+    require(inputs.size() <= body.inputs.size() && node.outputs.size() <= body.outputs.size(),
+            "the function has only ", body.inputs.size(), " inputs and ", body.outputs.size(), " outputs");
+    Frame frame{function.opsets, {}, draft_.builder.source()};
+    for (const std::string_view name : function.attribute_names) frame.attributes[name] = nullptr;
+    for (const AttributeProto& attribute : function.defaults) frame.attributes[attribute.name] = &attribute;
+    for (const Argument& argument : arguments_of(node)) {
+      require(frame.attributes.contains(argument.name), "the function has no attribute ",
+              Quoted{argument.name});
+      frame.attributes[argument.name] = argument.value;
+    }
+    Scope inner(session_, frame, draft_, nullptr, false);
+    for (size_t index = 0; index < body.inputs.size(); ++index) {
+      inner.define(body.inputs[index].name, index < inputs.size() ? inputs[index] : kNone);
+    }
+    return inner.add_nodes(body);
+  }
+
+  std::vector<Argument> arguments_of(const NodeProto& node) const {
+    std::vector<Argument> arguments;
+    for (const AttributeProto& attribute : node.attributes) {
+      const AttributeProto* value = &attribute;
+      if (!attribute.reference.empty()) {
+        const auto found = frame_.attributes.find(attribute.reference);
+        value = found == frame_.attributes.end() ? nullptr : found->second;
+        if (value != nullptr && value->graph)
+          unsupported("a graph as a function's attribute is not supported");
+      }
+      if (value != nullptr) arguments.push_back({attribute.name, value});
+    }
+    return arguments;
+  }
+
+  int64_t opset_of(const NodeProto& node) const {
+    for (const Opsets* opsets : {&frame_.opsets, &session_.model.opsets}) {
+      const auto found = opsets->find(node.domain);
+      if (found == opsets->end()) continue;
+      require(found->second >= 1, "its domain has the opset ", found->second);
+      if (node.domain.empty() && found->second > kNewestOpset) {
+        unsupported("opset ", found->second, " is newer than the newest that is supported, ", kNewestOpset);
+      }
+      return found->second;
+    }
+    require(!node.domain.empty(), "the file names no opset for the default domain");
+    return 1;
+  }
+
+  Session& session_;
+  const Frame& frame_;
+  Draft& draft_;
+  const Scope* outer_;
+  bool names_values_;
+  std::unordered_map<std::string_view, ValueId> values_;
+};
+
+// Since IR version 4, an input that has an initialiser may be overridden. Some exporters list every weight
+// that way, and weights that aren't constant can't be packed, so past this size they all stay constants.
+bool initializers_are_defaults(const ModelProto& model, const Scope& scope, const Graph& graph) {
+  constexpr int64_t kMostBytesOfDefaults = int64_t{64} * 1024;
+  int64_t bytes = 0;
+  for (const ValueInfo& input : model.graph.inputs) {
+    const ValueId* value = scope.own(input.name);
+    if (value != nullptr && *value != kLost) bytes += graph.type(*value).bytes();
+  }
+  return model.ir_version >= 4 && bytes <= kMostBytesOfDefaults;
+}
+
+Port port_of(const ValueInfo& info) {
+  return {std::string(info.name), info.type, info.axis_names, nullptr, {}};
+}
+
+void add_inputs(Session& session, Scope& scope, Draft& draft, std::vector<Port>& ports) {
+  const bool has_defaults = initializers_are_defaults(session.model, scope, draft.graph);
+  for (const ValueInfo& input : session.model.graph.inputs) {
+    Port port = port_of(input);
+    require(!input.name.empty(), "an input has no name");
+    if (const ValueId* initializer = scope.own(input.name)) {
+      if (*initializer == kLost || !has_defaults) continue;
+      Value& value = draft.graph.values[*initializer];
+      if (value.type.dtype != input.type.dtype || !shapes_agree(value.type, input.type)) continue;
+      port.fallback = value.constant;
+      value.name.clear();
+    }
+    if (input.unsupported_type.empty()) {
+      require(input.type.dtype != DType::kUndefined, "input ", Quoted{input.name}, " has no element type");
+      scope.define(input.name, draft.builder.input(input.type, port.name));
+    } else {
+      session.unsupported.push_back(
+          cat("input ", Quoted{input.name}, ": the ", input.unsupported_type, " type is not supported"));
+      scope.define(input.name, kLost);
+    }
+    ports.push_back(std::move(port));
+  }
+}
+
+ImportedModel import_proto(const ModelProto& model, const FileBytes& file, const ImportOptions& options) {
+  ImportedModel result;
+  const auto opset = model.opsets.find("");
+  result.format = opset == model.opsets.end() ? "ONNX" : cat("ONNX opset ", opset->second);
+  result.metadata = model.metadata;
+  survey(model, options, result);
+
+  Session session{model, options, TensorReader(file, options.limits), result.unsupported};
+  Draft draft(options.limits);
+  const Frame frame{model.opsets};
+  Scope scope(session, frame, draft, nullptr, true);
+  scope.add_initializers(model.graph);
+  add_inputs(session, scope, draft, result.inputs);
+  for (const ValueInfo& output : model.graph.outputs) {
+    require(!output.name.empty(), "an output has no name");
+    result.outputs.push_back(port_of(output));
+  }
+  draft.graph.outputs = scope.add_nodes(model.graph);
+  std::erase(draft.graph.outputs, kLost);
+  require(!result.outputs.empty(), "the graph has no outputs");
+  result.graph = std::move(draft.graph);
+  return result;
+}
+
+}  // namespace
+}  // namespace marquet::onnx
+
+namespace marquet {
+
+ImportedModel import_onnx(const FileBytes& file, const ImportOptions& options) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+  const onnx::ModelProto model = onnx::parse_model(bytes, options.limits);
+  if (!options.signature.empty()) {
+    fail(Fault::kInvalidInput, "signature ", Quoted{options.signature},
+         " was asked for, but ONNX models have none");
+  }
+  return onnx::import_proto(model, file, options);
+}
+
+}  // namespace marquet

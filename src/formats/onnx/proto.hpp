@@ -1,0 +1,120 @@
+#pragma once
+
+// The parts of onnx.proto that inference needs. Text and tensors stay views on the file.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "marquet/options.hpp"
+
+namespace marquet::onnx {
+
+using Names = std::vector<std::string_view>;
+// Version by domain. The default domain is "".
+using Opsets = std::map<std::string_view, int64_t>;
+
+struct GraphProto;
+
+struct AttributeProto {
+  // The numbers are the file's.
+  enum class Kind : uint8_t {
+    kUndefined = 0,
+    kFloat = 1,
+    kInt = 2,
+    kString = 3,
+    kTensor = 4,
+    kGraph = 5,
+    kFloats = 6,
+    kInts = 7,
+    kStrings = 8,
+    kSparseTensor = 11,
+    kType = 13,
+  };
+
+  std::string_view name;
+  std::string_view reference;  // The attribute of the enclosing function that gives the value.
+  Kind kind = Kind::kUndefined;
+  int64_t integer = 0;
+  double real = 0;
+  std::string_view bytes;  // A string, or the message of a tensor or a type.
+  Ints integers;
+  Reals reals;
+  Names strings;
+  std::unique_ptr<GraphProto> graph;
+};
+
+struct NodeProto {
+  std::string_view name;  // The file's, or else the first output's.
+  std::string_view op;
+  std::string_view domain;
+  std::string_view overload;
+  Names inputs;  // Empty for one that is left out, as in `outputs`.
+  Names outputs;
+  std::vector<AttributeProto> attributes;
+  size_t file_bytes = 0;
+
+  // "Conv" or "com.microsoft.QGemm".
+  std::string full_op() const;
+  std::string label() const;
+  // The inputs that are present, and what its graphs read from outside themselves.
+  Names reads() const;
+};
+
+struct ValueInfo {
+  std::string_view name;
+  TensorType type;
+  std::vector<std::string> axis_names;
+  std::string_view unsupported_type;  // Such as "string", when `type` can't describe it.
+};
+
+struct Initializer {
+  std::string_view name;
+  std::string_view message;
+  bool sparse = false;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;  // In an order in which they can run.
+  std::vector<Initializer> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  Names outer_names;  // What it reads but doesn't define.
+};
+
+struct FunctionProto {
+  GraphProto body;
+  Names attribute_names;
+  std::vector<AttributeProto> defaults;
+  Opsets opsets;
+};
+
+struct ModelProto {
+  int64_t ir_version = 0;
+  Opsets opsets;
+  GraphProto graph;
+  std::map<std::string, std::string> metadata;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, FunctionProto> functions;
+
+  // The model's own function that the node calls, or null.
+  const FunctionProto* function(const NodeProto& node) const;
+};
+
+ModelProto parse_model(std::string_view file, const Limits& limits);
+// Of a TypeProto message. The name is left empty.
+ValueInfo parse_type(std::string_view message);
+// Of a StringStringEntryProto message.
+std::pair<std::string_view, std::string_view> parse_entry(std::string_view message);
+
+// Throws Unsupported for strings, complex128 and numbers that are newer than this reader.
+DType element_type(int64_t number);
+
+// Sorts the nodes, keeping their order where it is valid, and fills in `outer_names`. Throws if a value is
+// defined twice or depends on itself.
+void order_nodes(GraphProto& graph);
+
+}  // namespace marquet::onnx

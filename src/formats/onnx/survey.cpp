@@ -1,0 +1,99 @@
+#include "formats/onnx/survey.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace marquet::onnx {
+namespace {
+
+// What a graph comes to with its functions expanded.
+struct Extent {
+  int64_t own_nodes = 0;
+  int64_t called_nodes = 0;
+  int64_t nesting = 0;
+};
+
+class Surveyor {
+ public:
+  Surveyor(const ModelProto& model, const ImportOptions& options, ImportedModel& result)
+      : model_(model), options_(options), result_(result) {}
+
+  void run() {
+    visit(model_.graph, 0);
+    for (const auto& [op, first] : unknown_) {
+      const int64_t others = result_.operator_counts[op] - 1;
+      result_.unsupported.push_back(cat(first->label(), others == 0 ? "" : cat(" and ", others, " more"),
+                                        ": the operator is not supported"));
+    }
+  }
+
+ private:
+  Extent visit(const GraphProto& graph, int64_t depth) {
+    check_nesting(depth);
+    Extent extent;
+    for (const NodeProto& node : graph.nodes) {
+      // Each expansion copies a node's operands and attributes, so a large node counts as several.
+      constexpr int64_t kBytesPerNode = 4096;
+      extent.own_nodes += 1 + static_cast<int64_t>(node.file_bytes) / kBytesPerNode;
+      ++result_.operator_counts[node.full_op()];
+      const Meaning meaning = meaning_of(node, model_, options_);
+      if (!meaning) unknown_.try_emplace(node.full_op(), &node);
+      if (meaning.function != nullptr) {
+        const Extent called = visit_function(node, *meaning.function, depth + 1);
+        include(extent, {0, checked_add(called.own_nodes, called.called_nodes), called.nesting});
+      }
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) include(extent, visit(*attribute.graph, depth + 1));
+      }
+    }
+    check_nesting(depth + extent.nesting);
+    return extent;
+  }
+
+  Extent visit_function(const NodeProto& caller, const FunctionProto& function, int64_t depth) {
+    const auto [place, is_new] = functions_.try_emplace(&function);
+    if (is_new) place->second = visit(function.body, depth);
+    require(place->second.has_value(), "function ", Quoted{caller.full_op()}, " calls itself");
+    return *place->second;
+  }
+
+  void include(Extent& extent, const Extent& inner) const {
+    extent.own_nodes += inner.own_nodes;
+    extent.called_nodes = checked_add(extent.called_nodes, inner.called_nodes);
+    extent.nesting = std::max(extent.nesting, inner.nesting + 1);
+    if (extent.called_nodes > options_.limits.function_nodes) {
+      fail(Fault::kLimit, "functions expand to more than ", options_.limits.function_nodes,
+           " nodes (the limit \"function_nodes\")");
+    }
+  }
+
+  void check_nesting(int64_t depth) const {
+    if (depth > options_.limits.nesting) {
+      fail(Fault::kLimit, "functions and graphs are nested more than ", options_.limits.nesting,
+           " deep (the limit \"nesting\")");
+    }
+  }
+
+  const ModelProto& model_;
+  const ImportOptions& options_;
+  ImportedModel& result_;
+  std::map<const FunctionProto*, std::optional<Extent>> functions_;  // No extent while it is being visited.
+  std::map<std::string, const NodeProto*> unknown_;
+};
+
+}  // namespace
+
+Meaning meaning_of(const NodeProto& node, const ModelProto& model, const ImportOptions& options) {
+  const std::string op = node.full_op();
+  const Converter* converter = find_converter(op);
+  if (converter != nullptr && node.domain.empty()) return {.converter = converter};
+  if (const OpDef* custom = options.custom_op ? options.custom_op(op) : nullptr) return {.custom = custom};
+  if (const FunctionProto* function = model.function(node)) return {.function = function};
+  return {.converter = converter};
+}
+
+void survey(const ModelProto& model, const ImportOptions& options, ImportedModel& result) {
+  Surveyor(model, options, result).run();
+}
+
+}  // namespace marquet::onnx

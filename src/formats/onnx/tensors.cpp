@@ -1,0 +1,186 @@
+#include "formats/onnx/tensors.hpp"
+
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include "base/dims.hpp"
+#include "base/message.hpp"
+#include "formats/onnx/proto.hpp"
+#include "formats/onnx/wire.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::onnx {
+
+static_assert(std::endian::native == std::endian::little, "tensors are read in place");
+
+struct TensorProto {
+  DType dtype = DType::kUndefined;
+  Shape shape;
+  std::optional<std::string_view> raw;
+  Names float_runs;  // Of float_data or double_data.
+  Ints integers;     // Of int32_data, int64_data or uint64_data.
+  bool is_external = false;
+  std::map<std::string_view, std::string_view> external;
+
+  // With narrow elements packed.
+  int64_t stored_bytes() const {
+    const int64_t count = element_count(shape);
+    return dtype_bits(dtype) < 8 ? checked_add(checked_mul(count, dtype_bits(dtype)), 7) / 8
+                                 : checked_mul(count, dtype_size(dtype));
+  }
+};
+
+namespace {
+
+std::span<const std::byte> as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+TensorProto parse_tensor(std::string_view message) {
+  TensorProto tensor;
+  int64_t type_number = 0;
+  for (Fields field(message); field.next();) {
+    const uint32_t tag = field.tag();
+    if (tag == 1) field.append_integers(tensor.shape);
+    if (tag == 2) type_number = field.integer();
+    if (tag == 3) unsupported("tensors that are stored in segments are not supported");
+    if (tag == 4) tensor.float_runs.push_back(field.fixed_width(sizeof(float)));
+    if (tag == 10) tensor.float_runs.push_back(field.fixed_width(sizeof(double)));
+    if (tag == 5 || tag == 7 || tag == 11) field.append_integers(tensor.integers);
+    if (tag == 9) tensor.raw = field.bytes();
+    if (tag == 13) tensor.external.insert(parse_entry(field.bytes()));
+    if (tag == 14) tensor.is_external = field.integer() == 1;
+  }
+  tensor.dtype = element_type(type_number);
+  return tensor;
+}
+
+ConstantPtr from_stored(const FileBytes& file, std::span<const std::byte> bytes, const TensorProto& tensor) {
+  if (dtype_bits(tensor.dtype) >= 8) return file.constant(bytes, tensor.dtype, tensor.shape);
+  require(std::ssize(bytes) == tensor.stored_bytes(), tensor.dtype, " data of shape ", tensor.shape,
+          " takes ", tensor.stored_bytes(), " bytes, but the file has ", bytes.size());
+  Tensor unpacked(tensor.dtype, tensor.shape);
+  unpack_narrow(bytes.data(), tensor.dtype, unpacked.count(), static_cast<std::byte*>(unpacked.address()));
+  return std::make_shared<Constant>(std::move(unpacked));
+}
+
+// What raw_data would hold for a tensor that lists its elements. An integer holds an element's bits, or a
+// byte of packed ones.
+FileBytes raw_form(const TensorProto& tensor) {
+  const DType dtype = tensor.dtype;
+  const bool in_floats = dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kComplex64;
+  require(in_floats ? tensor.integers.empty() : tensor.float_runs.empty(), "the ", dtype,
+          " elements are in a field for another type");
+  std::string raw;
+  for (const std::string_view run : tensor.float_runs) raw += run;
+  for (const int64_t integer : tensor.integers) {
+    const int64_t element = dtype == DType::kBool ? integer != 0 : integer;
+    raw.append(reinterpret_cast<const char*>(&element), dtype_size(dtype));
+  }
+  return FileBytes::copy(as_bytes(raw));
+}
+
+int64_t external_number(const TensorProto& tensor, std::string_view key, int64_t otherwise) {
+  const auto found = tensor.external.find(key);
+  if (found == tensor.external.end()) return otherwise;
+  const std::string_view text = found->second;
+  int64_t number = -1;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  require(number >= 0 && end == text.data() + text.size(), "the external data's ", key, " is ", Quoted{text});
+  return number;
+}
+
+// Where each of a sparse tensor's values goes, as a row-major index.
+Ints sparse_places(const Constant& indices, int64_t count, const Shape& shape) {
+  const bool is_flat = indices.shape() == Shape{count};
+  require(indices.dtype() == DType::kInt64 && (is_flat || indices.shape() == Shape{count, std::ssize(shape)}),
+          "a sparse tensor of shape ", shape, " with ", count, " values has ", indices.dtype(),
+          " indices of shape ", indices.shape());
+  const Shape bounds = is_flat ? Shape{element_count(shape)} : shape;
+  const Ints coordinates = integers_of(indices);
+  auto coordinate = coordinates.begin();
+  Ints places(count);
+  for (int64_t& place : places) {
+    for (const int64_t bound : bounds) {
+      require(*coordinate >= 0 && *coordinate < bound, "sparse index ", *coordinate, " is outside shape ",
+              shape);
+      place = place * bound + *coordinate++;
+    }
+  }
+  return places;
+}
+
+}  // namespace
+
+void unpack_narrow(const std::byte* packed, DType dtype, int64_t count, std::byte* target) {
+  const int bits = dtype_bits(dtype);
+  const int mask = (1 << bits) - 1;
+  const int sign = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t bit = index * bits;
+    const int element = std::to_integer<int>(packed[bit >> 3]) >> (bit & 7) & mask;
+    target[index] = static_cast<std::byte>((element ^ sign) - sign);
+  }
+}
+
+void TensorReader::admit(DType dtype, const Shape& shape) {
+  if (std::ssize(shape) > limits_.rank) {
+    fail(Fault::kLimit, "the tensor has ", shape.size(), " axes, past ", limits_.rank,
+         " (the limit \"rank\")");
+  }
+  for (const int64_t size : shape) require(size >= 0, "the tensor has the size ", size);
+  held_bytes_ = checked_add(held_bytes_, checked_mul(element_count(shape), dtype_size(dtype)));
+  if (held_bytes_ > limits_.memory_bytes) {
+    fail(Fault::kLimit, "with this tensor of shape ", shape, " the constants take ", held_bytes_,
+         " bytes, past ", limits_.memory_bytes, " (the limit \"memory_bytes\")");
+  }
+}
+
+ConstantPtr TensorReader::external(const TensorProto& tensor) {
+  const auto location = tensor.external.find("location");
+  const FileBytes& file = external_.open(location == tensor.external.end() ? "" : location->second);
+  const int64_t offset = external_number(tensor, "offset", 0);
+  int64_t length = external_number(tensor, "length", 0);
+  if (length == 0) length = tensor.stored_bytes();
+  require(offset <= std::ssize(file.bytes) && length <= std::ssize(file.bytes) - offset,
+          "the external data file ", Quoted{file.path}, " is cut off (truncated): it has ", file.bytes.size(),
+          " bytes, but the tensor takes ", length, " from offset ", offset);
+  return from_stored(file, file.bytes.subspan(offset, length), tensor);
+}
+
+ConstantPtr TensorReader::dense(std::string_view message) {
+  const TensorProto tensor = parse_tensor(message);
+  admit(tensor.dtype, tensor.shape);
+  if (tensor.is_external) return external(tensor);
+  const bool is_listed = !tensor.float_runs.empty() || !tensor.integers.empty();
+  if (!is_listed) return from_stored(file_, as_bytes(tensor.raw.value_or("")), tensor);
+  require(tensor.raw.value_or("").empty(), "the tensor has both raw and listed elements");
+  if (tensor.dtype == DType::kFloat32 && tensor.float_runs.size() == 1) {
+    return from_stored(file_, as_bytes(tensor.float_runs[0]), tensor);
+  }
+  const FileBytes raw = raw_form(tensor);
+  return from_stored(raw, raw.bytes, tensor);
+}
+
+ConstantPtr TensorReader::sparse(std::string_view message) {
+  ConstantPtr values;
+  ConstantPtr indices;
+  Shape shape;
+  for (Fields field(message); field.next();) {
+    if (field.tag() == 1) values = dense(field.bytes());
+    if (field.tag() == 2) indices = dense(field.bytes());
+    if (field.tag() == 3) field.append_integers(shape);
+  }
+  require(values && (indices || values->count() == 0), "the sparse tensor lacks its values or indices");
+  admit(values->dtype(), shape);
+  const Ints places = values->count() == 0 ? Ints{} : sparse_places(*indices, values->count(), shape);
+  Tensor tensor(values->dtype(), shape);
+  auto* target = static_cast<std::byte*>(tensor.address());
+  const int64_t width = dtype_size(values->dtype());
+  std::fill_n(target, tensor.bytes(), std::byte{0});
+  for (size_t index = 0; index < places.size(); ++index) {
+    std::memcpy(target + places[index] * width, values->bytes() + index * width, width);
+  }
+  return std::make_shared<Constant>(std::move(tensor));
+}
+
+}  // namespace marquet::onnx

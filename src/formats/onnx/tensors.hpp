@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string_view>
+
+#include "formats/import.hpp"
+#include "formats/onnx/external_data.hpp"
+
+namespace marquet::onnx {
+
+struct TensorProto;
+
+// Makes constants of a model's tensor messages, without a copy where the encoding allows.
+class TensorReader {
+ public:
+  TensorReader(const FileBytes& file, const Limits& limits)
+      : file_(file), limits_(limits), external_(file.path) {}
+
+  ConstantPtr dense(std::string_view message);
+  ConstantPtr sparse(std::string_view message);
+
+ private:
+  // Counts a new constant against the limits.
+  void admit(DType dtype, const Shape& shape);
+  ConstantPtr external(const TensorProto& tensor);
+
+  const FileBytes& file_;
+  const Limits& limits_;
+  ExternalFiles external_;
+  int64_t held_bytes_ = 0;
+};
+
+// Spreads elements that are narrower than a byte, lowest bits first, to one byte each.
+void unpack_narrow(const std::byte* packed, DType dtype, int64_t count, std::byte* target);
+
+}  // namespace marquet::onnx
