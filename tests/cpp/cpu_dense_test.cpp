@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numeric>
 
 #include "backends/cpu/isa.hpp"
 #include "cpu_trial.hpp"
@@ -37,6 +38,14 @@ Symbol operand(Trial& trial, const Shape& shape) {
 
 Symbol parameter(Trial& trial, const Shape& shape, int64_t input_odds = 6) {
   return trial.one_in(input_odds) ? trial.input(shape) : trial.constant(shape);
+}
+
+// Keeps sums of `depth` products near 1, as training does, so that a clamp after them leaves their scale
+// alone.
+Symbol weights(Trial& trial, const Shape& shape, int64_t depth) {
+  const float bound = 3 / std::sqrt(static_cast<float>(depth));
+  const Tensor values = trial.random(DType::kFloat32, shape, -bound, bound);
+  return trial.one_in(6) ? trial.input(values) : trial.builder.constant(values);
 }
 
 Shape by_channel(const Shape& shape, int64_t axis) {
@@ -120,16 +129,17 @@ struct Convolution {
   }
 
   Symbol apply(Trial& trial, Symbol x, Attributes attributes = {}) const {
-    Shape weights =
+    Shape shape =
         op == std::string("Conv") ? Shape{filters, channels / groups} : Shape{channels, filters / groups};
-    weights.insert(weights.end(), kernel.begin(), kernel.end());
+    shape.insert(shape.end(), kernel.begin(), kernel.end());
+    const int64_t depth = std::accumulate(kernel.begin(), kernel.end(), channels / groups, std::multiplies());
     attributes.insert(attributes.end(), {{"group", groups},
                                          {"strides", strides},
                                          {"dilations", dilations},
                                          {"pads", pads},
                                          {"channels_last", int64_t{channels_last}}});
     return trial.builder.op(
-        op, {x, parameter(trial, weights), trial.one_in(4) ? Symbol{} : parameter(trial, {filters})},
+        op, {x, weights(trial, shape, depth), trial.one_in(4) ? Symbol{} : parameter(trial, {filters})},
         attributes);
   }
 
@@ -209,7 +219,7 @@ TEST(CpuConv, Winograd) {
     if (trial.one_in(5)) conv = {"Conv", 1, 17, 16, 1, {35, 33}, conv.kernel, {1, 1}, {1, 1}, conv.pads};
     conv.test(trial);
   };
-  EXPECT_TRUE(run_trials(24, build, {.tolerance = 2e-5}).contains("winograd_f32"));
+  EXPECT_TRUE(run_trials(24, build).contains("winograd_f32"));
 }
 
 TEST(CpuConv, WinogradAlongRows) {
@@ -223,7 +233,7 @@ TEST(CpuConv, WinogradAlongRows) {
     conv.size.back() += flat ? trial.pick({100, 400}) : 40;
     conv.test(trial);
   };
-  EXPECT_TRUE(run_trials(20, build, {.tolerance = 2e-5}).contains("winograd_rows_f32"));
+  EXPECT_TRUE(run_trials(20, build).contains("winograd_rows_f32"));
 }
 
 TEST(CpuConv, Depthwise) {
@@ -299,21 +309,19 @@ TEST(CpuConv, ScalesShiftsAndClampsItsInput) {
 
 // The result may overwrite its residual, but not while the convolution still reads those bytes.
 TEST(CpuConv, ResidualInPlace) {
-  run_trials(18,
-             [](Trial& trial) {
-               Builder& b = trial.builder;
-               const int64_t channels = trial.pick({24, 70});
-               const int64_t taps = trial.pick({1, 3});
-               const Convolution conv{"Conv",       1,      channels, channels,         1, {9, 8},
-                                      {taps, taps}, {1, 1}, {1, 1},   Ints(4, taps / 2)};
-               const Symbol x = conv.apply(trial, trial.input(conv.input_shape()));
-               Symbol read = trial.one_in(2) ? x : conv.apply(trial, x);
-               if (trial.one_in(3))
-                 read = b.op("Transpose", {b.op("Reshape", {x, trial.integers({1, 8, 9, channels})})},
-                             {{"perm", Ints{0, 2, 1, 3}}});
-               trial.output(conv.apply(trial, b.op("Add", {x, conv.apply(trial, read)})));
-             },
-             {.tolerance = 2e-5});
+  run_trials(18, [](Trial& trial) {
+    Builder& b = trial.builder;
+    const int64_t channels = trial.pick({24, 70});
+    const int64_t taps = trial.pick({1, 3});
+    const Convolution conv{"Conv",       1,      channels, channels,         1, {9, 8},
+                           {taps, taps}, {1, 1}, {1, 1},   Ints(4, taps / 2)};
+    const Symbol x = conv.apply(trial, trial.input(conv.input_shape()));
+    Symbol read = trial.one_in(2) ? x : conv.apply(trial, x);
+    if (trial.one_in(3))
+      read = b.op("Transpose", {b.op("Reshape", {x, trial.integers({1, 8, 9, channels})})},
+                  {{"perm", Ints{0, 2, 1, 3}}});
+    trial.output(conv.apply(trial, b.op("Add", {x, conv.apply(trial, read)})));
+  });
 }
 
 TEST(CpuConv, KeepsAValueThatIsAlsoAnOutput) {
@@ -357,7 +365,7 @@ struct Multiplication {
     Shape b_shape = transpose_b ? broadcast(trial, columns, depth) : broadcast(trial, depth, columns);
     if (constant_b) b_shape.erase(b_shape.begin(), b_shape.end() - 2);
     const Symbol a = !constant_b && trial.one_in(6) ? trial.constant(a_shape) : operand(trial, a_shape);
-    const Symbol b = constant_b ? trial.constant(b_shape) : operand(trial, b_shape);
+    const Symbol b = constant_b ? weights(trial, b_shape, depth) : operand(trial, b_shape);
     const Shape bias =
         trial.pick<Shape>({{columns}, {columns}, {}, {rows, 1}, {rows, columns}, {1, columns}});
     const Symbol y =
@@ -427,7 +435,7 @@ TEST(CpuPrecision, Bfloat16) {
       x = trial.builder.op("Relu", {trial.builder.op("Mul", {x, trial.constant({depth})})});
     finish(trial, conv.apply(trial, x), conv.channel_axis());
   };
-  const Kernels kernels = run_trials(30, build, {.tolerance = 5e-2, .precision = Precision::kBf16});
+  const Kernels kernels = run_trials(30, build, {.tolerance = 1e-2, .precision = Precision::kBf16});
   const bool has_bf16 = cpu::machine_isas().back() == cpu::Isa::kAvx512Bf16;
   EXPECT_EQ(kernels.contains("conv_bf16"), has_bf16);
   EXPECT_EQ(kernels.contains("matmul_bf16"), has_bf16);
