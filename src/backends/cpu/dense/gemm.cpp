@@ -78,7 +78,9 @@ void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed,
   });
 }
 
-void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
+namespace {
+
+void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   const PackedMatrix& b = block.b;
   const SplitEpilogue split(block.epilogue);
   const bool streams = block.rows <= kTileRows && (block.a_offsets != nullptr || block.a_depth_stride == 1);
@@ -125,6 +127,20 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
     }
   }
   if (split.has_rest && streams) kernels.finish(block.c, block.rows, b.columns, split.rest);
+}
+
+}  // namespace
+
+void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
+  const bool is_row = block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
+  const int64_t panels = is_row ? block.b.columns / (kRowStreams * kernels.panel) : 0;
+  if (panels == 0) return multiply_panels(kernels, block);
+  const Epilogue& epilogue = block.epilogue;
+  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, panels, epilogue.bias, epilogue.residual.data, block.c.data});
+  const int64_t done = panels * kRowStreams * kernels.panel;
+  kernels.finish(block.c, 1, done, {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
+  if (done == block.b.columns) return;
+  multiply_panels(kernels, {block.a_rows, nullptr, 1, 1, block.b.slice(done, block.b.columns - done), block.c.from(0, done), epilogue.from(0, done)});
 }
 
 int threads_worth(double vector_operations, int threads) {

@@ -82,6 +82,20 @@ struct NarrowProduct {
   Rows<float> c;
 };
 
+// Memory delivers half as much again to several streams as to one.
+inline constexpr int kRowStreams = 4;
+
+// c = a * b + bias + addend for a single contiguous row, and kRowStreams times `panels` whole panels.
+struct RowProduct {
+  const float* a;
+  const float* b;
+  int64_t depth;
+  int64_t panels;
+  const float* bias;
+  const float* addend;
+  float* c;
+};
+
 // A matrix to be packed, whose element (k, n) is data[k * depth_stride + n * column_stride].
 struct MatrixSource {
   const float* data;  // May be misaligned, for packing.
@@ -104,6 +118,7 @@ struct GemmKernels {
   int word_values;
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
+  void (*multiply_row)(const RowProduct& product);
   void (*multiply_narrow)(const NarrowProduct& product);
   // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
   void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);

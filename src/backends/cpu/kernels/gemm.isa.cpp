@@ -6,6 +6,27 @@
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
+void multiply_row(const RowProduct& product) {
+  const int64_t stream_columns = product.panels * kPanel;
+  const int64_t stream_floats = stream_columns * product.depth;
+  const float* b = product.b;
+  for (int64_t first = 0; first < stream_columns; first += kPanel) {
+    F32 sums[kRowStreams * kPanelVectors] = {};
+    for (int64_t k = 0; k < product.depth; ++k, b += kPanel) {
+      const F32 element = splat(product.a[k]);
+      unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
+        sums[i] = fma(element, load(b + i / kPanelVectors * stream_floats + i % kPanelVectors * kLanes), sums[i]);
+      });
+    }
+    unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
+      const int64_t n = first + i / kPanelVectors * stream_columns + i % kPanelVectors * kLanes;
+      if (product.bias != nullptr) sums[i] += load(product.bias + n);
+      if (product.addend != nullptr) sums[i] += load(product.addend + n);
+      store(product.c + n, sums[i]);
+    });
+  }
+}
+
 // The last tile repeats the last row as often as it needs to.
 template <int kColumns>
 void multiply_narrow_tiles(const NarrowProduct& product, int64_t column) {
@@ -197,7 +218,7 @@ void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns
 }  // namespace
 
 MARQUET_KERNEL_TABLE(GemmKernels) = {
-    kIsa,   kLanes, kPanel, 1, pack_panel, multiply_panel<FloatMultiplier>, multiply_narrow, multiply_vector,
+    kIsa,   kLanes, kPanel, 1, pack_panel, multiply_panel<FloatMultiplier>, multiply_row, multiply_narrow, multiply_vector,
     finish, stage};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
