@@ -89,9 +89,8 @@ void select(Call& call) {
 
 void cast(Call& call) { call.set(call.cast(call.stored(call.input(0)), call.declared().dtype)); }
 
-// A narrower type gains an axis, and a wider one loses the last.
 void bitcast(Call& call) {
-  call.set(call.op("BitCast", {call.stored(call.input(0))},
+  call.set(call.op("RegroupBytes", {call.stored(call.input(0))},
                    {{"to", static_cast<int64_t>(call.declared().dtype)}}));
 }
 
@@ -244,7 +243,7 @@ void rfft_2d(Call& call) {
   const ValueId signal = call.op("Unsqueeze", {call.input(0), call.ints({-1})});
   const ValueId rows = call.op("DFT", {signal, length(1), axis(-2)}, {{"onesided", 1}});
   const ValueId pairs = call.op("DFT", {rows, length(0), axis(-3)});
-  call.set(call.op("BitCast", {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
+  call.set(call.op("RegroupBytes", {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
 }
 
 constexpr Operator kOperators[] = {

@@ -104,7 +104,11 @@ void Call::set(ValueId value) {
   if (made.dtype != wanted.dtype && made.real_dtype() == wanted.real_dtype()) {
     value = builder.op_as(wanted, "Requantize", {value});
   }
-  value = builder.named(relabel(value, wanted), tensor.name);
+  set_as_made(relabel(value, wanted));
+}
+
+void Call::set_as_made(ValueId value) {
+  value = builder.named(value, output_tensor(outputs_set_).name);
   scope.write(source.outputs[outputs_set_++], {value});
 }
 
@@ -202,20 +206,22 @@ ValueId Call::clip(ValueId value, double low, double high, const TensorType& res
 
 ValueId Call::activate(int activation, ValueId value) const {
   const TensorType result = type(value);
-  const auto bounded = [&](double low, double high) {
-    return saturates_within(result, low, high) ? value : clip(value, low, high, result);
-  };
+  if (activation == kNoActivation) return value;
+  if (activation == kTanh) return builder.op_as(result, "Tanh", {value});
+  const auto [low, high] = bounds_of(activation);
+  return saturates_within(result, low, high) ? value : clip(value, low, high, result);
+}
+
+std::pair<double, double> bounds_of(int activation) {
   switch (activation) {
     case kNoActivation:
-      return value;
+      return {-kInfinity, kInfinity};
     case kRelu:
-      return bounded(0, kInfinity);
+      return {0, kInfinity};
     case kReluMinus1To1:
-      return bounded(-1, 1);
+      return {-1, 1};
     case kRelu6:
-      return bounded(0, 6);
-    case kTanh:
-      return builder.op_as(result, "Tanh", {value});
+      return {0, 6};
     default:
       unsupported("the fused activation number ", activation, " is not supported");
   }

@@ -25,8 +25,11 @@ struct Operator {
 std::span<const Operator> arithmetic_operators();
 std::span<const Operator> control_flow_operators();
 std::span<const Operator> convolution_operators();
+std::span<const Operator> detection_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> movement_operators();
+std::span<const Operator> recurrent_operators();
+std::span<const Operator> stablehlo_operators();
 
 // Null for one that has no translation.
 const Operator* find_operator(const FileOperator& op);
@@ -71,6 +74,8 @@ class Call {
   // Stored integers stay as they are under the declared scale, as in TFLite's operators that move data.
   void set(ValueId value);
   void set(const Binding& binding);
+  // Defines it whatever type the file declares.
+  void set_as_made(ValueId value);
   // Defines it as a new node's result, in the declared type.
   void emit(std::string_view name, std::vector<ValueId> operands, Attributes attributes = {});
   // Likewise, followed by a fused activation.
@@ -104,6 +109,8 @@ class Call {
 };
 
 enum Activation : int8_t { kNoActivation, kRelu, kReluMinus1To1, kRelu6, kTanh };
+// What an activation other than tanh clips to. Throws Unsupported for one that is not listed above.
+std::pair<double, double> bounds_of(int activation);
 
 // The weights of a product with `input`. Old files label the int8 weights of a float operator uint8.
 ValueId weights_for(const Call& call, ValueId input, ValueId weights);

@@ -161,8 +161,7 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
     const int details = quantization.kind(schema::quantization::kDetails);
     if (details != 0 && details != schema::quantization::kBlockwise) {
       tensor.refusal = "is quantised in a custom way, or along several axes";
-    } else if (is_integer(dtype)) {
-      tensor.scaling = read_scaling(quantization, tensor.shape);
+    } else if (tensor.scaling = read_scaling(quantization, tensor.shape); is_integer(dtype)) {
       if (dtype_size(dtype) <= 2) tensor.type.quantization = tensor.scaling;
       check_quantization(tensor.type);
     }

@@ -20,7 +20,7 @@ struct FileTensor {
   // Open where the shape signature is. Wide integers have no quantisation here: converters leave stale
   // scales on shapes and indices, and a bias's scale follows from its operator.
   TensorType type;
-  QuantizationPtr scaling;  // As the file has it, for any integers.
+  QuantizationPtr scaling;  // As the file has it, whatever the type.
   bool variable = false;    // Keeps what an operator writes to it until the next run.
   bool resource = false;    // A handle to a resource variable.
   std::string refusal;      // Why it can't be used, or empty.

@@ -60,8 +60,9 @@ constexpr std::pair<int, std::string_view> kOtherBuiltins[] = {{10, "HASHTABLE_L
 const std::vector<const Operator*>& all_operators() {
   static const std::vector<const Operator*> kAll = [] {
     std::vector<const Operator*> all;
-    for (const auto family : {arithmetic_operators, control_flow_operators, convolution_operators,
-                              indexing_operators, movement_operators}) {
+    for (const auto family :
+         {arithmetic_operators, control_flow_operators, convolution_operators, detection_operators,
+          indexing_operators, movement_operators, recurrent_operators, stablehlo_operators}) {
       for (const Operator& row : family()) all.push_back(&row);
     }
     return all;

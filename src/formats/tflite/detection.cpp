@@ -1,0 +1,42 @@
+// Non-max suppression and the detectors' post-processing.
+
+#include <algorithm>
+
+#include "formats/tflite/call.hpp"
+#include "formats/tflite/custom_options.hpp"
+
+namespace marquet::tflite {
+namespace {
+
+// Version 5 adds a sigma among the inputs, and the scores among the outputs.
+void non_max_suppression(Call& call) {
+  std::vector<ValueId> inputs = call.inputs();
+  for (size_t i = 2; i < inputs.size(); ++i) inputs[i] = call.reshape(inputs[i], call.ints({}));
+  const std::vector<ValueId> results = call.builder.op_with_outputs(3, "SoftNonMaxSuppression", inputs);
+  call.set(results[0]);
+  if (call.target == "with scores") call.set(results[1]);
+  call.set(results[2]);
+}
+
+// The outputs are float32, although some quantised files declare otherwise.
+void detection_post_process(Call& call) {
+  Attributes attributes = custom_attributes(call.source.custom_options);
+  // TensorFlow's own notes on a node start with an underscore.
+  std::erase_if(attributes, [](const auto& attribute) { return attribute.first.starts_with('_'); });
+  for (const ValueId result :
+       call.builder.op_with_outputs(4, "DetectionPostProcess", call.inputs(), std::move(attributes))) {
+    call.set_as_made(result);
+  }
+}
+
+constexpr Operator kOperators[] = {
+    {120, "NON_MAX_SUPPRESSION_V4", non_max_suppression},
+    {121, "NON_MAX_SUPPRESSION_V5", non_max_suppression, 0, "with scores"},
+    {kCustomCode, "TFLite_Detection_PostProcess", detection_post_process},
+};
+
+}  // namespace
+
+std::span<const Operator> detection_operators() { return kOperators; }
+
+}  // namespace marquet::tflite

@@ -1,0 +1,281 @@
+// TFLite's forms of non-max suppression. Their outputs have fixed sizes, and zeros after the last detection.
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/op.hpp"
+
+namespace marquet {
+namespace {
+
+struct Box {
+  float top, left, bottom, right;
+
+  static Box at(const float* corners) { return {corners[0], corners[1], corners[2], corners[3]}; }
+  Box upright() const {
+    return {std::min(top, bottom), std::min(left, right), std::max(top, bottom), std::max(left, right)};
+  }
+  float area() const { return (bottom - top) * (right - left); }
+};
+
+float overlap(const Box& a, const Box& b) {
+  if (a.area() <= 0 || b.area() <= 0) return 0;
+  const float common = std::max(std::min(a.bottom, b.bottom) - std::max(a.top, b.top), 0.0F) *
+                       std::max(std::min(a.right, b.right) - std::max(a.left, b.left), 0.0F);
+  return common / (a.area() + b.area() - common);
+}
+
+// Scores are never NaN here: a candidate has passed a threshold.
+struct Candidate {
+  float score;
+  int64_t box;
+  int64_t label = 0;
+  int64_t compared = 0;  // How many of the chosen boxes have already lowered the score.
+
+  bool operator<(const Candidate& other) const {
+    return score != other.score ? score < other.score
+                                : (label != other.label ? label > other.label : box > other.box);
+  }
+};
+
+// Gives the best candidate first.
+class Queue {
+ public:
+  explicit Queue(std::span<Candidate> room) : room_(room) {}
+
+  bool empty() const { return size_ == 0; }
+  void clear() { size_ = 0; }
+  void push(const Candidate& candidate) {
+    room_[size_++] = candidate;
+    std::push_heap(room_.data(), room_.data() + size_);
+  }
+  Candidate pop() {
+    std::pop_heap(room_.data(), room_.data() + size_);
+    return room_[--size_];
+  }
+
+ private:
+  std::span<Candidate> room_;
+  size_t size_ = 0;
+};
+
+void require_floats(const Inference& rule, size_t input, const Shape& shape) {
+  require(rule.dtype(input) == DType::kFloat32, rule.mention(input),
+          " must hold float32 or quantised numbers");
+  require(shapes_agree(rule.type(input), {DType::kFloat32, shape}), rule.mention(input), " must have shape ",
+          shape);
+}
+
+void infer_soft_suppression(const Inference& rule) {
+  require_floats(rule, 0, {kUnknown, 4});
+  require_floats(rule, 1, {rule.type(0).ranked ? rule.shape(0)[0] : kUnknown});
+  for (size_t input = 3; input < rule.node.inputs.size(); ++input) require_floats(rule, input, {});
+  const Ints most = rule.integers(2).value_or(Ints{kUnknown});
+  require(most.size() == 1 && (most[0] >= 0 || !rule.constant(2)), rule.mention(2), " must be one count");
+  rule.outputs[0] = TensorType(DType::kInt32, most);
+  rule.outputs[1] = TensorType(DType::kFloat32, most);
+  rule.outputs[2] = TensorType(DType::kInt32, {});
+}
+
+void evaluate_soft_suppression(const Evaluation& call) {
+  const auto box = [&](int64_t index) { return Box::at(call.input(0).as<float>() + 4 * index).upright(); };
+  const float most_overlap = *call.input(3).as<float>();
+  const float least_score = *call.input(4).as<float>();
+  const float sigma = call.input(5) ? *call.input(5).as<float>() : 0;
+  if (!(sigma >= 0)) fail(Fault::kInvalidInput, "sigma is ", sigma, ", and must not be negative");
+  Queue queue(call.scratch.take<Candidate>(call.input(1).count()));
+  for (int64_t i = 0; i < call.input(1).count(); ++i) {
+    if (const float score = call.input(1).as<float>()[i]; score > least_score) queue.push({score, i});
+  }
+  const int64_t room = call.output(0).count();
+  auto* chosen = call.output(0).as<int32_t>();
+  auto* scores = call.output(1).as<float>();
+  int64_t count = 0;
+  while (count < room && !queue.empty()) {
+    Candidate next = queue.pop();
+    const float before = next.score;
+    bool suppressed = false;
+    for (int64_t i = count; i-- > next.compared && !suppressed;) {
+      const float shared = overlap(box(next.box), box(chosen[i]));
+      if (sigma > 0) next.score *= std::exp(-0.5F / sigma * shared * shared);
+      suppressed = shared >= most_overlap || !(next.score > least_score);
+    }
+    next.compared = count;
+    if (suppressed) continue;
+    if (next.score == before) {
+      chosen[count] = static_cast<int32_t>(next.box);
+      scores[count++] = next.score;
+    } else {
+      queue.push(next);
+    }
+  }
+  std::fill(chosen + count, chosen + room, 0);
+  std::fill(scores + count, scores + room, 0.0F);
+  *call.output(2).as<int32_t>() = static_cast<int32_t>(count);
+}
+
+void infer_detections(const Inference& rule) {
+  const Node& node = rule.node;
+  const int64_t classes = node.integer("num_classes");
+  const int64_t most = node.integer("max_detections");
+  const int64_t labels = node.integer("max_classes_per_detection", 1);
+  require(classes > 0 && most >= 0 && labels > 0 && node.integer("detections_per_class", 1) > 0,
+          "the numbers of classes and detections must be positive");
+  require(node.real("nms_iou_threshold") > 0 && node.real("nms_iou_threshold") <= 1,
+          "the overlap threshold must be above 0 and at most 1");
+  const int64_t slots = checked_mul(most, labels);
+  rule.outputs[0] = TensorType(DType::kFloat32, {1, slots, 4});
+  rule.outputs[1] = rule.outputs[2] = TensorType(DType::kFloat32, {1, slots});
+  rule.outputs[3] = TensorType(DType::kFloat32, {1});
+  if (!rule.ranked()) return;
+  require_floats(rule, 2, {kUnknown, 4});
+  require_floats(rule, 0, {1, rule.shape(2)[0], kUnknown});
+  require_floats(rule, 1, {1, rule.shape(2)[0], kUnknown});
+  const int64_t columns = rule.shape(1)[2];
+  require(rule.shape(0)[2] == kUnknown || rule.shape(0)[2] >= 4, rule.mention(0),
+          " needs four numbers for each box");
+  require(columns == kUnknown || columns == classes || columns - 1 == classes, rule.mention(1),
+          " doesn't score ", classes, " classes");
+}
+
+class Detector {
+ public:
+  explicit Detector(const Evaluation& call)
+      : call_(call),
+        anchors_(call.input(2).shape()[0]),
+        classes_(call.node.integer("num_classes")),
+        most_(call.node.integer("max_detections")),
+        least_score_(static_cast<float>(call.node.real("nms_score_threshold"))),
+        most_overlap_(static_cast<float>(call.node.real("nms_iou_threshold"))),
+        scales_{scale("y_scale"), scale("x_scale"), scale("h_scale"), scale("w_scale")},
+        queue_(call.scratch.take<Candidate>(anchors_)),
+        boxes_(call.scratch.take<Box>(anchors_)) {}
+
+  // Boxes compete by their best class, and each that stays reports its best few.
+  int64_t by_best_class() {
+    for (int64_t box = 0; box < anchors_; ++box)
+      offer({*std::max_element(scores(box), scores(box) + classes_), box});
+    const std::span<Candidate> kept = suppress(call_.scratch.take<Candidate>(std::min(most_, anchors_)));
+    const int64_t slots = call_.node.integer("max_classes_per_detection", 1);
+    Queue labels(call_.scratch.take<Candidate>(classes_));
+    for (int64_t place = 0; place < std::ssize(kept); ++place) {
+      const int64_t box = kept[place].box;
+      labels.clear();
+      for (int64_t label = 0; label < classes_; ++label) {
+        if (!std::isnan(scores(box)[label])) labels.push({scores(box)[label], box, label});
+      }
+      for (int64_t rank = 0; rank < slots && !labels.empty(); ++rank)
+        report(place * slots + rank, labels.pop());
+    }
+    return std::ssize(kept);
+  }
+
+  // Boxes compete within each class, and the best of all classes stay.
+  int64_t class_by_class() {
+    const int64_t per_class = std::min({call_.node.integer("detections_per_class", 100), most_, anchors_});
+    const std::span<Candidate> room = call_.scratch.take<Candidate>(per_class);
+    Queue all(call_.scratch.take<Candidate>(checked_mul(per_class, classes_)));
+    for (int64_t label = 0; label < classes_; ++label) {
+      queue_.clear();
+      for (int64_t box = 0; box < anchors_; ++box) offer({scores(box)[label], box, label});
+      for (const Candidate& kept : suppress(room)) all.push(kept);
+    }
+    int64_t count = 0;
+    while (count < most_ && !all.empty()) report(count++, all.pop());
+    return count;
+  }
+
+ private:
+  double scale(std::string_view attribute) const { return static_cast<float>(call_.node.real(attribute, 1)); }
+
+  // Without the background, which comes first where it is scored.
+  const float* scores(int64_t box) const {
+    return call_.input(1).as<float>() + (box + 1) * call_.input(1).shape()[2] - classes_;
+  }
+
+  // Encodings and anchors are a centre's y and x, then a height and a width.
+  Box decode(int64_t box) const {
+    const float* code = call_.input(0).as<float>() + box * call_.input(0).shape()[2];
+    const float* anchor = call_.input(2).as<float>() + box * 4;
+    const auto centre = [&](int axis) {
+      return static_cast<float>(code[axis] / scales_[axis] * anchor[axis + 2] + anchor[axis]);
+    };
+    const auto half = [&](int axis) {
+      return static_cast<float>(0.5 * std::exp(code[axis + 2] / scales_[axis + 2]) * anchor[axis + 2]);
+    };
+    return {centre(0) - half(0), centre(1) - half(1), centre(0) + half(0), centre(1) + half(1)};
+  }
+
+  void offer(const Candidate& candidate) {
+    if (candidate.score >= least_score_) queue_.push(candidate);
+  }
+
+  std::span<Candidate> suppress(std::span<Candidate> room) {
+    size_t count = 0;
+    while (count < room.size() && !queue_.empty()) {
+      room[count] = queue_.pop();
+      const Box box = boxes_[count] = decode(room[count].box);
+      const auto covers = [&](const Box& kept) { return overlap(kept, box) > most_overlap_; };
+      if (std::none_of(boxes_.data(), boxes_.data() + count, covers)) ++count;
+    }
+    return room.first(count);
+  }
+
+  void report(int64_t slot, const Candidate& detection) const {
+    const Box box = decode(detection.box);
+    float* corners = call_.output(0).as<float>() + 4 * slot;
+    for (const float corner : {box.top, box.left, box.bottom, box.right}) *corners++ = corner;
+    call_.output(1).as<float>()[slot] = static_cast<float>(detection.label);
+    call_.output(2).as<float>()[slot] = detection.score;
+  }
+
+  const Evaluation& call_;
+  int64_t anchors_;
+  int64_t classes_;
+  int64_t most_;
+  float least_score_;
+  float most_overlap_;
+  double scales_[4];
+  Queue queue_;
+  std::span<Box> boxes_;  // Of the candidates kept so far.
+};
+
+void evaluate_detections(const Evaluation& call) {
+  for (const TensorRef& output : call.outputs) std::fill_n(output.as<float>(), output.count(), 0.0F);
+  Detector detector(call);
+  const int64_t count =
+      call.node.integer("use_regular_nms") != 0 ? detector.class_by_class() : detector.by_best_class();
+  *call.output(3).as<float>() = static_cast<float>(count);
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "SoftNonMaxSuppression",
+     .summary = "Of boxes, scores, a count, an overlap threshold, a score threshold and an optional sigma, "
+                "as TFLite's "
+                "NON_MAX_SUPPRESSION_V5: that many indices and scores, and the number that are real.",
+     .inputs = {5, 6},
+     .outputs = {3, 3},
+     .flags = kComputesInFloat,
+     .shape_inputs = 0b100,
+     .infer = infer_soft_suppression,
+     .evaluate = evaluate_soft_suppression},
+    {.name = "DetectionPostProcess",
+     .summary = "Of box encodings, class scores and anchors, as TFLite_Detection_PostProcess: boxes, "
+                "classes, scores and "
+                "the number of detections.",
+     .inputs = {3, 3},
+     .outputs = {4, 4},
+     .attributes =
+         "max_detections:int max_classes_per_detection:int detections_per_class:int use_regular_nms:int "
+         "nms_score_threshold:float nms_iou_threshold:float num_classes:int y_scale:float x_scale:float "
+         "h_scale:float w_scale:float",
+     .flags = kComputesInFloat,
+     .infer = infer_detections,
+     .evaluate = evaluate_detections},
+};
+
+}  // namespace
+
+std::span<const OpDef> padded_detection_ops() { return kOps; }
+
+}  // namespace marquet
