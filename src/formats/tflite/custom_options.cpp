@@ -1,5 +1,7 @@
 #include "formats/tflite/custom_options.hpp"
 
+// Only the parsing of numbers from text, which is not used, would need the compiled library.
+#define FLATBUFFERS_LOCALE_INDEPENDENT 0
 #include <flatbuffers/flexbuffers.h>
 
 #include "base/message.hpp"
