@@ -1,0 +1,286 @@
+#include "mock_backend.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ops/op.hpp"
+
+namespace marquet::testing {
+namespace {
+
+constexpr int64_t kPadding = 16;
+// No test value has this pattern, so the bytes of a mapping that still hold it were not written.
+constexpr uint32_t kUntouched = 0x7fc12345;
+
+struct Buffer {
+  std::byte* data;
+  int64_t bytes;
+  std::shared_ptr<const void> owner;
+};
+
+bool lies_within(const void* pointer, std::span<const std::byte> range) {
+  return std::less_equal<const void*>()(range.data(), pointer) &&
+         std::less<const void*>()(pointer, range.data() + range.size());
+}
+
+class MockKind final : public MemoryKind {
+ public:
+  MockKind(Traits given, std::shared_ptr<Meter> meter, std::string padded_op)
+      : MemoryKind(std::move(given)), meter_(std::move(meter)), padded_op_(std::move(padded_op)) {}
+
+  static std::byte* at(Address address, int64_t bytes) {
+    const auto* buffer = static_cast<const Buffer*>(address.buffer);
+    EXPECT_TRUE(address.offset >= 0 && address.offset + bytes <= buffer->bytes);
+    return buffer->data + address.offset;
+  }
+
+  std::shared_ptr<void> allocate(int64_t bytes) override {
+    const std::shared_ptr<void> memory = allocate_aligned(bytes);
+    std::memset(memory.get(), 0xff, bytes);
+    return std::make_shared<Buffer>(Buffer{static_cast<std::byte*>(memory.get()), bytes, memory});
+  }
+
+  int64_t padding(const Graph& /*graph*/, const Node& node) const override {
+    return node.op == padded_op_ ? kPadding : 0;
+  }
+
+  void* map(Address address, int64_t bytes, Access access) override {
+    EXPECT_TRUE(traits.mappable && meter_->queued == 0);
+    auto* shadow = new uint32_t[bytes / 4];
+    std::fill_n(shadow, bytes / 4, kUntouched);
+    if (access == Access::kRead) std::memcpy(shadow, at(address, bytes), bytes);
+    meter_->mappings.emplace_back(reinterpret_cast<std::byte*>(shadow), bytes);
+    writing_.push_back(access == Access::kWrite);
+    return shadow;
+  }
+
+  void unmap(Address address, void* mapped) override {
+    const auto bytes = static_cast<int64_t>(meter_->mappings.back().size());
+    EXPECT_EQ(meter_->mappings.back().data(), mapped);
+    const auto* shadow = static_cast<uint32_t*>(mapped);
+    for (int64_t i = 0; writing_.back() && i < bytes / 4; ++i) {
+      if (shadow[i] == kUntouched) continue;
+      std::memcpy(at(address, bytes) + 4 * i, &shadow[i], 4);
+      meter_->moved_bytes += 4;
+    }
+    meter_->mappings.pop_back();
+    writing_.pop_back();
+    delete[] shadow;
+  }
+
+  void upload(Address to, const void* from, int64_t bytes) override {
+    EXPECT_TRUE(traits.transfers && meter_->queued == 0);
+    std::memcpy(at(to, bytes), from, bytes);
+    // Bytes that come from a mapping by way of other memory have been staged.
+    meter_->moved_bytes += !meter_->mappings.empty() && !is_mapped(from) ? 2 * bytes : bytes;
+  }
+
+  void download(void* to, Address from, int64_t bytes) override {
+    EXPECT_TRUE(traits.transfers && meter_->queued == 0);
+    std::memcpy(to, at(from, bytes), bytes);
+    if (!is_mapped(to)) meter_->moved_bytes += bytes;
+  }
+
+  SharedMemory export_buffer(void* buffer, int64_t bytes, uint32_t source) override {
+    EXPECT_NE(traits.export_sources & source, 0);
+    return {.source = source, .pointer = at({buffer, 0}, bytes), .bytes = bytes};
+  }
+
+  std::shared_ptr<void> import_buffer(const SharedMemory& memory) override {
+    EXPECT_NE(traits.import_sources & memory.source, 0);
+    ++meter_->imports;
+    if (memory.source != kDescriptor) {
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(memory.pointer) % traits.alignment, 0);
+      return std::make_shared<Buffer>(Buffer{static_cast<std::byte*>(memory.pointer), memory.bytes, nullptr});
+    }
+    ++meter_->descriptor_imports;
+    const auto mapping = std::make_shared<Tensor>(
+        Tensor::from_descriptor(memory.descriptor, DType::kUint8, {memory.bytes}, memory.offset));
+    return std::make_shared<Buffer>(
+        Buffer{static_cast<std::byte*>(mapping->address()), memory.bytes, mapping});
+  }
+
+ private:
+  bool is_mapped(const void* pointer) const {
+    return std::any_of(meter_->mappings.begin(), meter_->mappings.end(),
+                       [&](auto range) { return lies_within(pointer, range); });
+  }
+
+  std::shared_ptr<Meter> meter_;
+  std::string padded_op_;
+  std::vector<bool> writing_;
+};
+
+class MockQueue final : public Queue {
+ public:
+  explicit MockQueue(Meter& meter) : meter_(meter) {}
+
+  void push(std::function<void()> work) {
+    work_.push_back(std::move(work));
+    ++meter_.queued;
+  }
+
+  void wait() override {
+    for (const auto& work : work_) work();
+    meter_.queued -= std::ssize(work_);
+    work_.clear();
+  }
+
+ private:
+  Meter& meter_;
+  std::vector<std::function<void()>> work_;
+};
+
+// Computes one output from one or two inputs, element by element.
+class MockKernel final : public Kernel {
+ public:
+  using Function = float (*)(float, float);
+
+  MockKernel(const MockSpec& spec, Meter& meter, Shape shape, Function function)
+      : spec_(spec), meter_(meter), shape_(std::move(shape)), function_(function) {}
+
+  std::vector<Dims> strides;
+  bool copies = false;
+  bool pads = false;
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    strides.assign(inputs.begin(), inputs.end());
+    strides.push_back(outputs[0]);
+    const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape_.size())) : Order();
+    for (const Dims& given : strides) EXPECT_TRUE(strides_fit(shape_, given, order, spec_.strided));
+  }
+
+  void run(const Frame& frame) const override {
+    if (spec_.on_step) spec_.on_step();
+    std::vector<float*> operands;
+    for (int i = 0; i < std::ssize(strides); ++i) {
+      const bool is_output = i + 1 == std::ssize(strides);
+      const int64_t bytes =
+          copies && !is_output ? 4 : 4 * extent_of(shape_, strides[i]) + (pads ? kPadding : 0);
+      operands.push_back(spec_.kinds.empty()
+                             ? frame.pointer<float>(i)
+                             : reinterpret_cast<float*>(MockKind::at(frame.address(i), bytes)));
+    }
+    if (spec_.deferred) {
+      static_cast<MockQueue*>(frame.queue)->push([this, operands] { compute(operands); });
+    } else {
+      EXPECT_EQ(meter_.queued, 0);
+      compute(operands);
+    }
+  }
+
+ private:
+  void compute(const std::vector<float*>& operands) const {
+    const size_t second = operands.size() - 2;
+    meter_.in_place_steps +=
+        !copies && (operands[0] == operands.back() || operands[second] == operands.back());
+    meter_.moved_bytes += copies ? 4 * element_count(shape_) : 0;
+    Dims index(shape_.size());
+    do {
+      operands.back()[offset_of(index, strides.back())] = function_(
+          operands[0][offset_of(index, strides[0])], operands[second][offset_of(index, strides[second])]);
+    } while (next_index(index, shape_));
+    if (pads) std::memset(operands.back() + extent_of(shape_, strides.back()), 0xff, kPadding);
+  }
+
+  const MockSpec& spec_;
+  Meter& meter_;
+  Shape shape_;
+  Function function_;
+};
+
+MockKernel::Function function_for(std::string_view op) {
+  if (op == "Neg") return [](float a, float) { return -a; };
+  if (op == "Relu") return [](float a, float) { return std::max(a, 0.0F); };
+  if (op == "Add") return [](float a, float b) { return a + b; };
+  if (op == "Sub") return [](float a, float b) { return a - b; };
+  return nullptr;
+}
+
+bool contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+class MockBackend final : public Backend {
+ public:
+  MockBackend(MockSpec spec, std::shared_ptr<Meter> meter)
+      : spec_(std::move(spec)), meter_(std::move(meter)) {}
+
+  std::string name() const override { return spec_.name; }
+  std::vector<MemoryKindPtr> memory_kinds() const override { return spec_.kinds; }
+  std::unique_ptr<Queue> make_queue() override {
+    return spec_.deferred ? std::make_unique<MockQueue>(*meter_) : nullptr;
+  }
+
+  std::string refusal(const Graph& /*graph*/, const Node& node) const override {
+    const bool known = function_for(node.op) || node.def->is(kWindows) || node.def->is(kReshapes);
+    return known && !contains(spec_.refused_ops, node.op) ? "" : cat(spec_.name, " has no ", node.op);
+  }
+
+  std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {
+    if (!spec_.has_copy_kernel) return nullptr;
+    auto kernel = std::make_unique<MockKernel>(spec_, *meter_, copy.shape, [](float a, float) { return a; });
+    kernel->strides = {copy.from, copy.to};
+    kernel->copies = true;
+    return kernel;
+  }
+
+  void lower(Lowering& lowering) override {
+    for (const NodeId id : lowering.nodes()) {
+      if (contains(spec_.failed_nodes, lowering.node(id).name)) lowering.fail({&id, 1}, "it is too large");
+    }
+    for (const NodeId id : lowering.nodes()) {
+      if (!lowering.is_open(id)) continue;
+      if (function_for(lowering.node(id).op)) {
+        add_step(lowering, id);
+      } else {
+        lowering.window(id);
+      }
+    }
+  }
+
+ private:
+  void add_step(Lowering& lowering, NodeId id) const {
+    const Node& node = lowering.node(id);
+    const Shape& shape = lowering.type(node.outputs[0]).shape;
+    const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape.size())) : Order();
+    Step step{.nodes = {id}, .kernel_name = cat(spec_.name, "_", node.op)};
+    MockKernel::Function function = function_for(node.op);
+    const NodeId next = lowering.sole_consumer(node.outputs[0]);
+    if (spec_.fuses_add_relu && node.op == "Add" && next != kNone && lowering.node(next).op == "Relu") {
+      function = [](float a, float b) { return std::max(a + b, 0.0F); };
+      step.nodes.push_back(next);
+      step.kernel_name += "Relu";
+    }
+    for (const ValueId input : node.inputs) {
+      step.in_place.emplace_back(step.inputs.size(), 0);
+      step.inputs.push_back({input, order, spec_.strided});
+    }
+    step.outputs.push_back({lowering.node(step.nodes.back()).outputs[0], order, spec_.strided});
+    auto kernel = std::make_unique<MockKernel>(spec_, *meter_, shape, function);
+    // A step can't tell which of its kinds an operand is in, so it pads only if all of them would.
+    kernel->pads = !spec_.kinds.empty() &&
+                   std::all_of(spec_.kinds.begin(), spec_.kinds.end(),
+                               [&](const auto& kind) { return kind->padding(lowering.graph(), node) > 0; });
+    step.kernel = std::move(kernel);
+    lowering.add(std::move(step));
+  }
+
+  MockSpec spec_;
+  std::shared_ptr<Meter> meter_;
+};
+
+}  // namespace
+
+MemoryKindPtr mock_kind(MemoryKind::Traits traits, std::shared_ptr<Meter> meter, std::string padded_op) {
+  return std::make_shared<MockKind>(std::move(traits), std::move(meter), std::move(padded_op));
+}
+
+ChosenBackend mock_backend(MockSpec spec, std::shared_ptr<Meter> meter) {
+  std::string name = spec.name;
+  return {std::move(name), std::make_shared<MockBackend>(std::move(spec), std::move(meter))};
+}
+
+}  // namespace marquet::testing
