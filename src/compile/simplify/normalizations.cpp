@@ -1,0 +1,233 @@
+// Recognises layer and RMS normalisation that exporters write out as arithmetic.
+
+#include <algorithm>
+#include <bit>
+
+#include "compile/simplify/rules.hpp"
+#include "graph/convert.hpp"
+#include "ops/reduce.hpp"
+
+namespace marquet {
+namespace {
+
+// The mean of x over its last axes, in a shape that broadcasts back.
+struct Mean {
+  ValueId x = kNone;
+  int axes = 0;
+
+  bool operator==(const Mean&) const = default;
+};
+
+// scale / sqrt(mean(x * x) + epsilon), where the scale may be left out.
+struct InverseSpread {
+  Mean of;
+  double epsilon = 0;
+  ValueId scale = kNone;
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const Rewriter& rewriter) : rewriter_(rewriter) {}
+
+  const Node* made_by(ValueId value, std::string_view op) const {
+    const Node* node = rewriter_.producer(value, op);
+    return node && is_float(rewriter_.type(value).dtype) && is_float(rewriter_.type(node->inputs[0]).dtype)
+               ? node
+               : nullptr;
+  }
+
+  // A scalar that adds no axes to a statistic of x.
+  std::optional<double> number(ValueId value, ValueId x) const {
+    return rewriter_.type(value).rank() <= std::max(rewriter_.type(x).rank(), 1) ? rewriter_.scalar(value)
+                                                                                 : std::nullopt;
+  }
+
+  std::optional<Mean> mean(ValueId value) const {
+    const Node* reshape = made_by(value, "Reshape");
+    const Node* node = made_by(reshape ? reshape->inputs[0] : value, "ReduceMean");
+    const Constant* listed = node ? rewriter_.graph.constant(node->input(1)) : nullptr;
+    if (!listed) return std::nullopt;
+    const TensorType& x = rewriter_.type(node->inputs[0]);
+    int axes = 1;
+    if (x.ranked) {
+      const AxisMask mask = reduced_axes(rewriter_.graph, *node);
+      axes = std::popcount(mask);
+      if (axes == 0 || mask >> (x.rank() - axes) != (AxisMask{1} << axes) - 1) return std::nullopt;
+    } else if (integers_of(*listed) != Ints{-1}) {
+      return std::nullopt;
+    }
+    if (reshape) {
+      if (!x.is_static()) return std::nullopt;
+      Shape kept = x.shape;
+      std::fill(kept.end() - axes, kept.end(), 1);
+      if (rewriter_.type(value).shape != kept) return std::nullopt;
+    } else if (node->integer("keepdims", 1) == 0) {
+      return std::nullopt;
+    }
+    return Mean{node->inputs[0], axes};
+  }
+
+  // The x of which `of.x` is x - mean(x) over the same axes, or kNone.
+  ValueId uncentered(const Mean& of) const {
+    const Node* difference = made_by(of.x, "Sub");
+    return difference && mean(difference->inputs[1]) == Mean{difference->inputs[0], of.axes}
+               ? difference->inputs[0]
+               : kNone;
+  }
+
+  // Of mean(x * x) + epsilon.
+  std::optional<InverseSpread> variance(ValueId value) const {
+    const Node* sum = made_by(value, "Add");
+    for (size_t side = 0; sum && side < 2; ++side) {
+      const std::optional<Mean> squares = mean(sum->inputs[side]);
+      if (!squares) continue;
+      const Node* power = made_by(squares->x, "Pow");
+      const Node* square = power ? power : made_by(squares->x, "Mul");
+      if (!square) continue;
+      const ValueId x = square->inputs[0];
+      const std::optional<double> epsilon = number(sum->inputs[1 - side], x);
+      if (epsilon >= 0 && (power ? number(power->inputs[1], x) == 2 : square->inputs[1] == x)) {
+        return InverseSpread{{x, squares->axes}, *epsilon};
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Of the number that a value is divided by.
+  std::optional<InverseSpread> divisor(ValueId value) const {
+    if (const Node* root = made_by(value, "Sqrt")) return variance(root->inputs[0]);
+    return power_of_variance(value, 0.5);
+  }
+
+  // Of the number that a value is multiplied by.
+  std::optional<InverseSpread> factor(ValueId value) const {
+    const Node* product = made_by(value, "Mul");
+    if (!product) return unscaled_factor(value);
+    for (const size_t side : {0, 1}) {
+      std::optional<InverseSpread> spread = unscaled_factor(product->inputs[side]);
+      if (!spread || !is_parameter(product->inputs[1 - side], spread->of)) continue;
+      spread->scale = product->inputs[1 - side];
+      return spread;
+    }
+    return std::nullopt;
+  }
+
+  // Whether it is a constant with one element for each of those that are normalised together.
+  bool is_parameter(ValueId value, const Mean& of) const {
+    const TensorType& type = rewriter_.type(value);
+    const TensorType& x = rewriter_.type(of.x);
+    if (!rewriter_.graph.constant(value) || type.dtype != x.dtype || type.count() <= 1) return false;
+    if (type.rank() < of.axes || type.rank() > std::max(x.rank(), of.axes)) return false;
+    for (int back = 1; back <= type.rank(); ++back) {
+      const int64_t wanted = back > of.axes ? 1 : x.ranked ? x.shape[x.rank() - back] : kUnknown;
+      if (wanted != kUnknown && type.shape[type.rank() - back] != wanted) return false;
+    }
+    return true;
+  }
+
+  // The other operand of a Mul that has this one, or kNone.
+  ValueId cofactor(ValueId product, ValueId known) const {
+    const Node* node = made_by(product, "Mul");
+    if (!node) return kNone;
+    return node->inputs[0] == known ? node->inputs[1] : node->inputs[1] == known ? node->inputs[0] : kNone;
+  }
+
+ private:
+  std::optional<InverseSpread> power_of_variance(ValueId value, double exponent) const {
+    const Node* power = made_by(value, "Pow");
+    return power && number(power->inputs[1], power->inputs[0]) == exponent ? variance(power->inputs[0])
+                                                                           : std::nullopt;
+  }
+
+  std::optional<InverseSpread> unscaled_factor(ValueId value) const {
+    if (const Node* root = made_by(value, "Rsqrt")) return variance(root->inputs[0]);
+    if (const Node* inverse = made_by(value, "Reciprocal")) return divisor(inverse->inputs[0]);
+    const Node* quotient = made_by(value, "Div");
+    if (quotient && number(quotient->inputs[0], quotient->inputs[1]) == 1)
+      return divisor(quotient->inputs[1]);
+    return power_of_variance(value, -0.5);
+  }
+
+  const Rewriter& rewriter_;
+};
+
+bool replace_with(Rewriter& rewriter, Node& node, std::string_view op, const InverseSpread& spread,
+                  std::vector<ValueId> inputs) {
+  Attributes attributes{{"axis", int64_t{-spread.of.axes}}, {"epsilon", spread.epsilon}};
+  return rewriter.replace(node, rewriter.build.op(op, std::move(inputs), std::move(attributes)));
+}
+
+// x / spread(x), where x may be centred: PyTorch's form.
+bool recognize_quotient(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  for (size_t side = 0; side < (node.op == "Mul" ? 2 : 1); ++side) {
+    const ValueId other = node.inputs[1 - side];
+    const std::optional<InverseSpread> spread = node.op == "Mul" ? match.factor(other) : match.divisor(other);
+    if (!spread || spread->of.x != node.inputs[side]) continue;
+    const ValueId x = match.uncentered(spread->of);
+    if (x == kNone)
+      return replace_with(rewriter, node, "RMSNormalization", *spread, {spread->of.x, spread->scale});
+    return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale});
+  }
+  return false;
+}
+
+// x * factor + (bias - mean * factor): TensorFlow's form.
+bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
+  const Matcher match(rewriter);
+  for (const size_t side : {0, 1}) {
+    const Node* product = match.made_by(node.inputs[side], "Mul");
+    const Node* difference = match.made_by(node.inputs[1 - side], "Sub");
+    const Node* negation = match.made_by(node.inputs[1 - side], "Neg");
+    if (!product || (!difference && !negation)) continue;
+    for (const size_t place : {0, 1}) {
+      const ValueId x = product->inputs[place];
+      const ValueId factor = product->inputs[1 - place];
+      const std::optional<InverseSpread> spread = match.factor(factor);
+      if (!spread || match.uncentered(spread->of) != x) continue;
+      const ValueId mean = match.cofactor((difference ? difference : negation)->inputs.back(), factor);
+      const ValueId bias =
+          difference && match.number(difference->inputs[0], x) != 0 ? difference->inputs[0] : kNone;
+      if (match.mean(mean) != Mean{x, spread->of.axes} ||
+          (bias != kNone && !match.is_parameter(bias, spread->of)))
+        continue;
+      return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale, bias});
+    }
+  }
+  return false;
+}
+
+// A Mul or Add after a normalisation that has no scale or bias yet.
+bool absorb_parameter(Rewriter& rewriter, Node& node) {
+  const size_t slot = node.op == "Mul" ? 1 : 2;
+  for (const size_t side : {0, 1}) {
+    const Node* norm = rewriter.producer(node.inputs[side]);
+    if (!norm || (norm->op != "LayerNormalization" && (slot == 2 || norm->op != "RMSNormalization")))
+      continue;
+    if (norm->outputs.size() > 1 || norm->inputs.size() > slot || !rewriter.has_one_reader(node.inputs[side]))
+      continue;
+    const int64_t axis = norm->integer("axis", -1);
+    const int axes = axis < 0 ? -axis : rewriter.type(norm->inputs[0]).rank() - axis;
+    if (axes <= 0 || !Matcher(rewriter).is_parameter(node.inputs[1 - side], {norm->inputs[0], axes}))
+      continue;
+    std::vector<ValueId> inputs = norm->inputs;
+    inputs.resize(slot, kNone);
+    inputs.push_back(node.inputs[1 - side]);
+    return rewriter.replace(node, rewriter.rebuild(*norm, std::move(inputs)));
+  }
+  return false;
+}
+
+}  // namespace
+
+bool recognize_normalization(Rewriter& rewriter, Node& node) {
+  const std::string_view op = node.op;
+  if ((op != "Mul" && op != "Div" && op != "Add") || !is_plain_float(rewriter.graph, node)) return false;
+  // The operators compute their statistics in float32.
+  if (rewriter.type(node.outputs[0]).dtype == DType::kFloat64) return false;
+  if (op == "Add" ? recognize_shifted_product(rewriter, node) : recognize_quotient(rewriter, node))
+    return true;
+  return op != "Div" && absorb_parameter(rewriter, node);
+}
+
+}  // namespace marquet

@@ -1,0 +1,51 @@
+#pragma once
+
+// The rewrites, each a Rewriter::Rule. Those that return nothing change the offered node in place.
+
+#include <string>
+#include <unordered_map>
+
+#include "compile/simplify/rewriter.hpp"
+
+namespace marquet {
+
+// constants.cpp
+bool fold_constants(Rewriter& rewriter, Node& node);
+// Sizes that are fixed, taken from a shape whose others are not.
+bool fold_known_sizes(Rewriter& rewriter, Node& node);
+bool inline_known_branch(Rewriter& rewriter, Node& node);
+
+// redundancy.cpp
+bool remove_no_op(Rewriter& rewriter, Node& node);
+// Merges equal nodes, and equal small constants. Serves one sweep, as the last of its rules.
+class CommonSubexpressions {
+ public:
+  bool merge(Rewriter& rewriter, Node& node);
+
+ private:
+  std::unordered_map<std::string, ValueId> constants_;
+  std::unordered_map<uint64_t, ValueId> results_;  // By hash, the first output of the latest such node.
+};
+
+// layout.cpp
+void merge_reshapes(Rewriter& rewriter, Node& node);
+void merge_transposes(Rewriter& rewriter, Node& node);
+void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node);
+// For each value, whether a Transpose reads it, directly or through elementwise nodes.
+std::vector<bool> find_transposed_values(const Graph& graph);
+// Moves an elementwise node ahead of the Transposes that make its inputs, so that they meet a later one.
+bool sink_transposes(Rewriter& rewriter, Node& node);
+
+// activations.cpp: GELU, SiLU, HardSwish and Mish.
+bool recognize_activation(Rewriter& rewriter, Node& node);
+
+// normalizations.cpp: layer and RMS normalisation, with their scale and bias.
+bool recognize_normalization(Rewriter& rewriter, Node& node);
+
+// weights.cpp, for Conv, ConvTranspose and MatMul.
+bool fold_affine_into_weights(Rewriter& rewriter, Node& node);
+void fold_input_scale_into_weights(Rewriter& rewriter, Node& node);
+void fold_pad_into_conv(Rewriter& rewriter, Node& node);
+bool split_batch_normalization(Rewriter& rewriter, Node& node);
+
+}  // namespace marquet
