@@ -15,7 +15,8 @@ void multiply_row(const RowProduct& product) {
     for (int64_t k = 0; k < product.depth; ++k, b += kPanel) {
       const F32 element = splat(product.a[k]);
       unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        sums[i] = fma(element, load(b + i / kPanelVectors * stream_floats + i % kPanelVectors * kLanes), sums[i]);
+        sums[i] =
+            fma(element, load(b + i / kPanelVectors * stream_floats + i % kPanelVectors * kLanes), sums[i]);
       });
     }
     unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
@@ -189,6 +190,40 @@ void add_rows(Rows<float> c, int64_t rows, int64_t columns, Rows<const float> ot
   if (other.data != nullptr) combine_rows(c, rows, columns, other, [](F32 a, F32 b) { return a + b; });
 }
 
+// For a multiple of kSeveral rows, which may all be the same one.
+void activate_in_step(Rows<float> c, int64_t rows, int64_t columns, const Activation& activation) {
+  with_activation(activation, [&](auto function) MARQUET_INLINE_LAMBDA {
+    for (; rows > 0; rows -= kSeveral, c.data += kSeveral * c.stride) {
+      for_each_vector(columns, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA {
+        Several x;
+        unrolled<kSeveral>(
+            [&](int r) MARQUET_INLINE_LAMBDA { x.parts[r] = load(c.data + r * c.stride + n, lanes); });
+        x = function(x);
+        unrolled<kSeveral>(
+            [&](int r) MARQUET_INLINE_LAMBDA { store(c.data + r * c.stride + n, x.parts[r], lanes); });
+      });
+    }
+  });
+}
+
+void activate(Rows<float> c, int64_t rows, int64_t columns, const Activation& activation) {
+  if (c.stride == columns) {
+    columns *= rows;
+    rows = 1;
+  }
+  const int64_t grouped = rows & -kSeveral;
+  if (grouped > 0) activate_in_step(c, grouped, columns, activation);
+  // A row that is left over is cut into several, with a rest that is too short for that.
+  const int64_t piece = columns / kSeveral & -kLanes;
+  for (int64_t r = grouped; r < rows; ++r) {
+    float* row = c.data + r * c.stride;
+    if (piece > 0) activate_in_step({row, piece}, kSeveral, piece, activation);
+    if (columns > kSeveral * piece) {
+      activate_in_step({row + kSeveral * piece, 0}, kSeveral, columns - kSeveral * piece, activation);
+    }
+  }
+}
+
 void finish(Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilogue) {
   add_rows(c, rows, columns, {epilogue.bias, 0});
   add_rows(c, rows, columns, epilogue.residual);
@@ -196,11 +231,7 @@ void finish(Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilog
     combine_rows(c, rows, columns, {epilogue.slopes, 0},
                  [](F32 x, F32 slope) { return leaky_relu(x, slope); });
   } else if (epilogue.activation.kind != Activation::Kind::kNone) {
-    const bool joined = c.stride == columns;
-    with_activation(epilogue.activation, [&](auto activate) MARQUET_INLINE_LAMBDA {
-      combine_rows(c, joined ? 1 : rows, joined ? rows * columns : columns, {c.data, c.stride},
-                   [&](F32 x, F32) MARQUET_INLINE_LAMBDA { return activate(x); });
-    });
+    activate(c, rows, columns, epilogue.activation);
   }
   add_rows(c, rows, columns, epilogue.late_residual);
 }
@@ -218,7 +249,7 @@ void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns
 }  // namespace
 
 MARQUET_KERNEL_TABLE(GemmKernels) = {
-    kIsa,   kLanes, kPanel, 1, pack_panel, multiply_panel<FloatMultiplier>, multiply_row, multiply_narrow, multiply_vector,
-    finish, stage};
+    kIsa,         kLanes,          kPanel,          1,      pack_panel, multiply_panel<FloatMultiplier>,
+    multiply_row, multiply_narrow, multiply_vector, finish, stage};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

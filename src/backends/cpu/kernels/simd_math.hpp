@@ -1,20 +1,20 @@
 #pragma once
 
 // Transcendental functions and activations on vectors, within about 1e-6 of the true value. NaN gives NaN.
-// The coefficients are minimax fits of the relative error.
+// The coefficients are minimax fits of the relative error. Templates take an F32 or Several.
 
 #include "backends/cpu/kernels/activation.hpp"
-#include "backends/cpu/kernels/simd.hpp"
+#include "backends/cpu/kernels/simd_several.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 
 // first + x * (second + x * ...)
-template <class... Rest>
-MARQUET_INLINE F32 polynomial([[maybe_unused]] F32 x, float first, Rest... rest) {
+template <class V, class... Rest>
+MARQUET_INLINE auto polynomial([[maybe_unused]] const V& x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return splat(first);
   } else {
-    return fma(polynomial(x, rest...), x, splat(first));
+    return times_plus(polynomial(x, rest...), x, first);
   }
 }
 
@@ -50,68 +50,112 @@ MARQUET_INLINE F32 exp(F32 x) {
   return scale_by_power_of_two(fma(parts.rest, parts.slope, splat(1)), parts.power);
 }
 
-MARQUET_INLINE F32 sigmoid(F32 x) { return 1.0F / (1.0F + exp(-x)); }
-MARQUET_INLINE F32 silu(F32 x) { return x / (1.0F + exp(-x)); }
+// 2^t = scale * (1 + rest * slope). Cheaper than exp_parts(), for where the rounding of t doesn't show.
+template <class V>
+struct PowerParts {
+  // For t within [-127, 128], whose ends give a scale of 0 and of infinity.
+  MARQUET_INLINE explicit PowerParts(const V& t) {
+    constexpr float kBiasedRounder = 0x1.8p23F + 127;
+    const V rounded = plus(t, kBiasedRounder);
+    rest = minus(t, minus(rounded, kBiasedRounder));
+    scale = in_step([](F32 x) MARQUET_INLINE_LAMBDA { return as_float(as_int(x) << 23); }, rounded);
+    slope = polynomial(rest, 0.6931469776F, 0.2402224208F, 0.0555073374F, 0.0096715127F, 0.0013264727F);
+  }
+
+  V scale;
+  V rest;
+  V slope;
+};
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// x / (1 + 2^t)
+template <class V>
+MARQUET_INLINE V over_one_plus_power(const auto& x, const V& t) {
+  const PowerParts<V> parts(within(t, -127.0F, 128.0F));
+  return over(x, times_plus(times_plus(parts.rest, parts.slope, 1.0F), parts.scale, 1.0F));
+}
+
+template <class V>
+MARQUET_INLINE V sigmoid(V x) {
+  return over_one_plus_power(1.0F, times(x, -kLog2E));
+}
+
+template <class V>
+MARQUET_INLINE V silu(V x) {
+  return over_one_plus_power(x, times(x, -kLog2E));
+}
 
 // From e^2x - 1, which keeps its precision near zero.
-MARQUET_INLINE F32 tanh(F32 x) {
-  const ExpParts parts = exp_parts(clamp(x + x, -20.0F, 20.0F));
-  const F32 scale = scale_by_power_of_two(splat(1), parts.power);
-  const F32 growth = fma(parts.rest * parts.slope, scale, scale - 1.0F);
-  return growth / (growth + 2.0F);
+template <class V>
+MARQUET_INLINE V tanh(V x) {
+  const PowerParts<V> parts(within(times(x, 2 * kLog2E), -30.0F, 30.0F));
+  const V growth = times_plus(times(parts.rest, parts.slope), parts.scale, minus(parts.scale, 1.0F));
+  return over(growth, plus(growth, 2.0F));
 }
 
 // The fit passes 1 before the input's limit, so that large inputs give exactly 1.
-MARQUET_INLINE F32 erf(F32 x) {
-  x = clamp(x, -3.9F, 3.9F);
-  const F32 square = x * x;
-  const F32 above = polynomial(square, 1.128378867e+00F, 3.114649984e-01F, 6.707369011e-02F, 8.440531182e-03F,
-                               3.014652201e-04F);
-  const F32 below = polynomial(square, 1.0F, 6.093537153e-01F, 1.626019666e-01F, 2.447410675e-02F,
-                               2.126365525e-03F, 1.761713693e-05F);
-  return clamp(x * above / below, -1.0F, 1.0F);
+template <class V>
+MARQUET_INLINE V erf(V x) {
+  x = within(x, -3.9F, 3.9F);
+  const V square = times(x, x);
+  const V above = times(x, polynomial(square, 1.128378867e+00F, 3.114649984e-01F, 6.707369011e-02F,
+                                      8.440531182e-03F, 3.014652201e-04F));
+  const V below = polynomial(square, 1.0F, 6.093537153e-01F, 1.626019666e-01F, 2.447410675e-02F,
+                             2.126365525e-03F, 1.761713693e-05F);
+  return within(over(above, below), -1.0F, 1.0F);
 }
 
-MARQUET_INLINE F32 gelu(F32 x) {
-  const F32 half = x * 0.5F;
-  return fma(half, erf(x * 0.70710678F), half);
+template <class V>
+MARQUET_INLINE V gelu(V x) {
+  const V share = times_plus(erf(times(x, 0.70710678F)), 0.5F, 0.5F);
+  return times(x, share);
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
-MARQUET_INLINE F32 gelu_tanh(F32 x) {
-  return x / (1.0F + exp(x * polynomial(x * x, -1.59576912F, -0.0713548163F)));
+template <class V>
+MARQUET_INLINE V gelu_tanh(V x) {
+  return over_one_plus_power(
+      x, times(x, polynomial(times(x, x), -1.59576912F * kLog2E, -0.0713548163F * kLog2E)));
 }
 
-MARQUET_INLINE F32 leaky_relu(F32 x, F32 slope) { return x < 0.0F ? x * slope : x; }
-MARQUET_INLINE F32 hard_sigmoid(F32 x, F32 alpha, F32 beta) { return clamp(fma(x, alpha, beta), 0.0F, 1.0F); }
+template <class V>
+MARQUET_INLINE V leaky_relu(V x, F32 slope) {
+  return in_step([=](F32 value) MARQUET_INLINE_LAMBDA { return value < 0.0F ? value * slope : value; }, x);
+}
 
-// Calls `body(f)` once, where `f` maps an F32 to its activation, so the choice stays out of the body's loops.
-// The body is compiled once for each kind: keep it small.
+template <class V>
+MARQUET_INLINE V hard_sigmoid(V x, F32 alpha, F32 beta) {
+  return within(times_plus(x, alpha, beta), 0.0F, 1.0F);
+}
+
+// Calls `body(f)` once, where `f` maps an F32 or Several to its activation, so the choice stays out of the
+// body's loops. The body is compiled once for each kind: keep it small.
 template <class Body>
 MARQUET_INLINE void with_activation(const Activation& activation, Body body) {
   const F32 alpha = splat(activation.alpha);
   const F32 beta = splat(activation.beta);
   switch (activation.kind) {
     case Activation::Kind::kNone:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return x; });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return x; });
     case Activation::Kind::kClamp:
-      return body([=](F32 x) MARQUET_INLINE_LAMBDA { return clamp(x, alpha, beta); });
+      return body([=](auto x) MARQUET_INLINE_LAMBDA { return within(x, alpha, beta); });
     case Activation::Kind::kLeakyRelu:
-      return body([=](F32 x) MARQUET_INLINE_LAMBDA { return leaky_relu(x, alpha); });
+      return body([=](auto x) MARQUET_INLINE_LAMBDA { return leaky_relu(x, alpha); });
     case Activation::Kind::kSigmoid:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return sigmoid(x); });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return sigmoid(x); });
     case Activation::Kind::kTanh:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return tanh(x); });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return tanh(x); });
     case Activation::Kind::kSilu:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return silu(x); });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return silu(x); });
     case Activation::Kind::kHardSigmoid:
-      return body([=](F32 x) MARQUET_INLINE_LAMBDA { return hard_sigmoid(x, alpha, beta); });
+      return body([=](auto x) MARQUET_INLINE_LAMBDA { return hard_sigmoid(x, alpha, beta); });
     case Activation::Kind::kHardSwish:
-      return body([=](F32 x) MARQUET_INLINE_LAMBDA { return x * hard_sigmoid(x, alpha, beta); });
+      return body([=](auto x) MARQUET_INLINE_LAMBDA { return times(x, hard_sigmoid(x, alpha, beta)); });
     case Activation::Kind::kGelu:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return gelu(x); });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return gelu(x); });
     case Activation::Kind::kGeluTanh:
-      return body([](F32 x) MARQUET_INLINE_LAMBDA { return gelu_tanh(x); });
+      return body([](auto x) MARQUET_INLINE_LAMBDA { return gelu_tanh(x); });
   }
 }
 
