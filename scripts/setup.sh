@@ -1,0 +1,32 @@
+# Sourced by the other scripts. Moves to the repository's root, and installs on Debian or Ubuntu what is lacking.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+need_packages() {
+  local missing=() package as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Takes pip's arguments. The environment is .venv, which comes first on the PATH from here on.
+need_python_packages() {
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  export PATH=$PWD/.venv/bin:$PATH
+  pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certificates \
+  libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev libfmt-dev libstb-dev \
+  ocl-icd-opencl-dev
+
+# Builds of the same sources in other folders, such as a wheel's, then come from the cache.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export PYTHONPATH=$PWD/build/dev/python
+
+announce() { printf '\n== %s (%d s in)\n' "$1" "$SECONDS"; }
