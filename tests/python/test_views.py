@@ -13,7 +13,7 @@ def noise(*shape):
 
 class Net(marquet.Builder):
     def conv(self, x, channels, size=1):
-        weights = noise(channels, self.info(x).shape[1], size, size) / (4 * size)
+        weights = noise(channels, x.info.shape[1], size, size) / (4 * size)
         return self.op("Relu", [self.op("Conv", [x, self.constant(weights)], {"pads": [size // 2] * 4})])
 
     def concat(self, parts, axis=1):
@@ -23,7 +23,7 @@ class Net(marquet.Builder):
         return self.op("MaxPool", [x], {"kernel_shape": [3, 3], "pads": [1] * 4})
 
     def affine(self, x):
-        return self.op("Relu", [self.op("Mul", [x, self.constant(noise(self.info(x).shape[1], 1, 1))])])
+        return self.op("Relu", [self.op("Mul", [x, self.constant(noise(x.info.shape[1], 1, 1))])])
 
 
 def fire(net, x):
@@ -59,7 +59,7 @@ def nested_concat(net, x):
 def split_and_join(axis):
     def block(net, x):
         first, second = net.op_with_outputs(2, "Split", [x], {"axis": axis})
-        return net.concat([net.conv(first, net.info(first).shape[1], 3), net.pool(second)], axis)
+        return net.concat([net.conv(first, first.info.shape[1], 3), net.pool(second)], axis)
 
     block.__name__ = f"split_and_join_on_axis_{axis}"
     return block
