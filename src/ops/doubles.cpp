@@ -25,11 +25,11 @@ Doubles filled_doubles(int64_t count, double value, Scratch& scratch) {
   return values;
 }
 
-Doubles read_stored(const TensorRef& tensor, Scratch& scratch) {
-  if (!tensor || tensor.count() == 0) return {};
-  const Doubles values = scratch.take<double>(tensor.count());
-  convert(tensor.dtype(), tensor.data, DType::kFloat64, values.data(), tensor.count());
-  return values;
+Doubles read_stored(const TensorRef& tensor, Scratch& scratch) { return read_as<double>(tensor, scratch); }
+
+void read_stored_part(const TensorRef& tensor, int64_t first, Doubles values) {
+  convert(tensor.dtype(), tensor.as<std::byte>() + first * dtype_size(tensor.dtype()), DType::kFloat64,
+          values.data(), std::ssize(values));
 }
 
 Doubles read_reals(const TensorRef& tensor, Scratch& scratch) {
@@ -78,6 +78,16 @@ void write_reals(Doubles values, const TensorRef& tensor, Scratch& scratch) {
     for (double& value : values) value = std::nearbyint(value);
   }
   write_stored(values, tensor);
+}
+
+void softmax(Doubles values) {
+  const double largest = *std::max_element(values.begin(), values.end());
+  double sum = 0;
+  for (double& value : values) {
+    value = std::exp(value - largest);
+    sum += value;
+  }
+  for (double& value : values) value /= sum;
 }
 
 Doubles permuted(Doubles values, const Dims& shape, const Dims& permutation, Scratch& scratch) {

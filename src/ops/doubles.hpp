@@ -6,11 +6,21 @@
 
 #include <span>
 
+#include "graph/convert.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
 
 using Doubles = std::span<double>;
+
+// A tensor's stored elements, converted. None for an operand that is left out.
+template <class T>
+std::span<T> read_as(const TensorRef& tensor, Scratch& scratch) {
+  if (!tensor || tensor.count() == 0) return {};
+  const std::span<T> values = scratch.take<T>(tensor.count());
+  convert(tensor.dtype(), tensor.data, dtype_of<T>(), values.data(), tensor.count());
+  return values;
+}
 
 Doubles filled_doubles(int64_t count, double value, Scratch& scratch);
 // The real numbers of a tensor, or its stored ones. None for an operand that is left out.
@@ -19,6 +29,8 @@ Doubles read_stored(const TensorRef& tensor, Scratch& scratch);
 // The real numbers, broadcast to `shape`. All `otherwise` for an operand that is left out.
 Doubles read_broadcast(const TensorRef& tensor, std::span<const int64_t> shape, double otherwise,
                        Scratch& scratch);
+// The stored elements from `first` on.
+void read_stored_part(const TensorRef& tensor, int64_t first, Doubles values);
 // The first stored element.
 double read_number(const TensorRef& tensor);
 int64_t read_integer(const TensorRef& tensor);
@@ -29,6 +41,9 @@ void write_stored(Doubles values, const TensorRef& tensor);
 
 // Row-major `values` of `shape`, with axis permutation[i] as the i-th.
 Doubles permuted(Doubles values, const Dims& shape, const Dims& permutation, Scratch& scratch);
+
+// In place, on at least one value.
+void softmax(Doubles values);
 
 // A tensor seen as outer x size x inner.
 struct Lanes {

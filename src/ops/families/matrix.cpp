@@ -73,18 +73,12 @@ void multiply(const MatMulShape& shape, const Sum* a, const T* b, std::span<Sum>
 }
 
 // Unsigned, so that sums wrap around.
-std::span<uint64_t> read_wrapping(const TensorRef& tensor, Scratch& scratch) {
-  const std::span<uint64_t> values = scratch.take<uint64_t>(tensor.count());
-  if (!values.empty()) convert(tensor.dtype(), tensor.data, DType::kUint64, values.data(), tensor.count());
-  return values;
-}
-
 void multiply_integers(const Evaluation& call) {
   const TensorRef output = call.output(0);
   const std::span<uint64_t> sums = call.scratch.take<uint64_t>(output.count());
   std::fill(sums.begin(), sums.end(), 0);
   if (const TensorRef bias = call.input(2)) {
-    const std::span<uint64_t> values = read_wrapping(bias, call.scratch);
+    const std::span<uint64_t> values = read_as<uint64_t>(bias, call.scratch);
     const Dims strides = broadcast_strides(bias.shape(), output.rank());
     Dims index(output.rank());
     for (uint64_t& sum : sums) {
@@ -92,8 +86,8 @@ void multiply_integers(const Evaluation& call) {
       next_index(index, output.shape());
     }
   }
-  const uint64_t* a = read_wrapping(call.input(0), call.scratch).data();
-  multiply(geometry_of(call), a, read_wrapping(call.input(1), call.scratch).data(), sums, call.scratch);
+  const uint64_t* a = read_as<uint64_t>(call.input(0), call.scratch).data();
+  multiply(geometry_of(call), a, read_as<uint64_t>(call.input(1), call.scratch).data(), sums, call.scratch);
   convert(DType::kUint64, sums.data(), output.dtype(), output.data, output.count());
 }
 

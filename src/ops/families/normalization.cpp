@@ -6,7 +6,7 @@
 
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
-#include "ops/graph_builder.hpp"
+#include "ops/parts.hpp"
 
 namespace marquet {
 namespace {
@@ -19,17 +19,6 @@ int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("ax
 template <int kPerElement>
 double flops_per_element(const Graph& graph, const Node& node) {
   return kPerElement * static_cast<double>(graph.type(node.inputs[0]).count());
-}
-
-// In parts, narrower operands would be rounded at every step.
-bool can_decompose(const GraphBuilder& builder, const Node& node) {
-  const TensorType x = builder.type(node.inputs[0]);
-  const auto is_like_x = [&](ValueId value) {
-    return value == kNone || builder.type(value).dtype == x.dtype;
-  };
-  return x.ranked && (x.dtype == DType::kFloat32 || x.dtype == DType::kFloat64) &&
-         std::all_of(node.inputs.begin(), node.inputs.end(), is_like_x) &&
-         std::all_of(node.outputs.begin(), node.outputs.end(), is_like_x);
 }
 
 void infer_along_axis(const Inference& rule) {
@@ -55,14 +44,7 @@ void transform_lanes(const Evaluation& call, const Transform& transform) {
   write_reals(values, call.output(0), call.scratch);
 }
 
-void evaluate_softmax(const Evaluation& call) {
-  transform_lanes(call, [](Doubles lane) {
-    const double largest = *std::max_element(lane.begin(), lane.end());
-    double sum = 0;
-    for (double& value : lane) sum += value = std::exp(value - largest);
-    for (double& value : lane) value /= sum;
-  });
-}
+void evaluate_softmax(const Evaluation& call) { transform_lanes(call, softmax); }
 
 void evaluate_log_softmax(const Evaluation& call) {
   transform_lanes(call, [](Doubles lane) {
@@ -83,7 +65,7 @@ void evaluate_hardmax(const Evaluation& call) {
 }
 
 std::vector<ValueId> decompose_softmax(GraphBuilder& builder, const Node& node) {
-  if (!can_decompose(builder, node)) return {};
+  if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   const ValueId axes = builder.integers({axis_of(node, builder.type(x).rank())});
   const ValueId shifted = builder.op("Sub", {x, builder.op("ReduceMax", {x, axes})});
@@ -182,7 +164,7 @@ void evaluate_layer_normalization(const Evaluation& call) {
 }
 
 std::vector<ValueId> decompose_layer_normalization(GraphBuilder& builder, const Node& node) {
-  if (!can_decompose(builder, node)) return {};
+  if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   std::vector<ValueId> outputs = build_standardized(builder, node, x, axis_of(node, builder.type(x).rank()));
   if (node.input(1) != kNone) outputs[0] = builder.op("Mul", {outputs[0], node.input(1)});
@@ -242,7 +224,7 @@ void evaluate_batch_normalization(const Evaluation& call) {
 }
 
 std::vector<ValueId> decompose_batch_normalization(GraphBuilder& builder, const Node& node) {
-  if (!can_decompose(builder, node)) return {};
+  if (!can_compute_in_parts(builder, node)) return {};
   const TensorType type = builder.type(node.inputs[0]);
   const ValueId variance = builder.op("Add", {node.inputs[4], builder.scalar(type.dtype, epsilon_of(node))});
   const ValueId scale = builder.op("Div", {node.inputs[1], builder.op("Sqrt", {variance})});
@@ -278,7 +260,7 @@ void evaluate_group_normalization(const Evaluation& call) {
 }
 
 std::vector<ValueId> decompose_group_normalization(GraphBuilder& builder, const Node& node) {
-  if (!can_decompose(builder, node)) return {};
+  if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   const int64_t groups = node.integer("num_groups");
   const ValueId grouped = groups == 0 ? x : builder.op("Reshape", {x, builder.integers({0, groups, -1})});

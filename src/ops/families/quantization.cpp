@@ -24,8 +24,7 @@ void transform_stored(const Evaluation& call, bool saturate, const Transform& tr
   double values[kChunk];
   for (int64_t first = 0; first < total; first += kChunk) {
     const int64_t count = std::min(kChunk, total - first);
-    convert(input.dtype(), input.as<std::byte>() + first * dtype_size(input.dtype()), DType::kFloat64, values,
-            count);
+    read_stored_part(input, first, Doubles(values, count));
     transform(first, Doubles(values, count));
     convert(DType::kFloat64, values, output.dtype(),
             output.as<std::byte>() + first * dtype_size(output.dtype()), count, saturate);

@@ -1,0 +1,476 @@
+// Attention and RotaryEmbedding.
+
+#include "ops/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/checks.hpp"
+#include "ops/doubles.hpp"
+#include "ops/parts.hpp"
+
+namespace marquet {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+// What the fourth output holds.
+enum Stage : uint8_t { kProducts, kMasked, kCapped, kProbabilities };
+
+// As batch x heads x sequence x size. An operand of rank 3 is split into as many heads as `key` says.
+Dims heads_of(const Node& node, std::string_view key, std::span<const int64_t> shape) {
+  require(shape.size() == 3 || shape.size() == 4, "an operand has shape ", shape, ", not 3 or 4 axes");
+  const int64_t heads = node.integer(key);
+  if (shape.size() == 4) {
+    require(heads == 0 || sizes_agree(heads, shape[1]), key, " is ", heads, ", but an operand has shape ",
+            shape);
+    return Dims(shape);
+  }
+  require(heads >= 1, "operands with 3 axes need ", key);
+  require(shape[2] == kUnknown || shape[2] % heads == 0, "an operand of shape ", shape,
+          " can't be divided into ", heads, " heads");
+  return {shape[0], heads, shape[1], shape[2] == kUnknown ? kUnknown : shape[2] / heads};
+}
+
+Doubles read_heads(const Evaluation& call, size_t input, std::string_view key) {
+  const Doubles values = read_reals(call.input(input), call.scratch);
+  if (call.input(input).rank() == 4) return values;
+  const Dims shape = heads_of(call.node, key, call.input(input).shape());
+  return permuted(values, {shape[0], shape[2], shape[1], shape[3]}, {0, 2, 1, 3}, call.scratch);
+}
+
+// Writes batch x heads x sequence x size to the first output, which may have rank 3.
+void write_heads(const Evaluation& call, Doubles values, const Dims& shape) {
+  if (call.output(0).rank() == 3) values = permuted(values, shape, {0, 2, 1, 3}, call.scratch);
+  write_reals(values, call.output(0), call.scratch);
+}
+
+ValueId build_heads(GraphBuilder& builder, ValueId x, int64_t heads) {
+  if (builder.type(x).rank() == 4) return x;
+  const ValueId split = builder.op("Reshape", {x, builder.integers({0, 0, heads, -1})});
+  return builder.op("Transpose", {split}, {{"perm", Ints{0, 2, 1, 3}}});
+}
+
+ValueId build_packed(GraphBuilder& builder, ValueId heads) {
+  const ValueId by_position = builder.op("Transpose", {heads}, {{"perm", Ints{0, 2, 1, 3}}});
+  return builder.op("Reshape", {by_position, builder.integers({0, 0, -1})});
+}
+
+void check_attention_mask(const Inference& rule, const AttentionShape& shape) {
+  if (!rule.has(kAttentionMask) || !rule.type(kAttentionMask).ranked) return;
+  const Shape& mask = rule.shape(kAttentionMask);
+  require(!mask.empty(), "the mask is a scalar");
+  // A mask that is too short hides the rest.
+  const bool is_short = shape.total() == kUnknown || mask.back() < shape.total();
+  expect_broadcasts_to(
+      rule, kAttentionMask,
+      Dims{shape.batch, shape.query_heads, shape.queries, is_short ? mask.back() : shape.total()});
+}
+
+void infer_attention(const Inference& rule) {
+  expect_reals(rule, {kAttentionQuery, kAttentionValue});
+  rule.require_same_dtype({kAttentionQuery, kAttentionKey, kAttentionPastKey});
+  rule.require_same_dtype({kAttentionValue, kAttentionPastValue});
+  expect_dtype(rule, kAttentionKeyCounts, {DType::kInt64});
+  rule.set_dtype(2, rule.dtype(kAttentionValue));
+  const bool has_past = rule.has(kAttentionPastKey);
+  require(has_past == rule.has(kAttentionPastValue), "past_key and past_value must be given together");
+  const int64_t stage = rule.node.integer("qk_matmul_output_mode");
+  require(stage >= kProducts && stage <= kProbabilities, "qk_matmul_output_mode is ", stage);
+  require(is_float(dtype_attribute(rule.node, "softmax_precision", DType::kFloat32)),
+          "softmax_precision is not a float type");
+  if (!rule.type(kAttentionQuery).ranked) return;
+  const int rank = rule.rank(kAttentionQuery);
+  const AttentionShape shape =
+      attention_shape_of(rule.node, rule.shape(kAttentionQuery), shape_of_rank(rule, kAttentionKey, rank),
+                         shape_of_rank(rule, kAttentionValue, rank),
+                         has_past ? shape_of_rank(rule, kAttentionPastKey, 4) : Shape{});
+  expect_shape(rule, kAttentionPastKey, {shape.batch, shape.key_heads, shape.past, shape.head_size});
+  expect_shape(rule, kAttentionPastValue, {shape.batch, shape.key_heads, shape.past, shape.value_size});
+  expect_shape(rule, kAttentionKeyCounts, {shape.batch});
+  check_attention_mask(rule, shape);
+  if (shape.packed) {
+    rule.set_shape(0, {shape.batch, shape.queries, size_product(shape.query_heads, shape.value_size)});
+  } else {
+    rule.set_shape(0, {shape.batch, shape.query_heads, shape.queries, shape.value_size});
+  }
+  rule.set_shape(1, {shape.batch, shape.key_heads, shape.total(), shape.head_size});
+  rule.set_shape(2, {shape.batch, shape.key_heads, shape.total(), shape.value_size});
+  rule.set_shape(3, {shape.batch, shape.query_heads, shape.queries, shape.total()});
+}
+
+// The past keys or values, followed by the new ones.
+Doubles read_cache(const Evaluation& call, const AttentionShape& shape, size_t input, size_t past_input) {
+  const Doubles fresh = read_heads(call, input, "kv_num_heads");
+  const Doubles past = read_reals(call.input(past_input), call.scratch);
+  if (past.empty()) return fresh;
+  const Doubles all = call.scratch.take<double>(std::ssize(past) + std::ssize(fresh));
+  const size_t heads = shape.batch * shape.key_heads;
+  double* next = all.data();
+  for (size_t head = 0; head < heads; ++head) {
+    for (const Doubles part : {past, fresh}) {
+      next = std::copy_n(part.data() + head * (part.size() / heads), part.size() / heads, next);
+    }
+  }
+  return all;
+}
+
+// Everything that hides keys from a query, or adds to their scores.
+class Mask {
+ public:
+  Mask(const Evaluation& call, const AttentionShape& shape)
+      : shape_(shape),
+        bias_(read_reals(call.input(kAttentionMask), call.scratch)),
+        counts_(call.input(kAttentionKeyCounts).as<int64_t>()),
+        length_(shape.total()) {
+    const TensorRef mask = call.input(kAttentionMask);
+    if (!mask) return;
+    strides_ = broadcast_strides(mask.shape(), 4);
+    length_ = mask.shape().back();
+    if (mask.dtype() != DType::kBool) return;
+    for (double& value : bias_) value = value != 0 ? 0 : kHidden;
+  }
+
+  void apply(int64_t item, int64_t head, int64_t query, Doubles scores) const {
+    int64_t visible = length_;
+    if (shape_.causal) visible = std::min(visible, shape_.past + query + 1);
+    if (counts_ != nullptr) visible = std::clamp<int64_t>(counts_[item], 0, visible);
+    if (!bias_.empty()) {
+      const double* bias = &bias_[item * strides_[0] + head * strides_[1] + query * strides_[2]];
+      for (int64_t key = 0; key < visible; ++key) scores[key] += bias[key];
+    }
+    std::fill(scores.begin() + visible, scores.end(), kHidden);
+  }
+
+ private:
+  const AttentionShape& shape_;
+  Doubles bias_;
+  Dims strides_;
+  const int64_t* counts_;
+  int64_t length_;
+};
+
+// A query that sees no key attends to nothing.
+void to_probabilities(Doubles scores) {
+  if (std::all_of(scores.begin(), scores.end(), [](double score) { return score == kHidden; })) {
+    std::fill(scores.begin(), scores.end(), 0);
+    return;
+  }
+  softmax(scores);
+}
+
+void evaluate_attention(const Evaluation& call) {
+  const TensorRef past_key = call.input(kAttentionPastKey);
+  const AttentionShape shape =
+      attention_shape_of(call.node, call.input(kAttentionQuery).shape(), call.input(kAttentionKey).shape(),
+                         call.input(kAttentionValue).shape(),
+                         past_key ? std::span(past_key.shape()) : std::span<const int64_t>());
+  Scratch& scratch = call.scratch;
+  const Doubles queries = read_heads(call, kAttentionQuery, "q_num_heads");
+  const Doubles keys = read_cache(call, shape, kAttentionKey, kAttentionPastKey);
+  const Doubles values = read_cache(call, shape, kAttentionValue, kAttentionPastValue);
+  const Doubles results = filled_doubles(call.output(0).count(), 0, scratch);
+  const Doubles report = scratch.take<double>(call.output(3) ? call.output(3).count() : 0);
+  const int64_t total = shape.total();
+  const Doubles scores = scratch.take<double>(total);
+  const Mask mask(call, shape);
+  const int64_t reported = report.empty() ? kNone : call.node.integer("qk_matmul_output_mode");
+  const int64_t rows =
+      results.empty() && report.empty() ? 0 : shape.batch * shape.query_heads * shape.queries;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto reach = [&](Stage stage) {
+      if (stage == reported) std::copy(scores.begin(), scores.end(), report.begin() + row * total);
+    };
+    const int64_t head = row / shape.queries;
+    const int64_t first_key = head / (shape.query_heads / shape.key_heads) * total;
+    for (int64_t key = 0; key < total; ++key) {
+      scores[key] =
+          shape.scale * dot_product(queries.data() + row * shape.head_size,
+                                    keys.data() + (first_key + key) * shape.head_size, shape.head_size);
+    }
+    reach(kProducts);
+    mask.apply(head / shape.query_heads, head % shape.query_heads, row % shape.queries, scores);
+    reach(kMasked);
+    for (double& score : scores) {
+      if (shape.softcap > 0 && score != kHidden) score = shape.softcap * std::tanh(score / shape.softcap);
+    }
+    reach(kCapped);
+    to_probabilities(scores);
+    reach(kProbabilities);
+    for (int64_t key = 0; key < total; ++key) {
+      // The unused part of a cache may hold anything.
+      if (scores[key] == 0) continue;
+      add_multiple(scores[key], values.data() + (first_key + key) * shape.value_size, shape.value_size,
+                   results.data() + row * shape.value_size);
+    }
+  }
+  write_heads(call, results, {shape.batch, shape.query_heads, shape.queries, shape.value_size});
+  write_reals(keys, call.output(1), scratch);
+  write_reals(values, call.output(2), scratch);
+  write_reals(report, call.output(3), scratch);
+}
+
+// Multiplies each query head's matrix by that of its key head.
+ValueId build_grouped_product(GraphBuilder& builder, const AttentionShape& shape, ValueId a, ValueId b,
+                              int64_t transpose_b) {
+  const Attributes attributes{{"transpose_b", transpose_b}};
+  if (shape.query_heads == shape.key_heads) return builder.op("MatMul", {a, b}, attributes);
+  const ValueId batch = build_sizes(builder, a, 0, 1);
+  const ValueId groups = builder.integers({shape.key_heads, shape.query_heads / shape.key_heads});
+  const ValueId grouped = build_reshaped(builder, a, {batch, groups, build_sizes(builder, a, 2, 4)});
+  const ValueId shared = builder.op("Unsqueeze", {b, builder.integers({2})});
+  const ValueId product = builder.op("MatMul", {grouped, shared}, attributes);
+  return build_reshaped(builder, product,
+                        {batch, builder.integers({shape.query_heads}), build_sizes(builder, product, 3, 5)});
+}
+
+ValueId build_masked(GraphBuilder& builder, const Node& node, const AttentionShape& shape, ValueId scores,
+                     ValueId hidden) {
+  const DType dtype = builder.type(scores).dtype;
+  if (ValueId bias = node.input(kAttentionMask); bias != kNone) {
+    const TensorType type = builder.type(bias);
+    if (type.dtype == DType::kBool) bias = builder.op("Where", {bias, builder.scalar(dtype, 0), hidden});
+    if (shape.total() == kUnknown || type.shape.back() != shape.total()) {
+      const ValueId missing = builder.op("Sub", {build_sizes(builder, scores, 3, 4),
+                                                 build_sizes(builder, bias, type.rank() - 1, type.rank())});
+      const ValueId pads = builder.op("Concat", {builder.integers({0}), missing}, {{"axis", int64_t{0}}});
+      bias = builder.op("Pad", {bias, pads, hidden, builder.integers({type.rank() - 1})});
+    }
+    scores = builder.op("Add", {scores, bias});
+  }
+  const auto size_of = [&](ValueId x, int axis) {
+    return builder.op("Squeeze", {build_sizes(builder, x, axis, axis + 1)});
+  };
+  const auto positions = [&](int axis) {
+    return builder.op(
+        "Range", {builder.scalar(DType::kInt64, 0), size_of(scores, axis), builder.scalar(DType::kInt64, 1)});
+  };
+  if (shape.causal) {
+    ValueId last = builder.op("Unsqueeze", {positions(2), builder.integers({1})});
+    if (const ValueId past = node.input(kAttentionPastKey); past != kNone)
+      last = builder.op("Add", {last, size_of(past, 2)});
+    scores = builder.op("Where", {builder.op("LessOrEqual", {positions(3), last}), scores, hidden});
+  }
+  if (const ValueId counts = node.input(kAttentionKeyCounts); counts != kNone) {
+    const ValueId ends = builder.op("Unsqueeze", {counts, builder.integers({1, 2, 3})});
+    scores = builder.op("Where", {builder.op("Less", {positions(3), ends}), scores, hidden});
+  }
+  return scores;
+}
+
+std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node) {
+  if (!can_compute_in_parts(builder, node, {DType::kBool, DType::kInt64})) return {};
+  const ValueId mask = node.input(kAttentionMask);
+  if (mask != kNone && builder.type(mask).dtype == DType::kInt64) return {};
+  const AttentionShape shape = attention_shape_of(builder.graph(), node);
+  if (shape.query_heads <= 0 || shape.key_heads <= 0 || shape.head_size <= 0) return {};
+  const DType dtype = builder.type(node.inputs[kAttentionQuery]).dtype;
+  const auto cache = [&](size_t input, size_t past_input) {
+    const ValueId fresh = build_heads(builder, node.inputs[input], shape.key_heads);
+    const ValueId past = node.input(past_input);
+    return past == kNone ? fresh : builder.op("Concat", {past, fresh}, {{"axis", int64_t{2}}});
+  };
+  const ValueId keys = cache(kAttentionKey, kAttentionPastKey);
+  const ValueId values = cache(kAttentionValue, kAttentionPastValue);
+  const ValueId queries =
+      builder.op("Mul", {build_heads(builder, node.inputs[kAttentionQuery], shape.query_heads),
+                         builder.scalar(dtype, shape.scale)});
+  const ValueId hidden = builder.scalar(dtype, kHidden);
+  ValueId stages[4];
+  stages[kProducts] = build_grouped_product(builder, shape, queries, keys, 1);
+  stages[kCapped] = stages[kMasked] = build_masked(builder, node, shape, stages[kProducts], hidden);
+  if (shape.softcap > 0) {
+    const ValueId cap = builder.scalar(dtype, shape.softcap);
+    const ValueId capped =
+        builder.op("Mul", {builder.op("Tanh", {builder.op("Div", {stages[kMasked], cap})}), cap});
+    stages[kCapped] = builder.op("Where", {builder.op("Equal", {stages[kMasked], hidden}), hidden, capped});
+  }
+  stages[kProbabilities] = builder.op("Softmax", {stages[kCapped]});
+  if (mask != kNone || node.input(kAttentionKeyCounts) != kNone) {
+    const ValueId largest = builder.op("ReduceMax", {stages[kCapped], builder.integers({3})});
+    stages[kProbabilities] = builder.op(
+        "Where", {builder.op("Equal", {largest, hidden}), builder.scalar(dtype, 0), stages[kProbabilities]});
+  }
+  const ValueId result = build_grouped_product(builder, shape, stages[kProbabilities], values, 0);
+  std::vector<ValueId> outputs{shape.packed ? build_packed(builder, result) : result, keys, values,
+                               stages[node.integer("qk_matmul_output_mode")]};
+  outputs.resize(node.outputs.size());
+  return outputs;
+}
+
+double attention_flops(const Graph& graph, const Node& node) {
+  const AttentionShape shape = attention_shape_of(graph, node);
+  return 2.0 * shape.batch * shape.query_heads * shape.queries * shape.total() *
+         (shape.head_size + shape.value_size);
+}
+
+// The number of elements of each head that are rotated, or kUnknown.
+int64_t rotated_size(const Node& node, int64_t head_size) {
+  const int64_t given = node.integer("rotary_embedding_dim");
+  require(given >= 0 && (head_size == kUnknown || given <= head_size), "rotary_embedding_dim is ", given,
+          ", but a head has ", head_size, " elements");
+  const int64_t size = given == 0 ? head_size : given;
+  require(size == kUnknown || size % 2 == 0, size, " elements can't be rotated in pairs");
+  return size;
+}
+
+void infer_rotary_embedding(const Inference& rule) {
+  expect_reals(rule, {0});
+  rule.require_same_dtype({0, 1, 2});
+  expect_dtype(rule, 3, {DType::kInt64});
+  if (!shapes_agree(rule.type(1), rule.type(2))) invalid(rule.mention(2), " doesn't match ", rule.mention(1));
+  if (!rule.type(0).ranked) return;
+  const Dims shape = heads_of(rule.node, "num_heads", rule.shape(0));
+  const int64_t rotated = rotated_size(rule.node, shape[3]);
+  const int64_t pairs = rotated == kUnknown ? kUnknown : rotated / 2;
+  if (rule.has(3)) {
+    expect_shape(rule, 1, {kUnknown, pairs});
+    expect_rank(rule, 3, 2);
+    expect_broadcasts_to(rule, 3, Dims{shape[0], shape[2]});
+  } else {
+    expect_shape(rule, 1, {kUnknown, kUnknown, pairs});
+    expect_broadcasts_to(rule, 1, Dims{shape[0], shape[2], pairs});
+  }
+  rule.set_shape(0, rule.shape(0));
+}
+
+void evaluate_rotary_embedding(const Evaluation& call) {
+  const Dims shape = heads_of(call.node, "num_heads", call.input(0).shape());
+  const int64_t pairs = rotated_size(call.node, shape[3]) / 2;
+  const bool interleaved = call.node.integer("interleaved") != 0;
+  const Doubles values = read_heads(call, 0, "num_heads");
+  const TensorRef positions = call.input(3);
+  const Shape& cache_shape = call.input(1).shape();
+  const Dims strides = broadcast_strides(std::span(positions ? positions.shape() : cache_shape).first(2), 2);
+  // A cache covers the longest sequence, so only the rows in use are read.
+  const Doubles cosines = call.scratch.take<double>(pairs);
+  const Doubles sines = call.scratch.take<double>(pairs);
+  for (int64_t token = 0; token < shape[0] * shape[2]; ++token) {
+    const int64_t item = token / shape[2];
+    const int64_t step = token % shape[2];
+    int64_t row = item * strides[0] + step * strides[1];
+    if (positions) {
+      row = positions.as<int64_t>()[row];
+      if (row < -cache_shape[0] || row >= cache_shape[0]) {
+        fail(Fault::kInvalidInput, "position ", row, " is outside the cache of ", cache_shape[0]);
+      }
+      if (row < 0) row += cache_shape[0];
+    }
+    read_stored_part(call.input(1), row * pairs, cosines);
+    read_stored_part(call.input(2), row * pairs, sines);
+    for (int64_t head = 0; head < shape[1]; ++head) {
+      double* x = &values[((item * shape[1] + head) * shape[2] + step) * shape[3]];
+      for (int64_t i = 0; i < pairs; ++i) {
+        double& real = x[interleaved ? 2 * i : i];
+        double& imaginary = x[interleaved ? 2 * i + 1 : pairs + i];
+        const double turned = real * cosines[i] - imaginary * sines[i];
+        imaginary = real * sines[i] + imaginary * cosines[i];
+        real = turned;
+      }
+    }
+  }
+  write_heads(call, values, shape);
+}
+
+std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Node& node) {
+  if (!can_compute_in_parts(builder, node, {DType::kInt64})) return {};
+  const TensorType type = builder.type(node.inputs[0]);
+  const Dims shape = heads_of(node, "num_heads", type.shape);
+  if (shape[3] <= 0) return {};
+  const int64_t rotated = rotated_size(node, shape[3]);
+  const bool packed = type.rank() == 3;
+  const bool interleaved = node.integer("interleaved") != 0;
+  const ValueId x =
+      packed ? builder.op("Reshape", {node.inputs[0], builder.integers({0, 0, shape[1], shape[3]})})
+             : node.inputs[0];
+  const auto table = [&](size_t input) {
+    const ValueId rows = node.input(3) == kNone ? node.inputs[input]
+                                                : builder.op("Gather", {node.inputs[input], node.input(3)});
+    return builder.op("Unsqueeze", {rows, builder.integers({packed ? 2 : 1})});
+  };
+  const auto slice = [&](int64_t start, int64_t end, int64_t step) {
+    return builder.op("Slice", {x, builder.integers({start}), builder.integers({end}), builder.integers({3}),
+                                builder.integers({step})});
+  };
+  const ValueId cosines = table(1);
+  const ValueId sines = table(2);
+  const ValueId real = interleaved ? slice(0, rotated, 2) : slice(0, rotated / 2, 1);
+  const ValueId imaginary = interleaved ? slice(1, rotated, 2) : slice(rotated / 2, rotated, 1);
+  const auto times = [&](ValueId a, ValueId b) { return builder.op("Mul", {a, b}); };
+  std::vector<ValueId> parts{builder.op("Sub", {times(real, cosines), times(imaginary, sines)}),
+                             builder.op("Add", {times(real, sines), times(imaginary, cosines)})};
+  if (interleaved) {
+    for (ValueId& part : parts) part = builder.op("Unsqueeze", {part, builder.integers({4})});
+    const ValueId woven = builder.op("Concat", parts, {{"axis", int64_t{4}}});
+    parts = {builder.op("Reshape", {woven, builder.integers({0, 0, 0, rotated})})};
+  }
+  if (rotated < shape[3]) parts.push_back(slice(rotated, shape[3], 1));
+  const ValueId result = builder.op("Concat", parts, {{"axis", int64_t{3}}});
+  return {packed ? builder.op("Reshape", {result, builder.integers({0, 0, type.shape[2]})}) : result};
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Attention",
+     .summary = "As in ONNX. `softcap` leaves hidden keys hidden, and a query that sees no key gives zeros.",
+     .inputs = {3, 7},
+     .outputs = {1, 4},
+     .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
+                   "softcap:float softmax_precision:int",
+     .flags = kComputesInFloat,
+     .infer = infer_attention,
+     .evaluate = evaluate_attention,
+     .decompose = decompose_attention,
+     .flops = attention_flops},
+    {.name = "RotaryEmbedding",
+     .summary = "As in ONNX.",
+     .inputs = {3, 4},
+     .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int",
+     .flags = kWidensQuantized,
+     .infer = infer_rotary_embedding,
+     .evaluate = evaluate_rotary_embedding,
+     .decompose = decompose_rotary_embedding},
+};
+
+}  // namespace
+
+AttentionShape attention_shape_of(const Graph& graph, const Node& node) {
+  const auto shape = [&](size_t input) {
+    return node.input(input) == kNone ? std::span<const int64_t>() : graph.type(node.inputs[input]).shape;
+  };
+  return attention_shape_of(node, shape(kAttentionQuery), shape(kAttentionKey), shape(kAttentionValue),
+                            shape(kAttentionPastKey));
+}
+
+AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> query,
+                                  std::span<const int64_t> key, std::span<const int64_t> value,
+                                  std::span<const int64_t> past_key) {
+  const Dims q = heads_of(node, "q_num_heads", query);
+  const Dims k = heads_of(node, "kv_num_heads", key);
+  const Dims v = heads_of(node, "kv_num_heads", value);
+  require(std::equal(k.begin(), k.begin() + 3, v.begin(), sizes_agree), "the values (shape ", value,
+          ") don't match the keys (shape ", key, ")");
+  require(sizes_agree(q[0], k[0]) && sizes_agree(q[3], k[3]), "the keys (shape ", key,
+          ") don't match the queries (shape ", query, ")");
+  AttentionShape shape;
+  shape.batch = std::max({q[0], k[0], v[0]});
+  shape.query_heads = q[1];
+  shape.key_heads = std::max(k[1], v[1]);
+  require(shape.key_heads != 0 && (q[1] == kUnknown || q[1] % shape.key_heads == 0), q[1],
+          " query heads can't share ", shape.key_heads, " key heads");
+  shape.queries = q[2];
+  shape.keys = std::max(k[2], v[2]);
+  shape.past = past_key.empty() ? 0 : past_key[2];
+  checked_add(shape.past, shape.keys);
+  shape.head_size = std::max(q[3], k[3]);
+  shape.value_size = v[3];
+  shape.packed = query.size() == 3;
+  shape.causal = node.integer("is_causal") != 0;
+  shape.scale = node.real("scale", 1 / std::sqrt(static_cast<double>(std::max<int64_t>(shape.head_size, 1))));
+  shape.softcap = std::max(node.real("softcap"), 0.0);
+  return shape;
+}
+
+std::span<const OpDef> attention_ops() { return kOps; }
+
+}  // namespace marquet
