@@ -1,0 +1,300 @@
+"""Each rewrite happens where it holds and nowhere else, and the results agree with ONNX Runtime's."""
+
+import re
+
+import marquet
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+REFERENCE = {"backends": ["reference"]}
+
+
+def make_model(body, x, outputs="y", **constants):
+    """A model of ONNX text. A constant is an array, or a tuple for random floats of that shape.
+
+    A decimal number among a node's operands stands for a float32 scalar.
+    """
+    random = np.random.default_rng(1)
+
+    def name_number(match):
+        name = f"number{len(constants)}"
+        constants[name] = np.float32(match[0])
+        return name
+
+    body = re.sub(r"-?\d+\.\d+(?=(, [\w.]+)*\))", name_number, body).replace(";", "\n")
+    declared = ", ".join(f"float[] {name}" for name in outputs.split())
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 18]> g (float[{x}] x) => ({declared}) {{ {body} }}'
+    )
+    for name, value in constants.items():
+        array = random.standard_normal(value, np.float32) if isinstance(value, tuple) else np.asarray(value)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def operators_of(model):
+    """The operators that remain of a model whose outputs agree with ONNX Runtime's on both backends."""
+    source = model.SerializeToString()
+    shape = [axis.dim_value or 3 for axis in model.graph.input[0].type.tensor_type.shape.dim]
+    inputs = {"x": 2 * np.random.default_rng(2).standard_normal(shape, np.float32) + 0.5}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    expected = onnxruntime.InferenceSession(source, options).run(None, inputs)
+    for backend in ["cpu", "reference"]:
+        loaded = marquet.load(source, backends=[backend])
+        for actual, wanted in zip(loaded.run(inputs).values(), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max(), strict=True)
+    return " ".join(node["op"] for node in loaded.explain({"x": shape})["nodes"])
+
+
+def simplified(body, x="2,4,5,6", outputs="y", **constants):
+    return operators_of(make_model(body, x, outputs, **constants))
+
+
+ERF = "a = Div(x, 1.4142135); e = Erf(a); g = Add(e, 1.0);"
+TANH = "p = Pow(x, 3.0); q = Mul(p, 0.044715); s = Add(x, q); a = Mul(s, 0.7978846); t = Tanh(a); g = Add(t, 1.0);"
+RELU6 = "a = Add(x, 3.0); g = Clip(a, 0.0, 6.0);"
+
+
+@pytest.mark.parametrize(
+    ("body", "activation"),
+    [
+        (ERF + "m = Mul(x, g); y = Mul(m, 0.5)", "Gelu"),
+        (ERF + "h = Mul(x, 0.5); y = Mul(h, g)", "Gelu"),
+        (ERF + "h = Mul(0.5, g); y = Mul(x, h)", "Gelu"),
+        (
+            "n = Neg(x); a = Mul(n, 0.70710677); e = Erf(a); g = Sub(1.0, e); h = Mul(0.5, x); y = Mul(h, g)",
+            "Gelu",
+        ),
+        (TANH + "h = Mul(x, 0.5); y = Mul(h, g)", "Gelu"),
+        (
+            "p = Mul(x, 0.044715); q = Mul(p, x); s = Add(q, 1.0); r = Mul(x, 0.7978846); a = Mul(r, s);"
+            "t = Tanh(a); g = Add(t, 1.0); h = Mul(x, 0.5); y = Mul(h, g)",
+            "Gelu",
+        ),
+        ("g = Sigmoid(x); y = Mul(g, x)", "Swish"),
+        ("a = Mul(x, 1.702); g = Sigmoid(a); y = Mul(x, g)", "Swish"),
+        ("g = HardSigmoid<alpha=0.16666667>(x); y = Mul(x, g)", "HardSwish"),
+        (RELU6 + "m = Mul(x, g); y = Div(m, 6.0)", "HardSwish"),
+        (RELU6 + "m = Mul(g, 0.16666667); y = Mul(x, m)", "HardSwish"),
+        ("s = Softplus(x); g = Tanh(s); y = Mul(x, g)", "Mish"),
+    ],
+)
+def test_written_out_activation_is_recognised(body, activation):
+    assert simplified(body, x="N,40") == activation
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ERF + "m = Mul(x, g); y = Mul(m, 0.501)",
+        ERF.replace("1.4142135", "1.41") + "m = Mul(x, g); y = Mul(m, 0.5)",
+        ERF + "r = Relu(x); m = Mul(r, g); y = Mul(m, 0.5)",
+        ERF + "m = Mul(x, g); y = Mul(m, deep_half)",
+        TANH.replace("0.044715", "0.045") + "h = Mul(x, 0.5); y = Mul(h, g)",
+        "a = Add(x, 0.1); g = Sigmoid(a); y = Mul(x, g)",
+        "g = HardSigmoid(x); y = Mul(x, g)",
+        RELU6.replace("6.0", "5.0") + "m = Mul(x, g); y = Div(m, 6.0)",
+    ],
+)
+def test_near_miss_of_an_activation_stays(body):
+    remaining = simplified(body, x="N,40", deep_half=np.full((1, 1, 1), 0.5, np.float32))
+    assert not {"Gelu", "Swish", "HardSwish"} & set(remaining.split())
+
+
+CENTRED = "m = ReduceMean(x, axes); d = Sub(x, m); p = Pow(d, 2.0); v = ReduceMean(p, axes); e = Add(v, 0.001); s = Sqrt(e);"
+SQUARES = "p = Mul(x, x); v = ReduceMean(p, axes); e = Add(0.001, v); s = Sqrt(e);"
+TENSORFLOW = (
+    CENTRED + "r = Reciprocal(s); f = Mul(r, w); a = Mul(x, f); c = Mul(m, f); h = Sub(b, c); y = Add(a, h)"
+)
+PYTORCH = CENTRED + "n = Div(d, s); a = Mul(n, w); y = Add(a, b)"
+
+
+@pytest.mark.parametrize(
+    ("body", "axes", "parameters", "remaining"),
+    [
+        (PYTORCH, [-1], (6,), "LayerNormalization"),
+        (PYTORCH, [2, 3], (5, 6), "LayerNormalization"),
+        (PYTORCH, [3], (5, 1), "LayerNormalization Mul Add"),
+        (PYTORCH, [1], (4, 1, 1), "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"),
+        (TENSORFLOW, [3], (1, 1, 1, 6), "LayerNormalization"),
+        (CENTRED + "twin = Sub(x, m); y = Div(twin, s)", [-1], (6,), "LayerNormalization"),
+        (CENTRED + "n = Div(d, s); a = Add(n, b); y = Mul(a, w)", [-1], (6,), "LayerNormalization Mul"),
+        (CENTRED + "y = Div(x, s)", [-1], (6,), "ReduceMean Sub Pow ReduceMean Add Sqrt Div"),
+        (SQUARES + "r = Div(1.0, s); n = Mul(x, r); y = Mul(w, n)", [-1], (6,), "RMSNormalization"),
+        (SQUARES + "n = Div(x, s); y = Add(n, b)", [-1], (6,), "RMSNormalization Add"),
+    ],
+)
+def test_normalisation(body, axes, parameters, remaining):
+    assert simplified(body, x="N,4,5,6", axes=axes, w=parameters, b=parameters) == remaining
+
+
+def test_mean_that_drops_its_axis_is_no_normalisation():
+    body = PYTORCH.replace("ReduceMean", "ReduceMean<keepdims=0>")
+    assert "Normalization" not in simplified(body, x="6,6", axes=[-1], w=(6,), b=(6,))
+
+
+STATISTICS = {"s": (6,), "t": (6,), "mean": (6,), "variance": np.linspace(0.5, 2, 6, dtype=np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("layer", "x", "weights"),
+    [
+        ("Conv<group=2>(x, w, b)", "2,4,5,6", (6, 2, 3, 3)),
+        ("Conv(x, w)", "N,4,H", (6, 4, 2)),
+        ("ConvTranspose<group=2, strides=[2,2]>(x, w, b)", "2,4,5,6", (4, 3, 2, 2)),
+        ("Gemm<transB=1>(x, w, b)", "N,4", (6, 4)),
+        ("MatMul(x, w)", "N,4", (4, 6)),
+    ],
+)
+def test_batch_normalisation_folds_into_the_layer(layer, x, weights):
+    body = f"c = {layer}; y = BatchNormalization<epsilon=0.01>(c, s, t, mean, variance)"
+    assert simplified(body, x, w=weights, b=(6,), **STATISTICS) in {"Conv", "ConvTranspose", "MatMul"}
+
+
+def test_batch_normalisation_of_another_axis_becomes_mul_and_add():
+    body = "c = MatMul(x, w); y = BatchNormalization(c, s, t, mean, variance)"
+    assert simplified(body, "2,6,4", w=(4, 6), **STATISTICS) == "MatMul Mul Add"
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "shape", "remaining"),
+    [
+        (
+            "c = Conv(x, w); m = Mul(k, c); d = Div(m, k); s = Sub(k, d); y = Sub(s, 0.5)",
+            "y",
+            (6, 1, 1),
+            "Conv",
+        ),
+        ("c = Conv(x, w); y = Mul(c, k)", "y", (6,), "Conv Mul"),
+        ("c = Conv(x, w); y = Add(c, k)", "y", (1, 1, 6, 1, 1), "Conv Add"),
+        ("c = Conv(x, w); y = Div(k, c)", "y", (6, 1, 1), "Conv Div"),
+        ("c = Conv(x, w); y = Mul(c, k)", "c y", (6, 1, 1), "Conv Mul"),
+        ("c = Conv(x, w); m = Mul(c, k); y = Add(m, c)", "y", (6, 1, 1), "Conv Mul Add"),
+        ("c = Conv(x, w); y = Mul(c, k); r = Relu(x); z = Conv(r, w)", "y z", (6, 1, 1), "Conv Relu Conv"),
+        ("m = Div(x, 255.0); y = Conv(m, w)", "y", (1,), "Conv"),
+        ("m = Add(x, 2.0); y = Conv<pads=[1,1,1,1]>(m, w)", "y", (1,), "Add Conv"),
+    ],
+)
+def test_arithmetic_around_a_convolution(body, outputs, shape, remaining):
+    assert simplified(body, "2,1,5,6", outputs, w=(6, 1, 1, 1), k=shape) == remaining
+
+
+def test_query_scale_and_bias_fold_into_the_projection():
+    body = "p = MatMul(x, w); q = Add(b, p); r = Reshape(q, heads); t = Transpose<perm=[0,2,1,3]>(r); y = Div(t, 8.0)"
+    assert simplified(body, "2,L,4", w=(4, 6), b=(6,), heads=[0, 0, 2, 3]) == "MatMul Reshape Transpose"
+
+
+@pytest.mark.parametrize(
+    ("body", "pads", "remaining"),
+    [
+        ("p = Pad(x, pads); y = Conv<pads=[0,1,1,0]>(p, w)", [0, 0, 1, 2, 0, 0, 0, 3], "Conv"),
+        ('p = Pad(x, pads); y = Conv<auto_pad="VALID">(p, w)', [0, 0, 1, 2, 0, 0, 0, 3], "Conv"),
+        ('p = Pad(x, pads); y = Conv<auto_pad="SAME_UPPER">(p, w)', [0, 0, 1, 1] * 2, "Pad Conv"),
+        ("p = Pad(x, pads, 1.0); y = Conv(p, w)", [0, 0, 1, 1] * 2, "Pad Conv"),
+        ('p = Pad<mode="reflect">(x, pads); y = Conv(p, w)', [0, 0, 1, 1] * 2, "Pad Conv"),
+        ("p = Pad(x, pads); y = Conv(p, w)", [0, 0, -1, 1] * 2, "Pad Conv"),
+        ("p = Pad(x, pads); y = Conv(p, w)", [1, 0, 1, 1] * 2, "Pad Conv"),
+        ("p = Pad(x, pads); y = MaxPool<kernel_shape=[2,2]>(p)", [0, 0, 1, 1] * 2, "Pad MaxPool"),
+    ],
+)
+def test_only_zero_padding_of_a_convolution_folds(body, pads, remaining):
+    assert simplified(body, w=(3, 4, 3, 3), pads=pads) == remaining
+
+
+LAST = "Transpose<perm=[0,2,3,1]>"
+FIRST = "Transpose<perm=[0,3,1,2]>"
+SWAP = "Transpose<perm=[0,1,3,2]>"
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "remaining"),
+    [
+        (f"a = {LAST}(x); y = {LAST}(a)", "y", "Transpose"),
+        (f"a = {LAST}(x); y = {SWAP}(a)", "y", "Transpose"),
+        (f"a = {LAST}(x); b = {FIRST}(a); y = Relu(b)", "y", "Relu"),
+        (f"a = {LAST}(x); b = Add(a, k); c = Clip(b, 0.0, 1.0); y = {FIRST}(c)", "y", "Add Clip"),
+        (f"a = {LAST}(x); r = Relu(x); b = {LAST}(r); c = Sub(a, b); y = {FIRST}(c)", "y", "Relu Sub"),
+        (f"a = {LAST}(x); r = Relu(a); y = {FIRST}(r)", "r y", "Relu Transpose"),
+        (
+            f"a = {LAST}(x); b = {FIRST}(x); c = Add(a, b); y = {FIRST}(c)",
+            "y",
+            "Transpose Transpose Add Transpose",
+        ),
+        (f"a = {LAST}(x); s = Softmax(a); y = {FIRST}(s)", "y", "Transpose Softmax Transpose"),
+        (f"a = {SWAP}(x); y = MatMul(x, a); z = MatMul(a, x)", "y z", "MatMul MatMul"),
+        (f"a = {LAST}(x); y = MatMul(x, a)", "y", "Transpose MatMul"),
+    ],
+)
+def test_transposes(body, outputs, remaining):
+    assert simplified(body, "2,4,4,4", outputs, k=(4,)) == remaining
+
+
+def test_reshapes_merge_unless_the_second_copies_an_open_size():
+    body = "a = Reshape(x, first); y = Reshape(a, second)"
+    assert simplified(body, "N,4,6", first=[-1, 2, 3], second=[-1, 8]) == "Reshape"
+    assert simplified(body, "N,M,6", first=[-1, 0, 3], second=[0, 0, 3, 1]) == "Reshape Reshape"
+
+
+def test_no_ops_twins_and_dead_nodes_go():
+    body = """a = Identity(x); b = Mul(a, 1.0); c = Cast<to=1>(b); d = Concat<axis=0>(c); e = Pad(d, pads);
+              f = Add(e, 2.0); g = Add(x, 2.0); dead = Exp(g); y = Mul(f, g)"""
+    assert simplified(body, pads=[0] * 8) == "Add Mul"
+
+
+def test_what_only_looks_like_a_no_op_stays():
+    assert (
+        simplified("y = Slice(x, start, end, axis, step)", start=[-1], end=[-9], axis=[1], step=[-1])
+        == "Slice"
+    )
+    assert simplified("y = Mul(x, one)", "4", one=np.ones((1, 1), np.float32)) == "Mul"
+    assert simplified("y = Sub(0.0, x)") == "Sub"
+
+
+def test_random_nodes_are_neither_folded_nor_merged():
+    body = "a = RandomNormalLike(x); b = RandomNormalLike(x); y = Sub(a, b)"
+    model = marquet.load(make_model(body, "100").SerializeToString())
+    first, second = (model.run({"x": np.zeros(100, np.float32)})["y"] for _ in range(2))
+    assert first.any()
+    assert (first != second).any()
+
+
+def test_half_precision_weights_become_constants():
+    weights = np.random.default_rng(3).standard_normal((80, 4, 3, 3)).astype(np.float16)
+    assert simplified("w = Cast<to=1>(half); c = Conv(x, w); y = Mul(c, 3.0)", half=weights) == "Conv"
+
+
+@pytest.mark.parametrize(("axis", "remaining"), [(1, "Relu"), (2, "Neg")])
+def test_branch_on_a_fixed_size_is_taken_at_load(axis, remaining):
+    body = """s = Shape(x); n = Gather(s, axis); c = Equal(n, four);
+              y = If<then_branch = a () => (float[] p) { p = Relu(x) },
+                     else_branch = b () => (float[] q) { q = Neg(x) }>(c)"""
+    assert simplified(body, "N,4,5", axis=axis, four=4) == remaining
+
+
+def test_folding_stops_at_its_limit():
+    source = make_model("c = ConstantOfShape(size); s = ReduceSum(c); y = Add(x, s)", "1", size=[1 << 20])
+    with pytest.raises(marquet.LimitExceeded, match="folded_bytes"):
+        marquet.load(source.SerializeToString(), limits={"folded_bytes": 1 << 20})
+
+
+def test_merged_node_lists_its_sources():
+    model = make_model("c = Conv(x, w); m = Mul(c, 2.0); y = Add(m, 1.0)", "1,4,5,6", w=(3, 4, 1, 1))
+    (node,) = marquet.load(model.SerializeToString(), **REFERENCE).explain()["nodes"]
+    assert (node["name"], node["sources"]) == ("c", ["c", "m", "y"])
+
+
+def test_long_chain_collapses():
+    builder = marquet.Builder()
+    value = builder.input("x", np.float32, (2, 3))
+    for _ in range(30_001):
+        value = builder.op("Transpose", [value])
+    builder.output("y", value)
+    model = marquet.load(builder, **REFERENCE)
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], x.T)
+    assert len(model.explain()["nodes"]) == 1
