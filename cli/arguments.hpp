@@ -1,0 +1,77 @@
+// What the user typed, checked as far as it can be without the model.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "marquet/options.hpp"
+
+namespace marquet::cli {
+
+// Ends the program with status 2.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct PictureOptions {
+  std::string resize = "stretch";  // Or "crop".
+  std::string layout;              // "nchw", "nhwc", or empty to go by the input's shape.
+  std::vector<double> mean;        // None, one, or one per channel.
+  std::vector<double> scale;
+  bool bgr = false;
+};
+
+struct InputOptions {
+  std::vector<std::string> files;   // Each [NAME=]FILE.
+  std::vector<std::string> shapes;  // Each [NAME=]SHAPE.
+  std::string format;               // Empty to go by content and extension.
+  std::optional<int> skip_rows;
+  bool quantize = false;
+  PictureOptions picture;
+};
+
+struct RunArguments {
+  std::string folder;
+  std::vector<std::string> tensors;
+  std::string labels;
+  int top = 0;
+  bool dequantize = false;
+  bool keep_state = false;
+  double timeout = 0;
+};
+
+struct BenchArguments {
+  int runs = 0;  // 0 goes by `seconds`.
+  double seconds = 2;
+  int warmup = 3;
+  bool profile = false;
+  std::string trace;
+};
+
+struct ExplainArguments {
+  std::string html;
+  std::string dot;
+};
+
+struct CompareArguments {
+  Options against;
+  double tolerance = 0;
+  bool all = false;
+};
+
+struct Arguments {
+  std::string model;
+  Options options;
+  bool json = false;
+  InputOptions inputs;
+  RunArguments run;
+  BenchArguments bench;
+  ExplainArguments explain;
+  CompareArguments compare;
+};
+
+}  // namespace marquet::cli

@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <set>
+
+#include "commands/commands.hpp"
+#include "files/disk.hpp"
+#include "inputs.hpp"
+#include "terminal.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+
+// page/explain.html, whose {{report}} stands for the data.
+const char* explain_page();
+
+namespace {
+
+// The report, and what a picture needs besides.
+Json drawing_of(const std::string& report, const Model& model, const std::string& path) {
+  const auto names = [](const std::vector<TensorInfo>& infos) {
+    Json array = Json::array();
+    for (const TensorInfo& info : infos) array.push(info.name);
+    return array;
+  };
+  Json drawing = Json::parse(report);
+  drawing.set("model", Json::object({{"name", file_name(path)},
+                                     {"inputs", names(model.inputs())},
+                                     {"outputs", names(model.outputs())}}));
+  return drawing;
+}
+
+// With no '<' in the data, no name can end the script element that holds it.
+std::string html_of(const Json& drawing) {
+  return replace_all(explain_page(), "{{report}}", replace_all(drawing.dump(), "<", "\\u003c"));
+}
+
+// Graphviz reads backslash escapes and HTML entities inside quotes.
+std::string dot_label(const std::vector<std::string>& lines) {
+  constexpr size_t kLongest = 200;
+  std::vector<std::string> escaped;
+  for (const std::string& line : lines) {
+    const std::string text = printable(line.substr(0, kLongest));
+    escaped.push_back(replace_all(replace_all(replace_all(text, "\\", "\\\\"), "\"", "\\\""), "&", "&amp;"));
+  }
+  return cat("label=\"", join(escaped, "\\n"), "\"");
+}
+
+std::string dot_of(const Json& drawing) {
+  constexpr const char* kFills[] = {"#dbe9fb", "#fde7c4", "#d5f0dd", "#eadcf8", "#d2f0f2", "#f1ecc8"};
+  std::string dot =
+      "digraph model {\n  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=Helvetica];\n";
+  std::map<std::string, std::string> makers;
+  std::map<std::string, size_t> fills;
+  std::map<std::pair<std::string, std::string>, std::string> copies;
+  for (const Json& edge : drawing["edges"].items()) {
+    if (edge["strategy"].text() != "copy") continue;
+    copies[{edge["tensor"].text(), edge["to"].text()}] =
+        dot_label({"copy " + bytes_text(edge["bytes"].number()), edge["reason"].text()});
+  }
+  size_t count = 0;
+  const auto add_node = [&](const std::string& attributes) {
+    dot += cat("  n", count, " [", attributes, "];\n");
+    return cat("n", count++);
+  };
+  const auto add_edge = [&](const std::string& tensor, const std::string& reader,
+                            const std::string& backend) {
+    if (!makers.contains(tensor)) return;
+    const auto copy = copies.find({tensor, backend});
+    dot += cat("  ", makers[tensor], " -> ", reader,
+               copy == copies.end() ? "" : " [color=red, fontcolor=red, " + copy->second + "]", ";\n");
+  };
+
+  for (const std::string& name : drawing["model"]["inputs"].texts())
+    makers[name] = add_node("shape=oval, " + dot_label({name}));
+  const std::vector<Json> nodes = drawing["nodes"].items();
+  std::vector<std::string> ids;
+  for (const Json& node : nodes) {
+    const size_t fill = fills.emplace(node["backend"].text(), fills.size()).first->second;
+    ids.push_back(add_node(
+        cat("fillcolor=\"", kFills[fill % std::size(kFills)], "\", ",
+            dot_label({cat(node["op"].text(), " on ", node["backend"].text()), node["name"].text()}))));
+    for (const std::string& name : node["outputs"].texts()) makers[name] = ids.back();
+  }
+  makers.erase("");
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& name : nodes[i]["inputs"].texts())
+      add_edge(name, ids[i], nodes[i]["backend"].text());
+  }
+  for (const std::string& name : drawing["model"]["outputs"].texts())
+    add_edge(name, add_node("shape=oval, " + dot_label({name})), "");
+  return dot + "}\n";
+}
+
+void print_nodes(const Json& report) {
+  Table table("rlllll", {"part", "backend", "op", "kernel", "node", "not elsewhere, because"});
+  for (const Json& node : report["nodes"].items()) {
+    std::vector<std::string> reasons;
+    for (const Json& refusal : node["refusals"].items())
+      reasons.push_back(cat(refusal["backend"].text(), ": ", refusal["reason"].text()));
+    table.add({node["partition"].text(), node["backend"].text(), node["op"].text(), node["kernel"].text(),
+               node["name"].text(), join(reasons, "; ")});
+  }
+  print_heading("Nodes");
+  table.print();
+}
+
+void print_transfers(const Json& report) {
+  Table table("lrlll", {"how", "bytes", "where", "tensor", "why"});
+  bool any = false;
+  const auto add = [&](const std::string& how, const Json& row, const std::string& where) {
+    table.add({how, row["bytes"].text(), where, row["tensor"].text(), row["reason"].text()});
+    any = true;
+  };
+  for (const Json& edge : report["edges"].items())
+    add(edge["strategy"].text(), edge, cat(edge["from"].text(), " -> ", edge["to"].text()));
+  for (const Json& view : report["views"].items()) {
+    if (!view["zero_copy"].is_true()) add("copy", view, cat(view["op"].text(), " ", view["node"].text()));
+  }
+  for (const Json& reorder : report["reorders"].items()) add("reorder", reorder, reorder["backend"].text());
+  if (!any) return;
+  print_heading("Edges between backends, and copies");
+  table.print();
+}
+
+void print_summary(const Json& report) {
+  std::map<std::string, std::pair<int64_t, int64_t>> backends;  // Nodes and partitions.
+  for (const Json& node : report["nodes"].items()) ++backends[node["backend"].text()].first;
+  for (const Json& partition : report["partitions"].items()) ++backends[partition["backend"].text()].second;
+  Table table("ll");
+  for (const auto& [name, counts] : backends)
+    table.add({name, cat(counted(counts.first, "node"), " in ", counted(counts.second, "partition"))});
+  const std::vector<Json> views = report["views"].items();
+  const auto free_views =
+      std::count_if(views.begin(), views.end(), [](const Json& view) { return view["zero_copy"].is_true(); });
+  if (!views.empty())
+    table.add({"views", cat(free_views, " of ", counted(std::ssize(views), "window"), " need no copy")});
+  table.add({"copied", bytes_text(report["copied_bytes"].number()) + " a run"});
+  table.add({"reordered", bytes_text(report["reordered_bytes"].number()) + " a run"});
+  table.add({"arenas", cat(bytes_text(report["arena_bytes"].number()), ", for at most ",
+                           bytes_text(report["peak_live_bytes"].number()), " live")});
+  print_heading("Summary");
+  table.print();
+}
+
+}  // namespace
+
+int explain_command(const Arguments& arguments) {
+  const ExplainArguments& files = arguments.explain;
+  const Model model = Model::load(arguments.model, arguments.options);
+  const std::string text = model.explain(given_shapes(model.inputs(), arguments.inputs));
+  const Json report = Json::parse(text);
+  if (!files.html.empty()) write_file(files.html, {html_of(drawing_of(text, model, arguments.model))});
+  if (!files.dot.empty()) write_file(files.dot, {dot_of(drawing_of(text, model, arguments.model))});
+  if (!report["complete"].is_true())
+    print_note("some shapes depend on data, so part of the model is planned only when it runs");
+  if (arguments.json) {
+    print_json(report);
+    return 0;
+  }
+  if (files.html.empty() && files.dot.empty()) {
+    print_nodes(report);
+    print_transfers(report);
+  }
+  print_summary(report);
+  return 0;
+}
+
+}  // namespace marquet::cli

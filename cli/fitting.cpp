@@ -1,0 +1,144 @@
+#include "fitting.hpp"
+
+#include <algorithm>
+
+#include "files/picture.hpp"
+#include "tensors.hpp"
+#include "terminal.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+namespace {
+
+const Shape& wanted_shape(const Target& target) {
+  return target.given_shape != nullptr ? *target.given_shape : target.info.shape;
+}
+
+bool quantizes(const Target& target) { return target.options.quantize && is_quantized(target.info); }
+
+// Whether `shape` fits the last axes of `wanted`, with nothing in front but axes that may be 1.
+bool fits_end(const Shape& shape, const Shape& wanted) {
+  if (shape.size() > wanted.size()) return false;
+  const size_t added = wanted.size() - shape.size();
+  for (size_t axis = 0; axis < wanted.size(); ++axis) {
+    if (wanted[axis] >= 0 && wanted[axis] != (axis < added ? 1 : shape[axis - added])) return false;
+  }
+  return true;
+}
+
+Shape with_rank(Shape shape, size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// The shape that `count` elements in a row take.
+Shape shape_for_count(int64_t count, const Target& target, const char* noun) {
+  if (target.given_shape == nullptr && !target.info.has_shape)
+    refuse("the model gives no shape for it: give --shape");
+  Shape shape = wanted_shape(target);
+  Shape known = shape;
+  const size_t open = std::erase(known, -1);
+  const int64_t unit = TensorView(DType::kUint8, "", known).count();
+  if (open == 0 ? count != unit : (unit == 0 || count % unit != 0)) {
+    refuse("the file has ", counted(count, noun), ", but shape ", shape, " takes ",
+           open == 0 ? "" : "a multiple of ", unit);
+  }
+  if (open > 1 && count != unit)
+    refuse(counted(count, noun), " fit shape ", shape, " in several ways: give --shape");
+  if (open > 0) std::replace(shape.begin(), shape.end(), int64_t{-1}, count / unit);
+  return shape;
+}
+
+Tensor fit_type(const Tensor& tensor, const Target& target) {
+  if (quantizes(target)) return quantize(tensor, target.info);
+  if (is_quantized(target.info) && is_real(tensor.dtype())) {
+    refuse("the input is quantised ", target.info.dtype,
+           ", but the file has floats: give --quantize if they are real "
+           "numbers, or save them as integers if they are the stored values");
+  }
+  return cast_safely(tensor, target.info.dtype);
+}
+
+Shape array_shape(const Tensor& array, const Target& target) {
+  const Shape& shape = array.shape();
+  const Shape& wanted = wanted_shape(target);
+  if (target.given_shape != nullptr) return shape_for_count(array.count(), target, "value");
+  if (!target.info.has_shape) return shape;
+  if (fits_end(shape, wanted)) return with_rank(shape, wanted.size());
+  // A batch axis is missing in front and a channel axis behind, or the like.
+  for (const bool is_batched : {false, true}) {
+    Shape single = wanted;
+    if (!single.empty() && single[0] < 0) single[0] = is_batched && !shape.empty() ? shape[0] : 1;
+    if (without_ones(single) == without_ones(shape)) return single;
+  }
+  if (without_ones(shape).size() <= 1 && wanted.size() > shape.size())
+    return shape_for_count(array.count(), target, "value");
+  refuse("the file has shape ", shape, ", but the input takes ", wanted);
+}
+
+// A row must hold whole last axes: otherwise the table may have been written the other way round.
+Shape table_shape(const Tensor& table, const Target& target) {
+  const Shape& wanted = wanted_shape(target);
+  if (target.given_shape != nullptr || table.shape().size() == 1)
+    return shape_for_count(table.count(), target, "number");
+  const int64_t rows = table.shape()[0];
+  const int64_t columns = table.shape()[1];
+  if (columns == 1) return shape_for_count(table.count(), target, "number");
+  if (target.info.has_shape && fits_end(table.shape(), wanted))
+    return with_rank(table.shape(), wanted.size());
+  Shape shape = shape_for_count(table.count(), target, "number");
+  int64_t row = 1;
+  for (auto size = shape.rbegin(); size != shape.rend() && row < columns; ++size) row *= *size;
+  if (rows > 1 && row != columns && without_ones(shape).size() > 1) {
+    refuse("its ", rows, " rows of ", columns, " numbers don't line up with shape ", shape, ": give --shape ",
+           shape, " to read them in order all the same");
+  }
+  return shape;
+}
+
+}  // namespace
+
+Tensor fit_array(const Tensor& array, const Target& target) {
+  return fit_type(reshape(array, array_shape(array, target)), target);
+}
+
+Tensor fit_table(const Tensor& table, const Target& target) {
+  return fit_type(reshape(table, table_shape(table, target)), target);
+}
+
+Tensor fit_raw(std::string_view content, const Target& target) {
+  const DType dtype = quantizes(target) ? DType::kFloat32 : target.info.dtype;
+  const int64_t size = dtype_size(dtype);
+  if (size == 0 || std::ssize(content) % size != 0)
+    refuse("its ", content.size(), " bytes are no whole number of ", dtype, " values");
+  const Shape shape = shape_for_count(std::ssize(content) / size, target, cat(dtype, " value").c_str());
+  return fit_type(tensor_from_bytes(content, dtype, shape), target);
+}
+
+Tensor fit_picture(std::string_view content, const Target& target) {
+  const TensorInfo& info = target.info;
+  PictureOptions options = target.options.picture;
+  const bool is_scaled = !options.mean.empty() || !options.scale.empty();
+  const bool holds_reals = is_quantized(info) && (is_scaled || target.options.quantize);
+  if (is_quantized(info) && !holds_reals && info.dtype != DType::kUint8) {
+    if (info.dtype != DType::kInt8)
+      refuse("a quantised ", info.dtype, " input needs --mean and --scale, or --quantize");
+    print_note("the int8 input gets each pixel less 128: for other values, give --mean and --scale");
+    options.mean = {128};
+  }
+  if (is_real(info.dtype) && !is_scaled)
+    print_note("pixels go in as 0 to 255: many models need --mean and --scale");
+
+  Tensor picture = read_picture(content, wanted_shape(target), options, !is_real(info.dtype) && !holds_reals);
+  if (target.given_shape != nullptr && info.has_shape && picture.shape().size() != info.shape.size()) {
+    picture = reshape(picture, shape_for_count(picture.count(), {info, nullptr, target.options}, "value"));
+  }
+  return holds_reals ? quantize(picture, info) : cast_safely(picture, info.dtype);
+}
+
+}  // namespace marquet::cli

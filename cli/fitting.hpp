@@ -1,0 +1,24 @@
+// Gives what a file holds the type and shape that an input takes, where that leaves no doubt about its
+// meaning.
+#pragma once
+
+#include <string_view>
+
+#include "arguments.hpp"
+#include "marquet/tensor.hpp"
+
+namespace marquet::cli {
+
+struct Target {
+  const TensorInfo& info;
+  const Shape* given_shape;  // By --shape, or null.
+  const InputOptions& options;
+};
+
+Tensor fit_array(const Tensor& array, const Target& target);
+// From read_number_table.
+Tensor fit_table(const Tensor& table, const Target& target);
+Tensor fit_raw(std::string_view content, const Target& target);
+Tensor fit_picture(std::string_view content, const Target& target);
+
+}  // namespace marquet::cli

@@ -1,0 +1,329 @@
+#include "inputs.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "files/disk.hpp"
+#include "files/number_table.hpp"
+#include "files/numpy.hpp"
+#include "files/onnx_tensor.hpp"
+#include "files/picture.hpp"
+#include "fitting.hpp"
+#include "json.hpp"
+#include "tensors.hpp"
+#include "terminal.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+namespace {
+
+using Infos = std::vector<TensorInfo>;
+
+std::string names_of(const Infos& inputs) {
+  std::vector<std::string> names;
+  for (const TensorInfo& info : inputs) names.push_back(info.name);
+  return quote_all(names);
+}
+
+const TensorInfo* find_input(const Infos& inputs, std::string_view name) {
+  const auto found =
+      std::find_if(inputs.begin(), inputs.end(), [&](const TensorInfo& info) { return info.name == name; });
+  return found == inputs.end() ? nullptr : &*found;
+}
+
+[[noreturn]] void refuse_name(const Infos& inputs, std::string_view name) {
+  refuse("the model has no input ", quote(name), ", only ", names_of(inputs));
+}
+
+// ARCHIVE.npz:ARRAY names one array of an archive.
+std::pair<std::string, std::string> path_and_member(const std::string& text) {
+  const size_t mark = text.find(".npz:");
+  if (mark == std::string::npos || exists(text)) return {text, ""};
+  return {text.substr(0, mark + 4), text.substr(mark + 5)};
+}
+
+// Names and paths may both hold '='.
+InputFile parse_file(const Infos& inputs, const std::string& text) {
+  const size_t first = text.find('=');
+  for (size_t equals = first; equals != std::string::npos; equals = text.find('=', equals + 1)) {
+    if (find_input(inputs, text.substr(0, equals)) != nullptr)
+      return {text.substr(0, equals), text.substr(equals + 1)};
+  }
+  if (first != std::string::npos && !exists(path_and_member(text).first))
+    refuse_name(inputs, text.substr(0, first));
+  return {"", text};
+}
+
+// A folder of ONNX's test data holds input_0.pb, input_1.pb and so on, for one run.
+std::vector<InputFile> onnx_test_data(const std::string& folder) {
+  std::vector<InputFile> files;
+  while (exists(cat(folder, "/input_", files.size(), ".pb")))
+    files.push_back({"", cat(folder, "/input_", files.size(), ".pb")});
+  return files;
+}
+
+enum class Format : uint8_t { kNpy, kNpz, kOnnxTensor, kRaw, kText, kPicture };
+
+Format format_of(const std::string& path, std::string_view content, const std::string& forced) {
+  if (!forced.empty())
+    return forced == "raw" ? Format::kRaw : (forced == "pb" ? Format::kOnnxTensor : Format::kText);
+  if (content.empty()) refuse("the file is empty");
+  if (content.starts_with("version https://git-lfs")) refuse("it is a Git LFS pointer: run `git lfs pull`");
+  const std::string type = extension(path);
+  if (is_npy(content) || type == ".npy") return Format::kNpy;
+  if (type == ".bin" || type == ".raw") return Format::kRaw;
+  if (is_npz(content)) return Format::kNpz;
+  if (type == ".pb") return Format::kOnnxTensor;
+  if (type == ".csv" || type == ".tsv" || type == ".txt" || type == ".json") return Format::kText;
+  if (is_picture(content)) return Format::kPicture;
+  refuse(
+      "it is not a NumPy, PNG, JPEG or BMP file, nor named .pb, .csv, .tsv, .txt, .json, .bin or .raw: "
+      "if it is one of those, give --format");
+}
+
+// Reads the files of one run, and gives each tensor its input.
+class SampleReader {
+ public:
+  SampleReader(const Infos& inputs, const InputOptions& options)
+      : inputs_(inputs), options_(options), shapes_(given_shapes(inputs, options)) {}
+
+  // Files whose input is named, by the user or by the file, go first. The rest take the free inputs in order.
+  Tensors read(const std::vector<InputFile>& files) {
+    std::vector<File> unnamed;
+    for (const InputFile& given : files) {
+      const auto [path, member] = path_and_member(given.path);
+      File file{path, member, read_file(path)};
+      about(file.path, [&] {
+        file.format = format_of(file.path, file.content, options_.format);
+        if (!bind_by_name(given.input, file)) unnamed.push_back(file);
+      });
+    }
+    for (const File& file : unnamed) {
+      const auto is_free = [&](const TensorInfo& info) { return !tensors_.contains(info.name); };
+      const auto next = std::find_if(inputs_.begin(), inputs_.end(), is_free);
+      if (next == inputs_.end())
+        refuse(file.path, " is one file too many: the model's inputs are ", names_of(inputs_));
+      if (inputs_.size() > 1) print_note(cat("input ", quote(next->name), " gets ", file.path));
+      about(file.path, [&] { bind(*next, file); });
+    }
+    return tensors_;
+  }
+
+ private:
+  struct File {
+    std::string path;
+    std::string member;
+    std::string content;
+    Format format{};
+  };
+
+  bool bind_by_name(const std::string& given, const File& file) {
+    if (given.empty() && file.format == Format::kNpz && file.member.empty() && bind_members(file))
+      return true;
+    const TensorInfo* input = given.empty() ? nullptr : find_input(inputs_, given);
+    if (input == nullptr && file.format == Format::kOnnxTensor) {
+      input = find_input(inputs_, read_onnx_tensor(file.content).name);
+    }
+    // ONNX's test data is numbered by position, whatever the inputs are called.
+    for (const TensorInfo& info : inputs_) {
+      if (input == nullptr && file.format != Format::kOnnxTensor && safe_name(info.name) == stem(file.path))
+        input = &info;
+    }
+    if (input != nullptr) bind(*input, file);
+    return input != nullptr;
+  }
+
+  bool bind_members(File file) {
+    const Npz archive(file.content);
+    std::vector<std::string> unused;
+    for (const std::string& name : archive.names()) {
+      file.member = name;
+      if (const TensorInfo* input = find_input(inputs_, name)) {
+        bind(*input, file);
+      } else {
+        unused.push_back(name);
+      }
+    }
+    if (unused.size() == archive.names().size()) return false;
+    if (!unused.empty()) print_note(cat("the model has no inputs for the arrays ", quote_all(unused)));
+    return true;
+  }
+
+  static Tensor read_member(const TensorInfo& info, const File& file) {
+    const Npz archive(file.content);
+    const std::vector<std::string>& names = archive.names();
+    if (file.member.empty() && names.size() == 1) return archive.read(0);
+    const std::string& wanted = file.member.empty() ? info.name : file.member;
+    const auto found = std::find(names.begin(), names.end(), wanted);
+    if (found == names.end()) {
+      refuse("it has no array ", quote(wanted), ", only ", quote_all(names), ": pick one as ", file.path, ":",
+             names[0]);
+    }
+    return archive.read(found - names.begin());
+  }
+
+  Tensor read_tensor(const Target& target, const File& file) const {
+    switch (file.format) {
+      case Format::kNpy:
+        return fit_array(read_npy(file.content), target);
+      case Format::kNpz:
+        return fit_array(read_member(target.info, file), target);
+      case Format::kOnnxTensor:
+        return fit_array(read_onnx_tensor(file.content).tensor, target);
+      case Format::kRaw:
+        return fit_raw(file.content, target);
+      case Format::kText:
+        return fit_table(read_number_table(file.content, options_.skip_rows), target);
+      default:
+        return fit_picture(file.content, target);
+    }
+  }
+
+  void bind(const TensorInfo& info, const File& file) {
+    about(cat("for input ", quote(info.name)), [&] {
+      if (tensors_.contains(info.name)) refuse("another file has given it already");
+      if (info.dtype == DType::kSequence)
+        refuse("a sequence can be given from Python or C++, but not from a file");
+      const auto shape = shapes_.find(info.name);
+      tensors_[info.name] =
+          read_tensor({info, shape == shapes_.end() ? nullptr : &shape->second, options_}, file);
+    });
+  }
+
+  const Infos& inputs_;
+  const InputOptions& options_;
+  Shapes shapes_;
+  Tensors tensors_;
+};
+
+// Wide integers are token ids, masks and sizes, for all of which 1 is valid.
+Tensor make_input(const TensorInfo& info, const Shape& shape) {
+  if (info.dtype == DType::kSequence)
+    refuse("no values can be made for input ", quote(info.name), ", a sequence");
+  const bool is_byte = info.dtype == DType::kUint8 || info.dtype == DType::kInt8;
+  const bool spans_range = is_byte || (is_quantized(info) && dtype_size(info.dtype) == 2);
+  Tensor values(DType::kFloat32, shape);
+  for (float& value : values.mutable_data<float>()) {
+    value = is_real(info.dtype) ? static_cast<float>(drand48()) : 1;
+    if (spans_range) value = static_cast<float>(lrand48() % 256 - (info.dtype == DType::kUint8 ? 0 : 128));
+  }
+  return cast(values, info.dtype);
+}
+
+// The sizes that the model's file suggests, and otherwise 1.
+Shape usual_shape(const TensorInfo& info, const Json& description) {
+  if (!info.has_shape) refuse("the model gives no shape for input ", quote(info.name), ": give --shape");
+  Shape shape = info.shape;
+  for (const Json& input : description["inputs"].items()) {
+    const std::vector<Json> usual = input["usual_shape"].items();
+    if (input["name"].text() != info.name || usual.size() != shape.size()) continue;
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = usual[axis].integer();
+  }
+  std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
+  print_note(
+      cat("input ", quote(info.name), " has open sizes, and is taken as ", shape, ": --shape sets them"));
+  return shape;
+}
+
+}  // namespace
+
+Shapes given_shapes(const Infos& inputs, const InputOptions& options) {
+  Shapes shapes;
+  for (const std::string& text : options.shapes) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string::npos && inputs.size() != 1) {
+      throw UsageError(cat("--shape needs NAME= in front, for one of ", names_of(inputs)));
+    }
+    const std::string name = equals == std::string::npos ? inputs[0].name : text.substr(0, equals);
+    if (find_input(inputs, name) == nullptr) refuse_name(inputs, name);
+    std::string sizes = lower_case(text.substr(equals + 1));
+    std::erase_if(
+        sizes, [](char character) { return std::string_view("[]() ").find(character) != std::string::npos; });
+    sizes = replace_all(sizes, ",", "x");
+    Shape& shape = shapes[name] = {};
+    if (sizes.empty() || sizes == "scalar") continue;
+    for (const std::string_view size : split(sizes, 'x')) {
+      shape.push_back(parse_integer(size).value_or(-1));
+      if (shape.back() < 0)
+        throw UsageError(cat("--shape takes sizes such as 1x3x224x224, not ", quote(text)));
+    }
+  }
+  return shapes;
+}
+
+std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& options) {
+  // Each list gives one file to each run; `shared` goes to them all.
+  std::map<std::string, std::vector<std::string>> lists;
+  std::vector<InputFile> shared;
+  std::vector<InputFile> plain;
+  for (const std::string& text : options.files) {
+    const InputFile file = parse_file(inputs, text);
+    if (!is_folder(file.path)) {
+      plain.push_back(file);
+    } else if (file.input.empty() && exists(file.path + "/output_0.pb")) {
+      for (const InputFile& one : onnx_test_data(file.path)) shared.push_back(one);
+    } else {
+      const std::vector<std::string> paths = files_in(file.path);
+      if (paths.empty()) refuse("the folder ", file.path, " has no files");
+      for (const std::string& path : paths) lists[file.input].push_back(path);
+    }
+  }
+  for (const InputFile& file : plain) {
+    const auto peers = std::count_if(plain.begin(), plain.end(),
+                                     [&](const InputFile& other) { return other.input == file.input; });
+    if (lists.contains(file.input) || (peers > 1 && (!file.input.empty() || inputs.size() == 1))) {
+      lists[file.input].push_back(file.path);
+    } else {
+      shared.push_back(file);
+    }
+  }
+  if (lists.empty()) return {{"", shared}};
+
+  const std::vector<std::string>& first = lists.begin()->second;
+  std::vector<Sample> samples;
+  for (const std::string& path : first) samples.push_back({path, shared});
+  for (const auto& [input, paths] : lists) {
+    for (size_t i = 0; i < std::max(paths.size(), first.size()); ++i) {
+      if (i >= paths.size() || i >= first.size() || stem(paths[i]) != stem(first[i])) {
+        refuse("the files of several inputs are paired by name, but ", i < paths.size() ? paths[i] : first[i],
+               " has no partner");
+      }
+      samples[i].files.push_back({input, paths[i]});
+    }
+  }
+  return samples;
+}
+
+Tensors read_sample(const Sample& sample, const Infos& inputs, const InputOptions& options) {
+  return SampleReader(inputs, options).read(sample.files);
+}
+
+Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
+  const std::vector<Sample> samples = find_samples(model.inputs(), arguments.inputs);
+  if (samples.size() > 1)
+    throw UsageError(cat("this command takes the files of one run, not of ", samples.size()));
+  Tensors tensors = read_sample(samples[0], model.inputs(), arguments.inputs);
+  const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
+  Json description;
+  srand48(1);
+  for (const TensorInfo& info : model.inputs()) {
+    if (tensors.contains(info.name)) continue;
+    if (!arguments.inputs.files.empty())
+      print_note(cat("input ", quote(info.name), " has no file, so it gets made-up values"));
+    Shape shape = shapes.contains(info.name) ? shapes.at(info.name) : info.shape;
+    if (!shapes.contains(info.name) && (!info.has_shape || std::count(shape.begin(), shape.end(), -1) > 0)) {
+      if (description.is_null()) description = Json::parse(inspect(arguments.model, arguments.options));
+      shape = usual_shape(info, description);
+    }
+    tensors[info.name] = make_input(info, shape);
+  }
+  return tensors;
+}
+
+Bindings bindings_of(const Tensors& tensors) {
+  Bindings bindings;
+  for (const auto& [name, tensor] : tensors) bindings.push_back({name, tensor});
+  return bindings;
+}
+
+}  // namespace marquet::cli

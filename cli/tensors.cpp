@@ -1,0 +1,90 @@
+#include "tensors.hpp"
+
+#include <cmath>
+
+#include "marquet/model.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+
+bool is_real(DType dtype) {
+  return std::string_view(dtype_name(dtype)).find("float") != std::string_view::npos;
+}
+
+bool is_quantized(const TensorInfo& info) { return !info.quantization.scales.empty(); }
+
+Tensor transform(const TensorView& input, const Quantization& quantization,
+                 const std::function<Symbol(Builder&, Symbol)>& make) {
+  Builder builder;
+  builder.output("y", make(builder, builder.input("x", input.dtype(), input.shape(), quantization)));
+  return Model::build(builder, {.threads = 1}).run({{"x", input}})[0];
+}
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  return transform(tensor, {}, [&](Builder& builder, Symbol x) {
+    return builder.op("Cast", {x}, {{"to", static_cast<int64_t>(dtype)}, {"saturate", int64_t{0}}});
+  });
+}
+
+Tensor cast_safely(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  if (tensor.dtype() == DType::kComplex64) refuse("complex numbers can't become ", dtype);
+  Tensor result = cast(tensor, dtype);
+  if (dtype == DType::kComplex64) return result;
+  const std::vector<double> before = numbers_of(tensor);
+  const std::vector<double> after = numbers_of(result);
+  const bool may_round = is_real(dtype);
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (may_round ? std::isfinite(before[i]) == std::isfinite(after[i]) : before[i] == after[i]) continue;
+    refuse("its value ", significant(before[i], 10), " (number ", i + 1, ") doesn't fit ", dtype);
+  }
+  return result;
+}
+
+Tensor quantize(const Tensor& reals, const TensorInfo& info) {
+  return transform(cast_safely(reals, DType::kFloat32), {}, [&](Builder& builder, Symbol x) {
+    return builder.op("Requantize", {x}, {}, {.dtype = info.dtype, .quantization = info.quantization});
+  });
+}
+
+Tensor dequantize(const Tensor& stored, const Quantization& quantization) {
+  if (quantization.scales.empty()) return stored;
+  return transform(stored, quantization,
+                   [](Builder& builder, Symbol x) { return builder.op("Requantize", {x}); });
+}
+
+Tensor reshape(const Tensor& tensor, Shape shape) {
+  return {TensorView(tensor.dtype(), tensor.address(), std::move(shape)), std::make_shared<Tensor>(tensor)};
+}
+
+std::vector<double> numbers_of(const Tensor& tensor) {
+  if (!tensor.has_value()) return {};
+  if (tensor.dtype() == DType::kSequence) {
+    std::vector<double> all;
+    for (const Tensor& item : tensor.items()) {
+      for (const double number : numbers_of(item)) all.push_back(number);
+    }
+    return all;
+  }
+  const Tensor dense = tensor.strides().empty() ? tensor : Tensor::copy_of(tensor);
+  if (dense.dtype() == DType::kFloat32 || dense.dtype() == DType::kComplex64) {
+    const auto* floats = static_cast<const float*>(dense.address());
+    return {floats, floats + dense.bytes() / sizeof(float)};
+  }
+  const Tensor wide = cast(dense, DType::kFloat64);
+  return {wide.data<double>().begin(), wide.data<double>().end()};
+}
+
+Tensor tensor_from_bytes(std::string_view bytes, DType dtype, Shape shape) {
+  const TensorView view(dtype, bytes.empty() ? "" : bytes.data(), std::move(shape));
+  if (view.bytes() != std::ssize(bytes)) {
+    refuse("it has ", bytes.size(), " bytes of data, but ", dtype, " ", view.shape(), " takes ",
+           view.bytes());
+  }
+  Tensor tensor(dtype, view.shape());
+  bytes.copy(static_cast<char*>(tensor.address()), bytes.size());
+  return tensor;
+}
+
+}  // namespace marquet::cli

@@ -1,0 +1,184 @@
+/* Marquet's C API. It mirrors marquet.hpp.
+ *
+ * A function that returns a status leaves its results alone unless that is MARQUET_OK. What a function makes
+ * is the caller's to free, and freeing NULL does nothing. Models and contexts are thread-safe; options and
+ * tensor lists may be read by several threads while none changes them. */
+#ifndef MARQUET_MARQUET_H_
+#define MARQUET_MARQUET_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef enum marquet_status {
+  MARQUET_OK = 0,
+  MARQUET_INVALID_MODEL = 1, /* The file breaks its format's rules, or can't be read. */
+  MARQUET_UNSUPPORTED = 2,   /* The model is valid, but can't be run as asked. */
+  MARQUET_INVALID_INPUT = 3, /* A tensor, option or argument doesn't fit. */
+  MARQUET_LIMIT_EXCEEDED = 4,
+  MARQUET_CANCELLED = 5,
+  MARQUET_BACKEND_ERROR = 6,
+  MARQUET_OUT_OF_MEMORY = 7,
+  MARQUET_ERROR = 8 /* Anything else. */
+} marquet_status;
+
+/* The message of this thread's latest failure, valid until its next. */
+const char* marquet_last_error(void);
+const char* marquet_version(void);
+void marquet_string_free(char* string);
+
+/* The numbers are ONNX's, and its other types may be given by number. Types narrower than a byte take one
+ * byte per element. */
+typedef int32_t marquet_dtype;
+enum {
+  MARQUET_FLOAT32 = 1,
+  MARQUET_UINT8 = 2,
+  MARQUET_INT8 = 3,
+  MARQUET_UINT16 = 4,
+  MARQUET_INT16 = 5,
+  MARQUET_INT32 = 6,
+  MARQUET_INT64 = 7,
+  MARQUET_BOOL = 9,
+  MARQUET_FLOAT16 = 10,
+  MARQUET_FLOAT64 = 11,
+  MARQUET_UINT32 = 12,
+  MARQUET_UINT64 = 13,
+  MARQUET_BFLOAT16 = 16
+};
+
+const char* marquet_dtype_name(marquet_dtype dtype);
+/* Bytes per element; 0 for a number that is no type. */
+int64_t marquet_dtype_size(marquet_dtype dtype);
+
+/* Options. Wherever they are taken, NULL stands for the defaults. */
+
+typedef struct marquet_options marquet_options;
+
+marquet_status marquet_options_create(marquet_options** options);
+void marquet_options_free(marquet_options* options);
+/* key            value
+ * "backends"     names with commas between, best first
+ * "threads"      a count, or 0 for what the process may use
+ * "precision"    "f32", "bf16" or "f16"
+ * "placement"    "preference" or "measured"
+ * "pin"          "NODE=BACKEND", where NODE may be a glob; each call adds one
+ * "plugins"      a file or folder; each call adds one
+ * "zero_copy"    "prefer" or "require"
+ * "signature"    of a TFLite model
+ * "limits.NAME"  a count, for a member of marquet::Limits
+ * "BACKEND.KEY"  a backend's own option, such as "opencl.device" */
+marquet_status marquet_options_set(marquet_options* options, const char* key, const char* value);
+
+/* Lists of named tensors: a run's inputs, and its outputs. */
+
+typedef struct marquet_tensor {
+  const char* name;
+  marquet_dtype dtype; /* 0 for an optional with no value. */
+  int32_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements. NULL is row-major. */
+  void* data;
+} marquet_tensor;
+
+typedef struct marquet_tensors marquet_tensors;
+
+marquet_status marquet_tensors_create(marquet_tensors** tensors);
+void marquet_tensors_free(marquet_tensors* tensors);
+/* Adds a tensor, or replaces the one of that name. The description is copied. The data stays the caller's,
+ * and is used in place by each run that is given the list; an input's is never written. */
+marquet_status marquet_tensors_set(marquet_tensors* tensors, const marquet_tensor* tensor);
+/* Likewise for a row-major tensor that starts `offset` bytes into a dma-buf, memfd or file. Its `data` and
+ * `strides` must be NULL. The descriptor is duplicated and mapped. */
+marquet_status marquet_tensors_set_descriptor(marquet_tensors* tensors, const marquet_tensor* tensor,
+                                              int descriptor, int64_t offset);
+size_t marquet_tensors_count(const marquet_tensors* tensors);
+/* The description's pointers are valid until the list changes or is freed. */
+marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index, marquet_tensor* tensor);
+
+/* Models. */
+
+typedef struct marquet_model marquet_model;
+
+/* An ONNX or TFLite model, told by content. A file is mapped; bytes are copied. */
+marquet_status marquet_model_load(const char* path, const marquet_options* options, marquet_model** model);
+marquet_status marquet_model_load_bytes(const void* bytes, size_t size, const marquet_options* options,
+                                        marquet_model** model);
+void marquet_model_free(marquet_model* model);
+
+/* Its pointers are valid while the model lives. */
+typedef struct marquet_tensor_info {
+  const char* name;
+  marquet_dtype dtype;
+  int32_t rank;         /* -1 when it is open. */
+  const int64_t* shape; /* -1 for a size that is open. */
+  /* A stored integer q stands for (q - zero_point) * scale. There are none, one, or one per index along
+   * `quantized_axis`. */
+  size_t scale_count;
+  const float* scales;
+  const int32_t* zero_points;
+  int64_t quantized_axis;
+} marquet_tensor_info;
+
+size_t marquet_model_input_count(const marquet_model* model);
+size_t marquet_model_output_count(const marquet_model* model);
+marquet_status marquet_model_input(const marquet_model* model, size_t index, marquet_tensor_info* info);
+marquet_status marquet_model_output(const marquet_model* model, size_t index, marquet_tensor_info* info);
+/* A value of the file's own metadata, valid while the model lives, or NULL. marquet_inspect lists the keys.
+ */
+const char* marquet_model_metadata(const marquet_model* model, const char* key);
+
+/* Start from {sizeof(marquet_run_options)}: later releases add members at the end. */
+typedef struct marquet_run_options {
+  size_t size;
+  /* The tensors wanted, intermediate ones too. With none, the model's outputs. */
+  const char* const* outputs;
+  size_t output_count;
+  const marquet_tensors* out; /* The caller's buffers for some of them, or NULL. */
+  /* Between steps, a run ends with MARQUET_CANCELLED if `timeout` seconds have passed (0 is no limit) or
+   * `cancelled` (which may be NULL) returns other than 0. */
+  double timeout;
+  int (*cancelled)(void* user);
+  void* user;
+} marquet_run_options;
+
+/* Makes a list that owns the results, in the order asked for. `options` may be NULL. */
+marquet_status marquet_model_run(const marquet_model* model, const marquet_tensors* inputs,
+                                 const marquet_run_options* options, marquet_tensors** outputs);
+/* Writes every output into the caller's buffers. A warm run of a static model allocates nothing. */
+marquet_status marquet_model_run_into(const marquet_model* model, const marquet_tensors* inputs,
+                                      const marquet_tensors* outputs);
+/* Returns the model's own state to its start. */
+marquet_status marquet_model_reset(const marquet_model* model);
+
+/* The JSON report for the shapes of `inputs`, which may be NULL. Free it with marquet_string_free. */
+marquet_status marquet_model_explain(const marquet_model* model, const marquet_tensors* inputs, char** json);
+/* JSON that describes a model file, also one that can't run. Free it with marquet_string_free. */
+marquet_status marquet_inspect(const char* path, const marquet_options* options, char** json);
+/* Calls `visit` for each built-in backend and plugin file. `reason` says why one is not available. */
+marquet_status marquet_backends(const marquet_options* options,
+                                void (*visit)(void* user, const char* name, int available,
+                                              const char* reason),
+                                void* user);
+
+/* Contexts: each is one stream of runs with its own state, and keeps its model alive. */
+
+typedef struct marquet_context marquet_context;
+
+marquet_status marquet_model_context(const marquet_model* model, marquet_context** context);
+void marquet_context_free(marquet_context* context);
+marquet_status marquet_context_run(marquet_context* context, const marquet_tensors* inputs,
+                                   const marquet_run_options* options, marquet_tensors** outputs);
+marquet_status marquet_context_run_into(marquet_context* context, const marquet_tensors* inputs,
+                                        const marquet_tensors* outputs);
+marquet_status marquet_context_reset(marquet_context* context);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,52 @@
+// What the C API's handles hold, and how its calls report errors.
+#pragma once
+
+#include <vector>
+
+#include "base/message.hpp"
+#include "marquet/marquet.h"
+#include "marquet/model.hpp"
+
+struct marquet_options {
+  marquet::Options options;
+};
+
+struct marquet_tensors {
+  marquet::Bindings bindings;
+  std::vector<marquet::Tensor> owners;  // One for each binding; with no value for the caller's memory.
+};
+
+struct marquet_model {
+  marquet::Model model;
+};
+
+struct marquet_context {
+  marquet::Context context;
+};
+
+namespace marquet::c_api {
+
+// Keeps the message of the exception in flight, and returns its status.
+marquet_status report_exception() noexcept;
+
+template <class Work>
+marquet_status guarded(const Work& work) noexcept {
+  try {
+    work();
+    return MARQUET_OK;
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+template <class T>
+T* needed(T* pointer, const char* argument) {
+  if (pointer == nullptr) fail(Fault::kInvalidInput, "the argument ", Quoted{argument}, " is NULL");
+  return pointer;
+}
+
+inline Options options_or_defaults(const marquet_options* options) {
+  return options != nullptr ? options->options : Options();
+}
+
+}  // namespace marquet::c_api
