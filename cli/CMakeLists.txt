@@ -20,6 +20,7 @@ set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
 target_include_directories(marquet_cli PRIVATE .)
 target_link_libraries(marquet_cli PRIVATE
   marquet marquet_options marquet_cli11 marquet_json marquet_protozero marquet_stb)
+marquet_install(marquet_cli)
 
 # Only the decoders do enough work to repay the time that optimising them takes.
 target_compile_options(marquet_cli PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
