@@ -7,6 +7,8 @@ Each of the model's inputs is a column, and each output becomes one. The model's
 
 import argparse
 import os
+import site
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,16 @@ class Scorer:
         return others | self.model.run(inputs)
 
 
+def keep_ray_private(scratch: Path) -> None:
+    """Keeps a local Ray on loopback. Ray reads these settings when it is imported."""
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too.
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Even then it asks the clouds' metadata servers where it runs, unless its home has a cluster file.
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    os.environ["HOME"] = str(scratch)
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Scores a Parquet data set on Ray Data.")
     parser.add_argument("model", type=Path)
@@ -40,28 +52,28 @@ def main() -> None:
     parser.add_argument("--address", help="of a cluster (default: start a private Ray on loopback)")
     arguments = parser.parse_args()
 
-    # Ray reads these when it is imported.
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if not arguments.address:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps every socket on loopback, on Linux too.
-    import ray
+    with tempfile.TemporaryDirectory() as scratch:
+        if not arguments.address:
+            keep_ray_private(Path(scratch))
+        import ray
 
-    if arguments.address:
-        ray.init(address=arguments.address)
-    else:
-        # Reading and writing need a slot besides the workers'.
-        ray.init(address="local", num_cpus=arguments.workers + 1, include_dashboard=False)
+        if arguments.address:
+            ray.init(address=arguments.address)
+        else:
+            # Reading and writing need a slot besides the workers'.
+            ray.init(address="local", num_cpus=arguments.workers + 1, include_dashboard=False)
 
-    # A model that was loaded from bytes carries them in its pickle, so workers need no copy of the file.
-    model = marquet.load(arguments.model.read_bytes(), threads=1)
-    scores = ray.data.read_parquet(arguments.source).map_batches(
-        Scorer,
-        fn_constructor_args=(model,),
-        batch_size=arguments.batch_size,
-        compute=ray.data.ActorPoolStrategy(size=arguments.workers),
-        num_cpus=1,
-    )
-    scores.write_parquet(arguments.destination)
+        # A model that was loaded from bytes carries them in its pickle, so workers need no copy of the file.
+        model = marquet.load(arguments.model.read_bytes(), threads=1)
+        scores = ray.data.read_parquet(arguments.source).map_batches(
+            Scorer,
+            fn_constructor_args=(model,),
+            batch_size=arguments.batch_size,
+            compute=ray.data.ActorPoolStrategy(size=arguments.workers),
+            num_cpus=1,
+        )
+        scores.write_parquet(arguments.destination)
+        ray.shutdown()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import marquet
 import pytest
+from command_line import CommandLine
 
 # The flags in /proc/cpuinfo that each instruction set needs.
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
@@ -56,6 +57,11 @@ def program():
     """The marquet program of the build tree that holds the package under test, or else the installed one."""
     built = Path(marquet.__file__).parents[2] / "bin" / "marquet"
     return built if built.exists() else Path(shutil.which("marquet") or built)
+
+
+@pytest.fixture
+def cli(program, tmp_path):
+    return CommandLine(program, tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,165 @@
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "marquet/marquet.h"
+
+namespace {
+
+using namespace std::string_view_literals;
+using Floats = std::array<float, 3>;
+
+// ONNX: n = Neg(x), y = Relu(n), on float32 of shape N; its metadata has k=v.
+constexpr std::string_view kModel =
+    "\010\010\072F\012\015\012\001x\022\001n\042\003Neg\072\000\012\016\012\001n\022\001y\042\004Relu"
+    "\072\000\022\001gZ\020\012\001x\022\013\012\011\010\001\022\005\012\003\022\001Nb\020\012\001y\022"
+    "\013\012\011\010\001\022\005\012\003\022\001NB\004\012\000\020\021r\006\012\001k\022\001v"sv;
+constexpr int64_t kShape[] = {3};
+
+bool last_error_has(const char* text) {
+  return std::string(marquet_last_error()).find(text) != std::string::npos;
+}
+
+marquet_tensor describe(const char* name, float* data) {
+  return {name, MARQUET_FLOAT32, 1, kShape, nullptr, data};
+}
+
+class CApi : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(marquet_model_load_bytes(kModel.data(), kModel.size(), nullptr, &model_), MARQUET_OK)
+        << marquet_last_error();
+    marquet_options_create(&options_);
+    marquet_tensors_create(&inputs_);
+    marquet_tensors_create(&buffers_);
+    set(inputs_, describe("x", x_.data()));
+    set(buffers_, describe("y", y_.data()));
+  }
+  void TearDown() override {
+    for (marquet_tensors* list : {inputs_, buffers_, results_}) marquet_tensors_free(list);
+    marquet_options_free(options_);
+    marquet_model_free(model_);
+  }
+
+  static marquet_status set(marquet_tensors* list, const marquet_tensor& tensor) {
+    return marquet_tensors_set(list, &tensor);
+  }
+
+  Floats result(size_t index, const char* name) const {
+    marquet_tensor tensor{};
+    EXPECT_EQ(marquet_tensors_get(results_, index, &tensor), MARQUET_OK);
+    EXPECT_STREQ(tensor.name, name);
+    const auto* values = static_cast<const float*>(tensor.data);
+    return {values[0], values[1], values[2]};
+  }
+
+  Floats x_{1, -2, -3};
+  Floats y_{};
+  marquet_model* model_ = nullptr;
+  marquet_options* options_ = nullptr;
+  marquet_tensors* inputs_ = nullptr;
+  marquet_tensors* buffers_ = nullptr;
+  marquet_tensors* results_ = nullptr;
+};
+
+TEST_F(CApi, DescribesTheModel) {
+  marquet_tensor_info info{};
+  ASSERT_EQ(marquet_model_input_count(model_), 1);
+  ASSERT_EQ(marquet_model_output(model_, 0, &info), MARQUET_OK);
+  EXPECT_STREQ(info.name, "y");
+  EXPECT_STREQ(marquet_dtype_name(info.dtype), "float32");
+  ASSERT_EQ(info.rank, 1);
+  EXPECT_EQ(info.shape[0], -1);
+  EXPECT_EQ(marquet_model_input(model_, 1, &info), MARQUET_INVALID_INPUT);
+  EXPECT_STREQ(marquet_model_metadata(model_, "k"), "v");
+  EXPECT_EQ(marquet_model_metadata(model_, "absent"), nullptr);
+}
+
+TEST_F(CApi, ResultsOutliveTheModel) {
+  const char* const names[] = {"y", "n"};
+  marquet_run_options options{};
+  options.size = sizeof(options);
+  options.outputs = names;
+  options.output_count = 2;
+  ASSERT_EQ(marquet_model_run(model_, inputs_, &options, &results_), MARQUET_OK);
+  marquet_model_free(std::exchange(model_, nullptr));
+  ASSERT_EQ(marquet_tensors_count(results_), 2);
+  EXPECT_EQ(result(0, "y"), (Floats{0, 2, 3}));
+  EXPECT_EQ(result(1, "n"), (Floats{-1, 2, 3}));
+}
+
+TEST_F(CApi, ContextsUseTheCallersBuffersAsTheyAreAtEachRun) {
+  marquet_context* context = nullptr;
+  ASSERT_EQ(marquet_model_context(model_, &context), MARQUET_OK);
+  x_[0] = -7;
+  EXPECT_EQ(marquet_context_run_into(context, inputs_, buffers_), MARQUET_OK);
+  EXPECT_EQ(y_, (Floats{7, 2, 3}));
+
+  float spread[] = {-4, 0, -5, 0, -6};
+  const int64_t strides[] = {2};
+  ASSERT_EQ(set(inputs_, {"x", MARQUET_FLOAT32, 1, kShape, strides, spread}), MARQUET_OK);
+  EXPECT_EQ(marquet_context_reset(context), MARQUET_OK);
+  ASSERT_EQ(marquet_context_run(context, inputs_, nullptr, &results_), MARQUET_OK);
+  EXPECT_EQ(result(0, "y"), (Floats{4, 5, 6}));
+  marquet_context_free(context);
+}
+
+TEST_F(CApi, WritesIntoADescriptor) {
+  const int descriptor = memfd_create("y", 0);
+  ASSERT_EQ(ftruncate(descriptor, 128), 0);
+  const marquet_tensor tensor = describe("y", nullptr);
+  ASSERT_EQ(marquet_tensors_set_descriptor(buffers_, &tensor, descriptor, 64), MARQUET_OK);
+  ASSERT_EQ(marquet_model_run_into(model_, inputs_, buffers_), MARQUET_OK);
+  ASSERT_EQ(pread(descriptor, y_.data(), sizeof(y_), 64), sizeof(y_));
+  EXPECT_EQ(y_, (Floats{0, 2, 3}));
+  close(descriptor);
+}
+
+TEST_F(CApi, OptionsReachTheModel) {
+  ASSERT_EQ(marquet_options_set(options_, "backends", "reference, cpu"), MARQUET_OK);
+  marquet_model_free(std::exchange(model_, nullptr));
+  ASSERT_EQ(marquet_model_load_bytes(kModel.data(), kModel.size(), options_, &model_), MARQUET_OK);
+  char* json = nullptr;
+  ASSERT_EQ(marquet_model_explain(model_, inputs_, &json), MARQUET_OK);
+  EXPECT_NE(std::string(json).find("\"reference\""), std::string::npos);
+  marquet_string_free(json);
+
+  ASSERT_EQ(marquet_options_set(options_, "limits.nodes", "1"), MARQUET_OK);
+  EXPECT_EQ(marquet_model_load_bytes(kModel.data(), kModel.size(), options_, &model_),
+            MARQUET_LIMIT_EXCEEDED);
+}
+
+TEST_F(CApi, ListsBackends) {
+  std::string names;
+  const auto visit = [](void* user, const char* name, int available, const char*) {
+    if (available != 0) static_cast<std::string*>(user)->append(name);
+  };
+  ASSERT_EQ(marquet_backends(nullptr, visit, &names), MARQUET_OK);
+  EXPECT_NE(names.find("cpu"), std::string::npos);
+}
+
+TEST_F(CApi, FailuresHaveAStatusAndAMessage) {
+  EXPECT_EQ(marquet_model_load("absent.onnx", nullptr, &model_), MARQUET_INVALID_MODEL);
+  EXPECT_TRUE(last_error_has("absent.onnx"));
+  EXPECT_EQ(marquet_model_run(model_, nullptr, nullptr, &results_), MARQUET_INVALID_INPUT);
+  EXPECT_TRUE(last_error_has("\"inputs\" is NULL"));
+  EXPECT_EQ(marquet_options_set(options_, "threads", "two"), MARQUET_INVALID_INPUT);
+  EXPECT_TRUE(last_error_has("\"two\""));
+  EXPECT_EQ(marquet_options_set(options_, "speed", "1"), MARQUET_INVALID_INPUT);
+  EXPECT_EQ(set(inputs_, {"x", 257, 1, kShape, nullptr, x_.data()}), MARQUET_INVALID_INPUT);
+  EXPECT_EQ(set(inputs_, {"x", MARQUET_FLOAT32, -1, kShape, nullptr, x_.data()}), MARQUET_INVALID_INPUT);
+
+  marquet_run_options options{};
+  options.cancelled = [](void*) { return 1; };
+  EXPECT_EQ(marquet_model_run(model_, inputs_, &options, &results_), MARQUET_INVALID_INPUT);
+  options.size = sizeof(options);
+  EXPECT_EQ(marquet_model_run(model_, inputs_, &options, &results_), MARQUET_CANCELLED);
+  EXPECT_EQ(results_, nullptr);
+}
+
+}  // namespace

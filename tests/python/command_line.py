@@ -1,0 +1,41 @@
+"""Runs the marquet program in a test's own folder."""
+
+import json
+import subprocess
+
+import numpy as np
+from small_models import model_bytes
+
+
+class CommandLine:
+    def __init__(self, program, folder):
+        self.program = program
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0):
+        command = [self.program, *map(str, arguments)]
+        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "--json", status=status).stdout)
+
+    def error(self, *arguments, status=1):
+        return self(*arguments, status=status).stderr
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    def model(self, graph):
+        return self.write(
+            "model.onnx", model_bytes(graph) if isinstance(graph, str) else graph.SerializeToString()
+        )
+
+    def result(self, *arguments):
+        """The output y of a run of model.onnx."""
+        self("run", "model.onnx", "-o", "out", *arguments)
+        return np.load(self.folder / "out/y.npy")

@@ -1,0 +1,302 @@
+"""The files that `marquet run` reads and writes."""
+
+import io
+import os
+
+import marquet
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+from small_models import ADD_ONE, echo, parse
+
+X = np.float32([[1.5, -2, 3], [4, 0.25, 6]])
+SUBTRACT = "g (float[3] a, float[3] b) => (float[3] y) { y = Sub(a, b) }"
+PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 4), np.uint8)
+
+
+def saved(save, *arrays, **named):
+    buffer = io.BytesIO()
+    save(buffer, *arrays, **named)
+    return buffer.getvalue()
+
+
+def npy(values):
+    return saved(np.save, values)
+
+
+def picture(image, kind="PNG", **options):
+    return saved(image.save, kind, **options)
+
+
+FILES = {
+    "plain.npy": npy(X),
+    "fortran.npy": npy(np.asfortranarray(X)),
+    "big_endian_double.npy": npy(X.astype(">f8")),
+    "half.npy": npy(X.astype(np.float16)),
+    "flat.npy": npy(X.ravel()),
+    "version_2.npy": saved(np.lib.format.write_array, X, (2, 0)),
+    "misnamed.dat": npy(X),
+    "named.npz": saved(np.savez, other=X + 1, x=X),
+    "compressed.npz": saved(np.savez_compressed, X),
+    "raw_data.pb": onnx.numpy_helper.from_array(X).SerializeToString(),
+    "float_data.pb": onnx.helper.make_tensor("x", onnx.TensorProto.FLOAT, X.shape, X).SerializeToString(),
+    "bfloat16.pb": onnx.helper.make_tensor("t", onnx.TensorProto.BFLOAT16, X.shape, X).SerializeToString(),
+    "bytes.bin": X.tobytes(),
+    "savetxt.txt": saved(np.savetxt, X, header="made by NumPy"),
+    "wrapped.txt": "1.5 -2 3 4\n.25 +6",
+    "column.txt": "1.5\n-2\n3\n4\n0.25\n6\n\n",
+    "excel.csv": '\ufeffSamples 2024,,\r\n,,\r\na,b,c\r\n"1.5",-2,3\r\n4,2.5E-01,6\r\n,,\r\n',
+    "german.CSV": "sep=;\n1,5;\u22122;3\n4;0,25;6\n",
+    "unicode.txt": "1.5\t-2\t3\r\n4\t0.25\t6\r\n".encode("utf-16"),
+    "lists.json": "[[1.5, -2, 3],\n [4, 0.25, 6]]\n",
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_form_of_a_file_gives_the_same_tensor(cli, name):
+    cli.model(echo("float", [1, 2, 3]))
+    assert_array_equal(cli.result("-i", cli.write(name, FILES[name])), X[None], strict=True)
+
+
+BAD_FILES = {
+    "empty.npy": (b"", "empty"),
+    "cut.npy": (npy(X)[:-1], "23 bytes"),
+    "cut_header.npy": (npy(X)[:30], "cut off"),
+    "huge.npy": (npy(X).replace(b"(2, 3), }          ", b"(2, 99999999999), }"), "24 bytes"),
+    "objects.npy": (npy(X.astype(object)), "|O"),
+    "turned.npy": (npy(X.T), "shape 3x2"),
+    "overflow.npy": (npy(X.astype(np.float64) * 1e300), "doesn't fit float32"),
+    "several.npz": (saved(np.savez, p=X, q=X), "several.npz:p"),
+    "cut.npz": (FILES["named.npz"][:-30], "cut off"),
+    "damaged.npz": (FILES["named.npz"].replace(X.tobytes(), bytes(24)), "checksum"),
+    "cut.pb": (FILES["raw_data.pb"][:-3], "cut off"),
+    "short.bin": (X.tobytes()[:-4], "5 float32 values"),
+    "unknown.dat": (X.tobytes(), "--format"),
+    "pointer.npy": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    "typo.csv": ("1,2,x\n4,5,6\n", 'line 1, column 3 has "x"'),
+    "gap.csv": ("1,2,3\n4,,6\n", "line 2, column 2 has nothing"),
+    "failed_cell.csv": ("1,2,3\n#N/A,5,6\n", '"#N/A"'),
+    "ragged.csv": ("1,2,3,4\n5,6\n", "line 2 has 2 numbers"),
+    "turned.csv": ("1,2\n3,4\n5,6\n", "--shape"),
+    "thousands.csv": ("1,234;2;3\n4;5;6\n", "decimals or thousands"),
+    "pandas.csv": ("0,1,2\n4,5,6\n", "--skip-rows 1"),
+    "words.txt": ("hello\n", "no numbers"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_or_ambiguous_file_is_named_with_the_cause(cli, name):
+    content, cause = BAD_FILES[name]
+    message = cli.error("run", cli.model(echo("float", [2, 3])), "-i", cli.write(name, content))
+    assert name in message
+    assert cause in message
+
+
+def test_options_settle_what_is_ambiguous(cli):
+    cli.model(echo("float", ["rows", "columns"]))
+    table = cli.write("table.csv", "0,1,2\n4,5,6\n")
+    assert cli.result("-i", table, "--skip-rows", 1).tolist() == [[4, 5, 6]]
+    assert cli.result("-i", table, "--skip-rows", 0).tolist() == [[0, 1, 2], [4, 5, 6]]
+    raw = cli.write("tensor", X.tobytes())
+    assert "--shape" in cli.error("run", "model.onnx", "-i", raw, "--format", "raw")
+    assert_array_equal(cli.result("-i", raw, "--format", "raw", "--shape", "2x3"), X)
+    assert_array_equal(cli.result("-i", cli.write("two.npz", saved(np.savez, p=-X, q=X)) + ":q"), X)
+
+
+def test_integers_stay_exact_or_are_refused(cli):
+    cli.model(echo("int64", [2]))
+    assert cli.result("-i", cli.write("ids.txt", f"{2**53 + 1} -1")).tolist() == [2**53 + 1, -1]
+    assert cli.result("-i", cli.write("whole.npy", npy(np.float32([3, 4])))).tolist() == [3, 4]
+    assert "0.5" in cli.error("run", "model.onnx", "-i", cli.write("half.txt", "1 0.5"))
+    cli.model(echo("uint8", [2]))
+    assert "256" in cli.error("run", "model.onnx", "-i", cli.write("big.txt", "1 256"))
+
+
+def test_packed_and_narrow_types_are_written_as_numpy_has_them(cli):
+    values = np.array([-8, 7, -1], ml_dtypes.int4)
+    cli.model(echo("int4", [3]))
+    file = cli.write("x.pb", onnx.numpy_helper.from_array(values).SerializeToString())
+    assert_array_equal(cli.result("-i", file), np.int8([-8, 7, -1]), strict=True)
+    cli.model(echo("bfloat16", []))
+    assert_array_equal(cli.result("-i", cli.write("x.txt", "1.5")), np.array(1.5, np.float32), strict=True)
+
+
+def test_files_find_their_inputs_by_name_or_else_in_order(cli):
+    cli.model(SUBTRACT)
+    for name, values in {"a.npy": X[0], "b.npy": X[1], "k=1.npy": X[0], "second.npy": X[1]}.items():
+        cli.write(name, npy(values))
+    cli.write("both.npz", saved(np.savez, b=X[1], a=X[0]))
+    for number, values in enumerate(X):
+        cli.write(f"set/input_{number}.pb", onnx.numpy_helper.from_array(values).SerializeToString())
+    cli.write("set/output_0.pb", b"")
+    for files in (
+        ["b.npy", "a.npy"],
+        ["b=second.npy", "a=k=1.npy"],
+        ["k=1.npy", "second.npy"],
+        ["both.npz"],
+        ["set"],
+    ):
+        assert_array_equal(cli.result("-i", *files), X[0] - X[1])
+    assert 'no input "c"' in cli.error("run", "model.onnx", "-i", "c=a.npy")
+    assert '"b"' in cli.error("run", "model.onnx", "-i", "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [
+        ("RGB", "PNG"),
+        ("RGBA", "PNG"),
+        ("L", "PNG"),
+        ("LA", "PNG"),
+        ("P", "PNG"),
+        ("RGB", "BMP"),
+        ("L", "BMP"),
+    ],
+)
+def test_pictures_are_read_as_pillow_reads_them(cli, mode, kind):
+    image = Image.fromarray(PIXELS[..., :3] if mode == "P" else PIXELS).convert(mode)
+    cli.model(echo("uint8", [1, "H", "W", 3]))
+    assert_array_equal(cli.result("-i", cli.write("photo", picture(image, kind)))[0], image.convert("RGB"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photos_are_turned_upright(cli, orientation):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    content = picture(Image.fromarray(PIXELS[..., 0]), "JPEG", exif=exif)
+    cli.model(echo("float", ["H", "W"]))
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    assert_allclose(cli.result("-i", cli.write("photo.jpg", content)), upright, atol=1)
+
+
+@pytest.mark.parametrize(("resize", "box"), [("stretch", (0, 0, 20, 12)), ("crop", (4, 0, 16, 12))])
+def test_pictures_are_resized_and_scaled(cli, resize, box):
+    cli.model(echo("float", ["N", 3, 5, 5]))
+    file = cli.write("photo.png", picture(Image.fromarray(PIXELS)))
+    got = cli.result("-i", file, "--resize", resize, "--bgr", "--mean", "10,20,30", "--scale", "1/4")
+    planes = [
+        Image.fromarray(PIXELS[..., c].astype(np.float32)).crop(box).resize((5, 5), Image.BILINEAR)
+        for c in (2, 1, 0)
+    ]
+    assert_allclose(got[0], (np.stack(planes) - np.reshape([10, 20, 30], (3, 1, 1))) / 4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP"])
+def test_a_cut_off_picture_is_refused(cli, kind):
+    content = picture(Image.fromarray(PIXELS[..., :3]), kind)[:-60]
+    assert "cut off" in cli.error(
+        "run", cli.model(echo("float", [3, 8, 8])), "-i", cli.write("photo", content)
+    )
+
+
+def test_a_pictures_layout_is_asked_for_when_the_shape_does_not_tell(cli):
+    cli.model(echo("float", [1, 3, "H", 3]))
+    file = cli.write("photo.png", picture(Image.fromarray(PIXELS[:3, :3, :3])))
+    assert "--layout" in cli.error("run", "model.onnx", "-i", file)
+    assert_array_equal(cli.result("-i", file, "--layout", "nchw")[0], PIXELS[:3, :3, :3].transpose(2, 0, 1))
+
+
+def test_quantises_and_dequantises_on_request(cli, corpus):
+    path = corpus / "tflite/anomaly_toycar_int8.tflite"
+    model = marquet.load(path)
+    (x,), (y,) = model.inputs, model.outputs
+    stored = np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)
+    expected = model.run({x.name: stored})[y.name].ravel()
+    reals = cli.write("reals.npy", npy((stored.astype(float) - x.zero_point) * x.scale))
+    assert "--quantize" in cli.error("run", path, "-i", reals)
+    assert (
+        cli.json("run", path, "-i", cli.write("stored.npy", npy(stored)))["outputs"][0]["values"]
+        == expected.tolist()
+    )
+    (output,) = cli.json("run", path, "-i", reals, "--quantize", "--dequantize")["outputs"]
+    assert_allclose(output["values"], (expected.astype(float) - y.zero_point) * y.scale, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "ant\nbee, wild\ncafé",
+        "\ufeffant \r\nbee, wild\r\ncafé\r\n\r\n",
+        "ant\n\nbee, wild\n\ncafé\n".encode("utf-16"),
+        "0 ant\n1 bee, wild\n2 café\n",
+        "1: ant\n2: bee, wild\n3: café\n",
+        "background\nant\nbee, wild\ncafé\n",
+    ],
+)
+def test_labels_name_the_top_classes_of_each_row(cli, labels):
+    arguments = "-i", cli.write("x.npy", npy(X)), "--labels", cli.write("labels.txt", labels), "--top", 2
+    (output,) = cli.json("run", cli.model(ADD_ONE), *arguments)["outputs"]
+    assert [[(one["index"], one["label"], one["score"]) for one in row] for row in output["top"]] == [
+        [(2, "café", 4), (0, "ant", 2.5)],
+        [(2, "café", 7), (0, "ant", 5)],
+    ]
+
+
+def test_labels_that_do_not_fit_are_refused(cli):
+    arguments = "run", cli.model(ADD_ONE), "-i", cli.write("x.npy", npy(X)), "--labels"
+    assert "has 4 lines" in cli.error(*arguments, cli.write("labels.txt", "a\nb\nc\nd\n"))
+    assert "line 3 is not UTF-8" in cli.error(
+        *arguments, cli.write("labels.txt", "a\nb\ncafé".encode("cp1252"))
+    )
+
+
+@pytest.mark.parametrize("model", ["mobilenet_v1_025_128_uint8", "mobilenet_v2_224_int8"])
+def test_names_what_a_photo_shows(cli, corpus, model):
+    inputs = corpus / "inputs"
+    result = cli(
+        "run",
+        corpus / f"tflite/{model}.tflite",
+        "-i",
+        inputs / "coffee.png",
+        "--labels",
+        inputs / "imagenet_labels.txt",
+        "--top",
+        2,
+    )
+    assert "espresso" in result.stdout
+
+
+def test_a_folder_is_run_to_its_end_past_a_bad_file(cli):
+    for name, content in {"10.npy": npy(X), "2.npy": npy(-X), "3.npy": b"junk", ".DS_Store": b"junk"}.items():
+        cli.write(f"in/{name}", content)
+    runs = cli.json("run", cli.model(ADD_ONE), "-i", "in", "-o", "out", status=1)["runs"]
+    assert [(run["input"], "error" in run) for run in runs] == [
+        ("in/2.npy", False),
+        ("in/3.npy", True),
+        ("in/10.npy", False),
+    ]
+    assert_array_equal(np.load(cli.folder / "out/10/y.npy"), X + 1)
+    assert_array_equal(np.load(cli.folder / "out/2/y.npy"), 1 - X)
+
+
+def test_folders_of_several_inputs_pair_by_name(cli):
+    for name, values in {"p/1.npy": X[0], "p/2.npy": X[1], "q/1.npy": X[1], "q/2.npy": X[1]}.items():
+        cli.write(name, npy(values))
+    runs = cli.json("run", cli.model(SUBTRACT), "-i", "a=p", "b=q")["runs"]
+    assert [run["outputs"][0]["values"] for run in runs] == [(X[0] - X[1]).tolist(), [0, 0, 0]]
+    cli.write("q/3.npy", npy(X[0]))
+    assert "q/3.npy has no partner" in cli.error("run", "model.onnx", "-i", "a=p", "b=q")
+
+
+def test_each_file_starts_from_a_fresh_state_unless_it_is_kept(cli, corpus):
+    digit = corpus / "inputs/digit7.png"
+    arguments = "run", corpus / "tflite/mnist_lstm_f32.tflite", "-i", digit, digit, "--scale", "1/255"
+    first, second = (run["outputs"][0]["values"] for run in cli.json(*arguments)["runs"])
+    assert np.argmax(first) == 7
+    assert first == second != cli.json(*arguments, "--keep-state")["runs"][1]["outputs"][0]["values"]
+
+
+def test_output_names_stay_inside_the_folder(cli):
+    names = ["../up", "/abs", "a/b", "a_b", "..", "v1.5", "x" * 300]
+    proto = parse(ADD_ONE)
+    for number, name in enumerate(names):
+        proto.graph.node.append(onnx.helper.make_node("Constant", [], [name], value_int=number))
+        proto.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, []))
+    outputs = cli.json("run", cli.model(proto), "-i", cli.write("x.npy", npy(X)), "-o", "out")["outputs"][1:]
+    assert [np.load(cli.folder / output["file"]) for output in outputs] == list(range(len(names)))
+    assert {"a_b.npy", "v1.5.npy"} <= {os.path.basename(outputs[i]["file"]) for i in (3, 5)}
+    assert len(os.listdir(cli.folder / "out")) == len(names) + 1
+    assert sorted(os.listdir(cli.folder)) == ["model.onnx", "out", "x.npy"]

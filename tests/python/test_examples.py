@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+from small_models import ADD_ONE, model_bytes
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run_script(name, *arguments):
+    return subprocess.check_output(
+        [sys.executable, EXAMPLES / name, *map(str, arguments)], text=True, timeout=300
+    )
+
+
+def test_classify_photo(program, corpus):
+    files = "tflite/mobilenet_v2_224_int8.tflite", "inputs/grace_hopper.bmp", "inputs/imagenet_labels.txt"
+    text = subprocess.check_output(
+        [program.parent / "classify_photo", *(corpus / file for file in files)], text=True
+    )
+    assert text.splitlines()[0].endswith("military uniform")
+
+
+def test_run_with_buffers(program, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(model_bytes(ADD_ONE.replace("N", "1")))
+    frames = np.arange(12, dtype=np.float32)
+    command = [program.parent / "run_with_buffers", tmp_path / "model.onnx"]
+    assert subprocess.check_output(command, input=frames.tobytes()) == (frames + 1).tobytes()
+
+
+def test_stream_audio(corpus, tmp_path):
+    # A vowel with a wavering pitch, after silence.
+    time = np.arange(512 * 30) / 16000
+    phase = 2 * np.pi * np.cumsum(120 + 25 * np.sin(9 * time)) / 16000
+    vowel = sum(
+        np.sin(k * phase) * sum(1 / (1 + ((120 * k - f) / 90) ** 2) for f in (700, 1200, 2500))
+        for k in range(1, 30)
+    )
+    samples = (vowel * 3000 * (time > 0.3)).astype("<i2")
+    with wave.open(str(tmp_path / "voice.wav"), "wb") as recording:
+        recording.setparams((1, 2, 16000, 0, "NONE", ""))
+        recording.writeframes(samples.tobytes())
+
+    model = corpus / "onnx/silero_vad.onnx"
+    session, state, expected = onnxruntime.InferenceSession(model), np.zeros((2, 1, 128), np.float32), []
+    signal = np.pad(samples / np.float32(32768), (64, 0))
+    for start in range(0, len(samples), 512):
+        inputs = {"input": signal[None, start : start + 576], "state": state, "sr": np.array(16000)}
+        probability, state = session.run(None, inputs)
+        expected.append(probability.item())
+    lines = run_script("stream_audio.py", model, tmp_path / "voice.wav").splitlines()
+    assert np.ptp(expected) > 0.1
+    assert_allclose([float(line.split()[2]) for line in lines], expected, atol=2e-4)
+
+
+@pytest.fixture
+def downloads():
+    if not os.environ.get("MARQUET_DOWNLOADS"):
+        pytest.skip("MARQUET_DOWNLOADS is not set, and this test fetches a model from Hugging Face")
+
+
+def test_embed_sentences(downloads):
+    lines = run_script(
+        "embed_sentences.py", "A cat naps.", "A kitten is fast asleep on the rug.", "Taxes rose."
+    )
+    cat, kitten, taxes = np.loadtxt(lines.splitlines(), delimiter=",")
+    assert cat @ cat == pytest.approx(1, abs=1e-4)
+    assert cat @ kitten > cat @ taxes + 0.3
+
+
+def test_rank_sentences(downloads):
+    lines = run_script("rank_sentences.py").splitlines()
+    assert "Wrap the loaf" in lines[1]
+    assert " ms" in lines[-1]
+
+
+def test_score_with_ray(tmp_path):
+    pytest.importorskip("ray")
+    import pyarrow.parquet
+
+    features = np.arange(3000, dtype=np.float32).reshape(1000, 3)
+    pyarrow.parquet.write_table(
+        pyarrow.table({"id": range(1000), "x": features.tolist()}), tmp_path / "rows.parquet"
+    )
+    (tmp_path / "model.onnx").write_bytes(model_bytes(ADD_ONE))
+    run_script("score_with_ray.py", tmp_path / "model.onnx", tmp_path / "rows.parquet", tmp_path / "scores")
+    scores = pyarrow.parquet.read_table(tmp_path / "scores").sort_by("id")
+    assert_allclose(np.reshape(scores["y"].to_pylist(), (-1, 3)), features + 1)
