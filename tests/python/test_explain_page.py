@@ -26,7 +26,8 @@ const box = document.getElementById("search");
 box.value = QUERY;
 box.dispatchEvent(new Event("input"));
 box.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"}));
-const [shown, view] = [".node.selected", "#viewport"].map((s) => document.querySelector(s).getBoundingClientRect());
+const bounds = (selector) => document.querySelector(selector).getBoundingClientRect();
+const [shown, view] = [".node.selected", "#viewport"].map(bounds);
 const nodes = [...document.querySelectorAll(".node")];
 document.body.dataset.seen = JSON.stringify({
   title: document.title,

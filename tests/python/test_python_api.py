@@ -75,7 +75,17 @@ def misaligned(values):
         np.frombuffer(X.tobytes(), np.float32).reshape(2, 3),
         np.zeros((0, 3), np.float32),
     ],
-    ids=["fortran", "stepped", "reversed", "broadcast", "big_endian", "misaligned", "field", "read_only", "empty"],
+    ids=[
+        "fortran",
+        "stepped",
+        "reversed",
+        "broadcast",
+        "big_endian",
+        "misaligned",
+        "field",
+        "read_only",
+        "empty",
+    ],
 )
 def test_takes_an_array_in_any_layout(values):
     assert_array_equal(load(ADD_ONE).run({"x": values})["y"], values + 1, strict=True)
@@ -138,7 +148,8 @@ def test_sequences_are_lists_and_empty_optionals_none():
 
 def test_results_are_the_callers_own():
     model = load(
-        "g (float[2, 3] x) => (float[2, 3] y, float[1] c) { y = Identity(x) c = Constant<value_floats = [5.0]>() }"
+        "g (float[2, 3] x) => (float[2, 3] y, float[1] c)"
+        "{ y = Identity(x) c = Constant<value_floats = [5.0]>() }"
     )
     given = X.copy()
     first = model.run({"x": given})
