@@ -89,6 +89,11 @@ marquet_kernel_family(winograd WinogradKernels scalar avx2 avx512 neon)
 marquet_kernel_family(depthwise DepthwiseKernels scalar avx2 avx512 neon)
 
 # Elementwise, pooling, normalisation and other vector work.
+marquet_kernel_family(copy CopyKernels scalar avx2 avx512 neon)
+marquet_kernel_family(elementwise ElementwiseKernels scalar avx2 avx512 neon)
+marquet_kernel_family(reduction ReductionKernels scalar avx2 avx512 neon)
+marquet_kernel_family(sampling SamplingKernels scalar avx2 avx512 neon)
+marquet_kernel_family(cells CellKernels scalar avx2 avx512 neon)
 
 # Integer kernels.
 

@@ -3,6 +3,7 @@
 
 #include "backends/builtin.hpp"
 #include "backends/cpu/lowering.hpp"
+#include "backends/cpu/vector/copier.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -19,11 +20,15 @@ bool lower_window(Lowering& lowering, const Target&, NodeId id) {
 constexpr Lowerer* kLowerers[] = {
     // Quantised operands.
 
+    // Attention, which starts with a product.
+    lower_attention,
+
     // Float convolutions and matrix products.
     lower_convolution,
     lower_matmul,
 
     // Everything else that has a kernel.
+    lower_vector_ops,
 
     // What only rearranges memory.
     lower_window,
@@ -67,6 +72,10 @@ class CpuBackend final : public Backend {
       const auto takes = [&](Lowerer* lowerer) { return lowerer(lowering, target_, id); };
       if (std::none_of(std::begin(kLowerers), std::end(kLowerers), takes)) lowering.leave(id);
     }
+  }
+
+  std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {
+    return make_copy_kernel(target_, copy);
   }
 
  private:

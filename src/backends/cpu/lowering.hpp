@@ -22,6 +22,7 @@ struct Target {
 // family takes the first node of the pattern.
 using Lowerer = bool(Lowering& lowering, const Target& target, NodeId id);
 Lowerer lower_quantized;
+Lowerer lower_attention;
 Lowerer lower_convolution;
 Lowerer lower_matmul;
 Lowerer lower_vector_ops;

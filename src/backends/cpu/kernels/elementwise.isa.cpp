@@ -1,0 +1,178 @@
+#include "backends/cpu/kernels/elementwise.hpp"
+
+#include "backends/cpu/kernels/simd_functions.hpp"
+#include "backends/cpu/kernels/tile.hpp"
+
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+namespace {
+
+// A repeated operand is read from a few copies of its value, with the column masked to zero, so that one loop
+// serves every kind of broadcast.
+template <int kInputs, int kUnroll, class Function>
+__attribute__((noinline)) void map_rows(const Mapping& mapping, Function function) {
+  constexpr int64_t kStep = kUnroll * kLanes;
+  const int64_t columns = mapping.columns;
+  F32 copies[kInputs][kUnroll];
+  int64_t masks[kInputs];
+  unrolled<kInputs>(
+      [&](int i) MARQUET_INLINE_LAMBDA { masks[i] = kInputs > 1 && mapping.operands[i].repeats ? 0 : -1; });
+  for (int64_t row = 0; row < mapping.rows; ++row) {
+    const float* from[kInputs];
+    unrolled<kInputs>([&](int i) MARQUET_INLINE_LAMBDA {
+      from[i] = mapping.operands[i].data + row * mapping.operands[i].stride;
+      if (masks[i] != 0) return;
+      const F32 value = splat(*from[i]);
+      unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { copies[i][k] = value; });
+      from[i] = reinterpret_cast<const float*>(copies[i]);
+    });
+    float* to = mapping.result.data + row * mapping.result.stride;
+    const auto apply = [&](int64_t column, int k, auto lanes) MARQUET_INLINE_LAMBDA {
+      const auto operand = [&](int i) MARQUET_INLINE_LAMBDA {
+        return load(from[i] + (column & masks[i]) + k * kLanes, lanes);
+      };
+      if constexpr (kInputs == 1) {
+        store(to + column + k * kLanes, function(operand(0)), lanes);
+      } else if constexpr (kInputs == 2) {
+        store(to + column + k * kLanes, function(operand(0), operand(1)), lanes);
+      } else {
+        store(to + column + k * kLanes, function(operand(0), operand(1), operand(2)), lanes);
+      }
+    };
+    int64_t column = 0;
+    if constexpr (kUnroll > 1) {
+      for (; column + kStep <= columns; column += kStep) {
+        unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { apply(column, k, Whole{}); });
+      }
+    }
+    for (; column + kLanes <= columns; column += kLanes) apply(column, 0, Whole{});
+    if (column < columns) apply(column, 0, Tail(columns - column));
+  }
+}
+
+MARQUET_INLINE F32 truth(I32 mask) { return as_float(mask & as_int(splat(1))); }
+
+F32 power(F32 base, F32 exponent) {
+  for (int i = 0; i < kLanes; ++i) base[i] = __builtin_powf(base[i], exponent[i]);
+  return base;
+}
+
+void map(const Mapping& mapping) {
+  const auto unary = [&](auto function) { map_rows<1, 1>(mapping, function); };
+  const auto binary = [&](auto function) { map_rows<2, 1>(mapping, function); };
+  const auto arithmetic = [&](auto function) { map_rows<2, 4>(mapping, function); };
+  const float alpha = mapping.activation.alpha;
+  const float beta = mapping.activation.beta;
+  switch (mapping.operation) {
+    case Operation::kActivate:
+      return with_activation(mapping.activation, unary);
+    case Operation::kAbs:
+      return unary([](F32 x) { return abs(x); });
+    case Operation::kNegate:
+      return unary([](F32 x) { return -x; });
+    case Operation::kSign:
+      return unary([](F32 x) { return x > 0.0F ? splat(1) : x < 0.0F ? splat(-1) : x; });
+    case Operation::kFloor:
+      return unary([](F32 x) { return floor(x); });
+    case Operation::kCeil:
+      return unary([](F32 x) { return -floor(-x); });
+    case Operation::kRound:
+      return unary([](F32 x) { return round(x); });
+    case Operation::kSqrt:
+      return unary([](F32 x) { return sqrt(x); });
+    case Operation::kRsqrt:
+      return unary([](F32 x) { return 1.0F / sqrt(x); });
+    case Operation::kReciprocal:
+      return unary([](F32 x) { return 1.0F / x; });
+    case Operation::kExp:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return exp(x); });
+    case Operation::kLog:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return log(x); });
+    case Operation::kSin:
+    case Operation::kCos:
+      return unary([shift = mapping.operation == Operation::kSin ? 0.0F : 0.5F](F32 x)
+                       MARQUET_INLINE_LAMBDA { return shifted_sin(x, shift); });
+    case Operation::kErf:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return erf(x); });
+    case Operation::kElu:
+      return unary([=](F32 x)
+                       MARQUET_INLINE_LAMBDA { return x > 0.0F ? x * beta : decay_minus_one(x) * alpha; });
+    case Operation::kSoftplus:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return softplus(x); });
+    case Operation::kSoftsign:
+      return unary([](F32 x) { return x / (1.0F + abs(x)); });
+    case Operation::kMish:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA {
+        // tanh(ln(1 + e)) is n / (n + 2), where n = e * (e + 2).
+        const F32 growth = exp(min(splat(20), x));
+        const F32 above = growth * (growth + 2.0F);
+        return x * (above / (above + 2.0F));
+      });
+    case Operation::kIsNan:
+      return unary([](F32 x) { return truth(is_nan(x)); });
+    case Operation::kAdd:
+      return arithmetic([](F32 a, F32 b) { return a + b; });
+    case Operation::kSubtract:
+      return arithmetic([](F32 a, F32 b) { return a - b; });
+    case Operation::kMultiply:
+      return arithmetic([](F32 a, F32 b) { return a * b; });
+    case Operation::kDivide:
+      return binary([](F32 a, F32 b) { return a / b; });
+    case Operation::kMin:
+      return binary([](F32 a, F32 b) { return min_or_nan(a, b); });
+    case Operation::kMax:
+      return binary([](F32 a, F32 b) { return max_or_nan(a, b); });
+    case Operation::kPower:
+      return binary([](F32 a, F32 b) { return power(a, b); });
+    case Operation::kPRelu:
+      return binary([](F32 a, F32 b) { return leaky_relu(a, b); });
+    case Operation::kEqual:
+      return binary([](F32 a, F32 b) { return truth(a == b); });
+    case Operation::kNotEqual:
+      return binary([](F32 a, F32 b) { return truth(a != b); });
+    case Operation::kLess:
+      return binary([](F32 a, F32 b) { return truth(a < b); });
+    case Operation::kLessOrEqual:
+      return binary([](F32 a, F32 b) { return truth(a <= b); });
+    case Operation::kMultiplyAdd:
+      return map_rows<3, 4>(mapping, [](F32 a, F32 b, F32 c) { return fma(a, b, c); });
+    case Operation::kSelect:
+      return map_rows<3, 1>(mapping, [](F32 condition, F32 a, F32 b) { return condition != 0.0F ? a : b; });
+  }
+}
+
+// Loops of a fixed length over local arrays are what GCC and Clang turn into the best conversions.
+constexpr int kConverted = 32;
+
+template <class To, class From>
+MARQUET_INLINE void convert_row(const From* __restrict from, To* __restrict to, int64_t count) {
+  int64_t first = 0;
+  for (; first + kConverted <= count; first += kConverted) {
+    From given[kConverted];
+    To converted[kConverted];
+    __builtin_memcpy(given, from + first, sizeof(given));
+    for (int i = 0; i < kConverted; ++i) converted[i] = static_cast<To>(given[i]);
+    __builtin_memcpy(to + first, converted, sizeof(converted));
+  }
+  for (; first < count; ++first) to[first] = static_cast<To>(from[first]);
+}
+
+template <class T>
+void widen(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    convert_row(static_cast<const T*>(from) + row * stride, to.data + row * to.stride, columns);
+  }
+}
+
+void to_bool(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    convert_row(from.data + row * from.stride, static_cast<uint8_t*>(to) + row * stride, columns);
+  }
+}
+
+}  // namespace
+
+MARQUET_KERNEL_TABLE(ElementwiseKernels) = {kIsa,           kLanes,         map,
+                                            widen<uint8_t>, widen<int8_t>,  widen<int16_t>,
+                                            widen<int32_t>, widen<int64_t>, to_bool};
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

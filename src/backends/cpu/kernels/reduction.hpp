@@ -1,0 +1,79 @@
+#pragma once
+
+// Kernels that work along one axis of a matrix: along each row, or down each column.
+
+#include <cstdint>
+
+#include "backends/cpu/kernels/gemm.hpp"
+
+namespace marquet::cpu {
+
+// kMax and kMin give NaN if they meet one.
+enum class Fold : uint8_t { kSum, kSumOfSquares, kSumOfMagnitudes, kProduct, kMax, kMin };
+
+// One result for each row, or for each column.
+struct Folding {
+  Fold fold = Fold::kSum;
+  Rows<const float> x{};
+  int64_t rows = 1;
+  int64_t columns = 1;
+  float* results = nullptr;
+  bool continues = false;  // Whether to start from the results that are there.
+  float scale = 1;         // Multiplies each result before it is stored.
+  // For kSumOfSquares: one value for each result, which is subtracted first. May be null.
+  const float* centres = nullptr;
+};
+
+// The index of the extreme in each row, or in each column. A NaN is more extreme than any number.
+struct Search {
+  Rows<const float> x;
+  int64_t rows;
+  int64_t columns;  // Both are below 2^31.
+  bool smallest;
+  bool last;  // Among equals.
+  int64_t* results;
+};
+
+struct Softmax {
+  Rows<const float> x;
+  Rows<float> y;  // May be x.
+  int64_t rows;
+  int64_t columns;
+  bool logarithm;
+};
+
+// y = (x + addend - mean) / sqrt(variance + epsilon) * scale + bias, for each row. The mean is taken as zero
+// unless `centres`. Either result may be where an operand is.
+struct RowNormalization {
+  Rows<const float> x;
+  Rows<const float> addend;  // May be absent.
+  Rows<float> sum;           // Receives x + addend, if there is an addend. May be y.
+  Rows<float> y;
+  int64_t rows;
+  int64_t columns;
+  const float* scale;  // One for each column, or null.
+  const float* bias;
+  float epsilon;
+  bool centres;
+};
+
+// Turns scores into e^(scale * score + mask - the largest of these), in place, and returns their sum.
+// `mask` may be null.
+using Weighing = float(float* scores, int64_t count, float scale, const float* mask);
+
+struct ReductionKernels {
+  Isa isa;
+  int lanes;
+  void (*fold_rows)(const Folding& folding);
+  void (*fold_columns)(const Folding& folding);
+  void (*search_rows)(const Search& search);
+  void (*search_columns)(const Search& search);
+  void (*softmax_rows)(const Softmax& softmax);
+  void (*softmax_columns)(const Softmax& softmax);
+  void (*normalize_rows)(const RowNormalization& normalization);
+  Weighing* weigh;
+};
+
+const ReductionKernels& reduction_kernels(Isa cap);
+
+}  // namespace marquet::cpu

@@ -1,0 +1,196 @@
+#include <cstring>
+
+#include "backends/cpu/vector/copier.hpp"
+#include "vector_trial.hpp"
+
+namespace marquet::testing {
+namespace {
+
+constexpr Agreement kExact{.tolerance = 0};
+
+DType any_dtype(VectorTrial& trial) {
+  return trial.pick({DType::kFloat32, DType::kFloat32, DType::kUint8, DType::kInt16, DType::kInt64});
+}
+
+struct Side {
+  Dims strides;
+  int64_t start = 0;
+  int64_t extent = 1;
+};
+
+// A layout in any order, with gaps; a source's strides may also be zero or negative.
+Side any_side(VectorTrial& trial, const Shape& shape, bool is_source) {
+  Side side{Dims(shape.size())};
+  const bool is_plain = trial.one_in(2);
+  for (const int64_t axis : trial.permutation(std::ssize(shape))) {
+    if (!is_plain && trial.one_in(3)) side.extent = trial.one_in(2) ? 2 * side.extent : side.extent + 3;
+    if (is_source && !is_plain && trial.one_in(5)) continue;
+    const bool backwards = is_source && !is_plain && trial.one_in(5);
+    side.strides[axis] = backwards ? -side.extent : side.extent;
+    if (backwards) side.start += side.extent * (shape[axis] - 1);
+    side.extent *= shape[axis];
+  }
+  return side;
+}
+
+TEST(CpuCopy, AgreesWithThePlainCopyAndTouchesNothingElse) {
+  repeat_trials(1000, [](VectorTrial& trial) {
+    const Shape shape = trial.one_in(3) ? Shape{trial.near_an_edge(200), trial.near_an_edge(100)}
+                                        : trial.any_shape(trial.between(0, 4));
+    const int64_t bytes = trial.pick({1, 2, 4, 4, 8});
+    const Side from = any_side(trial, shape, true);
+    const Side to = any_side(trial, shape, false);
+    std::vector<std::byte> source(from.extent * bytes);
+    for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i * 2654435761U >> 13);
+    std::vector<std::byte> expected(to.extent * bytes + 64);
+    copy_strided(shape, bytes, &source[from.start * bytes], from.strides, expected.data(), to.strides);
+    for (const cpu::Isa isa : cpu::machine_isas()) {
+      std::vector<std::byte> got(expected.size());
+      const cpu::Copier copier({isa, static_cast<int>(trial.between(1, 3))},
+                               {Dims(shape), bytes, from.strides, to.strides});
+      copier.run(&source[from.start * bytes], got.data());
+      ASSERT_EQ(std::memcmp(got.data(), expected.data(), got.size()), 0) << cpu::isa_name(isa);
+    }
+  });
+}
+
+TEST(CpuMovement, Pad) {
+  repeat_trials(120, [](VectorTrial& trial) {
+    const int64_t rank = trial.between(1, 4);
+    const Shape shape = trial.any_shape(rank);
+    const DType dtype = any_dtype(trial);
+    Ints pads(2 * rank);
+    for (int64_t i = 0; i < 2 * rank; ++i)
+      pads[i] = trial.one_in(2) ? 0 : trial.between(shape[i % rank] > 3 ? -1 : 0, 4);
+    pads[trial.between(0, 2 * rank - 1)] = trial.between(1, 3);
+    const std::string mode = trial.pick({"constant", "constant", "edge", "reflect", "symmetric", "wrap"});
+    const Symbol value = trial.one_in(2) ? trial.builder.constant(trial.random(dtype, {})) : Symbol{};
+    trial.any_output(
+        trial.op("Pad", {trial.any_view(shape, dtype), trial.integers(pads), value}, {{"mode", mode}}));
+    trial.expect("pad", kExact);
+  });
+}
+
+TEST(CpuMovement, QuantisedPadAddsRealNumbers) {
+  VectorTrial trial(1);
+  const Symbol x = trial.input(trial.random(DType::kInt8, {3, 20}), {{0.5F}, {-7}});
+  trial.output(trial.op("Pad", {x, trial.integers({1, 2, 0, 3})}));
+  trial.output(trial.op("Pad", {x, trial.integers({1, 2, 0, 3}), trial.scalar(4)}));
+  trial.expect("pad");
+}
+
+TEST(CpuMovement, ExpandAndTile) {
+  repeat_trials(60, [](VectorTrial& trial) {
+    const int64_t rank = trial.between(1, 4);
+    Shape shape = trial.any_shape(rank);
+    if (trial.one_in(2)) {
+      Ints repeats(rank, 1);
+      repeats[trial.between(0, rank - 1)] = 2;
+      repeats[trial.between(0, rank - 1)] = 3;
+      trial.any_output(trial.op("Tile", {trial.any_view(shape, any_dtype(trial)), trial.integers(repeats)}));
+    } else {
+      shape[0] += 1;
+      Shape part(shape.begin() + 1, shape.end());
+      for (int64_t& size : part) size = trial.one_in(2) ? 1 : size;
+      if (trial.one_in(2)) part.insert(part.begin(), 1);
+      trial.any_output(trial.op("Expand", {trial.any_view(part, any_dtype(trial)), trial.integers(shape)}));
+    }
+    trial.expect("repeat", kExact);
+  });
+}
+
+TEST(CpuMovement, DepthAndSpace) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const int64_t block = trial.between(2, 3);
+    const int64_t last = trial.between(0, 1);
+    const bool spreads = trial.one_in(2);
+    Shape shape{trial.between(1, 2), trial.near_an_edge(20), trial.between(1, 5), trial.near_an_edge(20)};
+    for (const int axis : {1, 2, 3}) {
+      const bool is_channel = axis == (last != 0 ? 3 : 1);
+      shape[axis] *= spreads ? (is_channel ? block * block : 1) : (is_channel ? 1 : block);
+    }
+    trial.any_output(
+        trial.op(spreads ? "DepthToSpace" : "SpaceToDepth", {trial.any_view(shape, any_dtype(trial))},
+                 {{"blocksize", block}, {"channels_last", last}, {"mode", trial.pick({"DCR", "CRD"})}}));
+    trial.expect(spreads ? "depth_to_space" : "space_to_depth", kExact);
+  });
+}
+
+TEST(CpuMovement, ConcatAndChannelShuffle) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Shape half{trial.between(1, 2), trial.near_an_edge(120) + 1, trial.between(1, 20),
+                     trial.between(2, 20)};
+    const DType dtype = trial.pick({DType::kFloat32, DType::kUint8});
+    const Symbol joined = trial.op(
+        "Concat", {trial.any_view(half, dtype), trial.view(half, {0, 2, 3, 1}, dtype)}, {{"axis", 1}});
+    const Symbol split =
+        trial.op("Reshape", {joined, trial.integers({half[0], 2, half[1], half[2], half[3]})});
+    const Symbol dealt = trial.op("Transpose", {split}, {{"perm", Ints{0, 2, 1, 3, 4}}});
+    trial.output(trial.op("Reshape", {dealt, trial.integers(trial.shape_of(joined))}));
+    trial.expect("concat_shuffle", kExact);
+  });
+}
+
+Tensor indices_within(VectorTrial& trial, const Shape& shape, int64_t size) {
+  Tensor indices(DType::kInt32, shape);
+  for (int32_t& index : indices.mutable_data<int32_t>()) index = trial.between(-size, size - 1);
+  return indices;
+}
+
+TEST(CpuMovement, Gather) {
+  repeat_trials(80, [](VectorTrial& trial) {
+    const Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = trial.between(0, std::ssize(shape) - 1);
+    const Shape picked = trial.pick({Shape{}, Shape{1}, Shape{trial.between(2, 9)}, Shape{2, 3}});
+    const Tensor indices = indices_within(trial, picked, shape[axis]);
+    const bool is_table = trial.one_in(3);
+    const Symbol data = is_table ? trial.constant(shape) : trial.any_view(shape, any_dtype(trial));
+    const bool is_fixed = !is_table && shape[axis] > 1 && trial.one_in(2);
+    trial.any_output(trial.op("Gather",
+                              {data, is_fixed ? trial.builder.constant(indices) : trial.input(indices)},
+                              {{"axis", axis}}));
+    trial.expect(is_fixed && indices.count() == 1 ? "gather_slab" : "gather", kExact);
+  });
+}
+
+TEST(CpuMovement, GatherRefusesAnIndexOutsideItsTable) {
+  VectorTrial trial(1);
+  trial.output(trial.builder.op("Gather",
+                                {trial.constant({5, 3}), trial.builder.input("ids", DType::kInt64, {2})}, {},
+                                {.name = "lookup"}));
+  const Model model = Model::build(trial.builder, {});
+  for (const int64_t index : {int64_t{5}, int64_t{-6}, INT64_MIN}) {
+    const Ints ids{0, index};
+    try {
+      model.run({{"ids", TensorView(ids, {2})}});
+      ADD_FAILURE() << index << " was accepted";
+    } catch (const InvalidInput& error) {
+      EXPECT_NE(std::string(error.what()).find("lookup"), std::string::npos) << error.what();
+    }
+  }
+}
+
+TEST(CpuMovement, Resize) {
+  repeat_trials(120, [](VectorTrial& trial) {
+    const int64_t rank = trial.between(1, 5);
+    const Shape shape = trial.any_shape(rank);
+    Shape sizes = shape;
+    for (int64_t left = trial.between(1, 3); left > 0; --left) {
+      const int64_t axis = trial.between(0, rank - 1);
+      sizes[axis] = shape[axis] > 2 && trial.one_in(3)
+                        ? shape[axis] / 2
+                        : shape[axis] + trial.between(1, std::min<int64_t>(shape[axis] + 1, 40));
+    }
+    const std::string mode = trial.pick({"nearest", "linear", "linear", "cubic"});
+    const Symbol x = trial.any_view(shape, mode == "nearest" ? any_dtype(trial) : DType::kFloat32);
+    trial.any_output(trial.op(
+        "Resize", {x, {}, {}, trial.integers(sizes)},
+        {{"mode", mode},
+         {"antialias", int64_t{mode != "nearest" && trial.one_in(4)}},
+         {"coordinate_transformation_mode", trial.pick({"half_pixel", "align_corners", "asymmetric"})}}));
+    trial.expect(mode == "nearest" ? "resize_nearest" : "resize_f32");
+  });
+}
+
+}  // namespace
+}  // namespace marquet::testing

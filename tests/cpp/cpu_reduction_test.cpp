@@ -1,0 +1,154 @@
+#include "vector_trial.hpp"
+
+namespace marquet::testing {
+namespace {
+
+Ints some_axes(VectorTrial& trial, int64_t rank) {
+  Ints axes = trial.permutation(rank);
+  axes.resize(trial.between(1, rank));
+  return axes;
+}
+
+// An axis that is longer than 1, since work along any other may be simplified away.
+int64_t long_axis(VectorTrial& trial, Shape& shape) {
+  const int64_t axis = trial.between(0, std::ssize(shape) - 1);
+  shape[axis] = std::max<int64_t>(shape[axis], 2);
+  return axis;
+}
+
+TEST(CpuReduction, AnyAxes) {
+  repeat_trials(150, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 5));
+    const Ints axes = some_axes(trial, std::ssize(shape));
+    shape[axes[0]] = std::max<int64_t>(shape[axes[0]], 2);
+    const std::string name =
+        trial.pick({"Mean", "Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "Prod"});
+    // Sums are kept from cancelling, and products from vanishing.
+    const Symbol view = trial.any_view(shape);
+    const Symbol x = name == "Prod"
+                         ? trial.op("Add", {trial.op("Mul", {view, trial.scalar(0.01F)}), trial.scalar(1)})
+                         : trial.op("Add", {view, trial.scalar(name == "LogSum" ? 2 : 0.5F)});
+    trial.any_output(
+        trial.op("Reduce" + name, {x, trial.integers(axes)}, {{"keepdims", trial.between(0, 1)}}));
+    trial.expect("reduce_f32", {.tolerance = name == "Prod" ? 1e-4 : 1e-5});
+  });
+}
+
+TEST(CpuReduction, ArgMaxWithTies) {
+  repeat_trials(80, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = long_axis(trial, shape);
+    const Symbol x = trial.op(
+        "Round", {trial.op("Mul", {trial.any_view(shape), trial.scalar(trial.pick({0.4F, 3.0F, 100.0F}))})});
+    trial.any_output(trial.op(
+        trial.pick({"ArgMax", "ArgMin"}), {x},
+        {{"axis", axis}, {"keepdims", trial.between(0, 1)}, {"select_last_index", trial.between(0, 1)}}));
+    trial.expect("search_f32");
+  });
+}
+
+TEST(CpuReduction, Softmax) {
+  repeat_trials(100, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = long_axis(trial, shape);
+    Symbol x = trial.any_view(shape);
+    if (trial.one_in(2)) x = trial.op("Mul", {x, trial.scalar(trial.pick({10.0F, 200.0F}))});
+    trial.any_output(trial.op(trial.pick({"Softmax", "LogSoftmax"}), {x}, {{"axis", axis}}));
+    trial.expect("softmax_f32");
+  });
+}
+
+TEST(CpuReduction, InfinitiesAndNaNsAgree) {
+  repeat_trials(12, [](VectorTrial& trial) {
+    const Shape shape{trial.near_an_edge(40) + 1, trial.near_an_edge(70) + 1};
+    const Symbol x = trial.unusual_input(shape, 20);
+    for (const int64_t axis : {0, 1}) {
+      for (const char* name : {"ReduceSum", "ReduceMax", "ReduceMin"})
+        trial.output(trial.op(name, {x, trial.integers({axis})}));
+      for (const char* name : {"Softmax", "LogSoftmax", "ArgMax", "ArgMin"})
+        trial.output(trial.op(name, {x}, {{"axis", axis}}));
+    }
+    trial.output(trial.op("LayerNormalization", {x}));
+    const Symbol image = trial.unusual_input({1, 9, 6, 7}, 10);
+    for (const char* name : {"MaxPool", "AveragePool"})
+      trial.output(trial.op(name, {image}, {{"kernel_shape", Ints{2, 3}}}));
+    trial.expect("softmax_f32");
+  });
+}
+
+TEST(CpuNormalization, LayersWithAndWithoutAnAddend) {
+  repeat_trials(100, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 4));
+    shape.back() += 4;
+    const int64_t axis = trial.between(0, std::ssize(shape) - 1);
+    const Shape row(shape.begin() + axis, shape.end());
+    const bool adds = trial.one_in(2);
+    const auto parameter = [&] {
+      return !adds && trial.one_in(3) ? trial.input(row) : trial.constant(trial.one_in(5) ? Shape{1} : row);
+    };
+    Symbol x = trial.any_view(shape);
+    if (adds) x = trial.op("Add", {trial.op("Neg", {x}), trial.any_view(shape)});
+    if (adds && trial.one_in(2)) trial.any_output(x);
+    const Attributes attributes{{"axis", axis}, {"epsilon", 1e-3}};
+    trial.any_output(trial.one_in(3)
+                         ? trial.op("RMSNormalization", {x, parameter()}, attributes)
+                         : trial.op("LayerNormalization",
+                                    {x, parameter(), trial.one_in(3) ? Symbol{} : parameter()}, attributes));
+    trial.expect(adds ? "add_layer_norm_f32" : "layer_norm_f32");
+  });
+}
+
+TEST(CpuNormalization, ALargeMeanDoesNotSwampTheVariance) {
+  VectorTrial trial(1);
+  const Symbol x = trial.input(trial.random(DType::kFloat32, {2, 4, 300}, 999, 1001));
+  trial.output(trial.op("LayerNormalization", {x}));
+  trial.output(trial.op("InstanceNormalization", {x, trial.constant({4}), trial.constant({4})}));
+  // The mean itself is rounded to float32, whose steps here are 6e-5.
+  trial.expect("group_norm_f32", {.tolerance = 2e-4});
+}
+
+TEST(CpuNormalization, GroupsAndInstances) {
+  repeat_trials(80, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(3, 5));
+    shape.back() += 3;
+    const int64_t groups = shape[1];
+    const bool instances = trial.one_in(2);
+    if (!instances) shape[1] *= trial.between(1, 5);
+    const std::vector<Symbol> operands{trial.any_view(shape), trial.constant({shape[1]}),
+                                       trial.input(Shape{shape[1]})};
+    const Symbol y = instances ? trial.op("InstanceNormalization", operands)
+                               : trial.op("GroupNormalization", operands, {{"num_groups", groups}});
+    trial.any_output(trial.one_in(2) ? trial.op("Swish", {y}) : y);
+    trial.expect("group_norm_f32");
+  });
+}
+
+TEST(CpuPool, MaxAndAverage) {
+  repeat_trials(150, [](VectorTrial& trial) {
+    const int64_t rank = trial.pick({1, 2, 2, 2});
+    const int64_t side = trial.between(2, 3);
+    const bool is_square = trial.one_in(2);
+    Shape shape{trial.between(1, 2)};
+    Ints kernel, strides, dilations, pads(2 * rank);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      kernel.push_back(is_square ? side : trial.between(2 - axis, 5));
+      strides.push_back(trial.between(1, kernel.back()));
+      dilations.push_back(trial.one_in(5) ? 2 : 1);
+      pads[axis] = trial.between(0, kernel.back() / 2);
+      pads[rank + axis] = trial.between(0, kernel.back() / 2);
+      shape.push_back(kernel.back() * dilations.back() + trial.between(1, trial.one_in(8) ? 40 : 8));
+    }
+    const int64_t last = trial.between(0, 1);
+    shape.insert(last != 0 ? shape.end() : shape.begin() + 1, trial.near_an_edge(100));
+    Attributes attributes{{"kernel_shape", kernel},           {"strides", strides},
+                          {"dilations", dilations},           {"pads", pads},
+                          {"ceil_mode", trial.between(0, 1)}, {"channels_last", last}};
+    const bool averages = trial.one_in(2);
+    if (averages) attributes.emplace_back("count_include_pad", trial.between(0, 1));
+    trial.any_output(trial.op(averages ? "AveragePool" : "MaxPool", {trial.any_view(shape)}, attributes));
+    trial.expect(averages ? "average_pool_f32" : "max_pool_f32");
+  });
+}
+
+}  // namespace
+}  // namespace marquet::testing
