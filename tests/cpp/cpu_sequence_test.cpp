@@ -93,16 +93,17 @@ TEST(CpuAttention, TheOperator) {
       for (int64_t& count : counts.mutable_data<int64_t>()) count = trial.between(0, sizes.keys);
       operands[6] = trial.input(counts);
     }
+    const DType mask_type = trial.pick({DType::kFloat32, DType::kBool});
     if (trial.one_in(2)) {
       const int64_t covered = past + sizes.keys - (trial.one_in(4) ? 1 : 0);
-      operands[3] = trial.any_view(mask_shape(trial, {sizes.batch, query_heads, sizes.queries, covered}),
-                                   trial.pick({DType::kFloat32, DType::kBool}));
+      operands[3] =
+          trial.any_view(mask_shape(trial, {sizes.batch, query_heads, sizes.queries, covered}), mask_type);
     }
     Attributes attributes{{"is_causal", trial.between(0, 1)}};
     if (packed)
       attributes.insert(attributes.end(), {{"q_num_heads", query_heads}, {"kv_num_heads", sizes.heads}});
     if (trial.one_in(3)) attributes.emplace_back("scale", 0.6);
-    if (trial.one_in(5)) attributes.emplace_back("softcap", 1.5);
+    if (mask_type == DType::kBool && trial.one_in(3)) attributes.emplace_back("softcap", 1.5);
     for (const Symbol output : trial.builder.op_with_outputs(has_past && trial.one_in(2) ? 3 : 1, "Attention",
                                                              operands, attributes)) {
       trial.any_output(output);

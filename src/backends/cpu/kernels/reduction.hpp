@@ -58,7 +58,7 @@ struct RowNormalization {
 };
 
 // Turns scores into e^(scale * score + mask - the largest of these), in place, and returns their sum.
-// `mask` may be null.
+// That is 0 if all are minus infinity. `mask` may be null.
 using Weighing = float(float* scores, int64_t count, float scale, const float* mask);
 
 struct ReductionKernels {

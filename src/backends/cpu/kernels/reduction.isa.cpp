@@ -292,7 +292,7 @@ float weigh(float* scores, int64_t count, float scale, const float* mask) {
     store(scores + at, score, lanes);
     return score;
   });
-  return sum_decays(scores, count, peak, scores);
+  return sum_decays(scores, count, peak == -kInfinity ? 0 : peak, scores);
 }
 
 }  // namespace

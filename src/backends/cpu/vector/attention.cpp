@@ -133,7 +133,7 @@ class AttentionKernel final : public Kernel {
         apply_stages(head, block + row, weights, seen, scores.from(block_rows_, 0).data);
         const float sum = weigh_(weights, seen, last_scale_, last_mask.from(block + row, 0).data);
         shares[row] = 1 / sum;
-        if (job_.zeroes_nan && !(sum > 0)) {
+        if (job_.zeroes_nan ? !(sum > 0) : job_.zeroes_blind && sum == 0) {
           seen = 0;
           shares[row] = 0;
         }
@@ -145,6 +145,10 @@ class AttentionKernel final : public Kernel {
                         .result = result,
                         .rows = rows,
                         .columns = job_.width});
+      // The unused part of a cache may hold anything.
+      for (int64_t row = 0; row < rows && job_.zeroes_blind; ++row) {
+        if (shares[row] == 0) std::fill_n(result.from(row, 0).data, job_.width, 0.0F);
+      }
     }
   }
 

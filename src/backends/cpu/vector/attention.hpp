@@ -49,7 +49,9 @@ struct Attention {
   std::optional<int64_t> causal_offset;
   // One int64 for each matrix, if there is an operand: the keys that count.
   Matrices key_counts;
-  // Whether a row of weights that would be NaN, as when all its keys are masked, is zero instead.
+  // Whether a query whose keys are all masked gives zeros, and not NaN.
+  bool zeroes_blind = false;
+  // Whether weights that would be NaN for any reason are zero instead.
   bool zeroes_nan = false;
 };
 

@@ -237,7 +237,8 @@ class OperatorLowering {
     return node.outputs.size() <= 3 && std::all_of(node.outputs.begin(), node.outputs.end(), fits) &&
            std::all_of(node.inputs.begin(), node.inputs.begin() + kAttentionMask, fits) &&
            fits_past(node.input(kAttentionPastKey)) && fits_past(node.input(kAttentionPastValue)) &&
-           (mask == kNone || ((is_f32(lowering_, mask) || lowering_.type(mask).dtype == DType::kBool) &&
+           (mask == kNone || (((is_f32(lowering_, mask) && !(shape_.softcap > 0)) ||
+                               lowering_.type(mask).dtype == DType::kBool) &&
                               lowering_.type(mask).rank() > 0 && lowering_.type(mask).count() > 0));
   }
 
@@ -248,6 +249,7 @@ class OperatorLowering {
     attention_.keys = shape_.total();
     attention_.depth = shape_.head_size;
     attention_.width = shape_.value_size;
+    attention_.zeroes_blind = true;
     if (shape_.causal) attention_.causal_offset = shape_.past;
     attention_.key = add_cached(kAttentionKey, kAttentionPastKey, shape_.head_size);
     std::swap(attention_.key.row, attention_.key.column);

@@ -158,8 +158,9 @@ class RecurrentKernel final : public Kernel {
                                                               {&first_cell_, state.cell}};
     for (const auto& [first, rows] : parts) {
       const float* given = first->in(frame);
-      if (given == nullptr) std::fill_n(rows.data, shape_.batch * size, 0.0F);
+      std::fill_n(rows.data, shape_.batch * size, 0.0F);
       for (int64_t item = 0; item < shape_.batch && given != nullptr; ++item) {
+        if (lengths[item] == 0) continue;
         std::copy_n(given + shape_.state_row(direction, item) * size, size, rows.from(item, 0).data);
       }
     }
