@@ -116,6 +116,12 @@ Attributes Call::attributes(std::string_view keys) {
   return found;
 }
 
+void Call::refuse_unless_zero(std::string_view keys) {
+  for (const auto& [key, value] : attributes(keys)) {
+    if (flag(key)) unsupported("attribute ", Quoted{key}, " is not supported, unless it is 0");
+  }
+}
+
 Attributes Call::all_attributes() {
   Attributes found;
   for (Argument& argument : arguments_) {

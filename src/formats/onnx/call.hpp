@@ -66,6 +66,8 @@ class Call : public Composer {
   bool flag(std::string_view key) { return int_attribute(key, 0) != 0; }
   // Accepts attributes that can't change an inference's result. Keys have spaces between them.
   void disregard(std::string_view keys) { attributes(keys); }
+  // Throws Unsupported if one of these integer attributes is present and not 0.
+  void refuse_unless_zero(std::string_view keys);
   // Those of the keys that are present, in the graph's form.
   Attributes attributes(std::string_view keys);
   Attributes all_attributes();

@@ -10,7 +10,8 @@ const std::map<std::string_view, const Converter*>& all_converters() {
     std::map<std::string_view, const Converter*> by_name;
     for (const auto table :
          {unchanged_converters, arithmetic_converters, movement_converters, layer_converters,
-          generator_converters, control_flow_converters, quantized_converters}) {
+          generator_converters, control_flow_converters, quantized_converters, blocked_weight_converters,
+          fused_converters, attention_converters}) {
       for (const Converter& converter : table()) by_name[converter.op] = &converter;
     }
     return by_name;

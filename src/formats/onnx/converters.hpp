@@ -32,6 +32,9 @@ std::span<const Converter> layer_converters();
 std::span<const Converter> generator_converters();
 std::span<const Converter> control_flow_converters();
 std::span<const Converter> quantized_converters();
+std::span<const Converter> blocked_weight_converters();
+std::span<const Converter> fused_converters();
+std::span<const Converter> attention_converters();
 
 // Shared between those files.
 
@@ -44,6 +47,13 @@ ValueId softmax_of_opset(Call& call, std::string_view op, ValueId x, int64_t axi
 // To float32. The scale and the zero point, which may be kNone, are each one number, a vector along `axis`,
 // or a tensor that broadcasts.
 ValueId dequantize(Call& call, ValueId x, ValueId scale, ValueId zero_point, int64_t axis);
+struct QuantizedOperand {
+  ValueId integers;
+  ValueId scale;
+  ValueId zero_point;  // May be kNone.
+};
+// The float32 matrix product, summed in integers.
+ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOperand& b);
 // Those of LSTM, GRU and RNN.
 Attributes recurrent_attributes(Call& call);
 

@@ -17,10 +17,10 @@ class TensorReader {
 
   ConstantPtr dense(std::string_view message);
   ConstantPtr sparse(std::string_view message);
-
- private:
   // Counts a new constant against the limits.
   void admit(DType dtype, const Shape& shape);
+
+ private:
   ConstantPtr external(const TensorProto& tensor);
 
   const FileBytes& file_;

@@ -1,4 +1,4 @@
-// Quantised operators in operator form. Each becomes its float operator between DequantizeLinear and
+// Quantised operators in operator form. Most become their float operator between DequantizeLinear and
 // QuantizeLinear nodes, which simplification turns into one integer operator.
 
 #include "formats/onnx/converters.hpp"
@@ -104,10 +104,38 @@ Values where(Call& call) {
   return quantized_output(call, call.where(call.input(0), a, real_input(call, 4)), 7, 1);
 }
 
+Values matmul_integer_to_float(Call& call) {
+  const ValueId product = integer_product(call, {call.input(0), call.input(2), call.optional_input(4)},
+                                          {call.input(1), call.input(3), call.optional_input(5)});
+  return {call.add(call.cast(product, call.dtype(call.input(2))), call.optional_input(6))};
+}
+
+Values dynamic_matmul(Call& call) {
+  const Values a = call.op_with_outputs(3, "DynamicQuantizeLinear", {call.input(0)});
+  const ValueId product =
+      integer_product(call, {a[0], a[1], a[2]}, {call.input(1), call.input(2), call.optional_input(3)});
+  return {call.add(product, call.optional_input(4))};
+}
+
+// The weights are transposed, with a scale for each direction or each column. The activations stay float32.
+Values dynamic_lstm(Call& call) {
+  const auto weights = [&](size_t index, size_t scale) {
+    const auto per_column = [&](size_t input) { return call.reshape(call.input(input), {0, 1, -1}); };
+    return call.transpose(dequantize(call, call.input(index), per_column(scale), per_column(scale + 1), 0),
+                          {0, 2, 1});
+  };
+  Values inputs{call.input(0), weights(1, 8), weights(2, 10)};
+  for (size_t index = 3; index < 8; ++index) inputs.push_back(call.optional_input(index));
+  return call.op_with_outputs(call.output_count(), "LSTM", inputs, recurrent_attributes(call));
+}
+
 constexpr Converter kConverters[] = {
     {"QLinearConv", conv},
     {"QLinearMatMul", matmul},
     {"com.microsoft.DequantizeLinear", nullptr, "axis"},
+    {"com.microsoft.DynamicQuantizeLSTM", dynamic_lstm},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.QGemm", qgemm},
     {"com.microsoft.QLinearAdd", binary},
     {"com.microsoft.QLinearAveragePool", average_pool},
@@ -137,6 +165,14 @@ ValueId dequantize(Call& call, ValueId x, ValueId scale, ValueId zero_point, int
   if (zero_point != kNone && zero_point_rank == 0)
     zero_point = call.op("Expand", {zero_point, call.shape(scale)});
   return call.op("DequantizeLinear", {x, scale, zero_point}, {{"axis", axis}});
+}
+
+ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOperand& b) {
+  const auto scale = [&](ValueId value) { return call.cast(parameter(call, value), DType::kFloat32); };
+  const ValueId sums = call.op("MatMulInteger", {a.integers, b.integers, parameter(call, a.zero_point),
+                                                 parameter(call, b.zero_point)});
+  const ValueId factor = call.mul(scale(a.scale), scale(b.scale));
+  return call.mul(call.cast(sums, DType::kFloat32), factor);
 }
 
 std::span<const Converter> quantized_converters() { return kConverters; }
