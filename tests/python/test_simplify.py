@@ -56,7 +56,8 @@ def simplified(body, x="2,4,5,6", outputs="y", **constants):
 
 
 ERF = "a = Div(x, 1.4142135); e = Erf(a); g = Add(e, 1.0);"
-TANH = "p = Pow(x, 3.0); q = Mul(p, 0.044715); s = Add(x, q); a = Mul(s, 0.7978846); t = Tanh(a); g = Add(t, 1.0);"
+TANH = """p = Pow(x, 3.0); q = Mul(p, 0.044715); s = Add(x, q); a = Mul(s, 0.7978846);
+          t = Tanh(a); g = Add(t, 1.0);"""
 RELU6 = "a = Add(x, 3.0); g = Clip(a, 0.0, 6.0);"
 
 
@@ -106,7 +107,8 @@ def test_near_miss_of_an_activation_stays(body):
     assert not {"Gelu", "Swish", "HardSwish"} & set(remaining.split())
 
 
-CENTRED = "m = ReduceMean(x, axes); d = Sub(x, m); p = Pow(d, 2.0); v = ReduceMean(p, axes); e = Add(v, 0.001); s = Sqrt(e);"
+CENTRED = """m = ReduceMean(x, axes); d = Sub(x, m); p = Pow(d, 2.0); v = ReduceMean(p, axes);
+             e = Add(v, 0.001); s = Sqrt(e);"""
 SQUARES = "p = Mul(x, x); v = ReduceMean(p, axes); e = Add(0.001, v); s = Sqrt(e);"
 TENSORFLOW = (
     CENTRED + "r = Reciprocal(s); f = Mul(r, w); a = Mul(x, f); c = Mul(m, f); h = Sub(b, c); y = Add(a, h)"
@@ -185,7 +187,8 @@ def test_arithmetic_around_a_convolution(body, outputs, shape, remaining):
 
 
 def test_query_scale_and_bias_fold_into_the_projection():
-    body = "p = MatMul(x, w); q = Add(b, p); r = Reshape(q, heads); t = Transpose<perm=[0,2,1,3]>(r); y = Div(t, 8.0)"
+    body = """p = MatMul(x, w); q = Add(b, p); r = Reshape(q, heads);
+              t = Transpose<perm=[0,2,1,3]>(r); y = Div(t, 8.0)"""
     assert simplified(body, "2,L,4", w=(4, 6), b=(6,), heads=[0, 0, 2, 3]) == "MatMul Reshape Transpose"
 
 
@@ -232,6 +235,19 @@ SWAP = "Transpose<perm=[0,1,3,2]>"
 )
 def test_transposes(body, outputs, remaining):
     assert simplified(body, "2,4,4,4", outputs, k=(4,)) == remaining
+
+
+@pytest.mark.parametrize(
+    ("joined", "parted", "remaining"),
+    [
+        ([6, 4, 5], [2, 3, 5, 4], "Transpose"),
+        ([6, 5, 4], [2, 3, 5, 4], "Reshape Transpose Reshape"),
+        ([6, 4, 5], [3, 2, 5, 4], "Reshape Transpose Reshape"),
+    ],
+)
+def test_transpose_between_a_reshape_and_its_inverse(joined, parted, remaining):
+    body = "a = Reshape(x, joined); t = Transpose<perm=[0,2,1]>(a); y = Reshape(t, parted)"
+    assert simplified(body, "2,3,4,5", joined=joined, parted=parted) == remaining
 
 
 def test_reshapes_merge_unless_the_second_copies_an_open_size():

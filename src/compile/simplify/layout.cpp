@@ -1,9 +1,9 @@
 // Rewrites that merge or cancel reshapes and transposes.
 
 #include <algorithm>
+#include <numeric>
 
 #include "compile/simplify/rules.hpp"
-#include "graph/convert.hpp"
 #include "ops/windows.hpp"
 
 namespace marquet {
@@ -25,6 +25,12 @@ Transposed transposed_from(const Rewriter& rewriter, ValueId value) {
   const Node* maker = rewriter.producer(value, "Transpose");
   if (!maker || !only_moves(rewriter.graph, *maker) || !rewriter.type(value).ranked) return {};
   return {maker->inputs[0], permutation_of(*maker, rewriter.type(value).rank())};
+}
+
+bool swaps_last_axes(Dims order) {
+  if (order.size() < 2) return false;
+  std::swap(order[order.size() - 2], order.back());
+  return std::is_sorted(order.begin(), order.end());
 }
 
 // The constant that `order` turns into this one, broadcast to that rank.
@@ -72,13 +78,37 @@ void merge_transposes(Rewriter& rewriter, Node& node) {
   rewriter.rewire(node, 0, first.source);
 }
 
+void unwrap_matrix_transpose(Rewriter& rewriter, Node& node) {
+  if (node.op != "Reshape" || !only_moves(rewriter.graph, node)) return;
+  const Transposed middle = transposed_from(rewriter, node.inputs[0]);
+  const Node* first = rewriter.producer(middle.source, "Reshape");
+  if (!first || !swaps_last_axes(middle.order) || !rewriter.type(middle.source).ranked ||
+      !only_moves(rewriter.graph, *first))
+    return;
+  const TensorType& source = rewriter.type(first->inputs[0]);
+  if (!source.is_static() || source.rank() < 2 ||
+      !std::equal(source.shape.end() - 2, source.shape.end(), rewriter.type(middle.source).shape.end() - 2)) {
+    return;
+  }
+  Ints order(source.rank());
+  std::iota(order.begin(), order.end(), 0);
+  Shape swapped = source.shape;
+  std::swap(order[order.size() - 2], order.back());
+  std::swap(swapped[swapped.size() - 2], swapped.back());
+  if (swapped != rewriter.type(node.outputs[0]).shape) return;
+  node.def = find_op("Transpose");
+  node.op = node.def->name;
+  node.attributes = {{"perm", std::move(order)}};
+  rewriter.rewire(node, 0, first->inputs[0]);
+  rewriter.rewire(node, 1, kNone);
+  node.inputs.pop_back();
+}
+
 void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node) {
   if (node.op != "MatMul" || node.attribute("quantize_input")) return;
   for (const size_t input : {0, 1}) {
-    Transposed operand = transposed_from(rewriter, node.inputs[input]);
-    if (operand.source == kNone || operand.order.size() < 2) continue;
-    std::swap(operand.order[operand.order.size() - 2], operand.order.back());
-    if (!std::is_sorted(operand.order.begin(), operand.order.end())) continue;
+    const Transposed operand = transposed_from(rewriter, node.inputs[input]);
+    if (!swaps_last_axes(operand.order)) continue;
     const char* flag = input == 0 ? "transpose_a" : "transpose_b";
     node.set(flag, int64_t{node.integer(flag) == 0});
     rewriter.rewire(node, input, operand.source);

@@ -105,7 +105,7 @@ bool Rewriter::replace(Node& node, std::span<const ValueId> values) {
 
 void Rewriter::rewire(Node& node, size_t input, ValueId value) {
   catch_up();
-  ++readers_[value];
+  if (value != kNone) ++readers_[value];
   if (input >= node.inputs.size()) node.inputs.resize(input + 1, kNone);
   release({std::exchange(node.inputs[input], value)}, &node);
 }

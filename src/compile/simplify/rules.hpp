@@ -30,6 +30,9 @@ class CommonSubexpressions {
 // layout.cpp
 void merge_reshapes(Rewriter& rewriter, Node& node);
 void merge_transposes(Rewriter& rewriter, Node& node);
+// PyTorch swaps the last two axes of attention's keys between a Reshape that joins the others and its
+// inverse.
+void unwrap_matrix_transpose(Rewriter& rewriter, Node& node);
 void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node);
 // For each value, whether a Transpose reads it, directly or through elementwise nodes.
 std::vector<bool> find_transposed_values(const Graph& graph);

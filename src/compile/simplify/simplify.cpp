@@ -32,6 +32,7 @@ void fold_and_recognize(Rewriter& rewriter) {
 void cancel_moves(Rewriter& rewriter) {
   const std::vector<bool> transposed = find_transposed_values(rewriter.graph);
   rewriter.sweep([&](Node& node) {
+    unwrap_matrix_transpose(rewriter, node);
     merge_reshapes(rewriter, node);
     merge_transposes(rewriter, node);
     absorb_transposes_in_matmul(rewriter, node);
