@@ -115,6 +115,9 @@ void print_transfers(const Json& report) {
   for (const Json& view : report["views"].items()) {
     if (!view["zero_copy"].is_true()) add("copy", view, cat(view["op"].text(), " ", view["node"].text()));
   }
+  for (const Json& buffer : report["buffers"].items()) {
+    if (buffer["strategy"].text() == "copy") add("copy", buffer, "the caller's buffer");
+  }
   for (const Json& reorder : report["reorders"].items()) add("reorder", reorder, reorder["backend"].text());
   if (!any) return;
   print_heading("Edges between backends, and copies");

@@ -90,7 +90,7 @@ Tensor decode(std::string_view content, int channels) {
   const std::shared_ptr<stbi_uc> pixels(
       stbi_load_from_callbacks(&kCallbacks, &source, &width, &height, &stored, channels), stbi_image_free);
   if (source.ran_out) refuse("the picture is cut off");
-  if (!pixels) refuse("the picture can't be read: ", stbi_failure_reason());
+  if (!pixels) refuse("the picture is damaged, cut off or of a rare kind: ", stbi_failure_reason());
   if (width == 0 || height == 0) refuse("the picture has no pixels");
   return {TensorView(DType::kUint8, pixels.get(), {height, width, channels}), pixels};
 }

@@ -74,10 +74,13 @@ for (const row of report.edges) {
 }
 const boxesByName = grouped(boxes.filter((box) => box.node.backend), (box) => box.node.name);
 for (const row of report.views.filter((view) => !view.zero_copy)) {
-  const box = boxesByName.get(row.node)?.[0] ?? makers.get(row.tensor);
+  const box = boxesByName.get(row.node)?.find((one) => one.node.op === row.op) ?? makers.get(row.tensor);
   const edge = box && [...box.incoming, ...box.outgoing].find((one) => one.tensor === row.tensor && !one.strategy);
   if (edge) edge.strategy = "copy";
   addCopy(row, "copy", `${row.op} ${row.node}`, box, edge);
+}
+for (const row of report.buffers.filter((buffer) => buffer.strategy === "copy")) {
+  addCopy(row, "copy", `the caller's buffer, ${row.backend}`, makers.get(row.tensor));
 }
 for (const row of report.reorders) {
   addCopy({ reason: "its readers need another layout", ...row }, "reorder", row.backend, makers.get(row.tensor));
@@ -201,6 +204,7 @@ function select(box, scroll = false) {
   const facts = [
     ["backend", node.backend && `${node.backend}, partition ${node.partition}`],
     ["kernel", node.kernel],
+    ["pinned", node.pinned && "yes"],
     ...(node.refusals ?? []).map((refusal) => [`not on ${refusal.backend}`, refusal.reason]),
     ...box.copies.map((copy) => [copy.kind, `${bytesText(copy.bytes)} of ${copy.tensor}: ${copy.reason}`]),
     ["shape", node.shape?.join("\u00d7")],

@@ -15,6 +15,7 @@ namespace {
 static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes are handed to NumPy as they are");
 
 constexpr const char* kTensorCapsule = "marquet.Tensor";
+constexpr const char* kNotViewable = "reversed, misaligned or in another byte order";
 
 struct TypeRow {
   DType dtype;
@@ -225,6 +226,7 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
   if (PyArray_Check(value.ptr())) {
     expect_known_dtype(name, value);
     if (!is_viewable(value)) {
+      if (!may_copy_) refuse(name, std::string("needs a copy, which zero_copy bars: it is ") + kNotViewable);
       PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(value)), NPY_NATIVE);
       return read(name,
                   owned(PyArray_FromArray(as_array(value), native, NPY_ARRAY_DEFAULT | NPY_ARRAY_ENSURECOPY)),
@@ -259,7 +261,7 @@ TensorView Loan::write(const std::string& name, nb::handle value) {
   }
   expect_known_dtype(name, value);
   if (!is_viewable(value)) {
-    refuse(name, "can't be written into an array that is reversed, misaligned or in another byte order");
+    refuse(name, std::string("can't be written into an array that is ") + kNotViewable);
   }
   return keep(value);
 }

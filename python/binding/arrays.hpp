@@ -25,6 +25,9 @@ nb::object to_python(const Tensor& tensor);
 // Makes views of the caller's values, which stay valid while the loan lives.
 class Loan {
  public:
+  // Without `may_copy`, an array that no view can describe is refused.
+  explicit Loan(bool may_copy = true) : may_copy_(may_copy) {}
+
   // Numbers and lists take their type from the entry of `declared` with the same name, if there is one.
   TensorView read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared);
   TensorView write(const std::string& name, nb::handle value);
@@ -32,6 +35,7 @@ class Loan {
  private:
   TensorView keep(nb::handle array);
 
+  bool may_copy_;
   std::vector<nb::object> arrays_;
 };
 

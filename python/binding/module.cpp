@@ -96,8 +96,8 @@ Bindings bind_inputs(const Model& model, nb::handle inputs, Loan& loan) {
 
 // Runs in `context`, or in the model's own if there is none.
 nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle outputs, nb::handle out,
-             std::optional<double> timeout) {
-  Loan loan;
+             std::optional<double> timeout, bool may_copy) {
+  Loan loan(may_copy);
   const Bindings bindings = bind_inputs(model, inputs, loan);
   RunOptions options{.cancelled = SignalWatch()};
   if (!outputs.is_none() && (nb::isinstance<nb::str>(outputs) || !nb::try_cast(outputs, options.outputs) ||
@@ -273,7 +273,7 @@ void bind_model(nb::module_& module) {
       .def("metadata", &Model::metadata)
       .def("graph", &Model::graph)
       .def("run", &run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg())
       .def("reset", &Model::reset, WithoutGil())
       .def("context", &Model::context, WithoutGil())
       .def("explain", &Model::explain, WithoutGil())

@@ -77,6 +77,7 @@ class Model:
         outputs: Sequence[str] | None,
         out: Mapping[str, Any] | None,
         timeout: float | None,
+        may_copy: bool,
         /,
     ) -> dict[str, Any]: ...
     def reset(self) -> None: ...

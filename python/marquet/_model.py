@@ -21,9 +21,10 @@ _STEP_FIELDS = ("name", "op", "backend", "kernel", "start", "seconds", "flops")
 class Context:
     """One stream of runs with its own state, from `Model.context`. Its runs take turns."""
 
-    def __init__(self, model: _core.Model, context: _core.Context | None) -> None:
+    def __init__(self, model: _core.Model, context: _core.Context | None, may_copy: bool) -> None:
         self._model = model
         self._context = context
+        self._may_copy = may_copy
 
     def run(
         self,
@@ -43,7 +44,7 @@ class Context:
             out: The caller's arrays to write some of them into.
             timeout: Seconds after which the run ends with `Cancelled`.
         """
-        return self._model.run(self._context, inputs, outputs, out, timeout)
+        return self._model.run(self._context, inputs, outputs, out, timeout, self._may_copy)
 
     def reset(self) -> None:
         """Returns the state to its start."""
@@ -58,7 +59,7 @@ class Model(Context):
     """
 
     def __init__(self, native: _core.Model, recipe: Recipe, options: Options) -> None:
-        super().__init__(native, None)
+        super().__init__(native, None, options.zero_copy != "require")
         self._recipe = recipe
         self._options = options
 
@@ -83,7 +84,7 @@ class Model(Context):
 
     def context(self) -> Context:
         """An independent `run` and `reset` with a fresh state, for streaming models."""
-        return Context(self._model, self._model.context())
+        return Context(self._model, self._model.context(), self._may_copy)
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, Any]:
         """Where each node runs and why not elsewhere, each copy and its cause, and the memory plan.

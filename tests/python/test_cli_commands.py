@@ -152,9 +152,9 @@ def test_compare_names_the_first_node_to_make_a_nan(cli):
 
 
 def test_compare_names_the_first_node_to_diverge(cli):
-    # Negation is exact everywhere, while each backend has its own approximation of erf.
-    cli.model("g (float[4096] x) => (float[4096] y) { n = Neg(x) [culprit] e = Erf(n) y = Neg(e) }")
-    x = np.linspace(-3, 3, 4096, dtype=np.float32)
+    # Negation is exact everywhere, while each backend rounds a long sum in its own order.
+    cli.model("g (float[64, 64] x) => (float[64, 64] y) { n = Neg(x) [culprit] p = MatMul(n, n) y = Neg(p) }")
+    x = np.random.default_rng(0).random((64, 64), np.float32)
     sides = [
         marquet.load(cli.folder / "model.onnx", backends=[name]).run({"x": x})["y"]
         for name in ("cpu", "reference")
@@ -165,7 +165,7 @@ def test_compare_names_the_first_node_to_diverge(cli):
         "culprit",
         pytest.approx(np.abs(sides[0] - sides[1]).max()),
     )
-    assert 'First at Erf "culprit"' in cli(*arguments, status=1).stdout
+    assert 'First at MatMul "culprit"' in cli(*arguments, status=1).stdout
 
 
 def test_backends_lists_what_the_library_does(cli):

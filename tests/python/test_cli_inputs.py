@@ -203,7 +203,7 @@ def test_quantises_and_dequantises_on_request(cli, corpus):
     path = corpus / "tflite/anomaly_toycar_int8.tflite"
     model = marquet.load(path)
     (x,), (y,) = model.inputs, model.outputs
-    stored = np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)
+    stored = np.random.default_rng(0).integers(-128, 128, (1, 640), np.int8)
     expected = model.run({x.name: stored})[y.name].ravel()
     reals = cli.write("reals.npy", npy((stored.astype(float) - x.zero_point) * x.scale))
     assert "--quantize" in cli.error("run", path, "-i", reals)

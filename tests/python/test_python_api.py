@@ -27,8 +27,13 @@ def load(graph, **options):
 
 class OnlyDLPack:
     def __init__(self, values):
-        self.__dlpack__ = values.__dlpack__
-        self.__dlpack_device__ = values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
 
 
 def test_loads_from_a_path_or_any_bytes(tmp_path):
