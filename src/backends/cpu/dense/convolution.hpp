@@ -48,9 +48,11 @@ template <class T>
 struct Image {
   T* data = nullptr;
   ImageStrides strides;
+  int64_t ring = 0;  // If not 0, only this many rows are kept, each taking the place of the oldest.
 
   // The pixels of a row from `x` on. An absent image gives absent rows.
   Rows<T> pixels(int64_t n, int64_t y, int64_t x) const {
+    if (ring != 0) y %= ring;
     return {data == nullptr ? nullptr : data + n * strides.batch + y * strides.row + x * strides.pixel,
             strides.pixel};
   }
@@ -83,6 +85,8 @@ struct ConvOptions {
   // Whether packing happens only once, and so may allocate.
   bool constant_filters = true;
   bool allows_bf16 = false;
+  // Plan for run_row() on one thread, in place of run().
+  bool by_rows = false;
 };
 
 // One method, planned for one shape.
@@ -106,15 +110,22 @@ class Convolver {
   virtual void run(const ConvCall& call) const = 0;
 };
 
+// A method that can also make one row at a time, into a ring. Its input may be a ring unless it reads a
+// window through offsets, as the direct method does.
+class RowConvolver : public Convolver {
+ public:
+  virtual void run_row(const ConvCall& call, int64_t n, int64_t y) const = 0;
+};
+
 // The cheapest method. With a prologue, it is always the direct one.
 std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOptions& options);
 
 // A product whose rows are the input's patches, read where they lie.
-std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<RowConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
 // These are null for a shape that they can't do, or would do slower.
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
 std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options);
-std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
 
 // Input i adds to output i * stride - pad + tap * dilation, and filters are [channel][filter of its
 // group][y][x]. The packing also depends on the strides and dilations.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMaxKernelHeight = 64;
 
-class DepthwiseConvolver final : public Convolver {
+class DepthwiseConvolver final : public RowConvolver {
  public:
   DepthwiseConvolver(const ConvShape& shape, const ConvOptions& options)
       : shape_(shape),
@@ -18,8 +18,8 @@ class DepthwiseConvolver final : public Convolver {
         multiplier_(shape.filters / shape.channels),
         rows_(shape.batch * shape.y.output) {
     const int64_t vectors = divide_up(shape.filters, gemm_.lanes);
-    threads_ =
-        threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() + 8), options.threads);
+    threads_ = threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() + 8),
+                             options.by_rows ? 1 : options.threads);
     row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
     block_channels_ = divide_up(vectors, divide_up(threads_, row_blocks_)) * gemm_.lanes;
   }
@@ -50,6 +50,11 @@ class DepthwiseConvolver final : public Convolver {
           convolve(call, input, rows_ * block / row_blocks_, rows_ * (block + 1) / row_blocks_,
                    task / row_blocks_ * block_channels_);
         });
+  }
+
+  // Only without a multiplier.
+  void run_row(const ConvCall& call, int64_t n, int64_t y) const override {
+    convolve(call, call.input, n * shape_.y.output + y, n * shape_.y.output + y + 1, 0);
   }
 
  private:
@@ -117,7 +122,7 @@ class DepthwiseConvolver final : public Convolver {
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options) {
+std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options) {
   // A channel with a vector of filters to itself is better off as a group.
   const bool fills_vectors = shape.filters / shape.channels >= gemm_kernels(options.isa).lanes;
   if (!shape.depthwise() || fills_vectors || shape.y.kernel > kMaxKernelHeight) return nullptr;

@@ -7,7 +7,7 @@
 namespace marquet::cpu {
 namespace {
 
-// Pixels that follow each other in one row of the output.
+// Pixels that follow each other in the output.
 struct PixelRun {
   int64_t n;
   int64_t y;
@@ -27,7 +27,7 @@ bool is_narrow(const ConvShape& shape, int lanes) {
 
 // The pixels of the output are taken in blocks. Where the input has padding or a prologue, the part that a
 // block reads is first staged in scratch, so the product itself never meets an edge.
-class DirectConvolver final : public Convolver {
+class DirectConvolver final : public RowConvolver {
  public:
   DirectConvolver(const ConvShape& shape, const ConvOptions& options)
       : shape_(shape),
@@ -43,7 +43,7 @@ class DirectConvolver final : public Convolver {
                    ? Staging::kRectangle
                : converts_ ? Staging::kPixels
                            : Staging::kNone;
-    choose_blocks(options.threads);
+    choose_blocks(options);
   }
 
   const char* method() const override { return narrow_ ? "conv_narrow" : "conv"; }
@@ -97,13 +97,28 @@ class DirectConvolver final : public Convolver {
       const int64_t first = block / blocks_in_period_ * period_ + start;
       const int64_t count = std::min(block_pixels_, period_ - start);
       const float* patches[kMaxBlockRows];
-      find_patches(call, first, count, call.scratch + worker * staged_floats_, patches);
+      float* scratch = call.scratch + worker * staged_floats_;
+      const PixelRun pixels = locate(first, count);
+      if (staging_ == Staging::kRectangle)
+        stage_rectangles(call, pixels, locate(first + count - 1, 1), scratch);
+      find_patches(call, pixels, scratch, patches);
       for (int64_t done = 0; done < count;) {
         const int64_t rows = std::min(count - done, stretch - (first + done) % stretch);
         multiply_patches(call, patches + done, locate(first + done, rows), task / pixel_blocks_);
         done += rows;
       }
     });
+  }
+
+  void run_row(const ConvCall& call, int64_t n, int64_t y) const override {
+    const float* patches[kMaxBlockRows];
+    for (int64_t x = 0; x < shape_.x.output; x += block_pixels_) {
+      const PixelRun run{n, y, x, std::min(block_pixels_, shape_.x.output - x)};
+      if (staging_ == Staging::kRectangle)
+        stage_rectangles(call, run, {n, y, x + run.count - 1, 1}, call.scratch);
+      find_patches(call, run, call.scratch, patches);
+      multiply_patches(call, patches, run, 0);
+    }
   }
 
  private:
@@ -125,7 +140,7 @@ class DirectConvolver final : public Convolver {
     }
   }
 
-  void choose_blocks(int threads) {
+  void choose_blocks(const ConvOptions& options) {
     const int64_t width = shape_.x.output;
     const int64_t image = shape_.y.output * width;
     int64_t row_bytes = staging_ == Staging::kNone ? 0 : words_ * sizeof(float);
@@ -135,15 +150,15 @@ class DirectConvolver final : public Convolver {
     }
     const int64_t all_columns =
         shape_.groups == 1 ? columns_ : shape_.groups * round_up(columns_, kernels_.lanes);
-    const Blocking blocking =
-        choose_blocking(kernels_, shape_.pixels(), depth_, all_columns, threads, row_bytes);
+    const Blocking blocking = choose_blocking(kernels_, shape_.pixels(), depth_, all_columns,
+                                              options.by_rows ? 1 : options.threads, row_bytes);
     threads_ = blocking.threads;
     // With groups, a block of filters is a number of groups.
     block_filters_ = shape_.groups == 1 ? blocking.columns
                                         : divide_up(shape_.groups, divide_up(all_columns, blocking.columns));
     filter_blocks_ = divide_up(shape_.groups == 1 ? columns_ : shape_.groups, block_filters_);
     period_ = shape_.pixels();
-    block_pixels_ = blocking.rows;
+    block_pixels_ = options.by_rows ? std::min(width, blocking.rows) : blocking.rows;
     if (staging_ == Staging::kPixels) staged_floats_ = block_pixels_ * words_;
     if (staging_ == Staging::kRectangle) {
       // Whole images, whole rows of one image, or part of one row.
@@ -152,7 +167,7 @@ class DirectConvolver final : public Convolver {
       int64_t pixels = width;
       if (block_pixels_ >= image) {
         images = block_pixels_ / image;
-      } else if (width <= std::min(2 * block_pixels_, kMaxBlockRows) && rows > 1) {
+      } else if (!options.by_rows && width <= std::min(2 * block_pixels_, kMaxBlockRows) && rows > 1) {
         const int64_t most = std::min(divide_up(block_pixels_, width), kMaxBlockRows / width);
         rows = divide_up(rows, divide_up(rows, most));
         period_ = image;
@@ -186,10 +201,9 @@ class DirectConvolver final : public Convolver {
     return {row / shape_.y.output, row % shape_.y.output, pixel % shape_.x.output, count};
   }
 
-  void find_patches(const ConvCall& call, int64_t first, int64_t count, float* scratch,
+  void find_patches(const ConvCall& call, const PixelRun& start, float* scratch,
                     const float** patches) const {
-    const PixelRun start = locate(first, count);
-    if (staging_ == Staging::kRectangle) stage_rectangles(call, start, locate(first + count - 1, 1), scratch);
+    int64_t count = start.count;
     for (PixelRun run = start; count > 0; count -= run.count, run.x = 0) {
       run.count = std::min(count, shape_.x.output - run.x);
       Rows<const float> from;
@@ -303,7 +317,7 @@ class DirectConvolver final : public Convolver {
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
+std::unique_ptr<RowConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
   return std::make_unique<DirectConvolver>(shape, options);
 }
 

@@ -1,7 +1,5 @@
-#include <algorithm>
-
-#include "backends/cpu/dense/convolution.hpp"
 #include "backends/cpu/dense/fusion.hpp"
+#include "backends/cpu/dense/pipeline.hpp"
 #include "backends/cpu/lowering.hpp"
 #include "ops/spatial.hpp"
 
@@ -15,6 +13,7 @@ struct ImageAxes {
   int x = 0;
   int channel = 0;
 
+  bool operator==(const ImageAxes&) const = default;
   ImageStrides pick(const Dims& strides) const {
     return {strides[batch], y < 0 ? 0 : strides[y], strides[x], strides[channel]};
   }
@@ -24,51 +23,85 @@ struct ImageOperand {
   Parameter data;
   ImageStrides strides;
 
+  void bind(std::span<const Dims> inputs, const ImageAxes& axes) {
+    if (data.index() >= 0) strides = axes.pick(inputs[data.index()]);
+  }
   Image<const float> in(const Frame& frame) const { return {data.in(frame), strides}; }
 };
 
+// What one convolution reads, besides its input.
+struct Layer {
+  ImageAxes axes;
+  ImageOperand residual, late_residual;
+  Parameter filters, scale, shift, bias, slopes;
+  ConvCall fixed;
+
+  void bind(std::span<const Dims> inputs) {
+    residual.bind(inputs, axes);
+    late_residual.bind(inputs, axes);
+  }
+
+  ConvCall call_in(const Frame& frame) const {
+    ConvCall call = fixed;
+    call.filters = filters.in(frame);
+    call.prologue.scale = scale.in(frame);
+    call.prologue.shift = shift.in(frame);
+    call.bias = bias.in(frame);
+    call.residual = residual.in(frame);
+    call.slopes = slopes.in(frame);
+    call.late_residual = late_residual.in(frame);
+    return call;
+  }
+};
+
+// One convolution, or a pipeline of several.
 class ConvKernel final : public Kernel {
  public:
+  ImageOperand input;
+  std::vector<Layer> layers;
   std::unique_ptr<Convolver> convolver;
-  ImageAxes axes;
-  ImageOperand input, residual, late_residual;
-  // Filters that are an input are packed on each run, after the convolver's own scratch.
-  Parameter filters;
-  Parameter scale, shift, bias, slopes;
-  ConvCall call;
+  std::optional<RowPipeline> pipeline;
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    for (ImageOperand* image : {&input, &residual, &late_residual}) {
-      if (image->data.index() >= 0) image->strides = axes.pick(inputs[image->data.index()]);
-    }
-    call.output.strides = axes.pick(outputs[0]);
-    convolver->bind(input.strides);
+    input.bind(inputs, layers.front().axes);
+    for (Layer& layer : layers) layer.bind(inputs);
+    layers.back().fixed.output.strides = layers.back().axes.pick(outputs[0]);
+    pipeline ? pipeline->bind(input.strides) : convolver->bind(input.strides);
+    has_scratch_ = scratch_floats() > 0;
   }
 
   void run(const Frame& frame) const override {
-    ConvCall now = call;
-    now.input = input.in(frame);
-    now.output.data = frame.output<float>();
-    now.filters = filters.in(frame);
-    now.prologue.scale = scale.in(frame);
-    now.prologue.shift = shift.in(frame);
-    now.bias = bias.in(frame);
-    now.residual = residual.in(frame);
-    now.slopes = slopes.in(frame);
-    now.late_residual = late_residual.in(frame);
-    if (scratch_floats() > 0) now.scratch = frame.scratch<float>();
-    if (filters.index() >= 0) {
-      float* packed = now.scratch + round_up(convolver->scratch_floats(), kScratchUnit);
-      convolver->pack(now.filters, packed, frame.threads);
-      now.filters = packed;
+    if (pipeline) return run_pipeline(frame);
+    ConvCall call = layers[0].call_in(frame);
+    call.input = input.in(frame);
+    call.output.data = frame.output<float>();
+    if (has_scratch_) call.scratch = frame.scratch<float>();
+    if (packs()) {
+      float* packed = call.scratch + round_up(convolver->scratch_floats(), kScratchUnit);
+      convolver->pack(call.filters, packed, frame.threads);
+      call.filters = packed;
     }
-    convolver->run(now);
+    convolver->run(call);
   }
 
   int64_t scratch_floats() const {
-    return round_up(convolver->scratch_floats(), kScratchUnit) +
-           (filters.index() < 0 ? 0 : convolver->packed_floats());
+    if (pipeline) return pipeline->scratch_floats();
+    return round_up(convolver->scratch_floats(), kScratchUnit) + (packs() ? convolver->packed_floats() : 0);
   }
+
+ private:
+  // Filters that are an input are packed on each run, after the convolver's own scratch.
+  bool packs() const { return layers[0].filters.index() >= 0; }
+
+  void run_pipeline(const Frame& frame) const {
+    ConvCall calls[RowPipeline::kMostStages];
+    for (size_t i = 0; i < layers.size(); ++i) calls[i] = layers[i].call_in(frame);
+    calls[0].input = input.in(frame);
+    calls[layers.size() - 1].output.data = frame.output<float>();
+    pipeline->run({calls, layers.size()}, frame.scratch<float>());
+  }
+
+  bool has_scratch_ = false;
 };
 
 struct ConvNode {
@@ -140,9 +173,7 @@ bool reads_planes(const Lowering& lowering, ValueId input, const ConvNode& conv,
          dense_strides(lowering.type(input).shape, lowering.order(input))[conv.axes.x] == 1;
 }
 
-std::string name_of(const Convolver& convolver) {
-  return cat(convolver.method(), convolver.uses_bf16() ? "_bf16" : "_f32");
-}
+std::string name_of(const char* method, bool bf16) { return cat(method, bf16 ? "_bf16" : "_f32"); }
 
 Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, ValueId filters,
                        const ConvNode& conv, const Convolver& convolver) {
@@ -150,60 +181,115 @@ Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, Val
   const ConvShape& shape = conv.shape;
   Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel};
   if (conv.transposed) {
-    for (const int64_t step : {shape.y.stride, shape.y.dilation, shape.x.stride, shape.x.dilation})
-      form.push_back(step);
+    for (const ConvAxis& axis : {shape.y, shape.x}) {
+      form.push_back(axis.stride);
+      form.push_back(axis.dilation);
+    }
   }
-  const std::string tag = cat(name_of(convolver), " ", form);
+  const std::string tag = cat(name_of(convolver.method(), convolver.uses_bf16()), " ", form);
   return Parameter(pack_weights(lowering, {filters}, tag, convolver.packed_floats(), [&](float* packed) {
     convolver.pack(stored_floats(lowering, filters), packed, Threads(target.threads));
   }));
 }
 
+// A convolution with the nodes around it that it does.
+struct FusedConv {
+  const Node* node;
+  ConvNode conv;
+  FusedPrologue prologue;
+  FusedEpilogue epilogue;
+
+  Operand image(ValueId value) const {
+    return {value, conv.order, ~(AxisMask{1} << conv.axes.channel | (conv.depth ? 1 : 0))};
+  }
+};
+
+// Takes in the epilogue of the convolution that the chain ends with.
+FusedConv fuse(const Lowering& lowering, Chain& chain, const ConvNode& conv, const FusedPrologue& prologue) {
+  FusedConv fused{&lowering.node(chain.nodes().back()), conv, prologue, {}};
+  fused.epilogue.bias = fused.node->input(2);
+  fused.epilogue.take(lowering, chain, conv.axes.channel);
+  return fused;
+}
+
+// Takes in the convolutions after the first for as long as a pipeline pays.
+void extend(const Lowering& lowering, const Target& target, Chain& chain, std::vector<FusedConv>& convs) {
+  const auto is_plain = [&](const Node& node, const ConvNode& conv) {
+    return !conv.transposed && !conv.depth && lowering.constant(node.inputs[1]) != nullptr;
+  };
+  if (!is_plain(*convs[0].node, convs[0].conv)) return;
+  std::vector<ConvShape> shapes{convs[0].conv.shape};
+  while (const Node* node = chain.next("Conv")) {
+    const std::optional<ConvNode> conv = read_convolution(lowering, *node);
+    if (!conv || !is_plain(*node, *conv) || conv->axes != convs[0].conv.axes) return;
+    shapes.push_back(conv->shape);
+    if (node->inputs[0] != chain.value() || !RowPipeline::pays(shapes, target.threads)) return;
+    chain.advance();
+    convs.push_back(fuse(lowering, chain, *conv, {}));
+  }
+}
+
+Layer make_layer(Lowering& lowering, const Target& target, Step& step, const FusedConv& fused,
+                 const Convolver& convolver) {
+  const auto& [node, conv, prologue, epilogue] = fused;
+  const ConvShape& shape = conv.shape;
+  Layer layer;
+  layer.axes = conv.axes;
+  layer.filters = pack_filters(lowering, target, step, node->inputs[1], conv, convolver);
+  layer.scale = Parameter::vector(lowering, step, prologue.scale, shape.channels);
+  layer.shift = Parameter::vector(lowering, step, prologue.shift, shape.channels);
+  if (prologue.scale != kNone && lowering.type(prologue.scale).count() > shape.channels) {
+    layer.fixed.scale_batch_stride = shape.channels;
+  }
+  layer.fixed.prologue.bounds = bounds_of(prologue.clamp);
+  layer.bias = Parameter::vector(lowering, step, epilogue.bias, shape.filters);
+  layer.residual.data = {step, fused.image(epilogue.residual)};
+  layer.fixed.activation = epilogue.activation;
+  layer.slopes = Parameter::vector(lowering, step, epilogue.slopes, shape.filters);
+  layer.late_residual.data = {step, fused.image(epilogue.late_residual)};
+  return layer;
+}
+
 // The chain ends with the convolution.
 void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvNode& conv,
               const FusedPrologue& prologue) {
-  const NodeId id = chain.nodes().back();
-  const Node& node = lowering.node(id);
-  const ConvShape& shape = conv.shape;
-  FusedEpilogue epilogue;
-  epilogue.bias = node.input(2);
-  epilogue.take(lowering, chain, conv.axes.channel);
+  const size_t main_node = chain.nodes().size() - 1;
+  std::vector<FusedConv> convs{fuse(lowering, chain, conv, prologue)};
+  extend(lowering, target, chain, convs);
 
   auto kernel = std::make_unique<ConvKernel>();
-  const bool constant_filters = lowering.constant(node.inputs[1]) != nullptr;
+  const bool constant_filters = lowering.constant(convs[0].node->inputs[1]) != nullptr;
   const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, constant_filters,
                             target.precision == Precision::kBf16 && constant_filters && !conv.transposed};
-  kernel->convolver = conv.depth        ? plan_volume(shape, *conv.depth, options)
-                      : conv.transposed ? plan_transposed(shape, options)
-                                        : plan_convolution(shape, options);
-  const Convolver& convolver = *kernel->convolver;
-  kernel->axes = conv.axes;
-
-  Step step;
-  const AxisMask packed = AxisMask{1} << conv.axes.channel | (conv.depth ? 1 : 0);
-  const auto image = [&](ValueId value) { return Operand{value, conv.order, ~packed}; };
-  const Operand planes{prologue.input, lowering.order(prologue.input), ~(AxisMask{1} << conv.axes.x)};
-  kernel->input.data = {
-      step, reads_planes(lowering, prologue.input, conv, convolver) ? planes : image(prologue.input)};
-  kernel->filters = pack_filters(lowering, target, step, node.inputs[1], conv, convolver);
-  kernel->scale = Parameter::vector(lowering, step, prologue.scale, shape.channels);
-  kernel->shift = Parameter::vector(lowering, step, prologue.shift, shape.channels);
-  if (prologue.scale != kNone && lowering.type(prologue.scale).count() > shape.channels) {
-    kernel->call.scale_batch_stride = shape.channels;
+  if (convs.size() > 1) {
+    kernel->pipeline.emplace(options);
+  } else {
+    kernel->convolver = conv.depth        ? plan_volume(conv.shape, *conv.depth, options)
+                        : conv.transposed ? plan_transposed(conv.shape, options)
+                                          : plan_convolution(conv.shape, options);
   }
-  kernel->call.prologue.bounds = bounds_of(prologue.clamp);
-  kernel->bias = Parameter::vector(lowering, step, epilogue.bias, shape.filters);
-  kernel->residual.data = {step, image(epilogue.residual)};
-  kernel->call.activation = epilogue.activation;
-  kernel->slopes = Parameter::vector(lowering, step, epilogue.slopes, shape.filters);
-  kernel->late_residual.data = {step, image(epilogue.late_residual)};
-  if (convolver.overwrites_residual()) kernel->residual.data.allow_in_place(step);
-
+  Step step;
+  bool bf16 = false;
+  for (const FusedConv& fused : convs) {
+    const Convolver& convolver = kernel->pipeline
+                                     ? kernel->pipeline->add(fused.conv.shape, fused.prologue.scale != kNone)
+                                     : *kernel->convolver;
+    if (kernel->layers.empty()) {
+      const Operand planes{prologue.input, lowering.order(prologue.input), ~(AxisMask{1} << conv.axes.x)};
+      kernel->input.data = {step, reads_planes(lowering, prologue.input, conv, convolver)
+                                      ? planes
+                                      : fused.image(prologue.input)};
+    }
+    const Layer& layer = kernel->layers.emplace_back(make_layer(lowering, target, step, fused, convolver));
+    if (&fused == &convs.back() && convolver.overwrites_residual()) layer.residual.data.allow_in_place(step);
+    bf16 |= convolver.uses_bf16();
+  }
+  step.kernel_name =
+      kernel_name(name_of(kernel->pipeline ? "conv_pipeline" : kernel->convolver->method(), bf16),
+                  bf16 ? Isa::kAvx512Bf16 : gemm_kernels(target.isa).isa);
   step.nodes = chain.nodes();
-  std::iter_swap(step.nodes.begin(), std::find(step.nodes.begin(), step.nodes.end(), id));
-  step.kernel_name = kernel_name(name_of(convolver),
-                                 convolver.uses_bf16() ? Isa::kAvx512Bf16 : gemm_kernels(target.isa).isa);
-  step.outputs = {image(chain.value())};
+  std::swap(step.nodes[0], step.nodes[main_node]);
+  step.outputs = {convs.back().image(chain.value())};
   step.scratch_bytes = checked_mul(kernel->scratch_floats(), sizeof(float));
   step.kernel = std::move(kernel);
   lowering.add(std::move(step));

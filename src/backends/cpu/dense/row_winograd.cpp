@@ -69,14 +69,19 @@ class RowWinogradConvolver final : public Convolver {
     const int64_t dilation = shape.x.dilation;
     threads_ = threads_worth(product_cost() * shape.pixels() / kTile, options.threads);
     const int64_t tiles = shape.batch * shape.y.output * spans_ * dilation;
-    const int64_t wanted = divide_up(tiles, round_up(divide_up(tiles, kBlockTiles), threads_));
+    // Few channels and filters leave room for more rows, which then share the rows under them.
+    const int64_t tile_bytes =
+        transforms_.points * (shape.channels + std::min(shape.filters, kBlockFilters)) * sizeof(float);
+    const int64_t most =
+        std::clamp(cache_sizes().l2 / 2 / tile_bytes, kBlockTiles, kMaxBlockRows - kBlockTiles);
+    const int64_t wanted = divide_up(tiles, round_up(divide_up(tiles, most), threads_));
     span_blocks_ = divide_up(spans_, divide_up(wanted, dilation));
     block_spans_ = divide_up(spans_, span_blocks_);
     row_blocks_ = divide_up(shape.y.output, std::max<int64_t>(wanted / (block_spans_ * dilation), 1));
     block_rows_ = divide_up(shape.y.output, row_blocks_);
     row_floats_ = (block_spans_ + pieces_ - 1) * dilation * shape.channels;
     point_floats_ = round_up(shape.y.reach(block_rows_) * row_floats_, kScratchUnit) + kScratchUnit;
-    sum_floats_ = (block_tiles() | 1) * kBlockFilters;
+    sum_floats_ = (block_tiles() | 1) * std::min(round_up(shape.filters, 16), kBlockFilters);
     // The sums' place first serves as a pixel of zeros.
     thread_floats_ =
         transforms_.points * (point_floats_ + sum_floats_) + round_up(shape.channels, kScratchUnit);

@@ -38,7 +38,10 @@ struct AxisPhase {
 class TransposedConvolver final : public Convolver {
  public:
   TransposedConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape), constant_filters_(options.constant_filters) {
+      : shape_(shape),
+        gemm_(gemm_kernels(options.isa)),
+        threads_(threads_worth(static_cast<double>(shape.pixels()) * shape.filters, options.threads)),
+        constant_filters_(options.constant_filters) {
     for (int64_t i = 0; i < shape.y.stride * shape.x.stride; ++i) {
       Phase phase{{shape.y, i / shape.x.stride}, {shape.x, i % shape.x.stride}, nullptr, phase_floats_};
       ConvShape plain = shape;
@@ -86,15 +89,26 @@ class TransposedConvolver final : public Convolver {
   }
 
   void run(const ConvCall& call) const override {
+    // What is not done in registers waits until the rows are whole, and so fill vectors even with few
+    // filters.
+    const SplitEpilogue split(call.epilogue(0, 0, 0));
     for (const Phase& phase : phases_) {
       if (phase.y.empty || phase.x.empty) continue;
       ConvCall part = call;
       part.filters += phase.packed_at;
       select(phase, part.output);
       select(phase, part.residual);
-      select(phase, part.late_residual);
+      if (split.rest.activation.kind != Activation::Kind::kNone) part.activation = {};
+      part.slopes = nullptr;
+      part.late_residual = {};
       phase.convolver->run(part);
     }
+    Threads(threads_).for_each(split.has_rest ? shape_.batch * shape_.y.output : 0, [&](int64_t row, int) {
+      Epilogue rest = split.rest;
+      rest.late_residual = call.late_residual.pixels(row / shape_.y.output, row % shape_.y.output, 0);
+      gemm_.finish(call.output.pixels(row / shape_.y.output, row % shape_.y.output, 0), shape_.x.output,
+                   shape_.filters, rest);
+    });
   }
 
  private:
@@ -117,6 +131,8 @@ class TransposedConvolver final : public Convolver {
   }
 
   ConvShape shape_;
+  const GemmKernels& gemm_;
+  int threads_;
   bool constant_filters_;
   std::vector<Phase> phases_;
   int64_t phase_floats_ = 0;
