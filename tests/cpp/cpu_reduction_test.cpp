@@ -87,7 +87,7 @@ TEST(CpuNormalization, LayersWithAndWithoutAnAddend) {
       return !adds && trial.one_in(3) ? trial.input(row) : trial.constant(trial.one_in(5) ? Shape{1} : row);
     };
     Symbol x = trial.any_view(shape);
-    if (adds) x = trial.op("Add", {trial.op("Neg", {x}), trial.any_view(shape)});
+    if (adds) x = trial.op("Add", {trial.op("Softmax", {x}), trial.any_view(shape)});
     if (adds && trial.one_in(2)) trial.any_output(x);
     const Attributes attributes{{"axis", axis}, {"epsilon", 1e-3}};
     trial.any_output(trial.one_in(3)

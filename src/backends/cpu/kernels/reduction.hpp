@@ -24,7 +24,7 @@ struct Folding {
   const float* centres = nullptr;
 };
 
-// The index of the extreme in each row, or in each column. A NaN is more extreme than any number.
+// The index of the extreme in each row, or in each column. NaN is the largest value.
 struct Search {
   Rows<const float> x;
   int64_t rows;

@@ -131,11 +131,11 @@ void fold_columns(const Folding& job) {
   });
 }
 
-// Numbers whose order is that of the search, with NaN on top and the two zeros equal.
+// Numbers whose order is that of the search, with the two zeros equal.
 MARQUET_INLINE I32 ranks_of(F32 x, bool smallest) {
-  const I32 size = as_int(abs(x));
-  const I32 negative = (as_int(x) >> 31) ^ (smallest ? -1 : 0);
-  return is_nan(x) ? I32{} + INT32_MAX : (size ^ negative) - negative;
+  const I32 bits = as_int(is_nan(x) ? splat(__builtin_nanf("")) : x);
+  const I32 negative = (bits >> 31) ^ (smallest ? -1 : 0);
+  return ((bits & INT32_MAX) ^ negative) - negative;
 }
 
 // The best so far in each lane.
