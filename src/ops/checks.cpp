@@ -75,7 +75,7 @@ DType dtype_attribute(const Node& node, std::string_view key, DType otherwise) {
   const int64_t number = node.integer(key);
   if (number == 0) return otherwise;
   const std::optional<DType> dtype = dtype_numbered(number);
-  require(dtype.has_value(), key, " is ", number, ", which numbers no element type");
+  if (!dtype) unsupported(key, " is ", number, ", which numbers no supported element type");
   return *dtype;
 }
 

@@ -36,23 +36,10 @@ void require_single(const Inference& rule, size_t input) {
   }
 }
 
-DType dtype_attribute(const Node& node, std::string_view key, DType otherwise) {
-  require(node.attribute(key) || otherwise != DType::kUndefined, "the attribute ", Quoted{key},
-          " is missing");
-  const int64_t number = node.integer(key, static_cast<int64_t>(otherwise));
-  const std::optional<DType> dtype = dtype_numbered(number);
-  if (!dtype) unsupported("the attribute ", Quoted{key}, " names the element type ", number);
-  return *dtype;
-}
-
-int choice_of(const Node& node, std::string_view key, std::initializer_list<std::string_view> choices) {
-  const std::string_view given = node.text(key, *choices.begin());
-  const auto* found = std::find(choices.begin(), choices.end(), given);
-  if (found == choices.end()) {
-    const std::vector<std::string> names(choices.begin(), choices.end());
-    invalid(key, " is ", Quoted{given}, ", but the choices are ", quoted_list(names));
-  }
-  return static_cast<int>(found - choices.begin());
+DType required_dtype(const Node& node, std::string_view key) {
+  const DType dtype = dtype_attribute(node, key, DType::kUndefined);
+  require(dtype != DType::kUndefined, "the attribute ", Quoted{key}, " is missing");
+  return dtype;
 }
 
 std::optional<Shape> listed_sizes(const Inference& rule, size_t input) {

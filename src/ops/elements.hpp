@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "graph/convert.hpp"
-#include "ops/op.hpp"
+#include "ops/checks.hpp"
 
 namespace marquet::elements {
 
@@ -30,13 +30,10 @@ enum Kinds : uint8_t {
 void require_kind(const Inference& rule, size_t input, Kinds kinds);
 void require_single(const Inference& rule, size_t input);
 
-// The element type that an attribute names by its number.
-DType dtype_attribute(const Node& node, std::string_view key, DType otherwise = DType::kUndefined);
-// The place of a string attribute among `choices`, of which the first is the default.
-int choice_of(const Node& node, std::string_view key, std::initializer_list<std::string_view> choices);
+// As dtype_attribute(), for one that has no default.
+DType required_dtype(const Node& node, std::string_view key);
 // The sizes that an input lists: all unknown if it is not constant, and none if its length is unknown too.
 std::optional<Shape> listed_sizes(const Inference& rule, size_t input);
-inline bool sizes_agree(int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; }
 
 // float64, uint64, or int64 for bool and the other integers.
 DType wide_dtype(DType dtype);

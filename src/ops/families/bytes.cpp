@@ -14,7 +14,7 @@ void infer_update_slice(const Inference& rule) {
           ", but the input ", describe(rule.type(0)));
   require(rule.type(2).dtype == DType::kInt64, rule.mention(2), " must hold int64");
   if (!rule.ranked()) return;
-  require(rule.rank(1) == rule.rank(0) && elements::sizes_agree(rule.type(2).count(), rule.rank(0)),
+  require(rule.rank(1) == rule.rank(0) && sizes_agree(rule.type(2).count(), rule.rank(0)),
           "the update and the start must have the input's ", rule.rank(0), " axes");
   for (int axis = 0; axis < rule.rank(0); ++axis) {
     const int64_t size = rule.shape(0)[axis];
@@ -43,7 +43,7 @@ void evaluate_update_slice(const Evaluation& call) {
 
 void infer_regroup_bytes(const Inference& rule) {
   const DType from = rule.type(0).dtype;
-  const DType to = elements::dtype_attribute(rule.node, "to");
+  const DType to = elements::required_dtype(rule.node, "to");
   if (dtype_bits(to) < 8 || dtype_bits(from) < 8 || to == DType::kBool)
     unsupported(from, " can't be regrouped as ", to);
   rule.set_dtype(0, to);
@@ -52,7 +52,7 @@ void infer_regroup_bytes(const Inference& rule) {
   if (dtype_size(from) > dtype_size(to)) shape.push_back(dtype_size(from) / dtype_size(to));
   if (dtype_size(from) < dtype_size(to)) {
     const int64_t parts = dtype_size(to) / dtype_size(from);
-    require(!shape.empty() && elements::sizes_agree(shape.back(), parts), rule.mention(0),
+    require(!shape.empty() && sizes_agree(shape.back(), parts), rule.mention(0),
             " must end in an axis of size ", parts);
     shape.pop_back();
   }

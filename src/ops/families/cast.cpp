@@ -18,7 +18,7 @@ RoundMode round_mode_of(const Node& node) {
 
 void infer_cast(const Inference& rule) {
   round_mode_of(rule.node);
-  rule.set_dtype(0, dtype_attribute(rule.node, "to"));
+  rule.set_dtype(0, required_dtype(rule.node, "to"));
   if (rule.ranked()) rule.set_shape(0, rule.shape(0));
 }
 
@@ -49,7 +49,7 @@ void evaluate_cast(const Evaluation& call) {
 
 void infer_bit_cast(const Inference& rule) {
   const DType from = rule.type(0).dtype;
-  const DType to = dtype_attribute(rule.node, "to");
+  const DType to = required_dtype(rule.node, "to");
   require(dtype_bits(from) == dtype_bits(to), from, " and ", to, " differ in width");
   rule.set_dtype(0, to);
   if (rule.ranked()) rule.set_shape(0, rule.shape(0));

@@ -114,9 +114,9 @@ void evaluate_total(const Evaluation& call) {
 void evaluate_mean(const Evaluation& call) {
   with_wide_type(call.input(0).dtype(), [&]<class T>(T) {
     const std::span<T> totals = totals_of<Plus, T>(call, 0);
-    const auto terms = static_cast<T>(call.input(0).count() / std::ssize(totals));
+    const int64_t terms = call.input(0).count() / std::ssize(totals);
     if (terms != 0 || std::is_floating_point_v<T>) {
-      for (T& total : totals) total /= terms;
+      for (T& total : totals) total /= static_cast<T>(terms);
     }
     write(call, totals);
   });

@@ -128,7 +128,8 @@ void evaluate_unique(DynamicEvaluation& call) {
   const Tensor order_memory = call.allocate(DType::kInt64, {around.length});
   const std::span<int64_t> order = order_memory.mutable_data<int64_t>();
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), precedes);
+  std::sort(order.begin(), order.end(),
+            [&](int64_t a, int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
 
   // Each slice learns the first of its equals, and then that one's place in the result.
   Ints firsts;

@@ -188,9 +188,9 @@ void infer_optional(const Inference& rule) {
   if (rule.has(0)) {
     rule.outputs[0] = rule.type(0);
   } else if (rule.node.integer("dtype") == static_cast<int64_t>(DType::kSequence)) {
-    rule.outputs[0] = sequence_of(dtype_attribute(rule.node, "item_dtype"));
+    rule.outputs[0] = sequence_of(required_dtype(rule.node, "item_dtype"));
   } else {
-    rule.outputs[0] = TensorType(dtype_attribute(rule.node, "dtype"));
+    rule.outputs[0] = TensorType(required_dtype(rule.node, "dtype"));
   }
   rule.outputs[0].optional = true;
 }
