@@ -158,7 +158,8 @@ void round_to(DType dtype, Doubles values) {
 void evaluate_quantize_linear(const Evaluation& call) {
   const LinearGrid grid(call);
   const DType precision = float_type_of(call.node, "precision", call.input(1).dtype());
-  const bool integers = is_integer(call.output(0).dtype());
+  const DType stored = call.output(0).dtype();
+  const bool integers = is_integer(stored);
   round_to(precision, grid.scales);
   transform_stored(call, call.node.integer("saturate", 1) != 0, [&](int64_t first, Doubles values) {
     round_to(precision, values);
@@ -168,6 +169,8 @@ void evaluate_quantize_linear(const Evaluation& call) {
       if (integers) values[i] = std::isnan(values[i]) ? 0 : std::nearbyint(values[i]);
       const double zero_point = grid.zero_points[grid.entry(first + i)];
       if (zero_point != 0) values[i] += zero_point;  // Adding 0 would lose the sign of -0.
+      // Converting would wrap around in types narrower than a byte.
+      if (integers) values[i] = std::clamp<double>(values[i], lowest_of(stored), highest_of(stored));
     }
   });
 }
