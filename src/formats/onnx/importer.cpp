@@ -23,11 +23,14 @@ struct Session {
   std::vector<std::string>& unsupported;
   std::set<std::string> reported{};
 
-  // Notes what is unsupported, once for each operator and reason, and throws any other fault.
-  void report(Fault fault, const std::string& message, std::string_view op, std::string_view name) {
+  // Notes what is unsupported, unless that has been said of a node or tensor of another name. Throws any
+  // other fault.
+  void report(Fault fault, const std::string& message, std::string_view name) {
     if (fault != Fault::kUnsupported) fail(fault, message);
-    const size_t label_bytes = std::min(op.size() + name.size(), message.size());
-    if (reported.insert(cat(op, message.substr(label_bytes))).second) unsupported.push_back(message);
+    const std::string quoted = cat(Quoted{name});
+    std::string nameless = message;
+    nameless.erase(std::min(message.find(quoted), message.size()), quoted.size());
+    if (reported.insert(std::move(nameless)).second) unsupported.push_back(message);
   }
 };
 
@@ -73,7 +76,7 @@ class Scope final : public Surroundings {
       try {
         define(name, draft_.builder.constant(sparse ? tensors().sparse(message) : tensors().dense(message)));
       } catch (const Error& error) {
-        session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), "tensor", name);
+        session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), name);
       }
     }
   }
@@ -114,9 +117,9 @@ class Scope final : public Surroundings {
     try {
       outputs = convert(node);
     } catch (const LabelledError& error) {
-      session_.report(error.fault, error.message, node.op, node.name);
+      session_.report(error.fault, error.message, source_of(node));
     } catch (const Error& error) {
-      session_.report(fault_of(error), cat(node.label(), ": ", error.what()), node.full_op(), node.name);
+      session_.report(fault_of(error), cat(node.label(), ": ", error.what()), node.name);
     } catch (const LostOutput&) {
       outputs.clear();
     }

@@ -132,7 +132,6 @@ class Parser {
       fail(Fault::kLimit, "the model has more than ", limits_.nodes, " nodes (the limit \"nodes\")");
     }
     NodeProto node;
-    node.file_bytes = message.size();
     for (Fields field(message); field.next();) {
       const uint32_t tag = field.tag();
       if (tag == 1) node.inputs.push_back(field.bytes());

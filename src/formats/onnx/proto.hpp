@@ -56,7 +56,6 @@ struct NodeProto {
   Names inputs;  // Empty for one that is left out, as in `outputs`.
   Names outputs;
   std::vector<AttributeProto> attributes;
-  size_t file_bytes = 0;
 
   // "Conv" or "com.microsoft.QGemm".
   std::string full_op() const;

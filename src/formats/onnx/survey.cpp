@@ -13,6 +13,18 @@ struct Extent {
   int64_t nesting = 0;
 };
 
+// Each expansion goes through a function's lists of operands and attributes, so long ones count as nodes.
+constexpr int64_t kEntriesPerNode = 64;
+
+int64_t list_entries(const NodeProto& node) {
+  size_t entries = node.inputs.size() + node.outputs.size();
+  for (const AttributeProto& attribute : node.attributes) {
+    entries += 1 + attribute.integers.size() + attribute.reals.size() + attribute.strings.size();
+    if (attribute.kind == AttributeProto::Kind::kString) entries += attribute.bytes.size();
+  }
+  return static_cast<int64_t>(entries);
+}
+
 class Surveyor {
  public:
   Surveyor(const ModelProto& model, const ImportOptions& options, ImportedModel& result)
@@ -31,10 +43,11 @@ class Surveyor {
   Extent visit(const GraphProto& graph, int64_t depth) {
     check_nesting(depth);
     Extent extent;
+    extent.own_nodes =
+        (std::ssize(graph.inputs) + std::ssize(graph.outputs) + std::ssize(graph.initializers)) /
+        kEntriesPerNode;
     for (const NodeProto& node : graph.nodes) {
-      // Each expansion copies a node's operands and attributes, so a large node counts as several.
-      constexpr int64_t kBytesPerNode = 4096;
-      extent.own_nodes += 1 + static_cast<int64_t>(node.file_bytes) / kBytesPerNode;
+      extent.own_nodes += 1 + list_entries(node) / kEntriesPerNode;
       ++result_.operator_counts[node.full_op()];
       const Meaning meaning = meaning_of(node, model_, options_);
       if (!meaning) unknown_.try_emplace(node.full_op(), &node);
@@ -52,7 +65,11 @@ class Surveyor {
 
   Extent visit_function(const NodeProto& caller, const FunctionProto& function, int64_t depth) {
     const auto [place, is_new] = functions_.try_emplace(&function);
-    if (is_new) place->second = visit(function.body, depth);
+    if (is_new) {
+      place->second = visit(function.body, depth);
+      place->second->own_nodes +=
+          (std::ssize(function.attribute_names) + std::ssize(function.defaults)) / kEntriesPerNode;
+    }
     require(place->second.has_value(), "function ", Quoted{caller.full_op()}, " calls itself");
     return *place->second;
   }

@@ -64,6 +64,19 @@ Values center_crop_pad(Call& call) {
   return {call.op("Pad", {x, call.concat({before, call.sub(growth, before)}), kNone, axes})};
 }
 
+// An experiment of the early opsets. The border is left, top, right, bottom; `scale` is a height and a width.
+Values crop(Call& call) {
+  const ValueId x = call.input(0);
+  const Ints border = call.ints_attribute("border");
+  require(border.size() == 4, "the border has ", border.size(), " entries, not 4");
+  const ValueId axes = call.integers({2, 3});
+  const ValueId starts = call.integers({border[1], border[0]});
+  const ValueId ends =
+      call.has("scale") ? call.add(starts, call.integers(call.ints_attribute("scale")))
+                        : call.sub(call.gather(call.shape(x), axes), call.integers({border[3], border[2]}));
+  return {call.op("Slice", {x, starts, ends, axes})};
+}
+
 // Upsample, and Resize before opset 11. "nearest" rounds down on axes that grow and up on those that shrink.
 ValueId resize_by_scales(Call& call, ValueId scales) {
   const std::string_view given = call.text_attribute("mode", "nearest");
@@ -141,6 +154,7 @@ Values optional_get_element(Call& call) {
 constexpr Converter kConverters[] = {
     {"CenterCropPad", center_crop_pad},
     {"Concat", concat},
+    {"Crop", crop},
     {"DynamicSlice", slice},
     {"GridSample", grid_sample},
     {"Optional", optional},
