@@ -1,0 +1,98 @@
+// Writes docs/operators.md from the operator tables, and checks that the committed page is what it would
+// write.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <utility>
+
+#include "formats/onnx/converters.hpp"
+#include "formats/tflite/operators.hpp"
+
+namespace marquet {
+namespace {
+
+constexpr std::string_view kIntroduction = R"(# Operators
+
+This page is generated from the code. After changing an operator, write it again with
+`MARQUET_UPDATE_DOCS=1 ctest --test-dir build/dev -R operator_table`.
+)";
+
+// A section of names, wrapped as the other pages are.
+std::string section(std::string_view title, std::string_view text,
+                    const std::vector<std::string_view>& names) {
+  constexpr size_t kColumns = 110;
+  std::string page = cat("\n## ", title, "\n\n", names.size(), " operators", text, "\n\n");
+  std::string line;
+  for (const std::string_view name : names) {
+    const std::string item = cat("`", name, "`");
+    if (line.size() + item.size() >= kColumns) page += std::exchange(line, {}) + "\n";
+    line += (line.empty() ? "" : " ") + item;
+  }
+  return page + line + "\n";
+}
+
+std::string count_of(Arity arity) {
+  if (arity.most == kMany) return cat(arity.least, " or more");
+  return arity.least == arity.most ? cat(arity.least) : cat(arity.least, " to ", arity.most);
+}
+
+std::string cell(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) escaped += c == '|' ? "\\|" : std::string(1, c);
+  return escaped;
+}
+
+std::string graph_section() {
+  std::string page = R"(
+## The graph
+
+Both formats become these operators, which are what the builder takes and what backends see. "As in ONNX" means
+its newest version: the same operands, attributes and defaults. Types are given by their ONNX numbers.
+
+| operator | inputs | outputs | attributes | meaning |
+| --- | --- | --- | --- | --- |
+)";
+  for (const OpDef* op : all_ops()) {
+    page += cat("| ", op->name, " | ", count_of(op->inputs), " | ", count_of(op->outputs), " | ",
+                op->attributes, " | ", cell(op->summary), " |\n");
+  }
+  return page;
+}
+
+std::string whole_page() {
+  constexpr std::string_view kMicrosoft = "com.microsoft.";
+  std::vector<std::string_view> standard;
+  std::vector<std::string_view> microsoft;
+  for (const std::string_view name : onnx::supported_operators()) {
+    if (name.starts_with(kMicrosoft)) {
+      microsoft.push_back(name.substr(kMicrosoft.size()));
+    } else {
+      standard.push_back(name);
+    }
+  }
+  return cat(
+      kIntroduction,
+      section("ONNX",
+              cat(", in opsets 1 to ", onnx::kNewestOpset, ". See [ONNX models](onnx.md) for the limits."),
+              standard),
+      section("ONNX, domain com.microsoft", ".", microsoft),
+      section("TFLite", ". See [TFLite models](tflite.md) for the limits.", tflite_operator_names()),
+      graph_section());
+}
+
+TEST(OperatorTable, MatchesTheCode) {
+  const std::string path = MARQUET_DOCS_DIR "/operators.md";
+  if (std::getenv("MARQUET_UPDATE_DOCS") != nullptr) std::ofstream(path) << whole_page();
+  std::ifstream file(path);
+  EXPECT_EQ(std::string(std::istreambuf_iterator<char>(file), {}), whole_page()) << kIntroduction;
+}
+
+TEST(OperatorTable, EveryGraphOperatorHasASummary) {
+  for (const OpDef* op : all_ops()) EXPECT_FALSE(op->summary.empty()) << op->name;
+}
+
+}  // namespace
+}  // namespace marquet
