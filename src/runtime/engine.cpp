@@ -32,16 +32,16 @@ std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::stri
     if (known->output_names == names) return known;
   }
   const Graph& graph = imported_.graph;
-  std::unordered_map<std::string_view, ValueId> named;
+  std::unordered_map<std::string, ValueId> named;
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     named.emplace(imported_.outputs[i].name, graph.outputs[i]);
   for (size_t i = 0; i < graph.inputs.size(); ++i) named.emplace(imported_.inputs[i].name, graph.inputs[i]);
   // An importer may leave values behind that nothing defines.
   for (const Node& node : graph.nodes) {
-    for (const ValueId output : node.outputs) named.emplace(graph.values[output].name, output);
+    for (const ValueId output : node.outputs) named.emplace(name_of(graph, output), output);
   }
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
-    if (graph.constant(value)) named.emplace(graph.values[value].name, value);
+    if (graph.constant(value)) named.emplace(name_of(graph, value), value);
   }
   std::vector<ValueId> outputs;
   for (const std::string& name : names) {
