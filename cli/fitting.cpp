@@ -94,9 +94,9 @@ Shape table_shape(const Tensor& table, const Target& target) {
   Shape shape = shape_for_count(table.count(), target, "number");
   int64_t row = 1;
   for (auto size = shape.rbegin(); size != shape.rend() && row < columns; ++size) row *= *size;
-  if (rows > 1 && row != columns && without_ones(shape).size() > 1) {
-    refuse("its ", rows, " rows of ", columns, " numbers don't line up with shape ", shape, ": give --shape ",
-           shape, " to read them in order all the same");
+  if (rows > 1 && row != columns && without_ones(wanted).size() > 1) {
+    refuse("its ", rows, " rows of ", columns, " numbers don't line up with shape ", wanted,
+           ": give --shape ", shape, " to read them in order all the same");
   }
   return shape;
 }

@@ -196,7 +196,7 @@ class SampleReader {
   Tensors tensors_;
 };
 
-// Wide integers are token ids, masks and sizes, for all of which 1 is valid.
+// Wide integers are sizes, for which 1 is valid, or else rows of token ids or masks, for which 0 is too.
 Tensor make_input(const TensorInfo& info, const Shape& shape) {
   if (info.dtype == DType::kSequence)
     refuse("no values can be made for input ", quote(info.name), ", a sequence");
@@ -205,6 +205,8 @@ Tensor make_input(const TensorInfo& info, const Shape& shape) {
   Tensor values(DType::kFloat32, shape);
   for (float& value : values.mutable_data<float>()) {
     value = is_real(info.dtype) ? static_cast<float>(drand48()) : 1;
+    if (!is_real(info.dtype) && values.count() > 8 && &value != values.address())
+      value = static_cast<float>(lrand48() % 2);
     if (spans_range) value = static_cast<float>(lrand48() % 256 - (info.dtype == DType::kUint8 ? 0 : 128));
   }
   return cast(values, info.dtype);

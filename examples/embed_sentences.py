@@ -10,7 +10,7 @@ import marquet
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
@@ -18,11 +18,10 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 class Embedder:
     def __init__(self) -> None:
         self.model = marquet.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_padding()
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 
     def embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
-        encodings = self.tokenizer.encode_batch(list(sentences))
+        encodings = self.tokenizer.encode_batch(sentences, padding=Padding())
         ids = np.array([encoding.ids for encoding in encodings])
         mask = np.array([encoding.attention_mask for encoding in encodings])
         outputs = self.model.run(

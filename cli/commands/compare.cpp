@@ -96,6 +96,10 @@ class Comparison {
     row.error = row.difference == 0 ? 0 : row.difference / largest;
     row.problem =
         row.error > tolerance_ ? cat("differs by ", significant(row.error, 3), " of its largest value") : "";
+    if (!row.problem.empty() && row.difference == 1 && dtype_size(tested.dtype()) <= 2 &&
+        !is_real(tested.dtype())) {
+      row.problem += ": one step, as rounding can cause";
+    }
     if (tested_has_nan || other_has_nan) {
       row.problem = cat("has a NaN on ", !other_has_nan ? "the tested side"
                                                         : (tested_has_nan ? "both sides" : "the other side"));

@@ -4,6 +4,7 @@
 
 #include "files/disk.hpp"
 #include "tensors.hpp"
+#include "terminal.hpp"
 #include "text.hpp"
 
 namespace marquet::cli {
@@ -181,6 +182,8 @@ Tensor read_number_table(std::string_view content, std::optional<int> skip_rows)
       rows.push_back(std::move(row));
   }
   if (rows.empty()) refuse("it holds no numbers");
+  if (rows[0].line != lines[0].number)
+    print_note("a table's headings are passed over: its columns are taken in the order they stand");
   drop_empty_first_columns(rows);
   if (!skip_rows && !has_lists) check_numbered_header(rows);
   check_commas(rows);

@@ -106,11 +106,11 @@ function layOut() {
   }
   const reach = boxes.reduce((most, box) => Math.max(most, Math.abs(box.x)), 0) + BOX.width + BOX.margin;
   for (const box of boxes) box.x += reach;
-  return { width: 2 * reach, height: boxes.reduce((most, box) => Math.max(most, box.y), 0) + BOX.down };
+  return { rows, width: 2 * reach, height: boxes.reduce((most, box) => Math.max(most, box.y), 0) + BOX.down };
 }
 const size = layOut();
 
-// An edge that skips rows bows out, so that it doesn't hide behind the boxes between.
+// An edge that skips rows goes round the boxes between, on the nearer side.
 function route({ from, to }) {
   const [x1, y1, x2, y2] = [from.x, from.y + BOX.height, to.x, to.y];
   const skipped = to.row - from.row - 1;
@@ -118,8 +118,13 @@ function route({ from, to }) {
     const middle = (y1 + y2) / 2;
     return { path: `M${x1},${y1}C${x1},${middle} ${x2},${middle} ${x2},${y2}`, x: (x1 + x2) / 2, y: middle };
   }
-  const side = x1 + x2 < size.width - 1 ? -1 : 1;
-  const lane = (side > 0 ? Math.max(x1, x2) : Math.min(x1, x2)) + side * (BOX.width / 2 + Math.min(6 + 3 * skipped, 50));
+  let [left, right] = [Infinity, -Infinity];
+  for (let index = from.row + 1; index < to.row; ++index) {
+    const row = size.rows.get(index) ?? [from];
+    [left, right] = [Math.min(left, row[0].x), Math.max(right, row.at(-1).x)];
+  }
+  const clearance = BOX.width / 2 + Math.min(6 + 3 * skipped, 50);
+  const lane = x1 + x2 < left + right - 1 ? left - clearance : right + clearance;
   const turn = BOX.down - BOX.height;
   const path = `M${x1},${y1}C${x1},${y1 + turn} ${lane},${y1} ${lane},${y1 + turn}` +
     `V${y2 - turn}C${lane},${y2} ${x2},${y2 - turn} ${x2},${y2}`;
@@ -293,7 +298,7 @@ drawMemory();
 showList("copies", "Copies, largest first", [...copies].sort((a, b) => b.bytes - a.bytes).map((copy) => (
   { box: copy.box, title: `${bytesText(copy.bytes)}  ${copy.where}`, remark: `${copy.tensor}: ${copy.reason}` })));
 byId("details").append(html("small", {}, "Click a node to see its kernel, and why it runs where it does."));
-setZoom(Math.max(0.6, Math.min(1, viewport.clientWidth / size.width)));
+setZoom(Math.max(0.85, Math.min(1, viewport.clientWidth / size.width)));
 
 byId("search").oninput = search;
 byId("search").onkeydown = (event) => event.key === "Enter" && goToMatch(current + (event.shiftKey ? -1 : 1));
