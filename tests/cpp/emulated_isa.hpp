@@ -72,6 +72,33 @@ __attribute__((noinline)) inline __m512 dot_bf16(__m512 sum, __m512bh a, __m512b
   return simde_mm512_dpbf16_ps(sum, a, b);
 }
 
+// Each lane of `Sum` gets the sum of its neighbouring products. Out of line for the same reason.
+template <class Sum, class A, class B, class Vector, class Finish>
+__attribute__((noinline)) Vector dot(Vector a, Vector b, Finish finish) {
+  constexpr unsigned kDepth = sizeof(Sum) / sizeof(A);
+  return build<Vector, Sum>([&, x = lanes_of<A>(a), y = lanes_of<B>(b)](unsigned i) {
+    int64_t sum = 0;
+    for (unsigned k = i * kDepth; k < (i + 1) * kDepth; ++k) sum += x.at[k] * y.at[k];
+    return finish(sum, i);
+  });
+}
+
+// vpdpbusd, vpdpwssd and vpmaddubsw.
+template <class Vector>
+Vector dot_bytes(Vector sums, Vector a, Vector b) {
+  return dot<int32_t, uint8_t, int8_t>(a, b, [=](int64_t sum, unsigned i) { return sum + sums[i]; });
+}
+template <class Vector>
+Vector dot_halves(Vector sums, Vector a, Vector b) {
+  return dot<int32_t, int16_t, int16_t>(a, b, [=](int64_t sum, unsigned i) { return sum + sums[i]; });
+}
+template <class Vector>
+Vector saturating_pairs(Vector a, Vector b) {
+  return dot<int16_t, uint8_t, int8_t>(a, b, [](int64_t sum, unsigned) {
+    return sum > 32767 ? 32767 : sum < -32768 ? -32768 : sum;
+  });
+}
+
 }  // namespace emulated
 }  // namespace
 
@@ -100,10 +127,12 @@ __attribute__((noinline)) inline __m512 dot_bf16(__m512 sum, __m512bh a, __m512b
 #define _mm512_dpbf16_ps emulated::dot_bf16
 #undef _mm512_cvtne2ps_pbh
 #define _mm512_cvtne2ps_pbh emulated::to_bf16
-#undef _mm256_dpbusd_avx_epi32
-#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
-#undef _mm256_dpwssd_avx_epi32
-#define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
+#undef _mm512_cvtepi16_epi32
+#define _mm512_cvtepi16_epi32(v) emulated::convert<__m512i, int32_t, int16_t>(v)
+#undef _mm512_cvtepu16_epi32
+#define _mm512_cvtepu16_epi32(v) emulated::convert<__m512i, int32_t, uint16_t>(v)
+#undef _mm512_cvtepu8_epi16
+#define _mm512_cvtepu8_epi16(v) emulated::convert<__m512i, int16_t, uint8_t>(v)
 
 // What the compiler would have defined, now that the headers which act on it have been read.
 #ifdef EMULATE_AVXVNNI

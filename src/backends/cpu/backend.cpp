@@ -19,6 +19,7 @@ bool lower_window(Lowering& lowering, const Target&, NodeId id) {
 
 constexpr Lowerer* kLowerers[] = {
     // Quantised operands.
+    lower_quantized,
 
     // Attention, which starts with a product.
     lower_attention,

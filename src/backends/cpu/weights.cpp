@@ -8,6 +8,7 @@
 #include <new>
 
 #include "base/message.hpp"
+#include "graph/convert.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -74,6 +75,19 @@ Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, 
     }
     return packed;
   });
+}
+
+std::string quantization_tag(const TensorType& type) {
+  const Quantization* given = type.quantization.get();
+  if (given == nullptr) return {};
+  return cat(" ", given->axis, " ", given->block_size, " ", hash_of(given->scales), " ",
+             hash_of(given->zero_points));
+}
+
+std::vector<float> real_weights(const Lowering& lowering, ValueId constant) {
+  std::vector<float> reals(lowering.type(constant).count());
+  to_real({&lowering.type(constant), lowering.constant(constant)->tensor().address()}, reals.data());
+  return reals;
 }
 
 Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count) {

@@ -26,6 +26,19 @@ Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, 
 // A float32 constant of `count` elements, or its one element `count` times. Null for kNone.
 Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count);
 
+// Stands for scales or zero points in the tag of a packing: one constant may be read with several.
+template <class T>
+size_t hash_of(const std::vector<T>& values) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
+}
+
+// All of a quantisation, likewise. Empty for a type that has none.
+std::string quantization_tag(const TensorType& type);
+
+// A constant's real numbers, whatever its quantisation.
+std::vector<float> real_weights(const Lowering& lowering, ValueId constant);
+
 // A float32 constant's elements where they are stored, which may be misaligned: for packing alone.
 inline const float* stored_floats(const Lowering& lowering, ValueId constant) {
   return reinterpret_cast<const float*>(lowering.constant(constant)->bytes());

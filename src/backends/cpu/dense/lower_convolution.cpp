@@ -1,23 +1,11 @@
+#include "backends/cpu/dense/conv_node.hpp"
 #include "backends/cpu/dense/fusion.hpp"
 #include "backends/cpu/dense/pipeline.hpp"
 #include "backends/cpu/lowering.hpp"
-#include "ops/spatial.hpp"
+#include "base/message.hpp"
 
 namespace marquet::cpu {
 namespace {
-
-// The graph's numbers for an image's axes.
-struct ImageAxes {
-  int batch = 0;  // In three dimensions, the depth.
-  int y = -1;     // Absent in one dimension.
-  int x = 0;
-  int channel = 0;
-
-  bool operator==(const ImageAxes&) const = default;
-  ImageStrides pick(const Dims& strides) const {
-    return {strides[batch], y < 0 ? 0 : strides[y], strides[x], strides[channel]};
-  }
-};
 
 struct ImageOperand {
   Parameter data;
@@ -104,59 +92,19 @@ class ConvKernel final : public Kernel {
   bool has_scratch_ = false;
 };
 
-struct ConvNode {
-  ConvShape shape;
-  std::optional<ConvAxis> depth;
-  ImageAxes axes;
-  Order order;  // Channels last.
-  bool transposed = false;
-};
-
-// Padding and phases are laid out in memory, which bounds them. No real network comes near.
-bool within_bounds(const ConvAxis& axis, bool transposed) {
-  constexpr int64_t kMostPadding = 1 << 14;
-  constexpr int64_t kMostPhases = 512;
-  if (axis.pad > kMostPadding) return false;
-  if (transposed) return axis.stride <= kMostPhases && axis.dilation <= kMostPadding / axis.kernel;
-  return axis.reach(axis.output) <= axis.input + kMostPadding;
-}
-
+// Quantised constant weights are dequantised as they are packed.
 std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
-  if ((node.op != "Conv" && node.op != "ConvTranspose") || !is_all_f32(lowering, node)) return std::nullopt;
-  const int rank = lowering.type(node.inputs[0]).rank();
-  if (rank > (node.op == "Conv" ? 5 : 4)) return std::nullopt;
-  const Spatial spatial = spatial_of(lowering.graph(), node);
-  ConvNode conv;
-  conv.transposed = node.op == "ConvTranspose";
-  const int last = spatial.channels_last ? rank - 2 : rank - 1;
-  conv.axes = {rank == 5 ? last - 2 : 0, rank > 3 ? last - 1 : -1, last,
-               spatial.channels_last ? rank - 1 : 1};
-  conv.order = spatial.channels_last ? Order() : Order::channels_last(rank);
-  // A step that is never taken may be of any size, so it is made 1.
-  const auto axis = [&](const SpatialAxis& given) {
-    return ConvAxis{given.input,
-                    given.output,
-                    given.kernel,
-                    conv.transposed || given.output > 1 ? given.stride : 1,
-                    given.kernel > 1 ? given.dilation : 1,
-                    given.pad_before};
-  };
-  conv.shape = {spatial.batch,
-                axis(rank > 3 ? spatial.axes[rank - 4] : SpatialAxis{}),
-                axis(spatial.axes[rank - 3]),
-                spatial.channels,
-                spatial.filters,
-                spatial.groups};
-  if (rank == 5) conv.depth = axis(spatial.axes[0]);
-  ConvShape& shape = conv.shape;
-  // Kernels run along x, so a single column is taken as a row.
-  if (rank > 3 && shape.x.input == 1 && shape.x.output == 1 && shape.x.kernel == 1) {
-    std::swap(shape.x, shape.y);
-    std::swap(conv.axes.x, conv.axes.y);
-  }
-  if (!within_bounds(shape.y, conv.transposed) || !within_bounds(shape.x, conv.transposed))
+  if ((node.op != "Conv" && node.op != "ConvTranspose") || !node.text("quantize_input").empty())
     return std::nullopt;
-  return conv;
+  const auto fits = [&](ValueId value) {
+    return is_f32(lowering, value) && lowering.type(value).count() > 0;
+  };
+  const TensorType& filters = lowering.type(node.inputs[1]);
+  const bool coded =
+      filters.quantization && filters.count() > 0 && lowering.constant(node.inputs[1]) != nullptr;
+  const bool floats =
+      fits(node.inputs[0]) && fits(node.outputs[0]) && (node.input(2) == kNone || fits(node.inputs[2]));
+  return floats && (coded || fits(node.inputs[1])) ? read_conv_node(lowering, node) : std::nullopt;
 }
 
 // What a pointwise convolution does to its input as it reads it.
@@ -187,9 +135,14 @@ Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, Val
     }
   }
   const std::string tag = cat(name_of(convolver.method(), convolver.uses_bf16()), " ", form);
-  return Parameter(pack_weights(lowering, {filters}, tag, convolver.packed_floats(), [&](float* packed) {
-    convolver.pack(stored_floats(lowering, filters), packed, Threads(target.threads));
-  }));
+  return Parameter(
+      pack_weights(lowering, {filters}, tag + quantization_tag(lowering.type(filters)),
+                   convolver.packed_floats(), [&](float* packed) {
+                     const std::vector<float> reals =
+                         is_f32(lowering, filters) ? std::vector<float>() : real_weights(lowering, filters);
+                     convolver.pack(reals.empty() ? stored_floats(lowering, filters) : reals.data(), packed,
+                                    Threads(target.threads));
+                   }));
 }
 
 // A convolution with the nodes around it that it does.
