@@ -39,6 +39,9 @@ std::vector<bool> find_transposed_values(const Graph& graph);
 // Moves an elementwise node ahead of the Transposes that make its inputs, so that they meet a later one.
 bool sink_transposes(Rewriter& rewriter, Node& node);
 
+// qdq.cpp: sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
+void quantize_operands(Rewriter& rewriter);
+
 // activations.cpp: GELU, SiLU, HardSwish and Mish.
 bool recognize_activation(Rewriter& rewriter, Node& node);
 

@@ -60,6 +60,7 @@ void simplify(Graph& graph, const Limits& limits) {
   remove_dead_code(graph);
   Rewriter rewriter(graph, limits);
   tidy(rewriter);
+  quantize_operands(rewriter);
   fold_and_recognize(rewriter);
   cancel_moves(rewriter);
   fold_into_weights(rewriter);
