@@ -234,13 +234,15 @@ void bind_builder(nb::module_& module) {
            })
       .def("op",
            [](Builder& builder, int outputs, const std::string& op, const std::vector<int32_t>& ids,
-              const Attributes& attributes, const std::string& name, const std::optional<std::string>& dtype,
+              const std::vector<std::pair<std::string, Attribute::variant>>& attributes,
+              const std::string& name, const std::optional<std::string>& dtype,
               const Quantization& quantization) {
              std::vector<Symbol> inputs;
              inputs.reserve(ids.size());
              for (const int32_t id : ids) inputs.push_back({id});
              const NodeOptions options{name, dtype ? dtype_named(*dtype) : DType::kUndefined, quantization};
-             return ids_of(builder.op_with_outputs(outputs, op, inputs, attributes, options));
+             return ids_of(builder.op_with_outputs(outputs, op, inputs,
+                                                   {attributes.begin(), attributes.end()}, options));
            })
       .def("split",
            [](Builder& builder, int32_t input, const std::vector<std::pair<Shape, Shape>>& pairs,
