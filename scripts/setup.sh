@@ -25,7 +25,7 @@ need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certifica
   ocl-icd-opencl-dev
 
 # Builds of the same sources in other folders, such as a wheel's, then come from the cache.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export PYTHONPATH=$PWD/build/dev/python
 

@@ -25,10 +25,17 @@ if(MARQUET_SANITIZE MATCHES address)
   set_source_files_properties(runtime/executor.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
 endif()
 
-# Code that runs once per model is built for size, which is also much quicker to compile.
+# Parsing these takes over a third of the time that an average file needs.
+target_precompile_headers(marquet_objects PRIVATE
+  <algorithm> <array> <cmath> <cstring> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
+  <string> <unordered_map> <utility> <variant> <vector>)
+
+# Code that runs once per model is built for size, which is also much quicker to compile. The macro that says
+# so is taken back, or the precompiled header would not apply.
 set(load_time_sources ${sources})
 list(FILTER load_time_sources INCLUDE REGEX "/src/(formats|compile/simplify|report|plugin)/")
-set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
+set_source_files_properties(${load_time_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os;-U__OPTIMIZE_SIZE__>")
 
 add_subdirectory(backends/cpu)
 
