@@ -2,7 +2,8 @@
 
 namespace marquet {
 
-Schedule make_schedule(const Stage& segment, const PlanRequest& request, Compiler& compiler) {
+Schedule make_schedule(const Stage& segment, const std::vector<Assignment>& assignments,
+                       const PlanRequest& request, Compiler& compiler) {
   Specialized specialized = specialize(segment, request, compiler.options.limits);
   Schedule schedule;
   schedule.graph = std::move(specialized.graph);
@@ -16,7 +17,7 @@ Schedule make_schedule(const Stage& segment, const PlanRequest& request, Compile
   }
   for (const Value& value : segment.graph.values) schedule.lasting.push_back(value.constant != nullptr);
   schedule.assignments.reserve(schedule.origin.size());
-  for (const NodeId node : schedule.origin) schedule.assignments.push_back(segment.assignments[node]);
+  for (const NodeId node : schedule.origin) schedule.assignments.push_back(assignments[node]);
   lower(schedule, request, compiler);
   connect(schedule, request, compiler);
   alias(schedule, request, compiler);

@@ -150,7 +150,8 @@ void alias(Schedule& schedule, const PlanRequest& request, const Compiler& compi
 void allocate(Schedule& schedule, const Compiler& compiler);
 
 // All of the above, after specialise.
-Schedule make_schedule(const Stage& segment, const PlanRequest& request, Compiler& compiler);
+Schedule make_schedule(const Stage& segment, const std::vector<Assignment>& assignments,
+                       const PlanRequest& request, Compiler& compiler);
 
 // Throws if the schedule copies between backends, or copies a caller's buffer.
 void require_zero_copy(const Schedule& schedule, const Compiler& compiler);

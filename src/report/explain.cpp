@@ -1,6 +1,7 @@
 #include "report/explain.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "compile/copy.hpp"
@@ -81,6 +82,7 @@ class Explainer {
     report["buffers"] = std::move(buffers_);
     report["tensors"] = std::move(tensors_);
     report["memory"] = std::move(memory_);
+    report["measurements"] = std::move(measurements_);
     report["arena_bytes"] = arena_bytes_;
     report["peak_live_bytes"] = peak_live_bytes_;
     return report.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -170,19 +172,35 @@ class Explainer {
     for (const ValueId output : stage.graph.outputs) {
       request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, compiler_));
     }
-    const Schedule schedule = engine_.schedule(stage, request);
+    const auto [schedule, measurement] = engine_.schedule(stage, request);
     for (size_t i = 0; i < stage.outputs.size(); ++i) {
       const Value& result = schedule.graph.values[schedule.graph.outputs[i]];
       types[stage.outputs[i]] = result.type;
       if (result.constant) folded_.emplace(stage.outputs[i], result.constant);
     }
-    add_nodes(schedule);
+    add_nodes(schedule, measurement);
+    if (measurement) add_measurement(*measurement);
     add_links(schedule, request);
     add_memory(schedule);
     return true;
   }
 
-  void add_nodes(const Schedule& schedule) {
+  void add_measurement(const Measurement& measurement) {
+    Json& row = add_row(measurements_);
+    Json& runs = row["runs"] = Json::object();
+    for (const auto& [name, seconds] : measurement.runs) runs[name] = seconds;
+    row["crossing_seconds"] = measurement.crossing_seconds;
+    row["seconds_per_byte"] = measurement.seconds_per_byte;
+  }
+
+  void add_times(const std::vector<double>& seconds) {
+    Json& times = nodes_.back()["measured"] = Json::object();
+    for (BackendId id = 0; id < std::ssize(seconds); ++id) {
+      if (std::isfinite(seconds[id])) times[backend_name(id)] = seconds[id];
+    }
+  }
+
+  void add_nodes(const Schedule& schedule, const Measurement* measurement) {
     const Graph& graph = schedule.graph;
     std::vector<std::string> kernels(graph.nodes.size());
     for (const Task& task : schedule.tasks) {
@@ -196,8 +214,10 @@ class Explainer {
     }
     for (const Partition& part : schedule.partitions) {
       const int64_t index = open_partition(part.backend);
-      for (const NodeId id : part.nodes)
+      for (const NodeId id : part.nodes) {
         add_node(graph, graph.nodes[id], schedule.assignments[id], index, kernels[id]);
+        if (measurement) add_times(measurement->node_seconds[schedule.origin[id]]);
+      }
     }
   }
 
@@ -303,6 +323,7 @@ class Explainer {
   Json reorders_ = Json::array();
   Json buffers_ = Json::array();
   Json tensors_ = Json::array();
+  Json measurements_ = Json::array();
   Json memory_ = Json::array();
   BackendId last_backend_ = kNone;
   bool complete_ = true;

@@ -64,16 +64,29 @@ std::shared_ptr<const Plan> Engine::plan(const Runnable& runnable, const Stage& 
                                          const PlanRequest& request) {
   const std::lock_guard lock(planning_);
   if (auto known = runnable.plans.find(segment, key)) return known;
-  Schedule schedule = make_schedule(segment, request, compiler_);
+  const Measurement* measured = measurement(runnable, segment, request);
+  Schedule schedule =
+      make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_);
   if (compiler_.options.zero_copy == ZeroCopy::kRequire) require_zero_copy(schedule, compiler_);
   auto plan = std::make_shared<const Plan>(bind(std::move(schedule), request, compiler_));
   runnable.plans.add(segment, key, plan);
   return plan;
 }
 
-Schedule Engine::schedule(const Stage& segment, const PlanRequest& request) {
+std::pair<Schedule, const Measurement*> Engine::schedule(const Stage& segment, const PlanRequest& request) {
   const std::lock_guard lock(planning_);
-  return make_schedule(segment, request, compiler_);
+  const Measurement* measured = measurement(*main_, segment, request);
+  return {make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_),
+          measured};
+}
+
+const Measurement* Engine::measurement(const Runnable& runnable, const Stage& segment,
+                                       const PlanRequest& request) {
+  if (compiler_.options.placement != Placement::kMeasured) return nullptr;
+  if (!runnable.measurements.contains(&segment)) {
+    runnable.measurements.emplace(&segment, measure_placement(segment, request, compiler_, threads_));
+  }
+  return &runnable.measurements.at(&segment);
 }
 
 }  // namespace marquet

@@ -7,6 +7,7 @@
 
 #include "compile/program.hpp"
 #include "formats/import.hpp"
+#include "runtime/measure.hpp"
 #include "runtime/plan_cache.hpp"
 
 namespace marquet {
@@ -16,6 +17,8 @@ struct Runnable {
   std::vector<std::string> output_names;
   std::unique_ptr<const Program> program;
   mutable PlanCache plans;
+  // Made for the first shapes that a segment meets, while planning.
+  mutable std::unordered_map<const Stage*, Measurement> measurements;
 };
 
 // All of a model that its contexts share. Thread-safe.
@@ -35,10 +38,11 @@ class Engine {
   // Makes a plan and caches it, unless another thread just has.
   std::shared_ptr<const Plan> plan(const Runnable& runnable, const Stage& segment, const PlanKey& key,
                                    const PlanRequest& request);
-  // What a plan would be made from.
-  Schedule schedule(const Stage& segment, const PlanRequest& request);
+  // What a plan of the main program would be made from, and the times behind it if placement is measured.
+  std::pair<Schedule, const Measurement*> schedule(const Stage& segment, const PlanRequest& request);
 
  private:
+  const Measurement* measurement(const Runnable& runnable, const Stage& segment, const PlanRequest& request);
   std::shared_ptr<const Runnable> make_runnable(std::vector<std::string> names,
                                                 std::vector<ValueId> outputs) const;
 

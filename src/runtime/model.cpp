@@ -28,7 +28,6 @@ Compiler make_compiler(const Options& options) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(Fault::kInvalidInput, "threads must be from 0 to ", kMostThreads, ", not ", options.threads);
   }
-  if (options.placement == Placement::kMeasured) unsupported("measured placement is not offered yet");
   return {choose_backends(options), options};
 }
 

@@ -142,6 +142,7 @@ class MockKernel final : public Kernel {
       : spec_(spec), meter_(meter), shape_(std::move(shape)), function_(function) {}
 
   std::vector<Dims> strides;
+  std::string node_name;
   bool copies = false;
   bool pads = false;
 
@@ -153,7 +154,7 @@ class MockKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
-    if (spec_.on_step) spec_.on_step();
+    if (spec_.on_step) spec_.on_step(node_name);
     std::vector<float*> operands;
     for (int i = 0; i < std::ssize(strides); ++i) {
       const bool is_output = i + 1 == std::ssize(strides);
@@ -260,6 +261,7 @@ class MockBackend final : public Backend {
     }
     step.outputs.push_back({lowering.node(step.nodes.back()).outputs[0], order, spec_.strided});
     auto kernel = std::make_unique<MockKernel>(spec_, *meter_, shape, function);
+    kernel->node_name = node.name;
     // A step can't tell which of its kinds an operand is in, so it pads only if all of them would.
     kernel->pads = !spec_.kinds.empty() &&
                    std::all_of(spec_.kinds.begin(), spec_.kinds.end(),

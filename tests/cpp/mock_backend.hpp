@@ -35,7 +35,7 @@ struct MockSpec {
   bool has_copy_kernel = false;
   bool fuses_add_relu = false;
   AxisMask strided = 0;
-  std::function<void()> on_step{};
+  std::function<void(const std::string& node)> on_step{};
 };
 ChosenBackend mock_backend(MockSpec spec, std::shared_ptr<Meter> meter);
 

@@ -3,8 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
+#include "compile/cheapest.hpp"
 #include "marquet/marquet.hpp"
 #include "sketch.hpp"
 
@@ -155,6 +156,32 @@ TEST(Partitions, TakeTurnsRatherThanOneBackendAtATime) {
   ASSERT_EQ(partitions.size(), 3);
   EXPECT_EQ(partitions[1].nodes, (std::vector<NodeId>{1, 2}));
   EXPECT_EQ(partitions[2].nodes, (std::vector<NodeId>{3, 4}));
+}
+
+TEST(CheapestBackends, OfTwoCostAsLittleAsExhaustiveSearchFinds) {
+  for (int seed = 0; seed < 500; ++seed) {
+    Dice dice(seed);
+    const Graph graph = graph_of(random_dag(dice, 8));
+    const auto seconds = [&](int64_t most) { return static_cast<double>(dice.below(most)); };
+    PlacementCosts costs;
+    for (const Node& node : graph.nodes) {
+      costs.seconds.push_back({dice.one_in(6) ? HUGE_VAL : seconds(20), seconds(20)});
+      for (const ValueId input : node.inputs) costs.crossings.push_back({input, node.outputs[0], seconds(8)});
+    }
+    const auto total = [&](const auto& backend_of) {
+      double sum = 0;
+      for (size_t node = 0; node < graph.nodes.size(); ++node) sum += costs.seconds[node][backend_of[node]];
+      for (const auto& [from, to, price] : costs.crossings)
+        sum += backend_of[from] == backend_of[to] ? 0 : price;
+      return sum;
+    };
+    double least = HUGE_VAL;
+    Dims tried(graph.nodes.size());
+    do {
+      least = std::min(least, total(tried));
+    } while (next_index(tried, Dims(tried.size(), 2)));
+    ASSERT_EQ(total(cheapest_backends(costs, std::vector<int32_t>(graph.nodes.size(), 1))), least) << seed;
+  }
 }
 
 using Names = std::vector<std::string>;

@@ -337,7 +337,7 @@ TEST_F(TwoBackends, SettleTheKindOfACallersBufferAtEachRun) {
 
 TEST_F(TwoBackends, WaitForQueuedWorkAfterAnErrorOrACancellation) {
   int steps_left = 0;
-  const auto fail_in_time = [&] {
+  const auto fail_in_time = [&](const std::string& /*node*/) {
     if (--steps_left == 0) throw BackendError("the device is lost");
   };
   const Model model = on({.name = "a", .deferred = true, .on_step = fail_in_time}, {.name = "b"});
@@ -348,6 +348,23 @@ TEST_F(TwoBackends, WaitForQueuedWorkAfterAnErrorOrACancellation) {
   }
   EXPECT_THROW(model.run(sketch.inputs(), {.cancelled = [&] { return meter->queued == 2; }}), Cancelled);
   EXPECT_EQ(meter->queued, 0);
+  EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
+}
+
+TEST_F(TwoBackends, AreMixedByMeasurementWhenThatBeatsBoth) {
+  // The sleeps stand for costs, and differ by so much that a busy machine can't turn their order round.
+  const auto slow_at = [](const char* first, const char* second) {
+    return [=](const std::string& node) { usleep(node == first || node == second ? 20'000 : 0); };
+  };
+  const Model model =
+      on({.name = "a", .on_step = slow_at("add", "relu")}, {.name = "b", .on_step = slow_at("neg", "sub")},
+         {.placement = Placement::kMeasured});
+  const Json report = Json::parse(model.explain());
+  std::string backends;
+  for (const Json& node : report["nodes"]) backends += node["backend"];
+  EXPECT_EQ(backends, "abba");
+  EXPECT_EQ(report["nodes"][0]["measured"].size(), 2);
+  EXPECT_EQ(report["measurements"][0]["runs"].size(), 3);
   EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
 }
 
