@@ -43,7 +43,7 @@ constexpr Signature kForeignFiles[] = {
 
 // What a text file holds, or nothing for a binary one.
 std::string_view kind_of_text(std::string_view start) {
-  const auto is_binary = [](char c) { return c >= 0 && c < ' ' && c != '\n' && c != '\r' && c != '\t'; };
+  const auto is_binary = [](unsigned char c) { return c < ' ' && c != '\n' && c != '\r' && c != '\t'; };
   if (std::any_of(start.begin(), start.end(), is_binary)) return {};
   start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
   if (start.starts_with("<?xml")) return "an XML document";

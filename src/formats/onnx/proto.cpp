@@ -90,7 +90,7 @@ class Parser {
 
   GraphProto graph(std::string_view message) {
     if (depth_++ > limits_.nesting) {
-      fail(Fault::kLimit, "graphs are nested more than ", limits_.nesting, " deep (the limit \"nesting\")");
+      fail(Fault::kLimit, "subgraphs pass the nesting limit of ", limits_.nesting);
     }
     GraphProto graph;
     for (Fields field(message); field.next();) {
@@ -129,7 +129,7 @@ class Parser {
  private:
   NodeProto node(std::string_view message) {
     if (++nodes_ > limits_.nodes) {
-      fail(Fault::kLimit, "the model has more than ", limits_.nodes, " nodes (the limit \"nodes\")");
+      fail(Fault::kLimit, "the model passes the nodes limit of ", limits_.nodes);
     }
     NodeProto node;
     for (Fields field(message); field.next();) {

@@ -79,15 +79,14 @@ class Surveyor {
     extent.called_nodes = checked_add(extent.called_nodes, inner.called_nodes);
     extent.nesting = std::max(extent.nesting, inner.nesting + 1);
     if (extent.called_nodes > options_.limits.function_nodes) {
-      fail(Fault::kLimit, "functions expand to more than ", options_.limits.function_nodes,
-           " nodes (the limit \"function_nodes\")");
+      fail(Fault::kLimit, "expanding functions would pass the function_nodes limit of ",
+           options_.limits.function_nodes);
     }
   }
 
   void check_nesting(int64_t depth) const {
     if (depth > options_.limits.nesting) {
-      fail(Fault::kLimit, "functions and graphs are nested more than ", options_.limits.nesting,
-           " deep (the limit \"nesting\")");
+      fail(Fault::kLimit, "functions and subgraphs pass the nesting limit of ", options_.limits.nesting);
     }
   }
 

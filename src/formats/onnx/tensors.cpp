@@ -124,14 +124,13 @@ void unpack_narrow(const std::byte* packed, DType dtype, int64_t count, std::byt
 
 void TensorReader::admit(DType dtype, const Shape& shape) {
   if (std::ssize(shape) > limits_.rank) {
-    fail(Fault::kLimit, "the tensor has ", shape.size(), " axes, past ", limits_.rank,
-         " (the limit \"rank\")");
+    fail(Fault::kLimit, "the tensor has ", shape.size(), " axes, past the rank limit of ", limits_.rank);
   }
   for (const int64_t size : shape) require(size >= 0, "the tensor has the size ", size);
   held_bytes_ = checked_add(held_bytes_, checked_mul(element_count(shape), dtype_size(dtype)));
   if (held_bytes_ > limits_.memory_bytes) {
     fail(Fault::kLimit, "with this tensor of shape ", shape, " the constants take ", held_bytes_,
-         " bytes, past ", limits_.memory_bytes, " (the limit \"memory_bytes\")");
+         " bytes, past the memory_bytes limit of ", limits_.memory_bytes);
   }
 }
 

@@ -24,9 +24,9 @@ int64_t divide_up(int64_t a, int64_t b) { return checked_add(a, b - 1) / b; }
 // From bytes in which each row of the last axis is packed, and padded to `row_bytes`.
 Tensor unpacked(Call& call, const Constant& bytes, DType dtype, const Shape& shape, int64_t row_bytes) {
   const int64_t rows = element_count(std::span(shape).first(shape.size() - 1));
-  require(bytes.dtype() == DType::kUint8 && bytes.count() == checked_mul(rows, row_bytes), dtype,
-          " elements of shape ", shape, " are packed in ", rows * row_bytes, " bytes, not in ", bytes.dtype(),
-          " ", bytes.shape());
+  const int64_t needed = checked_mul(rows, row_bytes);
+  require(bytes.dtype() == DType::kUint8 && bytes.count() == needed, dtype, " elements of shape ", shape,
+          " are packed in ", needed, " bytes, not in ", bytes.dtype(), " ", bytes.shape());
   call.surroundings().tensors().admit(dtype, shape);
   Tensor tensor(dtype, shape);
   for (int64_t row = 0; row < rows && tensor.count() > 0; ++row) {
