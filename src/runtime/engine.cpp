@@ -36,6 +36,7 @@ std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::stri
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     named.emplace(imported_.outputs[i].name, graph.outputs[i]);
   for (size_t i = 0; i < graph.inputs.size(); ++i) named.emplace(imported_.inputs[i].name, graph.inputs[i]);
+  for (const State& state : graph.states) named.emplace(graph.values[state.before].name, state.before);
   // An importer may leave values behind that nothing defines.
   for (const Node& node : graph.nodes) {
     for (const ValueId output : node.outputs) named.emplace(name_of(graph, output), output);
