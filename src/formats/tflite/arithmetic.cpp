@@ -2,13 +2,67 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "formats/tflite/call.hpp"
+#include "ops/tabulate.hpp"
 
 namespace marquet::tflite {
 namespace {
 
 void direct(Call& call) { call.emit(call.target, call.inputs()); }
+
+// Whether TFLite computes the operator from tables. Its int16 tensors have no zero points.
+bool is_tabulated(const Call& call) {
+  const auto fits = [](const TensorType& type) {
+    return type.dtype == DType::kInt16 && type.quantization &&
+           type.quantization->zero_points == std::vector{0};
+  };
+  return fits(call.type(call.input(0))) && fits(call.declared());
+}
+
+template <class Function>
+void tabulated(Call& call, Function function, Attributes attributes = {}) {
+  if (!is_tabulated(call)) {
+    call.emit(call.target, {call.input(0)}, std::move(attributes));
+    return;
+  }
+  const Knots knots = tabulate(function, {call.type(call.input(0)).quantization->scales[0], 0},
+                               {call.declared().quantization->scales[0], 0});
+  call.set(call.op("TabulatedFunction",
+                   {call.stored(call.input(0)), call.builder.constant(Tensor::copy_of({knots, {kKnots}}))}));
+}
+
+// Where the function has no value, a table holds the end of the output's range that the function tends to.
+double range_end(const Call& call, int stored) {
+  return stored * double{call.declared().quantization->scales[0]};
+}
+
+void exponential(Call& call) {
+  tabulated(call, [](double x) { return std::exp(x); });
+}
+
+void logarithm(Call& call) {
+  tabulated(call, [&](double x) { return x > 0 ? std::log(x) : range_end(call, INT16_MIN); });
+}
+
+void inverse_root(Call& call) {
+  tabulated(call, [&](double x) { return x > 0 ? 1 / std::sqrt(x) : range_end(call, INT16_MAX); });
+}
+
+// The tables for these give 15 fraction bits.
+bool squash_by_table(Call& call, std::string_view op, double factor = 1) {
+  if (!is_tabulated(call) || !(factor > 0) ||
+      std::abs(call.declared().quantization->scales[0] * 32768 - 1) > 1e-3)
+    return false;
+  call.set(call.op(cat("Tabulated", op), {call.stored(call.input(0))},
+                   {{"scale", call.type(call.input(0)).quantization->scales[0] * factor}}));
+  return true;
+}
+
+void squashing(Call& call) {
+  if (!squash_by_table(call, call.target)) direct(call);
+}
 
 void activated(Call& call) {
   constexpr Scalar<int8_t> kActivation{0};
@@ -48,7 +102,12 @@ void leaky_relu(Call& call) {
 
 void gelu(Call& call) {
   constexpr Scalar<bool> kApproximate{0};
-  call.emit("Gelu", {call.input(0)}, {{"approximate", call.options[kApproximate] ? "tanh" : "none"}});
+  const bool approximate = call.options[kApproximate];
+  const auto function = [approximate](double x) {
+    const double cubic = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    return x / 2 * (1 + (approximate ? std::tanh(cubic) : std::erf(x / std::numbers::sqrt2)));
+  };
+  tabulated(call, function, {{"approximate", approximate ? "tanh" : "none"}});
 }
 
 // The count is held to the type's width, and the sign is kept.
@@ -140,6 +199,7 @@ void fake_quant(Call& call) {
 
 void softmax(Call& call) {
   constexpr Scalar<float> kBeta{0};
+  if (squash_by_table(call, "Softmax", call.options[kBeta])) return;
   ValueId input = call.input(0);
   if (const float beta = call.options[kBeta]; beta != 1)
     input = call.op("Mul", {input, call.number(input, beta)});
@@ -252,17 +312,17 @@ constexpr Operator kOperators[] = {
     {8, "FLOOR", direct, 0, "Floor"},
     {11, "L2_NORMALIZATION", l2_normalization, 12},
     {13, "LOCAL_RESPONSE_NORMALIZATION", local_response_normalization, 13},
-    {14, "LOGISTIC", direct, 0, "Sigmoid"},
+    {14, "LOGISTIC", squashing, 0, "Sigmoid"},
     {18, "MUL", activated, 21, "Mul"},
     {19, "RELU", direct, 0, "Relu"},
     {20, "RELU_N1_TO_1", bounded<-1, 1>},
     {21, "RELU6", bounded<0, 6>},
     {25, "SOFTMAX", softmax, 9},
-    {28, "TANH", direct, 0, "Tanh"},
+    {28, "TANH", squashing, 0, "Tanh"},
     {40, "MEAN", reduce, 27, "ReduceMean"},
     {41, "SUB", activated, 28, "Sub"},
     {42, "DIV", activated, 29, "Div"},
-    {47, "EXP", direct, 0, "Exp"},
+    {47, "EXP", exponential, 0, "Exp"},
     {50, "LOG_SOFTMAX", log_softmax},
     {53, "CAST", cast},
     {54, "PRELU", direct, 0, "PRelu"},
@@ -278,10 +338,10 @@ constexpr Operator kOperators[] = {
     {66, "SIN", direct, 0, "Sin"},
     {71, "EQUAL", direct, 0, "Equal"},
     {72, "NOT_EQUAL", not_equal},
-    {73, "LOG", direct, 0, "Log"},
+    {73, "LOG", logarithm, 0, "Log"},
     {74, "SUM", reduce, 27, "ReduceSum"},
     {75, "SQRT", direct, 0, "Sqrt"},
-    {76, "RSQRT", direct, 0, "Rsqrt"},
+    {76, "RSQRT", inverse_root, 0, "Rsqrt"},
     {78, "POW", direct, 0, "Pow"},
     {79, "ARG_MIN", arg_extreme, 0, "ArgMin"},
     {80, "FAKE_QUANT", fake_quant, 58},
@@ -316,7 +376,7 @@ constexpr Operator kOperators[] = {
     {147, "BUCKETIZE", bucketize, 115},
     {148, "RANDOM_UNIFORM", random, 114, "uniform"},
     {149, "MULTINOMIAL", multinomial, 114},
-    {150, "GELU", gelu, 116},
+    {150, "GELU", gelu, 116, "Gelu"},
     {152, "RELU_0_TO_1", bounded<0, 1>},
     {156, "ATAN2", direct, 0, "Atan2"},
     {158, "SIGN", direct, 0, "Sign"},

@@ -205,7 +205,8 @@ void convolution_2d_transpose_bias(Call& call) {
 ValueId pooled(const Call& call, ValueId input, const Window& window, const Ints& kernel) {
   Attributes attributes = window.attributes();
   attributes.emplace_back("kernel_shape", kernel);
-  const ValueId result = call.builder.op_as(call.type(input), call.target, {input}, std::move(attributes));
+  const ValueId result =
+      call.builder.op_as(call.input_tensor(0).type, call.target, {input}, std::move(attributes));
   return call.relabel(result, call.declared());
 }
 
@@ -263,7 +264,15 @@ void fully_connected(Call& call) {
   Attributes attributes = dynamic_range(call, input, weights, call.options[kAsymmetric]);
   attributes.emplace_back("transpose_b", 1);
   const ValueId bias = bias_for(call, input, weights, call.optional(2));
-  call.emit_activated(call.options[kActivation], "MatMul", {input, weights, bias}, std::move(attributes));
+  // Unlike its convolutions, TFLite's kernel scales the sums in floating point and rounds once.
+  TensorType result = call.declared();
+  if (result.quantization) {
+    auto scaling = std::make_shared<Quantization>(*result.quantization);
+    scaling->rounding = Quantization::Rounding::kOnnx;
+    result.quantization = std::move(scaling);
+  }
+  const ValueId product = call.builder.op_as(result, "MatMul", {input, weights, bias}, std::move(attributes));
+  call.set(call.activate(call.options[kActivation], product));
 }
 
 void batch_matmul(Call& call) {
@@ -293,20 +302,25 @@ void resize(Call& call, bool align_corners, bool half_pixel, Attributes attribut
   attributes.emplace_back("axes", Ints{1, 2});
   attributes.emplace_back("coordinate_transformation_mode",
                           align_corners ? "align_corners" : (half_pixel ? "half_pixel" : "asymmetric"));
-  call.set(call.builder.op_as(call.type(input), "Resize", {input, kNone, kNone, call.list(1)},
+  call.set(call.builder.op_as(call.input_tensor(0).type, "Resize", {input, kNone, kNone, call.list(1)},
                               std::move(attributes)));
 }
 
 void resize_bilinear(Call& call) {
   constexpr Scalar<bool> kAlignCorners{2}, kHalfPixel{3};
-  resize(call, call.options[kAlignCorners], call.options[kHalfPixel], {{"mode", "linear"}});
+  Attributes attributes{{"mode", "linear"}};
+  const DType dtype = call.declared().dtype;
+  if (dtype == DType::kInt8 || dtype == DType::kInt16) attributes.emplace_back("positions", "fixed10");
+  resize(call, call.options[kAlignCorners], call.options[kHalfPixel], std::move(attributes));
 }
 
 void resize_nearest(Call& call) {
   constexpr Scalar<bool> kAlignCorners{0}, kHalfPixel{1};
   const bool centred = call.options[kAlignCorners] || call.options[kHalfPixel];
   resize(call, call.options[kAlignCorners], call.options[kHalfPixel],
-         {{"mode", "nearest"}, {"nearest_mode", centred ? "round_prefer_ceil" : "floor"}});
+         {{"mode", "nearest"},
+          {"positions", "float32"},
+          {"nearest_mode", centred ? "round_prefer_ceil" : "floor"}});
 }
 
 constexpr Operator kOperators[] = {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/fixed_activations.hpp"
 #include "ops/op.hpp"
 #include "ops/requantize.hpp"
 
@@ -88,8 +89,8 @@ void check_types(const Inference& rule) {
   if (!integer) return;
   const int exponent = cell_exponent(rule.type(kCell));
   const double error = std::log2(rule.type(kCell).quantization->scales[0]) - exponent;
-  require(std::abs(error) < 1e-3 && exponent >= -15 && exponent <= 0,
-          "the cell state's scale is not a power of two from 2^-15 to 1");
+  require(std::abs(error) < 1e-3 && exponent >= -15 && exponent <= -9,
+          "the cell state's scale is not a power of two from 2^-15 to 2^-9");
   const std::span<const double> scales = rule.node.reals("inner_scales");
   require(scales.size() == kGates + 1 &&
               std::all_of(scales.begin(), scales.end(), [](double s) { return s > 1e-30 && s < 1e30; }),
@@ -311,13 +312,13 @@ class IntegerCell {
     const int16_t* candidate = gate(kCellGate, cell);
     for (int64_t i = 0; i < cells; ++i) {
       const int32_t admitted = (input ? input[i] : INT16_MAX - forget[i]) * candidate[i];
-      cell[i] = clip(to_int16(shift_right(forget[i] * cell[i], 15) + shift_right(admitted, 30 + exponent_)),
-                     cell_clip_);
+      cell[i] =
+          clip(to_int16(rounding_shift(forget[i] * cell[i], 15) + rounding_shift(admitted, 30 + exponent_)),
+               cell_clip_);
     }
     int16_t* output = gate(kOutputGate, cell);
-    const float cell_unit = std::ldexp(1.0F, exponent_);
     for (int64_t i = 0; i < cells; ++i) {
-      const int32_t product = output[i] * fraction(std::tanh(static_cast<float>(cell[i]) * cell_unit));
+      const int32_t product = output[i] * fixed_tanh(cell[i], -exponent_);
       output[i] = to_int8(int64_t{multiply_fixed(product, inner_)} + inner_zero_);
     }
     const int8_t* projection = call_.input(kProjection).as<int8_t>();
@@ -346,13 +347,9 @@ class IntegerCell {
   static int16_t to_int8(int64_t value) {
     return static_cast<int16_t>(std::clamp<int64_t>(value, INT8_MIN, INT8_MAX));
   }
-  static int16_t fraction(float real) { return to_int16(std::lrint(real * 0x1p15F)); }
+
   static int16_t clip(int16_t value, int16_t bound) {
     return bound > 0 ? std::clamp(value, static_cast<int16_t>(-bound), bound) : value;
-  }
-  // Ties round away from zero.
-  static int64_t shift_right(int64_t value, int bits) {
-    return (value + (int64_t{1} << (bits - 1)) - (value < 0 ? 1 : 0)) >> bits;
   }
 
   double scale(int input) const {
@@ -381,7 +378,7 @@ class IntegerCell {
     const int32_t* bias = call_.input(kBias + which).as<int32_t>();
     for (int64_t i = 0; i < count; ++i) {
       const int64_t scaled = times(1024 * sums[i] - mean, inverse_deviation) * scales[i] + bias[i];
-      sums[i] = to_int16(times(shift_right(scaled, 10), factors_[which].normalization));
+      sums[i] = to_int16(times(rounding_shift(scaled, 10), factors_[which].normalization));
     }
   }
 
@@ -401,10 +398,7 @@ class IntegerCell {
       sums[i] = peephole ? to_int16(sum + times(peephole[i] * cell[i], factors.peephole)) : sum;
     }
     if (normalized) normalize(which, sums);
-    for (int16_t& sum : sums) {
-      const float real = static_cast<float>(sum) * 0x1p-12F;
-      sum = fraction(which == kCellGate ? std::tanh(real) : sigmoid(real));
-    }
+    for (int16_t& sum : sums) sum = which == kCellGate ? fixed_tanh(sum, 12) : fixed_sigmoid(sum);
     return sums.data();
   }
 

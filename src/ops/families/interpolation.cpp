@@ -27,6 +27,7 @@ enum class Coordinates : uint8_t {
   kHalfPixelForNearest,
 };
 enum class Nearest : uint8_t { kRoundPreferFloor, kRoundPreferCeil, kFloor, kCeil };
+enum class Positions : uint8_t { kExact, kFloat32, kFixed10 };
 enum class Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
 
 struct Axis {
@@ -78,6 +79,7 @@ class Resizer {
             choice_of(node, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
         aspect_(static_cast<Aspect>(
             choice_of(node, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}))),
+        positions_(static_cast<Positions>(choice_of(node, "positions", {"exact", "float32", "fixed10"}))),
         antialias_(node.integer("antialias") != 0),
         exclude_outside_(node.integer("exclude_outside") != 0),
         cubic_coefficient_(node.real("cubic_coeff_a", -0.75)) {}
@@ -189,8 +191,18 @@ class Resizer {
   // Antialiasing stretches the filter by the inverse of this.
   double sharpness(const Axis& axis) const { return antialias_ ? std::min(axis.scale(), 1.0) : 1; }
 
+  // As TFLite has it: the distance between outputs is rounded first.
+  double rounded_source(const Axis& axis, double x) const {
+    const int64_t ends = coordinates_ == Coordinates::kAlignCorners && axis.output > 1 ? 1 : 0;
+    const double half = coordinates_ == Coordinates::kHalfPixel ? 0.5 : 0;
+    const double step = static_cast<double>(axis.input - ends) / static_cast<double>(axis.output - ends);
+    if (positions_ == Positions::kFloat32) return as_float((x + half) * as_float(step)) - half;
+    return std::floor((x + half) * std::round(step * 1024)) / 1024 - half;
+  }
+
   // Multiplies before it divides, so that a coordinate that should be whole is.
   double source(const Axis& axis, double x) const {
+    if (positions_ != Positions::kExact) return rounded_source(axis, x);
     const auto input = static_cast<double>(axis.input);
     const double center = (x + 0.5) * input / axis.length;
     switch (coordinates_) {
@@ -232,6 +244,7 @@ class Resizer {
   Coordinates coordinates_;
   Nearest nearest_;
   Aspect aspect_;
+  Positions positions_;
   bool antialias_;
   bool exclude_outside_;
   double cubic_coefficient_;
@@ -345,12 +358,14 @@ void evaluate_resize(const Evaluation& call) {
 
 constexpr OpDef kOps[] = {
     {.name = "Resize",
-     .summary = "As in ONNX, with opset 11's `tf_half_pixel_for_nn` too.",
+     .summary =
+         "As in ONNX, with opset 11's `tf_half_pixel_for_nn` too. With `positions` \"float32\" or "
+         "\"fixed10\" (ten fraction bits), the distance between outputs is rounded first, as in TFLite.",
      .inputs = {1, 4},
      .attributes =
          "antialias:int axes:ints coordinate_transformation_mode:string cubic_coeff_a:float "
          "exclude_outside:int extrapolation_value:float keep_aspect_ratio_policy:string mode:string "
-         "nearest_mode:string",
+         "nearest_mode:string positions:string",
      .flags = kComputesInFloat,
      .shape_inputs = 0b1110,
      .infer = infer_resize,

@@ -1,0 +1,42 @@
+#pragma once
+
+// The tables that TabulatedFunction interpolates in, made as TFLite makes them.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+namespace marquet {
+
+inline constexpr int kKnots = 513;
+using Knots = std::array<int16_t, kKnots>;
+
+struct Int16Grid {
+  float scale;
+  int32_t zero_point;
+
+  float at(int32_t stored) const { return scale * static_cast<float>(stored - zero_point); }
+};
+
+// Each knot is moved by half the error in the middle of the stretch after it.
+template <class Function>
+Knots tabulate(Function function, Int16Grid input, Int16Grid output) {
+  const float first = input.at(INT16_MIN);
+  const float step = (input.at(INT16_MAX) - first) / (kKnots - 1);
+  const float steps_per_unit = 65536 / (output.at(INT16_MAX) - output.at(INT16_MIN));
+  const auto at = [&](float place) {
+    return static_cast<float>(function(first + place * step)) * steps_per_unit;
+  };
+  Knots knots{};
+  for (int i = 0; i < kKnots; ++i) {
+    const auto place = static_cast<float>(i);
+    float value = std::round(at(place));
+    const float error = std::round((at(place + 1) + value) / 2) - std::round(at(place + 0.5F));
+    if (i + 1 < kKnots && std::isfinite(error)) value -= std::round(error / 2);
+    knots[i] = static_cast<int16_t>(std::isnan(value) ? 0 : std::clamp<float>(value, INT16_MIN, INT16_MAX));
+  }
+  return knots;
+}
+
+}  // namespace marquet
