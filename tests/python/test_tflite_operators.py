@@ -1,0 +1,119 @@
+"""Every TFLite operator against LiteRT, on small generated models."""
+
+from collections import defaultdict
+from functools import cache
+
+import marquet
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from tflite_cases import all_cases
+from tflite_writer import (
+    Graph,
+    LiteRT,
+    Op,
+    Tensor,
+    fed,
+    feeds_of,
+    graph_of,
+    ints,
+    model_of,
+    options,
+    pack,
+    run,
+    write,
+)
+
+CASES = defaultdict(list)
+for made in all_cases():
+    CASES[max(made.graphs[0].ops, key=lambda op: len(op.inputs)).name].append(made)
+NUMBERED = [(name, number) for name in sorted(CASES) for number in range(len(CASES[name]))]
+
+
+def feeds(case, step):
+    """Later runs get the first input rolled on."""
+    arrays = feeds_of(case.graphs[0])
+    return [np.roll(array, step) if step and i == 0 else array for i, array in enumerate(arrays)]
+
+
+@cache
+def expected(name, number):
+    case = CASES[name][number]
+    peer = LiteRT(write(*(case.twin or case.graphs)), case.kernels)
+    return [peer.run(feeds(case, step)) for step in range(case.runs)]
+
+
+def check(model, name, number):
+    case = CASES[name][number]
+    for step, wanted in enumerate(expected(name, number)):
+        for tensor, ours, theirs in zip(
+            case.graphs[0].outputs, run(model, feeds(case, step)), wanted, strict=True
+        ):
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            if theirs.dtype.kind in "fc":
+                ordinary = np.abs(theirs[np.abs(theirs) < 1e30])
+                np.testing.assert_allclose(
+                    ours, theirs, rtol=0, atol=case.tolerance * ordinary.max(initial=0)
+                )
+            elif tensor.scaling is not None:
+                np.testing.assert_allclose(ours.astype(np.int64), theirs, rtol=0, atol=case.steps)
+            else:
+                np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("name", "number"), NUMBERED)
+def test_operator_agrees_with_litert(name, number):
+    case = CASES[name][number]
+    model = model_of(*case.graphs)
+    contents = {"fixed": pack(model)}
+    if case.resizable:
+        main = model.subgraphs[0]
+        for tensor in (main.tensors[index] for index in main.inputs if len(main.tensors[index].shape) > 1):
+            tensor.shapeSignature = [-1] * len(tensor.shape)
+            contents["open"] = pack(model)
+            break
+    for shapes, content in contents.items():
+        for backend in ["reference", "cpu"]:
+            print(f"{shapes} shapes on {backend}")
+            check(marquet.load(content, backends=[backend], threads=1), name, number)
+
+
+def is_importable(name):
+    empty = Graph([], [], [])
+    with pytest.raises(marquet.Error) as refusal:
+        marquet.load(write(Graph([], [Op(name, [], [Tensor()] * 9)], []), empty), limits={"nesting": 2})
+    return "this builtin operator is not supported" not in str(refusal.value)
+
+
+def test_every_importable_builtin_has_a_case():
+    builtins = {name for name in vars(schema.BuiltinOperator) if name.isupper()} - {"CUSTOM"}
+    tested = {
+        op.name for cases in CASES.values() for case in cases for graph in case.graphs for op in graph.ops
+    }
+    assert {name for name in builtins if is_importable(name)} == tested & builtins | set(RANDOM)
+
+
+RANDOM = {"RANDOM_UNIFORM": (0.5, 12**-0.5), "RANDOM_STANDARD_NORMAL": (0, 1)}
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_random_numbers_follow_their_distribution(name):
+    model = marquet.load(write(graph_of(Op(name, [ints([200, 500])], [Tensor()], options("Random")))))
+    (first,), (second,) = run(model, []), run(model, [])
+    assert first.shape == (200, 500)
+    assert (first.mean(), first.std()) == pytest.approx(RANDOM[name], abs=0.02)
+    assert not np.array_equal(first, second)
+
+
+def test_multinomial_draws_follow_the_logits():
+    chances = np.array([[0.1, 0.6, 0.3], [0.5, 0.25, 0.25]])
+    graph = graph_of(
+        Op(
+            "MULTINOMIAL",
+            [fed(np.log(chances) + 3, np.float32), ints(50_000)],
+            [Tensor(np.int32)],
+            options("Random"),
+        )
+    )
+    (draws,) = run(marquet.load(write(graph)), feeds_of(graph))
+    np.testing.assert_allclose([np.bincount(row) / 50_000 for row in draws], chances, atol=0.02)
