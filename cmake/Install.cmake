@@ -45,7 +45,8 @@ if(MARQUET_STATIC)
   add_custom_command(OUTPUT ${merged}
     COMMAND ${CMAKE_LINKER} -r --force-group-allocation --unique=.text.* -o ${merged} "${objects}"
     # GCC's "unique" symbols can be made local only once they are weak.
-    COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z[ZGS]* --weaken-symbol=_ZNSt* ${merged}
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z[ZGS]* --weaken-symbol=_ZNSt*
+            --weaken-symbol=_ZN7marquet* ${merged}
     COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-hidden -G marquet_* -G _ZN7marquet* -G _ZNK7marquet*
             -G _ZT[ISV]N7marquet* ${merged}
     DEPENDS marquet_objects "${objects}" COMMAND_EXPAND_LISTS VERBATIM)

@@ -6,6 +6,9 @@ import marquet
 import pytest
 from command_line import CommandLine
 
+# The peers would otherwise report their use, and read these when they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", HF_HUB_DISABLE_TELEMETRY="1")
+
 # The flags in /proc/cpuinfo that each instruction set needs.
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 ISA_FLAGS = {
