@@ -102,6 +102,16 @@ TEST(CpuElementwise, BroadcastsStridedViews) {
   });
 }
 
+TEST(CpuElementwise, ManyShortRows) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Shape shape{3, trial.between(400, 900), trial.near_an_edge(trial.one_in(2) ? 8 : 130) + 1};
+    const Symbol by_column = trial.any_view({trial.pick({1, 3}), 1, shape[2]});
+    const Symbol by_row = trial.any_view({trial.pick({1, 3}), shape[1], 1});
+    trial.output(trial.op("Sub", {trial.op("Mul", {trial.view(shape, {0, 1, 2}), by_column}), by_row}));
+    trial.expect(kKernel);
+  });
+}
+
 TEST(CpuElementwise, RandomGraphsFuseCorrectly) {
   repeat_trials(150, [](VectorTrial& trial) {
     const Shape shape = trial.any_shape(trial.between(1, 4));

@@ -123,20 +123,34 @@ TEST(CpuNormalization, GroupsAndInstances) {
   });
 }
 
+TEST(CpuNormalization, LocalResponse) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    trial.any_output(trial.op("LRN", {trial.any_view(trial.any_shape(4))},
+                              {{"size", trial.between(1, 6)},
+                               {"alpha", 2.0},
+                               {"beta", trial.pick({0.75, 0.4})},
+                               {"bias", 0.5},
+                               {"channels_last", trial.between(0, 1)}}));
+    trial.expect("local_norm_f32");
+  });
+}
+
 TEST(CpuPool, MaxAndAverage) {
   repeat_trials(150, [](VectorTrial& trial) {
-    const int64_t rank = trial.pick({1, 2, 2, 2});
+    const int64_t rank = trial.pick({1, 2, 2, 2, 2, 3});
     const int64_t side = trial.between(2, 3);
     const bool is_square = trial.one_in(2);
     Shape shape{trial.between(1, 2)};
     Ints kernel, strides, dilations, pads(2 * rank);
     for (int64_t axis = 0; axis < rank; ++axis) {
-      kernel.push_back(is_square ? side : trial.between(2 - axis, 5));
+      kernel.push_back(is_square ? side : trial.between(axis == 0 ? 2 : 1, rank == 3 ? 3 : 5));
       strides.push_back(trial.between(1, kernel.back()));
       dilations.push_back(trial.one_in(5) ? 2 : 1);
       pads[axis] = trial.between(0, kernel.back() / 2);
       pads[rank + axis] = trial.between(0, kernel.back() / 2);
-      shape.push_back(kernel.back() * dilations.back() + trial.between(1, trial.one_in(8) ? 40 : 8));
+      shape.push_back(kernel.back() * dilations.back() + trial.between(1, rank == 3         ? 3
+                                                                          : trial.one_in(8) ? 40
+                                                                                            : 8));
     }
     const int64_t last = trial.between(0, 1);
     shape.insert(last != 0 ? shape.end() : shape.begin() + 1, trial.near_an_edge(100));

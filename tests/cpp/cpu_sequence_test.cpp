@@ -112,6 +112,27 @@ TEST(CpuAttention, TheOperator) {
   });
 }
 
+TEST(CpuAttention, RotaryEmbedding) {
+  repeat_trials(60, [](VectorTrial& trial) {
+    const Sizes sizes(trial);
+    const int64_t pairs = sizes.depth;
+    const int64_t size = 2 * pairs + (trial.one_in(2) ? 0 : 2 * trial.between(1, 10));
+    const Symbol x = trial.any_view(trial.one_in(2) ? Shape{sizes.batch, sizes.queries, sizes.heads * size}
+                                                    : Shape{sizes.batch, sizes.heads, sizes.queries, size});
+    Tensor positions(DType::kInt64, {trial.one_in(2) ? 1 : sizes.batch, sizes.queries});
+    for (int64_t& position : positions.mutable_data<int64_t>()) position = trial.between(-9, 8);
+    const bool looks_up = trial.one_in(2);
+    const Shape cache = looks_up ? Shape{9, pairs} : Shape{positions.shape()[0], sizes.queries, pairs};
+    trial.any_output(trial.op(
+        "RotaryEmbedding",
+        {x, trial.constant(cache), trial.any_view(cache), looks_up ? trial.input(positions) : Symbol{}},
+        {{"num_heads", sizes.heads},
+         {"rotary_embedding_dim", 2 * pairs},
+         {"interleaved", trial.between(0, 1)}}));
+    trial.expect("rotary_f32");
+  });
+}
+
 TEST(CpuRecurrent, LstmAndGru) {
   repeat_trials(120, [](VectorTrial& trial) {
     const bool is_lstm = trial.one_in(2);

@@ -16,12 +16,15 @@ void lstm(const float* gates, float* cell, float* hidden, int64_t size, CellLimi
     const auto gate = [&](int index) MARQUET_INLINE_LAMBDA {
       return load_within(gates + index * size + at, lanes, limits.gate);
     };
-    const F32 state = fma(sigmoid(gate(2)), load(cell + at, lanes), sigmoid(gate(0)) * tanh(gate(3)));
-    store(cell + at, clamp(state, -limits.cell, limits.cell), lanes);
+    // tanh(x) is 2 sigmoid(2x) - 1, which lets all four gates go in step.
+    const Several opened = sigmoid(Several{{gate(0), gate(1), gate(2), gate(3) * 2.0F}});
+    const F32 fresh = opened.parts[0] * fma(opened.parts[3], splat(2), splat(-1));
+    store(cell + at, clamp(fma(opened.parts[2], load(cell + at, lanes), fresh), -limits.cell, limits.cell),
+          lanes);
+    store(hidden + at, opened.parts[1], lanes);
   });
   for_each_vector(size, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
-    const F32 output = sigmoid(load_within(gates + size + at, lanes, limits.gate));
-    store(hidden + at, output * tanh(load(cell + at, lanes)), lanes);
+    store(hidden + at, load(hidden + at, lanes) * tanh(load(cell + at, lanes)), lanes);
   });
 }
 

@@ -13,7 +13,7 @@ template <class T, int kBytes>
 struct VectorOf {
   typedef T Type __attribute__((vector_size(kBytes)));
 };
-// Shuffles stay within 128 bits, where they are cheap for every element size on every machine.
+// Most shuffles stay within 128 bits, where they are cheap for every element size on every machine.
 template <class T>
 using Narrow = typename VectorOf<T, 16>::Type;
 template <class T>
@@ -34,10 +34,7 @@ MARQUET_INLINE void write(std::byte* to, V value) {
 template <int kPiece, class Body>
 MARQUET_INLINE void cover(int64_t count, Body body) {
   const int64_t last = count - kPiece;
-  for (int64_t offset = 0;; offset = offset + kPiece < last ? offset + kPiece : last) {
-    body(offset);
-    if (offset == last) return;
-  }
+  for (int64_t offset = 0; offset < count; offset += kPiece) body(offset < last ? offset : last);
 }
 
 // Calls `body(Constant<width>{})` with the widest move that `bytes` can take.
@@ -155,14 +152,15 @@ struct EveryOther {
   static constexpr int source(int lane) { return 2 * lane + (2 * lane >= kSize ? 1 : 0); }
 };
 
-template <class T>
+template <class T, int kBytes>
 void copy_every_other(const CopyPlane& given, const std::byte* from, std::byte* to) {
-  constexpr int kSize = kNarrowLanes<T>;
+  using V = typename VectorOf<T, kBytes>::Type;
+  constexpr int kSize = kBytes / sizeof(T);
   const CopyPlane plane = given;
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
     cover<kSize>(plane.columns, [&](int64_t column) MARQUET_INLINE_LAMBDA {
       const std::byte* source = from + 2 * column * sizeof(T);
-      const Narrow<T> v[] = {read<Narrow<T>>(source), read<Narrow<T>>(source + 16 - sizeof(T))};
+      const V v[] = {read<V>(source), read<V>(source + kBytes - sizeof(T))};
       write(to + column * sizeof(T), pick<EveryOther<kSize>>(v, list_lanes<kSize>()));
     });
   }
@@ -235,7 +233,9 @@ CopyFunction* choose_for(const CopyPlane& plane) {
   if (plane.to_column != kBytes) return copy_elements<T>;
   if (plane.from_column == 0 && wide) return fill_runs<T>;
   if (plane.from_row == kBytes && plane.rows > 1) return choose_transposition<T>(plane);
-  return plane.from_column == 2 * kBytes && wide ? copy_every_other<T> : copy_elements<T>;
+  if (plane.from_column != 2 * kBytes || !wide) return copy_elements<T>;
+  return kBytes == 4 && plane.columns >= kLanes ? copy_every_other<uint32_t, kVectorBytes>
+                                                : copy_every_other<T, 16>;
 }
 
 CopyFunction* choose(const CopyPlane& plane) {
@@ -267,24 +267,27 @@ void gather(const BlockGather& given, const std::byte* from, std::byte* to) {
   });
 }
 
-template <class T>
+template <class T, int kBytes>
 void zip_rows(RowZip zip) {
+  using V = typename VectorOf<T, kBytes>::Type;
   for (; zip.rows > 0; --zip.rows, zip.a += zip.a_row, zip.b += zip.b_row, zip.to += zip.to_row) {
-    if (zip.columns < kNarrowLanes<T>) {
+    if (zip.columns * sizeof(T) < kBytes) {
       for (int64_t at = 0; at < zip.columns * sizeof(T); at += sizeof(T)) {
         write(zip.to + 2 * at, read<T>(zip.a + at));
         write(zip.to + 2 * at + sizeof(T), read<T>(zip.b + at));
       }
       continue;
     }
-    cover<16>(zip.columns * sizeof(T), [&](int64_t at) MARQUET_INLINE_LAMBDA {
-      const Narrow<T> v[] = {read<Narrow<T>>(zip.a + at), read<Narrow<T>>(zip.b + at)};
-      write_parts<Interleaved>(v, zip.to + 2 * at, 16, list_lanes<2>());
+    cover<kBytes>(zip.columns * sizeof(T), [&](int64_t at) MARQUET_INLINE_LAMBDA {
+      const V v[] = {read<V>(zip.a + at), read<V>(zip.b + at)};
+      write_parts<Interleaved>(v, zip.to + 2 * at, kBytes, list_lanes<2>());
     });
   }
 }
 
-void zip(const RowZip& zip) { zip.element_bytes == 1 ? zip_rows<uint8_t>(zip) : zip_rows<uint32_t>(zip); }
+void zip(const RowZip& zip) {
+  zip.element_bytes == 1 ? zip_rows<uint8_t, 16>(zip) : zip_rows<uint32_t, kVectorBytes>(zip);
+}
 
 }  // namespace
 

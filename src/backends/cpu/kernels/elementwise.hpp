@@ -65,6 +65,19 @@ struct Mapping {
   int64_t columns = 1;
 };
 
+// Turns pairs of each row by the same angles: (x0, x1), (x2, x3)... or else the two halves of its first 2 *
+// pairs.
+struct Rotation {
+  Rows<const float> x;
+  Rows<float> y;  // May be x.
+  int64_t rows;
+  int64_t columns;
+  int64_t pairs;
+  bool interleaved;
+  const float* cosines;
+  const float* sines;
+};
+
 // Converts rows to or from floats. Strides count elements.
 using Widening = void(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns);
 using Narrowing = void(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns);
@@ -73,6 +86,7 @@ struct ElementwiseKernels {
   Isa isa;
   int lanes;
   void (*map)(const Mapping& mapping);
+  void (*rotate)(const Rotation& rotation);
   Widening* from_uint8;
   Widening* from_int8;
   Widening* from_int16;

@@ -7,7 +7,7 @@ namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
 // A repeated operand is read from a few copies of its value, with the column masked to zero, so that one loop
-// serves every kind of broadcast.
+// serves every kind of broadcast. An unrolled function of one operand takes Several.
 template <int kInputs, int kUnroll, class Function>
 __attribute__((noinline)) void map_rows(const Mapping& mapping, Function function) {
   constexpr int64_t kStep = kUnroll * kLanes;
@@ -41,7 +41,11 @@ __attribute__((noinline)) void map_rows(const Mapping& mapping, Function functio
     int64_t column = 0;
     if constexpr (kUnroll > 1) {
       for (; column + kStep <= columns; column += kStep) {
-        unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { apply(column, k, Whole{}); });
+        if constexpr (kInputs == 1) {
+          store_several(to + column, function(load_several(from[0] + column)));
+        } else {
+          unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { apply(column, k, Whole{}); });
+        }
       }
     }
     for (; column + kLanes <= columns; column += kLanes) apply(column, 0, Whole{});
@@ -58,13 +62,14 @@ F32 power(F32 base, F32 exponent) {
 
 void map(const Mapping& mapping) {
   const auto unary = [&](auto function) { map_rows<1, 1>(mapping, function); };
+  const auto in_fours = [&](auto function) { map_rows<1, kSeveral>(mapping, function); };
   const auto binary = [&](auto function) { map_rows<2, 1>(mapping, function); };
   const auto arithmetic = [&](auto function) { map_rows<2, 4>(mapping, function); };
   const float alpha = mapping.activation.alpha;
   const float beta = mapping.activation.beta;
   switch (mapping.operation) {
     case Operation::kActivate:
-      return with_activation(mapping.activation, unary);
+      return with_activation(mapping.activation, in_fours);
     case Operation::kAbs:
       return unary([](F32 x) { return abs(x); });
     case Operation::kNegate:
@@ -92,7 +97,7 @@ void map(const Mapping& mapping) {
       return unary([shift = mapping.operation == Operation::kSin ? 0.0F : 0.5F](F32 x)
                        MARQUET_INLINE_LAMBDA { return shifted_sin(x, shift); });
     case Operation::kErf:
-      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return erf(x); });
+      return in_fours([](auto x) MARQUET_INLINE_LAMBDA { return erf(x); });
     case Operation::kElu:
       return unary([=](F32 x)
                        MARQUET_INLINE_LAMBDA { return x > 0.0F ? x * beta : decay_minus_one(x) * alpha; });
@@ -140,6 +145,33 @@ void map(const Mapping& mapping) {
   }
 }
 
+void rotate(const Rotation& given) {
+  const Rotation job = given;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* x = job.x.data + row * job.x.stride;
+    float* y = job.y.data + row * job.y.stride;
+    for (int64_t at = 0; at < job.pairs; at += kLanes) {
+      const int64_t count = job.pairs - at < kLanes ? job.pairs - at : kLanes;
+      const int64_t in_first = !job.interleaved ? count : 2 * count < kLanes ? 2 * count : kLanes;
+      const int64_t first = job.interleaved ? 2 * at : at;
+      const int64_t second = first + (job.interleaved ? in_first : job.pairs);
+      const F32 a = load(x + first, Tail(in_first));
+      const F32 b = load(x + second, Tail(2 * count - in_first));
+      const F32 real = job.interleaved ? even_lanes(a, b) : a;
+      const F32 imaginary = job.interleaved ? odd_lanes(a, b) : b;
+      const F32 cosine = load(job.cosines + at, Tail(count));
+      const F32 sine = load(job.sines + at, Tail(count));
+      const F32 u = real * cosine - imaginary * sine;
+      const F32 v = real * sine + imaginary * cosine;
+      store(y + first, job.interleaved ? zip_low(u, v) : u, Tail(in_first));
+      store(y + second, job.interleaved ? zip_high(u, v) : v, Tail(2 * count - in_first));
+    }
+    for_each_vector(job.columns - 2 * job.pairs, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+      store(y + 2 * job.pairs + at, load(x + 2 * job.pairs + at, lanes), lanes);
+    });
+  }
+}
+
 // Loops of a fixed length over local arrays are what GCC and Clang turn into the best conversions.
 constexpr int kConverted = 32;
 
@@ -171,8 +203,8 @@ void to_bool(Rows<const float> from, void* to, int64_t stride, int64_t rows, int
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(ElementwiseKernels) = {kIsa,           kLanes,         map,
-                                            widen<uint8_t>, widen<int8_t>,  widen<int16_t>,
-                                            widen<int32_t>, widen<int64_t>, to_bool};
+MARQUET_KERNEL_TABLE(ElementwiseKernels) = {
+    kIsa,           kLanes,         map,    rotate, widen<uint8_t>, widen<int8_t>, widen<int16_t>,
+    widen<int32_t>, widen<int64_t>, to_bool};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

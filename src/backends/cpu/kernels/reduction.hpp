@@ -57,9 +57,28 @@ struct RowNormalization {
   bool centres;
 };
 
-// Turns scores into e^(scale * score + mask - the largest of these), in place, and returns their sum.
-// That is 0 if all are minus infinity. `mask` may be null.
-using Weighing = float(float* scores, int64_t count, float scale, const float* mask);
+// y = x / (bias + alpha * the sum of the squares of `size` neighbours in the row) ^ beta
+struct LocalNormalization {
+  Rows<const float> x;
+  Rows<float> y;  // May be x.
+  int64_t rows;
+  int64_t columns;
+  int64_t size;
+  float alpha;
+  float beta;
+  float bias;      // Positive.
+  float* squares;  // Room for columns + size.
+};
+
+// Turns scores into e^(scale * score + mask - the largest of these in the row), in place.
+struct Weighing {
+  Rows<float> scores;
+  Rows<const float> mask;  // May be absent.
+  int64_t rows;
+  const int64_t* counts;  // Of each row's scores.
+  float scale;
+  float* sums;  // Receives each row's, which is 0 if all its scores are minus infinity.
+};
 
 struct ReductionKernels {
   Isa isa;
@@ -71,7 +90,8 @@ struct ReductionKernels {
   void (*softmax_rows)(const Softmax& softmax);
   void (*softmax_columns)(const Softmax& softmax);
   void (*normalize_rows)(const RowNormalization& normalization);
-  Weighing* weigh;
+  void (*normalize_locally)(const LocalNormalization& normalization);
+  void (*weigh)(const Weighing& weighing);
 };
 
 const ReductionKernels& reduction_kernels(Isa cap);

@@ -187,11 +187,30 @@ void search_columns(const Search& given) {
 
 // The sum of e^(x - peak), whose terms are stored in `y` unless that is null.
 __attribute__((noinline)) float sum_decays(const float* x, int64_t count, float peak, float* y) {
-  return fold_vectors<Sum>(count, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
-    const F32 term = decay(load(x + at, lanes) - peak);
-    if (y != nullptr) store(y + at, term, lanes);
-    return term;
-  });
+  constexpr int64_t kStep = kSeveral * kLanes;
+  F32 total{};
+  int64_t at = 0;
+  while (at + kStep <= count) {
+    F32 part{};
+    for (const int64_t end = count - at > kRun * kStep ? at + kRun * kStep : count; at + kStep <= end;
+         at += kStep) {
+      const Several terms = decay(minus(load_several(x + at), peak));
+      if (y != nullptr) store_several(y + at, terms);
+      part += (terms.parts[0] + terms.parts[1]) + (terms.parts[2] + terms.parts[3]);
+    }
+    total += part;
+  }
+  for (; at + kLanes <= count; at += kLanes) {
+    const F32 term = decay(load(x + at) - peak);
+    if (y != nullptr) store(y + at, term);
+    total += term;
+  }
+  if (at < count) {
+    const F32 term = decay(load_or(x + at, count - at, splat(-kInfinity)) - peak);
+    if (y != nullptr) store(y + at, term, Tail(count - at));
+    total += term;
+  }
+  return reduce_add(total);
 }
 
 void softmax_rows(const Softmax& given) {
@@ -285,20 +304,51 @@ void normalize_rows(const RowNormalization& given) {
   }
 }
 
-float weigh(float* scores, int64_t count, float scale, const float* mask) {
-  const float peak = fold_vectors<Peak>(count, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
-    F32 score = load(scores + at, lanes) * scale;
-    if (mask != nullptr) score += load(mask + at, lanes);
-    store(scores + at, score, lanes);
-    return score;
+// All peaks come first, so that no row's terms wait for one.
+void weigh(const Weighing& given) {
+  const Weighing job = given;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    float* scores = job.scores.data + row * job.scores.stride;
+    const float* mask = job.mask.data + row * job.mask.stride;
+    const float peak = fold_vectors<Peak>(job.counts[row], [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+      F32 score = load(scores + at, lanes) * job.scale;
+      if (job.mask.data != nullptr) score += load(mask + at, lanes);
+      store(scores + at, score, lanes);
+      return score;
+    });
+    job.sums[row] = peak == -kInfinity ? 0 : peak;
+  }
+  for (int64_t row = 0; row < job.rows; ++row) {
+    float* scores = job.scores.data + row * job.scores.stride;
+    job.sums[row] = sum_decays(scores, job.counts[row], job.sums[row], scores);
+  }
+}
+
+void normalize_locally(const LocalNormalization& given) {
+  const LocalNormalization job = given;
+  const int64_t before = (job.size - 1) / 2;
+  for_each_vector(job.columns + job.size, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+    store(job.squares + at, F32{}, lanes);
   });
-  return sum_decays(scores, count, peak == -kInfinity ? 0 : peak, scores);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* x = job.x.data + row * job.x.stride;
+    for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+      store(job.squares + before + at, load(x + at, lanes) * load(x + at, lanes), lanes);
+    });
+    for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+      F32 sum{};
+      for (int64_t tap = 0; tap < job.size; ++tap) sum += load(job.squares + at + tap, lanes);
+      const F32 base = fma(sum, splat(job.alpha), splat(job.bias));
+      const F32 divisor = job.beta == 0.75F ? sqrt(base) * sqrt(sqrt(base)) : exp(log(base) * job.beta);
+      store(job.y.data + row * job.y.stride + at, load(x + at, lanes) / divisor, lanes);
+    });
+  }
 }
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(ReductionKernels) = {kIsa,           kLanes,         fold_rows,    fold_columns,
-                                          search_rows,    search_columns, softmax_rows, softmax_columns,
-                                          normalize_rows, weigh};
+MARQUET_KERNEL_TABLE(ReductionKernels) = {
+    kIsa,         kLanes,          fold_rows,      fold_columns,      search_rows, search_columns,
+    softmax_rows, softmax_columns, normalize_rows, normalize_locally, weigh};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -25,10 +25,23 @@ MARQUET_INLINE F32 min_or_nan(F32 a, F32 b) {
 #endif
 }
 
+MARQUET_INLINE Several load_several(const float* from) {
+  Several x;
+  MARQUET_UNROLL
+  for (int i = 0; i < kSeveral; ++i) x.parts[i] = load(from + i * kLanes);
+  return x;
+}
+MARQUET_INLINE void store_several(float* to, const Several& x) {
+  MARQUET_UNROLL
+  for (int i = 0; i < kSeveral; ++i) store(to + i * kLanes, x.parts[i]);
+}
+
 // e^x for x <= 0. Results too small to be normal are zero, since subnormal numbers are slow on many cores.
-MARQUET_INLINE F32 decay(F32 x) {
-  const ExpParts parts = exp_parts(max(splat(-88), x));
-  return fma(parts.rest, parts.slope, splat(1)) * as_float((to_int(parts.power) + 127) << 23);
+template <class V>
+MARQUET_INLINE V decay(V x) {
+  const PowerParts<V> parts(
+      in_step([](F32 t) MARQUET_INLINE_LAMBDA { return max(splat(-127), t); }, times(x, kLog2E)));
+  return times(times_plus(parts.rest, parts.slope, 1.0F), parts.scale);
 }
 
 // e^x - 1 for x <= 0.

@@ -66,12 +66,11 @@ class AttentionKernel final : public Kernel {
 
   void run(const Frame& frame) const override {
     const int64_t share = divide_up(job_.queries, parts_);
-    const int64_t run = nest_.columns();
+
     share_out(threads_, matrices_ * parts_, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t index = task / parts_;
         const int64_t first = task % parts_ * share;
-        const Head head{frame, {index / run / nest_.rows(), index / run % nest_.rows(), index % run}};
+        const Head head{frame, nest_.at(task / parts_)};
         attend(head, first, std::min(job_.queries, first + share),
                frame.scratch<float>() + worker * worker_floats());
       }
@@ -126,18 +125,18 @@ class AttentionKernel final : public Kernel {
       const int64_t reach = std::max<int64_t>(seen_by(block + rows - 1), 1);
       const Rows<float> result = rows_of<float>(head, kResult).from(block, 0);
       score(rows_of<const float>(head, kQuery).from(block, 0), rows, keys, packed_keys, reach, scores);
+      int64_t seen[kMostBlockRows];
       float shares[kMostBlockRows];
       for (int64_t row = 0; row < rows; ++row) {
-        float* weights = scores.from(row, 0).data;
-        int64_t seen = seen_by(block + row);
-        apply_stages(head, block + row, weights, seen, scores.from(block_rows_, 0).data);
-        const float sum = weigh_(weights, seen, last_scale_, last_mask.from(block + row, 0).data);
-        shares[row] = 1 / sum;
-        if (job_.zeroes_nan ? !(sum > 0) : job_.zeroes_blind && sum == 0) {
-          seen = 0;
-          shares[row] = 0;
-        }
-        std::fill(weights + seen, weights + reach, 0.0F);
+        seen[row] = seen_by(block + row);
+        apply_stages(head, block + row, scores.from(row, 0).data, seen[row],
+                     scores.from(block_rows_, 0).data);
+      }
+      weigh_({scores, last_mask.from(block, 0), rows, seen, last_scale_, shares});
+      for (int64_t row = 0; row < rows; ++row) {
+        const bool is_zero = job_.zeroes_nan ? !(shares[row] > 0) : job_.zeroes_blind && shares[row] == 0;
+        shares[row] = is_zero ? 0 : 1 / shares[row];
+        std::fill(scores.from(row, is_zero ? 0 : seen[row]).data, scores.from(row, reach).data, 0.0F);
       }
       mix({scores.data, scores.stride}, rows, values, packed_values, reach, result);
       elementwise_.map({.operation = Operation::kMultiply,
@@ -206,7 +205,7 @@ class AttentionKernel final : public Kernel {
 
   const GemmKernels& gemm_;
   const ElementwiseKernels& elementwise_;
-  Weighing* weigh_;
+  void (*weigh_)(const Weighing&);
   Attention job_;
   int64_t matrices_;
   // The last stages, which the softmax applies on its way.

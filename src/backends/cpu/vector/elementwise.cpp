@@ -116,11 +116,11 @@ bool lower_elementwise(Lowering& lowering, const Target& target, NodeId id) {
     step.inputs.push_back({input, without_axes(order, rank, axis_range(0, missing)),
                            varies ? ~axis_bit(inner - missing) : kAllAxes});
   }
-  const ElementwiseKernels& kernels = elementwise_kernels(target.isa);
-  auto kernel = std::make_unique<ProgramKernel>(kernels, std::move(translator.program), output.shape, order,
-                                                target.threads);
+
+  auto kernel = std::make_unique<ProgramKernel>(target, std::move(translator.program), output.shape, order);
   step.scratch_bytes = kernel->scratch_bytes();
-  return add_step(lowering, std::move(step), "elementwise_f32", kernels.isa, std::move(kernel));
+  return add_step(lowering, std::move(step), "elementwise_f32", elementwise_kernels(target.isa).isa,
+                  std::move(kernel));
 }
 
 }  // namespace marquet::cpu

@@ -17,6 +17,7 @@ constexpr Offer kOffers[] = {
     {"RMSNormalization", lower_layer_normalization},
     {"InstanceNormalization", lower_group_normalization},
     {"GroupNormalization", lower_group_normalization},
+    {"LRN", lower_local_normalization},
     {"Softmax", lower_softmax},
     {"LogSoftmax", lower_softmax},
     {"ArgMax", lower_search},
@@ -30,6 +31,7 @@ constexpr Offer kOffers[] = {
     {"DepthToSpace", lower_depth_and_space},
     {"SpaceToDepth", lower_depth_and_space},
     {"Gather", lower_gather},
+    {"RotaryEmbedding", lower_rotation},
     {"LSTM", lower_recurrent},
     {"GRU", lower_recurrent},
 };

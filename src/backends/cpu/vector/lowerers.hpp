@@ -13,6 +13,7 @@ Lowerer lower_softmax;
 Lowerer lower_layer_normalization;
 Lowerer lower_added_normalization;
 Lowerer lower_group_normalization;
+Lowerer lower_local_normalization;
 Lowerer lower_pool;
 Lowerer lower_resize;
 Lowerer lower_pad;
@@ -21,5 +22,6 @@ Lowerer lower_depth_and_space;
 Lowerer lower_shuffle;
 Lowerer lower_gather;
 Lowerer lower_recurrent;
+Lowerer lower_rotation;
 
 }  // namespace marquet::cpu

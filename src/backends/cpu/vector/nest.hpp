@@ -51,6 +51,14 @@ class Nest {
   int64_t row_stride(size_t operand) const { return strides_[operand][sizes_.size() - 2]; }
   int64_t column_stride(size_t operand) const { return strides_[operand].back(); }
 
+  int64_t count() const { return planes_ * rows() * columns(); }
+  // The element with this number, counted in memory order.
+  Tile at(int64_t index) const {
+    return index < columns()
+               ? Tile{0, 0, index}
+               : Tile{index / columns() / rows(), index / columns() % rows(), index % columns()};
+  }
+
   // Makes an outer axis the rows, if the operand has this stride along it.
   void prefer_rows(size_t operand, int64_t stride);
 

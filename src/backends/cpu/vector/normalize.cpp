@@ -212,7 +212,69 @@ class GroupNormKernel final : public Kernel {
   Strides y_;
 };
 
+class LocalNormKernel final : public Kernel {
+ public:
+  LocalNormKernel(const Target& target, const Node& node, const TensorType& type, Order order)
+      : kernels_(reduction_kernels(target.isa)),
+        order_(order),
+        pixels_(collapsed(type.shape, axis_bit(order[type.rank() - 1]))),
+        threads_(threads_for(type.count(), 10, target.threads)) {
+    job_.columns = type.shape[order[type.rank() - 1]];
+    job_.size = node.integer("size");
+    job_.alpha = static_cast<float>(node.real("alpha", 1e-4) / static_cast<double>(job_.size));
+    job_.beta = static_cast<float>(node.real("beta", 0.75));
+    job_.bias = static_cast<float>(node.real("bias", 1));
+  }
+
+  bool is_ordinary() const {
+    return job_.size <= 2 * job_.columns + 16 && job_.alpha >= 0 && job_.beta > 0 && job_.bias > 0;
+  }
+  int64_t scratch_bytes() const { return threads_ * worker_floats() * sizeof(float); }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    nest_ = Nest(pixels_, order_, {inputs[0], outputs[0]});
+  }
+
+  void run(const Frame& frame) const override {
+    nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int worker) {
+      LocalNormalization part = job_;
+      part.x = {frame.input<float>(0) + nest_.offset(0, tile), nest_.column_stride(0)};
+      part.y = {frame.output<float>() + nest_.offset(1, tile), nest_.column_stride(1)};
+      part.rows = tile.columns;
+      part.squares = frame.scratch<float>() + worker * worker_floats();
+      kernels_.normalize_locally(part);
+    });
+  }
+
+ private:
+  int64_t worker_floats() const { return round_up(job_.columns + job_.size, 16); }
+
+  const ReductionKernels& kernels_;
+  Order order_;
+  Dims pixels_;
+  int threads_;
+  LocalNormalization job_{};
+  Nest nest_;
+};
+
 }  // namespace
+
+bool lower_local_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const TensorType& type = lowering.type(node.inputs[0]);
+  if (!is_all_f32(lowering, node) || type.rank() < 2) return false;
+  const Order order = node.integer("channels_last") != 0 ? Order() : Order::channels_last(type.rank());
+  auto kernel = std::make_unique<LocalNormKernel>(target, node, type, order);
+  if (!kernel->is_ordinary()) return false;
+  const AxisMask strided = ~axis_bit(order[type.rank() - 1]);
+  Step step{.nodes = {id},
+            .inputs = {{node.inputs[0], order, strided}},
+            .outputs = {{node.outputs[0], order, strided}},
+            .in_place = {{0, 0}},
+            .scratch_bytes = kernel->scratch_bytes()};
+  return add_step(lowering, std::move(step), "local_norm_f32", reduction_kernels(target.isa).isa,
+                  std::move(kernel));
+}
 
 bool lower_layer_normalization(Lowering& lowering, const Target& target, NodeId id) {
   return normalizes_rows(lowering, lowering.node(id)) && add_layer_normalization(lowering, target, id, kNone);

@@ -1,4 +1,4 @@
-// Max and average pooling over one or two axes, with channels innermost.
+// Max and average pooling with channels innermost. A step takes two axes, and a third takes another.
 
 #include "backends/cpu/kernels/sampling.hpp"
 #include "backends/cpu/vector/lowerers.hpp"
@@ -24,16 +24,32 @@ Stretch stretch_at(const SpatialAxis& axis, int64_t index, bool counts_padding) 
   return {index, 1, taps, counts_padding ? padded.size() : taps.size()};
 }
 
+// Whether some window lies wholly in the padding.
+bool has_empty_window(const SpatialAxis& axis) {
+  for (int64_t index = 0; index < axis.output; ++index) {
+    if (axis.taps_of(index).size() == 0) return true;
+  }
+  return false;
+}
+
 class PoolKernel final : public Kernel {
  public:
-  PoolKernel(const Target& target, const Node& node, const Spatial& spatial)
+  struct Axis {
+    int number = -1;  // None for the rows of a line.
+    SpatialAxis windows{};
+  };
+
+  PoolKernel(const Target& target, const Node& node, const Shape& output, Order order, Axis down, Axis across)
       : pool_(node.op == "MaxPool" ? sampling_kernels(target.isa).pool_max
                                    : sampling_kernels(target.isa).pool_average),
-        down_(spatial.rank == 2 ? spatial.axes[0] : SpatialAxis{}),
-        across_(spatial.axes[spatial.rank - 1]),
-        column_axis_(spatial.rank + (spatial.channels_last ? 0 : 1)),
-        batch_(spatial.batch),
-        channels_(spatial.channels),
+        down_(down.windows),
+        across_(across.windows),
+        row_axis_(down.number),
+        column_axis_(across.number),
+        order_(order),
+        images_(collapsed(
+            output, axis_bit(down.number) | axis_bit(across.number) | axis_bit(order[output.size() - 1]))),
+        channels_(output[order[output.size() - 1]]),
         counts_padding_(node.integer("count_include_pad") != 0) {
     for (int64_t column = 0; column < across_.output; ++column) {
       const Stretch next = stretch_at(across_, column, counts_padding_);
@@ -45,41 +61,34 @@ class PoolKernel final : public Kernel {
         stretches_.push_back(next);
       }
     }
-    threads_ = threads_for(batch_ * down_.output * across_.output * round_up(channels_, 8),
+    threads_ = threads_for(element_count(output) / channels_ * round_up(channels_, 8),
                            static_cast<double>(down_.kernel) * across_.kernel / 2, target.threads);
   }
 
-  // Whether some window lies wholly in the padding.
-  bool has_empty_window() const {
-    for (int64_t row = 0; row < down_.output; ++row) {
-      if (down_.taps_of(row).size() == 0) return true;
-    }
-    return std::any_of(stretches_.begin(), stretches_.end(),
-                       [](const Stretch& stretch) { return stretch.taps.size() == 0; });
-  }
-
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    x_ = {inputs[0][0], inputs[0][column_axis_ - 1], inputs[0][column_axis_]};
-    y_ = {outputs[0][0], outputs[0][column_axis_ - 1], outputs[0][column_axis_]};
+    nest_ = Nest(images_, order_, {inputs[0], outputs[0]});
+    x_ = {row_axis_ < 0 ? 0 : inputs[0][row_axis_], inputs[0][column_axis_]};
+    y_ = {row_axis_ < 0 ? 0 : outputs[0][row_axis_], outputs[0][column_axis_]};
   }
 
   void run(const Frame& frame) const override {
-    share_out(threads_, batch_ * down_.output, [&](int64_t begin, int64_t end, int) {
-      for (int64_t line = begin; line < end; ++line) run_row(frame, line / down_.output, line % down_.output);
+    share_out(threads_, nest_.count() * down_.output, [&](int64_t begin, int64_t end, int) {
+      for (int64_t line = begin; line < end; ++line)
+        run_row(frame, nest_.at(line / down_.output), line % down_.output);
     });
   }
 
  private:
   struct Strides {
-    int64_t image = 0;
     int64_t row = 0;
     int64_t column = 0;
   };
 
-  void run_row(const Frame& frame, int64_t image, int64_t row) const {
+  void run_row(const Frame& frame, const Nest::Tile& image, int64_t row) const {
     const Stretch rows = stretch_at(down_, row, counts_padding_);
-    const float* x = frame.input<float>(0) + image * x_.image + down_.position(row, rows.taps.begin) * x_.row;
-    float* y = frame.output<float>() + image * y_.image + row * y_.row;
+    const float* x =
+        frame.input<float>(0) + nest_.offset(0, image) + down_.position(row, rows.taps.begin) * x_.row;
+    float* y = frame.output<float>() + nest_.offset(1, image) + row * y_.row;
     for (const Stretch& columns : stretches_) {
       // A distance that is never stepped may be too large to multiply.
       const auto spacing = [](int64_t count, int64_t step, int64_t stride) {
@@ -101,12 +110,15 @@ class PoolKernel final : public Kernel {
   void (*pool_)(const PoolRun&);
   SpatialAxis down_;
   SpatialAxis across_;
+  int row_axis_;
   int column_axis_;
-  int64_t batch_;
+  Order order_;
+  Dims images_;
   int64_t channels_;
   bool counts_padding_;
   std::vector<Stretch> stretches_;
   int threads_ = 1;
+  Nest nest_;
   Strides x_;
   Strides y_;
 };
@@ -117,17 +129,31 @@ bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
   const Spatial spatial = spatial_of(lowering.graph(), node);
-  if (spatial.rank != 1 && spatial.rank != 2) return false;
-  auto kernel = std::make_unique<PoolKernel>(target, node, spatial);
-  if (kernel->has_empty_window()) return false;
+  if (spatial.rank < 1 || spatial.rank > 3 ||
+      std::any_of(spatial.axes.begin(), spatial.axes.begin() + spatial.rank, has_empty_window)) {
+    return false;
+  }
   const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
   const AxisMask strided = ~axis_bit(order[spatial.rank + 1]);
-  return add_step(lowering,
-                  {.nodes = {id},
-                   .inputs = {{node.inputs[0], order, strided}},
-                   .outputs = {{node.outputs[0], order, strided}}},
-                  node.op == "MaxPool" ? "max_pool_f32" : "average_pool_f32",
-                  sampling_kernels(target.isa).isa, std::move(kernel));
+  const auto axis = [&](int index) {
+    return index < 0 ? PoolKernel::Axis{} : PoolKernel::Axis{order[index + 1], spatial.axes[index]};
+  };
+  const char* stem = node.op == "MaxPool" ? "max_pool_f32" : "average_pool_f32";
+  const auto add = [&](ValueId from, ValueId to, PoolKernel::Axis down, PoolKernel::Axis across) {
+    return add_step(lowering,
+                    {.nodes = {id}, .inputs = {{from, order, strided}}, .outputs = {{to, order, strided}}},
+                    stem, sampling_kernels(target.isa).isa,
+                    std::make_unique<PoolKernel>(target, lowering.node(id), lowering.type(to).shape, order,
+                                                 down, across));
+  };
+  if (spatial.rank < 3)
+    return add(node.inputs[0], node.outputs[0], axis(spatial.rank - 2), axis(spatial.rank - 1));
+  TensorType slices = lowering.type(node.outputs[0]);
+  slices.shape[order[1]] = spatial.axes[0].input;
+  const ValueId pooled = lowering.temporary(std::move(slices));
+  const int64_t width = spatial.axes[2].output;
+  add(lowering.node(id).inputs[0], pooled, axis(1), axis(2));
+  return add(pooled, lowering.node(id).outputs[0], axis(0), {order[3], {.input = width, .output = width}});
 }
 
 }  // namespace marquet::cpu

@@ -1,7 +1,9 @@
 #include "backends/cpu/vector/program.hpp"
 
+#include <utility>
+
+#include "backends/cpu/vector/operands.hpp"
 #include "graph/convert.hpp"
-#include "ops/op.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -10,6 +12,10 @@ using Kind = Program::Source::Kind;
 
 // A few tiles fit in the first cache, and each is long enough to repay the call of an operation.
 constexpr int64_t kTileFloats = 1024;
+// Rows up to these lengths cost more to start than to spread: one that all rows share, and one value for
+// each.
+constexpr int64_t kShortSharedRow = 128;
+constexpr int64_t kShortRepeatedRow = 7;
 
 Widening* widening_of(const ElementwiseKernels& kernels, DType dtype) {
   switch (dtype) {
@@ -44,21 +50,30 @@ double cost_of(const Program::Instruction& instruction) {
 
 }  // namespace
 
-ProgramKernel::ProgramKernel(const ElementwiseKernels& kernels, Program program, const Shape& shape,
-                             Order order, int threads)
-    : kernels_(kernels), program_(std::move(program)), shape_(shape), order_(order) {
+ProgramKernel::ProgramKernel(const Target& target, Program program, const Shape& shape, Order order)
+    : kernels_(elementwise_kernels(target.isa)),
+      copying_(copy_kernels(target.isa)),
+      program_(std::move(program)),
+      shape_(shape),
+      order_(order) {
   double passes = 0;
   for (const Program::Instruction& instruction : program_.instructions) passes += cost_of(instruction);
   const int64_t count = element_count(shape);
-  threads_ = threads_for(count, passes, threads);
+  threads_ = threads_for(count, passes, target.threads);
   buffer_floats_ = std::min(kTileFloats, round_up(count, 16));
   assign_buffers();
 }
 
 // A result's buffer is free again once its last reader starts, since operations may work in place.
 void ProgramKernel::assign_buffers() {
+  const int64_t floats = element_count(shape_);
+  const int inner = innermost_axis(shape_, order_);
+  const bool has_short_rows = inner >= 0 && shape_[inner] <= kShortSharedRow && floats >= 2 * kTileFloats;
   for (const Program::Input& input : program_.inputs) {
-    input_buffers_.push_back(input.dtype == DType::kFloat32 ? -1 : static_cast<int>(buffers_++));
+    Feed& feed = feeds_.emplace_back();
+    feed.converts = input.dtype != DType::kFloat32;
+    if (feed.converts || (has_short_rows && element_count(input.shape) < floats))
+      feed.buffer = static_cast<int>(buffers_++);
   }
   const size_t count = program_.instructions.size();
   result_buffers_.assign(count, -1);
@@ -87,26 +102,46 @@ void ProgramKernel::bind(std::span<const Dims> inputs, std::span<const Dims> out
   nest_ = Nest(shape_, order_, std::move(strides));
   const int64_t most = buffers_ > 0 ? buffer_floats_ : 4 * kTileFloats;
   tile_columns_ = std::min(nest_.columns(), most);
-  tile_rows_ = most / tile_columns_;
+  tile_rows_ = std::min(nest_.rows(), most / tile_columns_);
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    const bool shares_row = nest_.row_stride(i) == 0;
+    const bool repeats = nest_.column_stride(i) == 0;
+    feeds_[i].spreads = feeds_[i].buffer >= 0 && !feeds_[i].converts && shares_row != repeats &&
+                        tile_rows_ > 1 && tile_columns_ <= (shares_row ? kShortSharedRow : kShortRepeatedRow);
+  }
+}
+
+void ProgramKernel::stage(const Frame& frame, int input, const Nest::Tile& tile, Rows<float> to) const {
+  const DType dtype = program_.inputs[input].dtype;
+  const int64_t bytes = dtype_size(dtype);
+  const std::byte* from = frame.input<std::byte>(input) + nest_.offset(input, tile) * bytes;
+  const int64_t stride = nest_.row_stride(input);
+  if (feeds_[input].spreads) {
+    const CopyPlane plane{
+        tile.rows,         tile.columns, bytes, stride * bytes, nest_.column_stride(input) * bytes,
+        to.stride * bytes, bytes};
+    return copying_.choose(plane)(plane, from, reinterpret_cast<std::byte*>(to.data));
+  }
+  const int64_t rows = stride == 0 ? 1 : tile.rows;
+  const int64_t columns = nest_.column_stride(input) == 0 ? 1 : tile.columns;
+  if (Widening* widen = widening_of(kernels_, dtype)) return widen(from, stride, to, rows, columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    convert(dtype, from + row * stride * bytes, DType::kFloat32, to.from(row, 0).data, columns);
+  }
 }
 
 Tile ProgramKernel::load(const Frame& frame, int input, const Nest::Tile& tile, float* buffers) const {
+  const Feed& feed = feeds_[input];
   const int64_t offset = nest_.offset(input, tile);
   const int64_t stride = nest_.row_stride(input);
-  const bool repeats = nest_.column_stride(input) == 0;
-  if (input_buffers_[input] < 0) return {frame.input<float>(input) + offset, stride, repeats};
-  const DType dtype = program_.inputs[input].dtype;
-  const std::byte* from = frame.input<std::byte>(input) + offset * dtype_size(dtype);
-  const int64_t rows = stride == 0 ? 1 : tile.rows;
-  const int64_t columns = repeats ? 1 : tile.columns;
-  const Rows<float> to{buffers + input_buffers_[input] * buffer_floats_, stride == 0 ? 0 : columns};
-  if (Widening* widen = widening_of(kernels_, dtype)) {
-    widen(from, stride, to, rows, columns);
-  } else {
-    for (int64_t row = 0; row < rows; ++row) {
-      convert(dtype, from + row * stride * dtype_size(dtype), DType::kFloat32, to.from(row, 0).data, columns);
-    }
-  }
+  const bool repeats = nest_.column_stride(input) == 0 && !feed.spreads;
+  if (!feed.converts && !feed.spreads) return {frame.input<float>(input) + offset, stride, repeats};
+  const Rows<float> to{buffers + feed.buffer * buffer_floats_, stride == 0 && !feed.spreads ? 0
+                                                               : repeats                    ? 1
+                                                                                            : tile.columns};
+  // Tiles that start at one place differ only if one of them is cut short by an edge.
+  const int64_t key = 2 * offset + (tile.rows < tile_rows_ || tile.columns < tile_columns_ ? 1 : 0);
+  if (std::exchange(staged_keys(buffers)[input], key) != key) stage(frame, input, tile, to);
   return {to.data, to.stride, repeats};
 }
 
@@ -150,8 +185,11 @@ void ProgramKernel::run_tile(const Frame& frame, const Nest::Tile& tile, float* 
 
 void ProgramKernel::run(const Frame& frame) const {
   float* scratch = buffers_ > 0 ? frame.scratch<float>() : nullptr;
+  for (int worker = 0; worker < threads_ && buffers_ > 0; ++worker) {
+    std::fill_n(staged_keys(scratch + worker * worker_floats()), feeds_.size(), -1);
+  }
   nest_.for_each_tile(threads_, tile_rows_, tile_columns_, [&](const Nest::Tile& tile, int worker) {
-    run_tile(frame, tile, scratch + worker * buffers_ * buffer_floats_);
+    run_tile(frame, tile, scratch + worker * worker_floats());
   });
 }
 

@@ -54,12 +54,10 @@ class ResizeKernel final : public Kernel {
 
   void run(const Frame& frame) const override {
     const int64_t height = rows_.filter.output;
-    share_out(threads_, element_count(images_) * height, [&](int64_t begin, int64_t end, int worker) {
+    share_out(threads_, nest_.count() * height, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t line = begin; line < end; ++line) {
-        const int64_t image = line / height;
         const int64_t row = line % height;
-        const Nest::Tile at{image / nest_.columns() / nest_.rows(), image / nest_.columns() % nest_.rows(),
-                            image % nest_.columns()};
+        const Nest::Tile at = nest_.at(line / height);
         const int64_t from = nest_.offset(0, at);
         const int64_t to = nest_.offset(1, at) + row * y_.row;
         if (blends_) {
