@@ -2,15 +2,25 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 need_packages() {
-  local missing=() package as_root=()
+  local missing=() package
   for package in "$@"; do
     [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Those of the packages that this distribution has.
+offered() {
+  local package
+  as_root apt-get update -qq >&2
+  for package in "$@"; do
+    [[ $(LC_ALL=C apt-cache policy "$package") != *Candidate:\ [0-9]* ]] || echo "$package"
+  done
 }
 
 # Takes pip's arguments. The environment is .venv, which comes first on the PATH from here on.

@@ -1,4 +1,12 @@
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # Debian's libgtest-dev brings the sources too.
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  set(INSTALL_GTEST OFF CACHE BOOL "")
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O0 -w)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 # Each NAME_test.cpp is a program. The other sources here are helpers that any of them may use.
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
@@ -10,10 +18,28 @@ add_library(marquet_testing STATIC ${helpers})
 target_link_libraries(marquet_testing PRIVATE marquet_objects PUBLIC marquet_options marquet_json GTest::gtest_main)
 target_compile_options(marquet_testing PUBLIC -O0)
 
+add_custom_target(kernel_tests)
 foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE marquet_testing)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  if(name MATCHES "^cpu_")
+    add_dependencies(kernel_tests ${name})
+  endif()
 endforeach()
 target_compile_definitions(operator_table_test PRIVATE MARQUET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
+
+# The planner's tests again, with the planner and the runtime under AddressSanitizer and UBSan, which also poisons
+# the arena's dead ranges. The rest comes unchanged from marquet_testing. The asan preset instruments everything.
+if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  set(src ${PROJECT_SOURCE_DIR}/src)
+  file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp)
+  add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
+    ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
+    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
+  target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
+  target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)
+  target_link_libraries(planner_sanitized_test PRIVATE marquet_testing)
+endif()
