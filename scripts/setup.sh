@@ -31,12 +31,13 @@ need_python_packages() {
 }
 
 need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certificates \
-  libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev libfmt-dev libstb-dev \
+  libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev libstb-dev \
   ocl-icd-opencl-dev
 
 # Builds of the same sources in other folders, such as a wheel's, then come from the cache.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_INODECACHE=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export ORT_DISABLE_TELEMETRY=1
 export PYTHONPATH=$PWD/build/dev/python
 
 announce() { printf '\n== %s (%d s in)\n' "$1" "$SECONDS"; }
