@@ -55,6 +55,25 @@ Tensor shared_value(Activation::Cell& cell) {
   return is_plain(*cell.view) ? Tensor(*cell.view, nullptr) : Tensor::copy_of(*cell.view);
 }
 
+// A kernel relies on its rule, which has not seen the sizes that were open until now. Bodies check their own.
+void check_open_shapes(const DynamicEvaluation& call) {
+  const Node& node = call.node;
+  const auto is_open = [&](ValueId input) {
+    return input != kNone && call.graph.type(input).is_tensor() && !call.graph.type(input).is_static();
+  };
+  if (!node.bodies.empty() || std::none_of(node.inputs.begin(), node.inputs.end(), is_open)) return;
+  Graph actual;
+  actual.values = call.graph.values;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!is_open(node.inputs[i])) continue;
+    TensorType& type = actual.values[node.inputs[i]].type;
+    type = TensorType(type.dtype, call.inputs[i].shape(), type.quantization);
+  }
+  std::vector<TensorType> outputs(node.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].dtype = actual.type(node.outputs[i]).real_dtype();
+  node.def->infer({actual, node, outputs});
+}
+
 }  // namespace
 
 bool is_plain(const TensorView& view) {
@@ -240,6 +259,7 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
     }
   }
   try {
+    check_open_shapes(call);
     node.def->evaluate_dynamic(call);
   } catch (const InvalidModel& error) {
     blame(node, InvalidInput(error.what()));

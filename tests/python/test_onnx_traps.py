@@ -1,7 +1,9 @@
 """Small graphs on which other engines have gone wrong, on every backend and instruction set."""
 
+import marquet
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnx_models import Fed, assert_close, f32, i64, info, load, model, node, normal, one_node, run
 
 
@@ -120,3 +122,14 @@ def test_an_empty_batch_passes_through_layers(load_options):
 def test_greater_of_a_tensor_and_a_scalar(load_options):
     x = ramp(-9, 1, 2, 3, 4)
     assert_close(run(*one_node("Greater", [x, np.float32(2)]), **load_options), [x > 2])
+
+
+@pytest.mark.parametrize("scores", [(), (1, 1, 9), (3, 1, 2)])
+def test_open_shapes_are_checked_before_a_data_dependent_operator_runs(load_options, scores):
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("boxes", "scores")]
+    nodes = [node("NonMaxSuppression", "boxes scores most", "y")]
+    loaded = load(model(nodes, inputs, "y", {"most": i64(9)}), **load_options)
+    boxes = f32([[0, 0, 1, 1], [2, 2, 3, 3]])
+    with pytest.raises(marquet.InvalidInput, match='NonMaxSuppression "y": input "scores"'):
+        loaded.run({"boxes": boxes, "scores": np.ones(scores, np.float32)})
+    assert_close(loaded.run({"boxes": boxes, "scores": f32([[1, 2]])})["y"], i64([0, 0, 1], [0, 0, 0]))
