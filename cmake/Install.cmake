@@ -40,7 +40,8 @@ marquet_install(marquet)
 # The static library is one object in which all but the public symbols are local, so none can clash with a
 # program's own.
 if(MARQUET_STATIC)
-  set(objects $<TARGET_OBJECTS:marquet_objects> $<TARGET_PROPERTY:marquet_objects,INTERFACE_SOURCES>)
+  set(objects "$<FILTER:$<TARGET_OBJECTS:marquet_objects>,INCLUDE,\\.o$>"  # Not the precompiled header.
+    $<TARGET_PROPERTY:marquet_objects,INTERFACE_SOURCES>)
   set(merged ${PROJECT_BINARY_DIR}/marquet.o)
   add_custom_command(OUTPUT ${merged}
     COMMAND ${CMAKE_LINKER} -r --force-group-allocation --unique=.text.* -o ${merged} "${objects}"
