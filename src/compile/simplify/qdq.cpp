@@ -275,14 +275,20 @@ class Quantizer {
            (quantization.block_size == 0 && weights.rank() > 1 && quantization.axis == filter_axis);
   }
 
+  // None, or a constant for each filter.
+  bool has_plain_bias() const {
+    if (node_.input(2) == kNone) return true;
+    const bool constant =
+        rewriter_.graph.constant(inputs_[2]) || rewriter_.graph.constant(behind(rewriter_, inputs_[2]));
+    return constant && (type(2).rank() == 0 || type(2).shape.back() == type(2).count());
+  }
+
   bool rewrite_product() {
     const ValueId weights = behind(rewriter_, inputs_[1]);
     if (weights == kNone || dtype_size(rewriter_.type(weights).dtype) > 2) return false;
     const bool constant = rewriter_.graph.constant(weights) != nullptr;
-    const bool constant_bias = node_.input(2) == kNone || rewriter_.graph.constant(inputs_[2]) ||
-                               rewriter_.graph.constant(behind(rewriter_, inputs_[2]));
-    if ((constant || node_.op == "MatMul") && constant_bias && sums_integers(rewriter_.type(weights)) &&
-        take_activation(0)) {
+    if (!has_plain_bias()) return false;
+    if ((constant || node_.op == "MatMul") && sums_integers(rewriter_.type(weights)) && take_activation(0)) {
       inputs_[1] = weights;
       if (const ValueId bias = behind(rewriter_, node_.input(2)); bias != kNone) inputs_[2] = bias;
       if (wished_.quantization) return finish();

@@ -32,7 +32,6 @@ struct ProductForm {
   Storage input;                                    // Of a.
   int unit;
   int weight_bytes;
-  int tile_rows;
   // Whether products meet in 16-bit sums: those of neighbouring weights, and of the same two in the next step
   // if this one is even. In each such sum, the weights of either sign must add up to 128 at most.
   bool short_sums;

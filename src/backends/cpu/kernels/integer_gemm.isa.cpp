@@ -270,12 +270,17 @@ __attribute__((noinline)) void multiply_tiles(const IntegerProduct& product, int
   const uint8_t* const panel = product.b + vector * product.steps * kBytes;
   const int64_t* const paired_end = product.a_offsets + (product.steps & -2);
   const int32_t* const extras = product.extra_starts == nullptr ? nullptr : product.extra_starts + vector;
+  // The next panel is fetched a part at a time while this one's tiles go by.
+  constexpr int64_t kAhead = kCount * kBytes / 2 < 64 ? kCount * kBytes / 2 : 64;
+  auto ahead = reinterpret_cast<uintptr_t>(panel + product.steps * kCount * kBytes);
   for (; tiles > 0; --tiles, row += kRows) {
     Tile<Form, kRows, kCount> tile(product.a_rows + row, product.initial + vector * kLanes);
     const uint8_t* b = panel;
     for (const int64_t* offsets = product.a_offsets; offsets != paired_end; offsets += 2) {
       tile.two_steps(offsets, b);
       b += 2 * kCount * kBytes;
+      if constexpr (kRows == Form::kRows && Form::kWeightBytes == 1)
+        prefetch_to_l2(bits<const void*>(ahead += kAhead));
     }
     if (product.steps % 2 != 0) tile.template step<kCount>(*paired_end, b, 0);
     if (Form::kWeightBytes == 1 && extras != nullptr) {
@@ -292,23 +297,28 @@ __attribute__((noinline)) void multiply_tiles(const IntegerProduct& product, int
 
 template <class Form>
 void multiply(const IntegerProduct& product) {
-  const int64_t tiles = product.rows / Form::kRows;
-  const int64_t rest = product.rows % Form::kRows;
+  // A last tile of one row would have too few sums to hide the latency, so it shares the one before.
+  const bool shares = product.rows % Form::kRows == 1 && product.rows > 1;
+  const int64_t tiles = product.rows / Form::kRows - (shares ? 1 : 0);
+  const int64_t rest = product.rows - tiles * Form::kRows;
+  const int64_t height = shares ? (rest + 1) / 2 : rest;
   for (int64_t vector = 0; vector < product.vectors; vector += kVectors) {
     with_constant<kVectors>(
         product.vectors - vector, [&]<int kCount>(Constant<kCount>) MARQUET_INLINE_LAMBDA {
           if (tiles > 0) multiply_tiles<Form, Form::kRows, kCount>(product, vector, 0, tiles);
-          if (rest == 0) return;
-          with_constant<Form::kRows - 1>(rest, [&]<int kRows>(Constant<kRows>) MARQUET_INLINE_LAMBDA {
-            multiply_tiles<Form, kRows, kCount>(product, vector, tiles * Form::kRows, 1);
-          });
+          for (int64_t left = rest; left > 0; left -= height) {
+            with_constant<Form::kRows - 1>(
+                left < height ? left : height, [&]<int kRows>(Constant<kRows>) MARQUET_INLINE_LAMBDA {
+                  multiply_tiles<Form, kRows, kCount>(product, vector, product.rows - left, 1);
+                });
+          }
         });
   }
 }
 
 template <class Form>
 constexpr ProductForm describe() {
-  return {multiply<Form>, Form::kInput, Form::kUnit, Form::kWeightBytes, Form::kRows, Form::kShortSums};
+  return {multiply<Form>, Form::kInput, Form::kUnit, Form::kWeightBytes, Form::kShortSums};
 }
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)

@@ -100,6 +100,9 @@ struct QuantizeKernels {
   void (*find_maximum)(Rows<const uint8_t> from, Storage storage, Extent extent, int64_t* to);
   // to = a * a_weight + b * b_weight
   void (*blend)(const float* a, float a_weight, const float* b, float b_weight, int64_t count, float* to);
+  // The same into bytes, with weights that count steps of their grid. Ties go to the even step.
+  void (*blend_to_bytes)(const float* a, float a_weight, const float* b, float b_weight, int64_t count,
+                         const Grid& grid, uint8_t* to);
   void (*softmax)(float* values, int64_t count);
   // Of the values and zero, without NaNs.
   Span (*span)(const float* values, int64_t count);

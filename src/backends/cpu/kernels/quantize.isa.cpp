@@ -397,6 +397,13 @@ void blend(const float* a, float a_weight, const float* b, float b_weight, int64
   });
 }
 
+void blend_to_bytes(const float* a, float a_weight, const float* b, float b_weight, int64_t count,
+                    const Grid& grid, uint8_t* to) {
+  store_steps(to, count, ByteNarrower(grid), [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+    return fma(load(a + i, lanes), splat(a_weight), load(b + i, lanes) * b_weight);
+  });
+}
+
 void softmax(float* values, int64_t count) {
   const int64_t whole = count & -kLanes;
   const F32 last = load_or(values + whole, count - whole, splat(-kInfinity));
@@ -492,9 +499,9 @@ void multiply_coded(const float* x, const CodedPanel& given, int64_t columns, fl
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(QuantizeKernels) = {kIsa,         kLanes,       decode,        encode,  requantize,
-                                         correct,      restore,      combine_bytes, combine, look_up,
-                                         pool_maximum, pool_sum,     find_maximum,  blend,   softmax,
-                                         span,         expand_panel, multiply_coded};
+MARQUET_KERNEL_TABLE(QuantizeKernels) = {kIsa,         kLanes,   decode,        encode,        requantize,
+                                         correct,      restore,  combine_bytes, combine,       look_up,
+                                         pool_maximum, pool_sum, find_maximum,  blend,         blend_to_bytes,
+                                         softmax,      span,     expand_panel,  multiply_coded};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -261,6 +262,10 @@ bool lower_dequantized_matmul(Lowering& lowering, const Target& target, NodeId i
   Chain chain(lowering, id);
   if (c->storage != Storage::kFloat32) {
     take_clamps(lowering, chain, k.c_grid);
+    if (const auto factor = integer_grid_of(lowering, weights); factor && a->storage != Storage::kFloat32) {
+      const float scale = a->scale * factor->scale / product_scale(a->scale, factor->scale, *c);
+      if (std::isnormal(scale)) k.c_grid.scale = scale;
+    }
   } else {
     const FusedEpilogue epilogue = take_float_epilogue(lowering, chain, *geometry, k.bias);
     k.residual = read(epilogue.residual, geometry->output);

@@ -61,6 +61,7 @@ void measure(std::span<const int16_t> weights, int64_t filter, IntegerFilters& f
   }
   filters.weight_sums[filter] = static_cast<int32_t>(sum);
   filters.largest_total = std::max(filters.largest_total, total);
+  filters.largest_side = std::max(filters.largest_side, (total + std::abs(sum)) / 2);
 }
 
 // Whether a form with weights of one byte can take the chunk as it is.

@@ -47,6 +47,7 @@ struct IntegerFilters {
   std::vector<int32_t> weight_sums;
   int64_t largest_weight = 0;
   int64_t largest_total = 0;  // Of one filter's magnitudes.
+  int64_t largest_side = 0;   // Of those of one sign.
 };
 
 IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/requantize.hpp"
+
 namespace marquet::cpu {
 
 std::optional<Grid> plain_grid(DType dtype) {
@@ -35,6 +37,14 @@ int32_t shift_between(Storage from, Storage to) {
   if (from == to || size_of(from) != size_of(to)) return 0;
   const int32_t half = size_of(from) == 1 ? 128 : 32768;
   return from == Storage::kInt8 || from == Storage::kInt16 ? half : -half;
+}
+
+float product_scale(float input, float weights, const Grid& output) {
+  if (!output.ties_away || size_of(output.storage) != 2) return input * weights / output.scale;
+  // TFLite's 16-bit kernels keep 15 bits of it, which moves large results by a whole step.
+  const FixedPoint factor = fixed_point_of(double{input} * weights / output.scale);
+  const int64_t kept = std::min<int64_t>((int64_t{factor.multiplier} + (1 << 15)) >> 16, INT16_MAX);
+  return std::ldexp(static_cast<float>(kept), factor.shift - 15);
 }
 
 std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a, const Grid& b,

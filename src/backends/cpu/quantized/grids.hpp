@@ -24,6 +24,9 @@ inline bool same_steps(const Grid& a, const Grid& b) {
 // What `restore` adds to each integer.
 int32_t shift_between(Storage from, Storage to);
 
+// The output's steps in one unit of a product of two operands' integers.
+float product_scale(float input, float weights, const Grid& output);
+
 // For an Add, Sub or Mul, if float32 can hold its terms well within a step.
 std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a, const Grid& b,
                                               const Grid& output);

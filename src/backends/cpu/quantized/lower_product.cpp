@@ -184,7 +184,7 @@ class ProductLowering {
     };
     k.scales.resize(filters_);
     for (int64_t n = 0; n < filters_; ++n) {
-      k.scales[n] = input_.scale * entry(weight_scales, n) / output.scale;
+      k.scales[n] = product_scale(input_.scale, entry(weight_scales, n), output);
       if (!std::isfinite(k.scales[n])) return false;
       if (output.storage == Storage::kFloat32) {
         k.shifts[n] = static_cast<float>((*reals)[n]);

@@ -21,8 +21,11 @@ std::optional<ProductGeometry> convolution_geometry(const Lowering& lowering, co
   geometry.filter_axis = conv->transposed ? 1 : 0;
   geometry.filter_stride = shape.taps() * (conv->transposed ? 1 : shape.channels / shape.groups);
   geometry.channel_stride = shape.taps() * (conv->transposed ? shape.filters : 1);
-  const bool plain = shape.groups == 1 && shape.y.dilation == 1 && shape.x.dilation == 1;
-  return conv->transposed && !plain ? std::nullopt : std::optional(geometry);
+  if (!conv->transposed) return geometry;
+  constexpr int64_t kMostPhases = 64;
+  const bool plain = shape.groups == 1 && shape.y.stride * shape.x.stride <= kMostPhases &&
+                     shape.y.dilation == 1 && shape.x.dilation == 1;
+  return plain ? std::optional(geometry) : std::nullopt;
 }
 
 ProductGeometry::Layout matrix_layout(int rank, bool transposed) {

@@ -17,7 +17,7 @@ class ResizeKernel final : public Kernel {
   const QuantizeKernels* kernels = nullptr;
   int64_t images = 1;
   ResizeFilter y{.indices = {0}, .weights = {1}};
-  ResizeFilter x;
+  ResizeFilter x = y;
   int64_t channels = 1;
   Grid from;
   Grid to;
@@ -42,9 +42,14 @@ class ResizeKernel final : public Kernel {
           const int64_t source = top + taps.indices[i];
           if (std::exchange(held[i], source) != source) resize_row(frame, source, spare, rows[i]);
         }
-        kernels->blend(rows[0], taps.weights[0], rows[1], taps.weights[1], count, spare);
-        kernels->encode({spare, 0}, {1, count}, to,
-                        {frame.output<uint8_t>() + row * count * size_of(to.storage), 0});
+        uint8_t* const result = frame.output<uint8_t>() + row * count * size_of(to.storage);
+        if (is_bytes(to)) {
+          kernels->blend_to_bytes(rows[0], taps.weights[0] / to.scale, rows[1], taps.weights[1] / to.scale,
+                                  count, to, result);
+        } else {
+          kernels->blend(rows[0], taps.weights[0], rows[1], taps.weights[1], count, spare);
+          kernels->encode({spare, 0}, {1, count}, to, {result, 0});
+        }
       }
     });
   }
@@ -97,7 +102,7 @@ bool lower_quantized_resize(Lowering& lowering, const Target& target, NodeId id)
     if (resized == 2) kernel->y = std::move(kernel->x);
     kernel->x = std::move(filter);
   }
-  if (resized == 0) return false;
+  if (resized == 0) std::swap(kernel->images, kernel->channels);
   for (const int64_t axis : inside) outside.push_back(axis);
   kernel->kernels = &quantize_kernels(target.isa);
   kernel->from = *from;

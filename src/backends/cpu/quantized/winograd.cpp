@@ -191,7 +191,7 @@ std::unique_ptr<IntegerConvolver> plan_integer_winograd(const IntegerProblem& pr
   }
   auto filters = problem.packed("winograd", [&] {
     IntegerFilters packed = pack_filters(kernels, kernels.mixed, shape, *problem.source);
-    if (144 * packed.largest_weight > INT16_MAX || 255 * packed.largest_total >= 1 << 25)
+    if (144 * packed.largest_weight > INT16_MAX || 255 * packed.largest_side >= 1 << 25)
       return IntegerFilters{};
     return packed.extra_steps.empty() ? std::move(packed)
                                       : pack_filters(kernels, kernels.wide, shape, *problem.source);
