@@ -28,6 +28,8 @@ std::vector<double> numbers_of(const Tensor& tensor) {
       return widened<uint8_t>(tensor);
     case DType::kInt16:
       return widened<int16_t>(tensor);
+    case DType::kUint16:
+      return widened<uint16_t>(tensor);
     case DType::kInt32:
       return widened<int32_t>(tensor);
     case DType::kInt64:

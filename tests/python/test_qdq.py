@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 SHAPE = (2, 8, 9, 10)
-# ONNX Runtime's integer operators saturate on AVX2 with signed weights, and are exact with unsigned ones.
-UNSIGNED = quantization.QuantType.QUInt8
+# ONNX Runtime's integer operators saturate on AVX2 unless the weights have 7 bits.
+WEIGHTS = {"per_channel": True, "reduce_range": True}
 
 
 class Net:
@@ -206,13 +206,7 @@ class Samples(quantization.CalibrationDataReader):
 def test_statically_quantised_files_have_no_float_detour(form, load_options, tmp_path):
     path = tmp_path / "static.onnx"
     quantization.quantize_static(
-        small_network(),
-        path,
-        Samples(),
-        form,
-        per_channel=True,
-        activation_type=UNSIGNED,
-        weight_type=UNSIGNED,
+        small_network(), path, Samples(), form, activation_type=quantization.QuantType.QUInt8, **WEIGHTS
     )
     model = onnx.load(path)
     scale = next(given for given in model.graph.initializer if given.name == model.graph.node[-1].input[1])
@@ -224,8 +218,6 @@ def test_statically_quantised_files_have_no_float_detour(form, load_options, tmp
 def test_dynamically_quantised_files_scale_their_sums_in_the_product(load_options, tmp_path):
     net = Net()
     dense = net.op("Relu", net.op("Add", net.op("MatMul", "x", net.weights(10, 20)), net.weights(20)))
-    quantization.quantize_dynamic(
-        net.model(dense), tmp_path / "dynamic.onnx", per_channel=True, weight_type=UNSIGNED
-    )
+    quantization.quantize_dynamic(net.model(dense), tmp_path / "dynamic.onnx", **WEIGHTS)
     kernels = agree(onnx.load(tmp_path / "dynamic.onnx"), load_options, step=1e-5)
     assert (kernels[0], kernels[-1]) == ("dynamic_quantize", "matmul_i8")

@@ -1,0 +1,179 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "graph/dtype.hpp"
+#include "quantized_trial.hpp"
+
+namespace marquet::testing {
+namespace {
+
+using Ints = std::vector<int64_t>;
+
+Shape any_shape(QuantizedTrial& trial, int64_t least_rank = 0) {
+  Shape shape(trial.between(least_rank, 4));
+  for (int64_t& size : shape) size = trial.between(1, 5);
+  if (!shape.empty())
+    shape[trial.between(0, std::ssize(shape) - 1)] = trial.one_in(8) ? 1100 : trial.near_an_edge(140);
+  return shape;
+}
+
+DType any_integer(QuantizedTrial& trial) {
+  return trial.one_in(4) ? trial.pick({DType::kInt16, DType::kUint16}) : trial.byte_type();
+}
+
+// Of as many bits as `like`.
+DType any_like(QuantizedTrial& trial, DType like) { return dtype_size(like) == 1 ? trial.byte_type() : like; }
+
+TEST(CpuQuantizedOps, QuantizingIsExact) {
+  try_quantized(40, {"requantize"}, [](QuantizedTrial& trial) {
+    NodeOptions type = trial.grid(any_integer(trial), 2);
+    type.quantization.scales = {trial.pick({0.25F, 0.3F})};
+    Tensor values(DType::kFloat32, any_shape(trial));
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    for (float& value : values.mutable_data<float>()) {
+      value = trial.one_in(20)
+                  ? trial.pick({kInfinity, -kInfinity, std::numeric_limits<float>::quiet_NaN(), 3e9F, -3e9F})
+                  : static_cast<float>(trial.between(-600, 600)) / 8;
+    }
+    trial.result(trial.builder.op("Requantize", {trial.input(values)}, {}, type));
+    trial.result(trial.builder.op("Requantize", {trial.activation(any_shape(trial), type)}));
+    return Agreement{.tolerance = 0};
+  });
+}
+
+TEST(CpuQuantizedOps, TablesAreExact) {
+  try_quantized(40, {"table_i8"}, [](QuantizedTrial& trial) {
+    Builder& builder = trial.builder;
+    const Symbol input = trial.activation(any_shape(trial), trial.grid(trial.byte_type(), 8));
+    Symbol result = input;
+    for (int64_t left = trial.between(0, 2); left > 0; --left) {
+      const NodeOptions type = trial.one_in(3) ? NodeOptions{} : trial.grid(trial.byte_type(), 4);
+      result = builder.op(trial.pick({"Sigmoid", "Tanh", "HardSwish", "Elu", "Abs"}), {result}, {}, type);
+      if (type.dtype != DType::kUndefined && trial.one_in(3)) trial.output(result);
+    }
+    trial.result(builder.op("Mul", {result, trial.scalar(-0.7F)}, {}, trial.grid(trial.byte_type(), 4)));
+    return Agreement{};
+  });
+}
+
+TEST(CpuQuantizedOps, SixteenBitActivations) {
+  try_quantized(30, {"elementwise_quantized", "requantize"}, [](QuantizedTrial& trial) {
+    const Symbol input = trial.activation(any_shape(trial), trial.grid(DType::kInt16, 8));
+    const NodeOptions type = trial.grid(any_integer(trial), 4);
+    trial.result(trial.builder.op(trial.pick({"Sigmoid", "Tanh", "Relu", "Requantize"}), {input}, {}, type));
+    return Agreement{.steps = 1};
+  });
+}
+
+TEST(CpuQuantizedOps, ArithmeticWithBroadcasting) {
+  try_quantized(120, {"arithmetic_i8", "elementwise_quantized"}, [](QuantizedTrial& trial) {
+    const Shape shape = any_shape(trial);
+    const DType dtype = any_integer(trial);
+    const auto operand = [&](bool may_be_float) {
+      Shape own = shape;
+      if (trial.one_in(3)) {
+        own.erase(own.begin(), own.begin() + trial.between(0, std::ssize(own)));
+        for (int64_t& size : own) size = trial.one_in(2) ? 1 : size;
+      }
+      if (may_be_float && trial.one_in(10)) return trial.input(own);
+      return trial.activation(own, trial.grid(trial.one_in(6) ? any_integer(trial) : dtype, 2));
+    };
+    const NodeOptions type = trial.grid(any_like(trial, dtype), 4);
+    Symbol result = trial.builder.op(trial.pick({"Add", "Add", "Sub", "Mul", "Mul", "Div", "Min", "Max"}),
+                                     {operand(false), operand(true)}, {}, type);
+    if (trial.one_in(2)) result = trial.builder.op("Relu", {result}, {}, type);
+    trial.result(result);
+    return Agreement{.steps = 1};
+  });
+}
+
+TEST(CpuQuantizedOps, Pools) {
+  try_quantized(80, {"maximum_quantized", "average_quantized"}, [](QuantizedTrial& trial) {
+    const int64_t rank = trial.between(1, 2);
+    Shape shape{trial.between(1, 2)};
+    Ints kernel, strides, pads(2 * rank);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      kernel.push_back(trial.between(1, 4));
+      strides.push_back(trial.between(1, 3));
+      shape.push_back(kernel.back() + trial.between(0, 12));
+      for (const int64_t side : {axis, axis + rank}) pads[side] = trial.between(0, kernel.back() - 1);
+    }
+    const int64_t channels_last = trial.between(0, 1);
+    shape.insert(channels_last != 0 ? shape.end() : shape.begin() + 1, trial.near_an_edge(140));
+    Attributes attributes{{"kernel_shape", kernel},
+                          {"strides", strides},
+                          {"pads", pads},
+                          {"channels_last", channels_last},
+                          {"ceil_mode", trial.between(0, 1)}};
+    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const Symbol input = trial.activation(shape, type);
+    if (trial.one_in(2)) {
+      trial.result(trial.builder.op("MaxPool", {input}, attributes, type));
+      return Agreement{};
+    }
+    const bool as_tflite = trial.rounding == Quantization::Rounding::kTflite;
+    if (!as_tflite) attributes.push_back({"count_include_pad", trial.between(0, 1)});
+    trial.result(trial.builder.op("AveragePool", {input}, attributes,
+                                  as_tflite ? type : trial.grid(any_like(trial, type.dtype), 2)));
+    return Agreement{.steps = as_tflite ? 0 : 1};
+  });
+}
+
+TEST(CpuQuantizedOps, Reductions) {
+  try_quantized(50, {"maximum_quantized", "average_quantized"}, [](QuantizedTrial& trial) {
+    const Shape shape = any_shape(trial, 1);
+    Ints axes{trial.between(0, std::ssize(shape) - 1)};
+    for (int64_t axis = axes[0] + 1; axis < std::ssize(shape); ++axis) {
+      if (trial.one_in(2)) axes.push_back(axis);
+    }
+    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const std::string op = trial.pick({"ReduceMean", "ReduceSum", "ReduceMax"});
+    trial.result(trial.builder.op(
+        op, {trial.activation(shape, type), trial.integers(axes)}, {{"keepdims", trial.between(0, 1)}},
+        op == "ReduceMax" ? type : trial.grid(any_like(trial, type.dtype), op == "ReduceSum" ? 30 : 2)));
+    return Agreement{.steps = op == "ReduceMax" ? 0 : 1};
+  });
+}
+
+TEST(CpuQuantizedOps, Softmax) {
+  try_quantized(30, {"softmax_quantized"}, [](QuantizedTrial& trial) {
+    const Shape shape = any_shape(trial, 1);
+    const NodeOptions type = trial.grid(any_integer(trial), trial.pick({8.0F, 300.0F}));
+    trial.result(trial.builder.op("Softmax", {trial.activation(shape, type)},
+                                  {{"axis", trial.between(0, std::ssize(shape) - 1)}},
+                                  trial.grid(any_like(trial, type.dtype), 1)));
+    return Agreement{.steps = 1};
+  });
+}
+
+TEST(CpuQuantizedOps, ArgMaxTakesTheFirstOfEquals) {
+  try_quantized(40, {"argmax_i8"}, [](QuantizedTrial& trial) {
+    const Shape shape = any_shape(trial, 1);
+    trial.result(trial.builder.op(
+        "ArgMax", {trial.activation(shape, trial.grid(trial.byte_type(), 2))},
+        {{"axis", trial.between(0, std::ssize(shape) - 1)}, {"keepdims", trial.between(0, 1)}}));
+    return Agreement{};
+  });
+}
+
+TEST(CpuQuantizedOps, LinearResize) {
+  try_quantized(40, {"resize_quantized"}, [](QuantizedTrial& trial) {
+    const Shape shape{trial.between(1, 2), trial.between(1, 9), trial.between(1, 9), trial.near_an_edge(40)};
+    Shape sizes = shape;
+    sizes[trial.between(1, 2)] = trial.between(1, 20);
+    sizes[trial.between(1, 3)] += trial.between(20, 25);
+    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const Attributes attributes{{"mode", std::string("linear")},
+                                {"coordinate_transformation_mode",
+                                 std::string(trial.pick({"half_pixel", "align_corners", "asymmetric"}))}};
+    trial.result(trial.builder.op("Resize", {trial.activation(shape, type), {}, {}, trial.integers(sizes)},
+                                  attributes,
+                                  trial.one_in(2) ? type : trial.grid(any_like(trial, type.dtype), 2)));
+    return Agreement{.steps = 1};
+  });
+}
+
+}  // namespace
+}  // namespace marquet::testing
