@@ -102,6 +102,9 @@ Vector saturating_pairs(Vector a, Vector b) {
 }  // namespace emulated
 }  // namespace
 
+// SIMDe's macro shifts its mode without putting it in parentheses.
+#undef _mm512_roundscale_ps
+#define _mm512_roundscale_ps(v, mode) simde_mm512_roundscale_ps(v, (mode))
 #undef _mm512_maskz_loadu_ps
 #define _mm512_maskz_loadu_ps(mask, from) emulated::masked_load<__m512, float>(mask, from)
 #undef _mm512_mask_storeu_ps
