@@ -38,7 +38,9 @@ def tensor_info(row: _core.InfoRow) -> TensorInfo:
         shape = tuple(size if size >= 0 else names.get(index) or None for index, size in enumerate(sizes))
     if len(scales) > 1:
         return TensorInfo(name, shape, dtype, tuple(scales), tuple(zero_points), axis)
-    return TensorInfo(name, shape, dtype, *scales, *zero_points)
+    if scales:
+        return TensorInfo(name, shape, dtype, scales[0], zero_points[0])
+    return TensorInfo(name, shape, dtype)
 
 
 def dtype_name(dtype: DTypeLike) -> str:
