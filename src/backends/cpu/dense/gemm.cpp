@@ -110,15 +110,16 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
     }
     panel.depth = std::min(pass, b.depth - k);
     if (last) panel.bounds = split.bounds;
-    for (int64_t n = 0; n < b.columns; n += kernels.panel) {
+    for (int64_t n = 0; n < b.columns; n += panel.columns) {
       panel.b = panel_at(k, n);
-      panel.columns = std::min<int64_t>(kernels.panel, b.columns - n);
+      panel.columns = b.columns - n <= kernels.widest ? b.columns - n : kernels.panel;
+      if (panel.columns > kernels.panel) panel.joined_b = panel_at(k, n + kernels.panel);
       panel.c = block.c.from(0, n);
       panel.bias = k == 0 && block.epilogue.bias != nullptr ? block.epilogue.bias + n : nullptr;
       panel.addend =
           k == 0 ? block.epilogue.residual.from(0, n) : Rows<const float>{panel.c.data, panel.c.stride};
       if (!streams) {
-        const int64_t next = n + kernels.panel;
+        const int64_t next = n + panel.columns;
         panel.next_b = next < b.columns ? panel_at(k, next) : last ? nullptr : panel_at(k + pass, 0);
       }
       kernels.multiply_panel(panel);
@@ -132,15 +133,19 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
 }  // namespace
 
 void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
-  const bool is_row = block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
+  const bool is_row =
+      block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
   const int64_t panels = is_row ? block.b.columns / (kRowStreams * kernels.panel) : 0;
   if (panels == 0) return multiply_panels(kernels, block);
   const Epilogue& epilogue = block.epilogue;
-  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, panels, epilogue.bias, epilogue.residual.data, block.c.data});
+  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, panels, epilogue.bias,
+                        epilogue.residual.data, block.c.data});
   const int64_t done = panels * kRowStreams * kernels.panel;
-  kernels.finish(block.c, 1, done, {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
+  kernels.finish(block.c, 1, done,
+                 {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
   if (done == block.b.columns) return;
-  multiply_panels(kernels, {block.a_rows, nullptr, 1, 1, block.b.slice(done, block.b.columns - done), block.c.from(0, done), epilogue.from(0, done)});
+  multiply_panels(kernels, {block.a_rows, nullptr, 1, 1, block.b.slice(done, block.b.columns - done),
+                            block.c.from(0, done), epilogue.from(0, done)});
 }
 
 int threads_worth(double vector_operations, int threads) {

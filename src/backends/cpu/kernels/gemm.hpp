@@ -60,7 +60,8 @@ struct PanelProduct {
   const float* b;
   int64_t rows;
   int64_t depth;
-  int64_t columns;  // At most a panel's.
+  int64_t columns;        // At most GemmKernels::widest.
+  const float* joined_b;  // The last panel, if the columns reach into it.
   const float* bias;
   Rows<const float> addend;
   Rows<float> c;
@@ -114,6 +115,7 @@ struct GemmKernels {
   Isa isa;
   int lanes;
   int panel;
+  int widest;  // The columns that multiply_panel takes at the end of a matrix.
   // The values that multiply_panel reads from each float-sized word, which is what its depth counts.
   int word_values;
   void (*pack_panel)(const MatrixSource& source, float* packed);

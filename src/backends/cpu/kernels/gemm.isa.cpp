@@ -248,8 +248,17 @@ void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(GemmKernels) = {
-    kIsa,         kLanes,          kPanel,          1,      pack_panel, multiply_panel<FloatMultiplier>,
-    multiply_row, multiply_narrow, multiply_vector, finish, stage};
+MARQUET_KERNEL_TABLE(GemmKernels) = {kIsa,
+                                     kLanes,
+                                     kPanel,
+                                     kWidestVectors* kLanes,
+                                     1,
+                                     pack_panel,
+                                     multiply_panel<FloatMultiplier>,
+                                     multiply_row,
+                                     multiply_narrow,
+                                     multiply_vector,
+                                     finish,
+                                     stage};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

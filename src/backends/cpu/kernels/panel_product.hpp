@@ -52,24 +52,31 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
         __builtin_prefetch(addend + i % kRows * product.addend.stride + i / kRows * kLineFloats);
       });
     }
+    constexpr int kStride = kVectors > kPanelVectors ? kPanel : kWidth;
     const float* b = product.b;
+    const float* joined_b = product.joined_b;
     const int64_t* offsets = product.a_offsets;
     const auto step = [&](int k) MARQUET_INLINE_LAMBDA {
       const int64_t offset = offsets[k];
       add_outer_product<Multiplier>(
-          sets[k % kSets], [&](int r) MARQUET_INLINE_LAMBDA { return a[r][offset]; }, b + k * kWidth);
+          sets[k % kSets], [&](int r) MARQUET_INLINE_LAMBDA { return a[r][offset]; },
+          [&](int v) MARQUET_INLINE_LAMBDA {
+            return v < kPanelVectors ? b + k * kStride + v * kLanes : joined_b + k * kLanes;
+          });
     };
     for (const int64_t* end = offsets + (product.depth & -kUnroll); offsets != end;) {
       unrolled<kLinesOf<kVectors>>([&](int i) MARQUET_INLINE_LAMBDA { prefetch_to_l2(ahead + i * 64); });
       ahead += ahead_step;
       unrolled<kUnroll>(step);
       offsets += kUnroll;
-      b += kUnroll * kWidth;
+      b += kUnroll * kStride;
+      if constexpr (kVectors > kPanelVectors) joined_b += kUnroll * kLanes;
     }
     _Pragma("GCC unroll 1") for (const int64_t* end = product.a_offsets + product.depth; offsets != end;) {
       step(0);
       ++offsets;
-      b += kWidth;
+      b += kStride;
+      if constexpr (kVectors > kPanelVectors) joined_b += kLanes;
     }
     auto& sums = sets[0];
     MARQUET_UNROLL
@@ -91,14 +98,14 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
 
 template <class Multiplier>
 void multiply_panel(const PanelProduct& product) {
-  with_constant<kPanelVectors>((product.columns + kLanes - 1) / kLanes, [&](auto vectors) {
+  with_constant<kWidestVectors>((product.columns + kLanes - 1) / kLanes, [&](auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
     F32 bias[kVectors] = {};
     if (product.bias != nullptr) {
       for_each_vector(product.columns,
                       [&](int64_t n, auto lanes) { bias[n / kLanes] = load(product.bias + n, lanes); });
     }
-    const TileRuns runs(product.rows);
+    const TileRuns<kRowsFor<kVectors>> runs(product.rows);
     Lookahead lookahead{reinterpret_cast<const char*>(product.b), 0};
     if (product.next_b != nullptr) {
       const uint32_t tiles = runs.tiles;

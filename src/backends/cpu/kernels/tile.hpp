@@ -10,6 +10,11 @@ namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 // kTileRows rows of this many sums, one row of b and one element of a all fit in registers.
 inline constexpr int kPanelVectors = (kRegisters - 1) / (kTileRows + 1);
 inline constexpr int kPanel = kPanelVectors * kLanes;
+// A tile of one vector waits for its loads. Where panels have only two, a last vector therefore joins the
+// panel before it, in tiles of fewer rows.
+inline constexpr int kWidestVectors = kPanelVectors == 2 ? 3 : kPanelVectors;
+template <int kVectors>
+inline constexpr int kRowsFor = kVectors > kPanelVectors ? 4 : kTileRows;
 inline constexpr int kLineFloats = 16;
 template <int kVectors>
 inline constexpr int kLinesOf = (kVectors * kLanes + kLineFloats - 1) / kLineFloats;
@@ -30,8 +35,9 @@ MARQUET_INLINE void with_constant(int64_t count, Body body) {
 
 // Covers rows with tiles of two neighbouring heights, since a last tile of few rows would have too few sums
 // to hide the latency of a multiply-add.
+template <int kMostRows = kTileRows>
 struct TileRuns {
-  MARQUET_INLINE explicit TileRuns(int64_t rows) : tiles((rows + kTileRows - 1) / kTileRows) {
+  MARQUET_INLINE explicit TileRuns(int64_t rows) : tiles((rows + kMostRows - 1) / kMostRows) {
     while (rows <= tiles * (height - 1)) --height;
     tall = rows - tiles * (height - 1);
   }
@@ -42,14 +48,14 @@ struct TileRuns {
     int64_t count = tall;
     int64_t row = 0;
     for (int64_t rows = height;; row = tall * rows--, count = tiles - tall) {
-      with_constant<kTileRows>(rows,
+      with_constant<kMostRows>(rows,
                                [&](auto constant) MARQUET_INLINE_LAMBDA { body(constant, row, count); });
       if (row != 0 || tall == tiles) return;
     }
   }
 
   int64_t tiles;
-  int64_t height = kTileRows;
+  int64_t height = kMostRows;
   int64_t tall;  // How many have that height; the others have a row less.
 };
 
@@ -73,12 +79,12 @@ struct FloatMultiplier {
   }
 };
 
-// sums += a(0..kRows) times the row of vectors at b.
-template <class Multiplier = FloatMultiplier, int kRows, int kVectors, class Element>
-MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, const float* b) {
+// sums += a(0..kRows) times the vectors at b(0..kVectors).
+template <class Multiplier = FloatMultiplier, int kRows, int kVectors, class Element, class Place>
+MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, Place b) {
   F32 row[kVectors];
   MARQUET_UNROLL
-  for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes);
+  for (int v = 0; v < kVectors; ++v) row[v] = load(b(v));
   MARQUET_UNROLL
   for (int r = 0; r < kRows; ++r) {
     const float element = a(r);

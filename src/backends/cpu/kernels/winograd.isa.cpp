@@ -150,7 +150,7 @@ MARQUET_INLINE void multiply_tiles(Batch& batch, int64_t point, int64_t first_ti
       unrolled<kWinogradChannelUnit>([&](int k) MARQUET_INLINE_LAMBDA {
         add_outer_product(
             sums, [&](int r) MARQUET_INLINE_LAMBDA { return a[r * kWinogradChunk + k]; },
-            b + k * kFilterStride);
+            [&](int v) MARQUET_INLINE_LAMBDA { return b + k * kFilterStride + v * kLanes; });
       });
       a += kWinogradChannelUnit;
       b += kWinogradChannelUnit * kFilterStride;
@@ -165,7 +165,7 @@ void multiply_strip(const WinogradStrip& strip) {
   constexpr int kWidth = kVectors * kLanes;
   constexpr decltype(&transform_filters<0, kVectors>) kTransforms[] = {
       transform_filters<0, kVectors>, transform_filters<1, kVectors>, transform_filters<2, kVectors>};
-  const TileRuns runs(strip.tiles);
+  const TileRuns<> runs(strip.tiles);
   Batch batch{strip.inputs, strip.workspace, nullptr, 0, strip.tile_pitch, false, nullptr, 0};
   batch.ahead_step = (kWidth * sizeof(float) + runs.tiles - 1) / runs.tiles;
   const int64_t points_at_once = runs.tall == runs.tiles ? kWinogradBatch : 1;
