@@ -209,6 +209,27 @@ def test_only_zero_padding_of_a_convolution_folds(body, pads, remaining):
     assert simplified(body, w=(3, 4, 3, 3), pads=pads) == remaining
 
 
+POOL = "AveragePool<kernel_shape=[2,2], strides=[2,2]"
+
+
+@pytest.mark.parametrize(
+    ("body", "remaining"),
+    [
+        (f"c = Conv(x, w, b); y = {POOL}>(c)", "AveragePool Conv"),
+        (f"c = Conv(x, w, b); y = {POOL}, ceil_mode=1>(c)", "AveragePool Conv"),
+        (f"c = Conv(x, w, b); y = {POOL}, pads=[1,1,1,1], count_include_pad=1>(c)", "Conv AveragePool"),
+        (f"c = Conv<pads=[1,1,1,1]>(x, w, b); y = {POOL}>(c)", "Conv AveragePool"),
+        ('r = Resize<mode="linear">(x, , twice); y = Conv(r, w, b)', "Conv Resize"),
+        ("r = Resize<axes=[2,3]>(x, , , sizes); y = Conv(r, w, b)", "Conv Resize"),
+        ('r = Resize<mode="linear">(x, , twice); y = Conv<strides=[2,2]>(r, w, b)', "Resize Conv"),
+        ("r = Resize(x, , all_twice); y = Conv(r, wide, b)", "Resize Conv"),
+    ],
+)
+def test_a_pointwise_convolution_moves_to_where_pixels_are_fewer(body, remaining):
+    scales = {"twice": np.float32([1, 1, 2, 2]), "all_twice": np.float32([1, 2, 2, 2]), "sizes": [9, 11]}
+    assert simplified(body, w=(3, 4, 1, 1), wide=(3, 8, 1, 1), b=(3,), **scales) == remaining
+
+
 LAST = "Transpose<perm=[0,2,3,1]>"
 FIRST = "Transpose<perm=[0,3,1,2]>"
 SWAP = "Transpose<perm=[0,1,3,2]>"

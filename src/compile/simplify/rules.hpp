@@ -48,6 +48,10 @@ bool recognize_activation(Rewriter& rewriter, Node& node);
 // normalizations.cpp: layer and RMS normalisation, with their scale and bias.
 bool recognize_normalization(Rewriter& rewriter, Node& node);
 
+// pointwise.cpp
+bool pool_before_pointwise(Rewriter& rewriter, Node& node);
+bool pointwise_before_resize(Rewriter& rewriter, Node& node);
+
 // weights.cpp, for Conv, ConvTranspose and MatMul.
 bool fold_affine_into_weights(Rewriter& rewriter, Node& node);
 void fold_input_scale_into_weights(Rewriter& rewriter, Node& node);

@@ -49,6 +49,13 @@ void fold_into_weights(Rewriter& rewriter) {
   });
 }
 
+// After batch norm has been folded, which a move would part from its convolution.
+void shrink_pointwise(Rewriter& rewriter) {
+  rewriter.sweep([&](Node& node) {
+    return pool_before_pointwise(rewriter, node) || pointwise_before_resize(rewriter, node);
+  });
+}
+
 void list_once(std::vector<std::string>& names) {
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
@@ -64,6 +71,7 @@ void simplify(Graph& graph, const Limits& limits) {
   fold_and_recognize(rewriter);
   cancel_moves(rewriter);
   fold_into_weights(rewriter);
+  shrink_pointwise(rewriter);
   remove_dead_code(graph);
   for (Node& node : graph.nodes) {
     std::erase(node.sources, node.name);
