@@ -319,6 +319,16 @@ TEST(CpuConv, RowPipeline) {
     Symbol x = conv.apply(trial, operand(trial, conv.input_shape()));
     for (int64_t layers = trial.between(1, 3); layers > 0; --layers) {
       x = activate(trial, x, conv.channel_axis());
+      if (trial.one_in(3)) {
+        const int64_t window = trial.between(2, 3);
+        x = trial.builder.op("MaxPool", {x},
+                             {{"kernel_shape", Ints{window, trial.between(2, 3)}},
+                              {"strides", Ints{trial.between(1, 2), trial.between(1, 2)}},
+                              {"pads", Ints{trial.between(0, window - 1), 1, trial.between(0, 1), 0}},
+                              {"ceil_mode", trial.between(0, 1)},
+                              {"channels_last", int64_t{conv.channels_last}}});
+        continue;
+      }
       const bool depthwise = conv.groups == 1 && !trial.one_in(4);
       conv = {.channels = conv.filters,
               .filters = depthwise ? conv.filters : trial.pick({2, 17}),
@@ -331,7 +341,7 @@ TEST(CpuConv, RowPipeline) {
     }
     finish(trial, x, conv.channel_axis());
   };
-  EXPECT_TRUE(run_trials(16, build).contains("conv_pipeline_f32"));
+  EXPECT_TRUE(run_trials(24, build).contains("conv_pipeline_f32"));
 }
 
 // The result may overwrite its residual, but not while the convolution still reads those bytes.

@@ -107,6 +107,14 @@ std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& n
   return floats && (coded || fits(node.inputs[1])) ? read_conv_node(lowering, node) : std::nullopt;
 }
 
+// As a depthwise convolution.
+std::optional<ConvNode> read_max_pool(const Lowering& lowering, const Node& node) {
+  if (node.outputs.size() > 1 || !is_all_f32(lowering, node)) return std::nullopt;
+  std::optional<ConvNode> pool = read_conv_node(lowering, node);
+  if (pool) pool->shape.groups = pool->shape.channels;
+  return pool;
+}
+
 // What a pointwise convolution does to its input as it reads it.
 struct FusedPrologue {
   ValueId input = kNone;
@@ -165,20 +173,23 @@ FusedConv fuse(const Lowering& lowering, Chain& chain, const ConvNode& conv, con
   return fused;
 }
 
-// Takes in the convolutions after the first for as long as a pipeline pays.
+// Takes in the convolutions and pools after the first for as long as a pipeline pays.
 void extend(const Lowering& lowering, const Target& target, Chain& chain, std::vector<FusedConv>& convs) {
   const auto is_plain = [&](const Node& node, const ConvNode& conv) {
     return !conv.transposed && !conv.depth && lowering.constant(node.inputs[1]) != nullptr;
   };
   if (!is_plain(*convs[0].node, convs[0].conv)) return;
   std::vector<ConvShape> shapes{convs[0].conv.shape};
-  while (const Node* node = chain.next("Conv")) {
-    const std::optional<ConvNode> conv = read_convolution(lowering, *node);
-    if (!conv || !is_plain(*node, *conv) || conv->axes != convs[0].conv.axes) return;
+  for (const Node* node = chain.next(); node != nullptr; node = chain.next()) {
+    const bool pools = node->op == "MaxPool";
+    const std::optional<ConvNode> conv =
+        pools ? read_max_pool(lowering, *node) : read_convolution(lowering, *node);
+    if (!conv || conv->axes != convs[0].conv.axes) return;
+    if (pools ? !RowPipeline::can_pool(conv->shape) : !is_plain(*node, *conv)) return;
     shapes.push_back(conv->shape);
     if (node->inputs[0] != chain.value() || !RowPipeline::pays(shapes, target.threads)) return;
     chain.advance();
-    convs.push_back(fuse(lowering, chain, *conv, {}));
+    convs.push_back(pools ? FusedConv{node, *conv, {}, {}} : fuse(lowering, chain, *conv, {}));
   }
 }
 
@@ -224,6 +235,11 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   Step step;
   bool bf16 = false;
   for (const FusedConv& fused : convs) {
+    if (fused.node->op == "MaxPool") {
+      kernel->pipeline->add_max_pool(fused.conv.shape);
+      kernel->layers.emplace_back().axes = fused.conv.axes;
+      continue;
+    }
     const Convolver& convolver = kernel->pipeline
                                      ? kernel->pipeline->add(fused.conv.shape, fused.prologue.scale != kNone)
                                      : *kernel->convolver;
@@ -296,6 +312,7 @@ bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
 bool lower_convolution(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (node.op == "Mul") return lower_with_prologue(lowering, target, id);
+
   const std::optional<ConvNode> conv = read_convolution(lowering, node);
   if (conv) add_step(lowering, target, Chain(lowering, id), *conv, {node.inputs[0], kNone, kNone, {}});
   return conv.has_value();

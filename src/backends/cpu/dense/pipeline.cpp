@@ -54,16 +54,55 @@ Convolver& RowPipeline::add(const ConvShape& shape, bool has_prologue) {
   ConvOptions options = options_;
   options.by_rows = true;
   options.has_prologue = has_prologue;
-  Stage stage{shape, plan_depthwise(shape, options), thread_floats_, 0};
-  if (stage.convolver == nullptr) stage.convolver = plan_direct(shape, options);
-  stage.scratch_at = stage.ring_at + (stages_.empty() ? 0 : ring_floats(shape));
-  thread_floats_ = round_up(stage.scratch_at + stage.convolver->scratch_floats(), kScratchUnit);
-  return *stages_.emplace_back(std::move(stage)).convolver;
+  std::unique_ptr<RowConvolver> depthwise = plan_depthwise(shape, options);
+  append(shape, depthwise ? std::move(depthwise) : plan_direct(shape, options));
+  return *stages_.back().convolver;
+}
+
+bool RowPipeline::can_pool(const ConvShape& shape) {
+  // Up to three rows of a ring lie evenly spaced in some order, and no window may be all padding.
+  const auto fits = [](const ConvAxis& axis) {
+    return axis.kernel <= 3 && axis.dilation == 1 && axis.pad < axis.kernel &&
+           (axis.output - 1) * axis.stride - axis.pad < axis.input;
+  };
+  return shape.depthwise() && fits(shape.y) && fits(shape.x);
+}
+
+void RowPipeline::add_max_pool(const ConvShape& shape) { append(shape, nullptr); }
+
+void RowPipeline::append(const ConvShape& shape, std::unique_ptr<RowConvolver> convolver) {
+  const int64_t ring_at = thread_floats_;
+  const int64_t scratch_at = ring_at + (stages_.empty() ? 0 : ring_floats(shape));
+  thread_floats_ = round_up(scratch_at + (convolver ? convolver->scratch_floats() : 0), kScratchUnit);
+  stages_.push_back({shape, std::move(convolver), ring_at, scratch_at});
 }
 
 void RowPipeline::bind(const ImageStrides& input) {
-  for (Stage& stage : stages_)
-    stage.convolver->bind(&stage == &stages_.front() ? input : ring_strides(stage.shape));
+  for (Stage& stage : stages_) {
+    if (stage.convolver)
+      stage.convolver->bind(&stage == &stages_.front() ? input : ring_strides(stage.shape));
+  }
+}
+
+void RowPipeline::pool_row(const ConvShape& shape, const ConvCall& call, int64_t n, int64_t y) const {
+  const auto inside = [](const ConvAxis& axis, int64_t output) {
+    const int64_t start = output * axis.stride - axis.pad;
+    const int64_t first = std::max<int64_t>(start, 0);
+    return std::pair(first, std::min(start + axis.kernel, axis.input) - first);
+  };
+  auto [top, rows] = inside(shape.y, y);
+  if (rows == call.input.ring) top = 0;
+  const Rows<const float> first_row = call.input.pixels(n, top, 0);
+  const int64_t row_stride = call.input.pixels(n, top + 1, 0).data - first_row.data;
+  for (int64_t x = 0; x < shape.x.output;) {
+    const auto [left, columns] = inside(shape.x, x);
+    const int64_t alike =
+        columns < shape.x.kernel ? 1 : (shape.x.input - left - columns) / shape.x.stride + 1;
+    const int64_t pixels = std::min(alike, shape.x.output - x);
+    sampling_.pool_max({first_row.from(left, 0).data, shape.x.stride * first_row.stride, rows, row_stride,
+                        columns, first_row.stride, call.output.pixels(n, y, x), pixels, shape.channels, 1});
+    x += pixels;
+  }
 }
 
 void RowPipeline::run(std::span<const ConvCall> calls, float* scratch) const {
@@ -103,7 +142,10 @@ void RowPipeline::run_rows(std::span<const ConvCall> calls, int64_t n, int64_t b
     if (i > 0 && next[i - 1] < std::min(top + axis.reach(1), axis.input)) {
       --i;
     } else {
-      stages_[i].convolver->run_row(calls[i], n, next[i]++);
+      const Stage& stage = stages_[i];
+      stage.convolver ? stage.convolver->run_row(calls[i], n, next[i])
+                      : pool_row(stage.shape, calls[i], n, next[i]);
+      ++next[i];
       i = std::min(i + 1, last);
     }
   }
