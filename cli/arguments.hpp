@@ -72,6 +72,7 @@ struct Arguments {
   BenchArguments bench;
   ExplainArguments explain;
   CompareArguments compare;
+  std::optional<std::string> check;  // The backend to check.
 };
 
 }  // namespace marquet::cli

@@ -292,8 +292,11 @@ int dispatch(int argc, char** argv) {
       {"model.onnx --against reference", "model.onnx -i input.npy --precision bf16 --against-precision f32",
        "model.onnx --against-isa scalar"});
   add_compare_options(compare, arguments.compare, against);
-  add_command("backends", "List the backends, and why any can't be used", backends_command,
-              {"--plugin ./my_plugins"});
+  CLI::App& backends =
+      add_command("backends", "List the backends, and why any can't be used", backends_command,
+                  {"--plugin ./my_plugins", "--plugin ./mine.so --check mine"});
+  add(backends, "--check", "NAME", "Run the conformance suite on this backend",
+      [&arguments](const std::string& name) { arguments.check = name; });
   for (CLI::App* command : {&run, &bench, &compare}) add_input_options(*command, arguments.inputs);
   for (CLI::App* command : {&run, &bench, &inspect, &explain, &compare})
     add_model_options(*command, arguments);

@@ -11,5 +11,6 @@ int inspect_command(const Arguments& arguments);
 int explain_command(const Arguments& arguments);
 int compare_command(const Arguments& arguments);
 int backends_command(const Arguments& arguments);
+int check_command(const Arguments& arguments);
 
 }  // namespace marquet::cli

@@ -1,0 +1,12 @@
+# A plugin sees the public headers alone, and links nothing of Marquet's.
+function(marquet_add_plugin name)
+  set(target marquet_${name})
+  add_library(${target} MODULE ${ARGN})
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:marquet_options,INTERFACE_COMPILE_OPTIONS>)
+  marquet_install_plugin(${target})
+endfunction()
+
+marquet_add_plugin(sample sample/sample.c)
+add_subdirectory(opencl)
