@@ -9,4 +9,3 @@ function(marquet_add_plugin name)
 endfunction()
 
 marquet_add_plugin(sample sample/sample.c)
-add_subdirectory(opencl)
