@@ -1,0 +1,40 @@
+# Arm NN's API over Marquet's public one. A wheel has no use for it.
+if(SKBUILD)
+  return()
+endif()
+
+# The folder is not include/ itself, where the headers would clash with Arm NN's own.
+set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/marquet-armnn)
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB program_sources CONFIGURE_DEPENDS execute_network/*.cpp)
+
+add_library(marquet_armnn SHARED ${library_sources})
+add_library(marquet::armnn ALIAS marquet_armnn)
+set_target_properties(marquet_armnn PROPERTIES EXPORT_NAME armnn VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_libraries(marquet_armnn PRIVATE marquet marquet_options)
+target_compile_features(marquet_armnn INTERFACE cxx_std_14)
+target_include_directories(marquet_armnn PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${header_folder}>)
+marquet_install(marquet_armnn)
+install(DIRECTORY include/ DESTINATION ${header_folder} COMPONENT development)
+
+add_executable(ExecuteNetwork ${program_sources})
+target_link_libraries(ExecuteNetwork PRIVATE marquet_armnn marquet marquet_options)
+marquet_install(ExecuteNetwork)
+
+# Nothing here is hot enough to repay the time that optimising it takes.
+target_compile_options(marquet_armnn PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+target_compile_options(ExecuteNetwork PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+
+# As one unit, each compiles in half the time. The second target is never built: it gives clang-tidy and editors a
+# command for each file.
+set_target_properties(marquet_armnn ExecuteNetwork PROPERTIES UNITY_BUILD ON)
+if(CMAKE_EXPORT_COMPILE_COMMANDS)
+  add_library(marquet_armnn_files OBJECT EXCLUDE_FROM_ALL ${library_sources} ${program_sources})
+  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options)
+endif()
+
+if(MARQUET_TESTS AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/armnn tests)
+endif()

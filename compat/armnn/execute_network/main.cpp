@@ -1,0 +1,398 @@
+// ExecuteNetwork: runs a model on text files of numbers, for scripts that were written for Arm NN's.
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+
+#include "armnn/ArmNN.hpp"
+#include "armnn/BackendRegistry.hpp"
+#include "armnn/utility/Timer.hpp"
+#include "armnnOnnxParser/IOnnxParser.hpp"
+#include "armnnTfLiteParser/ITfLiteParser.hpp"
+#include "flags.hpp"
+#include "marquet/marquet.hpp"
+
+namespace marquet::execute_network {
+namespace {
+
+using Names = std::vector<std::string>;
+using Numbers = std::vector<double>;
+using Tensors = std::vector<Tensor>;
+
+void require(bool holds, const std::string& otherwise) {
+  if (!holds) throw std::runtime_error(otherwise);
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  require(file.is_open(), path + " can't be opened");
+  std::ostringstream content;
+  content << file.rdbuf();
+  return content.str();
+}
+
+void write_file(const std::string& path, const std::string& content) {
+  std::ofstream file(path);
+  require(static_cast<bool>(file << content << std::flush), path + " can't be written");
+}
+
+Options plain_options() { return {.backends = {"reference"}, .threads = 1}; }
+
+// Row-major, with one axis.
+Tensor cast(const TensorView& tensor, DType dtype) {
+  Builder builder;
+  const Symbol from = builder.input("from", tensor.dtype(), {tensor.count()});
+  builder.output("to", builder.op("Cast", {from}, {{"to", static_cast<int64_t>(dtype)}}));
+  return Model::build(builder, plain_options())
+      .run({{"from", {tensor.dtype(), tensor.address(), {tensor.count()}}}})[0];
+}
+
+Tensor tensor_of(const Numbers& numbers, DType dtype) {
+  return cast(TensorView(numbers, {std::ssize(numbers)}), dtype);
+}
+
+Numbers numbers_of(const Tensor& tensor) {
+  const Tensor wide = cast(tensor, DType::kFloat64);
+  return {wide.data<double>().begin(), wide.data<double>().end()};
+}
+
+bool is_real(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16;
+}
+
+struct Port {
+  // The place in the scales of an element's quantisation.
+  size_t channel(size_t element) const {
+    if (!info.HasMultipleQuantizationScales()) return 0;
+    const unsigned int axis = info.GetQuantizationDim().value();
+    for (unsigned int inner = axis + 1; inner < info.GetNumDimensions(); ++inner)
+      element /= info.GetShape()[inner];
+    return element % info.GetShape()[axis];
+  }
+
+  std::string name;
+  DType dtype;
+  armnn::LayerBindingId id = 0;
+  armnn::TensorInfo info{};
+};
+
+// A file that -w wrote has the tensor's name and a colon in front, and may serve as an input too.
+Numbers read_numbers(const std::string& path, const Port& port) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  Numbers numbers;
+  for (const std::string& word : split(text.substr(text.rfind(':') + 1), " \t\r\n,")) {
+    numbers.push_back(parse_number(word, path));
+  }
+  require(numbers.size() == port.info.GetNumElements(), path + " has " + std::to_string(numbers.size()) +
+                                                            " numbers, but \"" + port.name + "\" has " +
+                                                            std::to_string(port.info.GetNumElements()));
+  return numbers;
+}
+
+Tensor read_input(const std::string& path, const Port& port, bool quantize) {
+  Numbers numbers = read_numbers(path, port);
+  if (quantize && port.info.IsQuantized()) {
+    const std::vector<float> scales = port.info.GetQuantizationScales();
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      numbers[i] = std::round(static_cast<float>(numbers[i]) / scales[port.channel(i)]);
+      numbers[i] += port.info.GetQuantizationOffset();
+    }
+    return tensor_of(numbers, port.dtype);
+  }
+  Tensor tensor = tensor_of(numbers, port.dtype);
+  require(is_real(port.dtype) || numbers_of(tensor) == numbers,
+          path + " has numbers that are not " + dtype_name(port.dtype) + ", as \"" + port.name + "\" needs" +
+              (port.info.IsQuantized() ? "; -q quantises them" : ""));
+  return tensor;
+}
+
+Tensor dequantized(const Tensor& tensor, const Port& port) {
+  const std::vector<float> scales = port.info.GetQuantizationScales();
+  Numbers numbers = numbers_of(tensor);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    numbers[i] = (numbers[i] - port.info.GetQuantizationOffset()) * scales[port.channel(i)];
+  }
+  return tensor_of(numbers, DType::kFloat32);
+}
+
+// Files get all the digits, so that they can be compared.
+std::string text_of(const Port& port, const Tensor& tensor, bool exact) {
+  std::ostringstream text;
+  text.precision(!is_real(tensor.dtype()) ? 0 : exact ? 9 : 6);
+  if (!exact || !is_real(tensor.dtype())) text << std::fixed;
+  text << port.name << ": ";
+  for (const double value : numbers_of(tensor)) text << value << ' ';
+  return text.str() + "\n";
+}
+
+void print_error(const Tensor& ours, const Tensor& theirs) {
+  double sum = 0;
+  for (int64_t i = 0; i < ours.bytes(); ++i) {
+    const int gap =
+        static_cast<const uint8_t*>(ours.address())[i] - static_cast<const uint8_t*>(theirs.address())[i];
+    sum += gap * gap;
+  }
+  std::cout << "Byte level root mean square error: " << (sum == 0 ? 0 : std::sqrt(sum / ours.bytes()))
+            << "\n";
+}
+
+// The model's tensors that `names` asks for, in that order, or else all.
+std::vector<Port> choose(const std::vector<TensorInfo>& infos, const Names& names, const std::string& side) {
+  std::vector<Port> all;
+  std::string known;
+  for (const TensorInfo& info : infos) {
+    all.push_back({info.name, info.dtype});
+    known += " \"" + info.name + "\"";
+  }
+  std::vector<Port> chosen;
+  for (const std::string& name : names) {
+    const auto found =
+        std::find_if(all.begin(), all.end(), [&](const Port& port) { return port.name == name; });
+    if (found == all.end()) {
+      throw std::runtime_error(
+          ("the model has no " + side).append(" \"").append(name).append("\"; it has").append(known));
+    }
+    chosen.push_back(*found);
+  }
+  return names.empty() ? all : chosen;
+}
+
+// The parsed model.
+struct Source {
+  explicit Source(const Flags& flags) : path(flags.text("model-path")) {
+    require(!path.ends_with(".armnn"),
+            path + ": Marquet doesn't read .armnn files; use the model that it was made from");
+    const Model model = Model::load(path, plain_options());
+    inputs = choose(model.inputs(), flags.list("input-name"), "input");
+    std::set<std::string> named;
+    for (const Port& port : inputs) named.insert(port.name);
+    require(named.size() == inputs.size() && inputs.size() == model.inputs().size(),
+            "--input-name must name every input once");
+    outputs = choose(model.outputs(), {}, "output");
+    shown = choose(model.outputs(), flags.list("output-name"), "output");
+    const std::map<std::string, armnn::TensorShape> shapes = read_shapes(flags);
+    if (read_file(path).find("TFL3") == 4) {
+      const auto parser = armnnTfLiteParser::ITfLiteParser::Create();
+      network = parser->CreateNetworkFromBinaryFile(path.c_str());
+      bind(*parser, flags.count("subgraph-number", 0));
+    } else {
+      require(flags.count("subgraph-number", 0) == 0, "an ONNX model has only subgraph 0");
+      const auto parser = armnnOnnxParser::IOnnxParser::Create();
+      network = parser->CreateNetworkFromBinaryFile(path.c_str(), shapes);
+      bind(*parser);
+    }
+    for (const Port& port : inputs) {
+      require(shapes.empty() || shapes.at(port.name) == port.info.GetShape(),
+              "--input-tensor-shape differs from the model's shape for \"" + port.name + "\"");
+    }
+  }
+
+  std::map<std::string, armnn::TensorShape> read_shapes(const Flags& flags) const {
+    const Names texts = flags.list("input-tensor-shape", ':');
+    require(texts.empty() || texts.size() == inputs.size(),
+            "--input-tensor-shape needs a shape for every input");
+    std::map<std::string, armnn::TensorShape> shapes;
+    for (size_t i = 0; i < texts.size(); ++i) {
+      std::vector<unsigned int> sizes;
+      for (const std::string& size : split(texts[i], ", "))
+        sizes.push_back(parse_count(size, "--input-tensor-shape"));
+      shapes[inputs[i].name] = armnn::TensorShape(sizes.size(), sizes.data());
+    }
+    return shapes;
+  }
+
+  template <class Parser, class... Subgraph>
+  void bind(const Parser& parser, Subgraph... subgraph) {
+    for (Port& port : inputs)
+      std::tie(port.id, port.info) = parser.GetNetworkInputBindingInfo(subgraph..., port.name);
+    for (std::vector<Port>* ports : {&outputs, &shown}) {
+      for (Port& port : *ports)
+        std::tie(port.id, port.info) = parser.GetNetworkOutputBindingInfo(subgraph..., port.name);
+    }
+  }
+
+  std::string path;
+  armnn::INetworkPtr network{nullptr, nullptr};
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> shown;
+};
+
+// The model on one list of backends.
+class Runner {
+ public:
+  // Only the `main` one is tuned and watched as the flags ask: the other is there to be compared with.
+  Runner(const Source& source, const Flags& flags, armnn::IRuntime& runtime, bool main)
+      : source_(source), runtime_(runtime), dequantizes_(flags.has("dequantize-output")) {
+    const auto asks = [&](const char* flag) { return main && flags.has(flag); };
+    armnn::OptimizerOptionsOpaque options(asks("fp16-turbo-mode"), asks("print-intermediate-layers"),
+                                          asks("bf16-turbo-mode"));
+    options.AddModelOption({"CpuAcc",
+                            {{"FastMathEnabled", asks("enable-fast-math")},
+                             {"NumberOfThreads", flags.count("number-of-threads", 0)}}});
+    const Names backends = flags.list(main ? "compute" : "compare-output-with-backend");
+    auto optimized = armnn::Optimize(*source.network, {backends.begin(), backends.end()},
+                                     runtime.GetDeviceSpec(), options);
+    if (asks("visualize-optimized-model")) {
+      std::ostringstream dot;
+      optimized->SerializeToDot(dot);
+      const size_t extension = source.path.find_last_of("./");
+      const bool has_extension = extension != std::string::npos && source.path[extension] == '.';
+      write_file(source.path.substr(0, has_extension ? extension : std::string::npos) + ".dot", dot.str());
+    }
+    require(runtime.LoadNetwork(id_, std::move(optimized)) == armnn::Status::Success,
+            "the network can't be loaded");
+    profiler().EnableProfiling(asks("event-based-profiling"));
+    for (const Port& port : source.outputs) {
+      const Tensor& buffer = buffers_[port.id] = Tensor(port.dtype, {port.info.GetNumElements()});
+      outputs_.emplace_back(port.id, armnn::Tensor(port.info, buffer.address()));
+    }
+  }
+
+  // Returns the milliseconds taken.
+  double run(const Tensors& tensors) {
+    armnn::InputTensors inputs;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      inputs.emplace_back(source_.inputs[i].id,
+                          armnn::ConstTensor(source_.inputs[i].info, tensors[i].address()));
+    }
+    const auto start = armnn::GetTimeNow();
+    runtime_.EnqueueWorkload(id_, inputs, outputs_);
+    return armnn::GetTimeDuration(start).count();
+  }
+
+  Tensor result(const Port& port) const {
+    const Tensor& stored = buffers_.at(port.id);
+    return dequantizes_ && port.info.IsQuantized() ? dequantized(stored, port) : stored;
+  }
+
+  armnn::IProfiler& profiler() const { return *runtime_.GetProfiler(id_); }
+
+ private:
+  const Source& source_;
+  armnn::IRuntime& runtime_;
+  bool dequantizes_;
+  armnn::NetworkId id_ = 0;
+  std::map<armnn::LayerBindingId, Tensor> buffers_;
+  armnn::OutputTensors outputs_;
+};
+
+std::vector<Tensors> input_sets(const std::vector<Port>& ports, const Flags& flags) {
+  const Names files = flags.list("input-tensor-data");
+  if (files.empty()) {
+    ARMNN_LOG(warning) << "No input files were given, so the inputs are zeros.";
+    std::vector<Tensors> zeros(1);
+    for (const Port& port : ports)
+      zeros[0].push_back(tensor_of(Numbers(port.info.GetNumElements()), port.dtype));
+    return zeros;
+  }
+  require(!ports.empty() && files.size() % ports.size() == 0,
+          "--input-tensor-data needs a file for each of the " + std::to_string(ports.size()) + " inputs");
+  std::vector<Tensors> sets(files.size() / ports.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    sets[i / ports.size()].push_back(
+        read_input(files[i], ports[i % ports.size()], flags.has("quantize-input")));
+  }
+  return sets;
+}
+
+// The files that a flag names: one for each output of the last iteration, or of every iteration.
+class OutputFiles {
+ public:
+  OutputFiles(const Flags& flags, const std::string& flag, size_t outputs, size_t iterations)
+      : paths_(flags.list(flag)), skipped_(outputs * iterations - paths_.size()) {
+    require(paths_.empty() || paths_.size() == outputs || skipped_ == 0,
+            "--" + flag + " needs a file for each of the " + std::to_string(outputs) + " outputs");
+  }
+
+  // Called for each output of each iteration in turn. Empty if that one has no file.
+  std::string next() { return ++seen_ > skipped_ ? paths_[seen_ - skipped_ - 1] : ""; }
+
+ private:
+  Names paths_;
+  size_t skipped_;
+  size_t seen_ = 0;
+};
+
+// Scripts search for these lines.
+void print_time(const char* stage, double milliseconds) {
+  std::printf("Info: %s time: %.2f ms\n", stage, milliseconds);
+}
+
+void warn_unless_quantized(const Flags& flags, const std::string& flag, const std::vector<Port>& ports) {
+  const auto is_quantized = [](const Port& port) { return port.info.IsQuantized(); };
+  if (!flags.has(flag) || std::any_of(ports.begin(), ports.end(), is_quantized)) return;
+  std::fprintf(stderr, "Warning: --%s has no effect: those tensors are not quantised\n", flag.c_str());
+}
+
+void execute(const Flags& flags) {
+  require(flags.has("model-path") && flags.has("compute"), "--model-path and --compute are needed");
+  require(
+      !flags.has("tflite-executor") || flags.text("tflite-executor") == "parser",
+      "--tflite-executor can only be parser: neither TensorFlow Lite nor its delegate is part of Marquet");
+  const unsigned int iterations = flags.count("iterations", 1);
+  require(iterations > 0, "--iterations must be at least 1");
+  const double threshold = flags.number("threshold-time");
+
+  armnn::IRuntime::CreationOptions creation;
+  creation.m_DynamicBackendsPath = flags.text("dynamic-backends-path");
+  const armnn::IRuntimePtr runtime = armnn::IRuntime::Create(creation);
+  auto start = armnn::GetTimeNow();
+  const Source source(flags);
+  print_time("Initialization", armnn::GetTimeDuration(start).count());
+  warn_unless_quantized(flags, "quantize-input", source.inputs);
+  warn_unless_quantized(flags, "dequantize-output", source.shown);
+  const std::vector<Tensors> sets = input_sets(source.inputs, flags);
+  if (sets.size() > iterations) ARMNN_LOG(warning) << "There are more sets of input files than iterations.";
+  OutputFiles written(flags, "write-outputs-to-file", source.shown.size(), iterations);
+  OutputFiles expected(flags, "compare-output", source.shown.size(), iterations);
+  start = armnn::GetTimeNow();
+  Runner runner(source, flags, *runtime, true);
+  print_time("Optimization", armnn::GetTimeDuration(start).count());
+  const auto other = flags.has("compare-output-with-backend")
+                         ? std::make_unique<Runner>(source, flags, *runtime, false)
+                         : nullptr;
+
+  double slowest = 0;
+  for (unsigned int iteration = 0; iteration < iterations; ++iteration) {
+    const double milliseconds = runner.run(sets[iteration % sets.size()]);
+    slowest = std::max(slowest, milliseconds);
+    if (other) other->run(sets[iteration % sets.size()]);
+    for (const Port& port : source.shown) {
+      const Tensor result = runner.result(port);
+      if (!flags.has("do-not-print-output")) std::cout << text_of(port, result, false);
+      if (const std::string path = expected.next(); !path.empty()) {
+        print_error(result, tensor_of(read_numbers(path, port), result.dtype()));
+      }
+      if (const std::string path = written.next(); !path.empty())
+        write_file(path, text_of(port, result, true));
+      if (other) print_error(result, other->result(port));
+    }
+    print_time("Inference", milliseconds);
+  }
+  if (flags.has("event-based-profiling")) runner.profiler().Print(std::cout);
+  require(threshold <= 0 || slowest <= threshold, "an inference took longer than --threshold-time");
+}
+
+}  // namespace
+}  // namespace marquet::execute_network
+
+int main(int count, char** arguments) {
+  namespace program = marquet::execute_network;
+  try {
+    armnn::ConfigureLogging(true, false, armnn::LogSeverity::Info);
+    const program::Flags flags(count, arguments);
+    if (count == 1 || flags.has("help")) {
+      program::print_usage();
+      std::cout << "\nThis machine's backends: [ " << armnn::BackendRegistryInstance().GetBackendIdsAsString()
+                << " ]\n";
+    } else {
+      program::execute(flags);
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "Fatal: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "armnn/BackendId.hpp"
+
+namespace armnn {
+
+class BackendOptions {
+ public:
+  class Var {
+   public:
+    explicit Var(bool value) : kind_(Kind::kBool), number_(value), text_(value ? "true" : "false") {}
+    explicit Var(int value) : kind_(Kind::kInt), number_(value), text_(std::to_string(value)) {}
+    explicit Var(unsigned int value) : kind_(Kind::kUnsigned), number_(value), text_(std::to_string(value)) {}
+    explicit Var(float value) : kind_(Kind::kFloat), number_(value), text_(std::to_string(value)) {}
+    explicit Var(const char* value) : text_(value) {}
+    explicit Var(std::string value) : text_(std::move(value)) {}
+
+    bool IsBool() const { return kind_ == Kind::kBool; }
+    bool IsInt() const { return kind_ == Kind::kInt; }
+    bool IsUnsignedInt() const { return kind_ == Kind::kUnsigned; }
+    bool IsFloat() const { return kind_ == Kind::kFloat; }
+    bool IsString() const { return kind_ == Kind::kString; }
+    bool AsBool() const { return number_ != 0; }
+    int AsInt() const { return static_cast<int>(number_); }
+    unsigned int AsUnsignedInt() const { return static_cast<unsigned int>(number_); }
+    float AsFloat() const { return static_cast<float>(number_); }
+    std::string AsString() const { return text_; }
+    std::string ToString() const { return text_; }
+
+   private:
+    enum class Kind { kBool, kInt, kUnsigned, kFloat, kString };
+    Kind kind_ = Kind::kString;
+    double number_ = 0;
+    std::string text_;
+  };
+
+  class BackendOption {
+   public:
+    template <class T>
+    BackendOption(std::string name, T value) : name_(std::move(name)), value_(std::move(value)) {}
+    std::string GetName() const { return name_; }
+    Var GetValue() const { return value_; }
+
+   private:
+    std::string name_;
+    Var value_;
+  };
+
+  explicit BackendOptions(BackendId backend) : backend_(std::move(backend)) {}
+  BackendOptions(BackendId backend, std::initializer_list<BackendOption> options)
+      : backend_(std::move(backend)), options_(options) {}
+
+  void AddOption(const BackendOption& option) { options_.push_back(option); }
+  const BackendId& GetBackendId() const { return backend_; }
+  size_t GetOptionCount() const { return options_.size(); }
+  const BackendOption& GetOption(size_t index) const { return options_.at(index); }
+
+ private:
+  BackendId backend_;
+  std::vector<BackendOption> options_;
+};
+
+using NetworkOptions = std::vector<BackendOptions>;
+using ModelOptions = std::vector<BackendOptions>;
+
+}  // namespace armnn

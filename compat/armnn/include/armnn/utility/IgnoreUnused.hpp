@@ -1,0 +1,8 @@
+#pragma once
+
+namespace armnn {
+
+template <class... Anything>
+void IgnoreUnused(const Anything&...) {}
+
+}  // namespace armnn

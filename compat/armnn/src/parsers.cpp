@@ -1,0 +1,180 @@
+// The parsers. They learn a model's inputs and outputs and keep its bytes: Optimize does the real load.
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "armnnOnnxParser/IOnnxParser.hpp"
+#include "armnnTfLiteParser/ITfLiteParser.hpp"
+#include "network.hpp"
+
+namespace armnn::detail {
+namespace {
+
+using Bytes = std::vector<uint8_t>;
+using Shapes = std::map<std::string, TensorShape>;
+using Parsed = std::shared_ptr<const ParsedModel>;
+
+Bytes read_file(const char* path) {
+  if (path == nullptr) throw InvalidArgumentException("the model's path is null");
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "rb"), &std::fclose);
+  if (!file) throw FileNotFoundException(std::string(path) + ": " + std::strerror(errno));
+  Bytes bytes;
+  Bytes piece(size_t{1} << 16);
+  while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
+    bytes.insert(bytes.end(), piece.data(), piece.data() + count);
+  }
+  if (std::ferror(file.get()) != 0) throw ParseException(std::string(path) + ": " + std::strerror(errno));
+  return bytes;
+}
+
+bool is_fixed(const marquet::TensorInfo& info) {
+  return info.has_shape && std::count(info.shape.begin(), info.shape.end(), -1) == 0;
+}
+
+// Arm NN's shapes are fixed. TFLite's open sizes are 1; ONNX's, for which `shapes` is not null, must be
+// given.
+void fix_inputs(std::vector<marquet::TensorInfo>& inputs, const Shapes* shapes) {
+  Shapes unused = shapes != nullptr ? *shapes : Shapes();
+  for (marquet::TensorInfo& input : inputs) {
+    if (const auto given = unused.extract(input.name)) {
+      const marquet::Shape sizes = shape_of(given.mapped());
+      if (input.has_shape && !fits(input.shape, sizes)) {
+        throw marquet::InvalidInput("input " + quote(input.name) + " is " + text_of(input.shape) + ", not " +
+                                    text_of(sizes));
+      }
+      input.shape = sizes;
+      input.has_shape = true;
+    }
+    if (shapes == nullptr) std::replace(input.shape.begin(), input.shape.end(), -1, 1);
+    if (!is_fixed(input))
+      throw marquet::InvalidInput("input " + quote(input.name) + " has open sizes: give its shape");
+  }
+  if (!unused.empty()) throw marquet::InvalidInput("there is no input " + quote(unused.begin()->first));
+}
+
+// Finds the shapes that the model leaves open, with a run on zeros.
+void fix_outputs(std::vector<marquet::TensorInfo>& outputs, const std::vector<marquet::TensorInfo>& inputs,
+                 std::span<const std::byte> bytes) {
+  if (std::all_of(outputs.begin(), outputs.end(), is_fixed)) return;
+  std::vector<marquet::Tensor> zeros;
+  marquet::Bindings bindings;
+  for (const marquet::TensorInfo& input : inputs) {
+    const marquet::Tensor& tensor = zeros.emplace_back(input.dtype, input.shape);
+    std::fill_n(static_cast<char*>(tensor.address()), tensor.bytes(), 0);
+    bindings.push_back({input.name, tensor});
+  }
+  const marquet::Outputs results = marquet::Model::load(bytes).run(bindings);
+  for (marquet::TensorInfo& output : outputs) output.shape = results.at(output.name).shape();
+}
+
+std::vector<Port> ports_of(const std::vector<marquet::TensorInfo>& infos) {
+  std::vector<Port> ports;
+  ports.reserve(infos.size());
+  for (const marquet::TensorInfo& info : infos) {
+    ports.push_back({static_cast<LayerBindingId>(ports.size()), info.name, armnn_info(info)});
+  }
+  return ports;
+}
+
+INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const Shapes* shapes) {
+  result = nullptr;
+  const auto parsed = std::make_shared<ParsedModel>(ParsedModel{source, std::move(bytes), {}, {}});
+  throwing<ParseException>(source, [&] {
+    const auto content = std::as_bytes(std::span(parsed->bytes));
+    // The reference backend packs no weights.
+    const marquet::Model model = marquet::Model::load(content, {.backends = {"reference"}, .threads = 1});
+    std::vector<marquet::TensorInfo> inputs = model.inputs();
+    std::vector<marquet::TensorInfo> outputs = model.outputs();
+    fix_inputs(inputs, shapes);
+    parsed->inputs = ports_of(inputs);
+    fix_outputs(outputs, inputs, content);
+    parsed->outputs = ports_of(outputs);
+  });
+  INetworkPtr network = INetwork::Create();
+  Network::of(*network).parsed = result = parsed;
+  return network;
+}
+
+const ParsedModel& subgraph_of(const Parsed& model, size_t subgraph) {
+  if (!model) throw ParseException("no model has been parsed");
+  if (subgraph != 0) throw ParseException("only subgraph 0 can be run, not " + std::to_string(subgraph));
+  return *model;
+}
+
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
+}
+
+template <class Thrown>
+BindingPointInfo binding_of(const std::vector<Port>& ports, const char* side, const std::string& name) {
+  std::string names;
+  for (const Port& port : ports) {
+    if (port.name == name) return {port.id, port.info};
+    names += " " + quote(port.name);
+  }
+  throw Thrown(std::string("the model has no ") + side + " " + quote(name) + "; it has" + names);
+}
+
+}  // namespace
+}  // namespace armnn::detail
+
+namespace detail = armnn::detail;
+
+namespace armnnTfLiteParser {
+
+armnn::INetworkPtr ITfLiteParser::CreateNetworkFromBinaryFile(const char* path) {
+  detail::Bytes content = detail::read_file(path);
+  return detail::parse(model_, path, std::move(content), nullptr);
+}
+
+armnn::INetworkPtr ITfLiteParser::CreateNetworkFromBinary(const std::vector<uint8_t>& content) {
+  return detail::parse(model_, "the model", content, nullptr);
+}
+
+std::vector<std::string> ITfLiteParser::GetSubgraphInputTensorNames(size_t subgraph) const {
+  return detail::names_of(detail::subgraph_of(model_, subgraph).inputs);
+}
+
+std::vector<std::string> ITfLiteParser::GetSubgraphOutputTensorNames(size_t subgraph) const {
+  return detail::names_of(detail::subgraph_of(model_, subgraph).outputs);
+}
+
+BindingPointInfo ITfLiteParser::GetNetworkInputBindingInfo(size_t subgraph, const std::string& name) const {
+  return detail::binding_of<armnn::ParseException>(detail::subgraph_of(model_, subgraph).inputs, "input",
+                                                   name);
+}
+
+BindingPointInfo ITfLiteParser::GetNetworkOutputBindingInfo(size_t subgraph, const std::string& name) const {
+  return detail::binding_of<armnn::ParseException>(detail::subgraph_of(model_, subgraph).outputs, "output",
+                                                   name);
+}
+
+}  // namespace armnnTfLiteParser
+
+namespace armnnOnnxParser {
+
+armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinaryFile(const char* path, const detail::Shapes& shapes) {
+  detail::Bytes content = detail::read_file(path);
+  return detail::parse(model_, path, std::move(content), &shapes);
+}
+
+armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinary(const detail::Bytes& content,
+                                                        const detail::Shapes& shapes) {
+  return detail::parse(model_, "the model", content, &shapes);
+}
+
+BindingPointInfo IOnnxParser::GetNetworkInputBindingInfo(const std::string& name) const {
+  return detail::binding_of<armnn::InvalidArgumentException>(detail::subgraph_of(model_, 0).inputs, "input",
+                                                             name);
+}
+
+BindingPointInfo IOnnxParser::GetNetworkOutputBindingInfo(const std::string& name) const {
+  return detail::binding_of<armnn::InvalidArgumentException>(detail::subgraph_of(model_, 0).outputs, "output",
+                                                             name);
+}
+
+}  // namespace armnnOnnxParser

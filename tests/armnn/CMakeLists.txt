@@ -1,0 +1,23 @@
+# One application, built unchanged against Arm NN and against Marquet: tests/python/test_armnn.py compares them.
+function(add_application target)
+  add_executable(${target} application.cpp)
+  # Arm NN shares its loggers with the application through inline functions, which must not be hidden.
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 14 CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
+  target_compile_options(${target} PRIVATE -O0 -Wall -Wextra $<$<BOOL:${MARQUET_WERROR}>:-Werror>)
+  target_link_libraries(${target} PRIVATE ${ARGN})
+endfunction()
+
+find_library(MARQUET_REAL_ARMNN armnn)
+find_library(MARQUET_REAL_ARMNN_PARSER armnnTfLiteParser)
+if(MARQUET_REAL_ARMNN AND MARQUET_REAL_ARMNN_PARSER)
+  add_application(armnn_application_real ${MARQUET_REAL_ARMNN} ${MARQUET_REAL_ARMNN_PARSER})
+endif()
+add_application(armnn_application marquet::armnn)
+
+find_package(GTest REQUIRED)
+add_executable(armnn_api_test api_test.cpp)
+target_compile_options(armnn_api_test PRIVATE -O0)
+target_compile_definitions(armnn_api_test PRIVATE PLUGIN_FOLDER="$<TARGET_FILE_DIR:marquet_sample>")
+target_link_libraries(armnn_api_test PRIVATE marquet::armnn marquet_options GTest::gtest_main)
+add_dependencies(armnn_api_test marquet_sample)
+add_test(NAME armnn_api_test COMMAND armnn_api_test --gtest_brief=1)

@@ -1,0 +1,373 @@
+// The forms of Arm NN 24.x, which no package offers to compare with, and what is refused.
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <armnn/ArmNN.hpp>
+#include <armnn/backends/ITensorHandle.hpp>
+#include <armnnOnnxParser/IOnnxParser.hpp>
+
+namespace {
+
+using namespace armnn;
+using Floats = std::vector<float>;
+
+// What is not offered is not declared.
+template <class Network, class Options, class Parser>
+constexpr int kOffered = requires(Network network) { network.AddFloorLayer(); } + requires(Network network) {
+  network.AddSwitchLayer();
+} + requires(Options options) { options.m_GpuAccTunedParameters; } + requires(Options options) {
+  options.m_ProtectedMode;
+} + requires(Parser parser) { parser.CreateNetworkFromTextFile(""); };
+static_assert(kOffered<INetwork&, IRuntime::CreationOptions, armnnOnnxParser::IOnnxParser&> == 1);
+
+TensorInfo floats(const TensorShape& shape) { return {shape, DataType::Float32, 0, 0, true}; }
+
+void expect_contains(const std::string& text, const char* part) {
+  EXPECT_NE(text.find(part), std::string::npos) << text << " lacks " << part;
+}
+
+template <class Thrown>
+void expect_error(const char* part, const std::function<void()>& work) {
+  std::string message = "nothing was thrown";
+  try {
+    work();
+  } catch (const Thrown& error) {
+    message = error.what();
+  }
+  expect_contains(message, part);
+}
+
+void expect_floats(const Floats& actual, const Floats& expected) { EXPECT_EQ(actual, expected); }
+
+class ArmNN : public testing::Test {
+ protected:
+  ArmNN() { options.SetShapeInferenceMethod(ShapeInferenceMethod::InferAndValidate); }
+
+  static IOutputSlot* join(IConnectableLayer* layer, const std::vector<IOutputSlot*>& sources) {
+    for (unsigned int i = 0; i < sources.size(); ++i) sources[i]->Connect(layer->GetInputSlot(i));
+    return &layer->GetOutputSlot(0);
+  }
+
+  IOutputSlot* input(const TensorInfo& info, const void* data) {
+    const auto binding = static_cast<LayerBindingId>(inputs.size());
+    inputs.emplace_back(binding, ConstTensor(info, data));
+    IOutputSlot* slot = join(network->AddInputLayer(binding), {});
+    slot->SetTensorInfo(info);
+    return slot;
+  }
+  IOutputSlot* input(const TensorShape& shape, const Floats& values) {
+    return input(floats(shape), kept.emplace_back(values).data());
+  }
+  IOutputSlot* constant(const TensorInfo& info, const void* data) {
+    return join(network->AddConstantLayer(ConstTensor(info, data)), {});
+  }
+  IOutputSlot* constant(const TensorShape& shape, const Floats& values) {
+    return constant(floats(shape), values.data());
+  }
+
+  // [1, 2] + [1, 2]
+  IOutputSlot* sum() {
+    IOutputSlot* x = input({2}, {1, 2});
+    return join(network->AddElementwiseBinaryLayer(BinaryOperation::Add, "sum"), {x, x});
+  }
+
+  void load(IOutputSlot* result, const INetworkProperties& properties = {false, MemorySource::Undefined,
+                                                                         MemorySource::Undefined, true}) {
+    result->Connect(network->AddOutputLayer(0)->GetInputSlot(0));
+    std::string error;
+    const Status status = runtime->LoadNetwork(id,
+                                               Optimize(*network, backends, runtime->GetDeviceSpec(), options,
+                                                        Optional<std::vector<std::string>&>(messages)),
+                                               error, properties);
+    if (status != Status::Success) throw Exception(error);
+  }
+
+  // Runs the network, and starts another.
+  template <class Element = float>
+  std::vector<Element> run(IOutputSlot* result) {
+    const InputTensors given = std::exchange(inputs, {});
+    load(result);
+    network = INetwork::Create();
+    const TensorInfo info = runtime->GetOutputTensorInfo(id, 0);
+    std::vector<Element> values(info.GetNumBytes() / sizeof(Element));
+    runtime->EnqueueWorkload(id, given, {{0, Tensor(info, values.data())}});
+    return values;
+  }
+
+  void expect_refusal(const char* part, IOutputSlot* result) {
+    expect_error<Exception>(part, [&] { run(result); });
+    network = INetwork::Create();
+  }
+
+  std::string profile() const {
+    std::ostringstream text;
+    runtime->GetProfiler(id)->Print(text);
+    return text.str();
+  }
+
+  IRuntimePtr runtime = IRuntime::Create({});
+  INetworkPtr network = INetwork::Create();
+  std::vector<BackendId> backends{Compute::CpuAcc};
+  OptimizerOptionsOpaque options;
+  std::vector<std::string> messages;
+  std::vector<Floats> kept;
+  InputTensors inputs;
+  NetworkId id = 0;
+};
+
+TEST_F(ArmNN, WeightsAreConstantsOrInputs) {
+  for (const bool is_constant : {true, false}) {
+    const auto weights = [&](const TensorShape& shape, const Floats& values) {
+      return is_constant ? constant(shape, values) : input(shape, values);
+    };
+    DepthwiseConvolution2dDescriptor depthwise;
+    Convolution2dDescriptor convolution;
+    convolution.m_BiasEnabled = true;
+    convolution.m_DataLayout = depthwise.m_DataLayout = DataLayout::NHWC;
+    expect_floats(run(join(network->AddConvolution2dLayer(convolution),
+                           {input({1, 1, 2, 2}, {1, 2, 3, 4}),
+                            weights({2, 1, 2, 2}, {1, 10, 100, 1000, 0, 0, 0, -1}), weights({2}, {0.5, 2})})),
+                  {4321.5, -2});
+    // Two outputs for each of two channels.
+    const Floats filters{1, 2, 3, 4, 10, 20, 30, 40};
+    expect_floats(run(join(network->AddDepthwiseConvolution2dLayer(depthwise),
+                           {input({1, 1, 2, 2}, {1, 2, 3, 4}), weights({1, 1, 2, 4}, filters)})),
+                  {31, 62, 126, 168});
+    depthwise.m_DataLayout = DataLayout::NCHW;
+    expect_floats(run(join(network->AddDepthwiseConvolution2dLayer(depthwise),
+                           {input({1, 2, 1, 2}, {1, 3, 2, 4}), weights({1, 1, 2, 4}, filters)})),
+                  {31, 62, 126, 168});
+    FullyConnectedDescriptor dense;
+    dense.m_BiasEnabled = true;
+    dense.m_ConstantWeights = is_constant;
+    expect_floats(run(join(network->AddFullyConnectedLayer(dense),
+                           {input({1, 2}, {1, 10}), weights({2, 3}, {1, 2, 3, 4, 5, 6}),
+                            weights({3}, {100, 200, 300})})),
+                  {141, 252, 363});
+  }
+}
+
+TEST_F(ArmNN, WeightsWithAScalePerChannelRunOnIntegerKernels) {
+  const int8_t pixel[] = {5, 9};  // 2 and 4.
+  const int8_t weights[] = {4, 8, 2, 1};
+  const int32_t bias[] = {8, -4};  // 1 and -4.
+  const auto convolve = [&](IConnectableLayer* layer, const TensorShape& shape, unsigned int axis) {
+    IOutputSlot* result =
+        join(layer, {input({{1, 1, 1, 2}, DataType::QAsymmS8, 0.5F, 1}, pixel),
+                     constant({shape, DataType::QSymmS8, Floats{0.25F, 2}, axis, true}, weights),
+                     constant({{2}, DataType::Signed32, Floats{0.125F, 1}, 0, true}, bias)});
+    result->SetTensorInfo({{1, 1, 1, 2}, DataType::QAsymmS8, 1, -3});
+    return run<int8_t>(result);
+  };
+  DepthwiseConvolution2dDescriptor how;
+  how.m_BiasEnabled = true;
+  how.m_DataLayout = DataLayout::NHWC;
+  EXPECT_EQ(convolve(network->AddConvolution2dLayer(how), {2, 1, 1, 2}, 0),
+            (std::vector<int8_t>{11 - 3, 12 - 3}));
+  expect_contains(profile(), "_i8");
+  EXPECT_EQ(convolve(network->AddDepthwiseConvolution2dLayer(how), {1, 1, 1, 2}, 3),
+            (std::vector<int8_t>{3 - 3, 60 - 3}));
+  expect_contains(profile(), "_i8");
+}
+
+TEST_F(ArmNN, NewerElementwiseLayers) {
+  using enum BinaryOperation;
+  const std::pair<BinaryOperation, Floats> binary[] = {
+      {Add, {-1, 6}}, {Div, {-1.5, 2}},  {Maximum, {2, 4}}, {Minimum, {-3, 2}}, {Mul, {-6, 8}},
+      {Sub, {-5, 2}}, {SqDiff, {25, 4}}, {Power, {9, 16}},  {FloorDiv, {-2, 2}}};
+  for (const auto& [operation, expected] : binary) {
+    expect_floats(
+        run(join(network->AddElementwiseBinaryLayer(operation), {input({1, 2}, {-3, 4}), input({1}, {2})})),
+        expected);
+  }
+  const auto unary = [&](UnaryOperation operation) {
+    return run(join(network->AddElementwiseUnaryLayer(operation), {input({1}, {1.5})}))[0];
+  };
+  EXPECT_NEAR(unary(UnaryOperation::Log), 0.4054651, 1e-6);
+  EXPECT_NEAR(unary(UnaryOperation::Sin), 0.9974950, 1e-6);
+  expect_floats({unary(UnaryOperation::Ceil), unary(UnaryOperation::Floor)}, {2, 1});
+  EXPECT_NEAR(run(join(network->AddActivationLayer(ActivationFunction::Gelu), {input({1}, {1})}))[0],
+              0.8413447, 1e-6);
+  const int8_t truths[] = {0, 1};
+  EXPECT_EQ(run<int8_t>(join(network->AddElementwiseUnaryLayer(UnaryOperation::LogicalNot),
+                             {input({{2}, DataType::Boolean}, truths)})),
+            (std::vector<int8_t>{1, 0}));
+}
+
+TEST_F(ArmNN, ReduceAndMirroredPad) {
+  using enum ReduceOperation;
+  const std::pair<ReduceOperation, Floats> reductions[] = {
+      {Sum, {3, 7}}, {Max, {2, 4}}, {Mean, {1.5, 3.5}}, {Min, {1, 3}}, {Prod, {2, 12}}};
+  for (const auto& [operation, expected] : reductions) {
+    ReduceDescriptor how;
+    how.m_ReduceOperation = operation;
+    how.m_vAxis = {1};
+    expect_floats(run(join(network->AddReduceLayer(how), {input({2, 2}, {1, 2, 3, 4})})), expected);
+  }
+  expect_floats(run(join(network->AddReduceLayer({}), {input({2, 2}, {1, 2, 3, 4})})), {10});
+  EXPECT_EQ(runtime->GetOutputTensorInfo(id, 0).GetShape(), TensorShape({1}));
+  const auto pad = [&](PaddingMode mode) {
+    return run(join(network->AddPadLayer({{{2, 1}}, 0, mode}), {input({3}, {1, 2, 3})}));
+  };
+  expect_floats(pad(PaddingMode::Reflect), {3, 2, 1, 2, 3, 2});
+  expect_floats(pad(PaddingMode::Symmetric), {2, 1, 1, 2, 3, 3});
+}
+
+TEST_F(ArmNN, OptionsDecideHowShapesAreChecked) {
+  options = OptimizerOptionsOpaque();
+  expect_refusal("\"sum\": output slot 0 has no TensorInfo", sum());
+  expect_contains(messages.back(), "ERROR: ");
+  network = INetwork::Create({BackendOptions("ShapeInferenceMethod", {{"InferAndValidate", true}})});
+  expect_floats(run(sum()), {2, 4});
+
+  const auto expanded = [&] {
+    IOutputSlot* result = sum();
+    result->SetTensorInfo(floats({1, 2}));
+    return result;
+  };
+  expect_refusal("is set to Float32 1x2, but the layer gives Float32 2", expanded());
+  options.SetAllowExpandedDims(true);
+  expect_contains(options.ToString(), "AllowExpandedDims: 1");
+  expect_floats(run(expanded()), {2, 4});
+}
+
+TEST_F(ArmNN, ModelOptionsAreUsedOrReported) {
+  options.SetReduceFp32ToFp16(true);
+  options.AddModelOption(BackendOptions("CpuAcc", {{"FastMathEnabled", true}, {"NumberOfThreads", 2U}}));
+  options.AddModelOption(BackendOptions("GpuAcc", {{"SaveCachedNetwork", true}}));
+  expect_floats(run(sum()), {2, 4});
+  EXPECT_EQ(messages, std::vector<std::string>{
+                          "WARNING: the option SaveCachedNetwork of GpuAcc has no meaning in Marquet"});
+  options.AddModelOption(BackendOptions("CpuAcc", {{"NumberOfThreads", 5000U}}));
+  expect_refusal("threads must be", sum());
+}
+
+TEST_F(ArmNN, DebugCallbackNamesEachLayer) {
+  options.SetDebugEnabled(true);
+  IOutputSlot* result = sum();
+  load(result);
+  std::map<LayerGuid, Floats> seen;
+  runtime->RegisterDebugCallback(id, [&](LayerGuid layer, unsigned int, ITensorHandle* tensor) {
+    tensor->CopyOutTo((seen[layer] = Floats(2)).data());
+  });
+  Floats y(2);
+  runtime->EnqueueWorkload(id, inputs, {{0, Tensor(floats({2}), y.data())}});
+  expect_floats(seen[result->GetOwningLayerGuid()], {2, 4});
+  expect_floats(y, {2, 4});
+}
+
+TEST_F(ArmNN, BackendsAreTriedInOrder) {
+  backends = {"EthosNAcc", Compute::CpuRef, Compute::CpuAcc};
+  expect_floats(run(sum()), {2, 4});
+  expect_contains(messages.at(0), "EthosNAcc is not available");
+  expect_contains(profile(), "reference Add");
+  backends = {"EthosNAcc"};
+  expect_refusal("none of the preferred backends", sum());
+}
+
+TEST_F(ArmNN, PluginOptionsReachThePlugin) {
+  IRuntime::CreationOptions creation;
+  creation.m_DynamicBackendsPath = PLUGIN_FOLDER;
+  runtime = IRuntime::Create(creation);
+  backends = {"sample", Compute::CpuAcc};
+  expect_floats(run(sum()), {2, 4});
+  expect_contains(profile(), "sample Add");
+  options.AddModelOption(BackendOptions("sample", {{"colour", "red"}}));
+  expect_refusal("colour", sum());
+}
+
+// The sample plugin takes the additions. Arm NN 20.08 groups them into two subgraphs that wait for each
+// other.
+TEST_F(ArmNN, CrossedBranchesRunOnTwoBackends) {
+  backends = {"sample", Compute::CpuAcc};
+  const auto add = [&](IOutputSlot* a, IOutputSlot* b) { return join(network->AddAdditionLayer(), {a, b}); };
+  const auto square = [&](IOutputSlot* a) { return join(network->AddMultiplicationLayer(), {a, a}); };
+  IOutputSlot* x = input({1}, {1});
+  IOutputSlot* a = add(x, x);
+  IOutputSlot* b = add(square(a), x);
+  IOutputSlot* c = add(x, input({1}, {2}));
+  expect_floats(run(join(network->AddSubtractionLayer(), {add(a, square(square(c))), add(c, b)})), {83 - 8});
+  expect_contains(profile(), "sample Add");
+}
+
+TEST_F(ArmNN, ImportedMemoryIsReadAtEachRun) {
+  load(sum(), {true, MemorySource::Malloc, MemorySource::Malloc});
+  Floats y(2);
+  const auto xs = runtime->ImportInputs(id, inputs, MemorySource::Malloc);
+  const auto ys = runtime->ImportOutputs(id, {{0, Tensor(floats({2}), y.data())}}, MemorySource::Malloc);
+  runtime->EnqueueWorkload(id, {}, {}, xs, ys);
+  expect_floats(y, {2, 4});
+  kept[0][1] = 5;
+  runtime->Execute(*runtime->CreateWorkingMemHandle(id), {}, {}, xs, ys);
+  expect_floats(y, {2, 10});
+  runtime->ClearImportedOutputs(id, ys);
+  expect_error<InvalidArgumentException>("no imported output",
+                                         [&] { runtime->EnqueueWorkload(id, {}, {}, xs, ys); });
+  runtime->ClearImportedInputs(id, xs);
+  expect_error<InvalidArgumentException>("no imported input", [&] { runtime->ClearImportedInputs(id, xs); });
+  expect_error<MemoryImportException>("only Malloc and DmaBuf",
+                                      [&] { runtime->ImportInputs(id, inputs, MemorySource::Gralloc); });
+}
+
+TEST_F(ArmNN, DmaBufMemoryIsADescriptor) {
+  load(sum(), {false, MemorySource::DmaBuf, MemorySource::Malloc});
+  const int file = memfd_create("input", 0);
+  const Floats x{3, 4};
+  ASSERT_EQ(write(file, x.data(), 8), 8);
+  Floats y(2);
+  const auto run_on_file = [&] {
+    runtime->EnqueueWorkload(id, {{0, ConstTensor(floats({2}), &file)}},
+                             {{0, Tensor(floats({2}), y.data())}});
+  };
+  run_on_file();
+  expect_floats(y, {6, 8});
+  close(file);
+  expect_error<MemoryImportException>("binding id 0", run_on_file);
+}
+
+TEST_F(ArmNN, BadTensorsAreNamed) {
+  load(sum());
+  Floats y(3);
+  const auto expect_bad = [&](const char* part, const OutputTensors& outputs) {
+    expect_error<InvalidArgumentException>(part, [&] { runtime->EnqueueWorkload(id, inputs, outputs); });
+  };
+  const Tensor good(floats({2}), y.data());
+  expect_bad("is Float32 2, not Float32 3", {{0, Tensor(floats({3}), y.data())}});
+  expect_bad("is Float32 2, not Signed32 2", {{0, Tensor({{2}, DataType::Signed32}, y.data())}});
+  expect_bad("is null", {{0, Tensor(floats({2}), nullptr)}});
+  expect_bad("no output with binding id 7", {{7, good}});
+  expect_bad("given twice", {{0, good}, {0, good}});
+  ++id;
+  expect_bad("no network with id", {{0, good}});
+}
+
+TEST_F(ArmNN, BadNetworksAreNamed) {
+  expect_refusal("\"half\": input slot 1 is not connected",
+                 join(network->AddAdditionLayer("half"), {input({1}, {1})}));
+  IConnectableLayer* loop = network->AddAdditionLayer("loop");
+  expect_refusal("\"loop\" is in a cycle", join(loop, {input({1}, {1}), &loop->GetOutputSlot(0)}));
+  expect_refusal(
+      "\"filter\": the weights can't be 2",
+      join(network->AddConvolution2dLayer({}, "filter"), {input({1, 1, 1, 1}, {1}), constant({2}, {1, 2})}));
+  expect_refusal("needs a quantised TensorInfo", join(network->AddQuantizeLayer(), {input({1}, {1})}));
+}
+
+TEST_F(ArmNN, WhatIsNotOfferedThrows) {
+  OriginsDescriptor diagonal(2, 2);
+  diagonal.SetViewOriginCoord(1, 0, 1);
+  diagonal.SetViewOriginCoord(1, 1, 1);
+  expect_refusal("along one axis",
+                 join(network->AddConcatLayer(diagonal), {input({1, 1}, {1}), input({1, 1}, {2})}));
+  expect_error<Exception>("only Malloc and DmaBuf", [&] {
+    load(sum(), {false, MemorySource::DmaBufProtected, MemorySource::Undefined});
+  });
+  network = INetwork::Create();
+  options.SetDebugToFileEnabled(true);
+  expect_refusal("debugging to files is not offered", sum());
+  IRuntime::CreationOptions creation;
+  creation.m_ProfilingOptions.m_EnableProfiling = true;
+  expect_error<UnimplementedException>("external profiling", [&] { IRuntime::Create(creation); });
+}
+
+}  // namespace
