@@ -187,7 +187,7 @@ void check_pins(const Graph& graph, const Options& options) {
   }
 }
 
-std::vector<bool> find_shape_arithmetic(const Graph& graph) {
+std::vector<bool> find_shape_arithmetic(const Graph& graph, const Limits& limits) {
   std::vector<bool> known(graph.values.size());
   for (size_t value = 0; value < known.size(); ++value)
     known[value] = graph.values[value].constant != nullptr;
@@ -199,7 +199,8 @@ std::vector<bool> find_shape_arithmetic(const Graph& graph) {
                         std::all_of(node.inputs.begin(), node.inputs.end(),
                                     [&](ValueId input) { return input == kNone || known[input]; }) &&
                         std::all_of(node.outputs.begin(), node.outputs.end(),
-                                    [&](ValueId output) { return graph.type(output).is_tensor(); }));
+                                    [&](ValueId output) { return graph.type(output).is_tensor(); }) &&
+                        !is_too_slow_to_fold(graph, node, limits));
     for (const ValueId output : node.outputs) known[output] = folds;
   }
   return known;
@@ -208,7 +209,7 @@ std::vector<bool> find_shape_arithmetic(const Graph& graph) {
 std::vector<Assignment> place(Graph& graph, const Compiler& compiler) {
   const Pins pins(compiler);
   decompose_refused(graph, compiler, pins);
-  const std::vector<bool> arithmetic = find_shape_arithmetic(graph);
+  const std::vector<bool> arithmetic = find_shape_arithmetic(graph, compiler.options.limits);
   std::vector<Assignment> assignments(graph.nodes.size());
   constexpr int64_t kMostShown = 20;
   int64_t homeless = 0;

@@ -23,8 +23,8 @@ struct Assignment {
 // Throws InvalidInput for a pin that matches no node of this graph or its bodies.
 void check_pins(const Graph& graph, const Options& options);
 
-// Whether each value follows from constants and shapes alone.
-std::vector<bool> find_shape_arithmetic(const Graph& graph);
+// Whether each value follows from constants and shapes alone, and quickly enough to be folded.
+std::vector<bool> find_shape_arithmetic(const Graph& graph, const Limits& limits);
 
 // One assignment per node. First decomposes the nodes that a preferred backend refuses whole but takes in
 // parts. Throws one Unsupported, with each backend's reason, for all the nodes that none can run.

@@ -47,7 +47,7 @@ class ProgramMaker {
     simplify(graph_, compiler_.options.limits);
     verify_in_debug_builds(graph_);
     assignments_ = place(graph_, compiler_);
-    arithmetic_ = find_shape_arithmetic(graph_);
+    arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
     register_of_.assign(graph_.values.size(), kNone);
     local_of_.assign(graph_.values.size(), kNone);
     for (const ValueId input : graph_.inputs) program_->inputs.push_back(register_for(input));

@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "ops/apply.hpp"
+#include "ops/sizes.hpp"
 
 namespace marquet {
 namespace {
 
 // Makes the node's outputs constants if they can be had now, and says whether it did.
-bool settle(Graph& graph, const Node& node, const Limits& limits, int64_t& folded_bytes) {
+bool settle(Graph& graph, const Node& node, bool has_backend, const Limits& limits, int64_t& folded_bytes) {
   infer_types(graph, node, limits);
-  if (can_fold(graph, node)) {
+  if (can_fold(graph, node) && !(has_backend && is_too_slow_to_fold(graph, node, limits))) {
     for (const ValueId output : node.outputs)
       folded_bytes += std::max<int64_t>(graph.type(output).bytes(), 0);
     if (folded_bytes > limits.folded_bytes) {
@@ -46,13 +47,19 @@ Specialized specialize(const Stage& segment, const PlanRequest& request, const L
     Value& value = graph.values[graph.inputs[i]];
     value.type = TensorType(value.type.dtype, request.inputs[i].shape, value.type.quantization);
     check_quantization(value.type);
+    if (value.type.count() == 0 && nominal_bytes(value.type.dtype, value.type.shape) > limits.memory_bytes) {
+      fail(Fault::kLimit, "tensor ", Quoted{value.name}, " is empty, but its shape ", value.type.shape,
+           " would pass the memory_bytes limit of ", limits.memory_bytes);
+    }
     if (segment.decides_shapes[i]) value.constant = std::make_shared<Constant>(request.inputs[i].elements);
   }
 
   const std::vector<Node>& nodes = segment.graph.nodes;
   std::vector<bool> kept(nodes.size());
   int64_t folded_bytes = 0;
-  for (size_t id = 0; id < nodes.size(); ++id) kept[id] = !settle(graph, nodes[id], limits, folded_bytes);
+  for (size_t id = 0; id < nodes.size(); ++id) {
+    kept[id] = !settle(graph, nodes[id], segment.assignments[id].backend != kNone, limits, folded_bytes);
+  }
 
   // A node whose result was read for its shape alone is no longer needed.
   std::vector<bool> needed(graph.values.size());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
+#include "ops/sizes.hpp"
 
 namespace marquet {
 namespace {
@@ -54,15 +55,17 @@ QuantizationPtr reshaped_quantization(const TensorType& from, const TensorType& 
   return nullptr;
 }
 
-void settle_quantization(const Graph& graph, const Node& node, size_t index, TensorType& output) {
-  const TensorType& declared = graph.type(node.outputs[index]);
-  if (declared.quantization) {
-    require(node.op == "Reinterpret" || output.real_dtype() == DType::kFloat32, "a result of type ",
-            output.dtype, " can't be quantised");
-    output.dtype = declared.dtype;
-    output.quantization = declared.quantization;
-    return;
-  }
+// Whether the kernel, or the widening around it, writes a result in the quantisation that its maker declares.
+// Any other would write floats into room for integers.
+bool can_quantize_result(const Node& node) {
+  const OpDef& def = *node.def;
+  if (def.context != nullptr) return true;
+  return def.evaluate != nullptr &&
+         (def.is(kComputesInFloat) || def.is(kMovesData) || node.op == "Requantize" ||
+          node.op == "Reinterpret" || node.op == "GeneralLSTM");
+}
+
+void inherit_quantization(const Graph& graph, const Node& node, size_t index, TensorType& output) {
   const OpDef& def = *node.def;
   if (!def.is(kMovesData) || output.quantization || (index > 0 && !def.is(kWindows))) return;
   const TensorType& input = graph.type(node.inputs[0]);
@@ -71,8 +74,23 @@ void settle_quantization(const Graph& graph, const Node& node, size_t index, Ten
     output.quantization = input.quantization;
   } else if (def.is(kReshapes)) {
     output.quantization = reshaped_quantization(input, output);
+  } else if (def.evaluate == nullptr) {
+    unsupported("an input that is quantised along an axis is not supported");
   }
   if (output.quantization) output.dtype = input.dtype;
+}
+
+void settle_quantization(const Graph& graph, const Node& node, size_t index, TensorType& output) {
+  const TensorType& declared = graph.type(node.outputs[index]);
+  inherit_quantization(graph, node, index, output);
+  if (!declared.quantization) return;
+  require(node.op == "Reinterpret" || output.real_dtype() == DType::kFloat32, "a result of type ",
+          output.dtype, " can't be quantised");
+  if (!can_quantize_result(node) && !same_quantization(output, declared)) {
+    unsupported("its result can't be given a quantisation of its own");
+  }
+  output.dtype = declared.dtype;
+  output.quantization = declared.quantization;
 }
 
 void check_size(const TensorType& type, const Limits& limits) {
@@ -81,7 +99,7 @@ void check_size(const TensorType& type, const Limits& limits) {
          std::min<int64_t>(limits.rank, kMaxRank));
   }
   for (const int64_t size : type.shape) require(size >= kUnknown, "a result would have shape ", type.shape);
-  if (type.bytes() > limits.memory_bytes) {
+  if (nominal_bytes(type.dtype, type.shape) > limits.memory_bytes) {
     fail(Fault::kLimit, "a result of shape ", type.shape, " would pass the memory_bytes limit of ",
          limits.memory_bytes);
   }
@@ -212,6 +230,11 @@ bool can_fold(const Graph& graph, const Node& node) {
   return std::all_of(node.outputs.begin(), node.outputs.end(), [&](ValueId output) {
     return def.evaluate ? graph.type(output).is_static() : graph.type(output).is_tensor();
   });
+}
+
+bool is_too_slow_to_fold(const Graph& graph, const Node& node, const Limits& limits) {
+  constexpr double kFlopsPerByte = 4;
+  return flops_of(graph, node) > kFlopsPerByte * static_cast<double>(limits.folded_bytes);
 }
 
 void fold(Graph& graph, const Node& node, const Limits& limits) {

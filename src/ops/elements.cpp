@@ -18,6 +18,8 @@ void fill_words(std::byte* target, int64_t count, const void* element) {
 
 void require_kind(const Inference& rule, size_t input, Kinds kinds) {
   if (!rule.has(input)) return;
+  if (rule.type(input).optional)
+    invalid(rule.mention(input), " must be a tensor, not ", describe(rule.type(input)));
   const DType dtype = rule.dtype(input);
   const int kind = is_float(dtype)         ? kFloats
                    : is_integer(dtype)     ? kIntegers

@@ -4,17 +4,20 @@
 
 #include "graph/convert.hpp"
 #include "ops/apply.hpp"
+#include "ops/sizes.hpp"
 
 namespace marquet {
 namespace {
 
-bool is_worth_folding_now(const Graph& graph, const Node& node) {
+bool is_worth_folding_now(const Graph& graph, const Node& node, const Limits& limits) {
   constexpr int64_t kSmall = 1024;
   // The rewrite to quantised operators has to see the integers behind these.
   if (node.op == "DequantizeLinear" || node.op == "Requantize" || !can_fold(graph, node)) return false;
-  return std::all_of(node.outputs.begin(), node.outputs.end(), [&](ValueId output) {
+  const auto is_small = [&](ValueId output) {
     return graph.type(output).is_static() && graph.type(output).count() <= kSmall;
-  });
+  };
+  return std::all_of(node.outputs.begin(), node.outputs.end(), is_small) &&
+         !is_too_slow_to_fold(graph, node, limits);
 }
 
 // A fault in folding may lie in a branch that never runs, so it is left for the run to report.
@@ -36,7 +39,7 @@ ValueId GraphBuilder::value(TensorType type, std::string name) {
            std::min<int64_t>(limits_.rank, kMaxRank));
     }
     for (const int64_t size : type.shape) require(size >= kUnknown, "its shape has the size ", size);
-    if (type.bytes() > limits_.memory_bytes) {
+    if (nominal_bytes(type.dtype, type.shape) > limits_.memory_bytes) {
       fail(Fault::kLimit, "shape ", type.shape, " would pass the memory_bytes limit of ",
            limits_.memory_bytes);
     }
@@ -122,7 +125,7 @@ std::vector<ValueId> GraphBuilder::add(Node node, const std::vector<TensorType>&
     throw;
   }
   std::vector<ValueId> outputs = node.outputs;
-  if (is_worth_folding_now(graph_, node) && try_to_fold(graph_, node, limits_)) {
+  if (is_worth_folding_now(graph_, node, limits_) && try_to_fold(graph_, node, limits_)) {
     graph_.folded_names.push_back(std::move(node.name));
   } else {
     graph_.nodes.push_back(std::move(node));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
+#include "ops/sizes.hpp"
 
 namespace marquet {
 
@@ -46,8 +47,7 @@ void Inference::require_same_dtype(std::initializer_list<size_t> inputs) const {
 }
 
 Tensor DynamicEvaluation::allocate(DType dtype, Shape shape) const {
-  const int64_t bytes = checked_mul(element_count(shape), dtype_size(dtype));
-  if (bytes > memory_limit_) {
+  if (nominal_bytes(dtype, shape) > memory_limit_) {
     fail(Fault::kLimit, "a result of shape ", shape, " would pass the memory_bytes limit of ", memory_limit_);
   }
   return {dtype, std::move(shape)};

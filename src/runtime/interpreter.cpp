@@ -48,6 +48,23 @@ Tensor allocate_result(const TensorType& type, const Compiler& compiler) {
   return {TensorView(type.dtype, memory.get(), type.shape), memory};
 }
 
+int64_t bytes_with_items(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kSequence) return tensor.bytes();
+  int64_t bytes = 0;
+  for (const Tensor& item : tensor.items()) bytes = checked_add(bytes, item.bytes());
+  return bytes;
+}
+
+void charge(Activation& activation, Activation::Cell& cell, int64_t bytes) {
+  activation.held_bytes = checked_add(activation.held_bytes, bytes - std::exchange(cell.charged, bytes));
+}
+
+void check_held_bytes(const Activation& activation, const Compiler& compiler) {
+  if (activation.held_bytes <= compiler.options.limits.memory_bytes) return;
+  fail(Fault::kLimit, "the run's results need ", activation.held_bytes,
+       " bytes at once, past the memory_bytes limit of ", compiler.options.limits.memory_bytes);
+}
+
 // The cell's value for a dynamic node. A caller's tensor needs no owner, since it outlasts the run.
 Tensor shared_value(Activation::Cell& cell) {
   cell.fresh = false;
@@ -117,9 +134,11 @@ Activation::Activation(const Program& run)
 }
 
 void Activation::clear() {
+  held_bytes = 0;
   for (size_t i = 0; i < cells.size(); ++i) {
     Cell& cell = cells[i];
     cell.target = nullptr;
+    cell.charged = 0;
     if (program->registers[i].constant) continue;
     if (cell.view == &cell.held) cell.held = {};
     cell.view = nullptr;
@@ -129,12 +148,13 @@ void Activation::clear() {
 class Interpreter::DynamicCall final : public DynamicEvaluation {
  public:
   DynamicCall(Interpreter& interpreter, const Runnable& runnable, const Stage& stage,
-              Activation::StageState& state, const RunControl& control)
+              Activation::StageState& state, int64_t held_bytes, const RunControl& control)
       : DynamicEvaluation(stage.graph, stage.graph.nodes[0],
                           interpreter.engine_.compiler().options.limits.memory_bytes),
         interpreter_(interpreter),
         runnable_(runnable),
         state_(state),
+        held_bytes_(held_bytes),
         control_(control) {}
 
   std::vector<Tensor> run_body(size_t body, std::span<const Tensor> arguments) override {
@@ -144,6 +164,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
     require(arguments.size() == program.inputs.size(), "a body takes ", program.inputs.size(),
             " inputs, not ", arguments.size());
     activation.clear();
+    activation.held_bytes = held_bytes_;
     for (size_t i = 0; i < arguments.size(); ++i)
       activation.cells[program.inputs[i]].hold(arguments[i], false);
     interpreter_.run(runnable_, activation, control_);
@@ -158,6 +179,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
   Interpreter& interpreter_;
   const Runnable& runnable_;
   Activation::StageState& state_;
+  int64_t held_bytes_;
   const RunControl& control_;
 };
 
@@ -172,7 +194,10 @@ void Interpreter::run(const Runnable& runnable, Activation& activation, const Ru
     for (const Register finished : stage.last_read) {
       Activation::Cell& cell = activation.cells[finished];
       if (cell.view == &cell.held) cell.held = {};
+      charge(activation, cell, 0);
     }
+    // A dynamic node's results may share memory with the inputs that have just been let go.
+    check_held_bytes(activation, engine_.compiler());
   }
 }
 
@@ -229,6 +254,8 @@ void Interpreter::run_segment(const Runnable& runnable, const Stage& stage, Acti
       check_buffer(*cell.target, result.type.dtype, result.type.shape, result.name);
       cell.view = cell.target;
     } else {
+      charge(activation, cell, result.type.bytes());
+      check_held_bytes(activation, compiler);
       cell.hold(allocate_result(result.type, compiler), true);
     }
     outputs_[i] = cell.view;
@@ -242,7 +269,7 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
   const Node& node = graph.nodes[0];
   if (control.can_cancel()) control.check();
   const double start = control.profile ? control.elapsed() : 0;
-  DynamicCall call(*this, runnable, stage, state, control);
+  DynamicCall call(*this, runnable, stage, state, activation.held_bytes, control);
   call.inputs.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) {
     if (input == kNone || graph.constant(input)) {
@@ -267,8 +294,9 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
     blame(node, error);
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    activation.cells[stage.outputs[i]].hold(std::move(call.outputs[graph.outputs[i] - node.outputs[0]]),
-                                            false);
+    Activation::Cell& cell = activation.cells[stage.outputs[i]];
+    cell.hold(std::move(call.outputs[graph.outputs[i] - node.outputs[0]]), false);
+    charge(activation, cell, bytes_with_items(cell.held));
   }
   if (control.profile && node.bodies.empty()) {
     control.profile->push_back({node.name, std::string(node.op),

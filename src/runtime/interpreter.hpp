@@ -17,6 +17,7 @@ struct Activation {
     const TensorView* target = nullptr;  // Where a segment should write it, if anywhere special.
     Tensor held;                         // The value, when it is the run's own.
     bool fresh = false;                  // `held` shares its memory with nothing.
+    int64_t charged = 0;                 // Its part of `held_bytes`.
 
     void hold(Tensor tensor, bool unshared);
   };
@@ -33,6 +34,8 @@ struct Activation {
   const Program* program;
   std::vector<Cell> cells;
   std::vector<StageState> stages;
+  int64_t held_bytes =
+      0;  // Of the results that the run holds between stages, here and in enclosing programs.
 };
 
 class Interpreter {

@@ -47,6 +47,7 @@ TensorType quantized_type(const Graph& graph, const Node& node, ValueId integers
   const auto usable = [](float scale) { return scale > 0 && std::isfinite(scale); };
   if (scales->count() == 0 || !std::all_of(quantization.scales.begin(), quantization.scales.end(), usable))
     return type;
+  if (zero_points && zero_points->count() != scales->count()) return type;
   if (zero_points)
     convert(zero_points->dtype(), zero_points->bytes(), DType::kInt32, quantization.zero_points.data(),
             scales->count());

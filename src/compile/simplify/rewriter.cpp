@@ -54,9 +54,11 @@ void Rewriter::sweep(const Rule& rule) {
     build.set_source(node.name);
     if (is_unread(node)) {
       replace(node, std::span<const ValueId>());
-    } else if (!rule(node)) {
+    } else if (const bool faulty = faulty_[node.outputs[0]]; faulty || !rule(node)) {
       catch_up();
-      for (const ValueId output : node.outputs) producers_[output] = static_cast<NodeId>(graph.nodes.size());
+      for (const ValueId output : node.outputs) {
+        if (!faulty) producers_[output] = static_cast<NodeId>(graph.nodes.size());
+      }
       graph.nodes.push_back(std::move(node));
       dropped_.push_back(false);
     }
@@ -163,6 +165,7 @@ void Rewriter::catch_up() {
     producers_.resize(values, kNone);
     replacements_.resize(values, kNone);
     better_known_.resize(values);
+    faulty_.resize(values);
   }
   for (size_t id = dropped_.size(); id < graph.nodes.size(); ++id) {
     count_readers(graph.nodes[id]);
@@ -177,7 +180,7 @@ void Rewriter::count_readers(const Node& node) {
   }
 }
 
-// Follows replacements, and runs the shape rule again if it may now tell more.
+// Follows replacements, and runs the shape rule again if it may now tell more or find a fault.
 void Rewriter::refresh(Node& node) {
   bool outdated = false;
   for (ValueId& input : node.inputs) {
@@ -185,19 +188,16 @@ void Rewriter::refresh(Node& node) {
     outdated |= better_known_[input] || replacements_[input] != kNone;
     if (replacements_[input] != kNone) input = replacements_[input];
   }
-  bool open = false;
-  for (const ValueId output : node.outputs) {
-    outdated |= better_known_[output];
-    open |= !type(output).is_static();
-  }
-  if (!outdated || !open) return;
+  for (const ValueId output : node.outputs) outdated |= better_known_[output];
+  if (!outdated) return;
   std::vector<TensorType> before;
   before.reserve(node.outputs.size());
   for (const ValueId output : node.outputs) before.push_back(type(output));
   try {
     infer_types(graph, node, build.limits());
   } catch (const Error&) {
-    return;  // As in fold().
+    faulty_[node.outputs[0]] = true;
+    return;
   }
   for (size_t i = 0; i < before.size(); ++i) {
     TensorType& after = graph.values[node.outputs[i]].type;

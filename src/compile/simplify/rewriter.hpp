@@ -69,6 +69,10 @@ class Rewriter {
   std::vector<NodeId> producers_;
   std::vector<ValueId> replacements_;
   std::vector<bool> better_known_;  // Its readers' shape rules may now tell more.
+  // The first outputs of nodes whose rule has refused their operands. Rewrites and kernels rely on the rule,
+  // so none sees such a node. It may lie in a branch that never runs, so the fault is left for the run to
+  // report.
+  std::vector<bool> faulty_;
 };
 
 // Whether every operand is a float that is not quantised.

@@ -202,7 +202,7 @@ class Scope final : public Surroundings {
       if (!attribute.reference.empty()) {
         const auto found = frame_.attributes.find(attribute.reference);
         value = found == frame_.attributes.end() ? nullptr : found->second;
-        if (value != nullptr && value->graph)
+        if (value != nullptr && (value->graph || value->kind == AttributeProto::Kind::kGraph))
           unsupported("a graph as a function's attribute is not supported");
       }
       if (value != nullptr) arguments.push_back({attribute.name, value});

@@ -280,9 +280,25 @@ void call_once(Call& call) {
   run_subgraph(call, body.frame, index, {});
   if (!call.scope.import.refusals.empty()) return;
   Graph& graph = *body.graph;
+  const Limits& limits = call.builder.limits();
+  int64_t folded_bytes = 0;
   for (const Node& node : graph.nodes) {
+    // Folding may have settled sizes that were open when the node was made.
+    infer_types(graph, node, limits);
     if (!can_fold(graph, node)) unsupported("its subgraph's ", node.label(), " can't be run while loading");
-    fold(graph, node, call.builder.limits());
+    // A size that depends on data is known only afterwards.
+    const auto bytes_with_results = [&] {
+      int64_t bytes = folded_bytes;
+      for (const ValueId output : node.outputs)
+        bytes = checked_add(bytes, std::max<int64_t>(graph.type(output).bytes(), 0));
+      return bytes;
+    };
+    if (bytes_with_results() > limits.folded_bytes || is_too_slow_to_fold(graph, node, limits)) {
+      fail(Fault::kLimit, node.label(), ": folding it would pass the folded_bytes limit of ",
+           limits.folded_bytes);
+    }
+    fold(graph, node, limits);
+    folded_bytes = bytes_with_results();
   }
   for (const auto& [name, value] : body.frame.variables) {
     if (call.scope.frame.variables.contains(name))

@@ -329,7 +329,8 @@ void svdf(Call& call) {
   const ValueId terms =
       call.reshape(call.op("Mul", {history, over_time}), call.ints({-1, filters / rank, rank * memory}));
   ValueId sums = call.op("ReduceSum", {terms, call.ints({2})}, {{"keepdims", 0}});
-  if (call.has(3)) sums = call.op("Add", {sums, call.real(bias_for(call, state, over_time, call.input(3)))});
+  if (const ValueId bias = bias_for(call, state, over_time, call.optional(3)); bias != kNone)
+    sums = call.op("Add", {sums, call.real(bias)});
   // TFLite's integer kernel leaves the activation to the output's range.
   call.set(call.type(input).quantization ? sums : call.activate(call.options[kActivation], sums));
 }

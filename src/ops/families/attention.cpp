@@ -127,7 +127,7 @@ class Mask {
     const TensorRef mask = call.input(kAttentionMask);
     if (!mask) return;
     strides_ = broadcast_strides(mask.shape(), 4);
-    length_ = mask.shape().back();
+    length_ = std::min(length_, mask.shape().back());
     if (mask.dtype() != DType::kBool) return;
     for (double& value : bias_) value = value != 0 ? 0 : kHidden;
   }

@@ -95,7 +95,8 @@ void check_types(const Inference& rule) {
   require(scales.size() == kGates + 1 &&
               std::all_of(scales.begin(), scales.end(), [](double s) { return s > 1e-30 && s < 1e30; }),
           "an integer LSTM needs five positive inner scales");
-  require(std::abs(rule.node.integer("inner_zero_point")) <= 128, "the inner zero point is outside int8");
+  const int64_t zero_point = rule.node.integer("inner_zero_point");
+  require(zero_point >= -128 && zero_point <= 128, "the inner zero point is outside int8");
 }
 
 void infer(const Inference& rule) {

@@ -83,6 +83,7 @@ void set_picked_shape(const Inference& rule) {
 }
 
 void infer_compress(const Inference& rule) {
+  if (!rule.type(0).is_tensor()) invalid(rule.mention(0), " must be a tensor, not ", describe(rule.type(0)));
   require_kind(rule, 1, kBools);
   if (rule.type(1).ranked && rule.rank(1) != 1) invalid(rule.mention(1), " must have rank 1");
   set_picked_shape(rule);

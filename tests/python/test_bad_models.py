@@ -1,0 +1,163 @@
+"""Models that were made to do harm. Each gets an error that names the cause, or the right answer."""
+
+import re
+
+import marquet
+import numpy as np
+import onnx
+import pytest
+import tflite_writer as tflite
+from onnx import helper
+from small_models import LONG_LOOP, model_bytes, parse
+from tflite_cases.subgraphs import handle
+from tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
+
+HUGE = 2**60
+
+
+def run(graph, inputs, **options):
+    return marquet.load(model_bytes(graph), **options).run(inputs)
+
+
+@pytest.mark.parametrize(
+    "graph, inputs",
+    [
+        (f"g (float[{HUGE}, 0] x) => (float y) {{ y = ReduceSum(x) }}", {}),
+        (f"g (float[N, {HUGE}] x) => (float y) {{ y = ReduceSum(x) }}", {}),
+        (
+            f"g (float[0] x) => (float y) <int64[2] s = {{{HUGE}, 0}}> {{ y = Reshape<allowzero=1>(x, s) }}",
+            {},
+        ),
+        ("g (float[N, M] x) => (float y) { y = ReduceSum(x) }", {"x": np.empty((HUGE, 0), np.float32)}),
+    ],
+)
+def test_an_empty_or_open_axis_does_not_excuse_a_huge_one(graph, inputs):
+    with pytest.raises(marquet.LimitExceeded, match="memory_bytes"):
+        run(graph, inputs)
+
+
+def test_a_shape_past_the_memory_limit_is_refused_and_the_model_runs_on():
+    graph = "g (float[N, 1] x) => (float[N, N] y) { t = Transpose(x) y = Add(x, t) }"
+    model = marquet.load(model_bytes(graph), limits={"memory_bytes": 1 << 20})
+    with pytest.raises(marquet.LimitExceeded, match="memory_bytes"):
+        model.run({"x": np.zeros((1000, 1), np.float32)})
+    assert model.run({"x": np.float32([[1], [2]])})["y"].tolist() == [[2, 3], [3, 4]]
+
+
+@pytest.mark.parametrize("make", ["Expand(x, size)", "NonZero(wide)"])
+def test_results_that_each_fit_the_memory_limit_must_fit_it_together(make):
+    def run_with(count):
+        names = [f"y{i}" for i in range(count)]
+        inputs = ", ".join(f"float[1] x{i}, bool[N] wide{i}" for i in range(count))
+        nodes = " ".join(f"y{i} = " + re.sub(r"\b(x|wide)\b", rf"\g<1>{i}", make) for i in range(count))
+        graph = f"g ({inputs}) => ({', '.join(names)}) <int64[1] size = {{100000}}> {{ {nodes} }}"
+        feeds = {f"x{i}": np.ones(1, np.float32) for i in range(count)}
+        feeds |= {f"wide{i}": np.ones(50_000, bool) for i in range(count)}
+        model = marquet.load(model_bytes(graph), limits={"memory_bytes": 1 << 20})
+        return [sum(y.nbytes for y in model.run(feeds).values()) for _ in range(3)]
+
+    assert run_with(2) == [800_000] * 3
+    with pytest.raises(marquet.LimitExceeded, match="1200000 bytes at once"):
+        run_with(3)
+
+
+def test_a_costly_constant_is_computed_by_the_run(load_options):
+    graph = """g () => (float[50, 50] y) <int64[2] size = {50, 50}> {
+        v = ConstantOfShape<value = float[1] {2}>(size) p = MatMul(v, v) y = Neg(p)
+    }"""
+    model = marquet.load(model_bytes(graph), limits={"folded_bytes": 30_000}, **load_options)
+    assert [node["op"] for node in model.explain()["nodes"]] == ["MatMul", "Neg"]
+    assert (model.run({})["y"] == -200).all()
+
+
+def test_loading_leaves_endless_arithmetic_on_constants_to_the_run():
+    graph = """g () => (float y) <int64[1] size = {1000}> {
+        v = ConstantOfShape(size) y = Einsum<equation = "a,b,c,d,e,f->">(v, v, v, v, v, v)
+    }"""
+    assert [node["op"] for node in marquet.load(model_bytes(graph)).explain()["nodes"]] == ["Einsum"]
+
+
+def test_an_endless_loop_ends_at_its_deadline():
+    with pytest.raises(marquet.Cancelled):
+        marquet.load(model_bytes(LONG_LOOP)).run(
+            {"trips": HUGE, "x": np.zeros((64, 64), np.float32)}, timeout=0.01
+        )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = Add(many, few)",
+        "y = MatMul(many, few)",
+        "y = ScatterElements(many, places, few)",
+        "c = Cast<to = 3>(few) s = Cast<to = 3>(many) d = DequantizeLinear<axis = 0>(s, many, c) y = Neg(d)",
+    ],
+)
+def test_sizes_that_folding_finds_are_checked(use):
+    graph = f"""g () => (float[N] y) <int64[1] size = {{5000}}, float[3] twice = {{1, 1, 2}}> {{
+        many = ConstantOfShape<value = float[1] {{1}}>(size)
+        places = ConstantOfShape<value = int64[1] {{0}}>(size)
+        few = Unique(twice)
+        {use}
+    }}"""
+    with pytest.raises(marquet.Error, match="5000"):
+        run(graph, {})
+
+
+def test_sizes_that_a_variables_initialiser_finds_are_checked():
+    (resource, find), few, total = handle(), Tensor(), Tensor()
+    ops = [
+        Op("UNIQUE", [constant([1, 1, 2], np.float32)], [few, Tensor(np.int32)]),
+        Op("ADD", [constant(np.zeros(5000), np.float32), few], [total]),
+        find,
+        Op("ASSIGN_VARIABLE", [resource, total], []),
+    ]
+    once = Op("CALL_ONCE", [], [], tflite.options("CallOnce", initSubgraphIndex=1))
+    content = tflite.write(graph_of(once, Op("NEG", [fed([1], np.float32)], [Tensor()])), Graph([], ops, []))
+    with pytest.raises(marquet.InvalidModel, match="5000 and 2 don't broadcast"):
+        marquet.load(content)
+
+
+@pytest.mark.parametrize("kind", ["optional(float[1, 1, 4])", "seq(float[1, 1, 4])"])
+@pytest.mark.parametrize("use", ["NonZero(x)", "Unique(x)", "Compress(x, yes)", "NonMaxSuppression(x, x)"])
+def test_operators_on_tensors_take_no_sequence_or_optional(kind, use):
+    with pytest.raises(marquet.InvalidModel, match='input "x".* must (be a tensor|hold)'):
+        run(f"g ({kind} x) => (float y) <bool[1] yes = {{1}}> {{ y = {use} }}", {})
+
+
+def test_a_mask_of_one_column_for_no_keys(load_options):
+    graph = """g (float[1, 1, 2, 4] q, float[1, 1, 0, 4] k, float[2, 1] mask) => (float[1, 1, 2, 4] y) {
+        y = Attention(q, k, k, mask)
+    }"""
+    shapes = {"q": (1, 1, 2, 4), "k": (1, 1, 0, 4), "mask": (2, 1)}
+    found = run(graph, {name: np.ones(shape, np.float32) for name, shape in shapes.items()}, **load_options)
+    assert found["y"].tolist() == [[[[0] * 4] * 2]]
+
+
+def test_a_functions_default_that_claims_to_be_a_graph():
+    model = parse("g (bool x) => (float y) { y = custom.F(x) }")
+    node = helper.make_node("If", ["x"], ["y"])
+    for name in ("then_branch", "else_branch"):
+        node.attribute.add(name=name, ref_attr_name="body", type=onnx.AttributeProto.GRAPH)
+    function = model.functions.add(domain="custom", name="F", input=["x"], output=["y"], node=[node])
+    function.attribute_proto.add(name="body", ref_attr_name="other", type=onnx.AttributeProto.GRAPH)
+    with pytest.raises(marquet.Unsupported, match="a graph as a function's attribute"):
+        marquet.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("op", ["REAL", "COMPLEX_ABS", "RANGE"])
+def test_a_result_is_not_declared_quantised_where_the_kernel_would_write_floats(op):
+    inputs = (
+        [fed(value, np.float32) for value in (0, 9, 1)] if op == "RANGE" else [fed([1] * 99, np.complex64)]
+    )
+    with pytest.raises(marquet.Unsupported, match="can't be given a quantisation"):
+        marquet.load(tflite.write(graph_of(Op(op, inputs, [Tensor(np.int8, (), (0.5, 0))]))))
+
+
+def test_an_empty_svdf_bias_counts_as_left_out():
+    weights = [constant([[2]], np.float32), constant([[3]], np.float32), constant([], np.float32)]
+    inputs = [fed([[1]], np.float32), *weights, tflite.variable((1, 1))]
+    model = marquet.load(
+        tflite.write(graph_of(Op("SVDF", inputs, [Tensor()], tflite.options("SVDF", rank=1))))
+    )
+    assert tflite.run(model, [np.float32([[1]])])[0].tolist() == [[6]]
