@@ -43,3 +43,14 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)
   target_link_libraries(planner_sanitized_test PRIVATE marquet_testing)
 endif()
+
+# The load tests again, with all that callers share under ThreadSanitizer.
+if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/backend/*.cpp)
+  list(FILTER shared EXCLUDE REGEX "(version|measure|subgraph|builder|backends|message|dims)\\.cpp$")
+  add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}
+    ${src}/backends/cpu/weights.cpp ${src}/graph/constant.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
+  target_compile_options(load_sanitized_test PRIVATE -g1 -fsanitize=thread)
+  target_link_options(load_sanitized_test PRIVATE -fsanitize=thread)
+  target_link_libraries(load_sanitized_test PRIVATE marquet_testing)
+endif()

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import os
 import re
 import shutil
@@ -252,6 +253,36 @@ def test_a_breach_is_an_error_that_names_the_backend(probe, fault):
     graph = REPEAT if fault.startswith("rule") else SCALE if fault == "packing" else BETWEEN
     with pytest.raises(marquet.BackendError, match=f"(?=.*backend probe).*{BREACHES[fault]}"):
         probe.load(graph, fault=fault, memory="shared").run({"x": X})
+
+
+@pytest.mark.parametrize("mode", ["plain", "queue"])
+@pytest.mark.parametrize("memory", ["", "own", "shared", "barred"])
+def test_an_error_from_any_call_leaks_nothing_and_leaves_a_working_model(probe, mode, memory):
+    graph = """g (float[N] x) => (float[M] y)
+        <float three = {3.0}, int64[1] last = {-1}, int64[1] far = {-100}, int64[1] axis = {0}> {
+        a = Relu(x) b = Neg(a) c = Slice(b, last, far, axis, last) d = Mul(c, three) e = Abs(d)
+        y = custom.Repeat<times = 2>(e)
+    }"""
+    inputs, expected = {"x": X.ravel()}, [6, 3, 0, 0, 0, 0] * 2
+    countdown = probe.counter("calls_until_error")
+    broken = set()
+    for point in itertools.count(1):
+        countdown.value, model = point, None
+        try:
+            model = probe.load(graph, mode=mode, memory=memory)
+            for _ in range(2):
+                assert model.run(inputs)["y"].tolist() == expected, point
+        except marquet.Error as error:
+            # A backend that can't be created is passed over, and its operator with it.
+            broken.add("create" if point == 1 else re.search(r"(\w+) broke", str(error))[1])
+        left, countdown.value = countdown.value, 0
+        if model is not None:
+            assert model.run(inputs)["y"].tolist() == expected, point
+        del model
+        assert probe.counter("alive").value == 0, point
+        if left > 0:
+            break
+    assert broken >= {"infer", "lower", "pack", "run"} | ({"allocate"} if memory else set())
 
 
 @pytest.fixture(scope="module")

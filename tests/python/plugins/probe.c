@@ -18,6 +18,11 @@ static const marquet_host* host;
 // Tests read these through ctypes. `alive` counts all that the host must end.
 int alive, packings, waits, imports, handovers, device_copies, most_queued;
 char seen[1024];
+// Of all the calls that can return an error, the one that takes this from 1 to 0 does.
+int calls_until_error;
+#define MAY_FAIL()                                       \
+  if (calls_until_error > 0 && --calls_until_error == 0) \
+  return host->error(MARQUET_FAULT_BACKEND, "%s broke", __func__)
 
 typedef struct {
   char fault[32], mode[32], memory[32];
@@ -44,6 +49,7 @@ static char* at(const Probe* probe, marquet_address address) {
 }
 
 static marquet_error* allocate(void* self, int64_t bytes, void** result) {
+  MAY_FAIL();
   const Probe* probe = self;
   if (FAULT("null_buffer")) return NULL;
   Buffer* buffer = *result = make(sizeof *buffer);
@@ -55,22 +61,27 @@ static void release(void* self, void* buffer) {
   end(buffer);
 }
 static marquet_error* upload(void* self, marquet_address to, const void* from, int64_t bytes) {
+  MAY_FAIL();
   return memcpy(at(self, to), from, bytes), NULL;
 }
 static marquet_error* download(void* self, void* to, marquet_address from, int64_t bytes) {
+  MAY_FAIL();
   return memcpy(to, at(self, from), bytes), NULL;
 }
 static marquet_error* export_buffer(void* self, void* buffer, marquet_shared_memory* memory) {
+  MAY_FAIL();
   const Probe* probe = self;
   if (!FAULT("empty_export")) memory->pointer = ((Buffer*)buffer)->data;
   return NULL;
 }
 static marquet_error* import_buffer(void* self, const marquet_shared_memory* memory, void** result) {
+  MAY_FAIL();
   Buffer* buffer = *result = make(sizeof *buffer);
   buffer->data = memory->pointer;
   return ++imports, NULL;
 }
 static marquet_error* hand_over(void* self, marquet_address address, int64_t bytes) {
+  MAY_FAIL();
   return ++handovers, NULL;
 }
 static int64_t padding(void* self, const marquet_node* node) {
@@ -105,6 +116,7 @@ static void compute(void* data, int64_t i) {
 }
 
 static marquet_error* run(void* self, const marquet_frame* frame) {
+  MAY_FAIL();
   const Kernel* kernel = self;
   const Probe* probe = kernel->probe;
   if (FAULT("run")) return host->error(MARQUET_FAULT_BACKEND, "the device is on fire");
@@ -121,7 +133,10 @@ static marquet_error* run(void* self, const marquet_frame* frame) {
   return NULL;
 }
 
-static marquet_error* create_queue(void* self, void** queue) { return *queue = make(sizeof(Queue)), NULL; }
+static marquet_error* create_queue(void* self, void** queue) {
+  MAY_FAIL();
+  return *queue = make(sizeof(Queue)), NULL;
+}
 static void destroy_queue(void* self, void* queue) { end(queue); }
 static marquet_error* wait_for(void* self, void* given) {
   const Probe* probe = self;
@@ -132,10 +147,12 @@ static marquet_error* wait_for(void* self, void* given) {
   }
   queue->count = 0;
   ++waits;
+  MAY_FAIL();
   return FAULT("wait") ? host->error(MARQUET_FAULT_BACKEND, "the queue was lost") : NULL;
 }
 
 static marquet_error* copy_kernel(void* self, const marquet_copy* copy, marquet_kernel* kernel) {
+  MAY_FAIL();
   if (copy->rank != 1 || copy->to[0] != 1) return NULL;
   Kernel* made = kernel->self = make(sizeof *made);
   *made = (Kernel){self, copy->shape[0], copy->shape[0], copy->from[0], 1};
@@ -145,6 +162,7 @@ static marquet_error* copy_kernel(void* self, const marquet_copy* copy, marquet_
 }
 
 static marquet_error* infer(void* self, const marquet_node* node, marquet_inference* inference) {
+  MAY_FAIL();
   const Probe* probe = self;
   const marquet_value* x = node->inputs[0];
   const int64_t times = host->integer(node, "times", 2);
@@ -156,6 +174,7 @@ static marquet_error* infer(void* self, const marquet_node* node, marquet_infere
 }
 
 static marquet_error* supports(void* self, const marquet_node* node) {
+  MAY_FAIL();
   const marquet_spatial* spatial = host->spatial(node);
   const marquet_quantization* scaling = node->inputs[0]->quantization;
   if (spatial != NULL) {
@@ -217,6 +236,7 @@ static void add_step(const Probe* probe, marquet_lowering* lowering, const marqu
 }
 
 static marquet_error* pack(void* constant, void** packed) {
+  MAY_FAIL();
   memcpy(*packed = make(sizeof(float)), constant, sizeof(float));
   return ++packings, NULL;
 }
@@ -253,6 +273,7 @@ static marquet_error* lower_node(const Probe* probe, marquet_lowering* lowering,
 }
 
 static marquet_error* lower(void* self, const marquet_partition* partition, marquet_lowering* lowering) {
+  MAY_FAIL();
   const Probe* probe = self;
   if (FAULT("idle")) return NULL;
   if (FAULT("lower")) return host->error(MARQUET_FAULT_BACKEND, "the compiler crashed");
@@ -300,6 +321,7 @@ static void describe_memory(Probe* probe) {
 }
 
 static marquet_error* create(const marquet_settings* settings, const marquet_backend** backend) {
+  MAY_FAIL();
   Probe* probe = make(sizeof *probe);
   for (int i = 0; i < settings->option_count; ++i) {
     const char* name = settings->option_names[i];
