@@ -3,6 +3,7 @@ project(marquet VERSION 0.1.0 DESCRIPTION "A neural-network inference engine" LA
 
 option(MARQUET_TESTS "Build the tests" OFF)
 option(MARQUET_PYTHON "Build the Python package" OFF)
+option(MARQUET_FUZZ "Build the fuzzer, and instrument the library for it (needs Clang)" OFF)
 option(MARQUET_WERROR "Treat warnings as errors" OFF)
 set(MARQUET_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -30,4 +31,7 @@ endif()
 if(MARQUET_TESTS)
   add_subdirectory(tests/cpp)
   add_subdirectory(examples)
+endif()
+if(MARQUET_TESTS OR MARQUET_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -14,14 +14,19 @@ const char* explain_page() { return R\"page(@page@)page\"; }
 }
 ")
 
+# The file readers and what they need, which the fuzzer links too.
+file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp json.cpp tensors.cpp terminal.cpp text.cpp)
+add_library(marquet_readers OBJECT ${reader_sources})
+target_include_directories(marquet_readers PUBLIC .)
+target_link_libraries(marquet_readers PUBLIC marquet_options marquet_json marquet_protozero marquet_stb)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${reader_sources})
 add_executable(marquet_cli ${sources} ${page_source})
 set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
-target_include_directories(marquet_cli PRIVATE .)
-target_link_libraries(marquet_cli PRIVATE
-  marquet marquet_options marquet_cli11 marquet_json marquet_protozero marquet_stb)
+target_link_libraries(marquet_cli PRIVATE marquet marquet_readers marquet_cli11)
 marquet_install(marquet_cli)
 
 # Only the decoders do enough work to repay the time that optimising them takes.
-target_compile_options(marquet_cli PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+target_compile_options(marquet_readers PUBLIC $<$<NOT:$<CONFIG:Debug>>:-Og>)
 set_source_files_properties(files/stb_image.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -27,3 +27,9 @@ if(MARQUET_SANITIZE)
   add_compile_options(-fsanitize=${MARQUET_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MARQUET_SANITIZE})
 endif()
+if(MARQUET_FUZZ)
+  # scripts/fuzz chooses at run time whether undefined behaviour stops the fuzzer. Tracing every comparison
+  # would slow the kernels' loops several times over.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
+                      -fsanitize-recover=undefined -D_GLIBCXX_ASSERTIONS)
+endif()

@@ -1,7 +1,9 @@
 # The instruction sets of the target architecture, least capable first: each one's Isa enumerator and flags.
 set(marquet_isas scalar)
 set(isa_scalar kScalar)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(MARQUET_FUZZ)
+  # Instrumenting the wider kernels takes longer than all the rest.
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND marquet_isas avx2 avxvnni avx512 avx512vnni avx512bf16)
   set(avx2_flags -mavx2 -mfma -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)

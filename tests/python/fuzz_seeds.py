@@ -1,0 +1,144 @@
+"""Small valid files for each fuzz target. As a script, it writes them all to FOLDER/TARGET/.
+
+As a pytest plugin, it adds every small model that a test loads from bytes to $MARQUET_FUZZ_SEEDS.
+"""
+
+import hashlib
+import io
+import os
+import sys
+from pathlib import Path
+
+import marquet
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from PIL import Image
+from random_graphs import random_network
+from tflite_cases import all_cases
+from tflite_writer import model_of, pack
+
+MOST_BYTES = 16384
+
+
+def node_suite():
+    """Operands are named by their place, so that a node from one file fits into another."""
+    for case in load_model_tests(kind="node"):
+        folder = Path(case.model_dir)
+        model = onnx.load(folder / "model.onnx")
+        graph = model.graph
+        names = {
+            info.name: f"v{place}"
+            for place, info in enumerate([*graph.input[:1], *graph.output, *graph.input[1:]])
+        }
+        if len(graph.node) == 1 and not any(attribute.HasField("g") for attribute in graph.node[0].attribute):
+            for info in [*graph.input, *graph.output]:
+                info.name = names[info.name]
+            for operands in (graph.node[0].input, graph.node[0].output):
+                operands[:] = [names.get(name, name) for name in operands]
+        graph.name = model.producer_name = ""
+        for info in graph.output:
+            info.ClearField("type")
+        # Each variant has fewer inputs and more constants: weights get packed, and at last all is folded.
+        for place in reversed(range(len(graph.input))):
+            if place == 0:
+                yield model.SerializeToString()
+            if graph.input[place].type.HasField("tensor_type"):
+                graph.initializer.append(onnx.load_tensor(folder / f"test_data_set_0/input_{place}.pb"))
+                graph.initializer[-1].name = graph.input.pop(place).name
+        yield model.SerializeToString()
+
+
+def onnx_seeds():
+    yield from node_suite()
+    for seed in range(200):
+        network = random_network(seed)
+        yield type(network)(seed, network.layers[:3]).model().SerializeToString()
+
+
+def tflite_seeds():
+    for number, case in enumerate(all_cases()):
+        model = model_of(*case.graphs)
+        if number % 3 == 0 and case.resizable and case.graphs[0].inputs:
+            tensor = model.subgraphs[0].tensors[0]
+            tensor.shapeSignature = [-1] * len(tensor.shape)
+        yield pack(model)
+
+
+def arrays():
+    for dtype in ("f4", ">f8", "f2", "i1", "i8", "u2", "?", "c8"):
+        for shape in ((), (0, 3), (5,), (2, 3, 2)):
+            yield np.ones(shape, dtype, order="F" if dtype == "i8" else "C")
+
+
+def saved(save, *arguments, **named):
+    file = io.BytesIO()
+    save(file, *arguments, **named)
+    return file.getvalue()
+
+
+def tensor_proto_seeds():
+    for array in arrays():
+        array = array.astype(array.dtype.newbyteorder("="))
+        yield numpy_helper.from_array(array, "x").SerializeToString()
+        number = helper.np_dtype_to_tensor_dtype(array.dtype)
+        yield helper.make_tensor("x", number, array.shape, array.ravel()).SerializeToString()
+    yield helper.make_tensor("x", onnx.TensorProto.INT4, [3], [1, -2, 3]).SerializeToString()
+
+
+def picture_seeds():
+    turned = Image.Exif()
+    turned[0x112] = 6
+    picture = Image.fromarray(np.arange(9 * 6 * 3, dtype=np.uint8).reshape(9, 6, 3))
+    for mode in ("RGB", "L", "P", "RGBA"):
+        yield from (saved(picture.convert(mode).save, kind) for kind in ("PNG", "BMP"))
+    yield saved(picture.save, "JPEG", exif=turned)
+    yield saved(picture.convert("L").save, "JPEG", progressive=True)
+
+
+def texts(*samples):
+    return [text.encode(encoding) for text in samples for encoding in ("utf-8", "utf-16")]
+
+
+SEEDS = {
+    "onnx": onnx_seeds,
+    "tflite": tflite_seeds,
+    "npy": lambda: [saved(np.save, array) for array in arrays()],
+    "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
+    "pb": tensor_proto_seeds,
+    "table": lambda: texts(
+        "1,2\n3,4.5\n",
+        'Title\r\na;"b"\r\n1,5;-2e3\r\n',
+        "[[1, 2], [3, 4]]",
+        "1 2 3 # c\n4\n",
+        ",1|true\n,2|\u22121",
+    ),
+    "labels": lambda: texts("background\ncat\ndog\n", "1: cat\r\n2: caf\u00e9\r\n5: dog\r\n"),
+    "picture": picture_seeds,
+}
+
+
+def keep(folder, content):
+    if len(content) <= MOST_BYTES:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / hashlib.sha1(content).hexdigest()).write_bytes(content)
+
+
+def pytest_configure():
+    load = marquet.load
+
+    def recording_load(source, **options):
+        if isinstance(source, bytes):
+            keep(
+                Path(os.environ["MARQUET_FUZZ_SEEDS"], "tflite" if source[4:8] == b"TFL3" else "onnx"), source
+            )
+        return load(source, **options)
+
+    marquet.load = recording_load
+
+
+if __name__ == "__main__":
+    for target, make in SEEDS.items():
+        for content in make():
+            keep(Path(sys.argv[1], target), content)
