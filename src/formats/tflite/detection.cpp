@@ -23,8 +23,15 @@ void detection_post_process(Call& call) {
   Attributes attributes = custom_attributes(call.source.custom_options);
   // TensorFlow's own notes on a node start with an underscore.
   std::erase_if(attributes, [](const auto& attribute) { return attribute.first.starts_with('_'); });
+  std::vector<ValueId> inputs = call.inputs();
+  for (ValueId& input : inputs) {
+    if (input == kNone) continue;
+    const TensorType& type = call.type(input);
+    if (type.quantization && (dtype_size(type.dtype) > 1 || type.quantization->scales.size() > 1))
+      input = call.real(input);
+  }
   for (const ValueId result :
-       call.builder.op_with_outputs(4, "DetectionPostProcess", call.inputs(), std::move(attributes))) {
+       call.builder.op_with_outputs(4, "DetectionPostProcess", inputs, std::move(attributes))) {
     call.set_as_made(result);
   }
 }

@@ -1,6 +1,7 @@
 // TFLite's forms of non-max suppression. Their outputs have fixed sizes, and zeros after the last detection.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ops/op.hpp"
@@ -127,6 +128,12 @@ void infer_detections(const Inference& rule) {
   rule.outputs[0] = TensorType(DType::kFloat32, {1, slots, 4});
   rule.outputs[1] = rule.outputs[2] = TensorType(DType::kFloat32, {1, slots});
   rule.outputs[3] = TensorType(DType::kFloat32, {1});
+  for (size_t input = 0; input < 3; ++input) {
+    const TensorType& type = rule.type(input);
+    require(!type.quantization || (type.quantization->scales.size() == 1 &&
+                                   (type.dtype == DType::kInt8 || type.dtype == DType::kUint8)),
+            rule.mention(input), " must be float32, or have 8 bits and one scale");
+  }
   if (!rule.ranked()) return;
   require_floats(rule, 2, {kUnknown, 4});
   require_floats(rule, 0, {1, rule.shape(2)[0], kUnknown});
@@ -138,10 +145,67 @@ void infer_detections(const Inference& rule) {
           " doesn't score ", classes, " classes");
 }
 
+// A float32 or 8-bit tensor. Few of a detector's numbers are ever needed, so they are decoded one by one.
+class Numbers {
+ public:
+  explicit Numbers(const TensorRef& tensor)
+      : tensor_(tensor), flip_(tensor.dtype() == DType::kInt8 ? 128 : 0) {}
+
+  float operator[](int64_t index) const {
+    return tensor_.quantization() ? real(tensor_.as<uint8_t>()[index] ^ flip_) : tensor_.as<float>()[index];
+  }
+
+  static constexpr int64_t kBlock = 64;
+
+  // Calls `body(index)`, in order, for each number that is at least `least` and whose column counts. `counts`
+  // has a 1 or 0 for each column, and repeats for kBlock more.
+  template <class Body>
+  void for_each_from(float least, std::span<const uint8_t> counts, Body body) const {
+    if (!tensor_.quantization())
+      return find(tensor_.as<float>(), counts.data(), [least](float value) { return value >= least; }, body);
+    int first = 0;
+    while (first < 256 && !(real(first) >= least)) ++first;
+    if (first == 256) return;
+    const auto passes = [flip = flip_, code = static_cast<uint8_t>(first)](uint8_t stored) {
+      return static_cast<uint8_t>(stored ^ flip) >= code;
+    };
+    find(tensor_.as<uint8_t>(), counts.data(), passes, body);
+  }
+
+ private:
+  float real(int code) const {
+    const Quantization& grid = *tensor_.quantization();
+    return static_cast<float>(code - flip_ - grid.zero_points[0]) * grid.scales[0];
+  }
+
+  // Whole blocks are first tested as one, in a loop that the compiler does with vectors.
+  template <class T, class Test, class Body>
+  void find(const T* values, const uint8_t* counts, Test passes, Body body) const {
+    const int64_t total = tensor_.count();
+    const int64_t columns = tensor_.shape().back();
+    for (int64_t start = 0; start < total; start += kBlock, values += kBlock) {
+      const uint8_t* counted = counts + start % columns;
+      if (start + kBlock <= total) {
+        uint8_t any = 0;
+        for (int i = 0; i < kBlock; ++i) any |= counted[i] & passes(values[i]);
+        if (any == 0) continue;
+      }
+      for (int64_t i = 0; i < std::min(kBlock, total - start); ++i) {
+        if (counted[i] != 0 && passes(values[i])) body(start + i);
+      }
+    }
+  }
+
+  TensorRef tensor_;
+  uint8_t flip_;  // Makes stored bytes unsigned codes in the same order.
+};
+
 class Detector {
  public:
   explicit Detector(const Evaluation& call)
       : call_(call),
+        scores_(call.input(1)),
+        columns_(call.input(1).shape()[2]),
         anchors_(call.input(2).shape()[0]),
         classes_(call.node.integer("num_classes")),
         most_(call.node.integer("max_detections")),
@@ -149,20 +213,63 @@ class Detector {
         most_overlap_(static_cast<float>(call.node.real("nms_iou_threshold"))),
         scales_{scale("y_scale"), scale("x_scale"), scale("h_scale"), scale("w_scale")},
         queue_(call.scratch.take<Candidate>(anchors_)),
-        boxes_(call.scratch.take<Box>(anchors_)) {}
+        boxes_(call.scratch.take<Box>(std::min(most_, anchors_))),
+        all_boxes_(call.scratch.take<int64_t>(anchors_)),
+        is_class_(call.scratch.take<uint8_t>(columns_ + Numbers::kBlock)),
+        by_class_(call.node.integer("use_regular_nms") != 0),
+        kept_(call.scratch.take<Candidate>(
+            std::min({most_, anchors_, by_class_ ? call.node.integer("detections_per_class", 100) : most_}))),
+        ranked_(call.scratch.take<Candidate>(checked_mul(classes_, by_class_ ? std::ssize(kept_) : 1))) {
+    for (int64_t i = 0; i < std::ssize(is_class_); ++i)
+      is_class_[i] = i % columns_ >= columns_ - classes_ ? 1 : 0;
+  }
+
+  // Lower scores never displace higher ones, and thresholds are often near zero. So higher thresholds, taken
+  // from a sample, are tried first, and the first that gives all the detections will do.
+  int64_t detect() {
+    constexpr int64_t kSamples = 256;
+    const float least = least_score_;
+    std::array<float, kSamples> sample{};
+    for (int64_t i = 0; i < kSamples && anchors_ > 0; ++i)
+      sample[i] = std::max(least, score(i * anchors_ / kSamples, i % classes_));
+    for (const int64_t rank : {1, 16}) {
+      if (anchors_ < 2 * kSamples || std::isnan(least)) break;
+      std::nth_element(sample.begin(), sample.begin() + rank, sample.end(), std::greater());
+      if (sample[rank] > least && detect_from(sample[rank]) == most_) return most_;
+    }
+    return detect_from(least);
+  }
+
+ private:
+  int64_t detect_from(float least) {
+    least_score_ = least;
+    size_t count = 0;
+    int64_t row_end = 0;
+    scores_.for_each_from(least, is_class_, [&](int64_t index) {
+      if (index < row_end) return;
+      all_boxes_[count] = index / columns_;
+      row_end = (all_boxes_[count++] + 1) * columns_;
+    });
+    in_play_ = all_boxes_.first(count);
+    queue_.clear();
+    return by_class_ ? class_by_class() : by_best_class();
+  }
 
   // Boxes compete by their best class, and each that stays reports its best few.
   int64_t by_best_class() {
-    for (int64_t box = 0; box < anchors_; ++box)
-      offer({*std::max_element(scores(box), scores(box) + classes_), box});
-    const std::span<Candidate> kept = suppress(call_.scratch.take<Candidate>(std::min(most_, anchors_)));
+    for (const int64_t box : in_play_) {
+      float best = score(box, 0);
+      for (int64_t label = 1; label < classes_; ++label) best = std::max(best, score(box, label));
+      offer({best, box});
+    }
+    const std::span<Candidate> kept = suppress(kept_);
     const int64_t slots = call_.node.integer("max_classes_per_detection", 1);
-    Queue labels(call_.scratch.take<Candidate>(classes_));
+    Queue labels(ranked_);
     for (int64_t place = 0; place < std::ssize(kept); ++place) {
       const int64_t box = kept[place].box;
       labels.clear();
       for (int64_t label = 0; label < classes_; ++label) {
-        if (!std::isnan(scores(box)[label])) labels.push({scores(box)[label], box, label});
+        if (!std::isnan(score(box, label))) labels.push({score(box, label), box, label});
       }
       for (int64_t rank = 0; rank < slots && !labels.empty(); ++rank)
         report(place * slots + rank, labels.pop());
@@ -172,31 +279,31 @@ class Detector {
 
   // Boxes compete within each class, and the best of all classes stay.
   int64_t class_by_class() {
-    const int64_t per_class = std::min({call_.node.integer("detections_per_class", 100), most_, anchors_});
-    const std::span<Candidate> room = call_.scratch.take<Candidate>(per_class);
-    Queue all(call_.scratch.take<Candidate>(checked_mul(per_class, classes_)));
+    Queue all(ranked_);
     for (int64_t label = 0; label < classes_; ++label) {
       queue_.clear();
-      for (int64_t box = 0; box < anchors_; ++box) offer({scores(box)[label], box, label});
-      for (const Candidate& kept : suppress(room)) all.push(kept);
+      for (const int64_t box : in_play_) offer({score(box, label), box, label});
+      for (const Candidate& kept : suppress(kept_)) all.push(kept);
     }
     int64_t count = 0;
     while (count < most_ && !all.empty()) report(count++, all.pop());
     return count;
   }
 
- private:
   double scale(std::string_view attribute) const { return static_cast<float>(call_.node.real(attribute, 1)); }
 
   // Without the background, which comes first where it is scored.
-  const float* scores(int64_t box) const {
-    return call_.input(1).as<float>() + (box + 1) * call_.input(1).shape()[2] - classes_;
-  }
+  float score(int64_t box, int64_t label) const { return scores_[(box + 1) * columns_ - classes_ + label]; }
 
   // Encodings and anchors are a centre's y and x, then a height and a width.
   Box decode(int64_t box) const {
-    const float* code = call_.input(0).as<float>() + box * call_.input(0).shape()[2];
-    const float* anchor = call_.input(2).as<float>() + box * 4;
+    const auto row = [&](int input) {
+      const Numbers numbers(call_.input(input));
+      const int64_t first = box * call_.input(input).shape().back();
+      return std::array{numbers[first], numbers[first + 1], numbers[first + 2], numbers[first + 3]};
+    };
+    const std::array<float, 4> code = row(0);
+    const std::array<float, 4> anchor = row(2);
     const auto centre = [&](int axis) {
       return static_cast<float>(code[axis] / scales_[axis] * anchor[axis + 2] + anchor[axis]);
     };
@@ -230,6 +337,8 @@ class Detector {
   }
 
   const Evaluation& call_;
+  Numbers scores_;
+  int64_t columns_;
   int64_t anchors_;
   int64_t classes_;
   int64_t most_;
@@ -238,14 +347,17 @@ class Detector {
   double scales_[4];
   Queue queue_;
   std::span<Box> boxes_;  // Of the candidates kept so far.
+  std::span<int64_t> all_boxes_;
+  std::span<int64_t> in_play_;  // The boxes with a score that passes the threshold.
+  std::span<uint8_t> is_class_;
+  bool by_class_;
+  std::span<Candidate> kept_;
+  std::span<Candidate> ranked_;
 };
 
 void evaluate_detections(const Evaluation& call) {
   for (const TensorRef& output : call.outputs) std::fill_n(output.as<float>(), output.count(), 0.0F);
-  Detector detector(call);
-  const int64_t count =
-      call.node.integer("use_regular_nms") != 0 ? detector.class_by_class() : detector.by_best_class();
-  *call.output(3).as<float>() = static_cast<float>(count);
+  *call.output(3).as<float>() = static_cast<float>(Detector(call).detect());
 }
 
 constexpr OpDef kOps[] = {
@@ -269,7 +381,6 @@ constexpr OpDef kOps[] = {
          "max_detections:int max_classes_per_detection:int detections_per_class:int use_regular_nms:int "
          "nms_score_threshold:float nms_iou_threshold:float num_classes:int y_scale:float x_scale:float "
          "h_scale:float w_scale:float",
-     .flags = kComputesInFloat,
      .infer = infer_detections,
      .evaluate = evaluate_detections},
 };

@@ -92,23 +92,26 @@ def detection_cases():
                 [*inputs, constant(sigma, F32)],
                 [result(I32), result(), result(I32)],
             )
-    for dtype, (regular, labels, background) in product(
-        [F32, U8], [(False, 1, 1), (False, 1, 0), (True, 1, 1)] + [(False, 2, 1)]
+    # With many anchors, higher thresholds are tried first; 40 detections need more than the first.
+    for dtype, (anchors, most), (regular, labels, background) in product(
+        [F32, U8],
+        [(50, 6), (1500, 6), (1500, 40)],
+        [(False, 1, 1), (False, 1, 0), (True, 1, 1), (False, 2, 1)],
     ):
         if dtype == U8 and labels > 1:
             continue  # LiteRT leaves the order of a box's equal scores to its sort.
         settings = {
-            "max_detections": 6,
+            "max_detections": most,
             "max_classes_per_detection": labels,
-            "detections_per_class": 3,
+            "detections_per_class": most // 2,
             "use_regular_nms": regular,
         }
         settings |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.2, "num_classes": 4}
         settings |= {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
         inputs = [
-            given((1, 50, 4), dtype),
-            given((1, 50, 4 + background), dtype, 0, 1),
-            fixed((50, 4), dtype, 0.2, 0.9),
+            given((1, anchors, 4), dtype),
+            given((1, anchors, 4 + background), dtype, 0, 1),
+            fixed((anchors, 4), dtype, 0.2, 0.9),
         ]
         yield case(
             "TFLite_Detection_PostProcess", inputs, [result() for _ in range(4)], flexbuffers.Dumps(settings)
