@@ -1,6 +1,6 @@
 #pragma once
 
-// The tables that TabulatedFunction interpolates in, made as TFLite makes them.
+// The tables that the Tabulated operators interpolate in, made as TFLite makes them.
 
 #include <algorithm>
 #include <array>
@@ -38,5 +38,31 @@ Knots tabulate(Function function, Int16Grid input, Int16Grid output) {
   }
   return knots;
 }
+
+// The sigmoid of 0, 1/24, 2/24 and so on, with 16 fraction bits.
+inline const std::array<int32_t, 256>& sigmoid_knots() {
+  static const auto kTable = [] {
+    std::array<int32_t, 256> table{32768};
+    const auto sigmoid = [](double place) { return 65536 / (1 + std::exp(-place / 24)); };
+    for (int place = 1; place < 256; ++place) {
+      const double sag = sigmoid(place) - (sigmoid(place - 1) + sigmoid(place + 1)) / 2;
+      table[place] = static_cast<int32_t>(std::lround(sigmoid(place) + sag / 8));
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+// Takes a number in units of `scale` to its place among those knots, with 9 fraction bits.
+struct KnotScale {
+  explicit KnotScale(double scale) {
+    double factor = std::min(scale * 24 * 512, 0x1p30);
+    for (; factor <= INT16_MAX / 2.0 && shift <= 30; ++shift) factor *= 2;
+    multiplier = static_cast<int64_t>(factor);
+  }
+
+  int64_t multiplier;
+  int shift = 0;
+};
 
 }  // namespace marquet

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/kernels/fixed_point.hpp"
 #include "graph/dtype.hpp"
+#include "ops/fixed_activations.hpp"
+#include "ops/requantize.hpp"
 #include "quantized_trial.hpp"
 
 namespace marquet::testing {
@@ -65,6 +68,68 @@ TEST(CpuQuantizedOps, SixteenBitActivations) {
     trial.result(trial.builder.op(trial.pick({"Sigmoid", "Tanh", "Relu", "Requantize"}), {input}, {}, type));
     return Agreement{.steps = 1};
   });
+}
+
+TEST(CpuQuantizedOps, SixteenBitTablesAreExact) {
+  try_quantized(6, {"table_i16"}, [](QuantizedTrial& trial) {
+    Builder& builder = trial.builder;
+    Tensor every(DType::kInt16, {65536 + trial.between(0, 20)});
+    int next = 0;
+    for (int16_t& value : every.mutable_data<int16_t>()) value = static_cast<int16_t>(next++);
+    const Symbol input = trial.input(every);
+    const double scale = trial.near(trial.pick({1e-5F, 2e-4F, 0.01F}));
+    trial.output(builder.op("TabulatedSigmoid", {input}, {{"scale", scale}}));
+    trial.output(builder.op("TabulatedTanh", {input}, {{"scale", scale}}));
+    trial.output(
+        builder.op("TabulatedFunction", {input, builder.constant(trial.random(DType::kInt16, {513}))}));
+    return Agreement{};
+  });
+}
+
+// The builder can't give an LSTM its three quantised outputs, so this calls the kernel itself.
+TEST(CpuQuantizedOps, TheIntegerLstmCellIsExact) {
+  constexpr int64_t kSize = 4096;
+  Trial trial(1);
+  const auto clamped = [](int64_t value) {
+    return static_cast<int16_t>(std::clamp<int64_t>(value, -32768, 32767));
+  };
+  for (const cpu::Isa isa : cpu::machine_isas()) {
+    std::vector<int32_t> sums(8 * kSize);
+    for (int32_t& sum : sums) sum = trial.between(-1'000'000, 1'000'000) >> trial.between(0, 8);
+    std::vector<int32_t> before(kSize);
+    for (int32_t& value : before) value = trial.between(-32768, 32767);
+    std::vector<int32_t> cell = before;
+    std::vector<int32_t> hidden(kSize);
+    const FixedPoint factor = fixed_point_of(0.07);
+    const FixedPoint inner = fixed_point_of(0x1.3p-23);
+    const cpu::Fraction by{factor.multiplier, -factor.shift};
+    const int bits = trial.between(9, 15);
+    cpu::fixed_point_kernels(isa).lstm({sums.data(),
+                                        &sums[4 * kSize],
+                                        kSize,
+                                        {by, by, by, by},
+                                        {by, by, by, by},
+                                        false,
+                                        bits,
+                                        -32768,
+                                        32767,
+                                        {inner.multiplier, -inner.shift},
+                                        3,
+                                        cell.data(),
+                                        hidden.data()});
+    for (int64_t i = 0; i < kSize; ++i) {
+      const auto gate = [&](int which) {
+        return clamped(clamped(multiply_fixed(sums[which * kSize + i], factor)) +
+                       multiply_fixed(sums[(4 + which) * kSize + i], factor));
+      };
+      const int32_t admitted = fixed_sigmoid(gate(0)) * fixed_tanh(gate(2), 12);
+      const int32_t kept = fixed_sigmoid(gate(1)) * before[i];
+      const int16_t state = clamped(rounding_shift(kept, 15) + rounding_shift(admitted, 30 - bits));
+      ASSERT_EQ(cell[i], state) << cpu::isa_name(isa);
+      const int32_t output = multiply_fixed(fixed_sigmoid(gate(3)) * fixed_tanh(state, bits), inner);
+      ASSERT_EQ(hidden[i], std::clamp(output + 3, -128, 127)) << cpu::isa_name(isa);
+    }
+  }
 }
 
 TEST(CpuQuantizedOps, ArithmeticWithBroadcasting) {

@@ -100,6 +100,7 @@ marquet_kernel_family(cells CellKernels scalar avx2 avx512 neon)
 # Integer kernels.
 marquet_kernel_family(integer_gemm IntegerKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)
 marquet_kernel_family(quantize QuantizeKernels scalar avx2 avx512 neon)
+marquet_kernel_family(fixed_point FixedPointKernels scalar avx2 avx512 neon)
 
 # The test that no wide object defines a symbol which baseline code could be linked to.
 get_property(wide_objects GLOBAL PROPERTY marquet_wide_objects)

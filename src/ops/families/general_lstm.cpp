@@ -16,23 +16,6 @@ namespace {
 using namespace general_lstm;
 using enum DType;
 
-struct Sizes {
-  int64_t steps, batch, input, cells, output;
-  bool time_major, reverse;
-
-  // The row of X and Y that an item's step, counted as they are run, belongs to.
-  int64_t row(int64_t item, int64_t step) const {
-    const int64_t time = reverse ? steps - 1 - step : step;
-    return time_major ? time * batch + item : item * steps + time;
-  }
-};
-
-Sizes sizes_of(const Node& node, const Shape& x, const Shape& hidden, const Shape& cell) {
-  const bool time_major = node.integer("time_major") != 0;
-  return {x[time_major ? 0 : 1],       x[time_major ? 1 : 0], x[2], cell[1], hidden[1], time_major,
-          node.integer("reverse") != 0};
-}
-
 void check_shapes(const Inference& rule, const Sizes& sizes) {
   const auto expect = [&](int input, bool wanted, const Shape& shape) {
     require(rule.has(input) == wanted, "input ", input,
@@ -57,11 +40,6 @@ void check_shapes(const Inference& rule, const Sizes& sizes) {
 
 bool is_matrix(int input) { return (input >= kWeights && input < kPeepholes) || input == kProjection; }
 bool is_bias(int input) { return (input >= kBias && input < kProjection) || input == kProjectionBias; }
-
-// The power of two that scales an integer cell state.
-int cell_exponent(const TensorType& cell) {
-  return static_cast<int>(std::lround(std::log2(cell.quantization->scales[0])));
-}
 
 void check_types(const Inference& rule) {
   const bool integer = rule.type(kX).quantization != nullptr;
@@ -275,7 +253,6 @@ class FloatCell {
   Operand hidden_;
 };
 
-// Gates are int16 with 12 fraction bits before their activation and 15 after it.
 class IntegerCell {
  public:
   using Stored = int8_t;
@@ -284,24 +261,10 @@ class IntegerCell {
   IntegerCell(const Evaluation& call, const Sizes& sizes)
       : call_(call),
         sizes_(sizes),
-        exponent_(cell_exponent(*call.input(kCell).type)),
-        inner_zero_(static_cast<int32_t>(call.node.integer("inner_zero_point"))),
-        cell_clip_(limit("cell_clip", kCell, INT16_MAX)),
-        projection_clip_(limit("projection_clip", kHidden, INT8_MAX)),
+        scaling_(call.node, [&](int input) { return call.input(input).type; }),
         gates_(call.scratch.take<int16_t>(kGates * sizes.cells).data()),
         x_(call.scratch.take<int16_t>(sizes.input).data()),
-        hidden_(call.scratch.take<int16_t>(sizes.output).data()) {
-    const std::span<const double> inner = call.node.reals("inner_scales");
-    for (int gate = 0; gate < kGates; ++gate) {
-      const double unit = call.input(kNormalization + 1) ? inner[gate] : 0x1p-12;
-      factors_[gate] = {factor(scale(kWeights + gate) * scale(kX) / unit),
-                        factor(scale(kRecurrence + gate) * scale(kHidden) / unit),
-                        factor(std::ldexp(scale(peephole_of(gate)), exponent_) / unit),
-                        factor(scale(kNormalization + gate) * 0x1p12)};
-    }
-    inner_ = factor(0x1p-30 / inner[kGates]);
-    projection_ = factor(scale(kProjection) * inner[kGates] / scale(kHidden));
-  }
+        hidden_(call.scratch.take<int16_t>(sizes.output).data()) {}
 
   void step(const int8_t* x, int8_t* hidden, int16_t* cell) {
     const int64_t cells = sizes_.cells;
@@ -313,34 +276,30 @@ class IntegerCell {
     const int16_t* candidate = gate(kCellGate, cell);
     for (int64_t i = 0; i < cells; ++i) {
       const int32_t admitted = (input ? input[i] : INT16_MAX - forget[i]) * candidate[i];
-      cell[i] =
-          clip(to_int16(rounding_shift(forget[i] * cell[i], 15) + rounding_shift(admitted, 30 + exponent_)),
-               cell_clip_);
+      cell[i] = clip(to_int16(rounding_shift(forget[i] * cell[i], 15) +
+                              rounding_shift(admitted, 30 + scaling_.exponent)),
+                     scaling_.cell_clip);
     }
     int16_t* output = gate(kOutputGate, cell);
     for (int64_t i = 0; i < cells; ++i) {
-      const int32_t product = output[i] * fixed_tanh(cell[i], -exponent_);
-      output[i] = to_int8(int64_t{multiply_fixed(product, inner_)} + inner_zero_);
+      const int32_t product = output[i] * fixed_tanh(cell[i], -scaling_.exponent);
+      output[i] = to_int8(int64_t{multiply_fixed(product, scaling_.inner)} + scaling_.inner_zero);
     }
     const int8_t* projection = call_.input(kProjection).as<int8_t>();
     if (projection == nullptr) {
       std::copy_n(output, cells, hidden);
       return;
     }
-    for (int64_t i = 0; i < cells; ++i) output[i] = static_cast<int16_t>(output[i] - inner_zero_);
+    for (int64_t i = 0; i < cells; ++i) output[i] = static_cast<int16_t>(output[i] - scaling_.inner_zero);
     const int32_t* bias = call_.input(kProjectionBias).as<int32_t>();
     for (int64_t i = 0; i < sizes_.output; ++i) {
       const int64_t sum = dot(projection + i * cells, output, cells) + (bias ? bias[i] : 0);
-      hidden[i] = static_cast<int8_t>(clip(to_int8(times(sum, projection_) + hidden_zero), projection_clip_));
+      hidden[i] = static_cast<int8_t>(
+          clip(to_int8(times(sum, scaling_.projection) + hidden_zero), scaling_.projection_clip));
     }
   }
 
  private:
-  struct Factors {
-    FixedPoint input, recurrence, peephole, normalization;
-  };
-
-  static FixedPoint factor(double real) { return fixed_point_of(static_cast<float>(std::min(real, 1e30))); }
   static int64_t times(int64_t value, FixedPoint by) { return multiply_fixed(saturate_int32(value), by); }
   static int16_t to_int16(int64_t value) {
     return static_cast<int16_t>(std::clamp<int64_t>(value, INT16_MIN, INT16_MAX));
@@ -351,14 +310,6 @@ class IntegerCell {
 
   static int16_t clip(int16_t value, int16_t bound) {
     return bound > 0 ? std::clamp(value, static_cast<int16_t>(-bound), bound) : value;
-  }
-
-  double scale(int input) const {
-    return call_.input(input) ? call_.input(input).quantization()->scales[0] : 1;
-  }
-  int16_t limit(std::string_view attribute, int input, float most) const {
-    const float steps = static_cast<float>(call_.node.real(attribute)) / static_cast<float>(scale(input));
-    return static_cast<int16_t>(steps > 0 ? std::min(steps, most) : 0);
   }
 
   // Normalised values carry 10 more fraction bits than the sums.
@@ -372,20 +323,20 @@ class IntegerCell {
     }
     const int64_t mean = total * 1024 / count;
     int64_t variance = (squares * ((1 << 20) / count) - mean * mean) / (1 << 20);
-    if (variance < 1)
-      variance = static_cast<int64_t>(std::clamp(10000 * scale(kNormalization + which), 1.0, 1e9));
+    const double unit = call_.input(kNormalization + which).quantization()->scales[0];
+    if (variance < 1) variance = static_cast<int64_t>(std::clamp(10000 * unit, 1.0, 1e9));
     const FixedPoint inverse_deviation = fixed_point_of(1 / std::sqrt(static_cast<double>(variance)));
     const int16_t* scales = call_.input(kNormalization + which).as<int16_t>();
     const int32_t* bias = call_.input(kBias + which).as<int32_t>();
     for (int64_t i = 0; i < count; ++i) {
       const int64_t scaled = times(1024 * sums[i] - mean, inverse_deviation) * scales[i] + bias[i];
-      sums[i] = to_int16(times(rounding_shift(scaled, 10), factors_[which].normalization));
+      sums[i] = to_int16(times(rounding_shift(scaled, 10), scaling_.gates[which].normalization));
     }
   }
 
   int16_t* gate(int which, const int16_t* cell) const {
     const std::span<int16_t> sums(gates_ + which * sizes_.cells, sizes_.cells);
-    const Factors& factors = factors_[which];
+    const IntegerScaling::Factors& factors = scaling_.gates[which];
     const bool normalized = static_cast<bool>(call_.input(kNormalization + which));
     const int8_t* weights = call_.input(kWeights + which).as<int8_t>();
     const int8_t* recurrence = call_.input(kRecurrence + which).as<int8_t>();
@@ -405,16 +356,10 @@ class IntegerCell {
 
   const Evaluation& call_;
   Sizes sizes_;
-  int exponent_;
-  int32_t inner_zero_;
-  int16_t cell_clip_;
-  int16_t projection_clip_;
+  IntegerScaling scaling_;
   int16_t* gates_;
   int16_t* x_;  // Less their zero points.
   int16_t* hidden_;
-  Factors factors_[kGates];
-  FixedPoint inner_;
-  FixedPoint projection_;
 };
 
 template <class Cell>

@@ -47,32 +47,15 @@ void evaluate_table(const Evaluation& call) {
                  [knots](int16_t value) { return look_up(knots, value); });
 }
 
-// The sigmoid of 0, 1/24, 2/24 and so on, with 16 fraction bits.
-const std::array<int32_t, 256>& sigmoid_knots() {
-  static const auto kTable = [] {
-    std::array<int32_t, 256> table{32768};
-    const auto sigmoid = [](double place) { return 65536 / (1 + std::exp(-place / 24)); };
-    for (int place = 1; place < 256; ++place) {
-      const double sag = sigmoid(place) - (sigmoid(place - 1) + sigmoid(place + 1)) / 2;
-      table[place] = static_cast<int32_t>(std::lround(sigmoid(place) + sag / 8));
-    }
-    return table;
-  }();
-  return kTable;
-}
-
 // tanh(x) is 2 sigmoid(2x) - 1, so one table serves both.
 template <bool kTanh>
 void evaluate_squashing(const Evaluation& call) {
   constexpr int kBits = kTanh ? 8 : 9;  // Of a position between two knots.
   const std::array<int32_t, 256>& knots = sigmoid_knots();
-  double factor = std::min(call.node.real("scale") * 24 * 512, 0x1p30);
-  int shift = 0;
-  for (; factor <= INT16_MAX / 2.0 && shift <= 30; ++shift) factor *= 2;
-  const auto multiplier = static_cast<int64_t>(factor);
+  const KnotScale scale(call.node.real("scale"));
   const int16_t* x = call.input(0).as<int16_t>();
   std::transform(x, x + call.input(0).count(), call.output(0).as<int16_t>(), [&](int16_t value) {
-    const int64_t position = (value * multiplier + (int64_t{1} << shift >> 1)) >> shift;
+    const int64_t position = (value * scale.multiplier + (int64_t{1} << scale.shift >> 1)) >> scale.shift;
     const int64_t knot = std::abs(position) >> kBits;
     const int64_t rest = std::abs(position) & ((1 << kBits) - 1);
     const int64_t upper = knot >= 255 ? int64_t{kTanh ? 0xFFFF : 0xFFFE} << kBits

@@ -104,6 +104,35 @@ def lstm_cases():
     )
 
 
+def long_integer_lstm_cases():
+    """Several vectors of cells, more steps than are multiplied at once, and gates that saturate."""
+    steps, cells = 27, 37
+    for most, cell_bits in [(0.2, 9), (2.0, 12), (0.5, 15)]:
+        weights = [symmetric((cells, depth), most=most) for depth in [INPUT] * 4 + [cells] * 4]
+        biases = [constant(rng.integers(-9000, 9000, cells), I32, (1e-5, 0)) for _ in range(4)]
+        hidden = variable((BATCH, cells), I8, (1 / 128, -5))
+        states = [hidden, variable((BATCH, cells), I16, (2**-cell_bits, 0))]
+        yield case(
+            "UNIDIRECTIONAL_SEQUENCE_LSTM",
+            [
+                given((BATCH, steps, INPUT), I8, -1, 1.2),
+                *weights,
+                *[None] * 3,
+                *biases,
+                None,
+                None,
+                *states,
+                *[None] * 4,
+            ],
+            Tensor(I8, (), hidden.scaling),
+            options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH),
+            intermediates=[Tensor(I16, (0,), (2**-12, 0)) for _ in range(4)]
+            + [Tensor(I8, (0,), hidden.scaling)],
+            runs=2,
+            steps=0,
+        )
+
+
 def basic_lstm_cases():
     settings = options("LSTM", fusedActivationFunction=TANH, kernelType=1)
     inputs = [

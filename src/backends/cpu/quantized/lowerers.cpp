@@ -23,6 +23,10 @@ constexpr std::pair<std::string_view, Lowerer*> kOffers[] = {
     {"Softmax", lower_quantized_softmax},
     {"ArgMax", lower_quantized_argmax},
     {"Resize", lower_quantized_resize},
+    {"GeneralLSTM", lower_integer_lstm},
+    {"TabulatedFunction", lower_tabulated},
+    {"TabulatedSigmoid", lower_tabulated},
+    {"TabulatedTanh", lower_tabulated},
 };
 
 }  // namespace

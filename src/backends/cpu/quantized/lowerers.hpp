@@ -19,5 +19,7 @@ Lowerer lower_quantized_reduction;
 Lowerer lower_quantized_softmax;
 Lowerer lower_quantized_argmax;
 Lowerer lower_quantized_resize;
+Lowerer lower_integer_lstm;
+Lowerer lower_tabulated;
 
 }  // namespace marquet::cpu
