@@ -357,6 +357,14 @@ def test_builds_quantised_graphs_and_windows():
     assert marquet.load(builder).run({"x": [2, 3, 4, 5]})["total"].tolist() == [6, 10]
 
 
+def test_rounded_positions_are_refused_outside_tflites_modes():
+    builder = marquet.Builder()
+    inputs = [builder.input("x", np.float32, (3,)), None, None, builder.constant(np.int64([2]))]
+    attributes = {"positions": "float32", "coordinate_transformation_mode": "tf_half_pixel_for_nn"}
+    with pytest.raises(marquet.InvalidModel, match="rounded positions"):
+        builder.op("Resize", inputs, attributes)
+
+
 def test_a_refused_call_leaves_the_builder_as_it_was():
     builder = marquet.Builder()
     x = builder.input("x", np.float32, (None, 3))

@@ -82,7 +82,11 @@ class Resizer {
         positions_(static_cast<Positions>(choice_of(node, "positions", {"exact", "float32", "fixed10"}))),
         antialias_(node.integer("antialias") != 0),
         exclude_outside_(node.integer("exclude_outside") != 0),
-        cubic_coefficient_(node.real("cubic_coeff_a", -0.75)) {}
+        cubic_coefficient_(node.real("cubic_coeff_a", -0.75)) {
+    require(positions_ == Positions::kExact || coordinates_ == Coordinates::kHalfPixel ||
+                coordinates_ == Coordinates::kAlignCorners || coordinates_ == Coordinates::kAsymmetric,
+            "rounded positions go only with half_pixel, align_corners or asymmetric");
+  }
 
   bool crops() const { return coordinates_ == Coordinates::kCropAndResize; }
   bool only_copies() const { return mode_ == ResizeMode::kNearest && !crops(); }
