@@ -41,6 +41,7 @@ struct RunArguments {
   int top = 0;
   bool dequantize = false;
   bool keep_state = false;
+  bool zeros = false;
   double timeout = 0;
 };
 

@@ -198,8 +198,6 @@ class SampleReader {
 
 // Wide integers are sizes, for which 1 is valid, or else rows of token ids or masks, for which 0 is too.
 Tensor make_input(const TensorInfo& info, const Shape& shape) {
-  if (info.dtype == DType::kSequence)
-    refuse("no values can be made for input ", quote(info.name), ", a sequence");
   const bool is_byte = info.dtype == DType::kUint8 || info.dtype == DType::kInt8;
   const bool spans_range = is_byte || (is_quantized(info) && dtype_size(info.dtype) == 2);
   Tensor values(DType::kFloat32, shape);
@@ -225,6 +223,17 @@ Shape usual_shape(const TensorInfo& info, const Json& description) {
   print_note(
       cat("input ", quote(info.name), " has open sizes, and is taken as ", shape, ": --shape sets them"));
   return shape;
+}
+
+// For an input that has no file. `description` keeps what the model's file says, once that is needed.
+Shape shape_without_file(const TensorInfo& info, const Shapes& given, const Arguments& arguments,
+                         Json& description) {
+  if (info.dtype == DType::kSequence)
+    refuse("no values can be made for input ", quote(info.name), ", a sequence");
+  if (given.contains(info.name)) return given.at(info.name);
+  if (info.has_shape && std::count(info.shape.begin(), info.shape.end(), -1) == 0) return info.shape;
+  if (description.is_null()) description = Json::parse(inspect(arguments.model, arguments.options));
+  return usual_shape(info, description);
 }
 
 }  // namespace
@@ -283,6 +292,7 @@ std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& option
 
   const std::vector<std::string>& first = lists.begin()->second;
   std::vector<Sample> samples;
+  samples.reserve(first.size());
   for (const std::string& path : first) samples.push_back({path, shared});
   for (const auto& [input, paths] : lists) {
     for (size_t i = 0; i < std::max(paths.size(), first.size()); ++i) {
@@ -312,14 +322,17 @@ Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
     if (tensors.contains(info.name)) continue;
     if (!arguments.inputs.files.empty())
       print_note(cat("input ", quote(info.name), " has no file, so it gets made-up values"));
-    Shape shape = shapes.contains(info.name) ? shapes.at(info.name) : info.shape;
-    if (!shapes.contains(info.name) && (!info.has_shape || std::count(shape.begin(), shape.end(), -1) > 0)) {
-      if (description.is_null()) description = Json::parse(inspect(arguments.model, arguments.options));
-      shape = usual_shape(info, description);
-    }
-    tensors[info.name] = make_input(info, shape);
+    tensors[info.name] = make_input(info, shape_without_file(info, shapes, arguments, description));
   }
   return tensors;
+}
+
+Tensor make_zeros(const TensorInfo& info, const Model& model, const Arguments& arguments) {
+  Json description;
+  const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
+  const Tensor zeros(DType::kFloat32, shape_without_file(info, shapes, arguments, description));
+  std::ranges::fill(zeros.mutable_data<float>(), 0);
+  return is_quantized(info) ? quantize(zeros, info) : cast(zeros, info.dtype);
 }
 
 Bindings bindings_of(const Tensors& tensors) {

@@ -34,6 +34,9 @@ Tensors read_sample(const Sample& sample, const std::vector<TensorInfo>& inputs,
 // The inputs of one run: from the user's files, and seeded random values for the rest.
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments);
 
+// Real zeros, so a quantised input gets its zero point.
+Tensor make_zeros(const TensorInfo& info, const Model& model, const Arguments& arguments);
+
 Bindings bindings_of(const Tensors& tensors);
 
 }  // namespace marquet::cli

@@ -198,6 +198,7 @@ void add_run_options(CLI::App& command, RunArguments& run) {
   add_number(command, "--top", "How many classes to print (default with --labels: 5)", 1, run.top);
   command.add_flag("--dequantize", run.dequantize, "Give quantised outputs as real numbers");
   command.add_flag("--keep-state", run.keep_state, "Carry a model's state on from one file to the next");
+  command.add_flag("--zeros", run.zeros, "Give zeros to the inputs that have no file");
   add_number(command, "--timeout", "Seconds after which a run is stopped", 0, run.timeout);
 }
 
@@ -306,7 +307,8 @@ int dispatch(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    throw UsageError(error.what());
+    const bool lacks_command = app.get_subcommands().empty() && argc > 1 && argv[1][0] != '-';
+    throw UsageError(lacks_command ? cat("there is no command ", quote(argv[1])) : error.what());
   }
   if (chosen == nullptr) {
     std::fputs(app.help().c_str(), stderr);

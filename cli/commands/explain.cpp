@@ -107,7 +107,8 @@ void print_transfers(const Json& report) {
   Table table("lrlll", {"how", "bytes", "where", "tensor", "why"});
   bool any = false;
   const auto add = [&](const std::string& how, const Json& row, const std::string& where) {
-    table.add({how, row["bytes"].text(), where, row["tensor"].text(), row["reason"].text()});
+    table.add({how, row["bytes"].text(), where, row["tensor"].text(),
+               how == "reorder" ? "it is needed in another layout" : row["reason"].text()});
     any = true;
   };
   for (const Json& edge : report["edges"].items())

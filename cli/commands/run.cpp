@@ -175,9 +175,19 @@ int run_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model, arguments.options);
   const std::vector<Sample> samples = find_samples(model.inputs(), arguments.inputs);
   UniqueNames folders;
+  Tensors zeros;
 
   const auto run_sample = [&](const Sample& sample) {
-    const Tensors inputs = read_sample(sample, model.inputs(), arguments.inputs);
+    Tensors inputs = read_sample(sample, model.inputs(), arguments.inputs);
+    for (const TensorInfo& info : model.inputs()) {
+      if (inputs.contains(info.name)) continue;
+      if (!run.zeros) {
+        print_note("not every input has a file: -i NAME=FILE gives one, and --zeros fills the rest");
+        break;
+      }
+      if (!zeros.contains(info.name)) zeros[info.name] = make_zeros(info, model, arguments);
+      inputs[info.name] = zeros[info.name];
+    }
     if (!run.keep_state) model.reset();
     const Outputs outputs = model.run(bindings_of(inputs), {.outputs = run.tensors, .timeout = run.timeout});
     std::vector<Result> results = results_of(outputs, model, run.dequantize);

@@ -119,13 +119,37 @@ void check_commas(const std::vector<Row>& rows) {
   }
 }
 
+bool counts_from_zero(std::span<const std::string_view> cells) {
+  for (size_t column = 0; column < cells.size(); ++column) {
+    if (cells[column] != std::to_string(column)) return false;
+  }
+  return true;
+}
+
+// pandas and R write the rows' labels first, as the one column that the header leaves unnamed.
+bool drop_row_labels(std::vector<Row>& rows, Row header) {
+  const std::span<const std::string_view> first = rows[0].cells;
+  const bool is_numbered = first[0].empty() && counts_from_zero(first.subspan(1));
+  if (is_numbered) header = rows[0];
+  const auto data = rows.begin() + (is_numbered ? 1 : 0);
+  const auto is_labelled = [&](const Row& row) {
+    return row.cells.size() == header.cells.size() && !row.cells[0].empty();
+  };
+  if (data == rows.end() || !std::all_of(data, rows.end(), is_labelled) || !header.cells[0].empty() ||
+      std::count(header.cells.begin(), header.cells.end(), "") > 1) {
+    return false;
+  }
+  rows.erase(rows.begin(), data);
+  for (Row& row : rows) row.cells.erase(row.cells.begin());
+  print_note("a table's first column has no heading, so it is passed over as the rows' labels");
+  return true;
+}
+
 // pandas writes the columns' numbers as a header unless told not to.
 void check_numbered_header(const std::vector<Row>& rows) {
   const std::vector<std::string_view>& first = rows[0].cells;
-  for (size_t column = 0; column < first.size(); ++column) {
-    if (first[column] != std::to_string(column)) return;
-  }
-  if (rows.size() > 1 && first.size() > 1 && rows[1].cells.size() == first.size()) {
+  if (counts_from_zero(first) && rows.size() > 1 && first.size() > 1 &&
+      rows[1].cells.size() == first.size()) {
     refuse("line ", rows[0].line, " counts up from 0, so it may be a header or data: give --skip-rows ",
            rows[0].line, " to pass over it, or --skip-rows ", rows[0].line - 1, " to read it");
   }
@@ -176,16 +200,17 @@ Tensor read_number_table(std::string_view content, std::optional<int> skip_rows)
     const std::string_view line = lines[lines.size() - back].text;
     if (back == 1 || !is_heading({0, cells_of(line, separator_of(line))})) separator = separator_of(line);
   }
+  Row header{};
   for (const Line& line : lines) {
     Row row{line.number, cells_of(line.text, separator)};
-    if (!row.cells.empty() && (!rows.empty() || skip_rows || !is_heading(row)))
-      rows.push_back(std::move(row));
+    if (row.cells.empty()) continue;
+    (rows.empty() && !skip_rows && is_heading(row) ? header : rows.emplace_back()) = std::move(row);
   }
   if (rows.empty()) refuse("it holds no numbers");
   if (rows[0].line != lines[0].number)
     print_note("a table's headings are passed over: its columns are taken in the order they stand");
   drop_empty_first_columns(rows);
-  if (!skip_rows && !has_lists) check_numbered_header(rows);
+  if (!skip_rows && !has_lists && !drop_row_labels(rows, header)) check_numbered_header(rows);
   check_commas(rows);
 
   const size_t columns = rows[0].cells.size();

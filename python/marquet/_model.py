@@ -26,6 +26,9 @@ class Context:
         self._context = context
         self._may_copy = may_copy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a context's state can't be pickled: pickle its model, and make a new context")
+
     def run(
         self,
         inputs: Mapping[str, Any],

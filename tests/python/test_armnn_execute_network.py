@@ -196,7 +196,7 @@ def test_no_flag_is_dropped_in_silence(execute):
         (["-d", "a.txt"], "a file for each of the 2 inputs"),
         (["-d", "a.txt,missing.txt"], "missing.txt can't be opened"),
         (["-d", "a.txt,three.txt"], 'three.txt has 3 numbers, but "b" has 2'),
-        (["-d", "a.txt,words.txt"], 'words.txt: "two" is not a number'),
+        (["-d", "a.txt,words.txt"], 'words.txt: "two" is not a number: write plain numbers'),
         (["-w", "one.txt"], "a file for each of the 2 outputs"),
         (["-w", "no/1.txt,no/2.txt"], "no/1.txt can't be written"),
     ],

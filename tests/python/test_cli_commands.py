@@ -29,7 +29,7 @@ def test_prints_its_version(cli):
     ("arguments", "cause"),
     [
         ("", "Usage"),
-        ("fly", "fly"),
+        ("fly model.onnx", 'no command "fly"'),
         ("run", "MODEL"),
         ("run model.onnx --fast", "--fast"),
         ("bench model.onnx --threads two", "two"),

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import tflite_writer as tflite
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 from small_models import ADD_ONE, echo, parse
@@ -49,6 +50,9 @@ FILES = {
     "wrapped.txt": "1.5 -2 3 4\n.25 +6",
     "column.txt": "1.5\n-2\n3\n4\n0.25\n6\n\n",
     "excel.csv": '\ufeffSamples 2024,,\r\n,,\r\na,b,c\r\n"1.5",-2,3\r\n4,2.5E-01,6\r\n,,\r\n',
+    "pandas_index.csv": ",0,1,2\n7,1.5,-2.0,3.0\n2,4.0,0.25,6.0\n",
+    "r.csv": '"","a","b","c"\n"first",1.5,-2,3\n"second",4,0.25,6\n',
+    "margin.csv": ",a,b,c\n,1.5,-2,3\n,4,0.25,6\n",
     "german.CSV": "sep=;\n1,5;\u22122;3\n4;0,25;6\n",
     "unicode.txt": "1.5\t-2\t3\r\n4\t0.25\t6\r\n".encode("utf-16"),
     "lists.json": "[[1.5, -2, 3],\n [4, 0.25, 6]]\n",
@@ -78,6 +82,7 @@ BAD_FILES = {
     "pointer.npy": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     "typo.csv": ("1,2,x\n4,5,6\n", 'line 1, column 3 has "x"'),
     "gap.csv": ("1,2,3\n4,,6\n", "line 2, column 2 has nothing"),
+    "first_gap.csv": (",2,3\n0,5,6\n", "line 1, column 1 has nothing"),
     "failed_cell.csv": ("1,2,3\n#N/A,5,6\n", '"#N/A"'),
     "ragged.csv": ("1,2,3,4\n5,6\n", "line 2 has 2 numbers"),
     "turned.csv": ("1,2\n3,4\n5,6\n", "--shape"),
@@ -122,6 +127,17 @@ def test_packed_and_narrow_types_are_written_as_numpy_has_them(cli):
     assert_array_equal(cli.result("-i", file), np.int8([-8, 7, -1]), strict=True)
     cli.model(echo("bfloat16", []))
     assert_array_equal(cli.result("-i", cli.write("x.txt", "1.5")), np.array(1.5, np.float32), strict=True)
+
+
+def test_inputs_without_a_file_get_zeros_on_request(cli):
+    cli.model("g (float[3] a, float[N] b) => (float[3] y) { y = Sub(a, b) }")
+    file = cli.write("a.npy", npy(X[0]))
+    assert "--zeros" in cli.error("run", "model.onnx", "-i", file)
+    assert_array_equal(cli.result("-i", file, "--zeros"), X[0])
+    x = tflite.fed([0, 0], np.int8, (0.5, -10), name="x")
+    y = tflite.Tensor(np.int8, (2,), (0.25, 3), name="y")
+    model = cli.write("model.tflite", tflite.write(tflite.graph_of(tflite.Op("QUANTIZE", [x], [y]))))
+    assert cli.json("run", model, "--zeros")["outputs"][0]["values"] == [3, 3]
 
 
 def test_files_find_their_inputs_by_name_or_else_in_order(cli):

@@ -294,6 +294,8 @@ def test_contexts_keep_their_own_state(corpus):
     for runner in (context, model):
         runner.reset()
         assert step(runner) == first
+    with pytest.raises(TypeError, match="pickle its model"):
+        pickle.dumps(context)
 
 
 def product_model():

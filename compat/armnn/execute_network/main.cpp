@@ -80,8 +80,13 @@ Numbers read_numbers(const std::string& path, const Port& port) {
   std::string text = read_file(path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   Numbers numbers;
-  for (const std::string& word : split(text.substr(text.rfind(':') + 1), " \t\r\n,")) {
-    numbers.push_back(parse_number(word, path));
+  try {
+    for (const std::string& word : split(text.substr(text.rfind(':') + 1), " \t\r\n,")) {
+      numbers.push_back(parse_number(word, path));
+    }
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(error.what() +
+                             std::string(": write plain numbers between spaces, commas or line ends"));
   }
   require(numbers.size() == port.info.GetNumElements(), path + " has " + std::to_string(numbers.size()) +
                                                             " numbers, but \"" + port.name + "\" has " +
