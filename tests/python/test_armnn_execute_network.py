@@ -138,6 +138,14 @@ def test_armnn_backend_binaries_are_passed_over(execute):
     assert printed(finished)[0] == ("sum", [11, 22.5])
 
 
+def test_gpuacc_is_the_opencl_plugin(execute):
+    if not any(backend.name == "opencl" and backend.available for backend in marquet.backends()):
+        pytest.skip("the opencl plugin is not available")
+    finished = execute("-m", "model.onnx", "-c", "GpuAcc", "-d", "a.txt,b.txt", "-e")
+    assert printed(finished) == [("sum", [11, 22.5]), ("gap", [-9, -18.5])]
+    assert profiled_backends(finished) == {"Add": "opencl", "Sub": "opencl"}
+
+
 def test_gpuacc_without_a_device(execute, monkeypatch):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(execute.folder))
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
