@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -47,13 +48,19 @@ class Pins {
   std::vector<std::pair<const std::string*, BackendId>> globs_;
 };
 
-// The views end with their strings' NULs.
-void collect_names(const Graph& graph, std::unordered_set<std::string_view>& names) {
-  names.insert(graph.folded_names.begin(), graph.folded_names.end());
+// Strikes out the pins that name one of the graph's nodes.
+void strike_matches(const Graph& graph, std::set<std::string_view>& exact, std::vector<std::string>& globs) {
+  const auto strike = [&](const std::string& name) {
+    exact.erase(name);
+    std::erase_if(globs,
+                  [&](const std::string& glob) { return glob == name || matches(glob, name.c_str()); });
+  };
+  std::for_each(graph.folded_names.begin(), graph.folded_names.end(), strike);
   for (const Node& node : graph.nodes) {
-    names.insert(node.name);
-    names.insert(node.sources.begin(), node.sources.end());
-    for (const auto& body : node.bodies) collect_names(*body, names);
+    if (exact.empty() && globs.empty()) return;
+    strike(node.name);
+    std::for_each(node.sources.begin(), node.sources.end(), strike);
+    for (const auto& body : node.bodies) strike_matches(*body, exact, globs);
   }
 }
 
@@ -175,16 +182,19 @@ void decompose_refused(Graph& graph, const Compiler& compiler, const Pins& pins)
 }  // namespace
 
 void check_pins(const Graph& graph, const Options& options) {
-  if (options.pin.empty()) return;
-  std::unordered_set<std::string_view> names;
-  collect_names(graph, names);
+  std::set<std::string_view> exact;
+  std::vector<std::string> globs;
   for (const auto& pin : options.pin) {
-    const auto is_match = [&](std::string_view name) { return matches(pin.first, name.data()); };
-    if (!names.contains(pin.first) &&
-        !(is_glob(pin.first) && std::any_of(names.begin(), names.end(), is_match))) {
-      fail(Fault::kInvalidInput, "the pin ", Quoted{pin.first}, " matches no node");
+    if (is_glob(pin.first)) {
+      globs.push_back(pin.first);
+    } else {
+      exact.insert(pin.first);
     }
   }
+  strike_matches(graph, exact, globs);
+  if (exact.empty() && globs.empty()) return;
+  fail(Fault::kInvalidInput, "the pin ", Quoted{exact.empty() ? std::string_view(globs[0]) : *exact.begin()},
+       " matches no node");
 }
 
 std::vector<bool> find_shape_arithmetic(const Graph& graph, const Limits& limits) {

@@ -102,10 +102,10 @@ bool CommonSubexpressions::merge(Rewriter& rewriter, Node& node) {
     std::string key = cat(constant->dtype(), " ", constant->shape(), " ");
     if (constant->count() > 0)
       key.append(reinterpret_cast<const char*>(constant->bytes()), rewriter.type(value).bytes());
-    const ValueId first = constants_.try_emplace(std::move(key), value).first->second;
+    const ValueId first = constants_.try_emplace(std::move(key), value).first;
     if (first != value) rewriter.rewire(node, input, first);
   }
-  ValueId& latest = results_.try_emplace(hash_of(node), kNone).first->second;
+  ValueId& latest = results_.try_emplace(hash_of(node), kNone).first;
   const Node* twin = rewriter.producer(latest);
   if (!twin || !compute_alike(rewriter.graph, *twin, node)) {
     latest = node.outputs[0];

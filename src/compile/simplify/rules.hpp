@@ -3,8 +3,8 @@
 // The rewrites, each a Rewriter::Rule. Those that return nothing change the offered node in place.
 
 #include <string>
-#include <unordered_map>
 
+#include "base/growing_map.hpp"
 #include "compile/simplify/rewriter.hpp"
 
 namespace marquet {
@@ -23,8 +23,8 @@ class CommonSubexpressions {
   bool merge(Rewriter& rewriter, Node& node);
 
  private:
-  std::unordered_map<std::string, ValueId> constants_;
-  std::unordered_map<uint64_t, ValueId> results_;  // By hash, the first output of the latest such node.
+  GrowingMap<std::string, ValueId> constants_;
+  GrowingMap<uint64_t, ValueId> results_;  // By hash, the first output of the latest such node.
 };
 
 // layout.cpp

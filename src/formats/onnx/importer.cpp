@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <set>
-#include <unordered_map>
 
+#include "base/growing_map.hpp"
 #include "formats/import.hpp"
 #include "formats/onnx/survey.hpp"
 
@@ -58,7 +58,7 @@ class Scope final : public Surroundings {
       if (argument != arguments.end()) {
         inner.values_[input.name] = *argument++;
       } else {
-        require(inner.values_.contains(input.name), "the subgraph's input ", Quoted{input.name},
+        require(inner.values_.find(input.name) != nullptr, "the subgraph's input ", Quoted{input.name},
                 " gets no value");
       }
     }
@@ -72,7 +72,7 @@ class Scope final : public Surroundings {
 
   void add_initializers(const GraphProto& graph) {
     for (const auto& [name, message, sparse] : graph.initializers) {
-      require(values_.emplace(name, kLost).second, "initialiser ", Quoted{name}, " is defined twice");
+      require(values_.try_emplace(name, kLost).second, "initialiser ", Quoted{name}, " is defined twice");
       try {
         define(name, draft_.builder.constant(sparse ? tensors().sparse(message) : tensors().dense(message)));
       } catch (const Error& error) {
@@ -96,10 +96,7 @@ class Scope final : public Surroundings {
   }
 
   // Null unless this scope itself defines the name.
-  const ValueId* own(std::string_view name) const {
-    const auto found = values_.find(name);
-    return found == values_.end() ? nullptr : &found->second;
-  }
+  const ValueId* own(std::string_view name) const { return values_.find(name); }
 
  private:
   ValueId find(std::string_view name) const {
@@ -229,7 +226,7 @@ class Scope final : public Surroundings {
   Draft& draft_;
   const Scope* outer_;
   bool names_values_;
-  std::unordered_map<std::string_view, ValueId> values_;
+  GrowingMap<std::string_view, ValueId> values_;
 };
 
 // Since IR version 4, an input that has an initialiser may be overridden. Some exporters list every weight

@@ -1,5 +1,4 @@
-#include <unordered_map>
-
+#include "base/growing_map.hpp"
 #include "base/message.hpp"
 #include "formats/onnx/proto.hpp"
 
@@ -7,15 +6,15 @@ namespace marquet::onnx {
 namespace {
 
 // Each name's node, or kNone for one that no node of this graph makes.
-using Producers = std::unordered_map<std::string_view, NodeId>;
+using Producers = GrowingMap<std::string_view, NodeId>;
 
 Producers producers_of(const GraphProto& graph) {
   Producers producers;
   const auto define = [&](std::string_view name, NodeId node) {
-    require(producers.emplace(name, node).second, "value ", Quoted{name}, " is defined twice");
+    require(producers.try_emplace(name, node).second, "value ", Quoted{name}, " is defined twice");
   };
   for (const ValueInfo& input : graph.inputs) define(input.name, kNone);
-  for (const Initializer& initializer : graph.initializers) producers.emplace(initializer.name, kNone);
+  for (const Initializer& initializer : graph.initializers) producers.try_emplace(initializer.name, kNone);
   for (NodeId node = 0; node < std::ssize(graph.nodes); ++node) {
     for (const std::string_view output : graph.nodes[node].outputs) {
       if (!output.empty()) define(output, node);
@@ -43,9 +42,9 @@ struct Visit {
 void order_nodes(GraphProto& graph) {
   Producers producers = producers_of(graph);
   const auto producer = [&](std::string_view name) {
-    const auto [place, is_outer] = producers.try_emplace(name, kNone);
+    const auto [node, is_outer] = producers.try_emplace(name, kNone);
     if (is_outer) graph.outer_names.push_back(name);
-    return place->second;
+    return node;
   };
 
   enum class Mark : uint8_t { kNew, kOnPath, kPlaced };

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <utility>
+#include <vector>
+
+namespace marquet {
+
+// A hash map that only grows, for tables with an entry for each node. A look-up reads one small slot where
+// std::unordered_map follows three pointers, whose cache misses slow a large graph more than in proportion.
+// References to values stay valid.
+template <class Key, class Mapped>
+class GrowingMap {
+ public:
+  // Null if there is none.
+  const Mapped* find(const Key& key) const {
+    const Slot slot = slots_[place_of(key, hash_of(key))];
+    return slot.number == 0 ? nullptr : &entries_[slot.number - 1].second;
+  }
+
+  // The key's value, and whether it is the one given.
+  std::pair<Mapped&, bool> try_emplace(Key key, Mapped value) {
+    if (2 * entries_.size() >= slots_.size()) grow();
+    const uint32_t hash = hash_of(key);
+    Slot& slot = slots_[place_of(key, hash)];
+    const bool is_new = slot.number == 0;
+    if (is_new) {
+      entries_.emplace_back(std::move(key), std::move(value));
+      slot = {hash, static_cast<uint32_t>(entries_.size())};
+    }
+    return {entries_[slot.number - 1].second, is_new};
+  }
+
+  Mapped& operator[](Key key) { return try_emplace(std::move(key), {}).first; }
+
+ private:
+  struct Slot {
+    uint32_t hash = 0;
+    uint32_t number = 0;  // Of the entry, from 1.
+  };
+
+  static uint32_t hash_of(const Key& key) { return std::hash<Key>()(key) * 0x9E3779B97F4A7C15 >> 32; }
+
+  size_t place_of(const Key& key, uint32_t hash) const {
+    for (size_t place = hash;; ++place) {
+      place &= slots_.size() - 1;
+      const Slot slot = slots_[place];
+      if (slot.number == 0 || (slot.hash == hash && entries_[slot.number - 1].first == key)) return place;
+    }
+  }
+
+  void grow() {
+    for (const Slot slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (slot.number != 0) slots_[place_of(entries_[slot.number - 1].first, slot.hash)] = slot;
+    }
+  }
+
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  std::deque<std::pair<Key, Mapped>> entries_;
+};
+
+}  // namespace marquet
