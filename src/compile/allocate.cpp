@@ -66,7 +66,7 @@ class Arena {
     std::vector<int32_t> order(blocks_.size());
     std::vector<int64_t> best;
     int64_t least = INT64_MAX;
-    constexpr int kTries = 12;
+    constexpr int kTries = 16;
     for (int attempt = 0; attempt < kTries && least - peak_ > peak_ / 50; ++attempt) {
       arrange(attempt, order);
       const int64_t size = pack_in_order(order);
@@ -100,10 +100,10 @@ class Arena {
     return true;
   }
 
-  // Largest first; those of the fullest moments first; by time; and after that, the largest-first order
-  // again and again with whatever stuck out of it moved to the front.
+  // Largest first; those of the fullest moments first; by time; and largest first again. Each of the last two
+  // is repeated with whatever stuck out of it moved to the front.
   void arrange(int attempt, std::vector<int32_t>& order) const {
-    if (attempt > 3) {
+    if (attempt > 2 && attempt != 9) {
       std::stable_partition(order.begin(), order.end(), [&](int32_t id) {
         return offsets_[id] + blocks_[id]->bytes > peak_ + peak_ / 50;
       });

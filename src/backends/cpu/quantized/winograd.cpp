@@ -165,8 +165,9 @@ class WinogradConvolver final : public IntegerConvolver {
 // Compares estimates, in steps of the wide form on one vector.
 bool saves_time(const IntegerKernels& kernels, const ConvShape& shape) {
   const ProductForm& bytes = kernels.bytes;
-  // What the direct method takes for as many weights. Arm's wide form is two instructions.
-  double step = bytes.multiply == nullptr ? 1 : bytes.short_sums ? 0.8 : 2.0 / bytes.unit;
+  // What the direct method takes for as many weights. Dot products also run a third nearer to their peak than
+  // the short products here do. Arm's wide form is two instructions.
+  double step = bytes.multiply == nullptr ? 1 : bytes.short_sums ? 0.8 : 1.5 / bytes.unit;
   if (bytes.input == Storage::kInt8) step /= 2;
   const auto steps = static_cast<double>(shape.channels) / 2;
   const auto vectors = static_cast<double>(divide_up(shape.filters, kernels.lanes));
