@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/convert.hpp"
 #include "graph/layout.hpp"
 #include "ops/elements.hpp"
+#include "ops/graph_builder.hpp"
 
 namespace marquet {
 namespace {
@@ -53,6 +55,28 @@ void evaluate_tile(const Evaluation& call) {
   }
   copy_strided(sizes, dtype_size(input.dtype()), input.data, strides, call.output(0).data,
                row_major_strides(sizes));
+}
+
+std::vector<ValueId> decompose_tile(GraphBuilder& builder, const Node& node) {
+  const Constant* given = builder.graph().constant(node.inputs[1]);
+  if (given == nullptr) return {};
+  const ValueId x = node.inputs[0];
+  const Ints repeats = integers_of(*given);
+  // A new axis goes in front of each that repeats.
+  Ints added;
+  Ints sizes;
+  for (const int64_t count : repeats) {
+    if (count != 1) {
+      added.push_back(std::ssize(sizes));
+      sizes.push_back(count);
+    }
+    sizes.push_back(1);
+  }
+  if (added.empty()) return {x};
+  const ValueId apart = builder.op("Unsqueeze", {x, builder.integers(added)});
+  const ValueId copies = builder.op("Expand", {apart, builder.integers(sizes)});
+  const ValueId shape = builder.op("Mul", {builder.op("Shape", {x}), builder.integers(repeats)});
+  return {builder.op("Reshape", {copies, shape}, {{"allowzero", 1}})};
 }
 
 // Where the axes of DepthToSpace and SpaceToDepth lie, and how a block's cells are spread over the channels.
@@ -107,6 +131,42 @@ void evaluate_blocks(const Evaluation& call) {
   copy_strided(sizes, dtype_size(call.input(0).dtype()), call.input(0).data,
                kToSpace ? deep_strides : wide_strides, call.output(0).data,
                kToSpace ? wide_strides : deep_strides);
+}
+
+// Splits the input into six axes, permutes them, and joins them into four again.
+template <bool kToSpace>
+std::vector<ValueId> decompose_blocks(GraphBuilder& builder, const Node& node) {
+  enum : int64_t { kBatch, kChannel, kRow, kCellRow, kColumn, kCellColumn };
+  const Blocks blocks(node);
+  const int64_t side = blocks.side;
+  const Ints depth =
+      blocks.cells_innermost ? Ints{kChannel, kCellRow, kCellColumn} : Ints{kCellRow, kCellColumn, kChannel};
+  Ints deep{kBatch, kRow, kColumn};
+  deep.insert(deep.begin() + blocks.channels, depth.begin(), depth.end());
+  Ints wide{kBatch, kRow, kCellRow, kColumn, kCellColumn};
+  wide.insert(blocks.channels == 1 ? wide.begin() + 1 : wide.end(), kChannel);
+  const Ints& from = kToSpace ? deep : wide;
+
+  // Sizes may be open, so they are computed from the input's shape.
+  Ints grown(4, 1);
+  Ints shrunk(4, 1);
+  (kToSpace ? shrunk : grown)[blocks.channels] = side * side;
+  for (const int axis : {blocks.rows, blocks.rows + 1}) (kToSpace ? grown : shrunk)[axis] = side;
+  const ValueId x = node.inputs[0];
+  const ValueId outer = builder.op("Div", {builder.op("Shape", {x}), builder.integers(shrunk)});
+  const ValueId sizes = builder.op("Concat", {outer, builder.integers({side})}, {{"axis", 0}});
+  const int64_t size_of[] = {0, blocks.channels, blocks.rows, 4, blocks.rows + 1, 4};
+  Ints picks;
+  for (const int64_t part : from) picks.push_back(size_of[part]);
+  Ints permutation;
+  for (const int64_t part : kToSpace ? wide : deep)
+    permutation.push_back(std::ranges::find(from, part) - from.begin());
+
+  const Attributes exact{{"allowzero", 1}};
+  const ValueId split =
+      builder.op("Reshape", {x, builder.op("Gather", {sizes, builder.integers(picks)})}, exact);
+  const ValueId moved = builder.op("Transpose", {split}, {{"perm", permutation}});
+  return {builder.op("Reshape", {moved, builder.op("Mul", {outer, builder.integers(grown)})}, exact)};
 }
 
 void infer_reverse_sequence(const Inference& rule) {
@@ -178,7 +238,8 @@ constexpr OpDef block_move(std::string_view name) {
       .attributes = "blocksize:int mode:string channels_last:int",
       .flags = kMovesData,
       .infer = infer_blocks<kToSpace>,
-      .evaluate = evaluate_blocks<kToSpace>};
+      .evaluate = evaluate_blocks<kToSpace>,
+      .decompose = decompose_blocks<kToSpace>};
 }
 
 constexpr OpDef kOps[] = {
@@ -195,7 +256,8 @@ constexpr OpDef kOps[] = {
      .flags = kMovesData,
      .shape_inputs = 0b10,
      .infer = infer_tile,
-     .evaluate = evaluate_tile},
+     .evaluate = evaluate_tile,
+     .decompose = decompose_tile},
     block_move<true>("DepthToSpace"),
     block_move<false>("SpaceToDepth"),
     {.name = "ReverseSequence",
