@@ -298,6 +298,8 @@ int dispatch(int argc, char** argv) {
                   {"--plugin ./my_plugins", "--plugin ./mine.so --check mine"});
   add(backends, "--check", "NAME", "Run the conformance suite on this backend",
       [&arguments](const std::string& name) { arguments.check = name; });
+  add_number(backends, "--threads", "Threads for the check; with 1, no two runs overlap", 0,
+             arguments.options.threads);
   for (CLI::App* command : {&run, &bench, &compare}) add_input_options(*command, arguments.inputs);
   for (CLI::App* command : {&run, &bench, &inspect, &explain, &compare})
     add_model_options(*command, arguments);

@@ -121,8 +121,10 @@ std::string try_setting(const Case& tried, Setting setting, Options options, con
   run_and_compare(model.context(), reference, feed_for(trial, 0));
   if (setting != Setting::kPlain) return {};
   run_and_compare(model.context(), reference, transposed(feed_for(trial, 1)));
-  std::future<void> other = std::async(
-      std::launch::async, [&] { run_and_compare(model.context(), reference, feed_for(trial, 2)); });
+  // Device simulators are seldom thread-safe.
+  std::future<void> other =
+      std::async(options.threads == 1 ? std::launch::deferred : std::launch::async,
+                 [&] { run_and_compare(model.context(), reference, feed_for(trial, 2)); });
   run_and_compare(model.context(), reference, feed_for(trial, 3));
   other.get();
   return {};

@@ -46,7 +46,11 @@ enum {
   MARQUET_FAULT_INVALID_MODEL = 1, /* The node breaks its operator's rules. */
   MARQUET_FAULT_UNSUPPORTED = 2,   /* It is valid, but this backend can't do it. */
   MARQUET_FAULT_INVALID_INPUT = 3, /* An option, or data such as an index, is wrong. */
-  MARQUET_FAULT_LIMIT = 4          /* Memory or another resource ran out. */
+  MARQUET_FAULT_LIMIT = 4,         /* Memory or another resource ran out. */
+  /* A bit to add to one of those, from a kernel, a queue or a memory kind: the trouble is the device's alone.
+   * If the model lists another backend and pins nothing to this one, the host gives up on this one for good,
+   * and does the work again on the others. */
+  MARQUET_FAULT_TRY_OTHERS = 256
 };
 
 /* ---- The graph, as the host describes it ---- */
@@ -381,7 +385,7 @@ typedef struct marquet_backend {
    * and is never bound. Otherwise the host copies, through map() or transfers. */
   marquet_error* (*copy_kernel)(void* self, const marquet_copy* copy, marquet_kernel* kernel);
 
-  /* All three or none. Each context gets a queue, whose work must take effect in the order of queueing. */
+  /* All three or none. A context gets a queue when it first has work, which must take effect in order. */
   marquet_error* (*create_queue)(void* self, void** queue);
   /* The fence: returns, with an error too, only when no queued work touches memory any more. The host calls
    * it when the next action is another backend's or its own, and before a run ends in any way. */

@@ -158,6 +158,11 @@ class HostCopy final : public Kernel {
       source = convert_to_staging(source, strides, *frame.unplanned);
       strides = staged_;
     }
+    // A mapping keeps the bytes that are not written, so a device would first send them all to the host.
+    if (to_.kind->traits.transfers && strides == to_.strides && extent_of(shape_, strides) == count_) {
+      to_.kind->upload(frame.address(1), source, count_ * to_.element_bytes);
+      return;
+    }
     if (host_sees(*to_.kind)) {
       Mapping target(to_, shape_, frame.address(1), Access::kWrite);
       copy_strided(shape_, to_.element_bytes, source, strides, target.first(), to_.strides);

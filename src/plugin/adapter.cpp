@@ -35,9 +35,18 @@ class PluginBackend final : public Backend {
   std::string name() const override { return instance_->name; }
   std::vector<MemoryKindPtr> memory_kinds() const override { return kinds_; }
   std::unique_ptr<Queue> make_queue() override { return make_plugin_queue(instance_); }
-  void lower(Lowering& lowering) override { lower_with_plugin(instance_, lowering, alignment_); }
+  Loss& loss() const { return instance_->loss; }
+
+  void lower(Lowering& lowering) override {
+    if (const std::string reason = loss().reason(); !reason.empty()) {
+      lowering.fail(lowering.nodes(), reason);
+    } else {
+      lower_with_plugin(instance_, lowering, alignment_);
+    }
+  }
 
   std::string refusal(const Graph& graph, const Node& node) const override {
+    if (std::string reason = loss().reason(); !reason.empty()) return reason;
     if (is_dynamic(graph, node))
       return "a plugin can't run control flow, sequences or what has unplanned shapes";
     marquet_error* reason = table_.supports(table_.self, Description(graph).node(node));
@@ -50,7 +59,7 @@ class PluginBackend final : public Backend {
                              copy.shape.data(), copy.from.data(),   copy.to.data()};
     marquet_kernel kernel{};
     kernel.size = sizeof kernel;
-    check(table_.copy_kernel(table_.self, &given, &kernel), instance_->name);
+    instance_->check(table_.copy_kernel(table_.self, &given, &kernel));
     return kernel.run == nullptr ? nullptr : adapt_kernel(instance_, &kernel);
   }
 
@@ -90,6 +99,11 @@ ChosenBackend make_backend(const marquet_plugin& plugin, const BackendSettings& 
   return {plugin.name, std::make_shared<PluginBackend>(std::move(instance))};
 } catch (const Error& error) {
   fail(fault_of(error), "backend ", plugin.name, ": ", error.what());
+}
+
+void allow_loss(const Backend& backend, std::shared_ptr<std::atomic<int>> count) {
+  if (const auto* adapted = dynamic_cast<const PluginBackend*>(&backend))
+    adapted->loss().allow(std::move(count));
 }
 
 }  // namespace marquet::plugin

@@ -72,13 +72,28 @@ const marquet_host& host() {
 Failure take(marquet_error* error) {
   if (error == out_of_memory()) throw std::bad_alloc();
   const std::unique_ptr<marquet_error> owned(error);
-  return {fault_numbered(error->fault), error->message[0] == 0 ? "it gives no reason" : error->message};
+  return {fault_numbered(error->fault & ~MARQUET_FAULT_TRY_OTHERS),
+          error->message[0] == 0 ? "it gives no reason" : error->message,
+          (error->fault & MARQUET_FAULT_TRY_OTHERS) != 0};
 }
 
-void check(marquet_error* error, const std::string& backend) {
+void Loss::record(const std::string& cause) {
+  const std::lock_guard lock(mutex_);
+  if (!count_ || !reason_.empty()) return;
+  reason_ = cat("it was given up after a failure: ", cause);
+  ++*count_;
+}
+
+std::string Loss::reason() const {
+  const std::lock_guard lock(mutex_);
+  return reason_;
+}
+
+void Instance::check(marquet_error* error) const {
   if (error == nullptr) return;
   const Failure failure = take(error);
-  fail(failure.fault, "backend ", backend, ": ", failure.message);
+  if (failure.try_others) loss.record(failure.message);
+  fail(failure.fault, "backend ", name, ": ", failure.message);
 }
 
 TensorType read_type(int32_t dtype, int64_t rank, const int64_t* shape) {

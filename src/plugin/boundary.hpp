@@ -3,9 +3,11 @@
 // What crosses the C boundary in both directions: errors, size-tagged structs and the host's table.
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,11 +28,11 @@ void offer_threads(marquet_host& host);
 struct Failure {
   Fault fault = Fault::kBackend;
   std::string message;
+  bool try_others = false;
 };
 
-// Both free the error. check() throws it, unless it is null, with the backend's name in front.
+// Frees the error.
 Failure take(marquet_error* error);
-void check(marquet_error* error, const std::string& backend);
 
 // For a plugin that breaks the header's rules.
 template <class... Parts>
@@ -79,6 +81,21 @@ class Guard {
   std::exception_ptr caught_;
 };
 
+// Whether a model has given up on a backend whose device failed. Thread-safe once it is shared.
+class Loss {
+ public:
+  // Until then, record() does nothing. `count` rises by one at the loss.
+  void allow(std::shared_ptr<std::atomic<int>> count) { count_ = std::move(count); }
+  void record(const std::string& cause);
+  // Empty while the backend is in use.
+  std::string reason() const;
+
+ private:
+  std::shared_ptr<std::atomic<int>> count_;
+  mutable std::mutex mutex_;
+  std::string reason_;
+};
+
 // A plugin's backend, which ends when the last thing that it made has.
 struct Instance {
   Instance(std::string backend_name, const marquet_backend& given)
@@ -89,8 +106,12 @@ struct Instance {
     if (table.destroy != nullptr) table.destroy(table.self);
   }
 
+  // Frees the error and throws it, unless it is null, with the backend's name in front.
+  void check(marquet_error* error) const;
+
   const std::string name;
   const marquet_backend table;
+  mutable Loss loss;
 };
 
 using InstancePtr = std::shared_ptr<const Instance>;

@@ -7,19 +7,28 @@ namespace {
 
 class PluginQueue final : public Queue {
  public:
-  explicit PluginQueue(InstancePtr instance) : instance_(std::move(instance)) {
-    check(instance_->table.create_queue(instance_->table.self, &handle_), instance_->name);
-  }
+  explicit PluginQueue(InstancePtr instance) : instance_(std::move(instance)) {}
   PluginQueue(const PluginQueue&) = delete;
   PluginQueue& operator=(const PluginQueue&) = delete;
-  ~PluginQueue() override { instance_->table.destroy_queue(instance_->table.self, handle_); }
+  ~PluginQueue() override {
+    if (created_) instance_->table.destroy_queue(instance_->table.self, handle_);
+  }
 
-  void wait() override { check(instance_->table.wait(instance_->table.self, handle_), instance_->name); }
-  void* handle() const { return handle_; }
+  void wait() override {
+    if (created_) instance_->check(instance_->table.wait(instance_->table.self, handle_));
+  }
+
+  // Made within a run, which can go on with another backend if that fails.
+  void* handle() {
+    if (!created_) instance_->check(instance_->table.create_queue(instance_->table.self, &handle_));
+    created_ = true;
+    return handle_;
+  }
 
  private:
   InstancePtr instance_;
   void* handle_ = nullptr;
+  bool created_ = false;
 };
 
 struct PluginFrame : marquet_frame {
@@ -43,7 +52,7 @@ class PluginKernel final : public Kernel {
     for (const std::span<const Dims> side : {inputs, outputs}) {
       for (const Dims& operand : side) strides.push_back(operand.data());
     }
-    check(kernel_.bind(kernel_.self, strides.data(), strides.data() + inputs.size()), instance_->name);
+    instance_->check(kernel_.bind(kernel_.self, strides.data(), strides.data() + inputs.size()));
   }
 
   void run(const Frame& frame) const override {
@@ -57,7 +66,7 @@ class PluginKernel final : public Kernel {
     const PluginFrame given{
         {sizeof(marquet_frame), addresses, addresses + frame.input_count, addresses[operands], queue},
         frame.threads};
-    check(kernel_.run(kernel_.self, &given), instance_->name);
+    instance_->check(kernel_.run(kernel_.self, &given));
   }
 
  private:

@@ -50,7 +50,7 @@ class PluginMemory final : public MemoryKind {
 
   std::shared_ptr<void> allocate(int64_t bytes) override {
     void* buffer = nullptr;
-    check(kind_.allocate(kind_.self, bytes, &buffer), instance_->name);
+    instance_->check(kind_.allocate(kind_.self, bytes, &buffer));
     std::shared_ptr<void> owned = own(buffer, "allocate");
     demand(!traits.addressable || reinterpret_cast<uintptr_t>(buffer) % traits.alignment == 0, "allocate",
            "a misaligned buffer");
@@ -66,23 +66,23 @@ class PluginMemory final : public MemoryKind {
 
   void* map(Address address, int64_t bytes, Access access) override {
     void* mapped = nullptr;
-    check(kind_.map(kind_.self, plain(address), bytes, access == Access::kWrite, &mapped), instance_->name);
+    instance_->check(kind_.map(kind_.self, plain(address), bytes, access == Access::kWrite, &mapped));
     demand(mapped != nullptr, "map", "NULL");
     return mapped;
   }
   void unmap(Address address, void* mapped) override {
-    check(kind_.unmap(kind_.self, plain(address), mapped), instance_->name);
+    instance_->check(kind_.unmap(kind_.self, plain(address), mapped));
   }
   void upload(Address to, const void* from, int64_t bytes) override {
-    check(kind_.upload(kind_.self, plain(to), from, bytes), instance_->name);
+    instance_->check(kind_.upload(kind_.self, plain(to), from, bytes));
   }
   void download(void* to, Address from, int64_t bytes) override {
-    check(kind_.download(kind_.self, to, plain(from), bytes), instance_->name);
+    instance_->check(kind_.download(kind_.self, to, plain(from), bytes));
   }
 
   SharedMemory export_buffer(void* buffer, int64_t bytes, uint32_t source) override {
     marquet_shared_memory memory{sizeof memory, source, -1, 0, nullptr, bytes};
-    check(kind_.export_buffer(kind_.self, buffer, &memory), instance_->name);
+    instance_->check(kind_.export_buffer(kind_.self, buffer, &memory));
     demand(source != kHostPointer || memory.pointer != nullptr, "export_buffer", "no pointer");
     demand(source != kDescriptor || (memory.descriptor >= 0 && memory.offset >= 0), "export_buffer",
            "no descriptor");
@@ -93,15 +93,15 @@ class PluginMemory final : public MemoryKind {
     const marquet_shared_memory memory{sizeof memory, given.source,  given.descriptor,
                                        given.offset,  given.pointer, given.bytes};
     void* buffer = nullptr;
-    check(kind_.import_buffer(kind_.self, &memory, &buffer), instance_->name);
+    instance_->check(kind_.import_buffer(kind_.self, &memory, &buffer));
     return own(buffer, "import_buffer");
   }
 
   void publish(Address address, int64_t bytes) override {
-    if (kind_.publish != nullptr) check(kind_.publish(kind_.self, plain(address), bytes), instance_->name);
+    if (kind_.publish != nullptr) instance_->check(kind_.publish(kind_.self, plain(address), bytes));
   }
   void refresh(Address address, int64_t bytes) override {
-    if (kind_.refresh != nullptr) check(kind_.refresh(kind_.self, plain(address), bytes), instance_->name);
+    if (kind_.refresh != nullptr) instance_->check(kind_.refresh(kind_.self, plain(address), bytes));
   }
 
  private:

@@ -143,11 +143,13 @@ class Explainer {
     placed.values = stage.graph.values;
     std::vector<const Assignment*> assignments;
     std::vector<BackendId> backend_of;
+    const Measurement* measured = engine_.known_measurement(stage);
+    const std::vector<Assignment>& chosen = measured ? measured->assignments : stage.assignments;
     for (size_t id = 0; id < stage.graph.nodes.size(); ++id) {
-      if (stage.assignments[id].backend == kNone) continue;
+      if (chosen[id].backend == kNone) continue;
       placed.nodes.push_back(stage.graph.nodes[id]);
-      assignments.push_back(&stage.assignments[id]);
-      backend_of.push_back(stage.assignments[id].backend);
+      assignments.push_back(&chosen[id]);
+      backend_of.push_back(chosen[id].backend);
     }
     for (const Partition& part : partition(placed, Uses(placed), backend_of)) {
       const int64_t index = open_partition(part.backend);

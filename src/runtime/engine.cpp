@@ -2,13 +2,31 @@
 
 #include <algorithm>
 
+#include "plugin/adapter.hpp"
+
 namespace marquet {
+namespace {
+
+// Whether a model can go on without this backend.
+bool is_dispensable(const ChosenBackend& chosen, const Compiler& compiler) {
+  const auto stands_in = [&](const ChosenBackend& other) {
+    return &other != &chosen && other.listed && other.backend;
+  };
+  return std::ranges::any_of(compiler.backends, stands_in) &&
+         std::ranges::none_of(compiler.options.pin,
+                              [&](const auto& pin) { return pin.second == chosen.name; });
+}
+
+}  // namespace
 
 Engine::Engine(ImportedModel imported, Compiler compiler)
     : compiler_(std::move(compiler)),
       imported_(std::move(imported)),
       threads_(compiler_.options.threads == 0 ? Threads::available() : compiler_.options.threads) {
   check_pins(imported_.graph, compiler_.options);
+  for (const ChosenBackend& chosen : compiler_.backends) {
+    if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
+  }
   std::vector<std::string> names;
   names.reserve(imported_.outputs.size());
   for (const Port& port : imported_.outputs) names.push_back(port.name);
@@ -79,6 +97,12 @@ std::pair<Schedule, const Measurement*> Engine::schedule(const Stage& segment, c
   const Measurement* measured = measurement(*main_, segment, request);
   return {make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_),
           measured};
+}
+
+const Measurement* Engine::known_measurement(const Stage& segment) {
+  const std::lock_guard lock(planning_);
+  const auto found = main_->measurements.find(&segment);
+  return found == main_->measurements.end() ? nullptr : &found->second;
 }
 
 const Measurement* Engine::measurement(const Runnable& runnable, const Stage& segment,

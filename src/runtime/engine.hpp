@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -29,6 +30,8 @@ class Engine {
   const ImportedModel& imported() const { return imported_; }
   const Compiler& compiler() const { return compiler_; }
   int threads() const { return threads_; }
+  // How many backends it has given up on. Plans from before a loss may still use that backend.
+  int losses() const { return *losses_; }
 
   // For the model's own outputs.
   const std::shared_ptr<const Runnable>& main() const { return main_; }
@@ -40,6 +43,8 @@ class Engine {
                                    const PlanRequest& request);
   // What a plan of the main program would be made from, and the times behind it if placement is measured.
   std::pair<Schedule, const Measurement*> schedule(const Stage& segment, const PlanRequest& request);
+  // For a segment of the main program or its bodies. Null until a run or a report has measured it.
+  const Measurement* known_measurement(const Stage& segment);
 
  private:
   const Measurement* measurement(const Runnable& runnable, const Stage& segment, const PlanRequest& request);
@@ -50,6 +55,7 @@ class Engine {
   Compiler compiler_;
   ImportedModel imported_;
   int threads_;
+  std::shared_ptr<std::atomic<int>> losses_ = std::make_shared<std::atomic<int>>(0);
   std::mutex planning_;
   std::shared_ptr<const Runnable> main_;
   std::vector<std::shared_ptr<const Runnable>> others_;

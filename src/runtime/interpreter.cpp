@@ -203,9 +203,23 @@ void Interpreter::run(const Runnable& runnable, Activation& activation, const Ru
 
 void Interpreter::run_segment(const Runnable& runnable, const Stage& stage, Activation& activation,
                               Activation::StageState& state, const RunControl& control) {
+  // A segment never writes its inputs, so it can start again without a backend that it has just lost.
+  for (;;) {
+    const int losses = engine_.losses();
+    try {
+      try_segment(runnable, stage, activation, state, control, losses);
+      return;
+    } catch (const Error&) {
+      if (engine_.losses() == losses) throw;
+    }
+  }
+}
+
+void Interpreter::try_segment(const Runnable& runnable, const Stage& stage, Activation& activation,
+                              Activation::StageState& state, const RunControl& control, int losses) {
   const Compiler& compiler = engine_.compiler();
   const Graph& graph = stage.graph;
-  key_.clear();
+  key_.assign(1, losses);
   inputs_.clear();
   outputs_.clear();
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
@@ -309,7 +323,7 @@ void Interpreter::prepare(Engine& engine) {
   const Runnable& runnable = *engine.main();
   if (runnable.program->stages.empty() || runnable.program->stages[0].dynamic) return;
   const Stage& stage = runnable.program->stages[0];
-  PlanKey key;
+  PlanKey key{engine.losses()};
   PlanRequest request;
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
     const TensorType& type = stage.graph.type(stage.graph.inputs[i]);
@@ -325,6 +339,8 @@ void Interpreter::prepare(Engine& engine) {
   try {
     engine.plan(runnable, stage, key, request);
   } catch (const InvalidInput&) {  // NOLINT(bugprone-empty-catch): a run may bring buffers that suit better.
+  } catch (const Error&) {
+    if (engine.losses() == key[0]) throw;
   }
 }
 

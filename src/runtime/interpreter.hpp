@@ -52,6 +52,8 @@ class Interpreter {
   class DynamicCall;
   void run_segment(const Runnable& runnable, const Stage& stage, Activation& activation,
                    Activation::StageState& state, const RunControl& control);
+  void try_segment(const Runnable& runnable, const Stage& stage, Activation& activation,
+                   Activation::StageState& state, const RunControl& control, int losses);
   void run_dynamic(const Runnable& runnable, const Stage& stage, Activation& activation,
                    Activation::StageState& state, const RunControl& control);
 

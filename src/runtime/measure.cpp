@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "compile/cheapest.hpp"
+#include "ops/apply.hpp"
 #include "runtime/interpreter.hpp"
 
 namespace marquet {
@@ -19,11 +21,42 @@ Tensor zeros(DType dtype, const Shape& shape, const Compiler& compiler) {
   return {TensorView(dtype, memory.get(), shape), memory};
 }
 
-// The least time of several runs, for the whole and for each action.
-struct Timing {
-  double whole = kNever;
-  std::vector<double> actions;
+std::vector<const TensorView*> views_of(const std::vector<Tensor>& tensors) {
+  std::vector<const TensorView*> views;
+  views.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) views.push_back(&tensor);
+  return views;
+}
+
+double median(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return numbers[(numbers.size() - 1) / 2];
+}
+
+// A placement that is ready to run.
+struct Candidate {
+  std::string name;
+  std::vector<Assignment> assignments;
+  BoundPlan bound;
+  std::vector<Tensor> outputs{};
+  double seconds = kNever;
 };
+
+// A part of a step's time that is one node's.
+struct Share {
+  NodeId node;
+  double fraction;
+};
+
+// By arithmetic, so that an activation which one backend fuses into a convolution doesn't look dear there.
+std::vector<Share> share_out(const Graph& graph, const std::vector<NodeId>& nodes) {
+  std::vector<Share> shares;
+  double total = 0;
+  for (const NodeId id : nodes)
+    total += shares.emplace_back(Share{id, 1 + flops_of(graph, graph.nodes[id])}).fraction;
+  for (Share& share : shares) share.fraction /= total;
+  return shares;
+}
 
 class Measurer {
  public:
@@ -41,6 +74,8 @@ class Measurer {
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       request_.outputs[i] = ideal_buffer(segment.graph.type(segment.graph.outputs[i]).dtype, compiler);
     }
+    for (const ChosenBackend& chosen : compiler.backends)
+      queues_.push_back(chosen.backend && chosen.backend->make_queue());
     result_.assignments = segment.assignments;
     result_.node_seconds.assign(segment.graph.nodes.size(),
                                 std::vector<double>(compiler.backends.size(), kNever));
@@ -51,17 +86,57 @@ class Measurer {
       if (compiler_.backends[id].listed && compiler_.backends[id].backend)
         compete(compiler_.backends[id].name, preferring(id));
     }
-    if (result_.runs.size() < 2) return std::move(result_);
-    PlacementCosts costs{result_.node_seconds, {}};
-    std::vector<BackendId> backend_of = cheapest_backends(costs, backends_in(result_.assignments));
-    time_crossings(backend_of);
-    costs.crossings = crossings();
-    backend_of = cheapest_backends(costs, backend_of);
-    if (backend_of != backends_in(result_.assignments)) compete("mixed", assigned(backend_of));
+    if (candidates_.size() > 1) add_mix();
+    if (candidates_.empty()) return std::move(result_);
+    race();
+    // A later candidate is less preferred, or has more partitions, so it must win clearly.
+    constexpr double kMargin = 0.03;
+    const Candidate* winner = &candidates_.front();
+    for (const Candidate& candidate : candidates_) {
+      result_.runs.emplace_back(candidate.name, candidate.seconds);
+      if (candidate.seconds < winner->seconds * (1 - kMargin)) winner = &candidate;
+    }
+    result_.assignments = winner->assignments;
     return std::move(result_);
   }
 
  private:
+  const Candidate& quickest() const {
+    return *std::ranges::min_element(candidates_, {}, &Candidate::seconds);
+  }
+
+  void add_mix() {
+    PlacementCosts costs{result_.node_seconds, {}};
+    std::vector<BackendId> backend_of = cheapest_backends(costs, backends_in(quickest().assignments));
+    time_crossings(backend_of);
+    costs.crossings = crossings();
+    compete("mixed", assigned(cheapest_backends(costs, backend_of)));
+  }
+
+  // A machine's speed drifts, and a crossing often takes far longer than it does at best. So the candidates
+  // that come near the quickest take turns, and each gets its median time.
+  void race() try {
+    constexpr double kNear = 3;
+    constexpr int kRounds = 5;
+    constexpr double kTurnSeconds = 0.01;
+    std::vector<Candidate*> rivals;
+    for (Candidate& candidate : candidates_) {
+      if (candidate.seconds <= kNear * quickest().seconds) rivals.push_back(&candidate);
+    }
+    if (rivals.size() < 2) return;
+    std::vector<std::vector<double>> turns(rivals.size());
+    for (size_t turn = 0; turn < kRounds * rivals.size(); ++turn) {
+      const size_t rival = turn % rivals.size();
+      std::vector<double> runs;
+      for (const RunControl clock{.start = RunControl::Clock::now()};
+           runs.empty() || clock.elapsed() < kTurnSeconds;)
+        runs.push_back(seconds_to_run(*rivals[rival]));
+      turns[rival].push_back(median(std::move(runs)));
+    }
+    for (size_t rival = 0; rival < rivals.size(); ++rival) rivals[rival]->seconds = median(turns[rival]);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the earlier times stand.
+  }
+
   static std::vector<BackendId> backends_in(const std::vector<Assignment>& assignments) {
     std::vector<BackendId> backend_of;
     backend_of.reserve(assignments.size());
@@ -87,46 +162,68 @@ class Measurer {
     return assignments;
   }
 
-  Timing time(Schedule schedule) {
-    BoundPlan bound{std::make_shared<const Plan>(bind(std::move(schedule), request_, compiler_)), {}};
-    std::vector<Tensor> results;
-    results.reserve(bound.plan->outputs.size());
-    std::vector<const TensorView*> outputs;
-    for (const Value& output : bound.plan->outputs)
-      outputs.push_back(&results.emplace_back(zeros(output.type.dtype, output.type.shape, compiler_)));
-    std::vector<const TensorView*> inputs;
-    inputs.reserve(inputs_.size());
-    for (const Tensor& input : inputs_) inputs.push_back(&input);
-
-    Timing timing{kNever, std::vector<double>(bound.plan->actions.size(), kNever)};
-    executor_.execute(bound, inputs, outputs, {});
-    const RunControl all{.start = RunControl::Clock::now()};
-    constexpr double kEnoughSeconds = 0.2;
-    for (int round = 0; round < 3 || (round < 20 && all.elapsed() < kEnoughSeconds); ++round) {
-      const double start = all.elapsed();
-      executor_.execute(bound, inputs, outputs, {});
-      timing.whole = std::min(timing.whole, all.elapsed() - start);
-      std::vector<StepTime> steps;
-      executor_.execute(bound, inputs, outputs, {.profile = &steps, .start = all.start});
-      for (size_t i = 0; i < steps.size(); ++i)
-        timing.actions[i] = std::min(timing.actions[i], steps[i].seconds);
-    }
-    events_.clear();
-    for (const ActionLabel& label : bound.plan->labels) events_.push_back(label.event);
-    return timing;
+  Candidate prepare(std::string name, std::vector<Assignment> assignments, Schedule schedule) {
+    Candidate candidate{std::move(name),
+                        std::move(assignments),
+                        {std::make_shared<const Plan>(bind(std::move(schedule), request_, compiler_)), {}}};
+    for (const Value& output : candidate.bound.plan->outputs)
+      candidate.outputs.push_back(zeros(output.type.dtype, output.type.shape, compiler_));
+    return candidate;
   }
 
-  // Times one placement, notes its nodes' times, and keeps it if it is clearly the quickest so far.
+  double seconds_to_run(Candidate& candidate, std::vector<StepTime>* profile = nullptr) {
+    const std::vector<const TensorView*> inputs = views_of(inputs_);
+    const std::vector<const TensorView*> outputs = views_of(candidate.outputs);
+    const RunControl control{.profile = profile, .start = RunControl::Clock::now()};
+    executor_.execute(candidate.bound, inputs, outputs, control);
+    return control.elapsed();
+  }
+
+  // Sets the candidate's seconds, and returns each action's. All are the least of several runs.
+  std::vector<double> time(Candidate& candidate) {
+    std::vector<double> actions(candidate.bound.plan->actions.size(), kNever);
+    seconds_to_run(candidate);
+    constexpr double kEnoughSeconds = 0.2;
+    double spent = 0;
+    for (int round = 0; round < 3 || (round < 20 && spent < kEnoughSeconds); ++round) {
+      const double whole = seconds_to_run(candidate);
+      candidate.seconds = std::min(candidate.seconds, whole);
+      std::vector<StepTime> steps;
+      spent += whole + seconds_to_run(candidate, &steps);
+      for (size_t i = 0; i < steps.size(); ++i) actions[i] = std::min(actions[i], steps[i].seconds);
+    }
+    discount_waits(candidate, actions);
+    return actions;
+  }
+
+  // An action that is timed alone is waited for, as it isn't in a whole run. The difference is taken back
+  // from the queued ones, or a device would look slow at every small step.
+  void discount_waits(const Candidate& candidate, std::vector<double>& seconds) const {
+    const std::vector<Action>& actions = candidate.bound.plan->actions;
+    const auto is_queued = [&](const Action& action) {
+      return action.queue != kNone && queues_[action.queue];
+    };
+    const double excess = std::reduce(seconds.begin(), seconds.end()) - candidate.seconds;
+    const auto queued = static_cast<double>(std::ranges::count_if(actions, is_queued));
+    for (size_t i = 0; excess > 0 && i < actions.size(); ++i) {
+      if (is_queued(actions[i])) seconds[i] = std::max(seconds[i] - excess / queued, 0.0);
+    }
+  }
+
+  // Times one placement, notes its nodes' times, and makes it a candidate, unless it is one already.
   void compete(const std::string& name, const std::vector<Assignment>& assignments) try {
+    for (const Candidate& earlier : candidates_) {
+      if (backends_in(earlier.assignments) == backends_in(assignments)) return;
+    }
     Schedule schedule = make_schedule(segment_, assignments, request_, compiler_);
     if (compiler_.options.zero_copy == ZeroCopy::kRequire) require_zero_copy(schedule, compiler_);
-    std::vector<std::vector<NodeId>> nodes_at(schedule.events.size());
-    for (size_t at = 0; at < nodes_at.size(); ++at) {
+    std::vector<std::vector<Share>> shares_at(schedule.events.size());
+    for (size_t at = 0; at < shares_at.size(); ++at) {
       const Schedule::Event event = schedule.events[at];
       if (!event.is_link) {
-        nodes_at[at] = schedule.tasks[event.index].step.nodes;
+        shares_at[at] = share_out(schedule.graph, schedule.tasks[event.index].step.nodes);
       } else if (schedule.links[event.index].purpose != Link::Purpose::kEdge) {
-        nodes_at[at] = {schedule.links[event.index].node};
+        shares_at[at] = {{schedule.links[event.index].node, 1}};
       }
     }
     for (size_t value = 0; value < crossing_bytes_.size(); ++value) {
@@ -135,22 +232,19 @@ class Measurer {
     }
     const std::vector<NodeId> origin = schedule.origin;
     const std::vector<BackendId> backend_of = backends_in(schedule.assignments);
-    const Timing timing = time(std::move(schedule));
+    Candidate candidate = prepare(name, assignments, std::move(schedule));
+    const std::vector<double> actions = time(candidate);
 
     std::vector<double> seconds(origin.size());
-    for (size_t action = 0; action < events_.size(); ++action) {
-      const std::vector<NodeId>& nodes = nodes_at[events_[action]];
-      for (const NodeId id : nodes) seconds[id] += timing.actions[action] / static_cast<double>(nodes.size());
+    for (size_t action = 0; action < actions.size(); ++action) {
+      for (const auto [id, fraction] : shares_at[candidate.bound.plan->labels[action].event])
+        seconds[id] += actions[action] * fraction;
     }
     for (size_t id = 0; id < origin.size(); ++id) {
       double& known = result_.node_seconds[origin[id]][backend_of[id]];
       known = std::min(known, seconds[id]);
     }
-    result_.runs.emplace_back(name, timing.whole);
-    constexpr double kNoise = 0.02;
-    if (timing.whole >= quickest_ * (1 - kNoise)) return;
-    quickest_ = timing.whole;
-    result_.assignments = assignments;
+    candidates_.push_back(std::move(candidate));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a placement that can't run is no candidate.
   }
 
@@ -171,12 +265,13 @@ class Measurer {
       is_copy.push_back(is_link && schedule.links[index].purpose == Link::Purpose::kEdge &&
                         !schedule.links[index].is_view);
     }
-    const Timing timing = time(std::move(schedule));
+    Candidate trial = prepare({}, {}, std::move(schedule));
+    const std::vector<double> actions = time(trial);
     double in_copies = 0;
-    for (size_t action = 0; action < events_.size(); ++action)
-      in_copies += is_copy[events_[action]] ? timing.actions[action] : 0;
+    for (size_t action = 0; action < actions.size(); ++action)
+      in_copies += is_copy[trial.bound.plan->labels[action].event] ? actions[action] : 0;
     result_.seconds_per_byte = in_copies / bytes;
-    result_.crossing_seconds = std::max(timing.whole - in_nodes - in_copies, 0.0) / edges;
+    result_.crossing_seconds = std::max(trial.seconds - in_nodes - in_copies, 0.0) / edges;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mix is then tried with free crossings.
   }
 
@@ -198,9 +293,9 @@ class Measurer {
   Compiler& compiler_;
   Executor executor_;
   std::vector<Tensor> inputs_;
+  std::vector<bool> queues_;             // Whether each backend queues its work.
   std::vector<int64_t> crossing_bytes_;  // Per value; kNone for a constant.
-  std::vector<int32_t> events_;          // Of the actions that were last timed.
-  double quickest_ = kNever;
+  std::vector<Candidate> candidates_;
   Measurement result_;
 };
 

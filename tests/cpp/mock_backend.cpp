@@ -1,6 +1,7 @@
 #include "mock_backend.hpp"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -115,7 +116,7 @@ class MockKind final : public MemoryKind {
 
 class MockQueue final : public Queue {
  public:
-  explicit MockQueue(Meter& meter) : meter_(meter) {}
+  MockQueue(Meter& meter, int wait_microseconds) : meter_(meter), wait_microseconds_(wait_microseconds) {}
 
   void push(std::function<void()> work) {
     work_.push_back(std::move(work));
@@ -123,6 +124,7 @@ class MockQueue final : public Queue {
   }
 
   void wait() override {
+    if (wait_microseconds_ > 0) usleep(wait_microseconds_);
     for (const auto& work : work_) work();
     meter_.queued -= std::ssize(work_);
     work_.clear();
@@ -130,6 +132,7 @@ class MockQueue final : public Queue {
 
  private:
   Meter& meter_;
+  int wait_microseconds_;
   std::vector<std::function<void()>> work_;
 };
 
@@ -212,7 +215,7 @@ class MockBackend final : public Backend {
   std::string name() const override { return spec_.name; }
   std::vector<MemoryKindPtr> memory_kinds() const override { return spec_.kinds; }
   std::unique_ptr<Queue> make_queue() override {
-    return spec_.deferred ? std::make_unique<MockQueue>(*meter_) : nullptr;
+    return spec_.deferred ? std::make_unique<MockQueue>(*meter_, spec_.wait_microseconds) : nullptr;
   }
 
   std::string refusal(const Graph& /*graph*/, const Node& node) const override {

@@ -36,6 +36,7 @@ struct MockSpec {
   bool fuses_add_relu = false;
   AxisMask strided = 0;
   std::function<void(const std::string& node)> on_step{};
+  int wait_microseconds = 0;  // What each wait for a deferred backend takes.
 };
 ChosenBackend mock_backend(MockSpec spec, std::shared_ptr<Meter> meter);
 

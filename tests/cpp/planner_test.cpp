@@ -351,18 +351,39 @@ TEST_F(TwoBackends, WaitForQueuedWorkAfterAnErrorOrACancellation) {
   EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
 }
 
-TEST_F(TwoBackends, AreMixedByMeasurementWhenThatBeatsBoth) {
-  // The sleeps stand for costs, and differ by so much that a busy machine can't turn their order round.
-  const auto slow_at = [](const char* first, const char* second) {
-    return [=](const std::string& node) { usleep(node == first || node == second ? 20'000 : 0); };
+// The sleeps stand for costs, and differ by so much that a busy machine can't turn their order round.
+auto slow_at(const char* first, const char* second, int microseconds = 20'000) {
+  return [=](const std::string& node) {
+    if (node == first || node == second) usleep(microseconds);
   };
+}
+
+std::string backends_in(const Json& report) {
+  std::string backends;
+  for (const Json& node : report["nodes"]) backends += node["backend"];
+  return backends;
+}
+
+TEST_F(TwoBackends, KeepAnIslandThatCostsMoreToReachThanItSaves) {
+  // The island of add and relu saves 40 ms on b. At 24 ms, a wait costs more than either saves alone.
+  for (const auto& [wait, expected] : {std::pair{24'000, "abba"}, {56'000, "aaaa"}}) {
+    const Model model =
+        on({.name = "a", .on_step = slow_at("add", "relu")},
+           {.name = "b", .deferred = true, .on_step = slow_at("neg", "sub"), .wait_microseconds = wait},
+           {.placement = Placement::kMeasured});
+    const Json report = Json::parse(model.explain());
+    EXPECT_EQ(backends_in(report), expected);
+    EXPECT_LT(report["nodes"][1]["measured"]["b"], report["nodes"][1]["measured"]["a"]);
+    EXPECT_GT(report["measurements"][0]["crossing_seconds"], 0);
+  }
+}
+
+TEST_F(TwoBackends, AreMixedByMeasurementWhenThatBeatsBoth) {
   const Model model =
       on({.name = "a", .on_step = slow_at("add", "relu")}, {.name = "b", .on_step = slow_at("neg", "sub")},
          {.placement = Placement::kMeasured});
   const Json report = Json::parse(model.explain());
-  std::string backends;
-  for (const Json& node : report["nodes"]) backends += node["backend"];
-  EXPECT_EQ(backends, "abba");
+  EXPECT_EQ(backends_in(report), "abba");
   EXPECT_EQ(report["nodes"][0]["measured"].size(), 2);
   EXPECT_EQ(report["measurements"][0]["runs"].size(), 3);
   EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));

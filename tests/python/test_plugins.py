@@ -61,7 +61,16 @@ class Probe:
 def probe(probe_file):
     """Also checks that the host ends all that the plugin has made."""
     probe = Probe(probe_file)
-    for name in ["alive", "packings", "waits", "imports", "handovers", "device_copies", "most_queued"]:
+    for name in [
+        "alive",
+        "packings",
+        "waits",
+        "imports",
+        "handovers",
+        "device_copies",
+        "most_queued",
+        "runs",
+    ]:
         probe.counter(name).value = 0
     yield probe
     gc.collect()
@@ -208,6 +217,28 @@ def test_an_unavailable_backend_is_passed_over(probe):
         probe.load(NEGATE, ["probe"], fault="no_device")
     listed = marquet.backends(plugins=[probe.file], backend_options={"probe": {"fault": "no_device"}})
     assert ("probe", False, "no device was found") in [(b.name, b.available, b.reason) for b in listed]
+
+
+def test_a_device_that_fails_is_given_up_by_every_context(probe):
+    model = probe.load(BETWEEN, fault="lost", memory="own")
+    first, second = model.context(), model.context()
+    for context, backend in [(first, "probe"), (second, "probe"), (first, "cpu"), (second, "cpu")]:
+        np.testing.assert_allclose(context.run({"x": X})["y"], np.exp(-np.maximum(X, 0)), rtol=1e-6)
+        assert rows(model, "backend")[1] == backend
+    assert probe.counter("runs").value == 3
+    assert rows(model, "refusals")[1] == [
+        {"backend": "probe", "reason": "it was given up after a failure: it is full"}
+    ]
+
+
+@pytest.mark.parametrize("backends, pin", [(["probe"], None), (["probe", "cpu"], {"negate": "probe"})])
+def test_a_device_that_nothing_can_replace_is_tried_again(probe, backends, pin):
+    model = probe.load(NEGATE, backends, {"pin": pin}, fault="lost")
+    probe.counter("runs").value = 2
+    with pytest.raises(marquet.LimitExceeded, match="backend probe: it is full"):
+        model.run({"x": X})
+    probe.counter("runs").value = 0
+    np.testing.assert_array_equal(model.run({"x": X})["y"], -X)
 
 
 BREACHES = {

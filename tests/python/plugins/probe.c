@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Few of the interface's parameters and members matter here.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+// NOLINTBEGIN(misc-unused-parameters)
+
 #ifndef NAME
 #define NAME "probe"
 #endif
@@ -16,7 +21,7 @@
 static const marquet_host* host;
 
 // Tests read these through ctypes. `alive` counts all that the host must end.
-int alive, packings, waits, imports, handovers, device_copies, most_queued;
+int alive, packings, waits, imports, handovers, device_copies, most_queued, runs;
 char seen[1024];
 // Of all the calls that can return an error, the one that takes this from 1 to 0 does.
 int calls_until_error;
@@ -120,6 +125,8 @@ static marquet_error* run(void* self, const marquet_frame* frame) {
   const Kernel* kernel = self;
   const Probe* probe = kernel->probe;
   if (FAULT("run")) return host->error(MARQUET_FAULT_BACKEND, "the device is on fire");
+  if (FAULT("lost") && ++runs > 2)
+    return host->error(MARQUET_FAULT_LIMIT | MARQUET_FAULT_TRY_OTHERS, "it is full");
   Work work = {kernel, (float*)at(probe, frame->inputs[0]), (float*)at(probe, frame->outputs[0])};
   work.scratch = frame->scratch.buffer ? (float*)at(probe, frame->scratch) : work.y;
   Queue* queue = frame->queue;
@@ -177,13 +184,16 @@ static marquet_error* supports(void* self, const marquet_node* node) {
   MAY_FAIL();
   const marquet_spatial* spatial = host->spatial(node);
   const marquet_quantization* scaling = node->inputs[0]->quantization;
-  if (spatial != NULL) {
+  const marquet_attribute* strides = host->attribute(node, "strides");
+  if (spatial != NULL && strides != NULL) {
     snprintf(seen, sizeof seen, "%s v%d pads %d,%d out %d %s %d", node->op, node->version,
              (int)spatial->pad_before[0], (int)spatial->pad_after[0], (int)spatial->output[0],
-             host->text(node, "auto_pad", ""), (int)host->attribute(node, "strides")->integers[0]);
+             host->text(node, "auto_pad", ""), (int)strides->integers[0]);
   } else if (scaling != NULL) {
     snprintf(seen, sizeof seen, "%s scale %g zero %d", node->op, scaling->scales[0], scaling->zero_points[0]);
   }
+  if (node->inputs[0]->dtype != MARQUET_ELEMENT_FLOAT32)
+    return host->error(MARQUET_FAULT_UNSUPPORTED, "no float32");
   if (IS(node->op, "Neg") || IS(node->op, "Tanh") || IS(node->op, "custom.Repeat") ||
       (IS(node->op, "Mul") && node->inputs[1]->constant) || (node->flags & MARQUET_NODE_WINDOW))
     return NULL;
@@ -358,3 +368,4 @@ const marquet_plugin* marquet_plugin_entry(const marquet_host* given) {
   host = given;
   return &plugin;
 }
+// NOLINTEND(misc-unused-parameters)
