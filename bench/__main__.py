@@ -16,7 +16,7 @@ from pathlib import Path
 from bench import machine, tasks
 from bench.cases import DEFAULT_FOLDER, Case, made_cases, matches, unmatched
 from bench.engines import MARQUET, PEERS
-from bench.groups import internals, scaling, shapes, speed, startup
+from bench.groups import devices, internals, scaling, shapes, speed, startup
 from bench.report import Table
 from bench.settings import Settings, on_threads
 from bench.worker import EngineFailure
@@ -36,6 +36,9 @@ GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
     "arena": internals.arena,
     "chain": scaling.chain,
     "scaling": scaling.scaling,
+    "opencl": devices.opencl,
+    "clblast": devices.clblast,
+    "placement": devices.placement,
 }
 
 

@@ -9,3 +9,4 @@ function(marquet_add_plugin name)
 endfunction()
 
 marquet_add_plugin(sample sample/sample.c)
+add_subdirectory(opencl)

@@ -1,6 +1,7 @@
 """Runs the marquet program in a test's own folder."""
 
 import json
+import os
 import subprocess
 
 import numpy as np
@@ -8,13 +9,21 @@ from small_models import model_bytes
 
 
 class CommandLine:
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, environment=None):
         self.program = program
         self.folder = folder
+        self.environment = environment or {}
 
     def __call__(self, *arguments, status=0):
         command = [self.program, *map(str, arguments)]
-        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=os.environ | self.environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
         assert result.returncode == status, result.stdout + result.stderr
         return result
 

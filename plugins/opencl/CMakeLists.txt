@@ -1,0 +1,30 @@
+# Only OpenCL's headers are needed to build: the loader is opened at run time.
+find_path(MARQUET_OPENCL_INCLUDE_DIR CL/cl.h NO_CMAKE_FIND_ROOT_PATH)
+if(NOT MARQUET_OPENCL_INCLUDE_DIR)
+  message(STATUS "The opencl plugin is left out. For it: apt-get install opencl-c-headers")
+  return()
+endif()
+
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+set(cases "")
+foreach(path ${kernels})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
+  string(APPEND cases "  if (strcmp(file, \"${name}\") == 0) return R\"source(${text})source\";\n")
+endforeach()
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/kernel_sources.cpp)
+file(CONFIGURE OUTPUT ${embedded} @ONLY CONTENT "#include <string.h>
+namespace opencl {
+const char* kernel_source(const char* file) {
+@cases@  return \"\";
+}
+}
+")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+marquet_add_plugin(opencl ${sources} ${embedded})
+target_include_directories(marquet_opencl SYSTEM PRIVATE ${MARQUET_OPENCL_INCLUDE_DIR})
+target_link_libraries(marquet_opencl PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The device does the work, so the host's side is built for size.
+target_compile_options(marquet_opencl PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)

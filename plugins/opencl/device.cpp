@@ -1,0 +1,212 @@
+#include "device.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "disk_cache.hpp"
+#include "failure.hpp"
+#include "kernels/parameters.h"
+
+namespace opencl {
+namespace {
+
+template <class T>
+T property(cl_device_id device, cl_device_info name) {
+  T value{};
+  check(cl().GetDeviceInfo(device, name, sizeof value, &value, nullptr), "querying a device");
+  return value;
+}
+
+std::string text_property(cl_device_id device, cl_device_info name) {
+  size_t bytes = 0;
+  check(cl().GetDeviceInfo(device, name, 0, nullptr, &bytes), "querying a device");
+  std::string value(bytes, 0);
+  check(cl().GetDeviceInfo(device, name, bytes, value.data(), nullptr), "querying a device");
+  value.resize(std::strlen(value.c_str()));
+  return value;
+}
+
+std::vector<cl_device_id> all_devices() {
+  cl_uint count = 0;
+  need(cl().GetPlatformIDs(0, nullptr, &count) == CL_SUCCESS && count > 0, "no OpenCL driver is installed");
+  std::vector<cl_platform_id> platforms(count);
+  check(cl().GetPlatformIDs(count, platforms.data(), nullptr), "listing the platforms");
+  std::vector<cl_device_id> devices;
+  for (cl_platform_id platform : platforms) {
+    if (cl().GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
+    devices.resize(devices.size() + count);
+    check(cl().GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data() + devices.size() - count,
+                            nullptr),
+          "listing the devices");
+  }
+  need(!devices.empty(), "no OpenCL driver has a device");
+  return devices;
+}
+
+cl_device_id find_device(const std::string& wanted) {
+  const std::vector<cl_device_id> devices = all_devices();
+  const bool is_index = wanted.find_first_not_of("0123456789") == std::string::npos;
+  std::string names;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    const std::string name = text_property(devices[i], CL_DEVICE_NAME);
+    if (wanted.empty() ? (property<cl_device_type>(devices[i], CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0
+        : is_index     ? wanted == std::to_string(i)
+                       : strcasestr(name.c_str(), wanted.c_str()) != nullptr) {
+      return devices[i];
+    }
+    names += text(i == 0 ? "" : ", ", i, " \"", name, "\"");
+  }
+  need(wanted.empty(), "there is no device \"", wanted, "\", only ", names);
+  return devices[0];
+}
+
+std::string binary_of(cl_program program) {
+  size_t bytes = 0;
+  if (cl().GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, nullptr) != CL_SUCCESS)
+    return {};
+  std::string binary(bytes, 0);
+  char* start = binary.data();
+  const cl_int status =
+      cl().GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof start, static_cast<void*>(&start), nullptr);
+  return status == CL_SUCCESS ? binary : std::string();
+}
+
+Device::Traits traits_of(cl_device_id id) {
+  Device::Traits traits{};
+  const auto type = property<cl_device_type>(id, CL_DEVICE_TYPE);
+  traits.is_cpu = (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+  traits.has_half = text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos;
+  traits.has_unified_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+  traits.alignment =
+      std::clamp(std::bit_ceil(property<cl_uint>(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8), 64U, 4096U);
+  traits.largest_buffer = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE));
+  traits.memory_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_GLOBAL_MEM_SIZE));
+  // A GPU loads 128 bits at a time, even where it computes on scalars. A tile of 4 by 8 sums leaves it room
+  // for many work-items, and fits 16 vector registers. CPUs with 16 lanes have 32 registers.
+  const auto width = property<cl_uint>(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+  traits.lanes = traits.is_cpu ? static_cast<int>(std::clamp(std::bit_floor(width), 4U, 16U)) : 4;
+  traits.tile_rows = traits.lanes == 16 ? 8 : 4;
+  return traits;
+}
+
+}  // namespace
+
+Device& Device::choose(const std::string& wanted) {
+  cl_device_id id = find_device(wanted);
+  static std::mutex choosing;
+  // Never destroyed: at exit, the driver may already be gone.
+  static auto& devices = *new std::map<cl_device_id, Device>;
+  const std::lock_guard lock(choosing);
+  return devices.try_emplace(id, id).first->second;
+}
+
+Device::Device(cl_device_id id) : id_(id), traits_(traits_of(id)) {
+  need(property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0, "device \"",
+       text_property(id, CL_DEVICE_NAME), "\" has no compiler");
+  cl_int status = CL_SUCCESS;
+  context_ = cl().CreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
+  check(status, "creating a context");
+  traits_.works_in_host_memory = traits_.has_unified_memory && writes_reach_host();
+}
+
+// A driver may keep a copy of host memory that it is lent, even where the two memories are one. Then what the
+// device writes is not seen without a mapping.
+bool Device::writes_reach_host() const {
+  alignas(kPage) std::array<char, kPage> page{};
+  const std::string pattern(kPage, 'x');
+  const Owned<cl_mem> from = make_buffer(CL_MEM_COPY_HOST_PTR, kPage, pattern.data());
+  const Owned<cl_mem> to = make_buffer(CL_MEM_USE_HOST_PTR, kPage, page.data());
+  const Owned<cl_command_queue> queue = make_queue();
+  check(cl().EnqueueCopyBuffer(queue.get(), from.get(), to.get(), 0, 0, kPage, 0, nullptr, nullptr),
+        "copying a buffer");
+  check(cl().Finish(queue.get()), "copying a buffer");
+  return std::string_view(page.data(), kPage) == pattern;
+}
+
+Owned<cl_command_queue> Device::make_queue() const {
+  cl_int status = CL_SUCCESS;
+  Owned<cl_command_queue> queue(cl().CreateCommandQueue(context_, id_, 0, &status));
+  check(status, "creating a queue");
+  return queue;
+}
+
+Owned<cl_mem> Device::make_buffer(cl_mem_flags flags, size_t bytes, const void* data) const {
+  cl_int status = CL_SUCCESS;
+  Owned<cl_mem> buffer(cl().CreateBuffer(context_, flags, bytes, const_cast<void*>(data), &status));
+  if (status != CL_SUCCESS) check(status, text("allocating ", bytes, " bytes").c_str());
+  return buffer;
+}
+
+Owned<cl_program> Device::from_binary(const std::string& binary, const std::string& options) const {
+  if (binary.empty()) return nullptr;
+  const size_t bytes = binary.size();
+  const auto* start = reinterpret_cast<const unsigned char*>(binary.data());
+  Owned<cl_program> program(
+      cl().CreateProgramWithBinary(context_, 1, &id_, &bytes, &start, nullptr, nullptr));
+  if (program && cl().BuildProgram(program.get(), 1, &id_, options.c_str(), nullptr, nullptr) != CL_SUCCESS)
+    program.reset();
+  return program;
+}
+
+Owned<cl_program> Device::from_source(const std::string& source, const std::string& options) const {
+  const char* start = source.c_str();
+  cl_int status = CL_SUCCESS;
+  Owned<cl_program> program(cl().CreateProgramWithSource(context_, 1, &start, nullptr, &status));
+  check(status, "creating a program");
+  status = cl().BuildProgram(program.get(), 1, &id_, options.c_str(), nullptr, nullptr);
+  if (status == CL_SUCCESS) return program;
+  size_t bytes = 0;
+  cl().GetProgramBuildInfo(program.get(), id_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &bytes);
+  std::string log(bytes, 0);
+  cl().GetProgramBuildInfo(program.get(), id_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
+  constexpr size_t kMostShown = 1000;
+  throw Failure(MARQUET_FAULT_BACKEND,
+                text("OpenCL error ", status, ": ", log.substr(0, std::min(kMostShown, log.find('\0')))));
+}
+
+void Device::build(const std::string& file, const std::string& macros, const std::string& cache_folder,
+                   Program& result) const {
+  const bool has_window = file == "product" || file == "channelwise";
+  const std::string source =
+      text(kernel_source("parameters.h"), kernel_source("common.cl"),
+           has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
+  const std::string options =
+      text("-cl-std=CL1.2 -w -DLANES=", traits_.lanes, " -DTILE_ROWS=", traits_.tile_rows,
+           traits_.is_cpu ? " -DON_CPU " : " ", macros);
+  result.identity = text(text_property(id_, CL_DEVICE_NAME), "\n", text_property(id_, CL_DEVICE_VERSION),
+                         "\n", text_property(id_, CL_DRIVER_VERSION), "\n", options, "\n", source);
+  const DiskCache cache(cache_folder, result.identity, ".program");
+  Owned<cl_program> program = from_binary(cache.read(), options);
+  if (!program) {
+    program = from_source(source, options);
+    if (!cache_folder.empty()) cache.write(binary_of(program.get()));
+  }
+  cl_int status = CL_SUCCESS;
+  cl_kernel kernel = cl().CreateKernel(program.get(), "run", &status);
+  check(status, "creating a kernel");
+  check(cl().GetKernelWorkGroupInfo(kernel, id_, CL_KERNEL_WORK_GROUP_SIZE, sizeof result.largest_group,
+                                    &result.largest_group, nullptr),
+        "querying a kernel");
+  // On a CPU a group is one thread's task, and small ones share the work out more evenly.
+  result.usual_group =
+      std::bit_floor(std::min<size_t>(result.largest_group, traits_.is_cpu ? 16 : MOST_WORKERS));
+  result.kernel = kernel;
+}
+
+Program& Device::program(const std::string& file, const std::string& macros,
+                         const std::string& cache_folder) {
+  const std::lock_guard lock(building_);
+  Program& known = programs_[text(file, " ", macros)];
+  try {
+    if (known.kernel == nullptr && known.failure.empty()) build(file, macros, cache_folder, known);
+  } catch (const Failure& failure) {
+    known.failure = text("the ", file, " kernel can't be built: ", failure.what());
+  }
+  need(known.kernel != nullptr, known.failure);
+  return known;
+}
+
+}  // namespace opencl

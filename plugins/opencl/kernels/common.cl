@@ -1,0 +1,188 @@
+// The start of every program, after parameters.h. A work-item handles vectors of LANES elements.
+
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+typedef JOIN(float, LANES) Reals;
+typedef JOIN(int, LANES) Ints;
+#define load_vector JOIN(vload, LANES)
+#define store_vector JOIN(vstore, LANES)
+#define TO(type) JOIN(convert_##type, LANES)
+#define BITS_AS(type) JOIN(as_##type, LANES)
+
+// Drivers for CPUs take seconds to compile what is inlined many times.
+#ifdef ON_CPU
+#define OUTLINED static __attribute__((noinline))
+#define INLINED static __attribute__((always_inline))
+#else
+#define OUTLINED static
+#define INLINED static
+#endif
+
+// Views are offsets, since sub-buffers must be aligned far more coarsely.
+#define OPERAND(name) global uchar* name##_buffer, long name##_offset
+#define AT(name) (name##_buffer + name##_offset)
+// All kernels take these arguments, whichever they use. Work-items from `items` on fill the last group.
+// `fault` is lowered to `ticket` if the data is wrong.
+#define KERNEL(Parameters)                                                                          \
+  kernel void run(OPERAND(a), OPERAND(b), OPERAND(c), OPERAND(d), OPERAND(y), constant Parameters* p, \
+                  global const int* table, global int* fault, int ticket, int items)
+
+// Each slot's offset at this turn of the loops, where a turn covers `lanes` of the innermost. `*count` of
+// those lie inside it.
+INLINED int8 locate_lanes(constant Nest* nest, uint turn, int lanes, int* count) {
+  uint size = (nest->size[0] + lanes - 1) / lanes;
+  uint rest = nest->rank > 1 ? turn / size : 0;
+  const int first = (turn - rest * size) * lanes;
+  *count = min(lanes, nest->size[0] - first);
+  int8 offsets = first * vload8(0, nest->stride[0]);
+  for (int axis = 1; axis < nest->rank; ++axis) {
+    turn = rest;
+    size = nest->size[axis];
+    rest = axis + 1 < nest->rank ? turn / size : 0;
+    offsets += (int)(turn - rest * size) * vload8(0, nest->stride[axis]);
+  }
+  return offsets;
+}
+
+INLINED int8 locate(constant Nest* nest, int turn) {
+  int count;
+  return locate_lanes(nest, turn, 1, &count);
+}
+
+INLINED long load_integer(global const uchar* data, int at, int dtype) {
+  if (dtype == kInt64) return ((global const long*)data)[at];
+  if (dtype == kInt32) return ((global const int*)data)[at];
+  return dtype == kInt8 ? (char)data[at] : data[at];
+}
+
+INLINED void store_integer(global uchar* data, int at, int dtype, long value) {
+  if (dtype == kInt64) {
+    ((global long*)data)[at] = value;
+  } else if (dtype == kInt32) {
+    ((global int*)data)[at] = value;
+  } else {
+    data[at] = dtype == kBool ? value != 0 : value;
+  }
+}
+
+// Unlike fmin and fmax, these keep a NaN.
+INLINED Reals least(Reals a, Reals b) { return a < b || a != a ? a : b; }
+INLINED Reals most(Reals a, Reals b) { return a > b || a != a ? a : b; }
+
+// Loads and stores move `count` elements, `stride` apart. The other lanes hold anything finite.
+
+OUTLINED Ints gather_bytes(global const uchar* data, int stride, int count) {
+  int lanes[LANES] = {0};
+  for (int i = 0; i < count; ++i) lanes[i] = data[i * stride];
+  return load_vector(0, lanes);
+}
+
+// Less their zero point.
+INLINED Ints load_bytes(global const uchar* data, int at, int stride, int count, constant Format* format) {
+  const int flip = format->dtype == kInt8 ? 128 : 0;
+  const Ints stored =
+      stride == 1 && count == LANES ? TO(int)(load_vector(0, data + at)) : gather_bytes(data + at, stride, count);
+  return (stored ^ flip) - (format->zero_point + flip);
+}
+
+OUTLINED Reals load_any(global const uchar* data, int at, int stride, int count, constant Format* format) {
+  if (format->scale != 0) return TO(float)(load_bytes(data, at, stride, count, format)) * format->scale;
+  float lanes[LANES] = {0};
+  if (format->dtype == kFloat32) {
+    if (stride == 0) return ((global const float*)data)[at];
+    for (int i = 0; i < count; ++i) lanes[i] = ((global const float*)data)[at + i * stride];
+  } else {
+    for (int i = 0; i < count; ++i, at += stride) {
+      lanes[i] = format->dtype == kFloat16 ? vload_half(at, (global const half*)data)
+                                           : (float)load_integer(data, at, format->dtype);
+    }
+  }
+  return load_vector(0, lanes);
+}
+
+INLINED Reals load(global const uchar* data, int at, int stride, int count, constant Format* format) {
+  if (format->dtype == kFloat32 && stride == 1 && count == LANES)
+    return load_vector(0, (global const float*)data + at);
+  return load_any(data, at, stride, count, format);
+}
+
+// The values must fit.
+INLINED void store_bytes(global uchar* data, int at, int stride, int count, Ints values) {
+  if (stride == 1 && count == LANES) {
+    store_vector(TO(uchar)(values & 255), 0, data + at);
+    return;
+  }
+  int lanes[LANES];
+  store_vector(values, 0, lanes);
+  for (int i = 0; i < count; ++i) data[at + i * stride] = lanes[i];
+}
+
+// Oclgrind misreads the scalar bounds of a vector's clamp(), min() or max().
+INLINED Ints within(Ints values, int low, int high) { return clamp(values, (Ints)low, (Ints)high); }
+
+// Far enough beyond any byte, and 0 for NaN.
+INLINED Reals bounded(Reals steps) { return steps == steps ? least(most(steps, -1024.0f), 1024.0f) : 0.0f; }
+
+OUTLINED void store_any(global uchar* data, int at, int stride, int count, constant Format* format,
+                        Reals values) {
+  const int dtype = format->dtype;
+  const int low = dtype == kInt8 ? -128 : 0;
+  if (format->scale != 0) {
+    const Reals steps = bounded(values / format->scale);
+    const Ints rounded = TO(int)(format->ties_away ? round(steps) : rint(steps));
+    store_bytes(data, at, stride, count, within(rounded + format->zero_point, low, low + 255));
+    return;
+  }
+  float lanes[LANES];
+  store_vector(values, 0, lanes);
+  for (int i = 0; i < count; ++i, at += stride) {
+    if (dtype == kFloat32) {
+      ((global float*)data)[at] = lanes[i];
+    } else if (dtype == kFloat16) {
+      vstore_half_rte(lanes[i], at, (global half*)data);
+    } else {
+      long whole = lanes[i] == lanes[i] ? convert_long_sat(lanes[i]) : 0;
+      if (dtype == kInt32) whole = clamp(whole, (long)INT_MIN, (long)INT_MAX);
+      if (dtype == kInt8 || dtype == kUint8) whole = clamp(whole, (long)low, low + 255L);
+      store_integer(data, at, dtype, dtype == kBool ? lanes[i] != 0 : whole);
+    }
+  }
+}
+
+INLINED void store(global uchar* data, int at, int stride, int count, constant Format* format, Reals values) {
+  if (format->dtype == kFloat32 && stride == 1 && count == LANES) {
+    store_vector(values, 0, (global float*)data + at);
+  } else {
+    store_any(data, at, stride, count, format, values);
+  }
+}
+
+OUTLINED Reals exponential(Reals x) { return exp(x); }
+INLINED Reals sigmoid(Reals x) { return 1.0f / (1.0f + exponential(-x)); }
+
+// The normal distribution below x, within 1e-7: Abramowitz and Stegun, 7.1.26.
+INLINED Reals normal_below(Reals x) {
+  const Reals t = 1.0f / (1.0f + 0.3275911f * M_SQRT1_2_F * fabs(x));
+  const Reals series =
+      t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  const Reals tail = 0.5f * series * exponential(-0.5f * x * x);
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
+OUTLINED Reals activate_any(constant Function* f, Reals x) {
+  switch (f->code) {
+    case kLeakyRelu: return x < 0.0f ? f->alpha * x : x;
+    case kHardSigmoid: return least(most(f->alpha * x + f->beta, 0.0f), 1.0f);
+    case kHardSwish: return x * least(most(x * (1.0f / 6) + 0.5f, 0.0f), 1.0f);
+    case kSigmoid: return sigmoid(x);
+    case kSwish: return x * sigmoid(f->alpha * x);
+    case kTanh: return tanh(x);
+    case kGelu: return x * normal_below(x);
+    default: return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x));
+  }
+}
+
+INLINED Reals activate(constant Function* f, Reals x) {
+  if (f->code == kIdentity) return x;
+  return f->code == kClip ? least(most(x, f->alpha), f->beta) : activate_any(f, x);
+}

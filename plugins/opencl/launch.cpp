@@ -1,0 +1,171 @@
+#include "launch.hpp"
+
+#include <climits>
+#include <cstdlib>
+#include <ctime>
+#include <utility>
+
+#include "disk_cache.hpp"
+#include "memory.hpp"
+
+namespace opencl {
+namespace {
+
+constexpr cl_int kNoFault = INT_MAX;
+constexpr size_t kLeastTunedGroup = 4;
+constexpr size_t kMostTunedGroup = 256;
+
+int64_t nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
+}
+
+}  // namespace
+
+Queue::Queue(const Device& device)
+    : handle_(device.make_queue()),
+      fault_(device.make_buffer(CL_MEM_COPY_HOST_PTR, sizeof kNoFault, &kNoFault)) {}
+
+void Queue::wait() {
+  const std::string* complaint = nullptr;
+  cl_int ticket = kNoFault;
+  // clFinish need not report a command that failed, but its event does.
+  cl_int status = cl().Finish(handle_.get());
+  if (status == CL_SUCCESS && !events_.empty()) status = cl().WaitForEvents(events_.size(), events_.data());
+  for (cl_event event : events_) cl().ReleaseEvent(event);
+  events_.clear();
+  if (status == CL_SUCCESS && !complaints_.empty()) {
+    status = cl().EnqueueReadBuffer(handle_.get(), fault_.get(), CL_TRUE, 0, sizeof ticket, &ticket, 0,
+                                    nullptr, nullptr);
+  }
+  if (static_cast<size_t>(ticket) < complaints_.size()) complaint = complaints_[ticket];
+  complaints_.clear();
+  check(status, "running the queue");
+  if (complaint == nullptr) return;
+  check(cl().EnqueueWriteBuffer(handle_.get(), fault_.get(), CL_TRUE, 0, sizeof kNoFault, &kNoFault, 0,
+                                nullptr, nullptr),
+        "running the queue");
+  throw Failure(MARQUET_FAULT_INVALID_INPUT, *complaint);
+}
+
+Owned<cl_mem> Launch::upload(const void* data, size_t bytes) const {
+  return device_.make_buffer(CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes, data);
+}
+
+void Launch::set_parameters(std::string bytes, int64_t work_items) {
+  need(work_items < INT_MAX - kMostTunedGroup, "the step needs more than 2^31 work-items");
+  parameter_bytes_ = std::move(bytes);
+  parameters_ = upload(parameter_bytes_.data(), parameter_bytes_.size());
+  work_items_ = static_cast<cl_int>(work_items);
+}
+
+void Launch::enqueue(Queue& queue, Places places) const {
+  if (work_items_ == 0) return;
+  const auto ticket = static_cast<cl_int>(queue.complaints_.size());
+  if (!complaint.empty()) queue.complaints_.push_back(&complaint);
+  if (packed_weights != nullptr) places[kB] = {packed_weights, 0};
+
+  const Api& api = cl();
+  const std::lock_guard lock(program_.mutex);
+  cl_uint next = 0;
+  const auto pass = [&]<class T>(T argument) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a cl_mem is passed as the pointer that it is.
+    check(api.SetKernelArg(program_.kernel, next++, sizeof(T), static_cast<void*>(&argument)),
+          "passing an argument");
+  };
+  // What a kernel doesn't use is some other buffer, since not every driver takes a null one.
+  for (const Place& place : places) {
+    pass(place.buffer != nullptr ? place.buffer : places[kY].buffer);
+    pass(place.offset);
+  }
+  pass(parameters_.get());
+  pass(table_ ? table_.get() : parameters_.get());
+  pass(queue.fault_.get());
+  pass(ticket);
+  pass(work_items_);
+  const size_t items = (work_items_ + group_ - 1) / group_ * group_;
+  cl_event event = nullptr;
+  check(api.EnqueueNDRangeKernel(queue.handle_.get(), program_.kernel, 1, nullptr, &items, &group_, 0,
+                                 nullptr, &event),
+        "queueing a kernel");
+  queue.events_.push_back(event);
+  // Some drivers start nothing until they are flushed, so the device would idle while the host queues.
+  constexpr int kFlushInterval = 16;
+  if (queue.events_.size() % kFlushInterval == 0) check(api.Flush(queue.handle_.get()), "starting the queue");
+}
+
+size_t Launch::quickest_group(const std::array<int64_t, kSlots>& bytes) {
+  std::array<Owned<cl_mem>, kSlots> buffers;
+  Places places;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (bytes[slot] == 0) continue;
+    buffers[slot] =
+        device_.make_buffer(CL_MEM_COPY_HOST_PTR, bytes[slot], std::string(bytes[slot], 0).data());
+    places[slot].buffer = buffers[slot].get();
+  }
+  Queue queue(device_);
+  size_t best = program_.usual_group;
+  int64_t least = INT64_MAX;
+  // The sizes take turns, so that a change in the device's speed favours none. The first round warms up.
+  constexpr int kRounds = 4;
+  for (int round = 0; round < kRounds; ++round) {
+    for (group_ = kLeastTunedGroup; group_ <= std::min(kMostTunedGroup, program_.largest_group);
+         group_ *= 2) {
+      const int64_t start = nanoseconds();
+      enqueue(queue, places);
+      queue.wait();
+      const int64_t taken = nanoseconds() - start;
+      if (round == 0 || taken >= least) continue;
+      least = taken;
+      best = group_;
+    }
+  }
+  return best;
+}
+
+void Launch::tune(const std::array<int64_t, kSlots>& bytes, const std::string& cache_folder) {
+  std::unique_lock lock(program_.mutex);
+  size_t best = program_.tuned[parameter_bytes_];
+  lock.unlock();
+  if (best == 0) {
+    const DiskCache cache(cache_folder, program_.identity + parameter_bytes_, ".tuning");
+    best = std::strtoul(cache.read().c_str(), nullptr, 10);
+    if (best == 0 || best > program_.largest_group) {
+      best = quickest_group(bytes);
+      cache.write(text(best));
+    }
+  }
+  lock.lock();
+  group_ = program_.tuned[parameter_bytes_] = best;
+}
+
+void Launch::run(const marquet_frame& frame) const {
+  Places places;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (slot != kY && inputs[slot] < 0) continue;
+    const marquet_address address = slot == kY ? frame.outputs[0] : frame.inputs[inputs[slot]];
+    if (address.buffer != nullptr) places[slot] = {handle_of(address), address.offset};
+  }
+  enqueue(*static_cast<Queue*>(frame.queue), places);
+}
+
+void Launch::hand_over(std::unique_ptr<Launch> launch, marquet_kernel& kernel) {
+  kernel.self = launch.release();
+  kernel.bind = [](void* self, const int64_t* const* input_strides, const int64_t* const* output_strides) {
+    return guarded([&] {
+      Launch& bound = *static_cast<Launch*>(self);
+      Strides strides{};
+      for (int slot = 0; slot < kY; ++slot)
+        strides[slot] = bound.inputs[slot] < 0 ? nullptr : input_strides[bound.inputs[slot]];
+      strides[kY] = output_strides[0];
+      std::exchange(bound.on_bind, nullptr)(bound, strides);
+    });
+  };
+  kernel.run = [](void* self, const marquet_frame* frame) {
+    return guarded([&] { static_cast<const Launch*>(self)->run(*frame); });
+  };
+  kernel.destroy = [](void* self) { delete static_cast<Launch*>(self); };
+}
+
+}  // namespace opencl

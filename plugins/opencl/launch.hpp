@@ -1,0 +1,86 @@
+#pragma once
+
+// A step on the device, and the queue that it joins.
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "device.hpp"
+#include "failure.hpp"
+#include "kernels/parameters.h"
+
+namespace opencl {
+
+class Queue {
+ public:
+  explicit Queue(const Device& device);
+  // Throws if the device failed, or if a kernel found its data wrong.
+  void wait();
+
+ private:
+  friend class Launch;
+  Owned<cl_command_queue> handle_;
+  Owned<cl_mem> fault_;
+  std::vector<const std::string*> complaints_;  // By ticket, of the queued steps that check their data.
+  std::vector<cl_event> events_;                // Of the queued steps.
+};
+
+// The buffer is null for a slot that is not used.
+struct Place {
+  cl_mem buffer = nullptr;
+  cl_long offset = 0;
+};
+using Places = std::array<Place, kSlots>;
+// Null for a slot that is not used.
+using Strides = std::array<const int64_t*, kSlots>;
+
+class Launch {
+ public:
+  Launch(const Device& device, Program& program)
+      : device_(device), program_(program), group_(program.usual_group) {}
+
+  // For each slot but the output, an index among the step's inputs, or -1.
+  std::array<int, kY> inputs{-1, -1, -1, -1};
+  // Stands in slot b, and outlasts the launch.
+  cl_mem packed_weights = nullptr;
+  // Calls configure(), once the strides are known.
+  std::function<void(Launch&, const Strides&)> on_bind;
+  // What it means if the kernel reports a fault.
+  std::string complaint;
+
+  int group_size() const { return static_cast<int>(group_); }
+
+  template <class Parameters>
+  void configure(const Parameters& parameters, int64_t work_items) {
+    set_parameters({reinterpret_cast<const char*>(&parameters), sizeof parameters}, work_items);
+  }
+  template <class Entry>
+  void set_table(const std::vector<Entry>& table) {
+    if (!table.empty()) table_ = upload(table.data(), table.size() * sizeof(Entry));
+  }
+
+  // Takes the quickest work-group size: a known one, or the best of some runs on operands of these sizes.
+  void tune(const std::array<int64_t, kSlots>& bytes, const std::string& cache_folder);
+
+  void enqueue(Queue& queue, Places places) const;
+
+  // Sets the members of `kernel`, which then owns the launch.
+  static void hand_over(std::unique_ptr<Launch> launch, marquet_kernel& kernel);
+
+ private:
+  Owned<cl_mem> upload(const void* data, size_t bytes) const;
+  void set_parameters(std::string bytes, int64_t work_items);
+  size_t quickest_group(const std::array<int64_t, kSlots>& bytes);
+  void run(const marquet_frame& frame) const;
+
+  const Device& device_;
+  Program& program_;
+  size_t group_;
+  std::string parameter_bytes_;
+  Owned<cl_mem> parameters_;
+  Owned<cl_mem> table_;
+  cl_int work_items_ = 0;
+};
+
+}  // namespace opencl

@@ -1,0 +1,193 @@
+#include "lowering.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+
+namespace opencl {
+
+Sizes shape_of(Value value) {
+  return value == nullptr ? Sizes() : Sizes(value->shape, value->shape + value->rank);
+}
+
+int64_t count_of(const Sizes& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  return count;
+}
+
+int axis_of(Node node, int64_t otherwise) {
+  const int64_t axis = host->integer(node, "axis", otherwise);
+  return static_cast<int>(axis < 0 ? axis + node->inputs[0]->rank : axis);
+}
+
+double real_element(Value constant, int64_t index) {
+  const auto read = [&]<class T>(T value) {
+    std::memcpy(&value, static_cast<const char*>(constant->constant) + index * sizeof value, sizeof value);
+    return static_cast<double>(value);
+  };
+  if (is_float32(constant)) return read(0.0F);
+  const marquet_quantization* scaling = constant->quantization;
+  const int dtype = constant->dtype;
+  need(scaling != nullptr && scaling->block_size == 0 &&
+           (dtype == kInt8 || dtype == kUint8 || dtype == kInt32),
+       "a bias, bound or fill value must be float32 or quantised");
+  const double stored = dtype == kInt32 ? read(int32_t{}) : dtype == kInt8 ? read(int8_t{}) : read(uint8_t{});
+  const int64_t entry = index % scaling->count;
+  return (stored - scaling->zero_points[entry]) * scaling->scales[entry];
+}
+
+Format format_of(Value value) {
+  const int dtype = value->dtype;
+  const bool is_byte = dtype == kInt8 || dtype == kUint8;
+  if (const marquet_quantization* scaling = value->quantization) {
+    need(is_byte && scaling->count == 1, "a quantised operand must be int8 or uint8, with one scale");
+    return {dtype, scaling->scales[0], scaling->zero_points[0], scaling->rounding == MARQUET_ROUNDING_TFLITE};
+  }
+  need(is_byte || dtype == kFloat32 || dtype == kFloat16 || dtype == kInt32 || dtype == kInt64 ||
+           dtype == kBool,
+       "element type ", dtype, " is not supported");
+  return {dtype, 0, 0, 0};
+}
+
+Format real_format_of(Value value) {
+  const Format format = format_of(value);
+  need(format.scale != 0 || format.dtype == kFloat32 || format.dtype == kFloat16,
+       "this operator is not supported on plain integers");
+  return format;
+}
+
+Sizes broadcast(const Sizes& shape, const int64_t* strides, size_t rank) {
+  Sizes result(rank);
+  for (size_t axis = 0; strides != nullptr && axis < shape.size(); ++axis)
+    result[rank - shape.size() + axis] = shape[axis] == 1 ? 0 : strides[axis];
+  return result;
+}
+
+int64_t checked_reach(const Sizes& shape, const int64_t* strides) {
+  int64_t reach = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    reach += std::max<int64_t>(shape[axis] - 1, 0) * std::abs(strides[axis]);
+  need(reach < INT_MAX, "an operand spans more than 2^31 elements");
+  return reach + 1;
+}
+
+Nest make_nest(const Sizes& shape, const std::array<Sizes, kSlots>& strides, int lead) {
+  const auto stride = [&](int operand, size_t axis) {
+    return strides[operand].empty() ? 0 : strides[operand][axis];
+  };
+  std::vector<size_t> axes;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    const auto is_outer = [&](size_t other) { return stride(lead, other) > stride(lead, axis); };
+    axes.insert(std::find_if(axes.begin(), axes.end(), is_outer), axis);
+  }
+  Nest nest{};
+  nest.count = static_cast<int>(count_of(shape));
+  if (nest.count <= 1) {
+    nest.rank = nest.size[0] = 1;
+    return nest;
+  }
+  for (const size_t axis : axes) {
+    const int last = nest.rank - 1;
+    bool merges = last >= 0;
+    for (int i = 0; merges && i < kSlots; ++i)
+      merges = stride(i, axis) == int64_t{nest.stride[last][i]} * nest.size[last];
+    if (merges) {
+      nest.size[last] *= static_cast<int>(shape[axis]);
+      continue;
+    }
+    need(nest.rank < NEST_AXES, "more than 8 axes are not supported");
+    for (int i = 0; i < kSlots; ++i) nest.stride[nest.rank][i] = static_cast<int>(stride(i, axis));
+    nest.size[nest.rank++] = static_cast<int>(shape[axis]);
+  }
+  return nest;
+}
+
+int64_t turns_of(const Nest& nest, int lanes) {
+  return nest.count / nest.size[0] * divide_up(nest.size[0], lanes);
+}
+
+void Step::take_in(Node next) {
+  nodes.push_back(next);
+  values[kY] = next->outputs[0];
+}
+
+void Step::fuse_residual() {
+  const Value result = values[kY];
+  const Node next = follower();
+  if (next == nullptr || !is(next, "Add") || !is_float32(result) || !is_float32(next->outputs[0])) return;
+  const Value other = next->inputs[next->inputs[0] == result ? 1 : 0];
+  if (other == result || !is_float32(other) || shape_of(next->outputs[0]) != shape_of(result)) return;
+  values[kD] = other;
+  take_in(next);
+}
+
+Function Step::fuse_activation() {
+  const Node next = follower();
+  if (next == nullptr || next->inputs[0] != values[kY] || !is_float32(values[kY]) ||
+      !is_float32(next->outputs[0]))
+    return {};
+  const Function activation = activation_of(next);
+  if (activation.code != kIdentity) take_in(next);
+  return activation;
+}
+
+void Step::describe(Format* formats) const {
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (values[slot] != nullptr) formats[slot] = format_of(values[slot]);
+  }
+}
+
+std::array<Sizes, kSlots> Step::shapes() const {
+  std::array<Sizes, kSlots> all;
+  for (int slot = 0; slot < kSlots; ++slot) all[slot] = shape_of(values[slot]);
+  return all;
+}
+
+void Step::follow(Value input) {
+  if (input->rank != values[kY]->rank) return;
+  orders[kY].resize(input->rank);
+  host->order(lowering, input, orders[kY].data());
+}
+
+void Step::add(const std::string& name, std::unique_ptr<Launch> launch) {
+  std::vector<marquet_operand> operands;
+  std::vector<marquet_in_place> pairs;
+  std::array<int64_t, kSlots> element_bytes{};
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (values[slot] == nullptr) continue;
+    element_bytes[slot] = values[slot]->element_bytes;
+    const auto index = static_cast<int32_t>(operands.size());
+    operands.push_back({sizeof(marquet_operand), values[slot],
+                        orders[slot].empty() ? nullptr : orders[slot].data(), MARQUET_ALL_AXES, 0, 0});
+    if (slot == kY) break;
+    launch->inputs[slot] = index;
+    if (in_place) pairs.push_back({index, 0});
+  }
+  launch->on_bind = [all = shapes(), bytes = element_bytes, configure = std::move(launch->on_bind),
+                     tuner = tunable && target.tunes ? &target : nullptr](Launch& bound,
+                                                                          const Strides& strides) mutable {
+    for (int slot = 0; slot < kSlots; ++slot) bytes[slot] *= checked_reach(all[slot], strides[slot]);
+    configure(bound, strides);
+    if (tuner != nullptr) bound.tune(bytes, tuner->cache_folder);
+  };
+  marquet_kernel kernel{};
+  kernel.size = sizeof kernel;
+  const marquet_step step{sizeof step,
+                          name.c_str(),
+                          std::ssize(nodes),
+                          nodes.data(),
+                          std::ssize(operands) - 1,
+                          operands.data(),
+                          1,
+                          &operands.back(),
+                          std::ssize(pairs),
+                          pairs.data(),
+                          0,
+                          &kernel};
+  Launch::hand_over(std::move(launch), kernel);
+  host->add_step(lowering, &step);
+}
+
+}  // namespace opencl

@@ -1,0 +1,99 @@
+#pragma once
+
+// What the families of operators share.
+
+#include <string_view>
+
+#include "launch.hpp"
+
+namespace opencl {
+
+using Node = const marquet_node*;
+using Value = const marquet_value*;
+using Sizes = std::vector<int64_t>;
+using Order = std::vector<int32_t>;  // Empty for row-major.
+
+// The device, and one model's options for it.
+struct Target {
+  Device& device;
+  std::string cache_folder;
+  bool tunes;
+  bool half_weights;
+
+  std::unique_ptr<Launch> launch(const std::string& file, const std::string& macros = {}) const {
+    return std::make_unique<Launch>(device, device.program(file, macros, cache_folder));
+  }
+  int lanes() const { return device.traits().lanes; }
+};
+
+// A step being put together. Operands take any strides, and an order is what a new tensor gets.
+struct Step {
+  Step(const Target& on, marquet_lowering* owner, Node node) : target(on), lowering(owner), nodes{node} {
+    values[kY] = node->outputs[0];
+  }
+
+  // The only reader of the output, if it can be fused.
+  Node follower() const { return host->sole_consumer(lowering, values[kY]); }
+  void take_in(Node next);
+  // Takes in an Add of the output and a tensor that broadcasts to it, which becomes operand d.
+  void fuse_residual();
+  // Takes in an activation of the output, if one follows.
+  Function fuse_activation();
+  // Lays the output out as this input is, if their ranks are equal.
+  void follow(Value input);
+  // Writes the format of each operand that is present.
+  void describe(Format* formats) const;
+  std::array<Sizes, kSlots> shapes() const;
+  void add(const std::string& name, std::unique_ptr<Launch> launch);
+
+  const Target& target;
+  marquet_lowering* lowering;
+  std::vector<Node> nodes;
+  std::array<Value, kSlots> values{};
+  std::array<Order, kSlots> orders{};
+  bool in_place = false;
+  bool tunable = false;
+};
+
+inline bool is(Node node, std::string_view op) { return node->op == op; }
+inline Value input_of(Node node, int index) {
+  return index < node->input_count ? node->inputs[index] : nullptr;
+}
+inline bool is_float32(Value value) { return value->dtype == kFloat32; }
+inline int64_t divide_up(int64_t count, int64_t by) { return (count + by - 1) / by; }
+inline bool operator==(const Format& a, const Format& b) {
+  return a.dtype == b.dtype && a.scale == b.scale && a.zero_point == b.zero_point;
+}
+// Empty for null.
+Sizes shape_of(Value value);
+int64_t count_of(const Sizes& shape);
+int axis_of(Node node, int64_t otherwise);
+// Of a float32 or quantised constant, as a real number.
+double real_element(Value constant, int64_t index = 0);
+
+// Throws for a type that load() and store() don't take. real_format_of() also refuses plain integers.
+Format format_of(Value value);
+Format real_format_of(Value value);
+// Code kIdentity if the node is no activation.
+Function activation_of(Node node);
+
+// An operand's strides on the last axes of a result of this rank, and 0 where it repeats or is absent.
+Sizes broadcast(const Sizes& shape, const int64_t* strides, size_t rank);
+// Loops over the shape in the order of slot `lead`'s strides, with axes merged where all slots allow.
+Nest make_nest(const Sizes& shape, const std::array<Sizes, kSlots>& strides, int lead = kY);
+// The turns of the loops, if each covers this many elements of the innermost.
+int64_t turns_of(const Nest& nest, int lanes);
+// The elements from an operand's first to its last. Throws unless they fit the kernels' 32-bit arithmetic.
+int64_t checked_reach(const Sizes& shape, const int64_t* strides);
+
+struct Family {
+  bool (*has)(Node);
+  void (*check)(Node);   // Throws the reason to refuse the node, from what is known at load.
+  void (*lower)(Step&);  // Adds the step, or throws the reason to fail its node.
+};
+extern const Family kElementwise, kGather, kResample, kRows, kProducts, kPools;
+
+// Null if the copy is beyond the kernel.
+std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy);
+
+}  // namespace opencl
