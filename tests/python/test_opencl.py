@@ -289,6 +289,12 @@ def test_the_corpus_agrees_with_cpu(corpus, monkeypatch):
         assert "opencl" in {step["backend"] for step in model.profile(inputs)}, case.name
 
 
+def test_the_oldest_corpus_model_agrees(corpus):
+    path = corpus / "onnx/mnist_opset1.onnx"
+    model = load(path)
+    assert_agrees(model, path, {model.inputs[0].name: noise(1, 1, 28, 28)})
+
+
 @pytest.mark.parametrize("name", ["resnet8_cifar10_int8", "mobilenet_v1_025_128_uint8", "person_detect_int8"])
 def test_a_quantised_classifier_runs_whole_and_rounds_as_reference_does(corpus, name):
     path = corpus / f"tflite/{name}.tflite"
