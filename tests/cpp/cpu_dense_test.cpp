@@ -456,8 +456,9 @@ TEST(CpuMatMul, Vectors) {
   EXPECT_FALSE(run_trials(24, build, {.tolerance = 1e-4}).contains("reference"));
 }
 
-// bfloat16 keeps 8 bits of each factor. Machines without it compute in float32.
-TEST(CpuPrecision, Bfloat16) {
+// bfloat16 keeps 8 bits of each factor, and float16 11 of each factor and sum. Machines without them compute
+// in float32.
+TEST(CpuPrecision, SixteenBitFloats) {
   const auto build = [](Trial& trial) {
     const int64_t depth = 32 + trial.between(0, 20) * 2 + trial.one_in(5);
     const int64_t columns = 31 + trial.near_an_edge(70);
@@ -472,10 +473,15 @@ TEST(CpuPrecision, Bfloat16) {
       x = trial.builder.op("Relu", {trial.builder.op("Mul", {x, trial.constant({depth})})});
     finish(trial, conv.apply(trial, x), conv.channel_axis());
   };
-  const Kernels kernels = run_trials(30, build, {.tolerance = 1e-2, .precision = Precision::kBf16});
-  const bool has_bf16 = cpu::machine_isas().back() == cpu::Isa::kAvx512Bf16;
-  EXPECT_EQ(kernels.contains("conv_bf16"), has_bf16);
-  EXPECT_EQ(kernels.contains("matmul_bf16"), has_bf16);
+  const std::vector<cpu::Isa> isas = cpu::machine_isas();
+  for (const auto& [precision, isa, name] : {std::tuple(Precision::kBf16, cpu::Isa::kAvx512Bf16, "bf16"),
+                                             std::tuple(Precision::kF16, cpu::Isa::kNeonFp16, "f16")}) {
+    const bool has_it = std::find(isas.begin(), isas.end(), isa) != isas.end();
+    const Kernels kernels =
+        run_trials(has_it ? 30 : 3, build, {.tolerance = has_it ? 1e-2 : 1e-4, .precision = precision});
+    EXPECT_EQ(kernels.contains(std::string("conv_") + name), has_it);
+    EXPECT_EQ(kernels.contains(std::string("matmul_") + name), has_it);
+  }
 }
 
 }  // namespace

@@ -84,7 +84,7 @@ struct ConvOptions {
   bool has_prologue = false;
   // Whether packing happens only once, and so may allocate.
   bool constant_filters = true;
-  bool allows_bf16 = false;
+  bool allows_halves = false;
   // Plan for run_row() on one thread, in place of run().
   bool by_rows = false;
 };
@@ -96,7 +96,7 @@ class Convolver {
 
   // These two also name the packing, which depends on nothing else but the filters and groups.
   virtual const char* method() const = 0;
-  virtual bool uses_bf16() const { return false; }
+  virtual bool uses_halves() const { return false; }
   virtual int64_t packed_floats() const = 0;
   // From [filter][channel of its group][y][x].
   virtual void pack(const float* filters, float* packed, Threads threads) const = 0;

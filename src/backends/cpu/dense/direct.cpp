@@ -31,7 +31,7 @@ class DirectConvolver final : public RowConvolver {
  public:
   DirectConvolver(const ConvShape& shape, const ConvOptions& options)
       : shape_(shape),
-        kernels_(product_kernels(options.isa, options.allows_bf16 && shape.groups == 1, shape.channels,
+        kernels_(product_kernels(options.isa, options.allows_halves && shape.groups == 1, shape.channels,
                                  shape.filters)),
         words_(shape.channels / kernels_.word_values),
         depth_(shape.taps() * words_ / shape.groups),
@@ -47,7 +47,7 @@ class DirectConvolver final : public RowConvolver {
   }
 
   const char* method() const override { return narrow_ ? "conv_narrow" : "conv"; }
-  bool uses_bf16() const override { return kernels_.word_values > 1; }
+  bool uses_halves() const override { return kernels_.word_values > 1; }
   bool overwrites_residual() const override { return !narrow_; }
   int64_t packed_floats() const override {
     return narrow_ ? columns_ * shape_.y.kernel * padded_segment()

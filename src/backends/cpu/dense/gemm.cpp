@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "backends/cpu/kernels/bf16.hpp"
+#include "backends/cpu/kernels/half.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -39,18 +39,19 @@ SplitEpilogue::SplitEpilogue(const Epilogue& epilogue)
   has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual.data != nullptr;
 }
 
-const GemmKernels& product_kernels(Isa cap, bool allows_bf16, int64_t depth, int64_t columns) {
+const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns) {
   // Smaller products don't repay the conversion of their left side.
   constexpr int64_t kLeastSize = 32;
-  const bool pays = allows_bf16 && depth % 2 == 0 && std::min(depth, columns) >= kLeastSize;
-  const Bf16Kernels* bf16 = pays ? bf16_kernels(cap) : nullptr;
-  if (bf16 == nullptr) return gemm_kernels(cap);
+  const bool pays = allows_halves && depth % 2 == 0 && std::min(depth, columns) >= kLeastSize;
+  const HalfKernels* half = pays ? half_kernels(cap) : nullptr;
+  if (half == nullptr) return gemm_kernels(cap);
   static const GemmKernels paired = [&] {
     GemmKernels kernels = gemm_kernels(cap);
-    kernels.isa = bf16->isa;
+    kernels.isa = half->isa;
     kernels.word_values = 2;
-    kernels.multiply_panel = bf16->multiply_panel;
-    kernels.stage = bf16->stage;
+    kernels.longest_sum = half->longest_sum;
+    kernels.multiply_panel = half->multiply_panel;
+    kernels.stage = half->stage;
     return kernels;
   }();
   return paired;
@@ -74,7 +75,7 @@ void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed,
     if (kernels.word_values == 1) return kernels.pack_panel(panel, to);
     float* floats = &unpaired[worker * panel_floats];
     kernels.pack_panel(panel, floats);
-    bf16_kernels(kernels.isa)->pair_rows(floats, source.depth, round_up(panel.columns, kernels.lanes), to);
+    half_kernels(kernels.isa)->pair_rows(floats, source.depth, round_up(panel.columns, kernels.lanes), to);
   });
 }
 
@@ -84,7 +85,8 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   const PackedMatrix& b = block.b;
   const SplitEpilogue split(block.epilogue);
   const bool streams = block.rows <= kTileRows && (block.a_offsets != nullptr || block.a_depth_stride == 1);
-  const int64_t pass = pass_depth(b.depth, streams ? kStreamDepth : kPassDepth);
+  const int64_t pass =
+      pass_depth(b.depth, std::min<int64_t>(streams ? kStreamDepth : kPassDepth, kernels.longest_sum));
   const auto panel_at = [&](int64_t k, int64_t n) {
     const int64_t width =
         std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);

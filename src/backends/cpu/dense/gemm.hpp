@@ -10,6 +10,7 @@
 
 #include "backends/cpu/kernels/gemm.hpp"
 #include "base/thread_pool.hpp"
+#include "marquet/options.hpp"
 
 namespace marquet::cpu {
 
@@ -25,9 +26,18 @@ struct PackedMatrix {
   PackedMatrix slice(int64_t first, int64_t count) const { return {data + first * depth, depth, count}; }
 };
 
-// The float32 kernels or, where that is allowed and faster, ones that multiply bfloat16 values and add in
-// float32. For those, `a` must have been through `stage`, depths count pairs of values, and `pack` allocates.
-const GemmKernels& product_kernels(Isa cap, bool allows_bf16, int64_t depth, int64_t columns);
+// The 16-bit floats that this architecture multiplies.
+#if defined(__aarch64__)
+inline constexpr Precision kHalfPrecision = Precision::kF16;
+inline constexpr const char* kHalfName = "f16";
+#else
+inline constexpr Precision kHalfPrecision = Precision::kBf16;
+inline constexpr const char* kHalfName = "bf16";
+#endif
+
+// The float32 kernels or, where that is allowed and faster, ones that multiply those. For them, `a` must have
+// been through `stage`, depths count pairs of values, and `pack` allocates.
+const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns);
 
 // The floats that `pack` writes. They are read fastest from a multiple of 64 bytes.
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns);

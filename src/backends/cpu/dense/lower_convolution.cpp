@@ -1,6 +1,7 @@
 #include "backends/cpu/dense/conv_node.hpp"
 #include "backends/cpu/dense/fusion.hpp"
 #include "backends/cpu/dense/pipeline.hpp"
+#include "backends/cpu/kernels/half.hpp"
 #include "backends/cpu/lowering.hpp"
 #include "base/message.hpp"
 
@@ -129,7 +130,7 @@ bool reads_planes(const Lowering& lowering, ValueId input, const ConvNode& conv,
          dense_strides(lowering.type(input).shape, lowering.order(input))[conv.axes.x] == 1;
 }
 
-std::string name_of(const char* method, bool bf16) { return cat(method, bf16 ? "_bf16" : "_f32"); }
+std::string name_of(const char* method, bool halves) { return cat(method, "_", halves ? kHalfName : "f32"); }
 
 Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, ValueId filters,
                        const ConvNode& conv, const Convolver& convolver) {
@@ -142,7 +143,7 @@ Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, Val
       form.push_back(axis.dilation);
     }
   }
-  const std::string tag = cat(name_of(convolver.method(), convolver.uses_bf16()), " ", form);
+  const std::string tag = cat(name_of(convolver.method(), convolver.uses_halves()), " ", form);
   return Parameter(
       pack_weights(lowering, {filters}, tag + quantization_tag(lowering.type(filters)),
                    convolver.packed_floats(), [&](float* packed) {
@@ -224,7 +225,7 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   auto kernel = std::make_unique<ConvKernel>();
   const bool constant_filters = lowering.constant(convs[0].node->inputs[1]) != nullptr;
   const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, constant_filters,
-                            target.precision == Precision::kBf16 && constant_filters && !conv.transposed};
+                            target.precision == kHalfPrecision && constant_filters && !conv.transposed};
   if (convs.size() > 1) {
     kernel->pipeline.emplace(options);
   } else {
@@ -233,7 +234,7 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
                                           : plan_convolution(conv.shape, options);
   }
   Step step;
-  bool bf16 = false;
+  bool halves = false;
   for (const FusedConv& fused : convs) {
     if (fused.node->op == "MaxPool") {
       kernel->pipeline->add_max_pool(fused.conv.shape);
@@ -251,11 +252,11 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
     }
     const Layer& layer = kernel->layers.emplace_back(make_layer(lowering, target, step, fused, convolver));
     if (&fused == &convs.back() && convolver.overwrites_residual()) layer.residual.data.allow_in_place(step);
-    bf16 |= convolver.uses_bf16();
+    halves |= convolver.uses_halves();
   }
   step.kernel_name =
-      kernel_name(name_of(kernel->pipeline ? "conv_pipeline" : kernel->convolver->method(), bf16),
-                  bf16 ? Isa::kAvx512Bf16 : gemm_kernels(target.isa).isa);
+      kernel_name(name_of(kernel->pipeline ? "conv_pipeline" : kernel->convolver->method(), halves),
+                  halves ? half_kernels(target.isa)->isa : gemm_kernels(target.isa).isa);
   step.nodes = chain.nodes();
   std::swap(step.nodes[0], step.nodes[main_node]);
   step.outputs = {convs.back().image(chain.value())};

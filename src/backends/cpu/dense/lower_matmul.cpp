@@ -47,7 +47,7 @@ class MatMulKernel final : public Kernel {
     kPacked,    // b is constant.
     kPacking,   // b is packed on each run.
     kByVector,  // Too few rows to repay that.
-    kBf16,      // b is constant, and a is converted on each run.
+    kHalves,    // b is constant, and a is converted on each run.
   };
 
   GemmKernels kernels{};
@@ -66,7 +66,7 @@ class MatMulKernel final : public Kernel {
   Parameter slopes;
   Activation activation;
 
-  bool has_packed_b() const { return method == Method::kPacked || method == Method::kBf16; }
+  bool has_packed_b() const { return method == Method::kPacked || method == Method::kHalves; }
   int64_t packed_floats() const { return round_up(packed_size(kernels, depth, columns), 32); }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
@@ -137,7 +137,7 @@ class MatMulKernel final : public Kernel {
       pack(kernels, source, packed, team);
       product.b.data = packed;
     }
-    if (method == Method::kBf16) convert_a(product, frame.scratch<float>(), team);
+    if (method == Method::kHalves) convert_a(product, frame.scratch<float>(), team);
     multiply(kernels, product, team);
   }
 
@@ -211,7 +211,8 @@ class MatMulLowering {
     choose_method();
     add_operands();
     step_.nodes = chain_.nodes();
-    const char* const stems[] = {"matmul_f32", "matmul_unpacked_f32", "matvec_f32", "matmul_bf16"};
+    const std::string stems[] = {"matmul_f32", "matmul_unpacked_f32", "matvec_f32",
+                                 cat("matmul_", kHalfName)};
     step_.kernel_name = kernel_name(stems[static_cast<int>(kernel_->method)], kernel_->kernels.isa);
     step_.kernel = std::move(kernel_);
     lowering_.add(std::move(step_));
@@ -274,10 +275,10 @@ class MatMulLowering {
     k.method = one_b && lowering_.constant(b_) != nullptr ? Method::kPacked
                : rows <= 2 && !k.spreads_residual         ? Method::kByVector
                                                           : Method::kPacking;
-    const bool allows_bf16 = k.method == Method::kPacked && target_.precision == Precision::kBf16;
-    k.kernels = product_kernels(target_.isa, allows_bf16, k.depth, k.columns);
+    const bool allows_halves = k.method == Method::kPacked && target_.precision == kHalfPrecision;
+    k.kernels = product_kernels(target_.isa, allows_halves, k.depth, k.columns);
     if (k.kernels.word_values > 1) {
-      k.method = Method::kBf16;
+      k.method = Method::kHalves;
       step_.scratch_bytes = checked_mul(rows, k.depth / k.kernels.word_values * sizeof(float));
     }
     const double vectors = static_cast<double>(k.depth) * divide_up(k.columns, k.kernels.lanes);
@@ -293,7 +294,7 @@ class MatMulLowering {
     MatMulKernel& k = *kernel_;
     // Reading a's depth with a stride costs more than transposing it first, once several panels do so.
     const bool reads_either_way =
-        k.method != Method::kByVector && k.method != Method::kBf16 && k.columns <= 4 * k.kernels.panel;
+        k.method != Method::kByVector && k.method != Method::kHalves && k.columns <= 4 * k.kernels.panel;
     const int inner = reads_either_way ? inner_axis(lowering_, a_, k.a.axes) : k.a.axes.column;
     k.a.data = {step_, keep_rows_even(along(lowering_, a_, inner), k.a)};
     if (k.has_packed_b()) {

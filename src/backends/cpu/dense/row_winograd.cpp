@@ -287,7 +287,7 @@ std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvO
   }
   auto convolver = std::make_unique<RowWinogradConvolver>(shape, options);
   const GemmKernels& direct =
-      product_kernels(options.isa, options.allows_bf16, shape.channels, shape.filters);
+      product_kernels(options.isa, options.allows_halves, shape.channels, shape.filters);
   return convolver->beats(direct) ? std::move(convolver) : nullptr;
 }
 

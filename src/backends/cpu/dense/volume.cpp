@@ -23,7 +23,7 @@ class VolumeConvolver final : public Convolver {
   }
 
   const char* method() const override { return flat_->method(); }
-  bool uses_bf16() const override { return flat_->uses_bf16(); }
+  bool uses_halves() const override { return flat_->uses_halves(); }
   int64_t packed_floats() const override { return flat_->packed_floats(); }
   int64_t scratch_floats() const override { return stack_floats_ + flat_->scratch_floats(); }
   bool overwrites_residual() const override { return flat_->overwrites_residual(); }

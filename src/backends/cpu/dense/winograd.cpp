@@ -194,7 +194,7 @@ std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptio
   }
   auto convolver = std::make_unique<WinogradConvolver>(shape, options);
   const GemmKernels& direct =
-      product_kernels(options.isa, options.allows_bf16, shape.channels, shape.filters);
+      product_kernels(options.isa, options.allows_halves, shape.channels, shape.filters);
   return convolver->beats(direct) ? std::move(convolver) : nullptr;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of a matrix product that are the same for float32 and bfloat16.
+// The parts of a matrix product that are the same for float32 and 16-bit floats.
 
 #include "backends/cpu/kernels/tile.hpp"
 
@@ -35,6 +35,7 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
   // A small tile keeps several sets of sums, for as many steps of the depth.
   constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
   constexpr int kWidth = kVectors * kLanes;
+  constexpr bool kNarrowSums = requires { Multiplier::widen(F32{}); };
   const char* ahead = lookahead.at;
   const int64_t ahead_step = lookahead.step;
   for (; tiles > 0; --tiles, row += kRows) {
@@ -43,7 +44,7 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
     unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA {
       a[r] = product.a_rows[row + r];
       unrolled<kSets * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        sets[i / kVectors][r][i % kVectors] = i < kVectors ? bias[i] : F32{};
+        sets[i / kVectors][r][i % kVectors] = i < kVectors && !kNarrowSums ? bias[i] : F32{};
       });
     });
     if (product.addend.data != nullptr) {
@@ -77,6 +78,12 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
       ++offsets;
       b += kStride;
       if constexpr (kVectors > kPanelVectors) joined_b += kLanes;
+    }
+    if constexpr (kNarrowSums) {
+      unrolled<kSets * kRows * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
+        F32& sum = sets[i / (kRows * kVectors)][i / kVectors % kRows][i % kVectors];
+        sum = i < kRows * kVectors ? Multiplier::widen(sum) + bias[i % kVectors] : Multiplier::widen(sum);
+      });
     }
     auto& sums = sets[0];
     MARQUET_UNROLL

@@ -1,20 +1,21 @@
 #pragma once
 
-// What GemmKernels has in other form when it multiplies bfloat16 values. A word holds two neighbours in
-// depth, the first in its low half.
+// What GemmKernels has in other form when it multiplies 16-bit floats: bfloat16 on x86, and float16 on Arm. A
+// word holds two neighbours in depth, the first in its low half.
 
 #include "backends/cpu/kernels/gemm.hpp"
 
 namespace marquet::cpu {
 
-struct Bf16Kernels {
+struct HalfKernels {
   Isa isa;
+  int longest_sum;
   decltype(GemmKernels::multiply_panel) multiply_panel;
   decltype(GemmKernels::stage) stage;
   // Makes a float32 panel, with an even number of rows, into one of words.
   void (*pair_rows)(const float* panel, int64_t rows, int64_t width, float* words);
 };
 
-const Bf16Kernels* bf16_kernels(Isa cap);
+const HalfKernels* half_kernels(Isa cap);
 
 }  // namespace marquet::cpu
