@@ -196,7 +196,35 @@ TEST(CpuConv, Grouped) {
     conv.add_any_axes(trial, 13);
     conv.test(trial);
   };
-  EXPECT_EQ(run_trials(30, build), Kernels{"conv_f32"});
+  EXPECT_TRUE(run_trials(30, build).contains("conv_f32"));
+}
+
+TEST(CpuConv, SmallGroups) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 1, 1);
+    conv.groups = trial.between(2, 9);
+    conv.channels = conv.filters = conv.groups * trial.pick({2, 4, 4, 8, 16});
+    if (!trial.one_in(4))
+      conv.add_axis(trial, 9, trial.between(1, 3), trial.between(1, 2), trial.between(1, 2));
+    conv.add_axis(trial, 26, 3, trial.between(1, 2), 1);
+    conv.test(trial);
+  };
+  EXPECT_TRUE(run_trials(24, build).contains("conv_small_groups_f32"));
+}
+
+TEST(CpuConv, MostlyPadding) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 20, 70);
+    conv.channels += 60;
+    conv.filters += 15;
+    for (int axis = 0; axis < 2; ++axis) {
+      conv.add_axis(trial, 9, 3, trial.pick({1, 1, 2}), trial.between(2, 7));
+      conv.pads[axis] = conv.pads.back() = conv.dilations[axis] + trial.between(0, 2);
+      conv.size[axis] = trial.one_in(8) ? 20 : trial.between(1, 7);
+    }
+    conv.test(trial);
+  };
+  EXPECT_TRUE(run_trials(14, build).contains("conv_by_taps_f32"));
 }
 
 TEST(CpuConv, FewFilters) {

@@ -170,6 +170,38 @@ TEST(CpuMovement, GatherRefusesAnIndexOutsideItsTable) {
   }
 }
 
+TEST(CpuMovement, GridSample) {
+  repeat_trials(30, [](VectorTrial& trial) {
+    const int64_t batch = trial.between(1, 2);
+    const Symbol x =
+        trial.any_view({batch, trial.near_an_edge(70), trial.between(1, 6), trial.between(1, 6)});
+    const Tensor grid =
+        trial.random(DType::kFloat32, {batch, trial.between(1, 20), trial.between(1, 9), 2}, -1.6F, 1.6F);
+    trial.any_output(trial.op("GridSample", {x, trial.input(grid)},
+                              {{"mode", trial.pick({"linear", "linear", "nearest", "cubic"})},
+                               {"padding_mode", trial.pick({"zeros", "border", "reflection"})},
+                               {"align_corners", trial.between(0, 1)}}));
+    trial.expect("grid_sample_f32");
+  });
+}
+
+TEST(CpuMovement, RoiAlign) {
+  repeat_trials(30, [](VectorTrial& trial) {
+    const Symbol x = trial.any_view({2, trial.near_an_edge(70), trial.between(1, 12), trial.between(1, 12)});
+    Ints items(trial.between(1, 12));
+    for (int64_t& item : items) item = trial.between(0, 1);
+    const Tensor boxes = trial.random(DType::kFloat32, {std::ssize(items), 4}, -6, 30);
+    trial.any_output(
+        trial.op("RoiAlign", {x, trial.input(boxes), trial.integers(items)},
+                 {{"output_height", trial.between(1, 4)},
+                  {"output_width", trial.between(1, 7)},
+                  {"sampling_ratio", trial.between(0, 3)},
+                  {"spatial_scale", 0.5},
+                  {"coordinate_transformation_mode", trial.pick({"half_pixel", "output_half_pixel"})}}));
+    trial.expect("roi_align_f32");
+  });
+}
+
 TEST(CpuMovement, Resize) {
   repeat_trials(120, [](VectorTrial& trial) {
     const int64_t rank = trial.between(1, 5);

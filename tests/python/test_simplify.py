@@ -335,3 +335,31 @@ def test_long_chain_collapses():
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     np.testing.assert_array_equal(model.run({"x": x})["y"], x.T)
     assert len(model.explain()["nodes"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("x", "grouped", "left"),
+    [
+        ("2,6,5,4", [0, 3, -1], "GroupNormalization"),
+        ("N,6,H,W", [0, 3, -1], "GroupNormalization"),
+        ("2,6,5,4", [2, 3, 40], "GroupNormalization"),
+        ("2,6,5,4", [4, 3, -1], "Reshape InstanceNormalization Reshape Mul Add"),
+        ("2,6,5,4", [0, 4, -1], "Reshape InstanceNormalization Reshape Mul Add"),
+    ],
+)
+def test_group_normalization(x, grouped, left):
+    body = """r = Reshape(x, grouped); n = InstanceNormalization<epsilon = 0.01>(r, s, b); whole = Shape(x);
+              back = Reshape(n, whole); m = Mul(back, gamma); y = Add(m, beta)"""
+    groups = (grouped[1],)
+    assert simplified(body, x, grouped=grouped, s=groups, b=groups, gamma=(6, 1, 1), beta=(6, 1, 1)) == left
+
+
+@pytest.mark.parametrize(("scale", "left"), [(1, "Relu"), (1.1, "Resize Relu")])
+def test_a_resize_that_keeps_the_shape(scale, left):
+    body = 'r = Resize<mode = "cubic">(x, , scales); y = Relu(r)'
+    model = make_model(body, "2,4,5,6", scales=np.float32([1, 1, 1, scale]))
+    shapes = {"x": [2, 4, 5, 6]}
+    assert (
+        " ".join(node["op"] for node in marquet.load(model.SerializeToString()).explain(shapes)["nodes"])
+        == left
+    )

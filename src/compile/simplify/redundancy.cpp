@@ -6,6 +6,7 @@
 #include "compile/simplify/rules.hpp"
 #include "graph/convert.hpp"
 #include "ops/pad.hpp"
+#include "ops/resize.hpp"
 #include "ops/windows.hpp"
 
 namespace marquet {
@@ -30,6 +31,16 @@ bool keeps_elements(const Graph& graph, const Node& node) {
   if (op == "Transpose" && input.ranked) {
     const Dims order = permutation_of(node, input.rank());
     return std::is_sorted(order.begin(), order.end());
+  }
+  if (op == "Resize") {
+    const auto is_known = [&](ValueId value) { return value == kNone || graph.constant(value) != nullptr; };
+    const auto is_usual = [](int64_t size) { return size > 0 && size <= 1 << 16; };
+    if (!same_shape || !std::all_of(input.shape.begin(), input.shape.end(), is_usual) ||
+        !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known))
+      return false;
+    const std::vector<ResizeFilter> filters = resize_filters_of(graph, node);
+    return std::all_of(filters.begin(), filters.end(),
+                       [](const ResizeFilter& filter) { return filter.identity; });
   }
   if (op != "Pad" || !output.ranked) return false;
   const std::optional<Padding> padding = padding_of(graph, node);

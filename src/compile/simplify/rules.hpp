@@ -48,11 +48,14 @@ bool recognize_activation(Rewriter& rewriter, Node& node);
 // normalizations.cpp: layer and RMS normalisation, with their scale and bias.
 bool recognize_normalization(Rewriter& rewriter, Node& node);
 
+// group_normalization.cpp
+bool recognize_group_normalization(Rewriter& rewriter, Node& node);
+
 // pointwise.cpp
 bool pool_before_pointwise(Rewriter& rewriter, Node& node);
 bool pointwise_before_resize(Rewriter& rewriter, Node& node);
 
-// weights.cpp, for Conv, ConvTranspose and MatMul.
+// weights.cpp, for Conv, ConvTranspose and MatMul. The first is for GroupNormalization too.
 bool fold_affine_into_weights(Rewriter& rewriter, Node& node);
 void fold_input_scale_into_weights(Rewriter& rewriter, Node& node);
 void fold_pad_into_conv(Rewriter& rewriter, Node& node);

@@ -25,7 +25,8 @@ void tidy(Rewriter& rewriter) {
 void fold_and_recognize(Rewriter& rewriter) {
   rewriter.sweep([&](Node& node) {
     return remove_no_op(rewriter, node) || fold_constants(rewriter, node) ||
-           recognize_activation(rewriter, node) || recognize_normalization(rewriter, node);
+           recognize_activation(rewriter, node) || recognize_normalization(rewriter, node) ||
+           recognize_group_normalization(rewriter, node);
   });
 }
 

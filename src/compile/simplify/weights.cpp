@@ -38,7 +38,8 @@ struct Channels {
 
 std::optional<Channels> channels_of(const Graph& graph, const Node& layer) {
   const bool is_matmul = layer.op == "MatMul";
-  if (!is_matmul && layer.op != "Conv" && layer.op != "ConvTranspose") return std::nullopt;
+  const bool is_norm = layer.op == "GroupNormalization";
+  if (!is_matmul && !is_norm && layer.op != "Conv" && layer.op != "ConvTranspose") return std::nullopt;
   const TensorType& weights = graph.type(layer.inputs[1]);
   const TensorType& result = graph.type(layer.outputs[0]);
   if (!graph.constant(layer.inputs[1]) || weights.count() == 0 || result.dtype != DType::kFloat32)
@@ -47,7 +48,7 @@ std::optional<Channels> channels_of(const Graph& graph, const Node& layer) {
     if (weights.rank() != 2) return std::nullopt;
     return Channels{std::max(result.rank(), 1), 1, weights.shape[layer.integer("transpose_b") != 0 ? 0 : 1]};
   }
-  if (!result.ranked || result.rank() != weights.rank()) return std::nullopt;
+  if (!result.ranked || (!is_norm && result.rank() != weights.rank())) return std::nullopt;
   const int back = layer.integer("channels_last") != 0 ? 1 : result.rank() - 1;
   const int64_t count = result.shape[result.rank() - back];
   return count > 0 ? std::optional(Channels{result.rank(), back, count}) : std::nullopt;
@@ -133,9 +134,9 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Floats& scal
     return kNone;
   }
   const Shape& shape = stored.shape();
-  const bool by_row = layer.op == "Conv" || layer.integer("transpose_b") != 0;
+  const bool by_row = layer.op == "Conv" || shape.size() == 1 || layer.integer("transpose_b") != 0;
   const int64_t row_size = stored.count() / shape[0];
-  const int64_t run = row_size / shape[1];
+  const int64_t run = by_row ? 1 : row_size / shape[1];
   const int64_t rows_per_group = shape[0] / layer.integer("group", 1);
   Tensor weights(DType::kFloat32, shape);
   for (int64_t row = 0; row < shape[0]; ++row) {
@@ -209,6 +210,7 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node) {
 
 void fold_input_scale_into_weights(Rewriter& rewriter, Node& node) {
   const Node* product = rewriter.producer(node.input(0));
+  if (node.op == "GroupNormalization") return;
   if (!product || !rewriter.has_one_reader(node.inputs[0]) || !channels_of(rewriter.graph, node)) return;
   const std::optional<Affine> scaling = scaling_of(rewriter.graph, *product);
   const ValueId weights = scaling ? scaled_weights(rewriter, node, scaling->scale) : kNone;

@@ -1,6 +1,8 @@
 // NonMaxSuppression.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "graph/convert.hpp"
@@ -46,13 +48,44 @@ struct Box {
   float high[2] = {};
 };
 
-bool overlaps(const Box& a, const Box& b, float threshold) {
-  float shared = 1;
-  for (int axis = 0; axis < 2; ++axis) {
-    shared *= std::max(std::min(a.high[axis], b.high[axis]) - std::max(a.low[axis], b.low[axis]), 0.F);
+// The boxes that have been kept, four to a vector. An unused lane is an empty box, which overlaps nothing.
+class KeptBoxes {
+ public:
+  int64_t count() const { return count_; }
+
+  void add(const Box& box) {
+    const int64_t lane = count_++ % 4;
+    Four& four = lane == 0 ? fours_.emplace_back() : fours_.back();
+    for (int axis = 0; axis < 2; ++axis) {
+      four.low[axis][lane] = box.low[axis];
+      four.high[axis][lane] = box.high[axis];
+    }
+    four.area[lane] = box.area();
   }
-  return shared > 0 && shared / (a.area() + b.area() - shared) > threshold;
-}
+
+  bool hide(const Box& box, float threshold) const {
+    const float area = box.area();
+    return std::any_of(fours_.begin(), fours_.end(), [&](const Four& four) {
+      const auto common = [&](int axis) {
+        const Floats high = four.high[axis] < box.high[axis] ? four.high[axis] : box.high[axis];
+        const Floats side = high - (four.low[axis] > box.low[axis] ? four.low[axis] : box.low[axis]);
+        return side < 0 ? 0 : side;
+      };
+      const Floats shared = common(0) * common(1);
+      const auto hides = (shared > 0) & (shared / (area + four.area - shared) > threshold);
+      const auto halves = std::bit_cast<std::array<uint64_t, 2>>(hides);
+      return (halves[0] | halves[1]) != 0;
+    });
+  }
+
+ private:
+  using Floats = float __attribute__((vector_size(16)));
+  struct Four {
+    Floats low[2], high[2], area;
+  };
+  std::vector<Four> fours_;
+  int64_t count_ = 0;
+};
 
 // Empty for an input that is left out.
 std::vector<float> reals_of(const DynamicEvaluation& call, Operand operand) {
@@ -79,11 +112,10 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
   const int64_t count = call.inputs[kScores].shape()[2];
   Ints selected;
   Ints candidates;
-  std::vector<Box> kept;
   for (int64_t list = 0; list * count < std::ssize(all_scores); ++list) {
     const float* scores = &all_scores[list * count];
     candidates.clear();
-    kept.clear();
+    KeptBoxes kept;
     for (int64_t i = 0; i < count; ++i) {
       if (least.empty() ? !std::isnan(scores[i]) : scores[i] > least[0]) candidates.push_back(i);
     }
@@ -91,13 +123,10 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
       return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
     });
     for (const int64_t candidate : candidates) {
-      if (std::ssize(kept) >= most) break;
+      if (kept.count() >= most) break;
       const Box box(&boxes[4 * (list / classes * count + candidate)], centered);
-      const auto hides = [&](const Box& other) {
-        return overlaps(box, other, overlap.empty() ? 0 : overlap[0]);
-      };
-      if (std::any_of(kept.begin(), kept.end(), hides)) continue;
-      kept.push_back(box);
+      if (kept.hide(box, overlap.empty() ? 0 : overlap[0])) continue;
+      kept.add(box);
       for (const int64_t index : {list / classes, list % classes, candidate}) selected.push_back(index);
     }
   }

@@ -6,24 +6,12 @@
 #include <limits>
 
 #include "ops/checks.hpp"
-#include "ops/cubic.hpp"
 #include "ops/doubles.hpp"
+#include "ops/samplers.hpp"
 #include "ops/spatial.hpp"
 
 namespace marquet {
 namespace {
-
-// The elements of one axis that a sample reads.
-struct Taps {
-  int count = 0;
-  int64_t indices[4] = {};
-  double weights[4] = {};
-
-  void add(double index, double weight) {
-    indices[count] = static_cast<int64_t>(index);
-    weights[count++] = weight;
-  }
-};
 
 double weighted_sum(const double* image, std::span<const int64_t> shape, const Taps* taps,
                     int64_t offset = 0) {
@@ -35,56 +23,6 @@ double weighted_sum(const double* image, std::span<const int64_t> shape, const T
   }
   return sum;
 }
-
-class GridSampler {
- public:
-  GridSampler(const Node& node, DType grid)
-      : mode_(static_cast<Mode>(choice_of(node, "mode", {"linear", "nearest", "cubic"}))),
-        padding_(static_cast<Padding>(choice_of(node, "padding_mode", {"zeros", "border", "reflection"}))),
-        corners_(node.integer("align_corners") != 0),
-        single_(grid != DType::kFloat64) {}
-
-  // `place` runs from -1 to 1 over an axis that is not empty.
-  Taps taps(double place, int64_t count) const {
-    const auto size = static_cast<double>(count);
-    const double span = rounded(rounded(place + 1) * (corners_ ? size - 1 : size));
-    double x = corners_ ? span / 2 : rounded(span - 1) / 2;
-    if (mode_ == Mode::kNearest) x = std::nearbyint(x);
-    if (!(x >= -margin() && x <= size - 1 + margin())) x = inside(x, size);
-    Taps taps;
-    if (!(x > -2 && x < size + 1)) return taps;
-    const int width = mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4;
-    for (int i = -(width - 1) / 2; i <= width / 2; ++i) {
-      const double distance = std::abs(std::floor(x) + i - x);
-      const double index = inside(std::floor(x) + i, size);
-      if (index < 0 || index >= size) continue;
-      taps.add(index, mode_ == Mode::kCubic ? cubic_weight(distance, -0.75) : 1 - distance);
-    }
-    return taps;
-  }
-
- private:
-  enum class Mode : uint8_t { kLinear, kNearest, kCubic };
-  enum class Padding : uint8_t { kZeros, kBorder, kReflection };
-
-  // The grid's own precision decides on which side of a tie a place falls.
-  double rounded(double x) const { return single_ && std::abs(x) < 0x1p100 ? static_cast<float>(x) : x; }
-  double margin() const { return corners_ ? 0 : 0.5; }
-
-  // Where the padding takes a place from.
-  double inside(double x, double size) const {
-    if (padding_ == Padding::kZeros) return x;
-    if (padding_ == Padding::kBorder) return std::isnan(x) ? 0 : std::clamp(x, 0.0, size - 1);
-    const double range = size - 1 + 2 * margin();
-    if (range == 0 || !std::isfinite(x)) return 0;
-    return std::abs(std::remainder(x + margin(), 2 * range)) - margin();
-  }
-
-  Mode mode_;
-  Padding padding_;
-  bool corners_;
-  bool single_;
-};
 
 void infer_grid_sample(const Inference& rule) {
   expect_reals(rule, {1});
@@ -179,9 +117,6 @@ const double* image_of(const Evaluation& call, Doubles images, double item) {
 
 constexpr int64_t kMostSamples = 1024;
 
-bool aligns_half_pixels(const Node& node) {
-  return choice_of(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
-}
 bool takes_mean(const Node& node) { return choice_of(node, "mode", {"avg", "max"}) == 0; }
 
 void infer_roi_align(const Inference& rule) {
@@ -200,59 +135,6 @@ void infer_roi_align(const Inference& rule) {
   require(height >= 1 && width >= 1, "the output is ", height, " by ", width);
   rule.set_shape(0, {regions, shape_of_rank(rule, 0, 4)[1], height, width});
 }
-
-// The samples of RoiAlign's bins along one axis.
-class BinSampler {
- public:
-  // `axis` is 2 or 3.
-  BinSampler(const Evaluation& call, int axis)
-      : size_(call.input(0).shape()[axis]),
-        bins_(static_cast<double>(call.output(0).shape()[axis])),
-        ratio_(call.node.integer("sampling_ratio")),
-        scale_(call.node.real("spatial_scale", 1)),
-        half_pixel_(aligns_half_pixels(call.node)),
-        // Samples that follow the bin's size are more than half a pixel apart.
-        room_(call.scratch.take<Taps>(std::max(ratio_, 2 * size_ + 8))) {}
-
-  void set_region(double start, double end) {
-    start_ = start * scale_ - (half_pixel_ ? 0.5 : 0);
-    const double extent = (end - start) * scale_;
-    bin_size_ = (half_pixel_ ? extent : std::max(extent, 1.0)) / bins_;
-    count_ = ratio_ > 0 ? static_cast<double>(ratio_) : std::max(std::ceil(bin_size_), 0.0);
-  }
-
-  // In each bin, with those outside the image.
-  double count() const { return count_; }
-
-  // Those that fall on the image. Valid until the next call.
-  std::span<const Taps> samples(int64_t bin) const {
-    const double origin = start_ + static_cast<double>(bin) * bin_size_;
-    const double step = bin_size_ / count_;
-    const double first = ratio_ > 0 ? 0 : std::max(std::floor((-1 - origin) / step) - 1, 0.0);
-    const auto size = static_cast<double>(size_);
-    size_t found = 0;
-    for (size_t i = 0; i < room_.size() && first + static_cast<double>(i) < count_; ++i) {
-      const double place = origin + (first + static_cast<double>(i) + 0.5) * step;
-      if (!(place >= -1 && place <= size)) continue;
-      const double x = std::clamp(place, 0.0, size - 1);
-      Taps& taps = room_[found++] = Taps{};
-      taps.add(std::floor(x), 1 - (x - std::floor(x)));
-      taps.add(std::ceil(x), x - std::floor(x));
-    }
-    return room_.first(found);
-  }
-
- private:
-  int64_t size_;
-  double bins_;
-  int64_t ratio_;
-  double scale_;
-  bool half_pixel_;
-  std::span<Taps> room_;
-  double start_ = 0;
-  double bin_size_ = 0;
-  double count_ = 0;
-};
 
 // ONNX's maximum is over the weighted corners of the samples, not over their sums.
 double pool_samples(const double* plane, int64_t width, std::span<const Taps> rows,
@@ -282,15 +164,17 @@ void evaluate_roi_align(const Evaluation& call) {
   if (images.empty()) fail(Fault::kInvalidInput, "the regions lie on an empty image (shape ", input, ")");
   const bool mean = takes_mean(call.node);
   const int64_t bins = output[2] * output[3];
-  BinSampler vertical(call, 2);
-  BinSampler horizontal(call, 3);
+  BinSampler vertical(call.node, input[2], output[2]);
+  BinSampler horizontal(call.node, input[3], output[3]);
+  const std::span<Taps> row_room = call.scratch.take<Taps>(vertical.room());
+  const std::span<Taps> column_room = call.scratch.take<Taps>(horizontal.room());
   for (int64_t region = 0; region < output[0]; ++region) {
     const double* image = image_of(call, images, items[region]);
     horizontal.set_region(boxes[4 * region], boxes[4 * region + 2]);
     vertical.set_region(boxes[4 * region + 1], boxes[4 * region + 3]);
     for (int64_t bin = 0; bin < bins; ++bin) {
-      const std::span<const Taps> rows = vertical.samples(bin / output[3]);
-      const std::span<const Taps> columns = horizontal.samples(bin % output[3]);
+      const std::span<const Taps> rows = vertical.samples(bin / output[3], row_room);
+      const std::span<const Taps> columns = horizontal.samples(bin % output[3], column_room);
       for (int64_t channel = 0; channel < output[1]; ++channel) {
         results[(region * output[1] + channel) * bins + bin] =
             pool_samples(image + channel * input[2] * input[3], input[3], rows, columns,

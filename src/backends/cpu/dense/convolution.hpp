@@ -125,6 +125,8 @@ std::unique_ptr<RowConvolver> plan_direct(const ConvShape& shape, const ConvOpti
 // These are null for a shape that they can't do, or would do slower.
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
 std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<Convolver> plan_by_taps(const ConvShape& shape, const ConvOptions& options);
+// Also for groups whose channels fit a vector, with as many filters.
 std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
 
 // Input i adds to output i * stride - pad + tap * dilation, and filters are [channel][filter of its

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/depthwise.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/dense/convolution.hpp"
 
@@ -16,16 +17,19 @@ class DepthwiseConvolver final : public RowConvolver {
         gemm_(gemm_kernels(options.isa)),
         kernels_(depthwise_kernels(options.isa)),
         multiplier_(shape.filters / shape.channels),
+        group_(shape.channels / shape.groups),
         rows_(shape.batch * shape.y.output) {
     const int64_t vectors = divide_up(shape.filters, gemm_.lanes);
-    threads_ = threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() + 8),
+    threads_ = threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() * group_ + 8),
                              options.by_rows ? 1 : options.threads);
     row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
     block_channels_ = divide_up(vectors, divide_up(threads_, row_blocks_)) * gemm_.lanes;
   }
 
-  const char* method() const override { return "depthwise"; }
-  int64_t packed_floats() const override { return packed_size(gemm_, shape_.taps(), shape_.filters); }
+  const char* method() const override { return group_ == 1 ? "depthwise" : "conv_small_groups"; }
+  int64_t packed_floats() const override {
+    return packed_size(gemm_, shape_.taps() * group_, shape_.filters);
+  }
   bool overwrites_residual() const override { return false; }
 
   int64_t scratch_floats() const override {
@@ -33,6 +37,7 @@ class DepthwiseConvolver final : public RowConvolver {
   }
 
   void pack(const float* filters, float* packed, Threads) const override {
+    if (group_ > 1) return pack_groups(filters, packed);
     const int64_t taps = shape_.taps();
     for (int64_t c = 0; c < shape_.filters; c += gemm_.lanes) {
       gemm_.pack_panel(
@@ -58,6 +63,22 @@ class DepthwiseConvolver final : public RowConvolver {
   }
 
  private:
+  void pack_groups(const float* filters, float* packed) const {
+    const int64_t lanes = gemm_.lanes;
+    const int64_t width = shape_.x.kernel;
+    std::fill_n(packed, packed_floats(), 0.0F);
+    for (int64_t filter = 0; filter < shape_.filters; ++filter) {
+      float* lane = packed + filter / lanes * lanes * shape_.taps() * group_ + filter % lanes;
+      for (int64_t c = 0; c < group_; ++c) {
+        const int64_t turn = c ^ filter % group_;
+        for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
+          std::memcpy(lane + ((tap / width * group_ + turn) * width + tap % width) * lanes, filters++,
+                      sizeof(float));
+        }
+      }
+    }
+  }
+
   Image<const float> repeat_channels(const Image<const float>& input, float* scratch) const {
     const int64_t row_floats = shape_.x.input * shape_.filters;
     Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
@@ -80,7 +101,8 @@ class DepthwiseConvolver final : public RowConvolver {
     row.pixel_stride = input.strides.pixel;
     row.width = shape_.x.input;
     row.channels = std::min(block_channels_, shape_.filters - channel);
-    row.taps = shape_.taps();
+    row.group = group_;
+    row.taps = shape_.taps() * group_;
     row.kernel_width = shape_.x.kernel;
     row.stride = shape_.x.stride;
     row.dilation = shape_.x.dilation;
@@ -96,7 +118,7 @@ class DepthwiseConvolver final : public RowConvolver {
       for (int64_t tap = 0; tap < shape_.y.kernel; ++tap) {
         const int64_t source = y * shape_.y.stride - shape_.y.pad + tap * shape_.y.dilation;
         if (source < 0) {
-          row.filters += row.kernel_width * gemm_.lanes;
+          row.filters += group_ * row.kernel_width * gemm_.lanes;
         } else if (source < shape_.y.input) {
           rows[row.row_count++] = input.pixels(n, source, 0).data + channel;
         }
@@ -114,6 +136,7 @@ class DepthwiseConvolver final : public RowConvolver {
   const GemmKernels& gemm_;
   const DepthwiseKernels& kernels_;
   int64_t multiplier_;
+  int64_t group_;
   int64_t rows_;
   int threads_ = 1;
   int64_t row_blocks_ = 1;
@@ -123,9 +146,13 @@ class DepthwiseConvolver final : public RowConvolver {
 }  // namespace
 
 std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options) {
+  const int64_t lanes = gemm_kernels(options.isa).lanes;
+  const int64_t group = shape.channels / shape.groups;
   // A channel with a vector of filters to itself is better off as a group.
-  const bool fills_vectors = shape.filters / shape.channels >= gemm_kernels(options.isa).lanes;
-  if (!shape.depthwise() || fills_vectors || shape.y.kernel > kMaxKernelHeight) return nullptr;
+  const bool is_depthwise = shape.depthwise() && shape.filters / shape.channels < lanes;
+  const bool has_small_groups = shape.groups > 1 && shape.filters == shape.channels && lanes % group == 0 &&
+                                shape.x.kernel == 3 && shape.x.stride <= 2 && shape.x.dilation == 1;
+  if (!(is_depthwise || has_small_groups) || shape.y.kernel > kMaxKernelHeight) return nullptr;
   return std::make_unique<DepthwiseConvolver>(shape, options);
 }
 

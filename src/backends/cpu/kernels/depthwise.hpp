@@ -1,6 +1,7 @@
 #pragma once
 
-// Float depthwise convolution, with channels along the vectors.
+// Float depthwise convolution, with channels along the vectors. A group of a few channels is the sum of as
+// many depthwise convolutions: in turn t, lane i reads lane i ^ t.
 
 #include <cstdint>
 
@@ -16,9 +17,10 @@ struct DepthwiseRow {
   int64_t pixel_stride;
   int64_t width;
   int64_t channels;
-  // [vector of channels][tap][lane], from the first tap that `rows` has.
+  int64_t group;  // A power of two, up to the lanes. Above 1, the window is 3 wide and its stride 1 or 2.
+  // [vector of channels][row][turn][tap of the row][lane], from the first row that `rows` has.
   const float* filters;
-  int64_t taps;
+  int64_t taps;  // Times the group.
   int64_t kernel_width;
   int64_t stride;
   int64_t dilation;

@@ -15,9 +15,23 @@ MARQUET_INLINE void advance(T*& pointer, int64_t stride) {
   asm("" : "+r"(pointer));
 }
 
+MARQUET_INLINE F32 permute(F32 value, I32 sources) {
+#if defined(__AVX512F__)
+  return _mm512_permutexvar_ps(__builtin_bit_cast(__m512i, sources), value);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(value, __builtin_bit_cast(__m256i, sources));
+#elif defined(__aarch64__)
+  const auto bytes = __builtin_bit_cast(uint8x16_t, sources * 0x04040404 + 0x03020100);
+  return __builtin_bit_cast(F32, vqtbl1q_u8(__builtin_bit_cast(uint8x16_t, value), bytes));
+#else
+  return F32{value[sources[0]], value[sources[1]], value[sources[2]], value[sources[3]]};
+#endif
+}
+
 // A window of a fixed width and stride, whose every load serves all the outputs that it touches.
-template <int kWidth, int kStride>
+template <int kWidth, int kStride, bool kHasGroups = false>
 struct FixedWindow {
+  static constexpr bool kGrouped = kHasGroups;
   static constexpr int kColumns = (kSpan - 1) * kStride + kWidth;
 
   MARQUET_INLINE FixedWindow(const DepthwiseRow& row, int64_t first) : pixel_stride(row.pixel_stride) {
@@ -30,15 +44,16 @@ struct FixedWindow {
   MARQUET_INLINE bool inside() const { return present == (1U << kColumns) - 1; }
 
   template <bool kInside, class Lanes>
-  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter,
-                              Lanes lanes) const {
+  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter, Lanes lanes,
+                              int turn) const {
+    const I32 sources = lane_numbers() ^ turn;
     F32 taps[kWidth];
     unrolled<kWidth>([&](int i) MARQUET_INLINE_LAMBDA { taps[i] = load(filter + i * kLanes); });
     uint32_t columns = present;
     if constexpr (!kInside) asm volatile("" : "+r"(columns));
     unrolled<kColumns>([&](int column) MARQUET_INLINE_LAMBDA {
       if (kInside || __builtin_expect((columns & (1U << column)) != 0, 1)) {
-        const F32 value = load(input, lanes);
+        const F32 value = kGrouped ? permute(load(input, lanes), sources) : load(input, lanes);
         unrolled<kSpan>([&](int x) MARQUET_INLINE_LAMBDA {
           const int tap = column - x * kStride;
           if (tap >= 0 && tap < kWidth) accumulate(sums[x], value, taps[tap]);
@@ -53,6 +68,8 @@ struct FixedWindow {
 };
 
 struct AnyWindow {
+  static constexpr bool kGrouped = false;
+
   MARQUET_INLINE AnyWindow(const DepthwiseRow& row, int64_t first_column) : shape(row), first(first_column) {}
 
   MARQUET_INLINE bool inside() const {
@@ -61,8 +78,8 @@ struct AnyWindow {
   }
 
   template <bool kInside, class Lanes>
-  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter,
-                              Lanes lanes) const {
+  MARQUET_INLINE void add_row(F32 (&sums)[kSpan], const float* input, const float* filter, Lanes lanes,
+                              int /*turn*/) const {
     const int64_t step = shape.stride * shape.pixel_stride;
     for (int64_t tap = 0; tap < shape.kernel_width; ++tap, input += shape.dilation * shape.pixel_stride) {
       const F32 weight = load(filter + tap * kLanes);
@@ -88,8 +105,9 @@ MARQUET_INLINE void convolve_span(const DepthwiseRow& row, const Window& window,
   const F32 bias = row.bias == nullptr ? F32{} : load(row.bias + c, lanes);
   unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA { sums[i] = bias; });
   const float* filter = row.filters + c * row.taps;
-  for (int64_t y = 0; y < row.row_count; ++y, filter += row.kernel_width * kLanes) {
-    window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, lanes);
+  for (int64_t y = 0; y < row.row_count; ++y) {
+    for (int turn = 0; turn < (Window::kGrouped ? row.group : 1); ++turn, filter += row.kernel_width * kLanes)
+      window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, lanes, turn);
   }
   float* to = row.output.data + x * row.output.stride + c;
   clamp_each<kSpan>(row.bounds, [&](int i) MARQUET_INLINE_LAMBDA -> F32& { return sums[i]; });
@@ -120,13 +138,14 @@ void convolve_with(const DepthwiseRow& row) {
   }
 }
 
-template <int kWidth>
+template <int kWidth, bool kGrouped = false>
 void convolve_with_width(const DepthwiseRow& row) {
-  if (row.stride == 1) return convolve_with<FixedWindow<kWidth, 1>>(row);
-  convolve_with<FixedWindow<kWidth, 2>>(row);
+  if (row.stride == 1) return convolve_with<FixedWindow<kWidth, 1, kGrouped>>(row);
+  convolve_with<FixedWindow<kWidth, 2, kGrouped>>(row);
 }
 
 void convolve_row(const DepthwiseRow& row) {
+  if (row.group > 1) return convolve_with_width<3, true>(row);
   switch (row.dilation == 1 && row.stride <= 2 ? row.kernel_width : 0) {
     case 3:
       return convolve_with_width<3>(row);

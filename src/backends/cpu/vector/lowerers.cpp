@@ -25,6 +25,8 @@ constexpr Offer kOffers[] = {
     {"MaxPool", lower_pool},
     {"AveragePool", lower_pool},
     {"Resize", lower_resize},
+    {"GridSample", lower_grid_sample},
+    {"RoiAlign", lower_roi_align},
     {"Pad", lower_pad},
     {"Expand", lower_repetition},
     {"Tile", lower_repetition},

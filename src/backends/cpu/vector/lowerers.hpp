@@ -16,6 +16,8 @@ Lowerer lower_group_normalization;
 Lowerer lower_local_normalization;
 Lowerer lower_pool;
 Lowerer lower_resize;
+Lowerer lower_grid_sample;
+Lowerer lower_roi_align;
 Lowerer lower_pad;
 Lowerer lower_repetition;
 Lowerer lower_depth_and_space;
