@@ -17,6 +17,7 @@ list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
 add_library(marquet_testing STATIC ${helpers})
 target_link_libraries(marquet_testing PRIVATE marquet_objects PUBLIC marquet_options marquet_json GTest::gtest_main)
 target_compile_options(marquet_testing PUBLIC -O0)
+set_source_files_properties(cpu_trial.cpp PROPERTIES COMPILE_OPTIONS -O1) # It visits every element.
 
 add_custom_target(kernel_tests)
 foreach(source IN LISTS tests)

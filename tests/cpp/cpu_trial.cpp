@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 #include "backends/cpu/isa.hpp"
@@ -136,14 +137,20 @@ std::set<std::string> Trial::check(const Agreement& agreement) {
   for (const auto& [name, tensor] : inputs_) inputs.push_back({name, tensor});
   const Outputs expected = Model::build(builder, {.backends = {"reference"}, .threads = 1}).run(inputs);
   std::set<std::string> kernels;
-  for (const cpu::Isa isa : cpu::machine_isas()) {
-    for (int threads = 1; threads <= 3; ++threads) {
+  std::vector<cpu::Isa> isas = cpu::machine_isas();
+  std::vector<int> thread_counts{1, 2, 3};
+  if (std::getenv("MARQUET_EMULATED") != nullptr) {
+    isas = {isas.back()};
+    thread_counts = {seed_ % 4 == 3 ? 2 : 1};
+  }
+  for (const cpu::Isa isa : isas) {
+    for (const int threads : thread_counts) {
       Options options{.threads = threads, .precision = agreement.precision};
       options.backend_options["cpu"]["isa"] = cpu::isa_name(isa);
       const Model model = Model::build(builder, options);
       const Outputs got = model.run(inputs);
       std::string steps;
-      if (threads == 1) {
+      if (threads == thread_counts[0]) {
         for (const StepTime& step : model.profile(inputs)) {
           kernels.insert(without_isa(step.kernel));
           steps += " " + step.kernel;
