@@ -114,6 +114,14 @@ TENSORFLOW = (
     CENTRED + "r = Reciprocal(s); f = Mul(r, w); a = Mul(x, f); c = Mul(m, f); h = Sub(b, c); y = Add(a, h)"
 )
 PYTORCH = CENTRED + "n = Div(d, s); a = Mul(n, w); y = Add(a, b)"
+MOMENTS = """m = ReduceMean(x, axes); p = Mul(x, x); q = ReduceMean(p, axes); mm = Pow(m, 2.0);
+             v = Sub(q, mm);"""
+FACTOR = "s = Sqrt(e); r = Reciprocal(s); f = Mul(r, w);"
+FLAX = MOMENTS + f"u = Max(0.0, v); e = Add(u, 0.001); {FACTOR} d = Sub(x, m); a = Mul(d, f); y = Add(a, b)"
+KERAS = (
+    MOMENTS
+    + f"e = Add(v, 0.001); {FACTOR} n = Neg(m); c = Mul(n, f); h = Add(c, b); a = Mul(x, f); y = Add(a, h)"
+)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +132,8 @@ PYTORCH = CENTRED + "n = Div(d, s); a = Mul(n, w); y = Add(a, b)"
         (PYTORCH, [3], (5, 1), "LayerNormalization Mul Add"),
         (PYTORCH, [1], (4, 1, 1), "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"),
         (TENSORFLOW, [3], (1, 1, 1, 6), "LayerNormalization"),
+        (FLAX, [-1], (6,), "LayerNormalization"),
+        (KERAS, [2, 3], (5, 6), "LayerNormalization"),
         (CENTRED + "twin = Sub(x, m); y = Div(twin, s)", [-1], (6,), "LayerNormalization"),
         (CENTRED + "n = Div(d, s); a = Add(n, b); y = Mul(a, w)", [-1], (6,), "LayerNormalization Mul"),
         (CENTRED + "y = Div(x, s)", [-1], (6,), "ReduceMean Sub Pow ReduceMean Add Sqrt Div"),
@@ -133,6 +143,21 @@ PYTORCH = CENTRED + "n = Div(d, s); a = Mul(n, w); y = Add(a, b)"
 )
 def test_normalisation(body, axes, parameters, remaining):
     assert simplified(body, x="N,4,5,6", axes=axes, w=parameters, b=parameters) == remaining
+
+
+def test_moments_that_are_reshaped_afterwards():
+    body = FLAX.replace("ReduceMean", "ReduceMean<keepdims=0>").replace("Sub(x, m)", "Sub(x, mr)")
+    body = body.replace("e = Add(u,", "ur = Reshape(u, kept); mr = Reshape(m, kept); e = Add(ur,")
+    constants = {"x": "6,6", "axes": [-1], "w": (6,), "b": (6,)}
+    assert simplified(body, kept=[6, 1], **constants) == "LayerNormalization"
+    assert "Normalization" not in simplified(body, kept=[1, 6], **constants)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("Max(0.0,", "Max(4.0,"), ("Mul(d, f)", "Mul(x, f)"), ("Pow(m, 2.0)", "Pow(m, 3.0)")]
+)
+def test_other_arithmetic_on_moments_is_no_normalisation(old, new):
+    assert "Normalization" not in simplified(FLAX.replace(old, new), axes=[-1], w=(6,), b=(6,))
 
 
 def test_mean_that_drops_its_axis_is_no_normalisation():

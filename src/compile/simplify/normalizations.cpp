@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "compile/simplify/rules.hpp"
 #include "graph/convert.hpp"
@@ -23,6 +24,7 @@ struct InverseSpread {
   Mean of;
   double epsilon = 0;
   ValueId scale = kNone;
+  bool centres = false;  // The square of mean(x) is taken from mean(x * x).
 };
 
 class Matcher {
@@ -42,9 +44,12 @@ class Matcher {
                                                                                  : std::nullopt;
   }
 
-  std::optional<Mean> mean(ValueId value) const {
-    const Node* reshape = made_by(value, "Reshape");
-    const Node* node = made_by(reshape ? reshape->inputs[0] : value, "ReduceMean");
+  // `reshaped` is what later arithmetic and a Reshape make of a mean that drops its axes.
+  std::optional<Mean> mean(ValueId value, ValueId reshaped = kNone) const {
+    if (const Node* reshape = reshaped == kNone ? made_by(value, "Reshape") : nullptr) {
+      reshaped = std::exchange(value, reshape->inputs[0]);
+    }
+    const Node* node = made_by(value, "ReduceMean");
     const Constant* listed = node ? rewriter_.graph.constant(node->input(1)) : nullptr;
     if (!listed) return std::nullopt;
     const TensorType& x = rewriter_.type(node->inputs[0]);
@@ -56,11 +61,11 @@ class Matcher {
     } else if (integers_of(*listed) != Ints{-1}) {
       return std::nullopt;
     }
-    if (reshape) {
+    if (reshaped != kNone) {
       if (!x.is_static()) return std::nullopt;
       Shape kept = x.shape;
       std::fill(kept.end() - axes, kept.end(), 1);
-      if (rewriter_.type(value).shape != kept) return std::nullopt;
+      if (rewriter_.type(reshaped).shape != kept) return std::nullopt;
     } else if (node->integer("keepdims", 1) == 0) {
       return std::nullopt;
     }
@@ -75,22 +80,21 @@ class Matcher {
                : kNone;
   }
 
-  // Of mean(x * x) + epsilon.
+  // Of a variance, or a mean of squares, plus epsilon.
   std::optional<InverseSpread> variance(ValueId value) const {
     const Node* sum = made_by(value, "Add");
     for (size_t side = 0; sum && side < 2; ++side) {
-      const std::optional<Mean> squares = mean(sum->inputs[side]);
-      if (!squares) continue;
-      const Node* power = made_by(squares->x, "Pow");
-      const Node* square = power ? power : made_by(squares->x, "Mul");
-      if (!square) continue;
-      const ValueId x = square->inputs[0];
-      const std::optional<double> epsilon = number(sum->inputs[1 - side], x);
-      if (epsilon >= 0 && (power ? number(power->inputs[1], x) == 2 : square->inputs[1] == x)) {
-        return InverseSpread{{x, squares->axes}, *epsilon};
-      }
+      const std::optional<Mean> centred = difference_of_moments(sum->inputs[side]);
+      const std::optional<Mean> of = centred ? centred : mean_of_squares(sum->inputs[side]);
+      const std::optional<double> epsilon = of ? number(sum->inputs[1 - side], of->x) : std::nullopt;
+      if (epsilon >= 0) return InverseSpread{.of = *of, .epsilon = *epsilon, .centres = centred.has_value()};
     }
     return std::nullopt;
+  }
+
+  // The x whose variance it is, or kNone if it is a plain mean of squares.
+  ValueId varying(const InverseSpread& spread) const {
+    return spread.centres ? spread.of.x : uncentered(spread.of);
   }
 
   // Of the number that a value is divided by.
@@ -133,6 +137,45 @@ class Matcher {
   }
 
  private:
+  // The x of x * x, or kNone.
+  ValueId base_of_square(ValueId value) const {
+    if (const Node* power = made_by(value, "Pow")) {
+      return number(power->inputs[1], power->inputs[0]) == 2 ? power->inputs[0] : kNone;
+    }
+    const Node* product = made_by(value, "Mul");
+    return product && product->inputs[0] == product->inputs[1] ? product->inputs[0] : kNone;
+  }
+
+  std::optional<Mean> mean_of_squares(ValueId value, ValueId reshaped = kNone) const {
+    const std::optional<Mean> squares = mean(value, reshaped);
+    const ValueId x = squares ? base_of_square(squares->x) : kNone;
+    return x == kNone ? std::nullopt : std::optional(Mean{x, squares->axes});
+  }
+
+  // The x of max(x, 0), or the value itself.
+  ValueId unclamped(ValueId value) const {
+    if (const Node* relu = made_by(value, "Relu")) return relu->inputs[0];
+    const Node* larger = made_by(value, "Max");
+    for (size_t side = 0; larger && side < 2; ++side) {
+      if (number(larger->inputs[1 - side], larger->inputs[side]) == 0) return larger->inputs[side];
+    }
+    return value;
+  }
+
+  // mean(x * x) - mean(x) * mean(x), as Flax and Keras write a variance.
+  std::optional<Mean> difference_of_moments(ValueId value) const {
+    const Node* reshape = made_by(value, "Reshape");
+    const ValueId reshaped = reshape ? value : kNone;
+    const Node* difference = made_by(unclamped(reshape ? reshape->inputs[0] : value), "Sub");
+    const ValueId centre = difference ? base_of_square(difference->inputs[1]) : kNone;
+    // Moments of different shapes would broadcast.
+    if (centre == kNone || rewriter_.type(centre).shape != rewriter_.type(difference->inputs[0]).shape) {
+      return std::nullopt;
+    }
+    const std::optional<Mean> of = mean_of_squares(difference->inputs[0], reshaped);
+    return of == mean(centre, reshaped) ? of : std::nullopt;
+  }
+
   std::optional<InverseSpread> power_of_variance(ValueId value, double exponent) const {
     const Node* power = made_by(value, "Pow");
     return power && number(power->inputs[1], power->inputs[0]) == exponent ? variance(power->inputs[0])
@@ -163,8 +206,11 @@ bool recognize_quotient(Rewriter& rewriter, Node& node) {
   for (size_t side = 0; side < (node.op == "Mul" ? 2 : 1); ++side) {
     const ValueId other = node.inputs[1 - side];
     const std::optional<InverseSpread> spread = node.op == "Mul" ? match.factor(other) : match.divisor(other);
-    if (!spread || spread->of.x != node.inputs[side]) continue;
-    const ValueId x = match.uncentered(spread->of);
+    if (!spread) continue;
+    const ValueId x = match.varying(*spread);
+    const ValueId dividend = node.inputs[side];
+    if (spread->centres ? match.uncentered({dividend, spread->of.axes}) != x : spread->of.x != dividend)
+      continue;
     if (x == kNone)
       return replace_with(rewriter, node, "RMSNormalization", *spread, {spread->of.x, spread->scale});
     return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale});
@@ -172,23 +218,45 @@ bool recognize_quotient(Rewriter& rewriter, Node& node) {
   return false;
 }
 
-// x * factor + (bias - mean * factor): TensorFlow's form.
+struct Shift {
+  ValueId mean = kNone;
+  ValueId bias = kNone;
+};
+
+// Of bias - mean * factor, or of -mean * factor + bias. The bias may be left out.
+Shift split_shift(const Matcher& match, ValueId shift, ValueId factor) {
+  if (const Node* difference = match.made_by(shift, "Sub")) {
+    return {match.cofactor(difference->inputs[1], factor), difference->inputs[0]};
+  }
+  if (const Node* negation = match.made_by(shift, "Neg"))
+    return {match.cofactor(negation->inputs[0], factor)};
+  const auto negated_cofactor = [&](ValueId product) {
+    const ValueId other = match.cofactor(product, factor);
+    const Node* negation = other == kNone ? nullptr : match.made_by(other, "Neg");
+    return negation ? negation->inputs[0] : kNone;
+  };
+  const Node* sum = match.made_by(shift, "Add");
+  for (size_t side = 0; sum && side < 2; ++side) {
+    if (const ValueId mean = negated_cofactor(sum->inputs[side]); mean != kNone)
+      return {mean, sum->inputs[1 - side]};
+  }
+  return {negated_cofactor(shift)};
+}
+
+// x * factor + (bias - mean * factor): TensorFlow's and Keras's form.
 bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
   for (const size_t side : {0, 1}) {
     const Node* product = match.made_by(node.inputs[side], "Mul");
-    const Node* difference = match.made_by(node.inputs[1 - side], "Sub");
-    const Node* negation = match.made_by(node.inputs[1 - side], "Neg");
-    if (!product || (!difference && !negation)) continue;
+    if (!product) continue;
     for (const size_t place : {0, 1}) {
       const ValueId x = product->inputs[place];
       const ValueId factor = product->inputs[1 - place];
       const std::optional<InverseSpread> spread = match.factor(factor);
-      if (!spread || match.uncentered(spread->of) != x) continue;
-      const ValueId mean = match.cofactor((difference ? difference : negation)->inputs.back(), factor);
-      const ValueId bias =
-          difference && match.number(difference->inputs[0], x) != 0 ? difference->inputs[0] : kNone;
-      if (match.mean(mean) != Mean{x, spread->of.axes} ||
+      if (!spread || match.varying(*spread) != x) continue;
+      auto [mean, bias] = split_shift(match, node.inputs[1 - side], factor);
+      if (bias != kNone && match.number(bias, x) == 0) bias = kNone;
+      if (mean == kNone || match.mean(mean) != Mean{x, spread->of.axes} ||
           (bias != kNone && !match.is_parameter(bias, spread->of)))
         continue;
       return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale, bias});
