@@ -10,6 +10,7 @@ import pytest
 from marquet import onnx_backend
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx_suite import TRIES_TO_DIFFER, assert_matches
 
 KINDS = ("node", "simple", "pytorch-converted", "pytorch-operator")
 CASES = {kind: sorted(load_model_tests(kind=kind), key=lambda case: case.name) for kind in KINDS}
@@ -55,17 +56,6 @@ def read_values(folder, role, infos):
     return [read_value(folder / f"{role}_{index}.pb", infos[index].type) for index in range(count)]
 
 
-def assert_matches(actual, expected, case):
-    """As the suite's own runner compares, which however lets a sequence be too short."""
-    if isinstance(expected, list):
-        assert len(actual) == len(expected)
-        for item, expected_item in zip(actual, expected, strict=True):
-            assert_matches(item, expected_item, case)
-    else:
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
-
-
 def run_case(case, backend):
     folder = Path(case.model_dir)
     model = onnx.load(folder / "model.onnx")
@@ -74,7 +64,7 @@ def run_case(case, backend):
     assert data_sets
     for data in data_sets:
         outputs = prepared.run(read_values(data, "input", model.graph.input))
-        assert_matches(outputs, read_values(data, "output", model.graph.output), case)
+        assert_matches(outputs, read_values(data, "output", model.graph.output), case.rtol, case.atol)
 
 
 def refusal_of(case):
@@ -91,7 +81,7 @@ def test_case(case, backend):
             onnx_backend.prepare(str(Path(case.model_dir) / "model.onnx"), backends=[backend])
     elif case.name in DIFFERING:
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
-            run_case(case, backend)
+            [run_case(case, backend) for _ in range(TRIES_TO_DIFFER)]
     else:
         run_case(case, backend)
 

@@ -85,6 +85,8 @@ class Composer {
   ValueId where(ValueId condition, ValueId a, ValueId b) { return op("Where", {condition, a, b}); }
   // Passes kNone on, as do as_scalar() and flattened().
   ValueId cast(ValueId x, DType to);
+  // A float of fewer than 32 bits as float32, and anything else as it is.
+  ValueId widened(ValueId x) { return x != kNone && is_small_float(dtype(x)) ? cast(x, DType::kFloat32) : x; }
   ValueId reduce(std::string_view name, ValueId x, ValueId axes, bool keep_axes = true);
 
   ValueId shape(ValueId x) { return op("Shape", {x}); }

@@ -9,7 +9,7 @@
 
 namespace marquet::onnx {
 
-inline constexpr int64_t kNewestOpset = 26;
+inline constexpr int64_t kNewestOpset = 29;
 
 struct Converter {
   std::string_view op;  // With its domain, unless that is the default one.

@@ -24,6 +24,7 @@ std::string_view find_bytes(std::string_view message, uint32_t tag) {
 }
 
 std::string_view unsupported_element_name(int64_t number) {
+  if (number == 27 || number == 28) return "6-bit float";
   return number == 8 ? "string" : number == 15 ? "complex128" : "unknown element";
 }
 

@@ -15,8 +15,10 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-// What the fourth output holds.
-enum Stage : uint8_t { kProducts, kMasked, kCapped, kProbabilities };
+// What the fourth output holds. The two steps are the cap and the mask, in the node's order.
+enum Stage : uint8_t { kProducts, kFirstStep, kSecondStep, kProbabilities };
+
+bool masks_first(const Node& node) { return node.integer("mask_before_softcap") != 0; }
 
 // As batch x heads x sequence x size. An operand of rank 3 is split into as many heads as `key` says.
 Dims heads_of(const Node& node, std::string_view key, std::span<const int64_t> shape) {
@@ -175,6 +177,7 @@ void evaluate_attention(const Evaluation& call) {
   const int64_t total = shape.total();
   const Doubles scores = scratch.take<double>(total);
   const Mask mask(call, shape);
+  const Stage masking = masks_first(call.node) ? kFirstStep : kSecondStep;
   const int64_t reported = report.empty() ? kNone : call.node.integer("qk_matmul_output_mode");
   const int64_t rows =
       results.empty() && report.empty() ? 0 : shape.batch * shape.query_heads * shape.queries;
@@ -190,12 +193,16 @@ void evaluate_attention(const Evaluation& call) {
                                     keys.data() + (first_key + key) * shape.head_size, shape.head_size);
     }
     reach(kProducts);
-    mask.apply(head / shape.query_heads, head % shape.query_heads, row % shape.queries, scores);
-    reach(kMasked);
-    for (double& score : scores) {
-      if (shape.softcap > 0 && score != kHidden) score = shape.softcap * std::tanh(score / shape.softcap);
+    for (const Stage step : {kFirstStep, kSecondStep}) {
+      if (step == masking) {
+        mask.apply(head / shape.query_heads, head % shape.query_heads, row % shape.queries, scores);
+      } else if (shape.softcap > 0) {
+        for (double& score : scores) {
+          if (score != kHidden) score = shape.softcap * std::tanh(score / shape.softcap);
+        }
+      }
+      reach(step);
     }
-    reach(kCapped);
     to_probabilities(scores);
     reach(kProbabilities);
     for (int64_t key = 0; key < total; ++key) {
@@ -279,16 +286,21 @@ std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node
   const ValueId hidden = builder.scalar(dtype, kHidden);
   ValueId stages[4];
   stages[kProducts] = build_grouped_product(builder, shape, queries, keys, 1);
-  stages[kCapped] = stages[kMasked] = build_masked(builder, node, shape, stages[kProducts], hidden);
-  if (shape.softcap > 0) {
-    const ValueId cap = builder.scalar(dtype, shape.softcap);
-    const ValueId capped =
-        builder.op("Mul", {builder.op("Tanh", {builder.op("Div", {stages[kMasked], cap})}), cap});
-    stages[kCapped] = builder.op("Where", {builder.op("Equal", {stages[kMasked], hidden}), hidden, capped});
+  for (const Stage step : {kFirstStep, kSecondStep}) {
+    const ValueId scores = stages[step] = stages[step - 1];
+    if ((step == kFirstStep) == masks_first(node)) {
+      stages[step] = build_masked(builder, node, shape, scores, hidden);
+    } else if (shape.softcap > 0) {
+      const ValueId cap = builder.scalar(dtype, shape.softcap);
+      const ValueId capped = builder.op("Mul", {builder.op("Tanh", {builder.op("Div", {scores, cap})}), cap});
+      stages[step] = step == kFirstStep
+                         ? capped
+                         : builder.op("Where", {builder.op("Equal", {scores, hidden}), hidden, capped});
+    }
   }
-  stages[kProbabilities] = builder.op("Softmax", {stages[kCapped]});
+  stages[kProbabilities] = builder.op("Softmax", {stages[kSecondStep]});
   if (mask != kNone || node.input(kAttentionKeyCounts) != kNone) {
-    const ValueId largest = builder.op("ReduceMax", {stages[kCapped], builder.integers({3})});
+    const ValueId largest = builder.op("ReduceMax", {stages[kSecondStep], builder.integers({3})});
     stages[kProbabilities] = builder.op(
         "Where", {builder.op("Equal", {largest, hidden}), builder.scalar(dtype, 0), stages[kProbabilities]});
   }
@@ -412,11 +424,12 @@ std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Nod
 
 constexpr OpDef kOps[] = {
     {.name = "Attention",
-     .summary = "As in ONNX. `softcap` leaves hidden keys hidden, and a query that sees no key gives zeros.",
+     .summary = "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
+                "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden.",
      .inputs = {3, 7},
      .outputs = {1, 4},
      .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
-                   "softcap:float softmax_precision:int",
+                   "softcap:float softmax_precision:int mask_before_softcap:int",
      .flags = kComputesInFloat,
      .infer = infer_attention,
      .evaluate = evaluate_attention,

@@ -95,6 +95,9 @@ struct FloorRemainder {
   template <class T>
   T operator()(T a, T b) const {
     const T rest = Remainder{}(a, b);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (rest == 0) return std::copysign(rest, b);
+    }
     return rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
   }
 };
@@ -130,14 +133,14 @@ struct Power {
 struct ShiftLeft {
   template <class T>
   T operator()(T a, T by) const {
-    return by >= 64 ? 0 : static_cast<uint64_t>(a) << std::max<T>(by, 0);
+    return static_cast<uint64_t>(by) >= 64 ? 0 : static_cast<uint64_t>(a) << by;
   }
 };
 
 struct ShiftRight {
   template <class T>
   T operator()(T a, T by) const {
-    return by >= 64 ? a >> 63 >> 1 : a >> std::max<T>(by, 0);
+    return static_cast<uint64_t>(by) >= 64 ? a >> 63 >> 1 : a >> by;
   }
 };
 
@@ -264,8 +267,7 @@ constexpr OpDef kOps[] = {
     binary("Div", infer_binary<kNumbers>, evaluate_binary<Quotient>,
            "As in ONNX. Dividing an integer by zero is an error."),
     binary("FloorDiv", infer_binary<kNumbers>, evaluate_floor_div, "The floor of a / b."),
-    binary("Mod", infer_binary<kNumbers>, evaluate_mod,
-           "As in ONNX. With `fmod` 0, floats too take the divisor's sign.", "fmod:int"),
+    binary("Mod", infer_binary<kNumbers>, evaluate_mod, kAsOnnx, "fmod:int"),
     binary("Pow", infer_pow, evaluate_pow),
     binary("Min", infer_binary<kOrdered>, evaluate_binary<Smaller>, kTwoInputs),
     binary("Max", infer_binary<kOrdered>, evaluate_binary<Larger>, kTwoInputs),
@@ -278,9 +280,7 @@ constexpr OpDef kOps[] = {
     binary("BitwiseAnd", infer_binary<kIntegers>, evaluate_in<decltype(kAnd), int64_t>),
     binary("BitwiseOr", infer_binary<kIntegers>, evaluate_in<decltype(kOr), int64_t>),
     binary("BitwiseXor", infer_binary<kIntegers>, evaluate_in<decltype(kXor), int64_t>),
-    binary("BitShift", infer_bit_shift, evaluate_bit_shift,
-           "As in ONNX. Signed integers keep their sign on a right shift, and a negative shift is none.",
-           "direction:string"),
+    binary("BitShift", infer_bit_shift, evaluate_bit_shift, kAsOnnx, "direction:string"),
     comparison("Equal", [](auto a, auto b) { return a == b; }),
     comparison("Less", [](auto a, auto b) { return a < b; }),
     comparison("LessOrEqual", [](auto a, auto b) { return a <= b; }),

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "graph/convert.hpp"
 #include "ops/checks.hpp"
+#include "ops/elements.hpp"
 #include "ops/matmul.hpp"
 #include "ops/products.hpp"
 
@@ -159,6 +161,57 @@ double matmul_flops(const Graph& graph, const Node& node) {
   return 2.0 * graph.type(node.outputs[0]).count() * matmul_shape_of(graph, node).k;
 }
 
+void infer_grouped_matmul(const Inference& rule) {
+  expect_reals(rule, {0});
+  rule.require_same_dtype({0, 1, 3});
+  expect_dtype(rule, 2, {DType::kInt32, DType::kInt64});
+  const bool transposed = rule.node.integer("transB") != 0;
+  const Shape weights = shape_of_rank(rule, 1, 3);
+  const Shape choices = shape_of_rank(rule, 2, 2);
+  const int64_t width = weights[transposed ? 1 : 2];
+  expect_shape(rule, 0, {choices[0], weights[transposed ? 2 : 1]});
+  expect_shape(rule, 3, {weights[0], width});
+  rule.set_shape(0, {choices[0], choices[1], width});
+}
+
+// Reads the weights of each group that is chosen once, a row at a time, and those of no other.
+void evaluate_grouped_matmul(const Evaluation& call) {
+  const TensorRef weights = call.input(1);
+  const bool transposed = call.node.integer("transB") != 0;
+  const int64_t rows = weights.shape()[1];
+  const int64_t depth = call.input(0).shape()[1];
+  const int64_t per_token = call.output(0).shape()[1];
+  const int64_t width = call.output(0).shape()[2];
+  const std::span<const int64_t> groups = elements::indices_of(call.input(2), call.scratch);
+  const std::span<int64_t> order = call.scratch.take<int64_t>(std::ssize(groups));
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return groups[a] < groups[b]; });
+  const Doubles tokens = read_reals(call.input(0), call.scratch);
+  const Doubles sums = filled_doubles(call.output(0).count(), 0, call.scratch);
+  const Doubles row = call.scratch.take<double>(weights.shape()[2]);
+  for (auto first = order.begin(), end = first; first != order.end(); first = end) {
+    const int64_t group = groups[*first];
+    if (group < 0 || group >= weights.shape()[0]) {
+      fail(Fault::kInvalidInput, "group ", group, " is not one of the ", weights.shape()[0], " groups");
+    }
+    for (; end != order.end() && groups[*end] == group; ++end) {
+      if (call.input(3)) read_stored_part(call.input(3), group * width, sums.subspan(*end * width, width));
+    }
+    for (int64_t i = 0; i < rows && depth > 0; ++i) {
+      read_stored_part(weights, (group * rows + i) * std::ssize(row), row);
+      for (const int64_t choice : std::span(first, end)) {
+        const double* token = &tokens[choice / per_token * depth];
+        if (transposed) {
+          sums[choice * width + i] += dot_product(token, row.data(), depth);
+        } else {
+          add_multiple(token[i], row.data(), width, &sums[choice * width]);
+        }
+      }
+    }
+  }
+  write_reals(sums, call.output(0), call.scratch);
+}
+
 void infer_det(const Inference& rule) {
   expect_reals(rule, {0});
   if (!rule.ranked()) return;
@@ -213,6 +266,17 @@ constexpr OpDef kOps[] = {
      .infer = infer_matmul_integer,
      .evaluate = evaluate_matmul_integer,
      .flops = matmul_flops},
+    {.name = "GroupedMatMul",
+     .summary = "As in ONNX. An index that names no group is an error.",
+     .inputs = {3, 4},
+     .attributes = "transB:int",
+     .flags = kWidensQuantized,
+     .infer = infer_grouped_matmul,
+     .evaluate = evaluate_grouped_matmul,
+     .flops =
+         [](const Graph& graph, const Node& node) {
+           return 2.0 * graph.type(node.outputs[0]).count() * graph.type(node.inputs[0]).shape[1];
+         }},
     {.name = "Det",
      .summary = "As in ONNX.",
      .flags = kComputesInFloat,

@@ -48,10 +48,15 @@ void evaluate_softmax(const Evaluation& call) { transform_lanes(call, softmax); 
 
 void evaluate_log_softmax(const Evaluation& call) {
   transform_lanes(call, [](Doubles lane) {
-    const double largest = *std::max_element(lane.begin(), lane.end());
-    double sum = 0;
-    for (double& value : lane) sum += std::exp(value -= largest);
-    const double logarithm = std::log(sum);
+    const double* top = &*std::max_element(lane.begin(), lane.end());
+    const double largest = *top;
+    // The sum without the largest element's 1, beside which the others could vanish.
+    double rest = 0;
+    for (double& value : lane) {
+      value -= largest;
+      rest += &value == top ? value : std::exp(value);
+    }
+    const double logarithm = std::log1p(rest);
     for (double& value : lane) value -= logarithm;
   });
 }

@@ -212,7 +212,7 @@ void evaluate_dynamic_quantize_linear(const Evaluation& call) {
     least = std::min(least, value);
     most = std::max(most, value);
   }
-  const float scale = (most == least ? 1 : most - least) / 255;
+  const float scale = most == least ? 1 : (most - least) / 255;
   const uint8_t zero_point = to_byte(std::nearbyint(-least / scale));
   std::transform(values.begin(), values.end(), call.output(0).as<uint8_t>(), [&](float value) {
     return to_byte(std::nearbyint(value / scale) + static_cast<float>(zero_point));

@@ -184,8 +184,9 @@ std::vector<ValueId> decompose_sum(GraphBuilder& builder, const Node& node) {
   return {op == "ReduceL2" ? f("Sqrt", sum) : op == "ReduceLogSum" ? f("Log", sum) : sum};
 }
 
+template <Kinds kKinds>
 void infer_running(const Inference& rule) {
-  require_kind(rule, 0, kNumbers);
+  require_kind(rule, 0, kKinds);
   require_kind(rule, 1, kIntegers);
   require_single(rule, 1);
   if (!rule.type(0).ranked) return;
@@ -193,30 +194,33 @@ void infer_running(const Inference& rule) {
   rule.set_shape(0, rule.shape(0));
 }
 
-template <class Op, int kStart>
-void evaluate_running(const Evaluation& call) {
+template <class Op, class T>
+void run_along_axis(const Evaluation& call, T start) {
   const TensorRef input = call.input(0);
   const AroundAxis around(input.shape(), normalize_axis(first_of<int64_t>(call.input(1)), input.rank()));
   const bool exclusive = call.node.integer("exclusive") != 0;
   const bool reverse = call.node.integer("reverse") != 0;
   const int64_t block_size = around.length * around.inner;
-  with_wide_type(input.dtype(), [&]<class T>(T) {
-    const std::span<T> block = call.scratch.take<T>(block_size);
-    const std::span<T> totals = call.scratch.take<T>(around.inner);
-    for (int64_t outer = 0; outer < around.outer; ++outer) {
-      load(input, outer * block_size, block_size, block.data());
-      std::fill(totals.begin(), totals.end(), kStart);
-      for (int64_t place = 0; place < around.length; ++place) {
-        T* row = block.data() + (reverse ? around.length - 1 - place : place) * around.inner;
-        for (int64_t i = 0; i < around.inner; ++i) {
-          const T before = totals[i];
-          totals[i] = Op{}(before, row[i]);
-          row[i] = exclusive ? before : totals[i];
-        }
+  const std::span<T> block = call.scratch.take<T>(block_size);
+  const std::span<T> totals = call.scratch.take<T>(around.inner);
+  for (int64_t outer = 0; outer < around.outer; ++outer) {
+    load(input, outer * block_size, block_size, block.data());
+    std::fill(totals.begin(), totals.end(), start);
+    for (int64_t place = 0; place < around.length; ++place) {
+      T* row = block.data() + (reverse ? around.length - 1 - place : place) * around.inner;
+      for (int64_t i = 0; i < around.inner; ++i) {
+        const T before = totals[i];
+        totals[i] = Op{}(before, row[i]);
+        row[i] = exclusive ? before : totals[i];
       }
-      store(block.data(), call.output(0), outer * block_size, block_size);
     }
-  });
+    store(block.data(), call.output(0), outer * block_size, block_size);
+  }
+}
+
+template <class Op, int kStart>
+void evaluate_running(const Evaluation& call) {
+  with_wide_type(call.input(0).dtype(), [&]<class T>(T) { run_along_axis<Op, T>(call, kStart); });
 }
 
 constexpr OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
@@ -236,13 +240,14 @@ constexpr OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
           }};
 }
 
-constexpr OpDef running(std::string_view name, decltype(OpDef::evaluate) evaluate) {
+constexpr OpDef running(std::string_view name, decltype(OpDef::infer) infer,
+                        decltype(OpDef::evaluate) evaluate, std::string_view summary = "As in ONNX.") {
   return {.name = name,
-          .summary = "As in ONNX.",
+          .summary = summary,
           .inputs = {2, 2},
           .attributes = "exclusive:int reverse:int",
           .flags = kWidensQuantized,
-          .infer = infer_running,
+          .infer = infer,
           .evaluate = evaluate};
 }
 
@@ -257,8 +262,12 @@ constexpr OpDef kOps[] = {
     reduction("ReduceSumSquare", infer_reduce<kNumbers>, evaluate_total<PlusSquare, 0>, decompose_sum),
     reduction("ReduceLogSum", infer_reduce<kNumbers>, evaluate_log_sum, decompose_sum),
     reduction("ReduceLogSumExp", infer_reduce<kNumbers>, evaluate_log_sum_exp),
-    running("CumSum", evaluate_running<Plus, 0>),
-    running("CumProd", evaluate_running<Times, 1>),
+    running("CumSum", infer_running<kNumbers>, evaluate_running<Plus, 0>),
+    running("CumProd", infer_running<kNumbers>, evaluate_running<Times, 1>),
+    running(
+        "LogCumSumExp", infer_running<kFloats>,
+        [](const Evaluation& call) { run_along_axis<LogOfSum>(call, -kInfinity); },
+        "The logarithm of CumSum of the exponentials, without overflow."),
 };
 
 }  // namespace

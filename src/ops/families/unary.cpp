@@ -225,6 +225,8 @@ constexpr OpDef kOps[] = {
         "Reciprocal", [](double x) { return 1 / x; }, decomposed<write_reciprocal>),
     on_floats("Exp", [](double x) { return std::exp(x); }),
     on_floats("Log", [](double x) { return std::log(x); }),
+    on_floats("Expm1", [](double x) { return std::expm1(x); }),
+    on_floats("Log1p", [](double x) { return std::log1p(x); }),
     on_floats("Sin", [](double x) { return std::sin(x); }),
     on_floats("Cos", [](double x) { return std::cos(x); }),
     on_floats("Tan", [](double x) { return std::tan(x); }),

@@ -71,6 +71,15 @@ Values shrink(Call& call) {
   return {call.cast(call.where(is_large, shrunk, call.scalar_like(real, 0)), call.dtype(x))};
 }
 
+Values gated_unit(Call& call, std::string_view activation, std::string_view attributes) {
+  const ValueId gate = call.input(0);
+  const ValueId value = call.input(1);
+  require(call.dtype(gate) == call.dtype(value) && shapes_agree(call.type(gate), call.type(value)),
+          "the gate is ", describe(call.type(gate)), ", but the value ", describe(call.type(value)));
+  const ValueId opening = call.op(activation, {call.widened(gate)}, call.attributes(attributes));
+  return {call.cast(call.mul(opening, call.widened(value)), call.dtype(gate))};
+}
+
 Values cast_to(Call& call, DType dtype) {
   Attributes attributes = call.attributes("round_mode saturate");
   attributes.emplace_back("to", static_cast<int64_t>(dtype));
@@ -95,6 +104,10 @@ Values cast_like(Call& call) { return cast_to(call, call.dtype(call.input(1))); 
 Values reduction(Call& call) {
   return call.same_op({call.input(0), call.list_operand(1, "axes")},
                       call.attributes("keepdims noop_with_empty_axes"));
+}
+
+Values log_cum_sum_exp(Call& call) {
+  return call.same_op({call.input(0), call.integer(call.int_attribute("axis", 0))}, {});
 }
 
 Values top_k(Call& call) {
@@ -145,10 +158,12 @@ constexpr Converter kConverters[] = {
     {"DFT", dft},
     {"Div", binary},
     {"Equal", binary},
+    {"GeGLU", [](Call& call) { return gated_unit(call, "Gelu", "approximate"); }},
     {"Gemm", gemm_node},
     {"Greater", binary},
     {"ImageScaler", image_scaler},
     {"Less", binary},
+    {"LogCumSumExp", log_cum_sum_exp},
     {"MatMul", matmul},
     {"Max", extreme},
     {"Mean", mean},
@@ -172,6 +187,7 @@ constexpr Converter kConverters[] = {
     {"Shrink", shrink},
     {"Sub", binary},
     {"Sum", sum},
+    {"SwiGLU", [](Call& call) { return gated_unit(call, "Swish", "alpha"); }},
     {"TopK", top_k},
     {"Xor", binary},
 };
@@ -179,7 +195,8 @@ constexpr Converter kConverters[] = {
 }  // namespace
 
 ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta) {
-  for (const ValueId operand : {a, b}) {
+  // Since opset 29, `a` may have any rank.
+  for (const ValueId operand : {call.opset() < 29 ? a : b, b}) {
     const TensorType type = call.type(operand);
     require(!type.ranked || type.rank() == 2, "an input has shape ", type.shape, ", but must be a matrix");
   }

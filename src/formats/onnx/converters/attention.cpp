@@ -1,11 +1,13 @@
-// ONNX Runtime's forms of attention and rotary embedding, in terms of ONNX's own.
+// Attention and rotary embedding, in ONNX's forms and in ONNX Runtime's.
 //
 // Tensors are "packed", as batch x sequence x (heads * size), or "by head", as batch x heads x sequence x
 // size.
 
+#include <algorithm>
 #include <limits>
 
 #include "formats/onnx/converters.hpp"
+#include "ops/attention.hpp"
 
 namespace marquet::onnx {
 namespace {
@@ -21,6 +23,66 @@ ValueId by_head(Call& call, ValueId x, int64_t heads) {
 }
 
 ValueId packed(Call& call, ValueId x) { return call.reshape(call.transpose(x, {0, 2, 1, 3}), {0, 0, -1}); }
+
+// The node's mask, less the keys that lie more than `left` before or `right` after a query. -1 is no bound.
+ValueId windowed_mask(Call& call, const Values& inputs, int64_t left, int64_t right) {
+  const ValueId query = inputs[kAttentionQuery];
+  const ValueId queries = call.size(query, -2);
+  const ValueId past = inputs[kAttentionPastKey] == kNone ? kNone : call.size(inputs[kAttentionPastKey], 2);
+  ValueId offset = past;
+  // In a cache that is kept outside, the queries are the last of each batch entry's keys.
+  if (past == kNone && inputs[kAttentionKeyCounts] != kNone) {
+    offset = call.unsqueeze(call.sub(inputs[kAttentionKeyCounts], queries), {1, 2, 3});
+  }
+  const ValueId mask = inputs[kAttentionMask];
+  const ValueId keys =
+      mask != kNone ? call.size(mask, -1) : call.add(call.size(inputs[kAttentionKey], -2), past);
+  const ValueId positions = call.add(call.unsqueeze(call.range(queries), {1}), offset);
+  const ValueId places = call.range(keys);
+  ValueId seen = kNone;
+  const auto bound = [&](std::string_view comparison, int64_t distance) {
+    // No sequence is as long as this, and it keeps the sum from overflowing.
+    constexpr int64_t kFar = int64_t{1} << 61;
+    const ValueId edge = call.add(positions, call.integer(std::clamp(distance, -kFar, kFar)));
+    const ValueId within = call.op(comparison, {places, edge});
+    seen = seen == kNone ? within : call.op("And", {seen, within});
+  };
+  if (left >= 0) bound("GreaterOrEqual", -left);
+  if (right >= 0) bound("LessOrEqual", right);
+  if (mask == kNone) return seen;
+  if (call.dtype(mask) == DType::kBool) return call.op("And", {seen, mask});
+  const ValueId bias = is_float(call.dtype(mask)) ? mask : call.cast(mask, call.dtype(query));
+  return call.where(seen, bias, call.scalar_like(bias, -std::numeric_limits<double>::infinity()));
+}
+
+Values standard_attention(Call& call) {
+  Values inputs = call.inputs();
+  inputs.resize(std::max<size_t>(inputs.size(), kAttentionKeyCounts + 1), kNone);
+  for (const size_t index : {kAttentionQuery, kAttentionKey}) inputs[index] = call.input(index);
+  Attributes attributes =
+      call.attributes("kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision");
+  // Opsets 23 and 24 were published with the mask before the cap, and were corrected later. A node of theirs
+  // that asks for the scores around those steps gets them as first published.
+  const int64_t stage = call.int_attribute("qk_matmul_output_mode", 0);
+  if (call.opset() < 25 && (stage == 1 || stage == 2))
+    attributes.emplace_back("mask_before_softcap", int64_t{1});
+  const int64_t left = call.int_attribute("left_window_size", -1);
+  int64_t right = call.int_attribute("right_window_size", -1);
+  require(left >= -1 && right >= -1, "the window sizes are ", left, " and ", right);
+  if (call.flag("is_causal")) {
+    const bool is_plain = inputs[kAttentionKeyCounts] == kNone || inputs[kAttentionPastKey] != kNone;
+    if (is_plain) attributes.emplace_back("is_causal", int64_t{1});
+    right = is_plain ? -1 : 0;
+  }
+  if (left >= 0 || right >= 0) inputs[kAttentionMask] = windowed_mask(call, inputs, left, right);
+  return call.same_op(std::move(inputs), std::move(attributes));
+}
+
+Values linear_attention(Call& call) {
+  call.disregard("chunk_size");
+  return call.op_with_outputs(std::max<size_t>(call.output_count(), 2), call.name(), call.inputs(),
+                              call.attributes("kv_num_heads q_num_heads scale update_rule v_num_heads"));
+}
 
 // A scale of 0 asks for the default.
 Attributes scale_of(Call& call) {
@@ -96,7 +158,7 @@ Values self_attention(Call& call, ValueId projections, ValueId mask, ValueId pas
     operands.past_key = call.gather(past, call.integer(0));
     operands.past_value = call.gather(past, call.integer(1));
   }
-  const Values outputs = attend(call, operands, mask, bias);
+  Values outputs = attend(call, operands, mask, bias);
   if (outputs.size() == 1) return outputs;
   return {outputs[0], call.concat({call.unsqueeze(outputs[1], {0}), call.unsqueeze(outputs[2], {0})})};
 }
@@ -276,6 +338,8 @@ class GroupQueryAttention {
 };
 
 constexpr Converter kConverters[] = {
+    {"Attention", standard_attention},
+    {"LinearAttention", linear_attention},
     {"com.microsoft.Attention", attention},
     {"com.microsoft.GroupQueryAttention", [](Call& call) { return GroupQueryAttention(call).convert(); }},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},

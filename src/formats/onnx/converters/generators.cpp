@@ -43,6 +43,22 @@ Values cosine_window(Call& call, double a0, double a1, double a2) {
   return {call.cast(window, call.dtype_attribute("output_datatype", DType::kFloat32))};
 }
 
+Values hamming_window(Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(call, call.float_attribute("alpha", 0.54F), call.float_attribute("beta", 0.46F), 0);
+}
+
+Values range(Call& call) {
+  const DType dtype = call.dtype(call.input(0));
+  const DType stash = call.dtype_attribute("stash_type", DType::kFloat32);
+  Values operands = call.inputs();
+  if (is_small_float(dtype)) {
+    require(is_float(stash), "stash_type is ", stash);
+    for (ValueId& operand : operands) operand = call.cast(operand, stash);
+  }
+  return {call.cast(call.op("Range", operands), dtype)};
+}
+
 // `a` and `b` are the bounds of a uniform distribution, or the mean and deviation of a normal one.
 ValueId random(Call& call, ValueId shape, DType dtype, const char* distribution, double a, double b) {
   Attributes attributes{
@@ -113,13 +129,14 @@ constexpr Converter kConverters[] = {
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
     {"Dropout", dropout},
-    {"HammingWindow", [](Call& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }},
+    {"HammingWindow", hamming_window},
     {"HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); }},
     {"Multinomial", multinomial},
     {"RandomNormal", random_tensor},
     {"RandomNormalLike", random_tensor},
     {"RandomUniform", random_tensor},
     {"RandomUniformLike", random_tensor},
+    {"Range", range},
 };
 
 }  // namespace

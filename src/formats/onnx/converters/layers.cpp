@@ -1,5 +1,6 @@
-// Pools, normalisations, recurrent layers and losses.
+// Pools, normalisations, layers with state, and losses.
 
+#include <algorithm>
 #include <cmath>
 
 #include "formats/onnx/converters.hpp"
@@ -104,14 +105,51 @@ Values group_normalization(Call& call) {
 }
 
 Values mean_variance_normalization(Call& call) {
-  const ValueId x = call.input(0);
+  const ValueId x = call.widened(call.input(0));
+  const double epsilon = call.float_attribute("epsilon", 1e-9);
   // The two flags belong to the experimental operator that came before opset 9.
   const Ints axes =
       call.ints_attribute("axes", call.flag("across_channels") ? Ints{0, 1, 2, 3} : Ints{0, 2, 3});
-  const Moments moments = moments_of(call, x, call.integers(axes));
-  const ValueId centred = call.sub(x, moments.mean);
-  if (call.int_attribute("normalize_variance", 1) == 0) return {centred};
-  return {call.div(centred, call.shifted(call.op("Sqrt", {moments.variance}), 1e-9))};
+  const Moments moments = moments_of(call, x, axes.empty() ? kNone : call.integers(axes));
+  ValueId y = call.sub(x, moments.mean);
+  if (call.int_attribute("normalize_variance", 1) != 0) {
+    y = call.div(y, call.shifted(call.op("Sqrt", {moments.variance}), epsilon));
+  }
+  return {call.cast(y, call.dtype(call.input(0)))};
+}
+
+// A depthwise Conv over the past samples and the new ones.
+Values causal_convolution(Call& call) {
+  const ValueId x = call.input(0);
+  const ValueId weights = call.input(1);
+  require(call.rank(weights) == 3, "the weights have shape ", call.type(weights).shape, ", not 3 axes");
+  const int64_t channels = std::max(call.known_size(weights, 0), call.known_size(x, 1));
+  if (channels == kUnknown) unsupported("the number of channels must be known before a run");
+  const int64_t dilation = call.int_attribute("dilation", 1);
+  const int64_t taps = call.known_size(weights, 2);
+  require(dilation >= 1 && taps != 0, "the dilation is ", dilation, ", and the kernel's size ", taps);
+  const ValueId history = taps != kUnknown
+                              ? call.integers({checked_mul(taps - 1, dilation)})
+                              : call.mul(call.shifted(call.size(weights, 2), -1), call.integer(dilation));
+  ValueId past = call.optional_input(3);
+  if (past == kNone) {
+    past = call.filled(call.concat({call.size(x, 0), call.size(x, 1), history}), call.scalar_like(x, 0));
+  }
+  if (const int64_t kept = call.known_size(past, 2); kept != kUnknown && taps != kUnknown) {
+    require(kept == (taps - 1) * dilation, "the past state has ", kept, " samples, not ",
+            (taps - 1) * dilation);
+  }
+  const ValueId samples = call.concat({past, x}, 2);
+  ValueId y =
+      call.op("Conv", {call.widened(samples), call.widened(weights), call.widened(call.optional_input(2))},
+              {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
+  if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
+    require(activation == "silu" || activation == "swish", "there is no activation ", Quoted{activation});
+    y = call.op("Swish", {y});
+  }
+  // This refuses a state of the wrong length, where only a run can tell.
+  if (!call.type(past).is_static() || taps == kUnknown) y = call.reshape_like(y, x);
+  return {call.cast(y, call.dtype(x)), call.slice(samples, 2, call.size(x, 2), call.integers({INT64_MAX}))};
 }
 
 Values recurrent(Call& call) {
@@ -155,6 +193,7 @@ Values cross_entropy_loss(Call& call) {
 
 constexpr Converter kConverters[] = {
     {"BatchNormalization", batch_normalization},
+    {"CausalConvWithState", causal_convolution},
     {"GRU", recurrent},
     {"GlobalAveragePool", global_pool},
     {"GlobalLpPool", global_lp_pool},

@@ -53,7 +53,41 @@ Values tile(Call& call) {
   return call.same_op({x, call.op("ScatterElements", {ones, operand(2), operand(1)})}, {});
 }
 
-Values scatter(Call& call) { return {call.op("ScatterElements", call.inputs(), call.attributes("axis"))}; }
+// The mean of each element and the updates that go to it.
+ValueId scatter_mean(Call& call, bool by_slices) {
+  const DType dtype = call.dtype(call.input(0));
+  require((is_float(dtype) || is_integer(dtype)) && call.dtype(call.input(2)) == dtype,
+          "there is no mean of ", dtype, " data and ", call.dtype(call.input(2)), " updates");
+  const auto wide = [&](ValueId x) {
+    return is_float(dtype) || dtype == DType::kUint64 ? call.widened(x) : call.cast(x, DType::kInt64);
+  };
+  const ValueId data = wide(call.input(0));
+  const ValueId indices = call.input(1);
+  const ValueId updates = wide(call.input(2));
+  const Attributes axis = by_slices ? Attributes{} : call.attributes("axis");
+  const auto sum = [&](ValueId own, ValueId sent) {
+    Attributes attributes = axis;
+    attributes.emplace_back("reduction", "add");
+    return call.op(call.name(), {own, indices, sent}, std::move(attributes));
+  };
+  const auto ones = [&](ValueId x) { return call.filled(call.shape(x), call.scalar_like(x, 1)); };
+  const ValueId counts = sum(ones(data), ones(updates));
+  if (is_float(dtype)) return call.cast(call.div(sum(data, updates), counts), dtype);
+  // Each term is divided first, so that the result is exact where the sum would overflow.
+  const ValueId update_counts = call.op(by_slices ? "GatherND" : "GatherElements", {counts, indices}, axis);
+  const auto sum_of = [&](std::string_view op) {
+    return sum(call.op(op, {data, counts}), call.op(op, {updates, update_counts}));
+  };
+  const ValueId quotients = sum_of("FloorDiv");
+  return call.cast(call.add(quotients, call.div(sum_of("Mod"), counts)), dtype);
+}
+
+Values scatter(Call& call) {
+  if (call.name() == "Scatter") return {call.op("ScatterElements", call.inputs(), call.attributes("axis"))};
+  const bool by_slices = call.name() == "ScatterND";
+  if (call.text_attribute("reduction") == "mean") return {scatter_mean(call, by_slices)};
+  return call.same_op(call.inputs(), call.attributes(by_slices ? "reduction" : "axis reduction"));
+}
 
 Values center_crop_pad(Call& call) {
   const ValueId x = call.input(0);
@@ -164,6 +198,8 @@ constexpr Converter kConverters[] = {
     {"Reshape", reshape},
     {"Resize", resize},
     {"Scatter", scatter},
+    {"ScatterElements", scatter},
+    {"ScatterND", scatter},
     {"Slice", slice},
     {"Split", split},
     {"Squeeze", change_axes},
