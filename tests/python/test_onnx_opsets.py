@@ -207,6 +207,12 @@ def test_random_operators_have_their_distribution(op, operand, attributes, mean,
     assert draws.std() == pytest.approx(deviation, rel=1 / 25)
 
 
+@pytest.mark.parametrize(("op", "operands"), [("DFT", []), ("STFT", [np.int64(5), None, np.int64(20)])])
+def test_the_real_terms_of_a_spectrum_are_exactly_real(op, operands):
+    (spectrum,) = run(*one_node(op, [normal(8, 20, 1), *operands]))
+    assert not spectrum[..., [0, 10], 1].any()
+
+
 def test_a_reason_is_given_once_for_many_nodes():
     nodes = [node("Relu", f"v{index}", f"w{index}", slope=1.0) for index in range(30)]
     with pytest.raises(marquet.Unsupported) as caught:

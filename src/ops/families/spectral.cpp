@@ -23,6 +23,13 @@ ComplexNumber element_at(const double* element, int64_t parts) {
   return {element[0], parts == 2 ? element[1] : 0};
 }
 
+// The first and the middle term of a real signal's spectrum are real. Rounding errors there would decide
+// whether a phase is pi or minus pi.
+void clear_rounding_errors(std::span<ComplexNumber> spectrum) {
+  spectrum[0].imaginary = 0;
+  if (spectrum.size() % 2 == 0) spectrum[spectrum.size() / 2].imaginary = 0;
+}
+
 int signal_axis(int64_t given, int rank) {
   const int axis = normalize_axis(given, rank);
   require(axis != rank - 1, "the last axis holds the real and imaginary parts, and can't be transformed");
@@ -80,6 +87,7 @@ void evaluate_dft(const Evaluation& call) {
       values[i] = inverse ? value.conjugate() : value;
     }
     fourier.transform();
+    if (input.back() == 1) clear_rounding_errors(values);
     const int64_t target = to.start(lane);
     for (int64_t i = 0; i < to.size; ++i) {
       double* element = &result[(target + i * to.inner) * output.back()];
@@ -137,6 +145,7 @@ void evaluate_stft(const Evaluation& call) {
       values[i] = {value.real * window[i], value.imaginary * window[i]};
     }
     fourier.transform();
+    if (parts == 1) clear_rounding_errors(values);
     for (const ComplexNumber& value : values.first(output[2])) {
       *next++ = value.real;
       *next++ = value.imaginary;
