@@ -255,3 +255,10 @@ HEADS = {"q_num_heads": 2, "kv_num_heads": 2}
 def test_refusals(op, operands, attributes, message):
     with pytest.raises(marquet.Error, match=message):
         run(*one_node(op, operands, opset=29, **attributes))
+
+
+def test_an_opaque_input_is_refused():
+    proto, feeds = one_node("Identity", [ONES], opset=29)
+    proto.graph.input[0].type.opaque_type.name = "handle"
+    with pytest.raises(marquet.Unsupported, match="the opaque type"):
+        run(proto, feeds)

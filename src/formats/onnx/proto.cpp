@@ -52,12 +52,20 @@ void parse_tensor_type(std::string_view message, ValueInfo& info) {
   }
 }
 
-enum TypeForm : uint8_t { kNoForm = 0, kTensor = 1, kSequence = 4, kMap = 5, kSparse = 8, kOptional = 9 };
+enum TypeForm : uint8_t {
+  kNoForm = 0,
+  kTensor = 1,
+  kSequence = 4,
+  kMap = 5,
+  kOpaque = 7,
+  kSparse = 8,
+  kOptional = 9
+};
 
 // Which of its forms a TypeProto takes, and that form's message.
 std::pair<TypeForm, std::string_view> form_of(std::string_view type) {
   for (Fields field(type); field.next();) {
-    for (const TypeForm form : {kTensor, kSequence, kMap, kSparse, kOptional}) {
+    for (const TypeForm form : {kTensor, kSequence, kMap, kOpaque, kSparse, kOptional}) {
       if (field.tag() == form) return {form, field.bytes()};
     }
   }
@@ -272,7 +280,10 @@ ValueInfo parse_type(std::string_view message) {
   if (form == kTensor) {
     parse_tensor_type(inner, info);
   } else if (form != kNoForm) {
-    info.unsupported_type = form == kMap ? "map" : form == kSparse ? "sparse tensor" : "nested container";
+    info.unsupported_type = form == kMap      ? "map"
+                            : form == kOpaque ? "opaque"
+                            : form == kSparse ? "sparse tensor"
+                                              : "nested container";
   }
   if (sequence) {
     const DType item_dtype = info.type.dtype;
