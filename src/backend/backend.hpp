@@ -91,6 +91,8 @@ class Backend {
   // lower(). A dynamic node (see ops/apply.hpp) that it accepts is run by the host on its behalf.
   virtual std::string refusal(const Graph& graph, const Node& node) const = 0;
   virtual void lower(Lowering& lowering) = 0;
+  // Whether the nodes of 16-bit floats that it accepts are better given to it in float32.
+  virtual bool prefers_float32() const { return false; }
 
   // A kernel, with one input and one output and needing no bind(), that beats copying through the host or
   // element by element. May be null.

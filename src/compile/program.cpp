@@ -44,7 +44,7 @@ class ProgramMaker {
 
   std::unique_ptr<const Program> make() {
     verify_in_debug_builds(graph_);
-    simplify(graph_, compiler_.options.limits);
+    simplify(graph_, compiler_.options.limits, [&](const Node& node) { return wants_float32(node); });
     verify_in_debug_builds(graph_);
     assignments_ = place(graph_, compiler_);
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
@@ -67,6 +67,15 @@ class ProgramMaker {
   }
 
  private:
+  // As the first backend that accepts the node has it.
+  bool wants_float32(const Node& node) const {
+    for (const ChosenBackend& chosen : compiler_.backends) {
+      if (chosen.backend && chosen.backend->refusal(graph_, node).empty())
+        return chosen.backend->prefers_float32();
+    }
+    return false;
+  }
+
   Register register_for(ValueId value) {
     if (register_of_[value] == kNone) {
       register_of_[value] = static_cast<Register>(program_->registers.size());

@@ -388,3 +388,27 @@ def test_a_resize_that_keeps_the_shape(scale, left):
         " ".join(node["op"] for node in marquet.load(model.SerializeToString()).explain(shapes)["nodes"])
         == left
     )
+
+
+def test_a_float16_model_runs_on_float32_kernels():
+    random = np.random.default_rng(3)
+    table, weights = (random.standard_normal(shape).astype(np.float16) for shape in [(9, 40), (40, 40)])
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (int64[5] ids) => (float16[] y, float16[] h) {
+            e = Gather(table, ids) h = MatMul(e, weights) t = Transpose(h) r = Relu(t) y = MatMul(r, e)
+        }""")
+    model.graph.initializer.extend(
+        [onnx.numpy_helper.from_array(table, "table"), onnx.numpy_helper.from_array(weights, "weights")]
+    )
+    loaded = marquet.load(model.SerializeToString())
+    inputs = {"ids": np.array([3, 0, 8, 8, 1])}
+    rows = table[inputs["ids"]].astype(np.float64)
+    hidden = rows @ weights
+    for actual, exact in zip(
+        loaded.run(inputs).values(), [np.maximum(hidden.T, 0) @ rows, hidden], strict=True
+    ):
+        assert actual.dtype == np.float16
+        np.testing.assert_allclose(actual, exact, rtol=2**-11, atol=1e-4)
+    assert {step["op"] for step in loaded.profile(inputs) if step["kernel"] == "reference"} <= {"Cast"}
+    untouched = marquet.load(model.SerializeToString(), **REFERENCE).explain()["nodes"]
+    assert "Cast" not in [node["op"] for node in untouched]

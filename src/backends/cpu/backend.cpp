@@ -67,6 +67,8 @@ class CpuBackend final : public Backend {
     return reference_refusal(graph, node);
   }
 
+  bool prefers_float32() const override { return true; }
+
   void lower(Lowering& lowering) override {
     for (const NodeId id : lowering.nodes()) {
       if (!lowering.is_open(id)) continue;

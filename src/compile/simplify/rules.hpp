@@ -39,6 +39,9 @@ std::vector<bool> find_transposed_values(const Graph& graph);
 // Moves an elementwise node ahead of the Transposes that make its inputs, so that they meet a later one.
 bool sink_transposes(Rewriter& rewriter, Node& node);
 
+// widening.cpp: a sweep, which says whether it changed anything.
+bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
+
 // qdq.cpp: sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
 void quantize_operands(Rewriter& rewriter);
 

@@ -64,10 +64,11 @@ void list_once(std::vector<std::string>& names) {
 
 }  // namespace
 
-void simplify(Graph& graph, const Limits& limits) {
+void simplify(Graph& graph, const Limits& limits, const std::function<bool(const Node&)>& wants_float32) {
   remove_dead_code(graph);
   Rewriter rewriter(graph, limits);
   tidy(rewriter);
+  if (widen_halves(rewriter, wants_float32)) tidy(rewriter);
   quantize_operands(rewriter);
   fold_and_recognize(rewriter);
   cancel_moves(rewriter);
