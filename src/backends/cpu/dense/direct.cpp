@@ -133,7 +133,8 @@ class DirectConvolver final : public RowConvolver {
         for (int64_t y = 0; y < shape_.y.kernel; ++y) {
           float* segment = packed + (filter * shape_.y.kernel + y) * padded_segment();
           for (int64_t x = 0; x < shape_.x.kernel; ++x) {
-            std::memcpy(segment + x * shape_.channels + c, filters++, sizeof(float));
+            std::memcpy(segment + x * shape_.channels + c, reinterpret_cast<const std::byte*>(filters++),
+                        sizeof(float));
           }
         }
       }

@@ -76,7 +76,8 @@ class TransposedConvolver final : public Convolver {
           const float* taps = filters + (channel * group_filters + filter % group_filters) * shape_.taps();
           for (const int64_t y : phase.y.taps) {
             for (const int64_t x : phase.x.taps)
-              std::memcpy(to++, taps + y * shape_.x.kernel + x, sizeof(float));
+              std::memcpy(to++, reinterpret_cast<const std::byte*>(taps + y * shape_.x.kernel + x),
+                          sizeof(float));
           }
         }
       }

@@ -100,8 +100,8 @@ class PackedRows {
 MARQUET_INLINE void gather_columns(const MatrixSource& source, int64_t k, int64_t first, float* row) {
   store(row + ((source.columns - 1) & -kLanes), F32{});
   for (int64_t n = first; n < source.columns; ++n) {
-    __builtin_memcpy(row + n, source.data + k * source.depth_stride + n * source.column_stride,
-                     sizeof(float));
+    const void* misaligned = source.data + k * source.depth_stride + n * source.column_stride;
+    __builtin_memcpy(row + n, misaligned, sizeof(float));
   }
 }
 

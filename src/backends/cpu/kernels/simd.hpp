@@ -42,7 +42,8 @@ inline constexpr Isa kIsa = MARQUET_ISA;
 inline constexpr float kInfinity = __builtin_inff();
 
 using I32 = int32_t __attribute__((vector_size(sizeof(F32))));
-using UnalignedF32 = float __attribute__((vector_size(sizeof(F32)), aligned(1)));
+// Clang ignores a lower alignment in a `using` declaration.
+typedef float UnalignedF32 __attribute__((vector_size(sizeof(F32)), aligned(1)));
 
 MARQUET_INLINE F32 load(const float* from) { return *reinterpret_cast<const UnalignedF32*>(from); }
 MARQUET_INLINE void store(float* to, F32 value) { *reinterpret_cast<UnalignedF32*>(to) = value; }
