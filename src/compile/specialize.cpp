@@ -11,7 +11,13 @@ namespace {
 // Makes the node's outputs constants if they can be had now, and says whether it did.
 bool settle(Graph& graph, const Node& node, bool has_backend, const Limits& limits, int64_t& folded_bytes) {
   infer_types(graph, node, limits);
-  if (can_fold(graph, node) && !(has_backend && is_too_slow_to_fold(graph, node, limits))) {
+  const bool foldable = can_fold(graph, node);
+  const bool slow = foldable && is_too_slow_to_fold(graph, node, limits);
+  if (slow && !has_backend) {
+    fail(Fault::kLimit, node.label(), ": folding it takes more arithmetic than the folded_bytes limit of ",
+         limits.folded_bytes, " allows");
+  }
+  if (foldable && !slow) {
     for (const ValueId output : node.outputs)
       folded_bytes += std::max<int64_t>(graph.type(output).bytes(), 0);
     if (folded_bytes > limits.folded_bytes) {

@@ -3,7 +3,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
+
+#include "base/interruption.hpp"
 
 #ifdef MARQUET_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -127,6 +130,8 @@ void Executor::wait() {
 
 void Executor::run_actions(const Plan& plan, Frame& frame, const RunControl& control) {
   const bool can_cancel = control.can_cancel();
+  std::optional<Interruption> interruption;
+  if (can_cancel) interruption.emplace(control);
   for (size_t index = 0; index < plan.actions.size(); ++index) {
     const Action& action = plan.actions[index];
     if (can_cancel) control.check();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interruption.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -300,6 +301,9 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
     }
   }
   try {
+    // A body is planned under a lock, where the application's callback must not be called.
+    std::optional<Interruption> interruption;
+    if (control.can_cancel() && node.bodies.empty()) interruption.emplace(control);
     check_open_shapes(call);
     node.def->evaluate_dynamic(call);
   } catch (const InvalidModel& error) {

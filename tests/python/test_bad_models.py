@@ -70,11 +70,33 @@ def test_a_costly_constant_is_computed_by_the_run(load_options):
     assert (model.run({})["y"] == -200).all()
 
 
-def test_loading_leaves_endless_arithmetic_on_constants_to_the_run():
-    graph = """g () => (float y) <int64[1] size = {1000}> {
-        v = ConstantOfShape(size) y = Einsum<equation = "a,b,c,d,e,f->">(v, v, v, v, v, v)
-    }"""
-    assert [node["op"] for node in marquet.load(model_bytes(graph)).explain()["nodes"]] == ["Einsum"]
+ENDLESS_SUM = 'Einsum<equation = "a,b,c,d,e,f->">(v, v, v, v, v, v)'
+
+
+@pytest.mark.parametrize(
+    "shape, work",
+    [
+        ("1000", ENDLESS_SUM),
+        ("1, 1, 1000, 1000", "Conv<pads = [500, 500, 500, 500]>(v, v)"),
+        ("1, 1, 1000, 1000", "LpPool<kernel_shape = [1000, 1000], pads = [500, 500, 500, 500]>(v)"),
+        ("1, 1000000, 1, 1", "LRN<size = 1000000>(v)"),
+        ("1, 1, 500000, 2", "Attention(v, v, v)"),
+    ],
+)
+def test_endless_arithmetic_on_constants_is_left_to_the_run_and_ends_at_its_deadline(shape, work):
+    size = f"int64[{shape.count(',') + 1}] size = {{{shape}}}"
+    graph = f"g () => (y) <{size}> {{ v = ConstantOfShape(size) y = {work} }}"
+    model = marquet.load(model_bytes(graph), backends=["reference"])
+    with pytest.raises(marquet.Cancelled):
+        model.run({}, timeout=0.01)
+
+
+def test_endless_arithmetic_on_a_shape_is_refused():
+    graph = f"g (float[N] x) => (y) {{ size = Shape(x) v = ConstantOfShape(size) y = {ENDLESS_SUM} }}"
+    model = marquet.load(model_bytes(graph))
+    with pytest.raises(marquet.LimitExceeded, match="folded_bytes"):
+        model.run({"x": np.zeros(1000, np.float32)})
+    assert model.run({"x": np.zeros(2, np.float32)})["y"] == 0
 
 
 def test_an_endless_loop_ends_at_its_deadline():

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
 #include "ops/parts.hpp"
@@ -185,6 +186,7 @@ void evaluate_attention(const Evaluation& call) {
     const auto reach = [&](Stage stage) {
       if (stage == reported) std::copy(scores.begin(), scores.end(), report.begin() + row * total);
     };
+    count_work(total * (shape.head_size + shape.value_size));
     const int64_t head = row / shape.queries;
     const int64_t first_key = head / (shape.query_heads / shape.key_heads) * total;
     for (int64_t key = 0; key < total; ++key) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/interruption.hpp"
 #include "graph/convert.hpp"
 #include "ops/checks.hpp"
 
@@ -124,6 +125,7 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
     });
     for (const int64_t candidate : candidates) {
       if (kept.count() >= most) break;
+      count_work(kept.count());
       const Box box(&boxes[4 * (list / classes * count + candidate)], centered);
       if (kept.hide(box, overlap.empty() ? 0 : overlap[0])) continue;
       kept.add(box);

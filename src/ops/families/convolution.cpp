@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/pixels.hpp"
 #include "ops/products.hpp"
@@ -86,6 +87,7 @@ Doubles convolve(const Evaluation& call, const Spatial& spatial, Doubles input, 
   for (int64_t item = 0, center = 0; item < spatial.batch; ++item) {
     do {
       for_each_tap(walk, index, [&](int64_t tap, int64_t pixel) {
+        count_work(tap_size);
         const int64_t other = item * reached + pixel;
         apply_tap(spatial, &input[(transposed ? center : other) * spatial.channels], &weights[tap * tap_size],
                   &sums[(transposed ? other : center) * spatial.filters]);
@@ -196,6 +198,7 @@ void evaluate_deform_conv(const Evaluation& call) {
     const int64_t item = center / pixels;
     const double* image = &input[item * (std::ssize(input) / spatial.batch)];
     for (int64_t tap = 0; tap < taps; ++tap, next_index(tap_index, kernel)) {
+      count_work(std::ssize(weights) / taps + (spatial.channels << spatial.rank));
       std::fill(sample.begin(), sample.end(), 0);
       for (int64_t group = 0; group < groups; ++group) {
         const int64_t plane = (item * groups + group) * taps + tap;

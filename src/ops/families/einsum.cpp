@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
 #include "ops/parts.hpp"
@@ -142,6 +143,7 @@ void accumulate(std::span<const Loop> loops, std::span<T*> data) {
   const Loop& loop = loops.front();
   const size_t count = data.size() - 1;
   if (loops.size() == 1) {
+    count_work(loop.size * count);
     for (int64_t step = 0; step < loop.size; ++step) {
       T product = 1;
       for (size_t i = 0; i < count; ++i) product *= data[i][step * loop.strides[i]];

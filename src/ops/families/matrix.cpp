@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "graph/convert.hpp"
 #include "ops/checks.hpp"
 #include "ops/elements.hpp"
@@ -64,6 +65,7 @@ void multiply(const MatMulShape& shape, const Sum* a, const T* b, std::span<Sum>
     const Sum* left = a + offset_of(index, shape.a_batch_strides) * m * k;
     const T* right = b + offset_of(index, shape.b_batch_strides) * k * n;
     for (int64_t i = 0; i < m; ++i, result += n) {
+      count_work(k * n);
       for (int64_t d = 0; d < k; ++d) row[d] = left[shape.transpose_a ? d * m + i : i * k + d];
       if (shape.transpose_b) {
         for (int64_t j = 0; j < n; ++j) result[j] += dot_product(row.data(), right + j * k, k);
@@ -226,6 +228,7 @@ void infer_det(const Inference& rule) {
 double determinant(double* matrix, int64_t n) {
   double product = 1;
   for (int64_t column = 0; column < n; ++column) {
+    count_work((n - column) * (n - column));
     double* top = matrix + column * n;
     double* pivot = top;
     for (double* row = top; row != matrix + n * n; row += n) {

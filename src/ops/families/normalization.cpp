@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
 #include "ops/parts.hpp"
@@ -294,6 +295,7 @@ void evaluate_lrn(const Evaluation& call) {
     double* start = &values[lanes.start(lane)];
     for (int64_t i = 0; i < lanes.size; ++i) squares[i] = start[i * lanes.inner] * start[i * lanes.inner];
     for (int64_t i = 0; i < lanes.size; ++i) {
+      count_work(std::min(size, lanes.size));
       const double sum = std::accumulate(squares.begin() + std::max<int64_t>(i - (size - 1) / 2, 0),
                                          squares.begin() + std::min(i + size / 2 + 1, lanes.size), 0.0);
       start[i * lanes.inner] /= std::pow(bias + alpha * sum, beta);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/pixels.hpp"
 
@@ -43,6 +44,7 @@ void for_each_pooled(const Spatial& spatial, const Take& take) {
   for (int64_t item = 0, output = 0; item < spatial.batch; ++item) {
     do {
       for_each_tap(spatial, index, [&](int64_t /*tap*/, int64_t pixel) {
+        count_work(spatial.channels);
         const int64_t input = (item * pixels + pixel) * spatial.channels;
         for (int64_t channel = 0; channel < spatial.channels; ++channel)
           take(output + channel, input + channel);

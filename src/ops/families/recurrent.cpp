@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
 
@@ -210,6 +211,7 @@ void evaluate_recurrent(const Evaluation& call) {
       const int64_t state = layer.state_row(direction, item) * layer.hidden;
       for (int64_t done = 0; done < length; ++done) {
         const int64_t step = layer.runs_backwards(direction) ? length - 1 - done : done;
+        count_work(layer.hidden * (layer.input + layer.hidden));
         cell.step(direction, x.data() + layer.x_row(step, item) * layer.input, &hidden[state], &cells[state]);
         std::copy_n(&hidden[state], layer.hidden, &y[layer.y_row(step, direction, item) * layer.hidden]);
       }

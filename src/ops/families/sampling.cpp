@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interruption.hpp"
 #include "ops/checks.hpp"
 #include "ops/doubles.hpp"
 #include "ops/samplers.hpp"
@@ -16,6 +17,8 @@ namespace {
 double weighted_sum(const double* image, std::span<const int64_t> shape, const Taps* taps,
                     int64_t offset = 0) {
   if (shape.empty()) return image[offset];
+  // The taps multiply with each axis.
+  if (shape.size() > 1) count_work(taps[0].count * taps[1].count);
   double sum = 0;
   for (int i = 0; i < taps->count; ++i) {
     sum += taps->weights[i] *
@@ -139,6 +142,7 @@ void infer_roi_align(const Inference& rule) {
 // ONNX's maximum is over the weighted corners of the samples, not over their sums.
 double pool_samples(const double* plane, int64_t width, std::span<const Taps> rows,
                     std::span<const Taps> columns, double count, bool mean) {
+  count_work(std::ssize(rows) * std::ssize(columns));
   if (rows.empty() || columns.empty()) return 0;
   const bool some_outside = static_cast<double>(rows.size() * columns.size()) < count;
   double result = mean || some_outside ? 0 : -std::numeric_limits<double>::infinity();
@@ -219,6 +223,7 @@ void evaluate_max_roi_pool(const Evaluation& call) {
     const double* plane = image_of(call, images, box[0]) + index[1] * input[2] * input[3];
     const Interval rows = bin_pixels(box[2] * scale, box[4] * scale, index[2], output[2], input[2]);
     const Interval columns = bin_pixels(box[1] * scale, box[3] * scale, index[3], output[3], input[3]);
+    count_work(rows.size() * columns.size());
     for (int64_t y = rows.begin; y < rows.end && columns.size() > 0; ++y) {
       const double* row = plane + y * input[3];
       const double largest = *std::max_element(row + columns.begin, row + columns.end);
