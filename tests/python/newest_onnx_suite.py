@@ -32,14 +32,15 @@ DIFFERING = {
     "dft_inverse(_opset19)?$": 2,
     "cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?$": 24,
     "attention_.*qk_matmul_softcap$": 2,
-    "resize_downsample_scales_(linear|cubic)_align_corners": 2,
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": 1,
-    "logsoftmax_small_log_probability_.*expanded(_ver18)?$|attention_4d_causal_fp16_expanded": 19,
+    "logsoftmax_small_log_probability_(?!float16).*expanded(_ver18)?$": 12,
+}
+DIFFERING_ON_REFERENCE = {
+    "logsoftmax_small_log_probability_float16.*expanded(_ver18)?$|attention_4d_causal_fp16_expanded": 7,
 }
 DIFFERING_ON_CPU = {
     r"logsoftmax_small_log_probability_float32_axis_-?\d$|sce_small_loss_float32": 9,
     "geglu(_approximate_none|_float16)?(_expanded)?$": 6,
-    "dynamicquantizelinear_zero_input$": 1,
 }
 
 
@@ -77,7 +78,7 @@ def test_case(case, backend):
     if pattern_for(case, REFUSED):
         with pytest.raises(marquet.Unsupported):
             run_case(case, backend)
-    elif pattern_for(case, DIFFERING) or (backend == "cpu" and pattern_for(case, DIFFERING_ON_CPU)):
+    elif pattern_for(case, DIFFERING | (DIFFERING_ON_CPU if backend == "cpu" else DIFFERING_ON_REFERENCE)):
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
             [run_case(case, backend) for _ in range(TRIES_TO_DIFFER)]
     else:
@@ -85,8 +86,8 @@ def test_case(case, backend):
 
 
 def test_the_exceptions_are_counted():
-    exceptions = REFUSED | DIFFERING | DIFFERING_ON_CPU
-    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2088, **exceptions}
+    exceptions = REFUSED | DIFFERING | DIFFERING_ON_CPU | DIFFERING_ON_REFERENCE
+    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2091, **exceptions}
 
 
 # The elements and bytes of a block. The cases cover few of the formats.

@@ -27,6 +27,12 @@ GRID = Fed(normal(2, 3, 3, 2))
 
 # The operator, the opset, the operands and the attributes.
 PEER_CASES = [
+    (
+        "Resize",
+        19,
+        [X, None, f32(1, 1, 0.7, 1.3)],
+        {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
+    ),
     *(
         (op, opset, [X], attributes)
         for op in ("Softmax", "LogSoftmax", "Hardmax")

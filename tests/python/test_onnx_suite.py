@@ -38,6 +38,10 @@ DIFFERING = {
         ["test_dft_inverse", "test_dft_inverse_opset19"],
         "where the result is 0, the expected values hold a rounding error of twice the tolerance",
     ),
+    **dict.fromkeys(
+        [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")],
+        "the last output is not at the last input, which later releases of onnx corrected",
+    ),
     "test_maxunpool_export_with_output_shape": "its indices are not those of a pool over output_shape",
 }
 
@@ -92,7 +96,7 @@ def test_the_exceptions_are_counted():
         assert sum(bool(re.match(f"test_({pattern})", name)) for name in names) == count, pattern
     assert set(DIFFERING) <= set(names)
     passing = [case for case in CASES["node"] if not refusal_of(case) and case.name not in DIFFERING]
-    assert (len(passing), len(CASES["node"])) == (1608, 1678)
+    assert (len(passing), len(CASES["node"])) == (1606, 1678)
 
 
 def test_backend_takes_inputs_by_position_or_name():

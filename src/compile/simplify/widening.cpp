@@ -1,6 +1,6 @@
 // Runs the float16 and bfloat16 parts of a graph in float32, with conversions only at their edges.
 
-#include <algorithm>
+#include <utility>
 
 #include "compile/simplify/rules.hpp"
 
@@ -13,16 +13,20 @@ class Widener {
 
   bool is_worth_it(const Node& node) const {
     const OpDef& def = *node.def;
-    if (!node.bodies.empty() || def.context || node.op == "BitCast" || node.op == "Reinterpret") return false;
-    const auto any_input = [&](auto test) {
-      return std::any_of(node.inputs.begin(), node.inputs.end(), test);
-    };
-    if (def.is(kWidensSmallFloats) || node.op == "Resize")
-      return any_input([&](ValueId input) { return is_half(input); });
+    if (def.evaluate == nullptr || def.context || def.is(kRandom) || node.op == "BitCast" ||
+        node.op == "Reinterpret")
+      return false;
     // What only moves elements follows its input, so a table of embeddings stays small.
     const bool moves = def.is(kMovesData) || def.is(kReshapes) || def.is(kWindows) ||
-                       def.is(kReadsShapeOnly) || def.is(kElementwise);
-    return moves && any_input([&](ValueId input) { return is_half(input) && known_twin(input) != kNone; });
+                       def.is(kReadsShapeOnly) || node.op == "Cast";
+    bool found = false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      if (input == kNone) continue;
+      if (!rewriter_.type(input).is_tensor() || (is_half(input) && def.shape_depends_on(i))) return false;
+      found |= is_half(input) && (!moves || known_twin(input) != kNone);
+    }
+    return found;
   }
 
   bool widen(Node& node) {
@@ -46,7 +50,7 @@ class Widener {
 
  private:
   bool is_half(ValueId value) const {
-    if (value == kNone || !rewriter_.type(value).is_tensor()) return false;
+    if (value == kNone) return false;
     return rewriter_.type(value).dtype == DType::kFloat16 || rewriter_.type(value).dtype == DType::kBfloat16;
   }
 

@@ -221,7 +221,7 @@ class Resizer {
       case Coordinates::kHalfPixelForNearest:
         return center;
       case Coordinates::kAlignCorners:
-        return axis.output > 1 ? x * (input - 1) / (axis.length - 1) : 0;
+        return axis.output > 1 ? x * (input - 1) / static_cast<double>(axis.output - 1) : 0;
       case Coordinates::kCropAndResize:
         break;
     }

@@ -93,6 +93,9 @@ struct ElementwiseKernels {
   Widening* from_int32;
   Widening* from_int64;
   Narrowing* to_bool;  // Of truth values.
+  // Null where the instruction set has no such conversions.
+  Widening* from_float16;
+  Narrowing* to_float16;
 };
 
 const ElementwiseKernels& elementwise_kernels(Isa cap);

@@ -201,10 +201,59 @@ void to_bool(Rows<const float> from, void* to, int64_t stride, int64_t rows, int
   }
 }
 
+#if defined(__AVX2__) || defined(__aarch64__)
+// Eight at a time, which is what all these sets have.
+constexpr int kHalves = 8;
+
+MARQUET_INLINE void convert_halves(const uint16_t* from, float* to) {
+#if defined(__aarch64__)
+  for (int i = 0; i < kHalves; i += kLanes)
+    store(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + i))));
+#else
+  _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#endif
+}
+
+MARQUET_INLINE void convert_halves(const float* from, uint16_t* to) {
+#if defined(__aarch64__)
+  for (int i = 0; i < kHalves; i += kLanes)
+    vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(load(from + i))));
+#else
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                   _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+#endif
+}
+
+template <class From, class To>
+MARQUET_INLINE void convert_halves(Rows<const From> from, Rows<To> to, int64_t rows, int64_t columns) {
+  for (; rows > 0; --rows, from.data += from.stride, to.data += to.stride) {
+    int64_t first = 0;
+    for (; first + kHalves <= columns; first += kHalves) convert_halves(from.data + first, to.data + first);
+    if (first == columns) continue;
+    From given[kHalves] = {};
+    To converted[kHalves];
+    __builtin_memcpy(given, from.data + first, (columns - first) * sizeof(From));
+    convert_halves(given, converted);
+    __builtin_memcpy(to.data + first, converted, (columns - first) * sizeof(To));
+  }
+}
+
+void from_float16(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+  convert_halves(Rows<const uint16_t>{static_cast<const uint16_t*>(from), stride}, to, rows, columns);
+}
+
+void to_float16(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns) {
+  convert_halves(from, Rows<uint16_t>{static_cast<uint16_t*>(to), stride}, rows, columns);
+}
+#else
+constexpr Widening* from_float16 = nullptr;
+constexpr Narrowing* to_float16 = nullptr;
+#endif
+
 }  // namespace
 
 MARQUET_KERNEL_TABLE(ElementwiseKernels) = {
-    kIsa,           kLanes,         map,    rotate, widen<uint8_t>, widen<int8_t>, widen<int16_t>,
-    widen<int32_t>, widen<int64_t>, to_bool};
+    kIsa,           kLanes,         map,     rotate,       widen<uint8_t>, widen<int8_t>, widen<int16_t>,
+    widen<int32_t>, widen<int64_t>, to_bool, from_float16, to_float16};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -159,7 +159,7 @@ class DynamicQuantizeKernel final : public Kernel {
     Span all = spans[0];
     for (int64_t task = 1; task < shares; ++task)
       all = {std::min(all.least, spans[task].least), std::max(all.most, spans[task].most)};
-    const float scale = (all.most == all.least ? 1 : all.most - all.least) / 255;
+    const float scale = all.most == all.least ? 1 : (all.most - all.least) / 255;
     const float zero = std::rint(-all.least / scale);
     const Grid grid{Storage::kUint8, scale, zero > 0 ? static_cast<int32_t>(std::min(zero, 255.0F)) : 0, 0,
                     255};

@@ -24,6 +24,8 @@ Widening* widening_of(const ElementwiseKernels& kernels, DType dtype) {
       return kernels.from_uint8;
     case DType::kInt8:
       return kernels.from_int8;
+    case DType::kFloat16:
+      return kernels.from_float16;
     case DType::kInt16:
       return kernels.from_int16;
     case DType::kInt32:
@@ -174,9 +176,11 @@ void ProgramKernel::run_tile(const Frame& frame, const Nest::Tile& tile, float* 
   if (program_.dtype == DType::kFloat32) return;
   const int64_t bytes = dtype_size(program_.dtype);
   std::byte* to = frame.output<std::byte>() + offset * bytes;
-  if (program_.dtype == DType::kBool) {
-    return kernels_.to_bool({mapping.result.data, tile.columns}, to, stride, tile.rows, tile.columns);
-  }
+  Narrowing* narrow = program_.dtype == DType::kBool      ? kernels_.to_bool
+                      : program_.dtype == DType::kFloat16 ? kernels_.to_float16
+                                                          : nullptr;
+  if (narrow != nullptr)
+    return narrow({mapping.result.data, tile.columns}, to, stride, tile.rows, tile.columns);
   for (int64_t row = 0; row < tile.rows; ++row) {
     convert(DType::kFloat32, mapping.result.from(row, 0).data, program_.dtype, to + row * stride * bytes,
             tile.columns);
