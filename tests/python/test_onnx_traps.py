@@ -133,3 +133,16 @@ def test_open_shapes_are_checked_before_a_data_dependent_operator_runs(load_opti
     with pytest.raises(marquet.InvalidInput, match='NonMaxSuppression "y": input "scores"'):
         loaded.run({"boxes": boxes, "scores": np.ones(scores, np.float32)})
     assert_close(loaded.run({"boxes": boxes, "scores": f32([[1, 2]])})["y"], i64([0, 0, 1], [0, 0, 0]))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_equal_classes_get_equal_scores(cpu_options, threads):
+    """With large logits, as in onnx's own sample networks, a softmax magnifies any difference in rounding."""
+    builder = marquet.Builder()
+    random = np.random.default_rng(0)
+    weights = np.repeat(random.standard_normal((1024, 1), np.float32), 1000, axis=1)
+    x = builder.input("x", np.float32, (1, 1024))
+    builder.output("y", builder.op("Softmax", [builder.op("MatMul", [x, builder.constant(weights)])]))
+    model = marquet.load(builder, threads=threads, **cpu_options)
+    scores = model.run({"x": 1e9 * random.standard_normal((1, 1024), np.float32)})["y"]
+    np.testing.assert_allclose(scores, np.full((1, 1000), 1e-3), rtol=1e-5)

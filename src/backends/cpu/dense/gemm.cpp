@@ -137,17 +137,14 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
 void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
   const bool is_row =
       block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
-  const int64_t panels = is_row ? block.b.columns / (kRowStreams * kernels.panel) : 0;
-  if (panels == 0) return multiply_panels(kernels, block);
+  // A small matrix lies in the cache, where a tile's several sets of sums are quicker.
+  const bool is_large = block.b.columns >= kRowStreams * kernels.panel || block.b.depth > kPassDepth * 3 / 2;
+  if (!is_row || !is_large) return multiply_panels(kernels, block);
   const Epilogue& epilogue = block.epilogue;
-  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, panels, epilogue.bias,
+  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, block.b.columns, epilogue.bias,
                         epilogue.residual.data, block.c.data});
-  const int64_t done = panels * kRowStreams * kernels.panel;
-  kernels.finish(block.c, 1, done,
+  kernels.finish(block.c, 1, block.b.columns,
                  {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
-  if (done == block.b.columns) return;
-  multiply_panels(kernels, {block.a_rows, nullptr, 1, 1, block.b.slice(done, block.b.columns - done),
-                            block.c.from(0, done), epilogue.from(0, done)});
 }
 
 int threads_worth(double vector_operations, int threads) {

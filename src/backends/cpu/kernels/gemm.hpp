@@ -86,12 +86,13 @@ struct NarrowProduct {
 // Memory delivers half as much again to several streams as to one.
 inline constexpr int kRowStreams = 4;
 
-// c = a * b + bias + addend for a single contiguous row, and kRowStreams times `panels` whole panels.
+// c = a * b + bias + addend for a single contiguous row. Every column is summed in the same order, so equal
+// columns give equal results.
 struct RowProduct {
   const float* a;
   const float* b;
   int64_t depth;
-  int64_t panels;
+  int64_t columns;
   const float* bias;
   const float* addend;
   float* c;

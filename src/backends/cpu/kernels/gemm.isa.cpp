@@ -6,8 +6,27 @@
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
+// The panel that starts at column `first`.
+template <int kVectors>
+void multiply_row_by_panel(const RowProduct& product, int64_t first) {
+  F32 sums[kVectors] = {};
+  const float* b = product.b + first * product.depth;
+  for (int64_t k = 0; k < product.depth; ++k, b += kVectors * kLanes) {
+    const F32 element = splat(product.a[k]);
+    unrolled<kVectors>([&](int v)
+                           MARQUET_INLINE_LAMBDA { sums[v] = fma(element, load(b + v * kLanes), sums[v]); });
+  }
+  unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+    const int64_t n = first + v * kLanes;
+    const Tail lanes(product.columns - n < kLanes ? product.columns - n : kLanes);
+    if (product.bias != nullptr) sums[v] += load(product.bias + n, lanes);
+    if (product.addend != nullptr) sums[v] += load(product.addend + n, lanes);
+    store(product.c + n, sums[v], lanes);
+  });
+}
+
 void multiply_row(const RowProduct& product) {
-  const int64_t stream_columns = product.panels * kPanel;
+  const int64_t stream_columns = product.columns / (kRowStreams * kPanel) * kPanel;
   const int64_t stream_floats = stream_columns * product.depth;
   const float* b = product.b;
   for (int64_t first = 0; first < stream_columns; first += kPanel) {
@@ -24,6 +43,11 @@ void multiply_row(const RowProduct& product) {
       if (product.bias != nullptr) sums[i] += load(product.bias + n);
       if (product.addend != nullptr) sums[i] += load(product.addend + n);
       store(product.c + n, sums[i]);
+    });
+  }
+  for (int64_t first = kRowStreams * stream_columns; first < product.columns; first += kPanel) {
+    with_constant<kPanelVectors>((product.columns - first + kLanes - 1) / kLanes, [&](auto vectors) {
+      multiply_row_by_panel<decltype(vectors)::value>(product, first);
     });
   }
 }
