@@ -25,9 +25,12 @@ int alive, packings, waits, imports, handovers, device_copies, most_queued, runs
 char seen[1024];
 // Of all the calls that can return an error, the one that takes this from 1 to 0 does.
 int calls_until_error;
-#define MAY_FAIL()                                       \
-  if (calls_until_error > 0 && --calls_until_error == 0) \
-  return host->error(MARQUET_FAULT_BACKEND, "%s broke", __func__)
+static int error_is_due(void) {
+  if (calls_until_error <= 0) return 0;
+  return --calls_until_error == 0;
+}
+#define MAY_FAIL() \
+  if (error_is_due()) return host->error(MARQUET_FAULT_BACKEND, "%s broke", __func__)
 
 typedef struct {
   char fault[32], mode[32], memory[32];
