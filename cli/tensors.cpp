@@ -70,7 +70,7 @@ std::vector<double> numbers_of(const Tensor& tensor) {
   const Tensor dense = tensor.strides().empty() ? tensor : Tensor::copy_of(tensor);
   if (dense.dtype() == DType::kFloat32 || dense.dtype() == DType::kComplex64) {
     const auto* floats = static_cast<const float*>(dense.address());
-    return {floats, floats + dense.bytes() / sizeof(float)};
+    return {floats, floats + dense.count() * (dense.dtype() == DType::kComplex64 ? 2 : 1)};
   }
   const Tensor wide = cast(dense, DType::kFloat64);
   return {wide.data<double>().begin(), wide.data<double>().end()};

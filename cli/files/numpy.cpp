@@ -88,8 +88,7 @@ Tensor read_npy(std::string_view content) {
            ", which can't be read: save it as float32 or another plain number type");
   }
   const Shape shape = shape_in(header);
-  const Tensor stored =
-      tensor_from_bytes(content.substr(8 + length_bytes + header.size()), type->second, shape);
+  Tensor stored = tensor_from_bytes(content.substr(8 + length_bytes + header.size()), type->second, shape);
   auto* bytes = static_cast<char*>(stored.address());
   if (description[1] == '>') {
     const int64_t word = type->second == kComplex64 ? 4 : dtype_size(type->second);
@@ -159,7 +158,7 @@ Tensor Npz::read(size_t index) const {
       refuse("array ", quote(names_[index]), " is too large or damaged");
     inflated.resize(size);
     // The decoder looks a few bytes ahead, so it is shown the rest of the archive too.
-    stbi_zlib_decode_noheader_buffer(inflated.data(), static_cast<int>(size), member.data(),
+    stbi_zlib_decode_noheader_buffer(inflated.data(), static_cast<int>(size), content_.data() + start,
                                      static_cast<int>(content_.size() - start));
     member = inflated;
   } else if (field(10, 2) != kStored) {

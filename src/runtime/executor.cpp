@@ -55,7 +55,7 @@ uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 
 std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment) {
   size_t room = checked_add(bytes, alignment);
-  const std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
+  std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
   void* start = block.get();
   return {block, std::align(alignment, bytes, start, room)};
 }

@@ -16,7 +16,7 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 using Kernels = std::set<std::string>;
-const Kernels kDirect{"conv_f32", "conv_narrow_f32"};
+Kernels direct_kernels() { return {"conv_f32", "conv_narrow_f32"}; }
 
 // Runs trials that each build a graph, and returns the kernels that they ran, copies aside.
 Kernels run_trials(int count, const std::function<void(Trial&)>& build, const Agreement& agreement = {}) {
@@ -162,7 +162,7 @@ Convolution pointwise(Trial& trial) {
 }
 
 TEST(CpuConv, Pointwise) {
-  EXPECT_EQ(run_trials(40, [](Trial& trial) { pointwise(trial).test(trial); }), kDirect);
+  EXPECT_EQ(run_trials(40, [](Trial& trial) { pointwise(trial).test(trial); }), direct_kernels());
 }
 
 TEST(CpuConv, AnyWindow) {
@@ -171,7 +171,7 @@ TEST(CpuConv, AnyWindow) {
     conv.add_any_axes(trial, 19);
     conv.test(trial);
   };
-  EXPECT_EQ(run_trials(80, build), kDirect);
+  EXPECT_EQ(run_trials(80, build), direct_kernels());
 }
 
 TEST(CpuConv, SeveralBlocksAndPasses) {
@@ -234,7 +234,7 @@ TEST(CpuConv, FewFilters) {
     conv.add_axis(trial, 30, trial.pick({1, 3, 11}), trial.between(1, 2), 1);
     conv.test(trial);
   };
-  EXPECT_EQ(run_trials(30, build), kDirect);
+  EXPECT_EQ(run_trials(30, build), direct_kernels());
 }
 
 TEST(CpuConv, Winograd) {
@@ -332,7 +332,7 @@ TEST(CpuConv, ScalesShiftsAndClampsItsInput) {
     }
     finish(trial, conv.apply(trial, x), conv.channel_axis());
   };
-  EXPECT_EQ(run_trials(30, build), kDirect);
+  EXPECT_EQ(run_trials(30, build), direct_kernels());
 }
 
 // The images between the layers are about as large as the second-level cache.

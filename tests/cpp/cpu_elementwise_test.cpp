@@ -7,37 +7,39 @@ namespace {
 
 constexpr const char* kKernel = "elementwise_f32";
 
-const std::vector<std::pair<std::string, Attributes>> kUnary = {{"Abs", {}},
-                                                                {"Neg", {}},
-                                                                {"Sign", {}},
-                                                                {"Floor", {}},
-                                                                {"Ceil", {}},
-                                                                {"Round", {}},
-                                                                {"Sqrt", {}},
-                                                                {"Rsqrt", {}},
-                                                                {"Reciprocal", {}},
-                                                                {"Exp", {}},
-                                                                {"Log", {}},
-                                                                {"Sin", {}},
-                                                                {"Cos", {}},
-                                                                {"Erf", {}},
-                                                                {"Tanh", {}},
-                                                                {"Sigmoid", {}},
-                                                                {"Relu", {}},
-                                                                {"LeakyRelu", {{"alpha", 0.3}}},
-                                                                {"Elu", {{"alpha", 0.7}}},
-                                                                {"Selu", {}},
-                                                                {"Softplus", {}},
-                                                                {"Softsign", {}},
-                                                                {"Mish", {}},
-                                                                {"HardSigmoid", {}},
-                                                                {"HardSwish", {}},
-                                                                {"Swish", {}},
-                                                                {"Swish", {{"alpha", 1.7}}},
-                                                                {"Gelu", {}},
-                                                                {"Gelu", {{"approximate", "tanh"}}},
-                                                                {"ThresholdedRelu", {{"alpha", 0.25}}},
-                                                                {"IsNaN", {}}};
+std::vector<std::pair<std::string, Attributes>> unary_operators() {
+  return {{"Abs", {}},
+          {"Neg", {}},
+          {"Sign", {}},
+          {"Floor", {}},
+          {"Ceil", {}},
+          {"Round", {}},
+          {"Sqrt", {}},
+          {"Rsqrt", {}},
+          {"Reciprocal", {}},
+          {"Exp", {}},
+          {"Log", {}},
+          {"Sin", {}},
+          {"Cos", {}},
+          {"Erf", {}},
+          {"Tanh", {}},
+          {"Sigmoid", {}},
+          {"Relu", {}},
+          {"LeakyRelu", {{"alpha", 0.3}}},
+          {"Elu", {{"alpha", 0.7}}},
+          {"Selu", {}},
+          {"Softplus", {}},
+          {"Softsign", {}},
+          {"Mish", {}},
+          {"HardSigmoid", {}},
+          {"HardSwish", {}},
+          {"Swish", {}},
+          {"Swish", {{"alpha", 1.7}}},
+          {"Gelu", {}},
+          {"Gelu", {{"approximate", "tanh"}}},
+          {"ThresholdedRelu", {{"alpha", 0.25}}},
+          {"IsNaN", {}}};
+}
 
 // A shape that broadcasts to this one.
 Shape part_of(VectorTrial& trial, Shape shape) {
@@ -51,7 +53,7 @@ Symbol operand_for(VectorTrial& trial, const Shape& shape) {
 }
 
 TEST(CpuElementwise, FunctionsAreAccurateAtEveryScale) {
-  for (const auto& [name, attributes] : kUnary) {
+  for (const auto& [name, attributes] : unary_operators()) {
     SCOPED_TRACE(name);
     VectorTrial trial(1);
     for (const float size : {1e-39F, 1e-4F, 0.5F, 3.0F, 20.0F, 80.0F, 4000.0F, 1e7F}) {
@@ -68,7 +70,7 @@ TEST(CpuElementwise, InfinitiesAndNaNsAgree) {
   VectorTrial trial(2);
   const Symbol a = trial.unusual_input({203}, 2);
   const Symbol b = trial.unusual_input({203}, 2);
-  for (const auto& [name, attributes] : kUnary) trial.output(trial.op(name, {a}, attributes));
+  for (const auto& [name, attributes] : unary_operators()) trial.output(trial.op(name, {a}, attributes));
   for (const char* name : {"Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "PRelu", "Equal", "Less",
                            "LessOrEqual", "Greater", "GreaterOrEqual"}) {
     trial.output(trial.op(name, {a, b}));

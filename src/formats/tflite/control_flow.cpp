@@ -120,6 +120,7 @@ std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int6
     if (is_passed(frame, operand)) node.inputs.push_back(operand.value);
   }
   std::vector<TensorType> types;
+  types.reserve(call.output_count() + variables.size());
   for (size_t i = 0; i < call.output_count(); ++i) types.push_back(call.declared(i));
   for (const std::string& name : variables) {
     node.inputs.push_back(frame.variables[name]);
@@ -128,6 +129,7 @@ std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int6
   for (const bool taken : {true, false}) {
     Body body(frame);
     std::vector<Binding> inner;
+    inner.reserve(rest.size());
     for (const Binding& operand : rest) inner.push_back(body.capture(operand));
     for (const std::string& name : variables) {
       body.frame.variables[name] = body.frame.builder.input(frame.builder.type(frame.variables[name]));
@@ -143,6 +145,7 @@ std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int6
   if (types.empty()) return {};
   const std::vector<ValueId> outputs = frame.builder.add(std::move(node), types);
   std::vector<Binding> results;
+  results.reserve(call.output_count());
   for (size_t i = 0; i < call.output_count(); ++i) results.push_back({outputs[i]});
   for (size_t i = 0; i < variables.size(); ++i) frame.variables[variables[i]] = outputs[results.size() + i];
   return results;
