@@ -16,8 +16,9 @@ enum class ZeroCopy : uint8_t { kPrefer, kRequire };
 
 // Past one of these, LimitExceeded is thrown before the memory or time is taken.
 struct Limits {
-  int64_t memory_bytes = int64_t{16} << 30;  // Of any one tensor, of all constants, and of a plan's arenas.
-  int64_t rank = 16;                         // Can only be lowered.
+  // Of packed weights and a plan's arenas together; also of all constants, and of any one tensor.
+  int64_t memory_bytes = int64_t{16} << 30;
+  int64_t rank = 16;  // Can only be lowered.
   int64_t nodes = 4'000'000;
   int64_t nesting = 64;                     // Of control-flow bodies and functions.
   int64_t function_nodes = 1'000'000;       // Made by expanding functions.

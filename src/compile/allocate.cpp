@@ -180,9 +180,10 @@ void allocate(Schedule& schedule, const Compiler& compiler) {
   for (std::vector<Block*>& blocks : by_kind) {
     total = checked_add(total, schedule.arena_bytes.emplace_back(Arena(std::move(blocks)).pack()));
   }
-  if (total > compiler.options.limits.memory_bytes) {
-    fail(Fault::kLimit, "a run needs ", total, " bytes of working memory, past the memory_bytes limit of ",
-         compiler.options.limits.memory_bytes);
+  const int64_t packed = compiler.packed_budget.held();
+  if (total > compiler.options.limits.memory_bytes - packed) {
+    fail(Fault::kLimit, "a run needs ", total, " bytes of working memory beside ", packed,
+         " of packed weights, past the memory_bytes limit of ", compiler.options.limits.memory_bytes);
   }
 }
 

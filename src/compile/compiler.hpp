@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "base/memory_budget.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
@@ -54,6 +55,7 @@ struct Compiler {
   bool views = true;
   bool in_place = true;
   PackedCache packed;
+  MemoryBudget packed_budget{options.limits.memory_bytes};
 
   const MemoryKind::Traits& traits(KindId kind) const { return kinds[kind]->traits; }
   bool can_use(BackendId backend, KindId kind) const;

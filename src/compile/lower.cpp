@@ -133,6 +133,7 @@ class Round final : public Lowering {
  private:
   std::shared_ptr<const void> find_packed(const std::vector<ValueId>& values, std::string_view tag,
                                           const std::function<std::shared_ptr<const void>()>& make) override {
+    const MemoryBudget::Scope charged(compiler_.packed_budget);
     std::vector<ConstantPtr> constants;
     for (const ValueId value : values) {
       if (value != kNone && (value >= graph_values_ || !schedule_.lasting[value])) return make();

@@ -5,9 +5,11 @@ import re
 import marquet
 import numpy as np
 import onnx
+import onnx_models
 import pytest
 import tflite_writer as tflite
 from onnx import helper
+from onnx_models import node
 from small_models import LONG_LOOP, model_bytes, parse
 from tflite_cases.subgraphs import handle
 from tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
@@ -42,6 +44,25 @@ def test_a_shape_past_the_memory_limit_is_refused_and_the_model_runs_on():
     with pytest.raises(marquet.LimitExceeded, match="memory_bytes"):
         model.run({"x": np.zeros((1000, 1), np.float32)})
     assert model.run({"x": np.float32([[1], [2]])})["y"].tolist() == [[2, 3], [3, 4]]
+
+
+def run_with_weights(nodes, rows):
+    """The constant w takes 0.56 of the memory limit, and so do 384 rows."""
+    feeds = {"x": np.ones((rows, 384), np.float32)}
+    proto = onnx_models.model(nodes, feeds, "y", {"w": np.eye(384, dtype=np.float32)[::-1] * 2})
+    return onnx_models.run(proto, feeds, limits={"memory_bytes": 1 << 20})[0]
+
+
+def test_each_packing_of_a_constant_counts_against_the_memory_limit():
+    first = node("MatMul", "x w", "t")
+    assert (run_with_weights([first, node("MatMul", "t w", "y")], rows=8) == 4).all()
+    with pytest.raises(marquet.LimitExceeded, match="more bytes of packed weights.*memory_bytes"):
+        run_with_weights([first, node("Gemm", "t w", "y", transB=1)], rows=8)
+
+
+def test_packed_weights_and_working_memory_must_fit_the_memory_limit_together():
+    with pytest.raises(marquet.LimitExceeded, match="working memory beside 589824 of packed weights"):
+        run_with_weights([node("MatMul", "x w", "t"), node("MatMul", "t w", "y")], rows=384)
 
 
 @pytest.mark.parametrize("make", ["Expand(x, size)", "NonZero(wide)"])

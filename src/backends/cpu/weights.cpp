@@ -7,6 +7,7 @@
 #include <mutex>
 #include <new>
 
+#include "base/memory_budget.hpp"
 #include "base/message.hpp"
 #include "graph/convert.hpp"
 
@@ -46,9 +47,7 @@ class Slab {
   size_t room_;
 };
 
-}  // namespace
-
-std::shared_ptr<void> allocate_weights(int64_t bytes) {
+std::shared_ptr<void> take_memory(int64_t bytes) {
   constexpr int64_t kLeastBytes = 32 << 10;
   if (bytes < kLeastBytes) return allocate_aligned(bytes);
   static std::mutex mutex;
@@ -63,6 +62,15 @@ std::shared_ptr<void> allocate_weights(int64_t bytes) {
     taken = slab->take(bytes);
   }
   return {slab, taken};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_weights(int64_t bytes) {
+  std::shared_ptr<void> charge = MemoryBudget::charge(bytes);
+  const auto owner = std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
+      take_memory(bytes), std::move(charge));
+  return {owner, owner->first.get()};
 }
 
 Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, std::string_view tag,

@@ -1,0 +1,29 @@
+#include "base/memory_budget.hpp"
+
+#include <utility>
+
+#include "base/message.hpp"
+
+namespace marquet {
+namespace {
+
+thread_local const MemoryBudget* budget_in_scope = nullptr;
+
+}  // namespace
+
+MemoryBudget::Scope::Scope(const MemoryBudget& budget) : outer_(std::exchange(budget_in_scope, &budget)) {}
+
+MemoryBudget::Scope::~Scope() { budget_in_scope = outer_; }
+
+std::shared_ptr<void> MemoryBudget::charge(int64_t bytes) {
+  const MemoryBudget* budget = budget_in_scope;
+  if (budget == nullptr) return nullptr;
+  if (bytes > budget->limit_ - budget->held()) {
+    fail(Fault::kLimit, bytes, " more bytes of packed weights, beside ", budget->held(),
+         ", would pass the memory_bytes limit of ", budget->limit_);
+  }
+  *budget->held_ += bytes;
+  return {budget->held_.get(), [held = budget->held_, bytes](void*) { *held -= bytes; }};
+}
+
+}  // namespace marquet
