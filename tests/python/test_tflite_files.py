@@ -233,6 +233,18 @@ def test_buffers_after_the_flatbuffer(offset):
         marquet.load(content[:-1])
 
 
+def test_a_buffer_past_4_gb(tmp_path):
+    model, offset = dense_layer(), 2**32 + 16
+    data = bytes(model.buffers[1].data)
+    model.buffers[1] = schema.BufferT(offset=offset, size=len(data))
+    with open(tmp_path / "sparse.tflite", "wb") as file:
+        file.write(pack(model))
+        file.seek(offset)
+        file.write(data)
+    loaded = marquet.load(tmp_path / "sparse.tflite")
+    assert loaded.run({"x": np.ones((1, 3), F32)})["y"].tolist() == [[3, 12]]
+
+
 def test_metadata():
     model = dense_layer()
     model.description = "a dense layer"
