@@ -134,7 +134,7 @@ std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int6
     for (const std::string& name : variables) {
       body.frame.variables[name] = body.frame.builder.input(frame.builder.type(frame.variables[name]));
     }
-    if (taken) inner.erase(inner.begin(), inner.begin() + static_cast<int64_t>(tests) - 1);
+    if (taken) inner.erase(inner.begin(), inner.begin() + static_cast<int64_t>(tests - 1));
     std::vector<Binding> results =
         choose(call, body.frame, subgraphs.subspan(taken ? 0 : 1), inner, taken ? 0 : tests - 1, variables);
     call.require_outputs(results.size());
