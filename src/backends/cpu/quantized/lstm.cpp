@@ -1,5 +1,7 @@
 // TFLite's integer LSTM without peepholes, projection or normalisation, which is what Keras models become.
 
+#include <cstring>
+
 #include "backends/cpu/kernels/fixed_point.hpp"
 #include "backends/cpu/quantized/filters.hpp"
 #include "backends/cpu/quantized/lowerers.hpp"
