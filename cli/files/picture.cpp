@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "files/jpeg_tables.hpp"
 #include "files/stb_image.hpp"
 #include "tensors.hpp"
 #include "terminal.hpp"
@@ -79,6 +80,7 @@ Tensor decode(std::string_view content, int channels) {
       },
       [](void* user) { return static_cast<int>(static_cast<Source*>(user)->rest.empty()); }};
 
+  check_jpeg_tables(content);
   int width = 0;
   int height = 0;
   int stored = 0;

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "files/jpeg_tables.hpp"
 #include "files/labels.hpp"
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
@@ -56,6 +57,7 @@ void read_picture(std::string_view content) {
   if (!cli::is_picture(content)) throw InvalidInput("it is not a picture");
   int width = 0;
   int height = 0;
+  cli::check_jpeg_tables(content);
   stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(content.data()), static_cast<int>(content.size()),
                         &width, &height, nullptr);
   if (std::abs(int64_t{width} * height) > 1 << 14) throw LimitExceeded("the picture would be slow to decode");

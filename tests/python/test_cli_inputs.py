@@ -208,6 +208,16 @@ def test_a_cut_off_picture_is_refused(cli, kind):
     )
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_table_with_more_codes_than_bytes_have_values_is_refused(cli, progressive):
+    content = bytearray(picture(Image.fromarray(PIXELS[..., :3]), "JPEG", progressive=progressive))
+    counts = content.rindex(b"\xff\xc4") + 5
+    content[counts : counts + 16] = [100] * 16
+    assert "Huffman table has 1600 codes" in cli.error(
+        "run", cli.model(echo("float", [3, 8, 8])), "-i", cli.write("photo", bytes(content))
+    )
+
+
 def test_a_pictures_layout_is_asked_for_when_the_shape_does_not_tell(cli):
     cli.model(echo("float", [1, 3, "H", 3]))
     file = cli.write("photo.png", picture(Image.fromarray(PIXELS[:3, :3, :3])))
