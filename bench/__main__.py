@@ -1,6 +1,6 @@
 """Measures Marquet beside ONNX Runtime, OpenVINO and LiteRT, and prints Markdown tables.
 
-With no arguments every group runs, in about five minutes. Names without groups time only those models.
+With no arguments every group runs, in about seven minutes. Names without groups time only those models.
 """
 
 import argparse
