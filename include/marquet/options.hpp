@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -37,6 +38,11 @@ struct Options {
   std::string signature{};  // Of a TFLite model.
   std::map<std::string, std::map<std::string, std::string>> backend_options{};
   Limits limits{};
+  // Leaves weights in the mapped file, so that processes share them. The caller promises not to write to it.
+  bool map_weights = false;
+  // These end the load itself with Cancelled, as those of RunOptions end a run. They bind no later call.
+  double timeout = 0;
+  std::function<bool()> cancelled{};
 };
 
 }  // namespace marquet
