@@ -199,6 +199,9 @@ typedef struct marquet_shared_memory {
   int64_t offset; /* Into the descriptor. */
   void* pointer;
   int64_t bytes;
+  /* Added in a later release. For import_buffer(): it is a caller's input, which is complete already. Nothing
+   * writes it while the buffer lives, and its pages may be read-only. */
+  int64_t read_only;
 } marquet_shared_memory;
 
 enum {
@@ -244,7 +247,9 @@ typedef struct marquet_memory_kind {
   marquet_error* (*export_buffer)(void* self, void* buffer, marquet_shared_memory* memory);
   /* The memory outlives the buffer. It may be read-only if no step writes it. */
   marquet_error* (*import_buffer)(void* self, const marquet_shared_memory* memory, void** buffer);
-  /* For shared memory that is not coherent: makes this kind's writes visible to others, and theirs to it. */
+  /* For shared memory that is not coherent: makes this kind's writes visible to others, and theirs to it.
+   * Both come after the writes, and their bytes include any gaps between a view's elements. Only one kind
+   * writes a buffer, but either function may be called on that kind and on those that read. */
   marquet_error* (*publish)(void* self, marquet_address address, int64_t bytes);
   marquet_error* (*refresh)(void* self, marquet_address address, int64_t bytes);
 } marquet_memory_kind;

@@ -17,6 +17,7 @@ struct SharedMemory {
   int descriptor = -1;
   int64_t offset = 0;  // Into the descriptor.
   int64_t bytes = 0;
+  bool read_only = false;  // Nothing writes it while it is imported, and its pages may forbid that.
 };
 
 // A place in a buffer. In an addressable kind, `buffer` is a host pointer; otherwise it is the kind's handle.

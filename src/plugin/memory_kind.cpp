@@ -81,7 +81,7 @@ class PluginMemory final : public MemoryKind {
   }
 
   SharedMemory export_buffer(void* buffer, int64_t bytes, uint32_t source) override {
-    marquet_shared_memory memory{sizeof memory, source, -1, 0, nullptr, bytes};
+    marquet_shared_memory memory{sizeof memory, source, -1, 0, nullptr, bytes, 0};
     instance_->check(kind_.export_buffer(kind_.self, buffer, &memory));
     demand(source != kHostPointer || memory.pointer != nullptr, "export_buffer", "no pointer");
     demand(source != kDescriptor || (memory.descriptor >= 0 && memory.offset >= 0), "export_buffer",
@@ -90,8 +90,8 @@ class PluginMemory final : public MemoryKind {
   }
 
   std::shared_ptr<void> import_buffer(const SharedMemory& given) override {
-    const marquet_shared_memory memory{sizeof memory, given.source,  given.descriptor,
-                                       given.offset,  given.pointer, given.bytes};
+    const marquet_shared_memory memory{sizeof memory, given.source, given.descriptor, given.offset,
+                                       given.pointer, given.bytes,  given.read_only};
     void* buffer = nullptr;
     instance_->check(kind_.import_buffer(kind_.self, &memory, &buffer));
     return own(buffer, "import_buffer");

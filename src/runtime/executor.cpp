@@ -115,12 +115,13 @@ void Executor::take_up(BoundPlan& bound) {
   bound.generation = generation_;
 }
 
-void* Executor::import_buffer(const TensorView& view, KindId importer) {
+void* Executor::import_buffer(const TensorView& view, KindId importer, bool read_only) {
   MemoryKind& kind = *compiler_.kinds[importer];
   const bool by_descriptor = view.descriptor() >= 0 && (kind.traits.import_sources & kDescriptor) != 0;
   const int64_t elements = view.strides().empty() ? view.count() : extent_of(view.shape(), view.strides());
-  const SharedMemory memory{by_descriptor ? kDescriptor : kHostPointer, view.address(), view.descriptor(),
-                            view.descriptor_offset(), elements * dtype_size(view.dtype())};
+  const SharedMemory memory{
+      by_descriptor ? kDescriptor : kHostPointer, view.address(), view.descriptor(), view.descriptor_offset(),
+      elements * dtype_size(view.dtype()),        read_only};
   return elements == 0 ? nullptr : imported_buffers_.emplace_back(kind.import_buffer(memory)).get();
 }
 
@@ -165,8 +166,10 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
   if (bound.generation != generation_) take_up(bound);
   const Plan& plan = *bound.plan;
   for (const OpenSlot& open : plan.buffer_slots) {
-    const TensorView& view = *(open.home == Piece::Home::kInput ? inputs : outputs)[open.index];
-    bound.slots[open.slot] = open.importer == kNone ? view.address() : import_buffer(view, open.importer);
+    const bool is_input = open.home == Piece::Home::kInput;
+    const TensorView& view = *(is_input ? inputs : outputs)[open.index];
+    bound.slots[open.slot] =
+        open.importer == kNone ? view.address() : import_buffer(view, open.importer, is_input);
   }
   Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
   run_actions(plan, frame, control);

@@ -52,7 +52,7 @@ class Executor {
   void grow(KindId kind, int64_t bytes);
   void* arena_as(KindId kind, KindId importer);
   void take_up(BoundPlan& bound);
-  void* import_buffer(const TensorView& view, KindId importer);
+  void* import_buffer(const TensorView& view, KindId importer, bool read_only);
   void run_actions(const Plan& plan, Frame& frame, const RunControl& control);
   void wait();
 
