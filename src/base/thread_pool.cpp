@@ -13,9 +13,7 @@
 #include <fstream>
 #include <string>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "base/float_mode.hpp"
 
 namespace marquet {
 namespace {
@@ -28,24 +26,13 @@ constexpr int kMaxHelpers = 255;
 constexpr int64_t kSpinNanoseconds = 30'000;
 constexpr int64_t kYieldNanoseconds = 600'000;
 
+void relax() {
 #if defined(__x86_64__)
-// Without the sticky exception flags, which differ between threads and change nothing.
-uint64_t float_mode() { return _mm_getcsr() & ~0x3FU; }
-void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-void relax() { _mm_pause(); }
+  __builtin_ia32_pause();
 #elif defined(__aarch64__)
-uint64_t float_mode() {
-  uint64_t mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-void relax() { asm volatile("isb"); }
-#else
-uint64_t float_mode() { return 0; }
-void set_float_mode(uint64_t) {}
-void relax() {}
+  asm volatile("isb");
 #endif
+}
 
 int64_t nanoseconds() {
   timespec now{};
@@ -149,7 +136,7 @@ class alignas(kApart) Helper {
       await(kOffered);
       uint32_t offered = kOffered;
       if (!state_.compare_exchange_strong(offered, kWorking)) continue;
-      if (float_mode() != job_.float_mode) set_float_mode(job_.float_mode);
+      if ((float_mode() & ~kStatusBits) != job_.float_mode) set_float_mode(job_.float_mode);
       seat.work(job_, worker_);
       announce(kIdle);
     }
@@ -294,7 +281,8 @@ int Threads::available() {
 
 void Threads::dispatch(int64_t tasks, Task call, const void* closure) const {
   for (int64_t first = 0; first < tasks; first += Share::kMaxTasks) {
-    run({call, closure, first, float_mode()}, std::min(tasks - first, Share::kMaxTasks), count_);
+    run({call, closure, first, float_mode() & ~kStatusBits}, std::min(tasks - first, Share::kMaxTasks),
+        count_);
   }
 }
 

@@ -43,23 +43,31 @@ Isa parse_isa(std::string_view name, std::string_view origin) {
        quoted_list(names));
 }
 
-// The option wins over the environment.
-Isa isa_cap(const BackendSettings& settings) {
-  for (const auto& [key, value] : settings.options) {
-    if (key != "isa")
-      fail(Fault::kInvalidInput, "the cpu backend has no option ", Quoted{key}, ", only \"isa\"");
-  }
-  if (!settings.options.empty())
-    return parse_isa(settings.options.at("isa"), "the cpu backend's option \"isa\"");
+Target target_of(const BackendSettings& settings) {
+  Target target{.isa = machine_isas().back(), .threads = settings.threads, .precision = settings.precision};
+  // The option wins over the environment.
   const char* variable = std::getenv("MARQUET_ISA");
-  return variable != nullptr && *variable != '\0' ? parse_isa(variable, "MARQUET_ISA")
-                                                  : machine_isas().back();
+  if (variable != nullptr && *variable != '\0' && !settings.options.contains("isa"))
+    target.isa = parse_isa(variable, "MARQUET_ISA");
+  for (const auto& [key, value] : settings.options) {
+    if (key == "isa") {
+      target.isa = parse_isa(value, "the cpu backend's option \"isa\"");
+    } else if (key != "winograd") {
+      fail(Fault::kInvalidInput, "the cpu backend has no option ", Quoted{key},
+           ", only \"isa\" and \"winograd\"");
+    } else if (value == "0" || value == "1") {
+      target.winograd = value == "1";
+    } else {
+      fail(Fault::kInvalidInput, "the cpu backend's option \"winograd\" is ", Quoted{value},
+           ", but must be 0 or 1");
+    }
+  }
+  return target;
 }
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const BackendSettings& settings)
-      : target_{isa_cap(settings), settings.threads, settings.precision} {}
+  explicit CpuBackend(const BackendSettings& settings) : target_(target_of(settings)) {}
 
   std::string name() const override { return "cpu"; }
 

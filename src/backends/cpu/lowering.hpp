@@ -15,6 +15,7 @@ struct Target {
   Isa isa = Isa::kScalar;  // The cap to pass to a family's FAMILY_kernels().
   int threads = 1;         // No frame has more.
   Precision precision = Precision::kF32;
+  bool winograd = true;
 };
 
 // Each open node is offered, in order, to these in turn. One that returns true has dealt with it, and perhaps

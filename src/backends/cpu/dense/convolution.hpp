@@ -85,6 +85,7 @@ struct ConvOptions {
   // Whether packing happens only once, and so may allocate.
   bool constant_filters = true;
   bool allows_halves = false;
+  bool allows_winograd = true;
   // Plan for run_row() on one thread, in place of run().
   bool by_rows = false;
 };
@@ -94,7 +95,7 @@ class Convolver {
  public:
   virtual ~Convolver() = default;
 
-  // These two also name the packing, which depends on nothing else but the filters and groups.
+  // These two also name the packing, which depends on nothing else but the filters, groups and dilations.
   virtual const char* method() const = 0;
   virtual bool uses_halves() const { return false; }
   virtual int64_t packed_floats() const = 0;
@@ -117,11 +118,17 @@ class RowConvolver : public Convolver {
   virtual void run_row(const ConvCall& call, int64_t n, int64_t y) const = 0;
 };
 
+// One that can also make a part of a row.
+class PixelConvolver : public RowConvolver {
+ public:
+  virtual void run_pixels(const ConvCall& call, int64_t n, int64_t y, int64_t begin, int64_t end) const = 0;
+};
+
 // The cheapest method. With a prologue, it is always the direct one.
 std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOptions& options);
 
 // A product whose rows are the input's patches, read where they lie.
-std::unique_ptr<RowConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
+std::unique_ptr<PixelConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
 // These are null for a shape that they can't do, or would do slower.
 std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
 std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options);

@@ -1,7 +1,6 @@
 #include "backends/cpu/kernels/depthwise.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "backends/cpu/dense/convolution.hpp"
 
@@ -72,8 +71,7 @@ class DepthwiseConvolver final : public RowConvolver {
       for (int64_t c = 0; c < group_; ++c) {
         const int64_t turn = c ^ filter % group_;
         for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
-          std::memcpy(lane + ((tap / width * group_ + turn) * width + tap % width) * lanes, filters++,
-                      sizeof(float));
+          lane[((tap / width * group_ + turn) * width + tap % width) * lanes] = read_weight(filters++);
         }
       }
     }

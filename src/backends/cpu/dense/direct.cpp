@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "backends/cpu/dense/convolution.hpp"
@@ -27,7 +26,7 @@ bool is_narrow(const ConvShape& shape, int lanes) {
 
 // The pixels of the output are taken in blocks. Where the input has padding or a prologue, the part that a
 // block reads is first staged in scratch, so the product itself never meets an edge.
-class DirectConvolver final : public RowConvolver {
+class DirectConvolver final : public PixelConvolver {
  public:
   DirectConvolver(const ConvShape& shape, const ConvOptions& options)
       : shape_(shape),
@@ -111,9 +110,13 @@ class DirectConvolver final : public RowConvolver {
   }
 
   void run_row(const ConvCall& call, int64_t n, int64_t y) const override {
+    run_pixels(call, n, y, 0, shape_.x.output);
+  }
+
+  void run_pixels(const ConvCall& call, int64_t n, int64_t y, int64_t begin, int64_t end) const override {
     const float* patches[kMaxBlockRows];
-    for (int64_t x = 0; x < shape_.x.output; x += block_pixels_) {
-      const PixelRun run{n, y, x, std::min(block_pixels_, shape_.x.output - x)};
+    for (int64_t x = begin; x < end; x += block_pixels_) {
+      const PixelRun run{n, y, x, std::min(block_pixels_, end - x)};
       if (staging_ == Staging::kRectangle)
         stage_rectangles(call, run, {n, y, x + run.count - 1, 1}, call.scratch);
       find_patches(call, run, call.scratch, patches);
@@ -133,8 +136,7 @@ class DirectConvolver final : public RowConvolver {
         for (int64_t y = 0; y < shape_.y.kernel; ++y) {
           float* segment = packed + (filter * shape_.y.kernel + y) * padded_segment();
           for (int64_t x = 0; x < shape_.x.kernel; ++x) {
-            std::memcpy(segment + x * shape_.channels + c, reinterpret_cast<const std::byte*>(filters++),
-                        sizeof(float));
+            segment[x * shape_.channels + c] = read_weight(filters++);
           }
         }
       }
@@ -318,7 +320,7 @@ class DirectConvolver final : public RowConvolver {
 
 }  // namespace
 
-std::unique_ptr<RowConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
+std::unique_ptr<PixelConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
   return std::make_unique<DirectConvolver>(shape, options);
 }
 

@@ -3,6 +3,7 @@
 #include "backends/cpu/dense/pipeline.hpp"
 #include "backends/cpu/kernels/half.hpp"
 #include "backends/cpu/lowering.hpp"
+#include "base/float_mode.hpp"
 #include "base/message.hpp"
 
 namespace marquet::cpu {
@@ -60,6 +61,7 @@ class ConvKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     if (pipeline) return run_pipeline(frame);
     ConvCall call = layers[0].call_in(frame);
     call.input = input.in(frame);
@@ -136,7 +138,7 @@ Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, Val
                        const ConvNode& conv, const Convolver& convolver) {
   if (lowering.constant(filters) == nullptr) return {step, {filters}};
   const ConvShape& shape = conv.shape;
-  Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel};
+  Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel, shape.x.dilation > 1};
   if (conv.transposed) {
     for (const ConvAxis& axis : {shape.y, shape.x}) {
       form.push_back(axis.stride);
@@ -224,8 +226,13 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
 
   auto kernel = std::make_unique<ConvKernel>();
   const bool constant_filters = lowering.constant(convs[0].node->inputs[1]) != nullptr;
-  const ConvOptions options{target.isa, target.threads, prologue.scale != kNone, constant_filters,
-                            target.precision == kHalfPrecision && constant_filters && !conv.transposed};
+  const ConvOptions options{
+      .isa = target.isa,
+      .threads = target.threads,
+      .has_prologue = prologue.scale != kNone,
+      .constant_filters = constant_filters,
+      .allows_halves = target.precision == kHalfPrecision && constant_filters && !conv.transposed,
+      .allows_winograd = target.winograd};
   if (convs.size() > 1) {
     kernel->pipeline.emplace(options);
   } else {

@@ -3,6 +3,7 @@
 #include "backends/cpu/dense/fusion.hpp"
 #include "backends/cpu/dense/gemm.hpp"
 #include "backends/cpu/lowering.hpp"
+#include "base/float_mode.hpp"
 #include "ops/windows.hpp"
 
 namespace marquet::cpu {
@@ -96,6 +97,7 @@ class MatMulKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     Threads(shares_batch ? threads : 1).for_each(matrices_, [&](int64_t matrix, int worker) {
       multiply_one(frame, matrix, worker, Threads(shares_batch ? 1 : threads));
     });

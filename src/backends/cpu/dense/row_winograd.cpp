@@ -2,7 +2,7 @@
 //
 // A kernel wider than r is cut into pieces of four taps, the last perhaps of five. A piece then starts where
 // a tile does, so all pieces share one transform of the input, and each point is an ordinary convolution over
-// tiles.
+// tiles. Tiles that don't suit the method are computed again directly, from a second packing of the filters.
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/dense/convolution.hpp"
-#include "backends/cpu/kernels/winograd.hpp"
+#include "backends/cpu/dense/winograd_guard.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -65,7 +65,8 @@ class RowWinogradConvolver final : public Convolver {
         transforms_(transforms_for(shape.x.kernel)),
         pieces_(divide_up(shape.x.kernel - transforms_.taps(), kTile) + 1),
         depth_(shape.y.kernel * pieces_ * shape.channels),
-        spans_(divide_up(shape.x.output, kTile * shape.x.dilation)) {
+        spans_(divide_up(shape.x.output, kTile * shape.x.dilation)),
+        direct_(plan_direct(shape, {.isa = options.isa, .by_rows = true})) {
     const int64_t dilation = shape.x.dilation;
     threads_ = threads_worth(product_cost() * shape.pixels() / kTile, options.threads);
     const int64_t tiles = shape.batch * shape.y.output * spans_ * dilation;
@@ -83,8 +84,11 @@ class RowWinogradConvolver final : public Convolver {
     point_floats_ = round_up(shape.y.reach(block_rows_) * row_floats_, kScratchUnit) + kScratchUnit;
     sum_floats_ = (block_tiles() | 1) * std::min(round_up(shape.filters, 16), kBlockFilters);
     // The sums' place first serves as a pixel of zeros.
-    thread_floats_ =
+    const int64_t own_floats =
         transforms_.points * (point_floats_ + sum_floats_) + round_up(shape.channels, kScratchUnit);
+    magnitudes_at_ = std::max(own_floats, direct_->scratch_floats());
+    const int64_t magnitudes = (shape.y.reach(block_rows_) + 1) * mixed_pixels(block_spans_);
+    thread_floats_ = magnitudes_at_ + round_up(magnitudes, kScratchUnit);
   }
 
   // Costs are counted in vector multiply-adds, for one tile.
@@ -102,15 +106,14 @@ class RowWinogradConvolver final : public Convolver {
   }
 
   const char* method() const override { return "winograd_rows"; }
-  int64_t packed_floats() const override {
-    return transforms_.points * packed_size(gemm_, depth_, shape_.filters);
-  }
+  int64_t packed_floats() const override { return verdict_at() + 1; }
   int64_t scratch_floats() const override { return thread_floats_ * threads_; }
   bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override;
 
-  void bind(const ImageStrides&) override {
+  void bind(const ImageStrides& input) override {
+    direct_->bind(input);
     offsets_.reserve(depth_);
     for (int64_t y = 0; y < shape_.y.kernel; ++y) {
       for (int64_t piece = 0; piece < pieces_; ++piece) {
@@ -133,12 +136,17 @@ class RowWinogradConvolver final : public Convolver {
                   call.scratch + worker * thread_floats_};
       block.rows = shape_.y.output * (down + 1) / row_blocks_ - block.y;
       block.spans = spans_ * (across + 1) / span_blocks_ - block.span;
+      if (call.filters[verdict_at()] == 0) {
+        for (int64_t row = 0; row < block.rows; ++row) convolve_directly(call, block, row, 0, block.spans);
+        return;
+      }
       transform_inputs(call.input, block);
       for (int64_t filter = 0; filter < shape_.filters; filter += kBlockFilters) {
         const int64_t count = std::min(kBlockFilters, shape_.filters - filter);
         multiply(call.filters, block, filter, count);
         write_outputs(call, block, filter, count);
       }
+      for (int64_t row = 0; row < block.rows; ++row) redo_unsuited_spans(call, block, row);
     });
   }
 
@@ -156,6 +164,19 @@ class RowWinogradConvolver final : public Convolver {
   double filter_vectors() const { return divide_up(shape_.filters, gemm_.lanes); }
   double product_cost() const { return transforms_.points * filter_vectors() * depth_; }
   float* sums_of(const Block& block) const { return block.inputs + transforms_.points * point_floats_; }
+  // After the transformed filters come the direct method's, then a float that is 0 if only those may be used.
+  int64_t direct_at() const { return transforms_.points * packed_size(gemm_, depth_, shape_.filters); }
+  int64_t verdict_at() const { return direct_at() + direct_->packed_floats(); }
+
+  // A tile mixes this many pixels of a row, a dilation apart. Its outputs may not read the last few.
+  int64_t tile_reach() const { return (pieces_ - 1) * kTile + transforms_.points; }
+  int64_t mixed_pixels(int64_t spans) const {
+    return ((spans - 1) * kTile + tile_reach()) * shape_.x.dilation;
+  }
+  // Of the pixels that the block mixes, for each input row. Row -1 is working room.
+  float* magnitudes_of(const Block& block, int64_t row) const {
+    return block.inputs + magnitudes_at_ + (row + 1) * mixed_pixels(block.spans);
+  }
 
   // Calls `body(x)` with the first output of each tile in turn.
   template <class Body>
@@ -186,7 +207,68 @@ class RowWinogradConvolver final : public Convolver {
                          shape_.channels);
         tile += shape_.channels;
       });
+      const int64_t left = block.span * kTile * shape_.x.dilation - shape_.x.pad;
+      const int64_t begin = std::max<int64_t>(left, 0);
+      const int64_t end = std::min<int64_t>(left + mixed_pixels(block.spans), width);
+      float* magnitudes = magnitudes_of(block, row);
+      std::fill_n(magnitudes, mixed_pixels(block.spans), 0.0F);
+      if (begin < end)
+        kernels_.measure(pixels.from(begin, 0), end - begin, shape_.channels, magnitudes + (begin - left));
     }
+  }
+
+  // `columns` has the magnitudes of the columns of pixels from the tile's first on.
+  TileRange range_of(const float* columns, int64_t outputs) const {
+    const auto largest = [&](int64_t begin, int64_t end) {
+      float found = 0;
+      for (int64_t i = begin; i < end; ++i) found = std::max(found, columns[i * shape_.x.dilation]);
+      return found;
+    };
+    const int64_t taps = shape_.x.kernel;
+    // Nearly always, the columns that all four outputs read are enough.
+    TileRange range{largest(0, tile_reach()), largest(kTile - 1, taps)};
+    if (suits_winograd(range)) return range;
+    range.least_window = range.largest;
+    for (int64_t i = 0; i < outputs; ++i)
+      range.least_window = std::min(range.least_window, largest(i, i + taps));
+    return range;
+  }
+
+  void redo_unsuited_spans(const ConvCall& call, const Block& block, int64_t row) const {
+    const int64_t dilation = shape_.x.dilation;
+    const int64_t pixels = mixed_pixels(block.spans);
+    const float* columns = magnitudes_of(block, row * shape_.y.stride);
+    for (int64_t tap = 1; tap < shape_.y.kernel; ++tap) {
+      const float* below = magnitudes_of(block, row * shape_.y.stride + tap * shape_.y.dilation);
+      float* merged = magnitudes_of(block, -1);
+      std::transform(columns, columns + pixels, below, merged,
+                     [](float a, float b) { return std::max(a, b); });
+      columns = merged;
+    }
+    const int64_t outputs = shape_.x.output - block.span * kTile * dilation;
+    int64_t first_unsuited = 0;
+    for (int64_t span = 0; span < block.spans; ++span) {
+      bool suits = true;
+      for_each_tile(span, 1, [&](int64_t x) {
+        const int64_t left = outputs - x;
+        const int64_t count = left >= kTile * dilation ? kTile : divide_up(left, dilation);
+        suits = suits && (left <= 0 || suits_winograd(range_of(columns + x, count)));
+      });
+      if (!suits) continue;
+      if (first_unsuited < span) convolve_directly(call, block, row, first_unsuited, span);
+      first_unsuited = span + 1;
+    }
+    if (first_unsuited < block.spans) convolve_directly(call, block, row, first_unsuited, block.spans);
+  }
+
+  // The row and the spans are counted within the block, whose transformed inputs are overwritten.
+  void convolve_directly(ConvCall call, const Block& block, int64_t row, int64_t first_span,
+                         int64_t end_span) const {
+    const int64_t span_pixels = kTile * shape_.x.dilation;
+    call.filters += direct_at();
+    call.scratch = block.inputs;
+    direct_->run_pixels(call, block.n, block.y + row, (block.span + first_span) * span_pixels,
+                        std::min((block.span + end_span) * span_pixels, shape_.x.output));
   }
 
   void multiply(const float* filters, const Block& block, int64_t filter, int64_t count) const {
@@ -236,6 +318,7 @@ class RowWinogradConvolver final : public Convolver {
   int64_t pieces_;
   int64_t depth_;
   int64_t spans_;  // Of a row.
+  std::unique_ptr<PixelConvolver> direct_;
   int threads_ = 1;
   int64_t span_blocks_ = 0;
   int64_t block_spans_ = 0;
@@ -244,6 +327,7 @@ class RowWinogradConvolver final : public Convolver {
   int64_t row_floats_ = 0;
   int64_t point_floats_ = 0;
   int64_t sum_floats_ = 0;
+  int64_t magnitudes_at_ = 0;
   int64_t thread_floats_ = 0;
   std::vector<int64_t> offsets_;
 };
@@ -276,6 +360,8 @@ void RowWinogradConvolver::pack(const float* filters, float* packed, Threads thr
                        tap_floats);
     }
   });
+  direct_->pack(filters, packed + direct_at(), threads);
+  packed[verdict_at()] = filters_suit_winograd(kernels_, filters, shape_.filters, plain_depth) ? 1 : 0;
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -75,9 +74,7 @@ class TransposedConvolver final : public Convolver {
           const int64_t channel = filter / group_filters * group_channels + c;
           const float* taps = filters + (channel * group_filters + filter % group_filters) * shape_.taps();
           for (const int64_t y : phase.y.taps) {
-            for (const int64_t x : phase.x.taps)
-              std::memcpy(to++, reinterpret_cast<const std::byte*>(taps + y * shape_.x.kernel + x),
-                          sizeof(float));
+            for (const int64_t x : phase.x.taps) *to++ = read_weight(taps + y * shape_.x.kernel + x);
           }
         }
       }

@@ -48,18 +48,33 @@ struct WinogradOutput {
   Bounds bounds;
 };
 
+// The magnitudes of a tile's inputs. A pixel's is the largest of its channels', and a NaN's is infinite.
+struct TileRange {
+  float largest;
+  float least_window;  // Each output reads a pixel of at least this magnitude.
+};
+
+// The input of a tile.
+struct WinogradPatch {
+  const float* pixels[kWinogradPoints];
+  const float* middle[4];  // Each output reads one of these.
+};
+
 // The most points of the one-dimensional form, which has at least kWinogradPatch.
 inline constexpr int kWinogradMostPoints = 8;
 
 struct WinogradKernels {
   int strip;  // The most filters in a strip.
-  // `patch` has the 36 pixels of one tile, and `inputs` is that tile's place in WinogradStrip::inputs.
-  void (*transform_input)(const float* const* patch, int64_t channels, float* inputs, int64_t tile_pitch);
+  // `inputs` is the tile's place in WinogradStrip::inputs.
+  TileRange (*transform_input)(const WinogradPatch& patch, int64_t channels, float* inputs,
+                               int64_t tile_pitch);
   void (*multiply)(const WinogradStrip& strip);
   void (*transform_output)(const float* sums, int64_t point_stride, const WinogradOutput& output);
   // to[i] = the sum of matrix[i * points + j] * from[j], for vectors of `count` floats.
   void (*combine)(const float* const* from, int64_t points, const float* matrix, float* const* to,
                   int64_t results, int64_t count);
+  // Writes each pixel's magnitude, as TileRange has it. The pixels may be misaligned.
+  void (*measure)(Rows<const float> pixels, int64_t count, int64_t channels, float* magnitudes);
 };
 
 const WinogradKernels& winograd_kernels(Isa cap);

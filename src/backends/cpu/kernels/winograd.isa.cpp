@@ -59,16 +59,48 @@ MARQUET_INLINE void interpolate(const F32 (&at)[kWinogradPatch], F32 (&y)[kWinog
   y[3] = add_scaled(add_scaled(at[1], kAWeight * kASquared * kA, a_odd), kBWeight * kBSquared * kB, b_odd);
 }
 
-void transform_input(const float* const* patch, int64_t channels, float* inputs, int64_t tile_pitch) {
+// The largest magnitude so far. Magnitudes are ordered as their bits are, which puts NaN above infinity.
+class Largest {
+ public:
+  MARQUET_INLINE void add(F32 values) { bits_ = larger(bits_, as_int(abs(values))); }
+
+  MARQUET_INLINE float value() const {
+    const float found = reduce(as_float(bits_), [](F32 a, F32 b) MARQUET_INLINE_LAMBDA {
+      return as_float(larger(as_int(a), as_int(b)));
+    });
+    return found < kInfinity ? found : kInfinity;
+  }
+
+ private:
+  static MARQUET_INLINE I32 larger(I32 a, I32 b) { return a > b ? a : b; }
+
+  I32 bits_{};
+};
+
+void measure(Rows<const float> pixels, int64_t count, int64_t channels, float* magnitudes) {
+  for (; count > 0; --count, pixels.data += pixels.stride) {
+    Largest largest;
+    for_each_vector(channels, [&](int64_t c, auto lanes)
+                                  MARQUET_INLINE_LAMBDA { largest.add(load(pixels.data + c, lanes)); });
+    *magnitudes++ = largest.value();
+  }
+}
+
+TileRange transform_input(const WinogradPatch& patch, int64_t channels, float* inputs, int64_t tile_pitch) {
   const int64_t point_stride = tile_pitch * kWinogradChunk;
+  Largest largest;
+  Largest middle[4];
   for_each_vector(channels, [&](uint64_t c, auto lanes) MARQUET_INLINE_LAMBDA {
     F32 columns[kWinogradPatch][kWinogradPatch];
     _Pragma("GCC unroll 1") for (int x = 0; x < kWinogradPatch; ++x) {
       F32 column[kWinogradPatch];
-      unrolled<kWinogradPatch>(
-          [&](int y) MARQUET_INLINE_LAMBDA { column[y] = load(patch[y * kWinogradPatch + x] + c, lanes); });
+      unrolled<kWinogradPatch>([&](int y) MARQUET_INLINE_LAMBDA {
+        column[y] = load(patch.pixels[y * kWinogradPatch + x] + c, lanes);
+        largest.add(column[y]);
+      });
       evaluate_input(column, columns[x]);
     }
+    unrolled<4>([&](int i) MARQUET_INLINE_LAMBDA { middle[i].add(load(patch.middle[i] + c, lanes)); });
     float* to = inputs + c / kWinogradChunk * kWinogradPoints * point_stride + c % kWinogradChunk;
     _Pragma("GCC unroll 1") for (int y = 0; y < kWinogradPatch; ++y, to += kWinogradPatch * point_stride) {
       F32 row[kWinogradPatch];
@@ -78,6 +110,12 @@ void transform_input(const float* const* patch, int64_t channels, float* inputs,
       unrolled<kWinogradPatch>([&](int x) MARQUET_INLINE_LAMBDA { store(to + x * point_stride, points[x]); });
     }
   });
+  TileRange range{largest.value(), kInfinity};
+  unrolled<4>([&](int i) MARQUET_INLINE_LAMBDA {
+    const float magnitude = middle[i].value();
+    range.least_window = magnitude < range.least_window ? magnitude : range.least_window;
+  });
+  return range;
 }
 
 // Fills cache lines in order, which lets the core merge the stores.
@@ -246,7 +284,7 @@ void combine(const float* const* from, int64_t points, const float* matrix, floa
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(WinogradKernels) = {kStripVectors * kLanes, transform_input, multiply, transform_output,
-                                         combine};
+MARQUET_KERNEL_TABLE(WinogradKernels) = {kStripVectors * kLanes, transform_input, multiply,
+                                         transform_output,       combine,         measure};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

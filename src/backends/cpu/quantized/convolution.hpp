@@ -62,6 +62,7 @@ struct IntegerProblem {
   Storage input = Storage::kUint8;
   Isa isa = Isa::kScalar;
   int threads = 1;
+  bool allows_winograd = true;
   // Null for weights that each run packs for the wide form.
   const FilterSource* source = nullptr;
   // What `pack` gives, made once for these weights and this name.

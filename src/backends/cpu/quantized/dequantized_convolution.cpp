@@ -5,6 +5,7 @@
 #include "backends/cpu/quantized/lowerers.hpp"
 #include "backends/cpu/quantized/product_geometry.hpp"
 #include "backends/cpu/vector/operands.hpp"
+#include "base/float_mode.hpp"
 #include "base/message.hpp"
 
 namespace marquet::cpu {
@@ -14,8 +15,8 @@ namespace {
 class DequantizedConvolution final : public Kernel {
  public:
   DequantizedConvolution(const ConvNode& conv, const Target& target)
-      : convolver(
-            (conv.transposed ? plan_transposed : plan_convolution)(conv.shape, {target.isa, target.threads})),
+      : convolver((conv.transposed ? plan_transposed : plan_convolution)(
+            conv.shape, {.isa = target.isa, .threads = target.threads, .allows_winograd = target.winograd})),
         kernels(quantize_kernels(target.isa)),
         reads_{conv.shape.batch * conv.shape.y.input * conv.shape.x.input, conv.shape.channels},
         writes_{conv.shape.pixels(), conv.shape.filters} {
@@ -45,6 +46,7 @@ class DequantizedConvolution final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     auto* const decoded = frame.scratch<float>();
     ConvCall call = call_;
     call.input.data = decoded;

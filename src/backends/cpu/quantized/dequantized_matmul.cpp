@@ -9,6 +9,7 @@
 #include "backends/cpu/quantized/lowerers.hpp"
 #include "backends/cpu/quantized/product_geometry.hpp"
 #include "backends/cpu/vector/operands.hpp"
+#include "base/float_mode.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -129,6 +130,7 @@ class DequantizedMatMul final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     float* const scratch = scratch_bytes_ > 0 ? frame.scratch<float>() : nullptr;
     for (int64_t index = 0; index < std::ssize(parts); ++index) {
       const int64_t first = index * rows;

@@ -143,12 +143,13 @@ class ProductLowering {
           static_cast<double>(lowering_.type(chain_.value()).count()) * shape.taps() * shape.channels;
       k.part_threads = threads_worth(steps / shape.groups / (2 * k.kernels->lanes), target_.threads);
     }
-    IntegerProblem problem{shape,
-                           k.input_storage,
-                           target_.isa,
-                           k.part_threads > 1 ? 1 : target_.threads,
-                           k.weights ? nullptr : &source_,
-                           {}};
+    IntegerProblem problem{.shape = shape,
+                           .input = k.input_storage,
+                           .isa = target_.isa,
+                           .threads = k.part_threads > 1 ? 1 : target_.threads,
+                           .allows_winograd = target_.winograd,
+                           .source = k.weights ? nullptr : &source_,
+                           .packed = {}};
     problem.packed = [&](std::string_view name, const std::function<IntegerFilters()>& pack) {
       const Dims form{shape.groups, shape.filters, shape.x.kernel, shape.x.dilation, source_.filter_stride};
       return lowering_.packed<IntegerFilters>({node_.inputs[1]},

@@ -186,8 +186,8 @@ std::unique_ptr<IntegerConvolver> plan_integer_winograd(const IntegerProblem& pr
   const auto fits = [](const ConvAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (!fits(shape.y) || !fits(shape.x) || shape.groups != 1 || shape.channels % 2 != 0 ||
-      size_of(problem.input) != 1 || !saves_time(kernels, shape)) {
+  if (!problem.allows_winograd || !fits(shape.y) || !fits(shape.x) || shape.groups != 1 ||
+      shape.channels % 2 != 0 || size_of(problem.input) != 1 || !saves_time(kernels, shape)) {
     return nullptr;
   }
   auto filters = problem.packed("winograd", [&] {
