@@ -1,5 +1,8 @@
 marquet_header_library(cli11 CLI/CLI.hpp libcli11-dev)
-marquet_header_library(stb stb/stb_image.h libstb-dev)
+marquet_program_library(jpeg jpeglib.h libjpeg-dev)
+marquet_program_library(png png.h libpng-dev)
+marquet_program_library(exif libexif/exif-data.h libexif-dev)
+marquet_program_library(z zlib.h zlib1g-dev)
 
 # The explain page is compiled in, with its style and script inside it.
 set(page_parts page/explain.html page/explain.css page/explain.js)
@@ -14,20 +17,31 @@ const char* explain_page() { return R\"page(@page@)page\"; }
 }
 ")
 
-# The file readers and what they need, which the fuzzer links too.
-file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp json.cpp tensors.cpp terminal.cpp text.cpp)
-add_library(marquet_readers OBJECT ${reader_sources})
+# The file readers and what they need, which ExecuteNetwork and the fuzzer link too.
+file(GLOB picture_sources CONFIGURE_DEPENDS pictures/*.cpp)
+file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp json.cpp tensors.cpp terminal.cpp text.cpp)
+add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
-target_link_libraries(marquet_readers PUBLIC marquet_options marquet_json marquet_protozero marquet_stb)
+target_link_libraries(marquet_readers PUBLIC marquet_options marquet_json marquet_protozero
+  PRIVATE marquet_jpeg marquet_png marquet_exif marquet_z)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${reader_sources})
 add_executable(marquet_cli ${sources} ${page_source})
 set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
-target_link_libraries(marquet_cli PRIVATE marquet marquet_readers marquet_cli11)
+target_link_libraries(marquet_cli PRIVATE marquet_readers marquet marquet_cli11)
 marquet_install(marquet_cli)
 
-# Only the decoders do enough work to repay the time that optimising them takes.
+# Only the pictures' code does enough work to repay the time that optimising them takes.
 target_compile_options(marquet_readers PUBLIC $<$<NOT:$<CONFIG:Debug>>:-Og>)
-# It copies no bytes to a null pointer for an empty PNG chunk, which does no harm.
-set_source_files_properties(files/stb_image.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=nonnull-attribute")
+set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2)
+
+if(SKBUILD)
+  # auditwheel copies these libraries into the wheel, so their licences go with them.
+  set(licences ${SKBUILD_METADATA_DIR}/licenses)
+  foreach(name jpeg png exif)
+    install(FILES /usr/share/doc/lib${name}-dev/copyright DESTINATION ${licences} RENAME lib${name}.txt
+      COMPONENT runtime OPTIONAL)
+  endforeach()
+  install(FILES /usr/share/common-licenses/LGPL-2.1 DESTINATION ${licences} COMPONENT runtime OPTIONAL)
+endif()

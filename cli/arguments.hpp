@@ -23,6 +23,8 @@ struct PictureOptions {
   std::vector<double> mean;        // None, one, or one per channel.
   std::vector<double> scale;
   bool bgr = false;
+  int range = 0;  // The value of white: 255, 65535, or 0 to go by the file and the input.
+  int64_t most_pixels = int64_t{1} << 28;
 };
 
 struct InputOptions {
@@ -42,7 +44,6 @@ struct RunArguments {
   bool dequantize = false;
   bool keep_state = false;
   bool zeros = false;
-  double timeout = 0;
 };
 
 struct BenchArguments {

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "files/picture.hpp"
+#include "pictures/picture.hpp"
 #include "tensors.hpp"
-#include "terminal.hpp"
 #include "text.hpp"
 
 namespace marquet::cli {
@@ -81,24 +80,44 @@ Shape array_shape(const Tensor& array, const Target& target) {
   refuse("the file has shape ", shape, ", but the input takes ", wanted);
 }
 
-// A row must hold whole last axes: otherwise the table may have been written the other way round.
-Shape table_shape(const Tensor& table, const Target& target) {
-  const Shape& wanted = wanted_shape(target);
-  if (target.given_shape != nullptr || table.shape().size() == 1)
-    return shape_for_count(table.count(), target, "number");
-  const int64_t rows = table.shape()[0];
-  const int64_t columns = table.shape()[1];
-  if (columns == 1) return shape_for_count(table.count(), target, "number");
-  if (target.info.has_shape && fits_end(table.shape(), wanted))
-    return with_rank(table.shape(), wanted.size());
-  Shape shape = shape_for_count(table.count(), target, "number");
+// Whether a row of that many numbers can fill the last axes of `shape`, with an axis left for the rows.
+bool fills_last_axes(int64_t columns, const Shape& shape) {
+  const Shape sizes = without_ones(shape);
   int64_t row = 1;
-  for (auto size = shape.rbegin(); size != shape.rend() && row < columns; ++size) row *= *size;
-  if (rows > 1 && row != columns && without_ones(wanted).size() > 1) {
-    refuse("its ", rows, " rows of ", columns, " numbers don't line up with shape ", wanted,
-           ": give --shape ", shape, " to read them in order all the same");
+  for (size_t axis = sizes.size(); axis-- > 1 && row < columns && row != 0;) {
+    if (sizes[axis] < 0) return columns % row == 0;
+    row *= sizes[axis];
   }
-  return shape;
+  return row == columns;
+}
+
+// Reading on from one row into the next would shift every later number. So rows are kept whole, and no
+// message suggests a shape that merely has the right count.
+Shape table_shape(const NumberTable& table, const Target& target) {
+  const Shape& own = table.numbers.shape();
+  const Shape& wanted = wanted_shape(target);
+  const auto in_order = [&] { return shape_for_count(table.numbers.count(), target, "number"); };
+  if (target.given_shape != nullptr || !target.info.has_shape) return in_order();
+  const bool is_fixed = std::ranges::count(wanted, -1) == 0;
+  const bool takes_list = without_ones(wanted).size() <= 1;
+  if (own.size() == 1) {
+    if (takes_list || (is_fixed && own[0] == TensorView(DType::kUint8, "", wanted).count()))
+      return in_order();
+    refuse(table.unequal_lines, ", so they are not the rows of shape ", wanted);
+  }
+  const int64_t rows = own[0];
+  const int64_t columns = own[1];
+  if ((columns > 1 || table.has_header) && fits_end(own, wanted)) return with_rank(own, wanted.size());
+  if (takes_list && is_fixed) return in_order();
+  if ((rows == 1 || columns == 1) && (takes_list || is_fixed || !table.has_header)) return in_order();
+  // Once with the sizes still open, so that the error names a lacking column and not the count.
+  if (columns > 1 && fills_last_axes(columns, wanted) && fills_last_axes(columns, in_order()))
+    return in_order();
+
+  const int64_t last = takes_list ? 1 : without_ones(wanted).back();
+  refuse("its rows have ", counted(columns, "number"), ", which don't line up with shape ", wanted,
+         last < 0 ? "" : cat(": that takes ", last, " in a row"),
+         rows == last ? ", so rows and columns may be swapped" : "");
 }
 
 }  // namespace
@@ -107,8 +126,8 @@ Tensor fit_array(const Tensor& array, const Target& target) {
   return fit_type(reshape(array, array_shape(array, target)), target);
 }
 
-Tensor fit_table(const Tensor& table, const Target& target) {
-  return fit_type(reshape(table, table_shape(table, target)), target);
+Tensor fit_table(const NumberTable& table, const Target& target) {
+  return fit_type(reshape(table.numbers, table_shape(table, target)), target);
 }
 
 Tensor fit_raw(std::string_view content, const Target& target) {
@@ -122,23 +141,11 @@ Tensor fit_raw(std::string_view content, const Target& target) {
 
 Tensor fit_picture(std::string_view content, const Target& target) {
   const TensorInfo& info = target.info;
-  PictureOptions options = target.options.picture;
-  const bool is_scaled = !options.mean.empty() || !options.scale.empty();
-  const bool holds_reals = is_quantized(info) && (is_scaled || target.options.quantize);
-  if (is_quantized(info) && !holds_reals && info.dtype != DType::kUint8) {
-    if (info.dtype != DType::kInt8)
-      refuse("a quantised ", info.dtype, " input needs --mean and --scale, or --quantize");
-    print_note("the int8 input gets each pixel less 128: for other values, give --mean and --scale");
-    options.mean = {128};
-  }
-  if (is_real(info.dtype) && !is_scaled)
-    print_note("pixels go in as 0 to 255: many models need --mean and --scale");
-
-  Tensor picture = read_picture(content, wanted_shape(target), options, !is_real(info.dtype) && !holds_reals);
+  Tensor picture = read_picture(content, info, wanted_shape(target), target.options);
   if (target.given_shape != nullptr && info.has_shape && picture.shape().size() != info.shape.size()) {
     picture = reshape(picture, shape_for_count(picture.count(), {info, nullptr, target.options}, "value"));
   }
-  return holds_reals ? quantize(picture, info) : cast_safely(picture, info.dtype);
+  return picture;
 }
 
 }  // namespace marquet::cli

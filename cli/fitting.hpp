@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "arguments.hpp"
+#include "files/number_table.hpp"
 #include "marquet/tensor.hpp"
 
 namespace marquet::cli {
@@ -16,8 +17,7 @@ struct Target {
 };
 
 Tensor fit_array(const Tensor& array, const Target& target);
-// From read_number_table.
-Tensor fit_table(const Tensor& table, const Target& target);
+Tensor fit_table(const NumberTable& table, const Target& target);
 Tensor fit_raw(std::string_view content, const Target& target);
 Tensor fit_picture(std::string_view content, const Target& target);
 

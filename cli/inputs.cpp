@@ -7,9 +7,9 @@
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
 #include "files/onnx_tensor.hpp"
-#include "files/picture.hpp"
 #include "fitting.hpp"
 #include "json.hpp"
+#include "pictures/picture.hpp"
 #include "tensors.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
@@ -93,10 +93,12 @@ class SampleReader {
     for (const InputFile& given : files) {
       const auto [path, member] = path_and_member(given.path);
       File file{path, member, read_file(path)};
+      bool is_bound = false;
       about(file.path, [&] {
         file.format = format_of(file.path, file.content, options_.format);
-        if (!bind_by_name(given.input, file)) unnamed.push_back(file);
+        is_bound = bind_by_name(given.input, file);
       });
+      if (!is_bound) unnamed.push_back(std::move(file));
     }
     for (const File& file : unnamed) {
       const auto is_free = [&](const TensorInfo& info) { return !tensors_.contains(info.name); };
@@ -308,6 +310,15 @@ std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& option
 
 Tensors read_sample(const Sample& sample, const Infos& inputs, const InputOptions& options) {
   return SampleReader(inputs, options).read(sample.files);
+}
+
+std::vector<std::string> files_read(const Arguments& arguments, const Model& model) {
+  std::vector<std::string> paths = arguments.options.plugins;
+  paths.push_back(arguments.run.labels);
+  for (const Sample& sample : find_samples(model.inputs(), arguments.inputs)) {
+    for (const InputFile& file : sample.files) paths.push_back(path_and_member(file.path).first);
+  }
+  return paths;
 }
 
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {

@@ -31,6 +31,9 @@ struct Sample {
 std::vector<Sample> find_samples(const std::vector<TensorInfo>& inputs, const InputOptions& options);
 Tensors read_sample(const Sample& sample, const std::vector<TensorInfo>& inputs, const InputOptions& options);
 
+// All that the command reads, apart from the model.
+std::vector<std::string> files_read(const Arguments& arguments, const Model& model);
+
 // The inputs of one run: from the user's files, and seeded random values for the rest.
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments);
 

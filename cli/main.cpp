@@ -100,13 +100,16 @@ Names names_in(const std::string& list) {
   return names;
 }
 
-void set_limit(Limits& limits, const std::string& text) {
-  const std::pair<const char*, int64_t*> known[] = {{"memory_bytes", &limits.memory_bytes},
-                                                    {"rank", &limits.rank},
-                                                    {"nodes", &limits.nodes},
-                                                    {"nesting", &limits.nesting},
-                                                    {"function_nodes", &limits.function_nodes},
-                                                    {"folded_bytes", &limits.folded_bytes}};
+void set_limit(Arguments& arguments, const std::string& text) {
+  Limits& limits = arguments.options.limits;
+  const std::pair<const char*, int64_t*> known[] = {
+      {"memory_bytes", &limits.memory_bytes},
+      {"rank", &limits.rank},
+      {"nodes", &limits.nodes},
+      {"nesting", &limits.nesting},
+      {"function_nodes", &limits.function_nodes},
+      {"folded_bytes", &limits.folded_bytes},
+      {"picture_pixels", &arguments.inputs.picture.most_pixels}};
   const auto [name, value] = assignment("--limit", "NAME=N", text);
   const double number = parse_real(value).value_or(NAN);
   if (!(number >= 0 && number < 9e18)) throw UsageError(cat("--limit takes a count, not ", quote(value)));
@@ -159,8 +162,10 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_choice(command, "--zero-copy", "prefer|require", "With require, a copy between backends is an error",
              store_choice(options.zero_copy));
   add(command, "--signature", "NAME", "The signature of a TFLite model", store(options.signature));
+  command.add_flag("--map-weights", options.map_weights,
+                   "Leave the weights in the mapped file, which must then not be written to");
   add_repeated(command, "--limit", "NAME=N", "Change a limit, such as memory_bytes=1e9",
-               [&options](const std::string& text) { set_limit(options.limits, text); });
+               [&arguments](const std::string& text) { set_limit(arguments, text); });
   command.option_defaults()->group("Options");
 }
 
@@ -175,11 +180,14 @@ void add_input_options(CLI::App& command, InputOptions& inputs) {
              store_choice(inputs.format));
   add_number(command, "--skip-rows", "Lines to pass over at the top of a text file", 0, inputs.skip_rows);
   command.add_flag("--quantize", inputs.quantize, "The files hold real numbers: quantise them for the model");
-  command.option_defaults()->group("Pictures, which become (pixel - mean) * scale, for pixels from 0 to 255");
+  command.option_defaults()->group("Pictures, which become (pixel - mean) * scale");
   PictureOptions& picture = inputs.picture;
   add_per_channel(command, "--mean", "One for all channels, or one each (default: 0)", picture.mean);
   add_per_channel(command, "--scale", "Likewise; may be a fraction such as 1/255 (default: 1)",
                   picture.scale);
+  add_choice(command, "--pixel-range", "255|65535",
+             "A pixel's value for white (default: 255, or for 16-bit grey 65535)",
+             [&picture](size_t, const std::string& text) { picture.range = std::stoi(text); });
   add_choice(command, "--resize", "stretch|crop",
              "Stretch to the input's size, or keep the aspect and crop the middle",
              store_choice(picture.resize));
@@ -199,7 +207,6 @@ void add_run_options(CLI::App& command, RunArguments& run) {
   command.add_flag("--dequantize", run.dequantize, "Give quantised outputs as real numbers");
   command.add_flag("--keep-state", run.keep_state, "Carry a model's state on from one file to the next");
   command.add_flag("--zeros", run.zeros, "Give zeros to the inputs that have no file");
-  add_number(command, "--timeout", "Seconds after which a run is stopped", 0, run.timeout);
 }
 
 void add_bench_options(CLI::App& command, BenchArguments& bench) {
@@ -278,6 +285,8 @@ int dispatch(int argc, char** argv) {
                                "model.onnx -i input_ids=ids.csv -i attention_mask=mask.csv --json",
                                "model.tflite -i photos/ -o results --dequantize"});
   add_run_options(run, arguments.run);
+  add_number(run, "--timeout", "Seconds after which loading, or any one run, is stopped", 0,
+             arguments.options.timeout);
   CLI::App& bench = add_command(
       "bench", "Measure a model's speed and memory", bench_command,
       {"model.onnx --threads 2 --profile", "model.onnx --shape image=1x3x224x224 --trace trace.json"});

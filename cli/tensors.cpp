@@ -27,17 +27,24 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   });
 }
 
+std::optional<size_t> first_misfit(const Tensor& tensor, const Tensor& result) {
+  if (tensor.dtype() == result.dtype() || result.dtype() == DType::kComplex64) return std::nullopt;
+  const std::vector<double> before = numbers_of(tensor);
+  const std::vector<double> after = numbers_of(result);
+  const bool may_round = is_real(result.dtype());
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (may_round ? std::isfinite(before[i]) != std::isfinite(after[i]) : before[i] != after[i]) return i;
+  }
+  return std::nullopt;
+}
+
 Tensor cast_safely(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   if (tensor.dtype() == DType::kComplex64) refuse("complex numbers can't become ", dtype);
   Tensor result = cast(tensor, dtype);
-  if (dtype == DType::kComplex64) return result;
-  const std::vector<double> before = numbers_of(tensor);
-  const std::vector<double> after = numbers_of(result);
-  const bool may_round = is_real(dtype);
-  for (size_t i = 0; i < before.size(); ++i) {
-    if (may_round ? std::isfinite(before[i]) == std::isfinite(after[i]) : before[i] == after[i]) continue;
-    refuse("its value ", significant(before[i], 10), " (number ", i + 1, ") doesn't fit ", dtype);
+  if (const std::optional<size_t> place = first_misfit(tensor, result)) {
+    refuse("its value ", significant(numbers_of(tensor)[*place], 10), " (number ", *place + 1,
+           ") doesn't fit ", dtype);
   }
   return result;
 }

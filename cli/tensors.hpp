@@ -1,6 +1,7 @@
 // Changes to the program's inputs and outputs. Marquet's own operators do the work.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "marquet/builder.hpp"
@@ -15,6 +16,8 @@ Tensor transform(const TensorView& input, const Quantization& quantization,
                  const std::function<Symbol(Builder&, Symbol)>& make);
 
 Tensor cast(const Tensor& tensor, DType dtype);
+// The place of the first value that a cast changed by more than rounding to a narrower float.
+std::optional<size_t> first_misfit(const Tensor& tensor, const Tensor& result);
 // Throws InvalidInput, naming a value, if it would be changed by more than rounding to a narrower float.
 Tensor cast_safely(const Tensor& tensor, DType dtype);
 Tensor quantize(const Tensor& reals, const TensorInfo& info);

@@ -9,7 +9,7 @@ endif()
 add_executable(run_with_buffers run_with_buffers.c)
 target_link_libraries(run_with_buffers PRIVATE marquet::marquet)
 
-# Reads pictures with stb_image, from libstb-dev.
+find_package(JPEG REQUIRED) # libjpeg-dev
 add_executable(classify_photo classify_photo.cpp)
-target_link_libraries(classify_photo PRIVATE marquet::marquet)
+target_link_libraries(classify_photo PRIVATE marquet::marquet JPEG::JPEG)
 target_compile_options(classify_photo PRIVATE -Og)

@@ -1,33 +1,43 @@
 // Names what a photo shows, with a quantised TFLite classifier such as MobileNet.
 //
-//   classify_photo MODEL.tflite PHOTO LABELS.txt
+//   classify_photo MODEL.tflite PHOTO.jpg LABELS.txt
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
 #include <marquet/marquet.hpp>
 #include <numeric>
 
-#define STB_IMAGE_IMPLEMENTATION
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNG
-#define STBI_ONLY_BMP
-#include <stb/stb_image.h>
+// It needs <cstdio> first.
+#include <jpeglib.h>
 
 namespace {
 
-// RGB bytes, from the nearest pixel of the photo.
+// RGB bytes, from the nearest pixel of the photo as it is stored. libjpeg reports a bad file, and exits.
 std::vector<uint8_t> read_photo(const std::string& path, int64_t height, int64_t width) {
-  int rows = 0;
-  int columns = 0;
-  const std::shared_ptr<uint8_t> photo(stbi_load(path.c_str(), &columns, &rows, nullptr, 3), stbi_image_free);
-  if (!photo) throw std::runtime_error(path + ": " + stbi_failure_reason());
+  FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) throw std::runtime_error(path + " can't be opened");
+  jpeg_error_mgr errors{};
+  jpeg_decompress_struct photo{};
+  photo.err = jpeg_std_error(&errors);
+  jpeg_create_decompress(&photo);
+  jpeg_stdio_src(&photo, file);
+  jpeg_read_header(&photo, TRUE);
+  photo.out_color_space = JCS_RGB;
+  jpeg_start_decompress(&photo);
+
+  std::vector<uint8_t> row(photo.output_width * 3);
   std::vector<uint8_t> pixels;
   for (int64_t y = 0; y < height; ++y) {
+    uint8_t* start = row.data();
+    while (photo.output_scanline <= y * photo.output_height / height) jpeg_read_scanlines(&photo, &start, 1);
     for (int64_t x = 0; x < width; ++x) {
-      const uint8_t* pixel = photo.get() + (y * rows / height * columns + x * columns / width) * 3;
+      const uint8_t* pixel = start + x * photo.output_width / width * 3;
       pixels.insert(pixels.end(), pixel, pixel + 3);
     }
   }
+  jpeg_destroy_decompress(&photo);
+  std::fclose(file);
+  if (errors.num_warnings > 0) throw std::runtime_error(path + " is damaged");
   return pixels;
 }
 
@@ -41,7 +51,7 @@ std::vector<std::string> read_lines(const std::string& path) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw std::runtime_error("usage: classify_photo MODEL.tflite PHOTO LABELS.txt");
+  if (argc != 4) throw std::runtime_error("usage: classify_photo MODEL.tflite PHOTO.jpg LABELS.txt");
   const auto model = marquet::Model::load(argv[1]);
   const marquet::TensorInfo& input = model.inputs().at(0);
   const int64_t height = input.shape.at(1);

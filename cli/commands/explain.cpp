@@ -2,6 +2,7 @@
 #include <set>
 
 #include "commands/commands.hpp"
+#include "files/destinations.hpp"
 #include "files/disk.hpp"
 #include "inputs.hpp"
 #include "terminal.hpp"
@@ -150,6 +151,7 @@ void print_summary(const Json& report) {
 int explain_command(const Arguments& arguments) {
   const ExplainArguments& files = arguments.explain;
   const Model model = Model::load(arguments.model, arguments.options);
+  check_destinations({files.html, files.dot}, arguments.model, files_read(arguments, model));
   const std::string text = model.explain(given_shapes(model.inputs(), arguments.inputs));
   const Json report = Json::parse(text);
   if (!files.html.empty()) write_file(files.html, {html_of(drawing_of(text, model, arguments.model))});

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "commands/commands.hpp"
 #include "files/disk.hpp"
 #include "files/labels.hpp"
 #include "files/numpy.hpp"
 #include "inputs.hpp"
+#include "result_files.hpp"
 #include "tensors.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
@@ -21,9 +23,12 @@ struct Class {
 };
 
 struct Result {
-  std::string name;
+  std::string name() const { return item ? cat(output, ".", *item) : output; }
+
+  std::string output;
   Tensor tensor;
-  Quantization quantization;  // That the tensor still has.
+  Quantization quantization;     // That the tensor still has.
+  std::optional<size_t> item{};  // Its place in a sequence.
   std::string file{};
   std::vector<std::vector<Class>> top{};  // For each row of a batch.
 };
@@ -33,8 +38,7 @@ std::vector<Result> results_of(const Outputs& outputs, const Model& model, bool 
   std::vector<Result> results;
   for (const auto& [name, tensor] : outputs) {
     if (tensor.dtype() == DType::kSequence) {
-      for (size_t i = 0; i < tensor.items().size(); ++i)
-        results.push_back({cat(name, ".", i), tensor.items()[i], {}});
+      for (size_t i = 0; i < tensor.items().size(); ++i) results.push_back({name, tensor.items()[i], {}, i});
       continue;
     }
     if (!tensor.has_value()) continue;
@@ -81,7 +85,7 @@ void add_top_classes(std::vector<Result>& results, const std::optional<Labels>& 
   bool found = false;
   std::vector<std::string> shapes;
   for (Result& result : results) {
-    shapes.push_back(cat(quote(result.name), " has shape ", result.tensor.shape()));
+    shapes.push_back(cat(quote(result.name()), " has shape ", result.tensor.shape()));
     const int64_t classes = classes_of(result.tensor);
     const auto names = labels ? labels->for_classes(classes) : std::vector<std::string>();
     if (classes == 0 || !names) continue;
@@ -94,16 +98,12 @@ void add_top_classes(std::vector<Result>& results, const std::optional<Labels>& 
          ", but no output has a score for each: ", join(shapes, ", "));
 }
 
-void write_results(std::vector<Result>& results, const std::string& folder) {
-  make_folder(folder);
-  UniqueNames names;
-  // A name that is safe as it stands keeps its file, whatever another becomes.
-  for (const bool is_safe : {true, false}) {
-    for (Result& result : results) {
-      if ((safe_name(result.name) == result.name) != is_safe) continue;
-      result.file = cat(folder, folder.ends_with('/') ? "" : "/", names.take(result.name), ".npy");
-      write_npy(result.file, result.tensor);
-    }
+void write_results(std::vector<Result>& results, const ResultFiles& files, size_t sample) {
+  make_folder(files.folder(sample));
+  std::set<std::string> written;  // A tensor may be asked for twice.
+  for (Result& result : results) {
+    result.file = files.path(sample, result.output, result.item);
+    if (written.insert(result.file).second) write_npy(result.file, result.tensor);
   }
 }
 
@@ -123,7 +123,7 @@ std::vector<Json> values_of(const Tensor& tensor, size_t most) {
 }
 
 Json as_json(const Result& result) {
-  Json json = Json::object({{"name", result.name},
+  Json json = Json::object({{"name", result.name()},
                             {"dtype", dtype_name(result.tensor.dtype())},
                             {"shape", result.tensor.shape()}});
   if (!result.file.empty()) json.set("file", result.file);
@@ -156,7 +156,7 @@ void print_values(const Tensor& tensor) {
 }
 
 void print_result(const Result& result) {
-  print_line(cat(result.name, ": ", result.tensor.dtype(), " ", result.tensor.shape(),
+  print_line(cat(result.name(), ": ", result.tensor.dtype(), " ", result.tensor.shape(),
                  result.file.empty() ? "" : " -> ", result.file));
   if (result.file.empty() && result.top.empty()) print_values(result.tensor);
   for (const std::vector<Class>& row : result.top) {
@@ -174,7 +174,8 @@ int run_command(const Arguments& arguments) {
   const std::optional<Labels> labels = run.labels.empty() ? std::nullopt : std::optional(Labels(run.labels));
   const Model model = Model::load(arguments.model, arguments.options);
   const std::vector<Sample> samples = find_samples(model.inputs(), arguments.inputs);
-  UniqueNames folders;
+  std::optional<ResultFiles> files;
+  if (!run.folder.empty()) files.emplace(arguments, model, samples);
   Tensors zeros;
 
   const auto run_sample = [&](const Sample& sample) {
@@ -189,12 +190,10 @@ int run_command(const Arguments& arguments) {
       inputs[info.name] = zeros[info.name];
     }
     if (!run.keep_state) model.reset();
-    const Outputs outputs = model.run(bindings_of(inputs), {.outputs = run.tensors, .timeout = run.timeout});
+    const Outputs outputs =
+        model.run(bindings_of(inputs), {.outputs = run.tensors, .timeout = arguments.options.timeout});
     std::vector<Result> results = results_of(outputs, model, run.dequantize);
-    if (!run.folder.empty()) {
-      write_results(results, sample.title.empty() ? run.folder
-                                                  : cat(run.folder, "/", folders.take(stem(sample.title))));
-    }
+    if (files) write_results(results, *files, &sample - samples.data());
     add_top_classes(results, labels, run);
     if (!arguments.json && !sample.title.empty()) print_heading(sample.title);
     Json described = Json::array();

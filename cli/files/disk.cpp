@@ -1,12 +1,14 @@
 #include "files/disk.hpp"
 
 #include <iconv.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <set>
 
 #include "text.hpp"
 
@@ -45,6 +47,9 @@ std::string read_file(const std::string& path) {
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) fail_on(path, "read");
   std::string content;
+  std::error_code has_no_size;
+  const uintmax_t size = fs::file_size(path, has_no_size);
+  if (!has_no_size) content.reserve(size);
   std::array<char, 1 << 16> block{};
   while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
     content.append(block.data(), count);
@@ -54,8 +59,12 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
+  static std::set<FileId> written;
+  if (const std::optional<FileId> id = file_id(path); id && written.contains(*id))
+    throw Error(cat(path, " can't be written: it is the same file as an earlier result"));
   const File file(std::fopen(path.c_str(), "wb"));
   if (!file) fail_on(path, "written");
+  if (const std::optional<FileId> id = file_id(path)) written.insert(*id);
   for (const std::string_view piece : pieces) {
     if (!piece.empty()) std::fwrite(piece.data(), 1, piece.size(), file.get());
   }
@@ -76,6 +85,23 @@ bool exists(const std::string& path) {
 bool is_folder(const std::string& path) {
   std::error_code error;
   return fs::is_directory(path, error);
+}
+
+std::string resolved(const std::string& path) {
+  std::error_code error;
+  fs::path place;
+  // A name at a time, since a link may follow a missing folder and "..".
+  for (const fs::path& name : fs::absolute(path)) {
+    place = fs::weakly_canonical(place / name, error);
+    if (error) return path;
+  }
+  return place;
+}
+
+std::optional<FileId> file_id(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileId(status.st_dev, status.st_ino);
 }
 
 std::vector<std::string> files_in(const std::string& folder) {
@@ -107,13 +133,6 @@ std::string safe_name(std::string_view name) {
   }
   if (safe.starts_with('.')) safe[0] = '_';
   return safe.empty() ? "_" : safe;
-}
-
-std::string UniqueNames::take(std::string_view name) {
-  const std::string safe = safe_name(name);
-  std::string unique = safe;
-  for (int copy = 2; !taken_.insert(unique).second; ++copy) unique = cat(safe, "_", copy);
-  return unique;
 }
 
 void about(const std::string& subject, const std::function<void()>& work) {

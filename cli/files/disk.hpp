@@ -1,8 +1,9 @@
 // Files and folders. Errors name the path.
 #pragma once
 
+#include <cstdint>
 #include <functional>
-#include <set>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,11 +12,17 @@ namespace marquet::cli {
 
 // Pipes can be read too.
 std::string read_file(const std::string& path);
+// Refuses a file that this process has written already, as "y" is after "Y" on a disk that ignores case.
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces);
 void make_folder(const std::string& path);
 
 bool exists(const std::string& path);
 bool is_folder(const std::string& path);
+// Where the path will lead once its missing folders are made.
+std::string resolved(const std::string& path);
+// The same for every name of a regular file: its device and inode. None for anything else.
+using FileId = std::pair<uint64_t, uint64_t>;
+std::optional<FileId> file_id(const std::string& path);
 // The paths of a folder's files, without hidden ones, in natural order: 2 comes before 10.
 std::vector<std::string> files_in(const std::string& folder);
 
@@ -26,15 +33,6 @@ std::string extension(const std::string& path);
 
 // A name from a model as a file's name that stays in its folder and is not hidden.
 std::string safe_name(std::string_view name);
-
-// Hands out safe names, none twice.
-class UniqueNames {
- public:
-  std::string take(std::string_view name);
-
- private:
-  std::set<std::string> taken_;
-};
 
 // Runs `work`, and puts `subject` in front of any InvalidInput's message.
 void about(const std::string& subject, const std::function<void()>& work);

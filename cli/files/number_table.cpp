@@ -11,6 +11,7 @@ namespace marquet::cli {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr std::string_view kBlanks = " \t";
 
 struct Line {
   size_t number;
@@ -24,6 +25,8 @@ struct Row {
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
+std::string number_text(std::string_view content) { return replace_all(decode_text(content), "\u2212", "-"); }
+
 // Lines that hold something, without comments.
 std::vector<Line> lines_of(std::string_view text, size_t skipped) {
   std::vector<Line> lines;
@@ -33,39 +36,41 @@ std::vector<Line> lines_of(std::string_view text, size_t skipped) {
     const size_t hash = line.find('#');
     const bool is_failed_cell = hash != kNowhere && line.find_first_of("/!?", hash) < line.find(' ', hash);
     if (!is_failed_cell) line = line.substr(0, hash);
-    if (++number > skipped && line.find_first_not_of(" \t,;|\"\x1a") != kNowhere)
-      lines.push_back({number, line});
+    // A table of one column has "" for an empty cell, to tell it from a blank line.
+    const bool is_blank = line.find_first_not_of(" \t,;|\"\x1a") == kNowhere && line != "\"\"";
+    if (++number > skipped && !is_blank) lines.push_back({number, line});
   }
   return lines;
 }
 
 // Goes by the last line, which titles can't confuse. A comma beside another separator is a decimal comma.
-char separator_of(std::string_view line) {
+std::string_view separator_of(std::string_view line) {
   std::string outside_quotes;
   const std::vector<std::string_view> pieces = split(trim(line), '"');
   for (size_t i = 0; i < pieces.size(); i += 2) outside_quotes += pieces[i];
-  if (outside_quotes.find(",\t") != kNowhere) return ',';
-  for (const char separator : {';', '|', '\t', ','}) {
+  if (outside_quotes.find(",\t") != kNowhere) return ",";
+  for (const char* separator : {";", "|", "\t", ","}) {
     if (outside_quotes.find(separator) != kNowhere) return separator;
   }
-  return ' ';
+  return kBlanks;
 }
 
-std::vector<std::string_view> cells_of(std::string_view line, char separator) {
+// Where a space is among the separators, several in a row count as one.
+std::vector<std::string_view> cells_of(std::string_view line, std::string_view separators) {
   std::vector<std::string_view> cells;
   bool quoted = false;
   for (size_t start = 0, at = 0; at <= line.size(); ++at) {
     if (at < line.size()) {
       quoted ^= line[at] == '"';
-      if (quoted || (line[at] != separator && (separator != ' ' || line[at] != '\t'))) continue;
+      if (quoted || separators.find(line[at]) == kNowhere) continue;
     }
     std::string_view cell = trim(line.substr(start, at - start));
     if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"')
       cell = trim(cell.substr(1, cell.size() - 2));
-    if (separator != ' ' || !cell.empty()) cells.push_back(cell);
+    if (!separators.starts_with(' ') || at > start) cells.push_back(cell);
     start = at + 1;
   }
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  while (cells.size() > 1 && cells.back().empty()) cells.pop_back();
   return cells;
 }
 
@@ -78,29 +83,43 @@ std::string plain(std::string_view cell) {
 
 bool is_number(std::string_view cell) { return parse_real(plain(cell)).has_value(); }
 
-// No cell of a title or header starts as a number does, so a mistyped first row is not taken for one.
+// As spreadsheets, R, SQL and people write it.
+bool marks_missing_value(std::string_view cell) {
+  constexpr std::string_view kMarks[] = {"na", "n/a", "<na>", "null", "none", "\\n", "?", "-", "."};
+  return cell.starts_with('#') || std::ranges::count(kMarks, lower_case(cell)) > 0;
+}
+
+// Such as 1.2.3, (5) or digits of full width.
+bool is_mistyped_number(std::string_view cell) {
+  const bool starts_with_wide_digit = cell.substr(0, 3) >= "\uff10" && cell.substr(0, 3) <= "\uff19";
+  return starts_with_wide_digit || (cell.find_first_of("0123456789") != kNowhere &&
+                                    cell.find_first_not_of("0123456789 +-.,'e%$()") == kNowhere);
+}
+
+// A first row that is mistyped, or all missing, is not taken for a title or header.
 bool is_heading(const Row& row) {
-  return std::none_of(row.cells.begin(), row.cells.end(), [](std::string_view cell) {
-    return is_number(cell) || (cell.find_first_of("0123456789") != kNowhere &&
-                               cell.find_first_not_of("0123456789 +-.,'e%$()") == kNowhere);
-  });
+  const auto is_numeric = [](std::string_view cell) { return is_number(cell) || is_mistyped_number(cell); };
+  const auto is_missing = [](std::string_view cell) { return cell.empty() || marks_missing_value(cell); };
+  return std::ranges::none_of(row.cells, is_numeric) && !std::ranges::all_of(row.cells, is_missing);
 }
 
 // Whether a title holds a number, as in "Run 3", cannot be told when spaces part the cells.
 bool starts_with_word(const Row& row) {
-  return !row.cells.empty() && !row.cells[0].empty() &&
-         std::isalpha(static_cast<uint8_t>(row.cells[0][0])) != 0 && !is_number(row.cells[0]);
+  const std::string_view first = row.cells[0];
+  return !first.empty() && std::isalpha(static_cast<uint8_t>(first[0])) != 0 && !is_number(first) &&
+         !marks_missing_value(first) && std::ranges::none_of(first, is_digit);
 }
 
-// As in 1,234.
+// As in 1,234 or 1.234.
 bool may_group_thousands(std::string_view cell) {
   if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  const size_t comma = cell.find(',');
-  return comma >= 1 && comma <= 3 && cell[0] != '0' && cell.size() == comma + 4 &&
-         std::all_of(cell.begin() + comma + 1, cell.end(), is_digit);
+  const size_t mark = cell.find_first_of(",.");
+  return mark >= 1 && mark <= 3 && cell[0] != '0' && cell.size() == mark + 4 &&
+         std::all_of(cell.begin() + mark + 1, cell.end(), is_digit);
 }
 
-void check_commas(const std::vector<Row>& rows) {
+// Semicolons part the columns in the countries where a point groups thousands.
+void check_decimal_marks(const std::vector<Row>& rows, std::string_view separators) {
   std::string with_comma;
   std::string with_point;
   bool is_settled = false;
@@ -108,14 +127,18 @@ void check_commas(const std::vector<Row>& rows) {
     for (const std::string_view cell : row.cells) {
       const auto place = [&] { return cat(quote(cell), " on line ", row.line); };
       if (with_point.empty() && cell.find('.') != kNowhere) with_point = place();
-      if (cell.find(',') == kNowhere) continue;
-      if (with_comma.empty()) with_comma = place();
-      is_settled = is_settled || !may_group_thousands(cell);
+      if (with_comma.empty() && cell.find(',') != kNowhere) with_comma = place();
+      if (cell.find_first_of(",.") != kNowhere && !may_group_thousands(cell)) is_settled = true;
     }
   }
   if (!with_comma.empty() && (!is_settled || !with_point.empty())) {
     refuse("the comma in ", with_comma,
            " may mark decimals or thousands: write numbers with a decimal point and no grouping");
+  }
+  if (!with_point.empty() && !is_settled && separators.ends_with(';')) {
+    refuse("the point in ", with_point,
+           " may mark decimals or thousands: write numbers with no grouping, "
+           "and with commas between them if they have decimal points");
   }
 }
 
@@ -129,7 +152,7 @@ bool counts_from_zero(std::span<const std::string_view> cells) {
 // pandas and R write the rows' labels first, as the one column that the header leaves unnamed.
 bool drop_row_labels(std::vector<Row>& rows, Row header) {
   const std::span<const std::string_view> first = rows[0].cells;
-  const bool is_numbered = first[0].empty() && counts_from_zero(first.subspan(1));
+  const bool is_numbered = first.size() > 1 && first[0].empty() && counts_from_zero(first.subspan(1));
   if (is_numbered) header = rows[0];
   const auto data = rows.begin() + (is_numbered ? 1 : 0);
   const auto is_labelled = [&](const Row& row) {
@@ -156,13 +179,19 @@ void check_numbered_header(const std::vector<Row>& rows) {
 }
 
 void drop_empty_first_columns(std::vector<Row>& rows) {
-  const auto starts_empty = [](const Row& row) { return !row.cells.empty() && row.cells[0].empty(); };
+  const auto starts_empty = [](const Row& row) { return row.cells.size() > 1 && row.cells[0].empty(); };
   while (std::all_of(rows.begin(), rows.end(), starts_empty)) {
     for (Row& row : rows) row.cells.erase(row.cells.begin());
   }
 }
 
-Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape) {
+int64_t count_cells(const std::vector<Row>& rows) {
+  int64_t count = 0;
+  for (const Row& row : rows) count += std::ssize(row.cells);
+  return count;
+}
+
+Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape, bool may_have_title) {
   std::vector<double> reals;
   std::vector<int64_t> integers;
   for (const Row& row : rows) {
@@ -172,7 +201,7 @@ Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape) {
       if (!real) {
         refuse("line ", row.line, ", column ", &cell - row.cells.data() + 1, " has ",
                cell.empty() ? "nothing" : quote(cell.substr(0, 40)), " where a number should be",
-               &row == rows.data() && starts_with_word(row)
+               may_have_title && &row == rows.data() && starts_with_word(row)
                    ? cat(": if it is a title, give --skip-rows ", row.line)
                    : "");
       }
@@ -185,8 +214,8 @@ Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape) {
 
 }  // namespace
 
-Tensor read_number_table(std::string_view content, std::optional<int> skip_rows) {
-  std::string text = replace_all(decode_text(content), "\u2212", "-");
+NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows) {
+  std::string text = number_text(content);
   // Lists as Python and JSON write them become a row each.
   const bool has_lists = text.find('[') == text.find_first_not_of(" \t\n") && !text.empty();
   if (has_lists)
@@ -194,9 +223,9 @@ Tensor read_number_table(std::string_view content, std::optional<int> skip_rows)
   const std::vector<Line> lines = lines_of(text, skip_rows.value_or(0));
 
   std::vector<Row> rows;
-  char separator = ' ';
+  std::string_view separator = kBlanks;
   // The last line of a wrapped list may hold one number and so no separator.
-  for (size_t back = 1; back <= std::min<size_t>(2, lines.size()) && separator == ' '; ++back) {
+  for (size_t back = 1; back <= std::min<size_t>(2, lines.size()) && separator == kBlanks; ++back) {
     const std::string_view line = lines[lines.size() - back].text;
     if (back == 1 || !is_heading({0, cells_of(line, separator_of(line))})) separator = separator_of(line);
   }
@@ -211,20 +240,32 @@ Tensor read_number_table(std::string_view content, std::optional<int> skip_rows)
     print_note("a table's headings are passed over: its columns are taken in the order they stand");
   drop_empty_first_columns(rows);
   if (!skip_rows && !has_lists && !drop_row_labels(rows, header)) check_numbered_header(rows);
-  check_commas(rows);
+  check_decimal_marks(rows, separator);
 
   const size_t columns = rows[0].cells.size();
-  int64_t count = 0;
-  for (const Row& row : rows) count += std::ssize(row.cells);
   const auto odd =
       std::find_if(rows.begin(), rows.end(), [&](const Row& row) { return row.cells.size() != columns; });
-  Tensor table = parse_cells(
-      rows, odd == rows.end() ? Shape{std::ssize(rows), static_cast<int64_t>(columns)} : Shape{count});
-  if (odd != rows.end() && (separator != ' ' || has_lists)) {
-    refuse("line ", odd->line, " has ", counted(std::ssize(odd->cells), "number"), ", but line ",
-           rows[0].line, " has ", columns);
-  }
+  const Shape shape =
+      odd == rows.end() ? Shape{std::ssize(rows), static_cast<int64_t>(columns)} : Shape{count_cells(rows)};
+  NumberTable table{.numbers = parse_cells(rows, shape, !skip_rows),
+                    .has_header = header.cells.size() == columns};
+  if (odd == rows.end()) return table;
+  table.unequal_lines = cat("line ", odd->line, " has ", counted(std::ssize(odd->cells), "number"),
+                            ", but line ", rows[0].line, " has ", columns);
+  if (separator != kBlanks || has_lists) refuse(table.unequal_lines);
   return table;
+}
+
+Tensor read_number_list(std::string_view content) {
+  const std::string text = number_text(content);
+  const std::vector<Line> lines = lines_of(text, 0);
+  const auto has_semicolon = [](const Line& line) { return line.text.find(';') != kNowhere; };
+  const std::string_view separators = std::ranges::any_of(lines, has_semicolon) ? " \t;" : " \t,";
+  std::vector<Row> rows;
+  rows.reserve(lines.size());
+  for (const Line& line : lines) rows.push_back({line.number, cells_of(line.text, separators)});
+  check_decimal_marks(rows, separators);
+  return parse_cells(rows, {count_cells(rows)}, false);
 }
 
 }  // namespace marquet::cli

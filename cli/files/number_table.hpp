@@ -1,15 +1,26 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "marquet/tensor.hpp"
 
 namespace marquet::cli {
 
-// Numbers with commas, semicolons, tabs, bars or spaces between them, as int64 if all are written as integers
-// and otherwise as float64. The shape is rows x columns, or one axis for wrapped lines of unequal length.
-// Titles and headers are passed over, unless `skip_rows` says how many lines to skip.
-Tensor read_number_table(std::string_view content, std::optional<int> skip_rows);
+struct NumberTable {
+  // int64 if all are written as integers, and otherwise float64. The shape is rows x columns, or one axis for
+  // lines of unequal length with spaces between their numbers.
+  Tensor numbers;
+  bool has_header = false;      // The line above the numbers has a heading for each column.
+  std::string unequal_lines{};  // For a message: the first that differ in length.
+};
+
+// Numbers with commas, semicolons, tabs, bars or spaces between them. Titles and headers are passed over,
+// unless `skip_rows` says how many lines to skip.
+NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows);
+
+// The same numbers where their order is all that counts: lines may be of any length, and there is no header.
+Tensor read_number_list(std::string_view content);
 
 }  // namespace marquet::cli

@@ -1,12 +1,14 @@
 #include "files/numpy.hpp"
 
+#define ZLIB_CONST
+#include <zlib.h>
+
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <climits>
 
+#include "files/bytes.hpp"
 #include "files/disk.hpp"
-#include "files/stb_image.hpp"
 #include "tensors.hpp"
 #include "text.hpp"
 
@@ -22,17 +24,6 @@ constexpr std::pair<std::string_view, DType> kCodes[] = {
     {"f4", kFloat32}, {"f8", kFloat64}, {"f2", kFloat16},  {"i1", kInt8},   {"i2", kInt16},
     {"i4", kInt32},   {"i8", kInt64},   {"u1", kUint8},    {"u2", kUint16}, {"u4", kUint32},
     {"u8", kUint64},  {"b1", kBool},    {"c8", kComplex64}};
-
-std::string_view slice(std::string_view content, size_t start, size_t size) {
-  if (start > content.size() || size > content.size() - start) refuse("the file is cut off");
-  return content.substr(start, size);
-}
-
-size_t little_endian(std::string_view content, size_t start, size_t size) {
-  size_t value = 0;
-  slice(content, start, size).copy(reinterpret_cast<char*>(&value), size);
-  return value;
-}
 
 // The header is a Python dict. Returns the text from a key's value on.
 std::string_view after_key(std::string_view header, std::string_view key) {
@@ -55,18 +46,18 @@ Shape shape_in(std::string_view header) {
   return shape;
 }
 
-uint32_t crc32(std::string_view bytes) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table{};
-    for (uint32_t i = 0; i < table.size(); ++i) {
-      table[i] = i;
-      for (int bit = 0; bit < 8; ++bit) table[i] = (table[i] >> 1) ^ (table[i] & 1) * 0xedb88320;
-    }
-    return table;
-  }();
-  uint32_t crc = ~0U;
-  for (const char byte : bytes) crc = kTable[(crc ^ byte) & 0xff] ^ (crc >> 8);
-  return ~crc;
+// Damage leaves the result unfinished, which its checksum then shows.
+std::string inflated(std::string_view packed, size_t size) {
+  std::string result(size, '\0');
+  z_stream stream{};
+  stream.next_in = reinterpret_cast<const Bytef*>(packed.data());
+  stream.avail_in = packed.size();
+  stream.next_out = reinterpret_cast<Bytef*>(result.data());
+  stream.avail_out = size;
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  inflate(&stream, Z_FINISH);
+  inflateEnd(&stream);
+  return result;
 }
 
 }  // namespace
@@ -151,20 +142,17 @@ Tensor Npz::read(size_t index) const {
   const size_t start =
       header + 30 + little_endian(content_, header + 26, 2) + little_endian(content_, header + 28, 2);
   std::string_view member = slice(content_, start, field(20, 4));
-  std::string inflated;
+  std::string unpacked;
   if (field(10, 2) == kDeflated) {
     const size_t size = field(24, 4);
     if (size > INT_MAX || size > member.size() * kBestRatio)
       refuse("array ", quote(names_[index]), " is too large or damaged");
-    inflated.resize(size);
-    // The decoder looks a few bytes ahead, so it is shown the rest of the archive too.
-    stbi_zlib_decode_noheader_buffer(inflated.data(), static_cast<int>(size), content_.data() + start,
-                                     static_cast<int>(content_.size() - start));
-    member = inflated;
+    unpacked = inflated(member, size);
+    member = unpacked;
   } else if (field(10, 2) != kStored) {
     refuse("array ", quote(names_[index]), " is compressed in a way that NumPy doesn't write");
   }
-  if (crc32(member) != field(16, 4))
+  if (crc32(0, reinterpret_cast<const Bytef*>(member.data()), member.size()) != field(16, 4))
     refuse("array ", quote(names_[index]), " is damaged: its checksum is wrong");
   return read_npy(member);
 }

@@ -7,7 +7,6 @@ endif()
 set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/marquet-armnn)
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp)
-file(GLOB program_sources CONFIGURE_DEPENDS execute_network/*.cpp)
 
 add_library(marquet_armnn SHARED ${library_sources})
 add_library(marquet::armnn ALIAS marquet_armnn)
@@ -19,20 +18,23 @@ target_include_directories(marquet_armnn PUBLIC
 marquet_install(marquet_armnn)
 install(DIRECTORY include/ DESTINATION ${header_folder} COMPONENT development)
 
-add_executable(ExecuteNetwork ${program_sources})
-target_link_libraries(ExecuteNetwork PRIVATE marquet_armnn marquet marquet_options)
-marquet_install(ExecuteNetwork)
-
 # Nothing here is hot enough to repay the time that optimising it takes.
 target_compile_options(marquet_armnn PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
-target_compile_options(ExecuteNetwork PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+
+if(MARQUET_PROGRAMS)
+  file(GLOB program_sources CONFIGURE_DEPENDS execute_network/*.cpp)
+  add_executable(ExecuteNetwork ${program_sources})
+  target_link_libraries(ExecuteNetwork PRIVATE marquet_readers marquet_armnn marquet)
+  set_target_properties(ExecuteNetwork PROPERTIES UNITY_BUILD ON)
+  marquet_install(ExecuteNetwork)
+endif()
 
 # As one unit, each compiles in half the time. The second target is never built: it gives clang-tidy and editors a
 # command for each file.
-set_target_properties(marquet_armnn ExecuteNetwork PROPERTIES UNITY_BUILD ON)
+set_target_properties(marquet_armnn PROPERTIES UNITY_BUILD ON)
 if(CMAKE_EXPORT_COMPILE_COMMANDS)
   add_library(marquet_armnn_files OBJECT EXCLUDE_FROM_ALL ${library_sources} ${program_sources})
-  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options)
+  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options $<TARGET_NAME_IF_EXISTS:marquet_readers>)
 endif()
 
 if(MARQUET_TESTS AND NOT CMAKE_CROSSCOMPILING)

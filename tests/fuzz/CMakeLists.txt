@@ -2,7 +2,7 @@
 add_library(marquet_fuzzing OBJECT mutate.cpp trial.cpp)
 target_link_libraries(marquet_fuzzing PUBLIC marquet_readers)
 add_executable(marquet_fuzz targets.cpp)
-target_link_libraries(marquet_fuzz PRIVATE marquet_fuzzing marquet_readers)
+target_link_libraries(marquet_fuzz PRIVATE marquet_fuzzing marquet_readers marquet_z)
 
 if(MARQUET_FUZZ)
   target_compile_options(marquet_fuzzing PRIVATE -fno-sanitize=all)

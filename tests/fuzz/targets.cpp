@@ -3,18 +3,18 @@
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
-#include "files/jpeg_tables.hpp"
+#include "files/external_data.hpp"
 #include "files/labels.hpp"
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
 #include "files/onnx_tensor.hpp"
-#include "files/picture.hpp"
-#include "files/stb_image.hpp"
+#include "pictures/picture.hpp"
 #include "text.hpp"
 #include "trial.hpp"
 
@@ -36,6 +36,11 @@ void load_and_run(std::string_view content) {
   if (random.below(16) == 0) model.explain();
 }
 
+void load_and_run_onnx(std::string_view content) {
+  cli::external_data_locations(content);
+  load_and_run(content);
+}
+
 void read_npz(std::string_view content) {
   const cli::Npz archive(content);
   for (size_t index = 0; index < archive.names().size(); ++index) archive.read(index);
@@ -53,23 +58,35 @@ void read_labels(std::string_view content) {
   for (const size_t classes : {labels.size() - 1, labels.size(), size_t{10}}) labels.for_classes(classes);
 }
 
+// A mutant of a PNG file would otherwise get no further than its first changed chunk.
+std::string with_png_checksums(std::string content) {
+  auto* bytes = reinterpret_cast<uint8_t*>(content.data());
+  for (size_t at = 8; content.starts_with("\x89PNG") && at + 12 <= content.size();) {
+    size_t length = 0;
+    for (int i = 0; i < 4; ++i) length = length << 8 | bytes[at + i];
+    if (at + 12 + length > content.size()) break;
+    const uint32_t checksum = crc32(0, bytes + at + 4, length + 4);
+    for (int i = 0; i < 4; ++i) bytes[at + 8 + length + i] = checksum >> (24 - 8 * i);
+    at += 12 + length;
+  }
+  return content;
+}
+
 void read_picture(std::string_view content) {
-  if (!cli::is_picture(content)) throw InvalidInput("it is not a picture");
-  int width = 0;
-  int height = 0;
-  cli::check_jpeg_tables(content);
-  stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(content.data()), static_cast<int>(content.size()),
-                        &width, &height, nullptr);
-  if (std::abs(int64_t{width} * height) > 1 << 14) throw LimitExceeded("the picture would be slow to decode");
   Random random = choices_for(content);
   const Shape shapes[] = {{1, 3, 5, 7}, {1, -1, -1, 3}, {6, 6}, {-1, 4, 2, -1}, {1, 1, -1, -1}};
-  cli::PictureOptions options;
-  options.resize = random.below(2) == 0 ? "crop" : "stretch";
-  cli::read_picture(content, shapes[random.below(std::size(shapes))], options, false);
+  const DType types[] = {DType::kFloat32, DType::kFloat32, DType::kUint8, DType::kUint16};
+  TensorInfo input;
+  input.dtype = types[random.below(std::size(types))];
+  cli::InputOptions options;
+  options.picture.resize = random.below(2) == 0 ? "crop" : "stretch";
+  options.picture.most_pixels = 1 << 14;
+  cli::read_picture(with_png_checksums(std::string(content)), input, shapes[random.below(std::size(shapes))],
+                    options);
 }
 
 constexpr Target kTargets[] = {
-    {"onnx", load_and_run, Format::kProtobuf},
+    {"onnx", load_and_run_onnx, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},
     {"npz", read_npz, Format::kBytes},

@@ -1,11 +1,23 @@
 """Runs the marquet program in a test's own folder."""
 
+import io
 import json
 import os
 import subprocess
 
 import numpy as np
 from small_models import model_bytes
+
+
+def saved(save, *arguments, **named):
+    """The bytes that `save` writes to a file."""
+    file = io.BytesIO()
+    save(file, *arguments, **named)
+    return file.getvalue()
+
+
+def npy(values):
+    return saved(np.save, values)
 
 
 class CommandLine:

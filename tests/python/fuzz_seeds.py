@@ -4,7 +4,6 @@ As a pytest plugin, it adds every small model that a test loads from bytes to $M
 """
 
 import hashlib
-import io
 import os
 import sys
 from pathlib import Path
@@ -12,8 +11,10 @@ from pathlib import Path
 import marquet
 import numpy as np
 import onnx
+from command_line import saved
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from picture_files import bmp, exif, png, without_huffman_tables
 from PIL import Image
 from random_graphs import random_network
 from tflite_cases import all_cases
@@ -72,12 +73,6 @@ def arrays():
             yield np.ones(shape, dtype, order="F" if dtype == "i8" else "C")
 
 
-def saved(save, *arguments, **named):
-    file = io.BytesIO()
-    save(file, *arguments, **named)
-    return file.getvalue()
-
-
 def tensor_proto_seeds():
     for array in arrays():
         array = array.astype(array.dtype.newbyteorder("="))
@@ -88,13 +83,18 @@ def tensor_proto_seeds():
 
 
 def picture_seeds():
-    turned = Image.Exif()
-    turned[0x112] = 6
-    picture = Image.fromarray(np.arange(9 * 6 * 3, dtype=np.uint8).reshape(9, 6, 3))
-    for mode in ("RGB", "L", "P", "RGBA"):
+    pixels = np.arange(9 * 6 * 3, dtype=np.uint8).reshape(9, 6, 3)
+    picture = Image.fromarray(pixels)
+    for mode in ("RGB", "L", "P", "RGBA", "1"):
         yield from (saved(picture.convert(mode).save, kind) for kind in ("PNG", "BMP"))
-    yield saved(picture.save, "JPEG", exif=turned)
+    yield png(pixels * np.uint16(300), 16, interlaced=True, after=[(b"eXIf", exif(5))])
+    yield png(pixels[..., :1] % 4, 2, before=[(b"tRNS", b"\0\1")])
+    yield bmp(pixels[..., 0] * np.uint16(300), 16, masks=(0xF00, 0xF0, 0xF, 0xF000), top_down=True)
+    yield bmp(pixels[..., 0] % 16, 4, palette=pixels.reshape(-1, 3)[:16], core=True)
+    yield saved(picture.save, "JPEG", exif=b"Exif\0\0" + exif(6, thumbnail=3))
     yield saved(picture.convert("L").save, "JPEG", progressive=True)
+    yield saved(picture.convert("CMYK").save, "JPEG", restart_marker_blocks=1)
+    yield without_huffman_tables(saved(picture.save, "JPEG"))
 
 
 def texts(*samples):

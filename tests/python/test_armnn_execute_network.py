@@ -71,7 +71,10 @@ def test_without_files_the_inputs_are_zeros(execute):
     assert printed(execute(*RUN, "-N")) == []
 
 
-@pytest.mark.parametrize("text", ["1,2", "1\r\n\r\n2\r\n", "\ufeff1\t+2e0", "a : 1.0 2.0 \n"])
+@pytest.mark.parametrize(
+    "text",
+    ["1,2", "1;2", '"1","2"', "1,0;\n2,0", "1,\n 2", "1\r\n\r\n2\r\n", "\ufeff1\t+2e0", "a : 1.0 2.0 \n"],
+)
 def test_number_files(execute, text):
     execute.write("a.txt", text)
     assert printed(execute(*RUN, "-d", "a.txt,b.txt"))[0] == ("sum", [11, 22.5])
@@ -202,9 +205,9 @@ def test_no_flag_is_dropped_in_silence(execute):
         (["-i", "a,a"], "every input once"),
         (["-o", "total"], 'no output "total"; it has "sum" "gap"'),
         (["-d", "a.txt"], "a file for each of the 2 inputs"),
-        (["-d", "a.txt,missing.txt"], "missing.txt can't be opened"),
+        (["-d", "a.txt,missing.txt"], "missing.txt can't be read"),
         (["-d", "a.txt,three.txt"], 'three.txt has 3 numbers, but "b" has 2'),
-        (["-d", "a.txt,words.txt"], 'words.txt: "two" is not a number: write plain numbers'),
+        (["-d", "a.txt,words.txt"], 'words.txt: line 1, column 2 has "two" where a number should be'),
         (["-w", "one.txt"], "a file for each of the 2 outputs"),
         (["-w", "no/1.txt,no/2.txt"], "no/1.txt can't be written"),
     ],
@@ -213,6 +216,23 @@ def test_mistakes_are_named(execute, flags, message):
     execute.write("three.txt", "1 2 3")
     execute.write("words.txt", "1 two")
     assert message in execute.error(*RUN, *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-w", "sum.txt,./b.txt"], "would replace b.txt"),
+        (["-w", "sum.txt,model.onnx"], "would replace model.onnx"),
+        (["-C", "known.txt,known.txt", "-w", "sum.txt,known.txt"], "would replace known.txt"),
+        (["-w", "sum.txt,sum.txt"], "two results"),
+        (["-v", "-w", "sum.txt,model.dot"], "two results"),
+    ],
+)
+def test_results_replace_no_input_and_no_other_result(execute, flags, message):
+    execute.write("known.txt", "11 22.5")
+    before = {path: path.read_bytes() for path in execute.folder.iterdir()}
+    assert message in execute.error(*RUN, "-d", "a.txt,b.txt", *flags)
+    assert {path: path.read_bytes() for path in execute.folder.iterdir()} == before
 
 
 def test_corpus_model(corpus, execute):

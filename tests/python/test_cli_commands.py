@@ -89,6 +89,13 @@ def test_run_gives_intermediate_tensors_and_stops_at_a_timeout(cli):
     assert "time" in cli.error("run", cli.model(LONG_LOOP), "-i", *files, "--timeout", 0.01)
 
 
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "explain", "compare"])
+def test_each_command_that_loads_a_model_can_map_its_weights(cli, command):
+    flags = {"run": ["--zeros"], "bench": ["--runs", 1]}.get(command, [])
+    plain, mapped = (cli.json(command, cli.model(CHAIN), *flags, *more) for more in ([], ["--map-weights"]))
+    assert plain == mapped if command != "bench" else plain["shapes"] == mapped["shapes"]
+
+
 def test_bench_reports_percentiles_a_profile_and_a_trace(cli):
     arguments = "bench", cli.model(PRODUCT), "--shape", "x=5x2", "--runs", 20, "--profile"
     report = cli.json(*arguments, "--trace", "trace.json")

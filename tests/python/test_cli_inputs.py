@@ -1,7 +1,4 @@
-"""The files that `marquet run` reads and writes."""
-
-import io
-import os
+"""The files that `marquet run` reads, other than pictures."""
 
 import marquet
 import ml_dtypes
@@ -9,27 +6,12 @@ import numpy as np
 import onnx
 import pytest
 import tflite_writer as tflite
+from command_line import npy, saved
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, ImageOps
-from small_models import ADD_ONE, echo, parse
+from small_models import ADD_ONE, echo
 
 X = np.float32([[1.5, -2, 3], [4, 0.25, 6]])
 SUBTRACT = "g (float[3] a, float[3] b) => (float[3] y) { y = Sub(a, b) }"
-PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 4), np.uint8)
-
-
-def saved(save, *arrays, **named):
-    buffer = io.BytesIO()
-    save(buffer, *arrays, **named)
-    return buffer.getvalue()
-
-
-def npy(values):
-    return saved(np.save, values)
-
-
-def picture(image, kind="PNG", **options):
-    return saved(image.save, kind, **options)
 
 
 FILES = {
@@ -54,6 +36,7 @@ FILES = {
     "r.csv": '"","a","b","c"\n"first",1.5,-2,3\n"second",4,0.25,6\n',
     "margin.csv": ",a,b,c\n,1.5,-2,3\n,4,0.25,6\n",
     "german.CSV": "sep=;\n1,5;\u22122;3\n4;0,25;6\n",
+    "semicolons.csv": "1.500;-2.000;3.000\n4.000;0.250;6.000\n",
     "unicode.txt": "1.5\t-2\t3\r\n4\t0.25\t6\r\n".encode("utf-16"),
     "lists.json": "[[1.5, -2, 3],\n [4, 0.25, 6]]\n",
 }
@@ -85,7 +68,9 @@ BAD_FILES = {
     "first_gap.csv": (",2,3\n0,5,6\n", "line 1, column 1 has nothing"),
     "failed_cell.csv": ("1,2,3\n#N/A,5,6\n", '"#N/A"'),
     "ragged.csv": ("1,2,3,4\n5,6\n", "line 2 has 2 numbers"),
-    "turned.csv": ("1,2\n3,4\n5,6\n", "--shape"),
+    "turned.csv": ("1,2\n3,4\n5,6\n", "rows and columns may be swapped"),
+    "thousands_points.csv": ("1.234;2;3\n4;5;12.000\n", 'point in "1.234" on line 1'),
+    "missing_row.csv": ("a,b,c\nNA,NA,NA\n1,2,3\n4,5,6\n", 'line 2, column 1 has "NA"'),
     "thousands.csv": ("1,234;2;3\n4;5;6\n", "decimals or thousands"),
     "pandas.csv": ("0,1,2\n4,5,6\n", "--skip-rows 1"),
     "words.txt": ("hello\n", "no numbers"),
@@ -98,6 +83,54 @@ def test_a_bad_or_ambiguous_file_is_named_with_the_cause(cli, name):
     message = cli.error("run", cli.model(echo("float", [2, 3])), "-i", cli.write(name, content))
     assert name in message
     assert cause in message
+
+
+@pytest.mark.parametrize("cell", ["n/a", "NULL", "#DIV/0!", '""', "\uff11.5"])
+def test_a_columns_first_value_is_not_passed_over_as_a_heading(cli, cell):
+    file = cli.write("column.csv", f"value\n{cell}\n2\n3\n")
+    message = cli.error("run", cli.model(echo("float", [1, "N"])), "-i", file)
+    assert "line 2, column 1 has" in message
+    assert "--skip-rows" not in message
+
+
+@pytest.mark.parametrize(
+    ("shape", "text", "cause"),
+    [
+        (["N", 4], "1,2,3\n" * 8, "rows have 3 numbers"),
+        (["N", 4], "1,2,3\n" * 5, "takes 4 in a row"),
+        (["N", 4], "1,2,3,4,5,6\n" * 2, "rows have 6 numbers"),
+        ([6, 4], "1,2,3\n" * 8, "takes 4 in a row"),
+        (["N", "T", 4], "1,2,3\n" * 8, "takes 4 in a row"),
+        ([2, "T", 4], "1,2,3,4,5,6,7,8\n" * 3, "rows have 8 numbers"),
+        (["N", 2], "height\n1\n2\n3\n4\n", "rows have 1 number,"),
+        (["N", 2], "a,b,c,d\n1,2,3,4\n", "rows have 4 numbers"),
+        (["N", 1], "1,2\n3,4\n", "takes 1 in a row"),
+        ([1, "N"], "1,2\n3,4\n", "rows have 2 numbers"),
+        (["N", 2], "1 2\n3\n5 6\n7\n", "line 2 has 1 number, but line 1 has 2"),
+    ],
+)
+def test_rows_of_the_wrong_length_are_refused_with_no_shape_to_force(cli, shape, text, cause):
+    message = cli.error("run", cli.model(echo("float", shape)), "-i", cli.write("table.csv", text))
+    assert cause in message
+    assert "--shape" not in message
+
+
+@pytest.mark.parametrize(
+    ("shape", "text", "result"),
+    [
+        (["N", 2, 2], "1,2,3,4\n5,6,7,8\n", (2, 2, 2)),
+        (["N", 2, 2], "1,2\n3,4\n5,6\n7,8\n", (2, 2, 2)),
+        (["N", 4, 1], "a,b,c,d\n1,2,3,4\n5,6,7,8\n", (2, 4, 1)),
+        (["N", 4], "1,2,3,4,5,6,7,8\n", (2, 4)),
+        ([1, "N"], "level\n1\n2\n3\n", (1, 3)),
+        ([1, "N"], "1 2 3\n4 5\n", (1, 5)),
+        ([1, 4], "1,2\n3,4\n", (1, 4)),
+    ],
+)
+def test_whole_rows_and_plain_lists_take_the_inputs_shape(cli, shape, text, result):
+    cli.model(echo("float", shape))
+    got = cli.result("-i", cli.write("table.csv", text))
+    assert_array_equal(got, np.arange(1, np.prod(result) + 1, dtype=np.float32).reshape(result), strict=True)
 
 
 def test_options_settle_what_is_ambiguous(cli):
@@ -158,71 +191,6 @@ def test_files_find_their_inputs_by_name_or_else_in_order(cli):
         assert_array_equal(cli.result("-i", *files), X[0] - X[1])
     assert 'no input "c"' in cli.error("run", "model.onnx", "-i", "c=a.npy")
     assert '"b"' in cli.error("run", "model.onnx", "-i", "a.npy")
-
-
-@pytest.mark.parametrize(
-    ("mode", "kind"),
-    [
-        ("RGB", "PNG"),
-        ("RGBA", "PNG"),
-        ("L", "PNG"),
-        ("LA", "PNG"),
-        ("P", "PNG"),
-        ("RGB", "BMP"),
-        ("L", "BMP"),
-    ],
-)
-def test_pictures_are_read_as_pillow_reads_them(cli, mode, kind):
-    image = Image.fromarray(PIXELS[..., :3] if mode == "P" else PIXELS).convert(mode)
-    cli.model(echo("uint8", [1, "H", "W", 3]))
-    assert_array_equal(cli.result("-i", cli.write("photo", picture(image, kind)))[0], image.convert("RGB"))
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_photos_are_turned_upright(cli, orientation):
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    content = picture(Image.fromarray(PIXELS[..., 0]), "JPEG", exif=exif)
-    cli.model(echo("float", ["H", "W"]))
-    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-    assert_allclose(cli.result("-i", cli.write("photo.jpg", content)), upright, atol=1)
-
-
-@pytest.mark.parametrize(("resize", "box"), [("stretch", (0, 0, 20, 12)), ("crop", (4, 0, 16, 12))])
-def test_pictures_are_resized_and_scaled(cli, resize, box):
-    cli.model(echo("float", ["N", 3, 5, 5]))
-    file = cli.write("photo.png", picture(Image.fromarray(PIXELS)))
-    got = cli.result("-i", file, "--resize", resize, "--bgr", "--mean", "10,20,30", "--scale", "1/4")
-    planes = [
-        Image.fromarray(PIXELS[..., c].astype(np.float32)).crop(box).resize((5, 5), Image.BILINEAR)
-        for c in (2, 1, 0)
-    ]
-    assert_allclose(got[0], (np.stack(planes) - np.reshape([10, 20, 30], (3, 1, 1))) / 4, atol=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP"])
-def test_a_cut_off_picture_is_refused(cli, kind):
-    content = picture(Image.fromarray(PIXELS[..., :3]), kind)[:-60]
-    assert "cut off" in cli.error(
-        "run", cli.model(echo("float", [3, 8, 8])), "-i", cli.write("photo", content)
-    )
-
-
-@pytest.mark.parametrize("progressive", [False, True])
-def test_a_jpeg_table_with_more_codes_than_bytes_have_values_is_refused(cli, progressive):
-    content = bytearray(picture(Image.fromarray(PIXELS[..., :3]), "JPEG", progressive=progressive))
-    counts = content.rindex(b"\xff\xc4") + 5
-    content[counts : counts + 16] = [100] * 16
-    assert "Huffman table has 1600 codes" in cli.error(
-        "run", cli.model(echo("float", [3, 8, 8])), "-i", cli.write("photo", bytes(content))
-    )
-
-
-def test_a_pictures_layout_is_asked_for_when_the_shape_does_not_tell(cli):
-    cli.model(echo("float", [1, 3, "H", 3]))
-    file = cli.write("photo.png", picture(Image.fromarray(PIXELS[:3, :3, :3])))
-    assert "--layout" in cli.error("run", "model.onnx", "-i", file)
-    assert_array_equal(cli.result("-i", file, "--layout", "nchw")[0], PIXELS[:3, :3, :3].transpose(2, 0, 1))
 
 
 def test_quantises_and_dequantises_on_request(cli, corpus):
@@ -313,16 +281,3 @@ def test_each_file_starts_from_a_fresh_state_unless_it_is_kept(cli, corpus):
     first, second = (run["outputs"][0]["values"] for run in cli.json(*arguments)["runs"])
     assert np.argmax(first) == 7
     assert first == second != cli.json(*arguments, "--keep-state")["runs"][1]["outputs"][0]["values"]
-
-
-def test_output_names_stay_inside_the_folder(cli):
-    names = ["../up", "/abs", "a/b", "a_b", "..", "v1.5", "x" * 300]
-    proto = parse(ADD_ONE)
-    for number, name in enumerate(names):
-        proto.graph.node.append(onnx.helper.make_node("Constant", [], [name], value_int=number))
-        proto.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, []))
-    outputs = cli.json("run", cli.model(proto), "-i", cli.write("x.npy", npy(X)), "-o", "out")["outputs"][1:]
-    assert [np.load(cli.folder / output["file"]) for output in outputs] == list(range(len(names)))
-    assert {"a_b.npy", "v1.5.npy"} <= {os.path.basename(outputs[i]["file"]) for i in (3, 5)}
-    assert len(os.listdir(cli.folder / "out")) == len(names) + 1
-    assert sorted(os.listdir(cli.folder)) == ["model.onnx", "out", "x.npy"]

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 from small_models import ADD_ONE, model_bytes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -19,10 +20,11 @@ def run_script(name, *arguments):
     )
 
 
-def test_classify_photo(program, corpus):
-    files = "tflite/mobilenet_v2_224_int8.tflite", "inputs/grace_hopper.bmp", "inputs/imagenet_labels.txt"
+def test_classify_photo(program, corpus, tmp_path):
+    Image.open(corpus / "inputs/grace_hopper.bmp").save(tmp_path / "photo.jpg", quality=95)
+    model, labels = corpus / "tflite/mobilenet_v2_224_int8.tflite", corpus / "inputs/imagenet_labels.txt"
     text = subprocess.check_output(
-        [program.parent / "classify_photo", *(corpus / file for file in files)], text=True
+        [program.parent / "classify_photo", model, tmp_path / "photo.jpg", labels], text=True
     )
     assert text.splitlines()[0].endswith("military uniform")
 

@@ -1,18 +1,26 @@
 // ExecuteNetwork: runs a model on text files of numbers, for scripts that were written for Arm NN's.
 #include <cmath>
 #include <cstdio>
-#include <fstream>
+#include <filesystem>
+#include <sstream>
 
 #include "armnn/ArmNN.hpp"
 #include "armnn/BackendRegistry.hpp"
 #include "armnn/utility/Timer.hpp"
 #include "armnnOnnxParser/IOnnxParser.hpp"
 #include "armnnTfLiteParser/ITfLiteParser.hpp"
+#include "files/destinations.hpp"
+#include "files/disk.hpp"
+#include "files/number_table.hpp"
 #include "flags.hpp"
 #include "marquet/marquet.hpp"
+#include "tensors.hpp"
 
 namespace marquet::execute_network {
 namespace {
+
+using cli::is_real;
+using cli::numbers_of;
 
 using Names = std::vector<std::string>;
 using Numbers = std::vector<double>;
@@ -22,41 +30,10 @@ void require(bool holds, const std::string& otherwise) {
   if (!holds) throw std::runtime_error(otherwise);
 }
 
-std::string read_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  require(file.is_open(), path + " can't be opened");
-  std::ostringstream content;
-  content << file.rdbuf();
-  return content.str();
-}
-
-void write_file(const std::string& path, const std::string& content) {
-  std::ofstream file(path);
-  require(static_cast<bool>(file << content << std::flush), path + " can't be written");
-}
-
 Options plain_options() { return {.backends = {"reference"}, .threads = 1}; }
 
-// Row-major, with one axis.
-Tensor cast(const TensorView& tensor, DType dtype) {
-  Builder builder;
-  const Symbol from = builder.input("from", tensor.dtype(), {tensor.count()});
-  builder.output("to", builder.op("Cast", {from}, {{"to", static_cast<int64_t>(dtype)}}));
-  return Model::build(builder, plain_options())
-      .run({{"from", {tensor.dtype(), tensor.address(), {tensor.count()}}}})[0];
-}
-
 Tensor tensor_of(const Numbers& numbers, DType dtype) {
-  return cast(TensorView(numbers, {std::ssize(numbers)}), dtype);
-}
-
-Numbers numbers_of(const Tensor& tensor) {
-  const Tensor wide = cast(tensor, DType::kFloat64);
-  return {wide.data<double>().begin(), wide.data<double>().end()};
-}
-
-bool is_real(DType dtype) {
-  return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16;
+  return cli::cast(cli::tensor_of(numbers, {std::ssize(numbers)}), dtype);
 }
 
 struct Port {
@@ -77,17 +54,12 @@ struct Port {
 
 // A file that -w wrote has the tensor's name and a colon in front, and may serve as an input too.
 Numbers read_numbers(const std::string& path, const Port& port) {
-  std::string text = read_file(path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const std::string content = cli::read_file(path);
   Numbers numbers;
-  try {
-    for (const std::string& word : split(text.substr(text.rfind(':') + 1), " \t\r\n,")) {
-      numbers.push_back(parse_number(word, path));
-    }
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(error.what() +
-                             std::string(": write plain numbers between spaces, commas or line ends"));
-  }
+  cli::about(path, [&] {
+    const std::string text = cli::decode_text(content);
+    numbers = numbers_of(cli::read_number_list(text.substr(text.rfind(':') + 1)));
+  });
   require(numbers.size() == port.info.GetNumElements(), path + " has " + std::to_string(numbers.size()) +
                                                             " numbers, but \"" + port.name + "\" has " +
                                                             std::to_string(port.info.GetNumElements()));
@@ -176,7 +148,7 @@ struct Source {
     outputs = choose(model.outputs(), {}, "output");
     shown = choose(model.outputs(), flags.list("output-name"), "output");
     const std::map<std::string, armnn::TensorShape> shapes = read_shapes(flags);
-    if (read_file(path).find("TFL3") == 4) {
+    if (cli::read_file(path).find("TFL3") == 4) {
       const auto parser = armnnTfLiteParser::ITfLiteParser::Create();
       network = parser->CreateNetworkFromBinaryFile(path.c_str());
       bind(*parser, flags.count("subgraph-number", 0));
@@ -223,6 +195,10 @@ struct Source {
   std::vector<Port> shown;
 };
 
+std::string dot_path(const std::string& model) {
+  return std::filesystem::path(model).replace_extension(".dot");
+}
+
 // The model on one list of backends.
 class Runner {
  public:
@@ -241,9 +217,7 @@ class Runner {
     if (asks("visualize-optimized-model")) {
       std::ostringstream dot;
       optimized->SerializeToDot(dot);
-      const size_t extension = source.path.find_last_of("./");
-      const bool has_extension = extension != std::string::npos && source.path[extension] == '.';
-      write_file(source.path.substr(0, has_extension ? extension : std::string::npos) + ".dot", dot.str());
+      cli::write_file(dot_path(source.path), {dot.str()});
     }
     require(runtime.LoadNetwork(id_, std::move(optimized)) == armnn::Status::Success,
             "the network can't be loaded");
@@ -330,6 +304,14 @@ void warn_unless_quantized(const Flags& flags, const std::string& flag, const st
   std::fprintf(stderr, "Warning: --%s has no effect: those tensors are not quantised\n", flag.c_str());
 }
 
+void check_destinations(const Flags& flags) {
+  Names destinations = flags.list("write-outputs-to-file");
+  if (flags.has("visualize-optimized-model")) destinations.push_back(dot_path(flags.text("model-path")));
+  Names sources = flags.list("input-tensor-data");
+  for (const std::string& path : flags.list("compare-output")) sources.push_back(path);
+  cli::check_destinations(destinations, flags.text("model-path"), sources);
+}
+
 void execute(const Flags& flags) {
   require(flags.has("model-path") && flags.has("compute"), "--model-path and --compute are needed");
   require(
@@ -345,6 +327,7 @@ void execute(const Flags& flags) {
   auto start = armnn::GetTimeNow();
   const Source source(flags);
   print_time("Initialization", armnn::GetTimeDuration(start).count());
+  check_destinations(flags);
   warn_unless_quantized(flags, "quantize-input", source.inputs);
   warn_unless_quantized(flags, "dequantize-output", source.shown);
   const std::vector<Tensors> sets = input_sets(source.inputs, flags);
@@ -370,7 +353,7 @@ void execute(const Flags& flags) {
         print_error(result, tensor_of(read_numbers(path, port), result.dtype()));
       }
       if (const std::string path = written.next(); !path.empty())
-        write_file(path, text_of(port, result, true));
+        cli::write_file(path, {text_of(port, result, true)});
       if (other) print_error(result, other->result(port));
     }
     print_time("Inference", milliseconds);

@@ -1,0 +1,89 @@
+#include "files/destinations.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "files/disk.hpp"
+#include "files/external_data.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The model is mapped, so that its weights are not read.
+std::vector<std::string> external_data_of(const std::string& model) {
+  if (!file_id(model)) return {};
+  const int descriptor = open(model.c_str(), O_RDONLY | O_CLOEXEC);
+  const Tensor file =
+      Tensor::from_descriptor(descriptor, DType::kUint8, {static_cast<int64_t>(fs::file_size(model))});
+  close(descriptor);
+  std::vector<std::string> paths;
+  for (const std::string& location :
+       external_data_locations({static_cast<const char*>(file.address()), static_cast<size_t>(file.bytes())}))
+    paths.push_back(fs::path(model).parent_path() / location);
+  return paths;
+}
+
+[[noreturn]] void refuse_shared(const std::string& first, const std::string& second) {
+  throw Error(cat("two results would be written to ", first,
+                  first == second ? "" : ", which is also " + second, ": give each a file of its own"));
+}
+
+}  // namespace
+
+void check_destinations(const std::vector<std::string>& destinations, const std::string& model,
+                        std::vector<std::string> sources) {
+  std::map<std::string, std::string> to_make;
+  std::map<FileId, std::string> to_replace;
+  for (const std::string& path : destinations) {
+    if (path.empty()) continue;
+    const std::string place = exists(path) ? path : resolved(path);
+    if (const std::optional<FileId> id = file_id(place)) {
+      if (!to_replace.emplace(*id, path).second) refuse_shared(to_replace[*id], path);
+    } else if (!exists(place) && !to_make.emplace(place, path).second) {
+      refuse_shared(to_make[place], path);
+    }
+  }
+  if (to_replace.empty()) return;
+
+  sources.push_back(model);
+  for (const std::string& path : external_data_of(model)) sources.push_back(path);
+  for (const std::string& source : sources) {
+    const std::optional<FileId> id = file_id(source);
+    if (!id || !to_replace.contains(*id)) continue;
+    throw Error(cat("writing ", to_replace[*id], " would replace ", source,
+                    ", which this command reads: send the results elsewhere"));
+  }
+}
+
+std::vector<std::string> distinct_names(const std::vector<std::vector<std::string>>& wishes) {
+  std::vector<std::string> names(wishes.size());
+  std::set<std::string> spoken_for{""};
+  for (size_t rank = 0; !wishes.empty() && rank < wishes[0].size(); ++rank) {
+    std::map<std::string, std::vector<size_t>> wishers;
+    for (size_t item = 0; item < wishes.size(); ++item) {
+      if (names[item].empty()) wishers[wishes[item][rank]].push_back(item);
+    }
+    for (const auto& [name, items] : wishers) {
+      if (spoken_for.insert(name).second && items.size() == 1) names[items[0]] = name;
+    }
+  }
+  std::map<std::string, int64_t> copies;
+  for (size_t item = 0; item < wishes.size(); ++item) {
+    while (names[item].empty()) {
+      const std::string& first = *std::ranges::find_if_not(wishes[item], &std::string::empty);
+      const std::string numbered = cat(first, "_", ++copies[first]);
+      if (spoken_for.insert(numbered).second) names[item] = numbered;
+    }
+  }
+  return names;
+}
+
+}  // namespace marquet::cli
