@@ -45,7 +45,7 @@ enum class Operation : uint8_t {
   kLess,
   kLessOrEqual,
   // Of three.
-  kMultiplyAdd,
+  kMultiplyAdd,  // Rounds twice, as a Mul and an Add do.
   kSelect,
 };
 

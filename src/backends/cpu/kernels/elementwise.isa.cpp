@@ -94,8 +94,8 @@ void map(const Mapping& mapping) {
       return unary([](F32 x) MARQUET_INLINE_LAMBDA { return log(x); });
     case Operation::kSin:
     case Operation::kCos:
-      return unary([shift = mapping.operation == Operation::kSin ? 0.0F : 0.5F](F32 x)
-                       MARQUET_INLINE_LAMBDA { return shifted_sin(x, shift); });
+      return in_fours([quarters = mapping.operation == Operation::kSin ? 0 : 1](auto x)
+                          MARQUET_INLINE_LAMBDA { return shifted_sin(x, quarters); });
     case Operation::kErf:
       return in_fours([](auto x) MARQUET_INLINE_LAMBDA { return erf(x); });
     case Operation::kElu:
@@ -139,7 +139,7 @@ void map(const Mapping& mapping) {
     case Operation::kLessOrEqual:
       return binary([](F32 a, F32 b) { return truth(a <= b); });
     case Operation::kMultiplyAdd:
-      return map_rows<3, 4>(mapping, [](F32 a, F32 b, F32 c) { return fma(a, b, c); });
+      return map_rows<3, 4>(mapping, [](F32 a, F32 b, F32 c) { return a * b + c; });
     case Operation::kSelect:
       return map_rows<3, 1>(mapping, [](F32 condition, F32 a, F32 b) { return condition != 0.0F ? a : b; });
   }

@@ -19,7 +19,7 @@ struct Folding {
   int64_t columns = 1;
   float* results = nullptr;
   bool continues = false;  // Whether to start from the results that are there.
-  float scale = 1;         // Multiplies each result before it is stored.
+  float divisor = 1;       // Divides each result before it is stored, so that a whole mean is exact.
   // For kSumOfSquares: one value for each result, which is subtracted first. May be null.
   const float* centres = nullptr;
 };
@@ -41,6 +41,12 @@ struct Softmax {
   int64_t columns;
   bool logarithm;
 };
+
+// A normalisation multiplies by the inverse of its deviation, which is faster than dividing and is off by one
+// more rounding. Where the deviation is an exact root, so may the quotients be, and it divides.
+__attribute__((always_inline)) constexpr bool is_exact_root(float root, float square) {
+  return static_cast<double>(root) * root == square;
+}
 
 // y = (x + addend - mean) / sqrt(variance + epsilon) * scale + bias, for each row. The mean is taken as zero
 // unless `centres`. Either result may be where an operand is.

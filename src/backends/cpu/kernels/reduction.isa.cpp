@@ -85,7 +85,7 @@ void fold_rows(const Folding& job) {
       float& result = job.results[row];
       const float centre = job.centres == nullptr ? 0 : job.centres[row];
       const float total = fold_row<Folder>(job.x.data + row * job.x.stride, job.columns, centre);
-      result = (job.continues ? Folder::join(splat(result), splat(total))[0] : total) * job.scale;
+      result = (job.continues ? Folder::join(splat(result), splat(total))[0] : total) / job.divisor;
     }
   });
 }
@@ -106,11 +106,11 @@ MARQUET_INLINE void fold_band(const Folding& job, int64_t first, int64_t end, in
       totals[v] = Folder::join(totals[v], Folder::term(load(x + v * kLanes, lanes), centres[v]));
     });
   }
-  const float scale = end == job.rows ? job.scale : 1;
+  const bool divides = end == job.rows && job.divisor != 1;
   unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
     float* results = job.results + column + v * kLanes;
     if (job.continues || first > 0) totals[v] = Folder::join(load(results, lanes), totals[v]);
-    store(results, totals[v] * scale, lanes);
+    store(results, divides ? totals[v] / job.divisor : totals[v], lanes);
   });
 }
 
@@ -185,46 +185,79 @@ void search_columns(const Search& given) {
   });
 }
 
-// The sum of e^(x - peak), whose terms are stored in `y` unless that is null.
+// A softmax's sum has the peak's 1, beside which small terms would vanish, and its logarithm needs them. So
+// each lane holds its largest term back. Returns the one to add now.
+MARQUET_INLINE F32 hold_largest(F32& largest, F32 term) {
+  const F32 smaller = min(largest, term);
+  largest = max(largest, term);
+  return smaller;
+}
+
+// The sum of e^(x - peak), whose terms are stored in `y`. For a logarithm: that sum less 1, and none are
+// stored.
+template <bool kLogarithm>
 __attribute__((noinline)) float sum_decays(const float* x, int64_t count, float peak, float* y) {
   constexpr int64_t kStep = kSeveral * kLanes;
+  F32 largest{};
+  const auto take = [&](F32 term, int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+    if constexpr (kLogarithm) return hold_largest(largest, term);
+    store(y + at, term, lanes);
+    return term;
+  };
   F32 total{};
   int64_t at = 0;
   while (at + kStep <= count) {
     F32 part{};
     for (const int64_t end = count - at > kRun * kStep ? at + kRun * kStep : count; at + kStep <= end;
          at += kStep) {
-      const Several terms = decay(minus(load_several(x + at), peak));
-      if (y != nullptr) store_several(y + at, terms);
-      part += (terms.parts[0] + terms.parts[1]) + (terms.parts[2] + terms.parts[3]);
+      Several terms = decay(minus(load_several(x + at), peak));
+      const auto term = [&](int i)
+                            MARQUET_INLINE_LAMBDA { return take(terms.parts[i], at + i * kLanes, Whole{}); };
+      part += (term(0) + term(1)) + (term(2) + term(3));
     }
     total += part;
   }
-  for (; at + kLanes <= count; at += kLanes) {
-    const F32 term = decay(load(x + at) - peak);
-    if (y != nullptr) store(y + at, term);
-    total += term;
-  }
-  if (at < count) {
-    const F32 term = decay(load_or(x + at, count - at, splat(-kInfinity)) - peak);
-    if (y != nullptr) store(y + at, term, Tail(count - at));
-    total += term;
-  }
-  return reduce_add(total);
+  for (; at + kLanes <= count; at += kLanes) total += take(decay(load(x + at) - peak), at, Whole{});
+  if (at < count)
+    total += take(decay(load_or(x + at, count - at, splat(-kInfinity)) - peak), at, Tail(count - at));
+  if constexpr (!kLogarithm) return reduce_add(total);
+  const F32 ones = largest == 1.0F ? largest : F32{};
+  return reduce_add(total + (largest - ones)) + (reduce_add(ones) - 1);
 }
 
-void softmax_rows(const Softmax& given) {
+// Short rows go in groups, which share one logarithm or division.
+template <bool kLogarithm>
+void softmax_groups(const Softmax& given) {
+  constexpr int64_t kShortRow = 256;
   const Softmax job = given;
-  for (int64_t row = 0; row < job.rows; ++row) {
-    const float* x = job.x.data + row * job.x.stride;
-    float* y = job.y.data + row * job.y.stride;
-    const float peak = fold_row<Peak>(x, job.columns);
-    const float sum = sum_decays(x, job.columns, peak, job.logarithm ? nullptr : y);
-    const F32 last = job.logarithm ? log(splat(sum)) : splat(1 / sum);
-    for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
-      store(y + at, job.logarithm ? (load(x + at, lanes) - peak) - last : load(y + at, lanes) * last, lanes);
-    });
+  const int64_t group = job.columns <= kShortRow ? kLanes : 1;
+  for (int64_t first = 0; first < job.rows; first += group) {
+    const int64_t rows = job.rows - first < group ? job.rows - first : group;
+    const auto x = [&](int64_t row)
+                       MARQUET_INLINE_LAMBDA { return job.x.data + (first + row) * job.x.stride; };
+    const auto y = [&](int64_t row)
+                       MARQUET_INLINE_LAMBDA { return job.y.data + (first + row) * job.y.stride; };
+    float peaks[kLanes];
+    F32 sums = splat(1);
+    for (int64_t row = 0; row < rows; ++row) peaks[row] = fold_row<Peak>(x(row), job.columns);
+    for (int64_t row = 0; row < rows; ++row)
+      sums[row] = sum_decays<kLogarithm>(x(row), job.columns, peaks[row], y(row));
+    const F32 lasts = kLogarithm ? log1p(sums) : 1.0F / sums;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* from = kLogarithm ? x(row) : y(row);
+      float* to = y(row);
+      const F32 peak = splat(peaks[row]);
+      const F32 last = splat(lasts[row]);
+      for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+        const F32 value = load(from + at, lanes);
+        store(to + at, kLogarithm ? (value - peak) - last : value * last, lanes);
+      });
+    }
   }
+}
+
+void softmax_rows(const Softmax& job) {
+  job.logarithm ? softmax_groups<true>(job) : softmax_groups<false>(job);
 }
 
 void softmax_columns(const Softmax& given) {
@@ -238,17 +271,18 @@ void softmax_columns(const Softmax& given) {
     F32 peak = Peak::identity();
     for (int64_t row = 0; row < job.rows; ++row) peak = Peak::join(peak, x(row));
     F32 sum{};
+    F32 largest{};
     for (int64_t first = 0; first < job.rows; first += kRun) {
       F32 part{};
       for (int64_t row = first; row < first + kRun && row < job.rows; ++row) {
         const F32 shifted = x(row) - peak;
         const F32 term = decay(shifted);
         store(y(row), job.logarithm ? shifted : term, lanes);
-        part += term;
+        part += job.logarithm ? hold_largest(largest, term) : term;
       }
       sum += part;
     }
-    const F32 last = job.logarithm ? log(sum) : 1.0F / sum;
+    const F32 last = job.logarithm ? log1p(sum + (largest - 1.0F)) : 1.0F / sum;
     for (int64_t row = 0; row < job.rows; ++row) {
       const F32 stored = load(y(row), lanes);
       store(y(row), job.logarithm ? stored - last : stored * last, lanes);
@@ -261,12 +295,13 @@ void softmax_columns(const Softmax& given) {
 void normalize_rows(const RowNormalization& given) {
   constexpr int64_t kGroup = 4;
   const RowNormalization job = given;
-  const float share = 1.0F / job.columns;
   const Rows<const float> values =
       job.addend.data == nullptr ? job.x : Rows<const float>{job.sum.data, job.sum.stride};
   for (int64_t first = 0; first < job.rows; first += kGroup) {
     const int64_t end = first + kGroup < job.rows ? first + kGroup : job.rows;
     float means[kGroup] = {};
+    float variances[kGroup];
+    float deviations[kGroup];
     float factors[kGroup];
     for (int64_t row = first; row < end; ++row) {
       const float* x = job.x.data + row * job.x.stride;
@@ -287,19 +322,28 @@ void normalize_rows(const RowNormalization& given) {
     for (int64_t row = first; row < end; ++row) {
       const float squares = fold_row<Folder<Fold::kSumOfSquares>>(values.data + row * values.stride,
                                                                   job.columns, means[row - first]);
-      factors[row - first] = 1 / __builtin_sqrtf(squares * share + job.epsilon);
+      variances[row - first] = squares / job.columns + job.epsilon;
+      deviations[row - first] = __builtin_sqrtf(variances[row - first]);
+      factors[row - first] = 1 / deviations[row - first];
     }
     for (int64_t row = first; row < end; ++row) {
       const float* x = values.data + row * values.stride;
       float* y = job.y.data + row * job.y.stride;
       const F32 mean = splat(means[row - first]);
-      const F32 factor = splat(factors[row - first]);
-      for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
-        F32 value = (load(x + at, lanes) - mean) * factor;
-        if (job.scale != nullptr) value *= load(job.scale + at, lanes);
-        if (job.bias != nullptr) value += load(job.bias + at, lanes);
-        store(y + at, value, lanes);
-      });
+      const auto finish = [&](auto standardize) MARQUET_INLINE_LAMBDA {
+        for_each_vector(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+          F32 value = standardize(load(x + at, lanes) - mean);
+          if (job.scale != nullptr) value *= load(job.scale + at, lanes);
+          if (job.bias != nullptr) value += load(job.bias + at, lanes);
+          store(y + at, value, lanes);
+        });
+      };
+      if (const float deviation = deviations[row - first]; is_exact_root(deviation, variances[row - first])) {
+        finish([=](F32 centred) MARQUET_INLINE_LAMBDA { return centred / deviation; });
+      } else {
+        finish([factor = factors[row - first]](F32 centred)
+                   MARQUET_INLINE_LAMBDA { return centred * factor; });
+      }
     }
   }
 }
@@ -320,7 +364,7 @@ void weigh(const Weighing& given) {
   }
   for (int64_t row = 0; row < job.rows; ++row) {
     float* scores = job.scores.data + row * job.scores.stride;
-    job.sums[row] = sum_decays(scores, job.counts[row], job.sums[row], scores);
+    job.sums[row] = sum_decays<false>(scores, job.counts[row], job.sums[row], scores);
   }
 }
 
@@ -339,7 +383,10 @@ void normalize_locally(const LocalNormalization& given) {
       F32 sum{};
       for (int64_t tap = 0; tap < job.size; ++tap) sum += load(job.squares + at + tap, lanes);
       const F32 base = fma(sum, splat(job.alpha), splat(job.bias));
-      const F32 divisor = job.beta == 0.75F ? sqrt(base) * sqrt(sqrt(base)) : exp(log(base) * job.beta);
+      const F32 divisor = job.beta == 0.75F  ? sqrt(base) * sqrt(sqrt(base))
+                          : job.beta == 0.5F ? sqrt(base)
+                          : job.beta == 1    ? base
+                                             : exp(log(base) * job.beta);
       store(job.y.data + row * job.y.stride + at, load(x + at, lanes) / divisor, lanes);
     });
   }

@@ -19,7 +19,7 @@ struct PoolRun {
   Rows<float> y;
   int64_t pixels;
   int64_t channels;
-  float scale;  // Of an average's sum.
+  float divisor;  // Of an average's sum.
 };
 
 // Row i of y is the sum of weights[i * taps + t] times row indices[i * taps + t] of x.

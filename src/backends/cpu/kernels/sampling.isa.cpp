@@ -26,6 +26,9 @@ MARQUET_INLINE void for_each_band(int64_t count, Body body) {
 template <bool kMax, int kSide>
 __attribute__((noinline)) void pool_windows(const PoolRun& given) {
   const PoolRun run = given;
+  // Only a power of two has an exact inverse, with which a whole mean stays whole.
+  const bool divides = (__builtin_bit_cast(int32_t, run.divisor) & 0x7FFFFF) != 0;
+  const float share = 1 / run.divisor;
   for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
     const float* window = run.x + pixel * run.window_stride;
     float* y = run.y.data + pixel * run.y.stride;
@@ -48,7 +51,8 @@ __attribute__((noinline)) void pool_windows(const PoolRun& given) {
         }
       }
       unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
-        store(y + first + v * kLanes, kMax ? totals[v] : totals[v] * run.scale, lanes);
+        if constexpr (!kMax) totals[v] = divides ? totals[v] / run.divisor : totals[v] * share;
+        store(y + first + v * kLanes, totals[v], lanes);
       });
     });
   }

@@ -9,6 +9,7 @@ namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 
 inline constexpr int kSeveral = 4;
 
+// Locals of this type are not const, since GCC then keeps them in memory, which is several times slower.
 struct Several {
   F32 parts[kSeveral];
 };

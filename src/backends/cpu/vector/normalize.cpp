@@ -17,17 +17,22 @@ int first_normalized_axis(const Lowering& lowering, const Node& node) {
   return normalize_axis(node.integer("axis", -1), lowering.type(node.inputs[0]).rank());
 }
 
+// Whether the value is one scale or bias for all the rows of a layer or RMS normalisation.
+bool is_row_parameter(const Lowering& lowering, const Node& norm, ValueId value) {
+  if (scalar_constant(lowering, value)) return true;
+  const std::span<const int64_t> shape = lowering.type(norm.inputs[0]).shape;
+  const std::span<const int64_t> row = shape.subspan(first_normalized_axis(lowering, norm));
+  const std::span<const int64_t> own = lowering.type(value).shape;
+  const int64_t count = element_count(row);
+  return element_count(own) == count && element_count(own.last(std::min(own.size(), row.size()))) == count;
+}
+
 // Whether it is a layer or RMS normalisation with one scale and bias for all rows.
 bool normalizes_rows(const Lowering& lowering, const Node& node) {
   if (node.op != "LayerNormalization" && node.op != "RMSNormalization") return false;
   if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
-  const std::span<const int64_t> shape = lowering.type(node.inputs[0]).shape;
-  const std::span<const int64_t> row = shape.subspan(first_normalized_axis(lowering, node));
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId value) {
-    if (value == kNone || scalar_constant(lowering, value)) return true;
-    const std::span<const int64_t> own = lowering.type(value).shape;
-    const int64_t count = element_count(row);
-    return element_count(own) == count && element_count(own.last(std::min(own.size(), row.size()))) == count;
+    return value == kNone || is_row_parameter(lowering, node, value);
   });
 }
 
@@ -78,14 +83,34 @@ class LayerNormKernel final : public Kernel {
   Nest nest_;
 };
 
+// Takes in a Mul and an Add by column, which simplification has left because the row's length was open. They
+// become the inputs that `norm` lacks.
+void take_parameters(const Lowering& lowering, Chain& chain, Node& norm) {
+  for (const size_t slot : {1, 2}) {
+    const Node* next = chain.next(slot == 1 ? "Mul" : "Add");
+    if (next == nullptr || norm.input(slot) != kNone || norm.input(2) != kNone ||
+        !is_all_f32(lowering, *next) ||
+        lowering.type(next->outputs[0]).shape != lowering.type(chain.value()).shape) {
+      continue;
+    }
+    const ValueId parameter = other_input(*next, chain.value());
+    if (lowering.constant(parameter) == nullptr || !is_row_parameter(lowering, norm, parameter)) continue;
+    norm.inputs.resize(slot, kNone);
+    norm.inputs.push_back(parameter);
+    chain.advance();
+  }
+}
+
 bool add_layer_normalization(Lowering& lowering, const Target& target, NodeId id, NodeId addition) {
-  const Node& node = lowering.node(id);
+  Node node = lowering.node(id);
+  Chain chain(lowering, id);
+  take_parameters(lowering, chain, node);
   const int rank = lowering.type(node.inputs[0]).rank();
   const AxisMask row = axis_range(first_normalized_axis(lowering, node), rank);
   const std::vector<ValueId> terms =
       addition == kNone ? std::vector{node.inputs[0]} : lowering.node(addition).inputs;
   const Order order = with_inside(lowering.order(terms[0]), rank, row);
-  Step step{.nodes = {id}, .outputs = {{node.outputs[0], order, ~row}}};
+  Step step{.nodes = chain.nodes(), .outputs = {{chain.value(), order, ~row}}};
   for (const ValueId term : terms) step.inputs.push_back({term, order, ~row});
   if (addition != kNone) {
     step.nodes.push_back(addition);
@@ -144,7 +169,7 @@ class GroupNormKernel final : public Kernel {
   };
 
   bool is_planar() const { return row_axis_ == 1; }
-  int64_t worker_floats() const { return round_up(2 * band_, 16); }
+  int64_t worker_floats() const { return round_up(3 * band_, 16); }
 
   void average_groups(float* totals, int64_t count) const {
     for (float* first = totals; first < totals + count; first += group_) {
@@ -166,6 +191,7 @@ class GroupNormKernel final : public Kernel {
     const auto fold = is_planar() ? kernels_.fold_rows : kernels_.fold_columns;
     float* means = scratch;
     float* factors = scratch + band_;
+    float* deviations = factors + band_;
     fold({Fold::kSum, x, rows, columns, means});
     average_groups(means, count);
     fold({.fold = Fold::kSumOfSquares,
@@ -176,7 +202,15 @@ class GroupNormKernel final : public Kernel {
           .centres = means});
     average_groups(factors, count);
     const float* scale = scale_.in(frame) + first;
-    for (int64_t i = 0; i < count; ++i) factors[i] = scale[i] / std::sqrt(factors[i] + epsilon_);
+    bool divides = false;
+    for (int64_t i = 0; i < count; ++i) {
+      const float variance = factors[i] + epsilon_;
+      const float deviation = std::sqrt(variance);
+      const bool is_exact = is_exact_root(deviation, variance);
+      deviations[i] = is_exact ? deviation : 1;
+      factors[i] = is_exact ? scale[i] : scale[i] / deviation;
+      divides |= is_exact;
+    }
 
     constexpr int64_t kTileFloats = 2048;
     const int64_t height = divide_up(kTileFloats, columns);
@@ -190,6 +224,7 @@ class GroupNormKernel final : public Kernel {
       };
       const Tile so_far{part.data, part.stride};
       map(Operation::kSubtract, {x.from(row, 0).data, x.stride}, by_channel(means), {});
+      if (divides) map(Operation::kDivide, so_far, by_channel(deviations), {});
       map(Operation::kMultiplyAdd, so_far, by_channel(factors), by_channel(bias_.in(frame) + first));
       if (activation_.kind != Activation::Kind::kNone) map(Operation::kActivate, so_far, {}, {});
     }

@@ -120,8 +120,8 @@ class ReduceKernel final : public AxisKernel {
         reduction_(reduction) {
     const Node& node = lowering.node(id);
     if (node.op == "ReduceMean") {
-      scale_ = static_cast<float>(static_cast<double>(lowering.type(node.outputs[0]).count()) /
-                                  lowering.type(node.inputs[0]).count());
+      const int64_t terms = lowering.type(node.inputs[0]).count() / lowering.type(node.outputs[0]).count();
+      divisor_ = static_cast<float>(terms);
     }
   }
 
@@ -132,7 +132,7 @@ class ReduceKernel final : public AxisKernel {
       int64_t left = worked_.planes() * worked_.rows();
       worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
         folding.x = {frame.input<float>(0) + from + worked_.offset(kInput, tile), matrix.input_stride};
-        if (--left == 0) folding.scale = scale_;
+        if (--left == 0) folding.divisor = divisor_;
         fold(folding);
         folding.continues = true;
       });
@@ -147,7 +147,7 @@ class ReduceKernel final : public AxisKernel {
  private:
   const ElementwiseKernels& elementwise_;
   const Reduction& reduction_;
-  float scale_ = 1;
+  float divisor_ = 1;
 };
 
 class SearchKernel final : public AxisKernel {

@@ -1,5 +1,6 @@
 // GridSample and RoiAlign on channels-last images: each result is a weighted sum of a few pixels.
 
+#include "backends/cpu/kernels/elementwise.hpp"
 #include "backends/cpu/kernels/sampling.hpp"
 #include "backends/cpu/vector/lowerers.hpp"
 #include "backends/cpu/vector/nest.hpp"
@@ -65,11 +66,12 @@ class GridKernel final : public SamplingKernel {
   GridSampler sampler_;
 };
 
-// The mean of a bin's samples gives each pixel the product of a weight for its row and one for its column.
+// The sum of a bin's samples gives each pixel the product of a weight for its row and one for its column.
 class RegionKernel final : public SamplingKernel {
  public:
   RegionKernel(const Lowering& lowering, const Target& target, const Node& node)
       : SamplingKernel(lowering, target, node),
+        elementwise_(elementwise_kernels(target.isa)),
         down_(node, input_[2], output_[2]),
         across_(node, input_[3], output_[3]),
         has_wide_items_(lowering.type(node.inputs[2]).dtype == DType::kInt64) {}
@@ -100,8 +102,7 @@ class RegionKernel final : public SamplingKernel {
       end = std::max(samples.front().indices[1], samples.back().indices[1]) + 1;
       std::fill(weights + begin, weights + end, 0.0F);
       for (const Taps& taps : samples) {
-        for (const int i : {0, 1})
-          weights[taps.indices[i]] += static_cast<float>(taps.weights[i] / sampler.count());
+        for (const int i : {0, 1}) weights[taps.indices[i]] += static_cast<float>(taps.weights[i]);
       }
     }
 
@@ -142,8 +143,17 @@ class RegionKernel final : public SamplingKernel {
         blend(frame, item, {pixels, count}, weights, (region * output_[2] + row) * output_[3] + column);
       }
     }
+    // Divided last, so that a whole mean is exact. A bin may have no samples.
+    const auto samples = static_cast<float>(std::max(1.0, down.count() * across.count()));
+    const int64_t size = output_[1] * output_[2] * output_[3];
+    float* sums = frame.output<float>() + region * size;
+    elementwise_.map({.operation = Operation::kDivide,
+                      .operands = {{sums}, {&samples, 0, true}},
+                      .result = {sums},
+                      .columns = size});
   }
 
+  const ElementwiseKernels& elementwise_;
   BinSampler down_;
   BinSampler across_;
   bool has_wide_items_;

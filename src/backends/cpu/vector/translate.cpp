@@ -176,10 +176,10 @@ Source Translator::power(const Node& node) {
   if (size < 1 || size > kMostFactors || size != std::floor(size))
     return emit(Operation::kPower, x, exponent);
   if (given == 1) return activate({}, x);
-  const Source base = given < 0 ? emit(Operation::kReciprocal, x) : x;
-  Source result = base;
-  for (int factors = 1; factors < size; ++factors) result = emit(Operation::kMultiply, result, base);
-  return result;
+  Source result = x;
+  for (int factors = 1; factors < size; ++factors) result = emit(Operation::kMultiply, result, x);
+  // Inverted last, so that the power of a whole number is rounded once.
+  return given < 0 ? emit(Operation::kReciprocal, result) : result;
 }
 
 Source Translator::translate(const Node& node) {
