@@ -16,6 +16,24 @@ bool only_moves(const Graph& graph, const Node& node) {
          (!input.quantization || input.quantization->scales.size() == 1);
 }
 
+// Whether a node that reshapes the elements of `source` holds an open size to some values, and so may fail.
+bool constrains_open_size(const Graph& graph, const Node& node, ValueId source) {
+  const TensorType& input = graph.type(node.inputs[0]);
+  const TensorType& output = graph.type(node.outputs[0]);
+  if (input.is_static()) return false;
+  const auto open_sizes = [](const TensorType& type) {
+    return std::count(type.shape.begin(), type.shape.end(), kUnknown);
+  };
+  if (node.op == "Squeeze") return !input.ranked || open_sizes(output) < open_sizes(input);
+  // Modulo 2^64: the sizes of a tensor that is never made may be of any size.
+  const auto fixed_count = [](const TensorType& type) {
+    uint64_t count = 1;
+    for (const int64_t size : type.shape) count *= static_cast<uint64_t>(std::max<int64_t>(size, 1));
+    return std::max<uint64_t>(count, 1);
+  };
+  return node.op == "Reshape" && fixed_count(graph.type(source)) % fixed_count(output) != 0;
+}
+
 struct Transposed {
   ValueId source = kNone;  // kNone if the value is not a Transpose's result.
   Dims order;
@@ -57,7 +75,11 @@ void merge_reshapes(Rewriter& rewriter, Node& node) {
     return std::count(sizes.begin(), sizes.end(), size);
   };
   if (result.ranked && count_of(result.shape, kUnknown) + count_of(result.shape, 0) <= 1) {
-    // The result's own shape says it all, with -1 for an open size.
+    // The result's own shape says it all, with -1 for an open size. But that would take in an input which
+    // the file's nodes refuse.
+    if (!result.is_static() && (constrains_open_size(rewriter.graph, *first, source) ||
+                                constrains_open_size(rewriter.graph, node, source)))
+      return;
     node.def = find_op("Reshape");
     node.op = node.def->name;
     node.attributes = {{"allowzero", int64_t{1}}};

@@ -116,7 +116,8 @@ class Matcher {
     return std::nullopt;
   }
 
-  // Whether it is a constant with one element for each of those that are normalised together.
+  // Whether it is a constant with one element for each of those that are normalised together, as far as their
+  // number is known.
   bool is_parameter(ValueId value, const Mean& of) const {
     const TensorType& type = rewriter_.type(value);
     const TensorType& x = rewriter_.type(of.x);
@@ -194,10 +195,23 @@ class Matcher {
   const Rewriter& rewriter_;
 };
 
-bool replace_with(Rewriter& rewriter, Node& node, std::string_view op, const InverseSpread& spread,
-                  std::vector<ValueId> inputs) {
+// An open size may turn out to be 1. Mul and Add then broadcast it against a parameter, which the normalising
+// operators refuse.
+bool has_fixed_rows(const Rewriter& rewriter, const Mean& of) {
+  const TensorType& x = rewriter.type(of.x);
+  return x.rank() >= of.axes && std::find(x.shape.end() - of.axes, x.shape.end(), kUnknown) == x.shape.end();
+}
+
+bool replace_with(Rewriter& rewriter, Node& node, std::string_view op, const InverseSpread& spread, ValueId x,
+                  ValueId bias = kNone) {
+  GraphBuilder& build = rewriter.build;
   Attributes attributes{{"axis", int64_t{-spread.of.axes}}, {"epsilon", spread.epsilon}};
-  return rewriter.replace(node, rewriter.build.op(op, std::move(inputs), std::move(attributes)));
+  if (has_fixed_rows(rewriter, {x, spread.of.axes}))
+    return rewriter.replace(node, build.op(op, {x, spread.scale, bias}, std::move(attributes)));
+  ValueId result = build.op(op, {x}, std::move(attributes));
+  if (spread.scale != kNone) result = build.op("Mul", {result, spread.scale});
+  if (bias != kNone) result = build.op("Add", {result, bias});
+  return rewriter.replace(node, result);
 }
 
 // x / spread(x), where x may be centred: PyTorch's form.
@@ -211,9 +225,8 @@ bool recognize_quotient(Rewriter& rewriter, Node& node) {
     const ValueId dividend = node.inputs[side];
     if (spread->centres ? match.uncentered({dividend, spread->of.axes}) != x : spread->of.x != dividend)
       continue;
-    if (x == kNone)
-      return replace_with(rewriter, node, "RMSNormalization", *spread, {spread->of.x, spread->scale});
-    return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale});
+    if (x == kNone) return replace_with(rewriter, node, "RMSNormalization", *spread, spread->of.x);
+    return replace_with(rewriter, node, "LayerNormalization", *spread, x);
   }
   return false;
 }
@@ -259,7 +272,7 @@ bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
       if (mean == kNone || match.mean(mean) != Mean{x, spread->of.axes} ||
           (bias != kNone && !match.is_parameter(bias, spread->of)))
         continue;
-      return replace_with(rewriter, node, "LayerNormalization", *spread, {x, spread->scale, bias});
+      return replace_with(rewriter, node, "LayerNormalization", *spread, x, bias);
     }
   }
   return false;
@@ -276,7 +289,9 @@ bool absorb_parameter(Rewriter& rewriter, Node& node) {
       continue;
     const int64_t axis = norm->integer("axis", -1);
     const int axes = axis < 0 ? -axis : rewriter.type(norm->inputs[0]).rank() - axis;
-    if (axes <= 0 || !Matcher(rewriter).is_parameter(node.inputs[1 - side], {norm->inputs[0], axes}))
+    const Mean rows{norm->inputs[0], axes};
+    if (axes <= 0 || !has_fixed_rows(rewriter, rows) ||
+        !Matcher(rewriter).is_parameter(node.inputs[1 - side], rows))
       continue;
     std::vector<ValueId> inputs = norm->inputs;
     inputs.resize(slot, kNone);

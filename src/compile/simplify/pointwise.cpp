@@ -1,8 +1,10 @@
 // A 1x1 convolution and a weighted mean over pixels commute, so the convolution goes where pixels are fewer.
+// They don't commute to the bit, so it stays if its weights are round numbers, whose sums can be exact.
 
 #include <algorithm>
 
 #include "compile/simplify/rules.hpp"
+#include "ops/resize.hpp"
 
 namespace marquet {
 namespace {
@@ -17,6 +19,10 @@ bool is_pointwise(const Rewriter& rewriter, const Node& node) {
          rewriter.graph.constant(node.inputs[1]) &&
          is_all(std::span(rewriter.type(node.inputs[1]).shape).subspan(2), 1) &&
          is_all(node.integers("strides"), 1) && is_all(node.integers("pads"), 0);
+}
+
+bool may_be_exact(const Rewriter& rewriter, const Node& conv) {
+  return has_round_numbers(*rewriter.graph.constant(conv.inputs[1]));
 }
 
 // Whether a Resize leaves this axis as it is, whatever its size.
@@ -51,7 +57,8 @@ bool pool_before_pointwise(Rewriter& rewriter, Node& node) {
   // Padding that counts would thin the bias out.
   const std::string_view auto_pad = node.text("auto_pad", "NOTSET");
   const bool is_padded = !is_all(node.integers("pads"), 0) || (auto_pad != "NOTSET" && auto_pad != "VALID");
-  return !is_padded && !is_all(node.integers("strides"), 1) && swap_order(rewriter, node, *conv);
+  return !is_padded && !is_all(node.integers("strides"), 1) && !may_be_exact(rewriter, *conv) &&
+         swap_order(rewriter, node, *conv);
 }
 
 bool pointwise_before_resize(Rewriter& rewriter, Node& node) {
@@ -60,6 +67,7 @@ bool pointwise_before_resize(Rewriter& rewriter, Node& node) {
       resize->text("coordinate_transformation_mode") == "tf_crop_and_resize") {
     return false;
   }
+  if (resize_mode_of(*resize) != ResizeMode::kNearest && may_be_exact(rewriter, node)) return false;
   const TensorType& before = rewriter.type(resize->inputs[0]);
   const TensorType& after = rewriter.type(node.inputs[0]);
   if (!before.is_static() || !after.is_static() || after.count() < 2 * before.count()) return false;

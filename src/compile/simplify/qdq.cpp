@@ -6,6 +6,7 @@
 // behind.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -17,10 +18,6 @@
 namespace marquet {
 namespace {
 
-bool is_one_of(std::string_view op, std::initializer_list<std::string_view> names) {
-  return std::find(names.begin(), names.end(), op) != names.end();
-}
-
 bool is_real(const TensorType& type) { return type.dtype == DType::kFloat32 && type.is_tensor(); }
 
 // Of 8 or 16 bits and one scale, as activations are.
@@ -31,6 +28,14 @@ bool is_activation(const TensorType& type) {
 
 bool stores_alike(const TensorType& a, const TensorType& b) {
   return a.dtype == b.dtype && same_quantization(a, b);
+}
+
+// Whether its scales have at most 8 bits, as 1, 3 and 1/16 do and calibrated ones don't. The file's float32
+// arithmetic on such values is exact.
+bool has_round_scales(const TensorType& type) {
+  const std::vector<float>& scales = type.quantization->scales;
+  return std::all_of(scales.begin(), scales.end(),
+                     [](float scale) { return (std::bit_cast<uint32_t>(scale) & 0xFFFF) == 0; });
 }
 
 // The type of the node's integers with its scale and zero point. It is not quantised if they can't be had.
@@ -201,7 +206,7 @@ class Quantizer {
     if (node_.op == "Concat") return rewrite_concat();
     if (is_one_of(node_.op, {"Add", "Sub", "Mul", "Div", "Min", "Max"})) {
       const bool left = take_activation(0);
-      return (take_activation(1) || left) && finish();
+      return (take_activation(1) || left) && !would_round_otherwise() && finish();
     }
     return take_activation(0) && has_integer_form() && finish();
   }
@@ -217,6 +222,30 @@ class Quantizer {
   }
 
   bool finish() { return replace_as(rewriter_, node_, inputs_, wished_); }
+
+  // Integer kernels multiply by the ratio of the scales, and round the bias to the unit of their sums. Where
+  // the file's result is exact, that can take it to the other side of a tie, so it is then quantised by
+  // itself.
+  bool would_round_otherwise() const {
+    const auto is_exact = [&](size_t input) {
+      return !type(input).quantization || has_round_scales(type(input));
+    };
+    return is_exact(0) && is_exact(1) &&
+           (!is_power_of_two(wished_.quantization->scales[0]) || !has_whole_bias());
+  }
+
+  // Whether a product's bias, if there is one, is a whole number of the units of its sums.
+  bool has_whole_bias() const {
+    if (node_.input(2) == kNone) return true;
+    const std::vector<float> steps = type(2).quantization ? type(2).quantization->scales
+                                                          : floats_of(*rewriter_.graph.constant(inputs_[2]));
+    const std::vector<float>& scales = type(1).quantization->scales;
+    for (size_t i = 0; !steps.empty() && i < std::max(steps.size(), scales.size()); ++i) {
+      const double unit = double{type(0).quantization->scales[0]} * scales[i % scales.size()];
+      if (std::fmod(steps[i % steps.size()], unit) != 0) return false;
+    }
+    return true;
+  }
 
   // A Gather dequantises the rows that it takes from a table with many scales.
   bool gathers_weights(ValueId table) const {
@@ -292,7 +321,7 @@ class Quantizer {
     if ((constant || node_.op == "MatMul") && sums_integers(rewriter_.type(weights)) && take_activation(0)) {
       inputs_[1] = weights;
       if (const ValueId bias = behind(rewriter_, node_.input(2)); bias != kNone) inputs_[2] = bias;
-      if (wished_.quantization) return finish();
+      if (wished_.quantization && !would_round_otherwise()) return finish();
       for (size_t i = 0; i < inputs_.size(); ++i) {
         if (inputs_[i] != node_.inputs[i]) rewriter_.rewire(node_, i, inputs_[i]);
       }

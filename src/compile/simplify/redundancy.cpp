@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "compile/simplify/rules.hpp"
 #include "graph/convert.hpp"
@@ -57,6 +58,26 @@ bool has_neutral_partner(const Rewriter& rewriter, const Node& node, size_t inpu
          rewriter.type(partner).rank() <= rewriter.type(node.inputs[input]).rank();
 }
 
+// Whether it adds 0 to a float, or subtracts -0.
+bool clears_negative_zero(const Rewriter& rewriter, const Node& node, size_t input) {
+  const std::optional<double> partner = rewriter.scalar(node.inputs[1 - input]);
+  return is_float(rewriter.type(node.outputs[0]).dtype) && partner == 0 &&
+         std::signbit(*partner) == (node.op == "Sub");
+}
+
+// The first of the node's first two inputs that is stored as its output is and passes the test, or kNone.
+template <class Test>
+ValueId find_unchanged_input(const Rewriter& rewriter, const Node& node, Test is_unchanged) {
+  if (node.outputs.size() != 1) return kNone;
+  for (size_t input = 0; input < std::min<size_t>(node.inputs.size(), 2); ++input) {
+    const ValueId value = node.inputs[input];
+    if (value != kNone && same_quantization(rewriter.type(value), rewriter.type(node.outputs[0])) &&
+        is_unchanged(input))
+      return value;
+  }
+  return kNone;
+}
+
 struct Hasher {
   uint64_t state = 0;
 
@@ -91,15 +112,17 @@ bool compute_alike(const Graph& graph, const Node& a, const Node& b) {
 }  // namespace
 
 bool remove_no_op(Rewriter& rewriter, Node& node) {
-  if (node.outputs.size() != 1) return false;
-  for (size_t input = 0; input < std::min<size_t>(node.inputs.size(), 2); ++input) {
-    const ValueId value = node.inputs[input];
-    if (value == kNone || !same_quantization(rewriter.type(value), rewriter.type(node.outputs[0]))) continue;
-    if ((input == 0 && keeps_elements(rewriter.graph, node)) || has_neutral_partner(rewriter, node, input)) {
-      return rewriter.replace(node, value);
-    }
-  }
-  return false;
+  const ValueId value = find_unchanged_input(rewriter, node, [&](size_t input) {
+    return (input == 0 && keeps_elements(rewriter.graph, node)) ||
+           (has_neutral_partner(rewriter, node, input) && !clears_negative_zero(rewriter, node, input));
+  });
+  return value != kNone && rewriter.replace(node, value);
+}
+
+bool remove_added_zero(Rewriter& rewriter, Node& node) {
+  const ValueId value = find_unchanged_input(
+      rewriter, node, [&](size_t input) { return has_neutral_partner(rewriter, node, input); });
+  return value != kNone && rewriter.replace(node, value);
 }
 
 bool CommonSubexpressions::merge(Rewriter& rewriter, Node& node) {

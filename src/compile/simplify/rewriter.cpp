@@ -239,6 +239,10 @@ void Rewriter::release(std::vector<ValueId> values, Node* heir) {
   }
 }
 
+bool is_one_of(std::string_view op, std::initializer_list<std::string_view> names) {
+  return std::find(names.begin(), names.end(), op) != names.end();
+}
+
 bool is_plain_float(const Graph& graph, const Node& node) {
   const auto is_plain = [&](ValueId value) { return value == kNone || is_float(graph.type(value).dtype); };
   return std::all_of(node.inputs.begin(), node.inputs.end(), is_plain) &&

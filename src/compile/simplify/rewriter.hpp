@@ -75,6 +75,8 @@ class Rewriter {
   std::vector<bool> faulty_;
 };
 
+bool is_one_of(std::string_view op, std::initializer_list<std::string_view> names);
+
 // Whether every operand is a float that is not quantised.
 bool is_plain_float(const Graph& graph, const Node& node);
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/growing_map.hpp"
+#include "compile/simplify/exactness.hpp"
 #include "compile/simplify/rewriter.hpp"
 
 namespace marquet {
@@ -17,6 +18,8 @@ bool inline_known_branch(Rewriter& rewriter, Node& node);
 
 // redundancy.cpp
 bool remove_no_op(Rewriter& rewriter, Node& node);
+// x + 0 for floats, which is x except that it turns -0 into 0.
+bool remove_added_zero(Rewriter& rewriter, Node& node);
 // Merges equal nodes, and equal small constants. Serves one sweep, as the last of its rules.
 class CommonSubexpressions {
  public:
@@ -59,8 +62,8 @@ bool pool_before_pointwise(Rewriter& rewriter, Node& node);
 bool pointwise_before_resize(Rewriter& rewriter, Node& node);
 
 // weights.cpp, for Conv, ConvTranspose and MatMul. The first is for GroupNormalization too.
-bool fold_affine_into_weights(Rewriter& rewriter, Node& node);
-void fold_input_scale_into_weights(Rewriter& rewriter, Node& node);
+bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding);
+void fold_input_scale_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding);
 void fold_pad_into_conv(Rewriter& rewriter, Node& node);
 bool split_batch_normalization(Rewriter& rewriter, Node& node);
 

@@ -23,10 +23,13 @@ void tidy(Rewriter& rewriter) {
 }
 
 void fold_and_recognize(Rewriter& rewriter) {
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph);
+  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter.graph);
   rewriter.sweep([&](Node& node) {
     return remove_no_op(rewriter, node) || fold_constants(rewriter, node) ||
-           recognize_activation(rewriter, node) || recognize_normalization(rewriter, node) ||
-           recognize_group_normalization(rewriter, node);
+           (!sign.of(node.outputs[0]) && remove_added_zero(rewriter, node)) ||
+           (!rounding.of(node.outputs[0]) && recognize_activation(rewriter, node)) ||
+           recognize_normalization(rewriter, node) || recognize_group_normalization(rewriter, node);
   });
 }
 
@@ -42,10 +45,11 @@ void cancel_moves(Rewriter& rewriter) {
 }
 
 void fold_into_weights(Rewriter& rewriter) {
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph);
   rewriter.sweep([&](Node& node) {
     fold_pad_into_conv(rewriter, node);
-    fold_input_scale_into_weights(rewriter, node);
-    return fold_constants(rewriter, node) || fold_affine_into_weights(rewriter, node) ||
+    fold_input_scale_into_weights(rewriter, node, rounding);
+    return fold_constants(rewriter, node) || fold_affine_into_weights(rewriter, node, rounding) ||
            split_batch_normalization(rewriter, node);
   });
 }

@@ -12,11 +12,17 @@ namespace {
 
 using Floats = std::vector<float>;
 
-// x * scale + shift. Each has one number per channel, or one for all.
+// A factor beyond this brings the data into float32's range, and could take the weights out of it.
+constexpr float kMostFactor = 0x1p32F;
+
+// x * scale + shift, or x / scale + shift. Each has one number per channel, or one for all.
 struct Affine {
   ValueId x = kNone;
   Floats scale{1};
   Floats shift{0};
+  bool divides = false;
+
+  float scaled(float number, float by) const { return divides ? number / by : number * by; }
 };
 
 float at(const Floats& numbers, int64_t channel) { return numbers[numbers.size() == 1 ? 0 : channel]; }
@@ -103,10 +109,9 @@ std::optional<Affine> affine_of(const Graph& graph, const Node& node, const Chan
   }
   std::optional<Floats> numbers = per_channel(graph, node.inputs[1 - *place], channels);
   if (!numbers) return std::nullopt;
-  Affine affine{node.inputs[*place]};
+  Affine affine{.x = node.inputs[*place], .divides = node.op == "Div"};
   if (node.op == "Sub" && place == 1) affine.scale = {-1};
   for (float& number : *numbers) {
-    if (node.op == "Div") number = 1 / number;
     if (node.op == "Sub" && place == 0) number = -number;
   }
   (node.op == "Mul" || node.op == "Div" ? affine.scale : affine.shift) = std::move(*numbers);
@@ -120,15 +125,41 @@ std::optional<Affine> scaling_of(const Graph& graph, const Node& node) {
   return affine_of(graph, node, {graph.type(node.inputs[*place]).rank(), 1, 1});
 }
 
+// Whether a change in the last bit of the layer's result could show.
+bool must_stay_exact(const Graph& graph, const Node& layer, bool is_sensitive) {
+  return is_sensitive || has_round_numbers(*graph.constant(layer.inputs[1]));
+}
+
+// Scaled weights are rounded, and so is each product with them, where the file rounds once or not at all: the
+// sum of seven sevenths may fall below 1.
+bool scales_exactly(const Node& layer, const Affine& affine) {
+  // A normalisation's scale weighs one term, and is all ones before the first fold.
+  return (layer.op == "GroupNormalization" && !affine.divides) ||
+         std::all_of(affine.scale.begin(), affine.scale.end(), is_power_of_two);
+}
+
+// Adding such a number and taking it away again is a way to round, which a merged bias would undo.
+bool is_rounding_shift(float shift) { return std::isfinite(shift) && std::fabs(shift) >= 0x1p22F; }
+
+void scale_run(std::span<float> numbers, float by, bool divides) {
+  if (divides) {
+    for (float& number : numbers) number /= by;
+  } else {
+    for (float& number : numbers) number *= by;
+  }
+}
+
 // The layer's weights with each output channel's scaled, or kNone if that can't or shouldn't be done.
-ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Floats& scale) {
+ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Affine& affine) {
+  const Floats& scale = affine.scale;
   // Larger weights that other layers read too are not worth a second copy.
   constexpr int64_t kMostShared = int64_t{1} << 20;
   const ValueId value = layer.inputs[1];
   if (scale == Floats{1}) return value;
   if (!is_float_constant(rewriter.graph, value) || layer.attribute("quantize_input")) return kNone;
   const Constant& stored = *rewriter.graph.constant(value);
-  if (!std::all_of(scale.begin(), scale.end(), [](float factor) { return std::isfinite(factor); }) ||
+  const auto is_moderate = [&](float by) { return std::fabs(affine.scaled(1, by)) <= kMostFactor; };
+  if (!std::all_of(scale.begin(), scale.end(), is_moderate) ||
       (!rewriter.has_one_reader(value) && stored.count() > kMostShared) ||
       !rewriter.spend(rewriter.type(value).bytes())) {
     return kNone;
@@ -144,13 +175,12 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Floats& scal
     convert(DType::kFloat32, stored.bytes() + row * row_size * sizeof(float), DType::kFloat32, target,
             row_size);
     if (by_row || scale.size() == 1) {
-      const float factor = at(scale, row);
-      for (int64_t i = 0; i < row_size; ++i) target[i] *= factor;
+      scale_run(std::span(target, row_size), at(scale, row), affine.divides);
       continue;
     }
     const float* factors = scale.data() + row / rows_per_group * shape[1];
     for (int64_t column = 0; column < shape[1]; ++column) {
-      for (int64_t i = 0; i < run; ++i) *target++ *= factors[column];
+      scale_run(std::span(target + column * run, run), factors[column], affine.divides);
     }
   }
   stored.drop_pages();
@@ -158,25 +188,44 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Floats& scal
 }
 
 // Builds the layer with the affine map applied to its result, or returns kNone.
-ValueId layer_with(Rewriter& rewriter, const Node& layer, const Channels& channels, const Affine& affine) {
+ValueId layer_with(Rewriter& rewriter, const Node& layer, const Channels& channels, const Affine& affine,
+                   bool is_sensitive) {
   const bool has_bias = layer.input(2) != kNone;
   const Channels bias_channels{channels.rank, 1, channels.count};
   const std::optional<Floats> old =
       has_bias ? per_channel(rewriter.graph, layer.inputs[2], bias_channels) : Floats{0};
-  const ValueId weights = old ? scaled_weights(rewriter, layer, affine.scale) : kNone;
-  if (weights == kNone) return kNone;
-  if (!has_bias && affine.shift == Floats{0}) return rewriter.rebuild(layer, {layer.inputs[0], weights});
+  if (!old || std::any_of(affine.shift.begin(), affine.shift.end(), is_rounding_shift)) return kNone;
+  bool is_exact = scales_exactly(layer, affine);
   Floats bias(channels.count);
   for (int64_t channel = 0; channel < channels.count; ++channel) {
-    bias[channel] = at(*old, channel) * at(affine.scale, channel) + at(affine.shift, channel);
+    const float scaled = affine.scaled(at(*old, channel), at(affine.scale, channel));
+    const float shift = at(affine.shift, channel);
+    bias[channel] = scaled + shift;
+    is_exact &= scaled == 0 || (bias[channel] - scaled == shift && bias[channel] - shift == scaled);
   }
+  if (!is_exact && must_stay_exact(rewriter.graph, layer, is_sensitive)) return kNone;
+  const ValueId weights = scaled_weights(rewriter, layer, affine);
+  if (weights == kNone) return kNone;
+  if (!has_bias && affine.shift == Floats{0}) return rewriter.rebuild(layer, {layer.inputs[0], weights});
   return rewriter.rebuild(layer,
                           {layer.inputs[0], weights, float_constant(rewriter, bias, {channels.count})});
 }
 
+// The standard deviations of a batch normalisation with constant parameters, if all are exact roots. Then so
+// may its quotients be, as when it divides pixels by 255.
+std::optional<Floats> exact_deviations(const Graph& graph, const Node& node) {
+  Floats deviations = floats_of(*graph.constant(node.inputs[4]));
+  for (float& number : deviations) {
+    const float variance = number + static_cast<float>(node.real("epsilon", 1e-5F));
+    number = std::sqrt(variance);
+    if (static_cast<double>(number) * number != variance) return std::nullopt;
+  }
+  return deviations;
+}
+
 }  // namespace
 
-bool fold_affine_into_weights(Rewriter& rewriter, Node& node) {
+bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding) {
   // Attention scales its queries after a reshape and a transpose.
   constexpr size_t kMostMoves = 3;
   const Graph& graph = rewriter.graph;
@@ -197,7 +246,9 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node) {
   if (!channels) return false;
   const std::optional<Affine> affine =
       moved.empty() ? affine_of(graph, node, *channels) : scaling_of(graph, node);
-  ValueId result = affine ? layer_with(rewriter, *layer, *channels, *affine) : kNone;
+  // Engines don't agree on the last bit of a batch normalisation, so no file depends on it.
+  const bool is_sensitive = node.op != "BatchNormalization" && rounding.of(node.outputs[0]);
+  ValueId result = affine ? layer_with(rewriter, *layer, *channels, *affine, is_sensitive) : kNone;
   if (result == kNone) return false;
   for (auto step = moved.rbegin(); step != moved.rend(); ++step) {
     const Node& move = *rewriter.producer(*step);
@@ -208,12 +259,17 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node) {
   return rewriter.replace(node, result);
 }
 
-void fold_input_scale_into_weights(Rewriter& rewriter, Node& node) {
+void fold_input_scale_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding) {
   const Node* product = rewriter.producer(node.input(0));
   if (node.op == "GroupNormalization") return;
   if (!product || !rewriter.has_one_reader(node.inputs[0]) || !channels_of(rewriter.graph, node)) return;
   const std::optional<Affine> scaling = scaling_of(rewriter.graph, *product);
-  const ValueId weights = scaling ? scaled_weights(rewriter, node, scaling->scale) : kNone;
+  if (!scaling || std::fabs(scaling->scaled(1, scaling->scale[0])) < 1 / kMostFactor ||
+      (!scales_exactly(node, *scaling) &&
+       must_stay_exact(rewriter.graph, node, rounding.of(node.outputs[0])))) {
+    return;
+  }
+  const ValueId weights = scaled_weights(rewriter, node, *scaling);
   if (weights == kNone) return;
   rewriter.rewire(node, 1, weights);
   rewriter.rewire(node, 0, scaling->x);
@@ -253,10 +309,23 @@ bool split_batch_normalization(Rewriter& rewriter, Node& node) {
   if (!affine) return false;
   Shape shape(rewriter.type(affine->x).rank() - 1, 1);
   shape[0] = std::ssize(affine->scale);
-  const ValueId scaled =
-      rewriter.build.op("Mul", {affine->x, float_constant(rewriter, affine->scale, shape)});
-  return rewriter.replace(node,
-                          rewriter.build.op("Add", {scaled, float_constant(rewriter, affine->shift, shape)}));
+  ValueId result = affine->x;
+  const auto apply = [&](std::string_view op, const Floats& numbers) {
+    result = rewriter.build.op(op, {result, float_constant(rewriter, numbers, shape)});
+  };
+  const auto parameter = [&](size_t input) {
+    return floats_of(*rewriter.graph.constant(node.inputs[input]));
+  };
+  if (const std::optional<Floats> deviations = exact_deviations(rewriter.graph, node)) {
+    apply("Sub", parameter(3));
+    apply("Div", *deviations);
+    apply("Mul", parameter(1));
+    apply("Add", parameter(2));
+  } else {
+    apply("Mul", affine->scale);
+    apply("Add", affine->shift);
+  }
+  return rewriter.replace(node, result);
 }
 
 }  // namespace marquet

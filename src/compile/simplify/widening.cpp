@@ -1,4 +1,5 @@
-// Runs the float16 and bfloat16 parts of a graph in float32, with conversions only at their edges.
+// Runs the float16 and bfloat16 parts of a graph in float32, with conversions only at their edges and where
+// a discontinuous operator would show that a rounding had been left out.
 
 #include <utility>
 
@@ -9,7 +10,8 @@ namespace {
 
 class Widener {
  public:
-  explicit Widener(Rewriter& rewriter) : rewriter_(rewriter) {}
+  explicit Widener(Rewriter& rewriter)
+      : rewriter_(rewriter), rounding_(Sensitivity::to_rounding(rewriter.graph)) {}
 
   bool is_worth_it(const Node& node) const {
     const OpDef& def = *node.def;
@@ -43,7 +45,8 @@ class Widener {
     for (size_t i = 0; i < results.size(); ++i) {
       if (rewriter_.type(results[i]).dtype == types[i].dtype) continue;
       const ValueId narrow = cast(results[i], types[i].dtype);
-      twins_[narrow] = std::exchange(results[i], narrow);
+      if (!rounding_.of(node.outputs[i])) twins_[narrow] = results[i];
+      results[i] = narrow;
     }
     return rewriter_.replace(node, results);
   }
@@ -70,6 +73,7 @@ class Widener {
   }
 
   Rewriter& rewriter_;
+  Sensitivity rounding_;
   GrowingMap<ValueId, ValueId> twins_;
 };
 
