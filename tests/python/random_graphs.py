@@ -1,10 +1,10 @@
-"""Random valid networks with open sizes, and a way to shrink one that fails."""
+"""Random valid networks with open sizes, inputs for them, and a way to shrink one that fails."""
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-ACTIVATIONS = "Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Abs Neg Erf Softplus Elu"
+ACTIVATIONS = "Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Abs Neg Erf Softplus Elu Mish Gelu"
 
 
 class Network:
@@ -12,8 +12,6 @@ class Network:
 
     Each layer draws from a generator of its own, so leaving some out changes the others little.
     """
-
-    TOLERANCE = 1e-4
 
     def __init__(self, seed, layers=None):
         self.seed = seed
@@ -151,7 +149,7 @@ class Network:
             [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, None) for y in outputs],
             [constant for constant in self.constants if constant.name in read],
         )
-        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
 
 
 class FloatNetwork(Network):
@@ -163,7 +161,8 @@ class FloatNetwork(Network):
         return self.constant((self.random.standard_normal(shape) * scale).astype(np.float32))
 
     def weights(self, shape, depth, axis):
-        return self.noise(*shape, scale=depth**-0.5), self.noise(shape[axis])
+        # Without a bias, small inputs give small results and zeros stay zeros.
+        return self.noise(*shape, scale=depth**-0.5), self.noise(shape[axis], scale=self.pick([0, 1]))
 
     def enlarged(self, x):
         mode = self.pick(["nearest", "linear"])
@@ -206,8 +205,6 @@ class FloatNetwork(Network):
 class QuantizedNetwork(Network):
     """Scales are powers of two, so float32 holds each sum exactly and all engines must agree to the bit."""
 
-    TOLERANCE = 0
-
     def kinds(self):
         return [*super().kinds(), self.conv, self.activation, self.product, self.mix]
 
@@ -238,6 +235,33 @@ class QuantizedNetwork(Network):
         weights, _ = self.weights((channels, made), channels, 1)
         y = self.finish(self.op("MatMul", self.op("Transpose", x, perm=[0, 2, 3, 1]), weights))
         return self.op("Transpose", y, perm=[0, 3, 1, 2]), made
+
+
+def sparse(x, random):
+    return x * (random.random(x.shape) < 0.05)
+
+
+def masked(x, random):
+    """A hole of zeros, or of a value that stands for missing data."""
+    top, left = (random.integers(size) for size in x.shape[2:])
+    x[:, :, top : top + 7, left : left + 7] = random.choice([0, 0, -9999])
+    return x
+
+
+def wide_range(x, random):
+    """Twelve orders of magnitude, between rows or between pixels."""
+    return x * np.float32(10 ** random.uniform(-8, 4, (x.shape[2], random.choice([1, x.shape[3]]))))
+
+
+def random_inputs(network, random):
+    """One of normal noise, and one that is sparse, masked or of a wide range."""
+    for change in (None, [sparse, masked, wide_range][network.seed % 3]):
+        sides = random.choice([5, 8, 13, 17] if change else [1, 2, 3, 5, 8, 13, 17], 2)
+        shape = (random.integers(1, 3), network.input_channels, *sides)
+        x = random.standard_normal(shape, np.float32)
+        x = change(x, random) if change else x
+        channels_last = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 1, 3)), 3, 1)
+        yield {"x": channels_last if random.random() < 0.25 else x}
 
 
 def random_network(seed):

@@ -135,6 +135,17 @@ def test_an_operator_between_quantised_values_is_one_integer_step(name, load_opt
     assert computing(agree(model, load_options, step=1)) == ["requantize", kernel]
 
 
+@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "MatMul", "Conv"])
+@pytest.mark.parametrize("scale", [4, 6, 14, 82])
+def test_exact_results_are_quantised_exactly_at_ties(op, scale, load_options):
+    net = Net()
+    x = net.snap(net.op("Mul", "x", np.float32(40)), 1)
+    shape = {"MatMul": (10, 10), "Conv": (4, 8, 1, 1)}.get(op, SHAPE)
+    other = net.dequantize(net.random.integers(-3, 4, shape, np.int8), 1, 0, np.int8)
+    bias = [np.float32([0.5, 0.25, 0, -0.75])] if op == "Conv" else []
+    agree(net.model(net.quantize(net.op(op, x, other, *bias), scale)), load_options, step=0)
+
+
 def test_data_moves_as_integers_between_unequal_scales(load_options):
     net = Net()
     left, right = net.op("Split", net.snap("x"), outputs=2, axis=1, num_outputs=2)

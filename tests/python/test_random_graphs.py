@@ -1,8 +1,12 @@
-"""Random networks: each instruction set, several thread counts and mixed backends against ONNX Runtime.
+"""Random networks: each instruction set, several thread counts and mixed backends.
+
+Each element of a float network is within its own bound of a float64 evaluation. A quantised network equals
+ONNX Runtime's to the bit.
 
 MARQUET_RANDOM_GRAPHS sets how many, or a range of seeds such as 500-600.
 """
 
+import functools
 import os
 
 import marquet
@@ -10,8 +14,9 @@ import numpy as np
 import onnx
 import pytest
 from conftest import ISAS
+from error_bounds import Bounded, evaluate
 from onnx_models import peer_session
-from random_graphs import random_network, shrink
+from random_graphs import FloatNetwork, QuantizedNetwork, random_inputs, random_network, shrink
 
 SEEDS = range(*map(int, os.environ.get("MARQUET_RANDOM_GRAPHS", "300").split("-")))
 GROUPS = 10
@@ -25,28 +30,34 @@ def settings_for(model, random):
         yield {"threads": int(random.integers(1, 5)), "backend_options": {"cpu": {"isa": isa}}}
 
 
-def input_for(network, random):
-    shape = (random.integers(1, 3), network.input_channels, *random.choice([1, 2, 3, 5, 8, 13, 17], 2))
-    x = random.standard_normal(shape, np.float32)
-    channels_last = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 1, 3)), 3, 1)
-    return channels_last if random.random() < 0.25 else x
+def winograd_nodes_of(loaded, feeds):
+    nodes = loaded.explain({"x": list(feeds["x"].shape)})["nodes"]
+    return frozenset(name for node in nodes if "winograd" in node["kernel"] for name in node["sources"])
 
 
 def mismatch(network):
     model = network.model()
     content = model.SerializeToString()
     random = np.random.default_rng(network.seed)
-    inputs = [{"x": input_for(network, random)} for _ in range(2)]
-    peer = peer_session(content)
-    expected = [peer.run(None, feeds) for feeds in inputs]
+    inputs = list(random_inputs(network, random))
+    peer = peer_session(content) if isinstance(network, QuantizedNetwork) else None
+
+    @functools.cache
+    def expected(index, winograd_nodes):
+        if peer:
+            return [Bounded(result, 0) for result in peer.run(None, inputs[index])]
+        return evaluate(model, inputs[index], winograd_nodes)
+
     for options in settings_for(model, random):
         loaded = marquet.load(content, **options)
-        for feeds, results in zip(inputs, expected, strict=True):
+        for index, feeds in enumerate(inputs):
+            results = expected(index, None if peer else winograd_nodes_of(loaded, feeds))
             for (name, found), wanted in zip(loaded.run(feeds).items(), results, strict=True):
-                # The tensors on the way are near 1, so an output that cancels to less carries their rounding.
-                bound = network.TOLERANCE * max(np.abs(wanted).max(), 1)
-                if found.shape != wanted.shape or not np.abs(found - wanted).max() <= bound:
-                    return f"{name} differs for shape {feeds['x'].shape} with {options}"
+                if (
+                    found.shape != wanted.value.shape
+                    or not (np.abs(found - wanted.value) <= wanted.error).all()
+                ):
+                    return f"{name} differs for input {index} of shape {feeds['x'].shape} with {options}"
     return None
 
 
@@ -55,7 +66,7 @@ def test_random_graphs_agree(group):
     for seed in SEEDS[group::GROUPS]:
         if mismatch(network := random_network(seed)):
             smallest = shrink(network, mismatch)
-            listing = "\n".join(onnx.printer.to_text(node) for node in smallest.nodes)
+            listing = "\n".join(onnx.helper.printable_node(node) for node in smallest.nodes)
             pytest.fail(f"seed {seed}, layers {smallest.layers}: {mismatch(smallest)} in\n{listing}")
 
 
@@ -66,3 +77,14 @@ def test_a_failure_shrinks_to_the_layer_that_causes_it():
     network = next(n for n in map(random_network, range(100)) if has_softmax(n) and len(n.layers) > 8)
     smallest = shrink(network, has_softmax)
     assert has_softmax(smallest) and len(smallest.layers) == 1
+
+
+def test_the_float64_evaluation_agrees_with_onnx_runtime_and_its_bounds_are_tight():
+    shares = []
+    for network in map(FloatNetwork, range(40)):
+        model = network.model()
+        feeds = next(random_inputs(network, np.random.default_rng(network.seed)))
+        for ours, theirs in zip(evaluate(model, feeds), peer_session(model).run(None, feeds), strict=True):
+            np.testing.assert_allclose(ours.value, theirs, rtol=1e-4, atol=1e-4)
+            shares.append(np.median(ours.error / np.maximum(np.abs(ours.value), 1e-30)))
+    assert np.median(shares) < 3e-5

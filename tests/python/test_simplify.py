@@ -1,49 +1,21 @@
 """Each rewrite happens where it holds and nowhere else, and the results agree with ONNX Runtime's."""
 
-import re
-
 import marquet
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from onnx_models import peer_session
+from text_models import make_model
 
 REFERENCE = {"backends": ["reference"]}
 
 
-def make_model(body, x, outputs="y", **constants):
-    """A model of ONNX text. A constant is an array, or a tuple for random floats of that shape.
-
-    A decimal number among a node's operands stands for a float32 scalar.
-    """
-    random = np.random.default_rng(1)
-
-    def name_number(match):
-        name = f"number{len(constants)}"
-        constants[name] = np.float32(match[0])
-        return name
-
-    body = re.sub(r"-?\d+\.\d+(?=(, [\w.]+)*\))", name_number, body).replace(";", "\n")
-    declared = ", ".join(f"float[] {name}" for name in outputs.split())
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 18]> g (float[{x}] x) => ({declared}) {{ {body} }}'
-    )
-    for name, value in constants.items():
-        array = random.standard_normal(value, np.float32) if isinstance(value, tuple) else np.asarray(value)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return model
-
-
-def operators_of(model):
+def operators_of(model, shape=None):
     """The operators that remain of a model whose outputs agree with ONNX Runtime's on both backends."""
     source = model.SerializeToString()
-    shape = [axis.dim_value or 3 for axis in model.graph.input[0].type.tensor_type.shape.dim]
+    shape = shape or [axis.dim_value or 3 for axis in model.graph.input[0].type.tensor_type.shape.dim]
     inputs = {"x": 2 * np.random.default_rng(2).standard_normal(shape, np.float32) + 0.5}
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    expected = onnxruntime.InferenceSession(source, options).run(None, inputs)
+    expected = peer_session(source).run(None, inputs)
     for backend in ["cpu", "reference"]:
         loaded = marquet.load(source, backends=[backend])
         for actual, wanted in zip(loaded.run(inputs).values(), expected, strict=True):
@@ -143,6 +115,29 @@ KERAS = (
 )
 def test_normalisation(body, axes, parameters, remaining):
     assert simplified(body, x="N,4,5,6", axes=axes, w=parameters, b=parameters) == remaining
+
+
+@pytest.mark.parametrize("body", [PYTORCH, TENSORFLOW, FLAX, KERAS, SQUARES + "n = Div(x, s); y = Mul(n, w)"])
+@pytest.mark.parametrize(
+    ("shape", "axes", "parameters"),
+    [
+        ([3, 4, 6], [-1], (6,)),
+        ([3, 4, 1], [-1], (6,)),
+        ([3, 1, 6], [1, 2], (4, 6)),
+        ([3, 4, 6], [1, 2], (1, 6)),
+    ],
+)
+def test_an_open_size_may_broadcast_against_the_parameters(body, shape, axes, parameters):
+    # A large epsilon keeps the file's own arithmetic from cancelling in rows of one element.
+    model = make_model(body.replace("0.001", "0.5"), "A,B,C", axes=axes, w=parameters, b=parameters)
+    assert "Normalization" in operators_of(model, shape)
+
+
+@pytest.mark.parametrize("x", ["N,C", ""])
+def test_cpu_fuses_the_parameters_once_the_size_is_known(x):
+    model = marquet.load(make_model(PYTORCH, x, axes=[-1], w=(6,), b=(6,)).SerializeToString())
+    (step,) = model.profile({"x": np.ones((3, 6), np.float32)})
+    assert step["kernel"].startswith("layer_norm_f32")
 
 
 def test_moments_that_are_reshaped_afterwards():
@@ -300,6 +295,20 @@ def test_reshapes_merge_unless_the_second_copies_an_open_size():
     body = "a = Reshape(x, first); y = Reshape(a, second)"
     assert simplified(body, "N,4,6", first=[-1, 2, 3], second=[-1, 8]) == "Reshape"
     assert simplified(body, "N,M,6", first=[-1, 0, 3], second=[0, 0, 3, 1]) == "Reshape Reshape"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Reshape(x, rows_of_two); y = Unsqueeze(a, one)",
+        "a = Unsqueeze(x, two); y = Reshape(a, rows_of_two)",
+        "a = Squeeze(x, one); y = Unsqueeze(a, one)",
+    ],
+)
+def test_merged_reshapes_still_refuse_a_size_that_does_not_fit(body):
+    model = marquet.load(make_model(body, "N,M", rows_of_two=[0, 2], one=[1], two=[2]).SerializeToString())
+    with pytest.raises(marquet.Error, match="Reshape|Squeeze"):
+        model.run({"x": np.ones((3, 4), np.float32)})
 
 
 def test_no_ops_twins_and_dead_nodes_go():
