@@ -38,10 +38,6 @@ DIFFERING = {
 DIFFERING_ON_REFERENCE = {
     "logsoftmax_small_log_probability_float16.*expanded(_ver18)?$|attention_4d_causal_fp16_expanded": 7,
 }
-DIFFERING_ON_CPU = {
-    r"logsoftmax_small_log_probability_float32_axis_-?\d$|sce_small_loss_float32": 9,
-    "geglu(_approximate_none|_float16)?(_expanded)?$": 6,
-}
 
 
 def pattern_for(case, patterns):
@@ -78,7 +74,7 @@ def test_case(case, backend):
     if pattern_for(case, REFUSED):
         with pytest.raises(marquet.Unsupported):
             run_case(case, backend)
-    elif pattern_for(case, DIFFERING | (DIFFERING_ON_CPU if backend == "cpu" else DIFFERING_ON_REFERENCE)):
+    elif pattern_for(case, DIFFERING | ({} if backend == "cpu" else DIFFERING_ON_REFERENCE)):
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
             [run_case(case, backend) for _ in range(TRIES_TO_DIFFER)]
     else:
@@ -86,8 +82,8 @@ def test_case(case, backend):
 
 
 def test_the_exceptions_are_counted():
-    exceptions = REFUSED | DIFFERING | DIFFERING_ON_CPU | DIFFERING_ON_REFERENCE
-    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2091, **exceptions}
+    exceptions = REFUSED | DIFFERING | DIFFERING_ON_REFERENCE
+    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2106, **exceptions}
 
 
 # The elements and bytes of a block. The cases cover few of the formats.
