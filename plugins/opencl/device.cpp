@@ -79,6 +79,8 @@ Device::Traits traits_of(cl_device_id id) {
   const auto type = property<cl_device_type>(id, CL_DEVICE_TYPE);
   traits.is_cpu = (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
   traits.has_half = text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos;
+  traits.rounds_division = (property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
+                            CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   traits.has_unified_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   traits.alignment =
       std::clamp(std::bit_ceil(property<cl_uint>(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8), 64U, 4096U);
@@ -175,6 +177,7 @@ void Device::build(const std::string& file, const std::string& macros, const std
            has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
   const std::string options =
       text("-cl-std=CL1.2 -w -DLANES=", traits_.lanes, " -DTILE_ROWS=", traits_.tile_rows,
+           traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
            traits_.is_cpu ? " -DON_CPU " : " ", macros);
   result.identity = text(text_property(id_, CL_DEVICE_NAME), "\n", text_property(id_, CL_DEVICE_VERSION),
                          "\n", text_property(id_, CL_DRIVER_VERSION), "\n", options, "\n", source);

@@ -29,7 +29,8 @@ class Device {
     bool has_unified_memory;
     bool works_in_host_memory;  // On the host's own pages, with no copy behind the scenes.
     bool has_half;
-    int64_t alignment;  // Of buffers, in bytes.
+    bool rounds_division;  // And square roots, correctly, if a program asks.
+    int64_t alignment;     // Of buffers, in bytes.
     int64_t largest_buffer;
     int64_t memory_bytes;
     int lanes;      // Of the kernels' vectors.

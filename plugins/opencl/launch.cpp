@@ -147,6 +147,7 @@ void Launch::run(const marquet_frame& frame) const {
     const marquet_address address = slot == kY ? frame.outputs[0] : frame.inputs[inputs[slot]];
     if (address.buffer != nullptr) places[slot] = {handle_of(address), address.offset};
   }
+  if (places[kY].buffer != nullptr) buffer_of(frame.outputs[0]).device_writes = true;
   enqueue(*static_cast<Queue*>(frame.queue), places);
 }
 

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <span>
+
 #include "device.hpp"
 #include "failure.hpp"
 
@@ -7,13 +11,18 @@ namespace opencl {
 
 // What the host holds as a buffer.
 struct Buffer {
-  std::shared_ptr<void> own_pages;  // First, so that they outlast the handle.
+  std::shared_ptr<void> own_pages{};  // First, so that they outlast the handle.
   Owned<cl_mem> handle;
+  char* shared = nullptr;  // The host's bytes, if it lies on any. The driver may keep a copy of them.
+  bool is_input = false;   // Nothing writes it, and nothing may.
+  bool device_writes = false;
+
+  // Only one kind writes a buffer, so the driver's copy must never be fetched over what another has written.
+  bool host_is_current() const { return shared != nullptr && !device_writes; }
 };
 
-inline cl_mem handle_of(marquet_address address) {
-  return static_cast<Buffer*>(address.buffer)->handle.get();
-}
+inline Buffer& buffer_of(marquet_address address) { return *static_cast<Buffer*>(address.buffer); }
+inline cl_mem handle_of(marquet_address address) { return buffer_of(address).handle.get(); }
 
 // The device's memory kind. If `shared`, its buffers lie in host memory, which it imports and exports.
 class Memory {
@@ -26,8 +35,12 @@ class Memory {
 
  private:
   Buffer* allocate(int64_t bytes) const;
-  void* map(marquet_address address, int64_t bytes, cl_map_flags flags) const;
+  Buffer* import_input(char* start, int64_t bytes) const;
+  void release(const Buffer* buffer) const;
+  void* map(marquet_address address, int64_t bytes, bool writing) const;
   void unmap(marquet_address address, void* mapped) const;
+  void read(marquet_address from, int64_t bytes, void* to) const;
+  void write(marquet_address to, int64_t bytes, const void* from) const;
   void offer_sharing();
   void offer_transfers();
 
@@ -35,6 +48,8 @@ class Memory {
   bool shared_;
   Owned<cl_command_queue> queue_;
   marquet_memory_kind kind_{};
+  mutable std::mutex lending_;
+  mutable std::map<const Buffer*, std::span<const char>> lent_inputs_;
 };
 
 }  // namespace opencl

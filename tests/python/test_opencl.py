@@ -32,13 +32,17 @@ def caches(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module")
-def driver_file(tmp_path_factory):
-    library = tmp_path_factory.mktemp("driver") / "driver.so"
+def build_driver(name, tmp_path_factory):
+    library = tmp_path_factory.mktemp(name) / "driver.so"
     subprocess.run(
-        ["cc", "-shared", "-fPIC", Path(__file__).parent / "plugins/driver.c", "-o", library], check=True
+        ["cc", "-shared", "-fPIC", Path(__file__).parent / f"plugins/{name}.c", "-o", library], check=True
     )
     return library
+
+
+@pytest.fixture(scope="module")
+def driver_file(tmp_path_factory):
+    return build_driver("driver", tmp_path_factory)
 
 
 @pytest.fixture
@@ -147,6 +151,54 @@ def test_a_node_without_a_kernel_is_rewritten_and_joins_the_partition(op, attrib
     assert [partition["backend"] for partition in report["partitions"]] == ["opencl"]
     assert op not in [node["op"] for node in report["nodes"]]
     assert_agrees(model, net, {"x": noise(*shape)})
+
+
+@pytest.mark.parametrize("quirk", ["", "rough"])
+def test_exact_quotients_and_roots_stay_whole(driver, tmp_path, quirk):
+    cli = driver(quirk)
+    cli.model(
+        """g (float[205] a, float[205] b) => (float[205] quotient, float[205] root) {
+            ratio = Div(a, b)
+            quotient = Floor(ratio)
+            side = Sqrt(a)
+            root = Floor(side)
+        }"""
+    )
+    whole = np.arange(1, 201)
+    a, b = np.float32([*whole**2, 0, 1, 1, np.inf, 0]), np.float32([*whole, 1, 0, np.inf, 1, 0])
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b.npy", b)
+    told = cli("run", "model.onnx", "-i", "a=a.npy", "-i", "b=b.npy", "-o", "out", "--backends", "opencl")
+    assert ("<rounded>" in told.stderr) == (quirk != "rough")
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "out/quotient.npy"), [*whole, 0, np.inf, 0, np.inf, np.nan]
+    )
+    np.testing.assert_array_equal(np.load(tmp_path / "out/root.npy"), [*whole, 0, 1, 1, np.inf, 0])
+
+
+def test_a_norm_divides_exactly():
+    net = marquet.Builder()
+    net.output("y", net.op("LpNormalization", [net.input("x", np.float32, (200, 2))]))
+    x = np.float32([[size, 0] for size in range(200)])
+    np.testing.assert_array_equal(load(net).run({"x": x})["y"], np.sign(x))
+
+
+@pytest.fixture(scope="module")
+def lending_driver_file(tmp_path_factory):
+    return build_driver("lending_driver", tmp_path_factory)
+
+
+@pytest.mark.parametrize("quirk", ["shadows", "discards"])
+def test_hand_overs_hold_on_any_driver_that_the_specification_allows(lending_driver_file, quirk):
+    told = subprocess.run(
+        [sys.executable, Path(__file__).parent / "opencl_hand_overs.py"],
+        env=os.environ | {"LD_PRELOAD": str(lending_driver_file), "DRIVER": quirk},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert told.returncode == 0, told.stderr
+    assert "<lent>" in told.stderr
 
 
 def test_half_precision_is_opt_in():

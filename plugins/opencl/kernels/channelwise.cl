@@ -62,7 +62,7 @@ KERNEL(Window) {
   for (int i = 0; i < CHANNELWISE_PIXELS; ++i) {
     results[i] = sums[i];
 #ifdef POOL
-    if (!p->takes_maximum) results[i] /= (float)max(counted[i], 1);
+    if (!p->takes_maximum) results[i] = divide(results[i], (float)max(counted[i], 1));
 #endif
   }
 #pragma unroll 1

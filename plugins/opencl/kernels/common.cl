@@ -69,6 +69,23 @@ INLINED void store_integer(global uchar* data, int at, int dtype, long value) {
 INLINED Reals least(Reals a, Reals b) { return a < b || a != a ? a : b; }
 INLINED Reals most(Reals a, Reals b) { return a > b || a != a ? a : b; }
 
+// OpenCL lets a quotient be 2.5 ulps off and a root 3, which a Floor would turn into a whole step. Where they
+// can't be had correctly rounded, the remainder mends them: a result that a float can hold is then exact.
+#ifdef ROUGH_DIVISION
+INLINED Reals mended(Reals rough, Reals error) { return isfinite(error) && error != 0.0f ? rough + error : rough; }
+INLINED Reals divide(Reals top, Reals bottom) {
+  const Reals rough = top / bottom;
+  return mended(rough, fma(-rough, bottom, top) / bottom);
+}
+INLINED Reals root(Reals x) {
+  const Reals rough = sqrt(x);
+  return mended(rough, fma(-rough, rough, x) / (2.0f * rough));
+}
+#else
+INLINED Reals divide(Reals top, Reals bottom) { return top / bottom; }
+INLINED Reals root(Reals x) { return sqrt(x); }
+#endif
+
 // Loads and stores move `count` elements, `stride` apart. The other lanes hold anything finite.
 
 OUTLINED Ints gather_bytes(global const uchar* data, int stride, int count) {
@@ -128,7 +145,7 @@ OUTLINED void store_any(global uchar* data, int at, int stride, int count, const
   const int dtype = format->dtype;
   const int low = dtype == kInt8 ? -128 : 0;
   if (format->scale != 0) {
-    const Reals steps = bounded(values / format->scale);
+    const Reals steps = bounded(divide(values, format->scale));
     const Ints rounded = TO(int)(format->ties_away ? round(steps) : rint(steps));
     store_bytes(data, at, stride, count, within(rounded + format->zero_point, low, low + 255));
     return;

@@ -58,7 +58,7 @@ KERNEL(Rows) {
   firsts[item] = first;
   barrier(CLK_LOCAL_MEM_FENCE);
   first = gather_totals(p, folding, firsts + item - worker * step, step);
-  if (kind == kFoldMean || kind == kLayerNorm || kind == kRmsNorm) first /= (float)p->within.count;
+  if (kind == kFoldMean || kind == kLayerNorm || kind == kRmsNorm) first = divide(first, (float)p->within.count);
 
   Reals second = 0.0f;
   FOR_OWN_VECTORS(is_softmax || kind == kLayerNorm) {
@@ -70,23 +70,23 @@ KERNEL(Rows) {
 
   if (kind < kSoftmax) {
     if (worker == 0 && is_real)
-      store(AT(y), start.s4, along[kY], p->across_rows ? count : 1, p->formats + kY, kind == kFoldL2 ? sqrt(first) : first);
+      store(AT(y), start.s4, along[kY], p->across_rows ? count : 1, p->formats + kY, kind == kFoldL2 ? root(first) : first);
     return;
   }
   second = gather_totals(p, kFoldSum, seconds + item - worker * step, step);
-  Reals factor;
+  Reals norm;
   switch (kind) {
-    case kSoftmax: factor = 1.0f / second; break;
-    case kLogSoftmax: factor = log(second); break;
-    case kLayerNorm: factor = rsqrt(second / (float)p->within.count + p->epsilon); break;
-    case kRmsNorm: factor = rsqrt(first + p->epsilon); break;
-    default: factor = first == 0.0f ? 0.0f : 1.0f / most(sqrt(first), p->epsilon);
+    case kSoftmax: norm = second; break;
+    case kLogSoftmax: norm = log(second); break;
+    case kLayerNorm: norm = root(divide(second, (float)p->within.count) + p->epsilon); break;
+    case kRmsNorm: norm = root(first + p->epsilon); break;
+    default: norm = first == 0.0f ? INFINITY : most(root(first), p->epsilon);
   }
   FOR_OWN_VECTORS(true) {
     Reals x = INPUT(a, at.s0, kA);
     if (!squares) x -= first;
     if (kind == kSoftmax) x = exponential(x);
-    x = kind == kLogSoftmax ? x - factor : x * factor;
+    x = kind == kLogSoftmax ? x - norm : divide(x, norm);
     if (p->formats[kB].dtype != 0) x *= INPUT(b, at.s1, kB);
     if (p->formats[kC].dtype != 0) x += INPUT(c, at.s2, kC);
     store(AT(y), at.s4, along[kY], count, p->formats + kY, x);

@@ -1,5 +1,5 @@
 // Preloaded in front of the OpenCL loader, this makes the real driver fail or pose as the variable DRIVER
-// says. It tells the standard error of each build from source, kernel and wait.
+// says. It tells the standard error of each build from source, request for correct rounding, kernel and wait.
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -23,6 +23,8 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t room, vo
   if (is("gpu") && name == CL_DEVICE_TYPE) *(cl_device_type*)value = CL_DEVICE_TYPE_GPU;
   if (is("gpu") && name == CL_DEVICE_HOST_UNIFIED_MEMORY) *(cl_bool*)value = CL_FALSE;
   if (is("small") && name == CL_DEVICE_MAX_MEM_ALLOC_SIZE) *(cl_ulong*)value = 1000;
+  if (is("rough") && name == CL_DEVICE_SINGLE_FP_CONFIG)
+    *(cl_device_fp_config*)value &= ~CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
   if (is("updated") && name == CL_DRIVER_VERSION) *(char*)value = '~';
   return status;
 }
@@ -31,7 +33,21 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
                                      const size_t* lengths, cl_int* status) {
   const char* refusal = "#error the compiler is out of order";
   fputs("<build>\n", stderr);
+  if (is("rough")) {
+    // The first division and the first root of the source become as rough as OpenCL allows.
+    const char* division = strstr(texts[0], "top / bottom");
+    const char* root = strstr(division, "sqrt(x)");
+    const char* parts[] = {texts[0], "0.9999999f * ", division, "0.9999999f * ", root};
+    const size_t sizes[] = {division - texts[0], 0, root - division, 0, 0};
+    return REAL(clCreateProgramWithSource)(context, 5, parts, sizes, status);
+  }
   return REAL(clCreateProgramWithSource)(context, count, is("build") ? &refusal : texts, lengths, status);
+}
+
+cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
+                      void (*notify)(cl_program, void*), void* data) {
+  if (strstr(options, "-cl-fp32-correctly-rounded-divide-sqrt")) fputs("<rounded>\n", stderr);
+  return REAL(clBuildProgram)(program, count, devices, options, notify, data);
 }
 
 cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t bytes, void* data, cl_int* status) {

@@ -1,0 +1,59 @@
+"""Passes tensors between cpu, opencl and the caller in every direction. test_opencl.py runs it on odd drivers."""
+
+import itertools
+import mmap
+import tempfile
+
+import marquet
+import numpy as np
+
+SHAPE = (4, 32)
+
+
+def lendable(values, writable=True):
+    """A copy on pages of its own, which are really read-only unless it is writable."""
+    values = np.asarray(values, np.int32)
+    with tempfile.TemporaryFile() as file:
+        file.write(values.tobytes())
+        file.flush()
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+    return np.frombuffer(pages, np.int32).reshape(values.shape)
+
+
+def load(net, backends):
+    """The node called N runs on backends[N]."""
+    pins = {str(number): backend for number, backend in enumerate(backends)}
+    return marquet.load(net, backends=["opencl", "cpu"], pin=pins, threads=1)
+
+
+def check_chain(backends, outputs):
+    """Views stand between the steps, so a tensor may go to the other side and come back unwritten."""
+    net = marquet.Builder()
+    x, z = (net.input(name, np.int32, SHAPE) for name in "xz")
+    bounds = [net.constant(np.int64([bound])) for bound in (0, 16)]
+    turned = net.op("Transpose", [x], name="0")
+    first = net.op("Add", [turned, net.op("Transpose", [z])], name="1")
+    part = net.op("Slice", [first, *bounds], name="2")
+    square = net.op("Mul", [part, part], name="3")
+    joined = net.op("Concat", [square, net.op("Neg", [part])], {"axis": 1}, name="4")
+    for name, value in {"first": first, "square": square, "joined": joined}.items():
+        if name in outputs:
+            net.output(name, value)
+    model = load(net, backends)
+    for start in (1, 1000):
+        given = lendable(np.arange(128).reshape(SHAPE) + start, writable=False)
+        sums = 2 * given.T
+        expected = {
+            "first": sums,
+            "square": sums[:16] ** 2,
+            "joined": np.hstack([sums[:16] ** 2, -sums[:16]]),
+        }
+        out = {name: lendable(np.full_like(expected[name], -1)) for name in outputs}
+        for results in (model.run({"x": given, "z": given}), model.run({"x": given, "z": given}, out=out)):
+            for name in outputs:
+                np.testing.assert_array_equal(results[name], expected[name], f"{name} on {backends}")
+
+
+for placement in itertools.product(["opencl", "cpu"], repeat=5):
+    for wanted in (["joined"], ["first", "square", "joined"]):
+        check_chain(placement, wanted)
