@@ -132,7 +132,7 @@ enum {
 typedef struct marquet_node {
   size_t size;
   const char* op;
-  int32_t version; /* Of the operator, from 1. It rises when the meaning changes or an attribute is added. */
+  int32_t version; /* Of the operator, from 1. It rises when a kernel must do something new. */
   uint32_t flags;
   const char* name;
   int64_t input_count;

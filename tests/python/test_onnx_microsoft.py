@@ -108,6 +108,19 @@ def test_qgemm(dtype, transposed, quantised_output):
     check("QGemm", operands, steps=1, transB=transposed, alpha=0.5 if transposed else 1.0)
 
 
+@pytest.mark.parametrize("bias", [(), (1,), (7,), (1, 1), (1, 7), (3, 1), (3, 7)])
+@pytest.mark.parametrize("columns", [(), (7,)])
+def test_qgemm_with_each_form_of_bias(bias, columns):
+    b = [weights(20, 7), scales(*columns), np.zeros(columns, np.int8)]
+    c = integers(np.int32, *bias, low=-9000, high=9000)
+    check(
+        "QGemm",
+        [integers(np.uint8, 3, 20), *scaling(np.uint8, 0.02, 3), *b, c, *scaling(np.uint8, 0.05)],
+        steps=1,
+    )
+    check("QGemm", [integers(np.uint8, 20, 3), *scaling(np.uint8, 0.02, 3), *b, Fed(c)], transA=1, alpha=0.5)
+
+
 def test_quantised_channels_last():
     x = integers(np.uint8, 1, 6, 7, 3)
     filters = [weights(4, 3, 3, 3), scales(4), np.zeros(4, np.int8)]
@@ -350,6 +363,24 @@ def test_multi_head_attention(mask):
     check("MultiHeadAttention", operands, "y keys values", num_heads=HEADS, unidirectional=1)
 
 
+@pytest.mark.parametrize(("queries", "keys", "past"), [(1, 5, 0), (3, 5, 0), (5, 3, 0), (1, 1, 4), (2, 4, 3)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_unidirectional_attention_with_unequal_lengths(queries, keys, past, masked):
+    operands = [normal(BATCH, queries, HIDDEN), *(Fed(normal(BATCH, keys, HIDDEN)) for _ in "kv"), None]
+    total = past + keys
+    operands += [Fed(padding_mask(total)), Fed(normal(1, HEADS, queries, total))] if masked else [None, None]
+    operands += [Fed(normal(BATCH, HEADS, past, HEAD_SIZE)) for _ in "kv"] if past else []
+    check("MultiHeadAttention", operands, "y keys values", num_heads=HEADS, unidirectional=1)
+
+
+@pytest.mark.parametrize("shape", [(BATCH, LENGTH, HIDDEN), (BATCH, HEADS, LENGTH, HEAD_SIZE)])
+@pytest.mark.parametrize("fed", [np.asarray, Fed])
+@pytest.mark.parametrize("rotated", [6, 8])
+def test_rotary_embedding_with_a_cache_as_wide_as_a_head(shape, fed, rotated):
+    operands = [normal(*shape), Fed(np.array([7])), *(fed(normal(12, HEAD_SIZE // 2)) for _ in "cs")]
+    check("RotaryEmbedding", operands, num_heads=HEADS, rotary_embedding_dim=rotated)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("positions", [np.array([3]), np.array([[0, 1, 2, 3, 4], [9, 1, 1, 5, 2]])])
 def test_rotary_embedding(interleaved, positions):
@@ -396,6 +427,16 @@ def test_group_query_attention(length, past, totals, packed, attributes):
 def test_group_query_attention_with_positions_bias_and_sinks():
     operands = [*group_query_operands(1, 6, [7, 7]), normal(12, 8), normal(12, 8), Fed(np.array([[3], [9]]))]
     operands += [Fed(normal(2, 1, 1, 7)), normal(HEADS)]
+    check("GroupQueryAttention", operands, "y keys values", num_heads=HEADS, kv_num_heads=2, do_rotary=1)
+
+
+@pytest.mark.parametrize(
+    ("length", "past", "totals"), [(4, 0, [4, 4]), (1, 0, [1, 1]), (3, 4, [7]), (1, 6, [7, 7])]
+)
+@pytest.mark.parametrize("spare", [0, 2])
+def test_group_query_attention_with_any_positions(length, past, totals, spare):
+    positions = Fed(integers(np.int64, len(totals), length + spare, low=0, high=7))
+    operands = [*group_query_operands(length, past, totals), normal(12, 8), normal(12, 8), positions]
     check("GroupQueryAttention", operands, "y keys values", num_heads=HEADS, kv_num_heads=2, do_rotary=1)
 
 

@@ -93,6 +93,11 @@ ValueId Composer::reduce(std::string_view name, ValueId x, ValueId axes, bool ke
   return op(name, {x, axes}, std::move(attributes));
 }
 
+ValueId Composer::pool_whole(std::string_view reduction, ValueId x) {
+  return op(reduction, {x, axes_from(x, 2)},
+            {{"keepdims", int64_t{1}}, {"noop_with_empty_axes", int64_t{1}}, {"pools", int64_t{1}}});
+}
+
 ValueId Composer::size(ValueId x, int64_t axis) {
   const int64_t known = known_size(x, axis);
   return known != kUnknown ? integers({known}) : gather(shape(x), integers({axis}));

@@ -88,6 +88,8 @@ class Composer {
   // A float of fewer than 32 bits as float32, and anything else as it is.
   ValueId widened(ValueId x) { return x != kNone && is_small_float(dtype(x)) ? cast(x, DType::kFloat32) : x; }
   ValueId reduce(std::string_view name, ValueId x, ValueId axes, bool keep_axes = true);
+  // Reduces the axes after the batch and the channels, none of which may be empty.
+  ValueId pool_whole(std::string_view reduction, ValueId x);
 
   ValueId shape(ValueId x) { return op("Shape", {x}); }
   // One axis's size, as a vector of one.

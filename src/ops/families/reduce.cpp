@@ -42,6 +42,8 @@ void infer_reduce(const Inference& rule) {
     const bool reduced = (mask >> axis & 1) != 0;
     if (keep || !reduced) shape.push_back(reduced ? 1 : rule.shape(0)[axis]);
   }
+  if (rule.node.integer("pools") != 0 && rule.type(0).count() == 0 && element_count(shape) > 0)
+    invalid(rule.mention(0), " has no pixels to pool");
   rule.set_shape(0, std::move(shape));
 }
 
@@ -240,6 +242,13 @@ constexpr OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
           }};
 }
 
+// One that a global pool becomes.
+constexpr OpDef pooling(OpDef def) {
+  def.summary = "As in ONNX. With `pools`, a result that is taken over no elements is an error.";
+  def.attributes = "keepdims:int noop_with_empty_axes:int pools:int";
+  return def;
+}
+
 constexpr OpDef running(std::string_view name, decltype(OpDef::infer) infer,
                         decltype(OpDef::evaluate) evaluate, std::string_view summary = "As in ONNX.") {
   return {.name = name,
@@ -252,9 +261,9 @@ constexpr OpDef running(std::string_view name, decltype(OpDef::infer) infer,
 }
 
 constexpr OpDef kOps[] = {
-    reduction("ReduceSum", infer_reduce<kNumbers>, evaluate_total<Plus, 0>),
-    reduction("ReduceMean", infer_reduce<kNumbers>, evaluate_mean),
-    reduction("ReduceMax", infer_reduce<kOrdered>, evaluate_extreme<Larger>),
+    pooling(reduction("ReduceSum", infer_reduce<kNumbers>, evaluate_total<Plus, 0>)),
+    pooling(reduction("ReduceMean", infer_reduce<kNumbers>, evaluate_mean)),
+    pooling(reduction("ReduceMax", infer_reduce<kOrdered>, evaluate_extreme<Larger>)),
     reduction("ReduceMin", infer_reduce<kOrdered>, evaluate_extreme<Smaller>),
     reduction("ReduceProd", infer_reduce<kNumbers>, evaluate_total<Times, 1>),
     reduction("ReduceL1", infer_reduce<kNumbers>, evaluate_total<PlusMagnitude, 0>, decompose_sum),

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "formats/onnx/converters.hpp"
+#include "graph/convert.hpp"
 #include "ops/attention.hpp"
 
 namespace marquet::onnx {
@@ -125,11 +126,11 @@ ValueId score_bias(Call& call, const Operands& operands, ValueId mask, ValueId b
   return call.add(call.unsqueeze(terms, rank == 3 ? Ints{1} : Ints{1, 2}), bias);
 }
 
-// The packed result, then the present keys and values if a second or third output is wanted.
-Values attend(Call& call, const Operands& operands, ValueId mask, ValueId bias) {
+// The packed result, then with `presents` the present keys and values.
+Values attend(Call& call, const Operands& operands, ValueId bias, bool causal, bool presents) {
   const int64_t heads = head_count(call);
   Attributes attributes = scale_of(call);
-  if (call.flag("unidirectional")) attributes.emplace_back("is_causal", int64_t{1});
+  if (causal) attributes.emplace_back("is_causal", int64_t{1});
   const bool is_by_head = call.type(operands.key).rank() == 4;
   if (!is_by_head) {
     attributes.emplace_back("q_num_heads", heads);
@@ -138,11 +139,10 @@ Values attend(Call& call, const Operands& operands, ValueId mask, ValueId bias) 
   const Values inputs{is_by_head ? by_head(call, operands.query, heads) : operands.query,
                       operands.key,
                       operands.value,
-                      score_bias(call, operands, mask, bias),
+                      bias,
                       operands.past_key,
                       operands.past_value};
-  Values outputs = call.op_with_outputs(call.wants(1) || call.wants(2) ? 3 : 1, "Attention", inputs,
-                                        std::move(attributes));
+  Values outputs = call.op_with_outputs(presents ? 3 : 1, "Attention", inputs, std::move(attributes));
   if (is_by_head) outputs[0] = packed(call, outputs[0]);
   return outputs;
 }
@@ -158,7 +158,8 @@ Values self_attention(Call& call, ValueId projections, ValueId mask, ValueId pas
     operands.past_key = call.gather(past, call.integer(0));
     operands.past_value = call.gather(past, call.integer(1));
   }
-  Values outputs = attend(call, operands, mask, bias);
+  Values outputs = attend(call, operands, score_bias(call, operands, mask, bias), call.flag("unidirectional"),
+                          call.wants(1));
   if (outputs.size() == 1) return outputs;
   return {outputs[0], call.concat({call.unsqueeze(outputs[1], {0}), call.unsqueeze(outputs[2], {0})})};
 }
@@ -174,6 +175,22 @@ Values quantized_attention(Call& call) {
                                           {call.input(1), call.input(4), call.optional_input(7)});
   return self_attention(call, call.add(product, call.input(2)), call.optional_input(5),
                         call.optional_input(8), kNone);
+}
+
+// Mends a causal result: in MultiHeadAttention the last query sees all the keys, even where there are more
+// new keys than queries. Where there aren't, the mending is of no rows, and folds away when it is planned.
+ValueId with_last_query_unmasked(Call& call, Operands operands, ValueId bias, ValueId result) {
+  const ValueId queries = call.size(operands.query, 1);
+  const ValueId rows = call.cast(call.op("Greater", {call.size(operands.key, -2), queries}), DType::kInt64);
+  if (scalar_of(call.constant_of(rows)) == 0.0) return result;
+  const ValueId split = call.sub(queries, rows);
+  operands.query = call.slice(operands.query, 1, split, queries);
+  if (bias != kNone) {
+    const ValueId end = call.size(bias, -2);
+    bias = call.slice(bias, -2, call.sub(end, rows), end);
+  }
+  const ValueId last = attend(call, operands, bias, false, false)[0];
+  return call.concat({call.slice(result, 1, call.integers({0}), split), last}, 1);
 }
 
 Values multi_head_attention(Call& call) {
@@ -192,7 +209,11 @@ Values multi_head_attention(Call& call) {
       operands.value = call.add(operands.value, call.slice(bias, 0, twice, call.size(bias, 0)));
     }
   }
-  return attend(call, operands, call.optional_input(4), call.optional_input(5));
+  const ValueId bias = score_bias(call, operands, call.optional_input(4), call.optional_input(5));
+  const bool causal = call.flag("unidirectional");
+  Values outputs = attend(call, operands, bias, causal, call.wants(1) || call.wants(2));
+  if (causal) outputs[0] = with_last_query_unmasked(call, operands, bias, outputs[0]);
+  return outputs;
 }
 
 // The number of elements that the cache of cosines turns.
@@ -208,6 +229,15 @@ ValueId positions_from(Call& call, ValueId first, ValueId batch, ValueId length)
   return call.op("Expand", {positions, call.concat({batch, length})});
 }
 
+// ONNX Runtime steps through a cache by the pairs that it turns, however wide the cache is declared.
+ValueId cache_of_width(Call& call, ValueId cache, int64_t pairs) {
+  if (pairs <= 0 || call.known_size(cache, -1) == pairs) return cache;
+  const ValueId rows = call.size(cache, 0);
+  const ValueId width = call.integers({pairs});
+  const ValueId used = call.slice(call.flattened(cache), 0, call.integers({0}), call.mul(rows, width));
+  return call.op("Reshape", {used, call.concat({rows, width})});
+}
+
 Values rotary_embedding(Call& call) {
   call.refuse_unless_zero("is_packed_batching");
   if (call.float_attribute("scale", 1) != 1) unsupported("a scale other than 1 is not supported");
@@ -215,9 +245,11 @@ Values rotary_embedding(Call& call) {
   ValueId positions = call.input(1);
   if (call.rank(positions) < 2)
     positions = positions_from(call, positions, call.size(x, 0), call.size(x, -2));
-  const Values caches{call.input(2), call.input(3)};
+  const int64_t pairs = call.int_attribute("rotary_embedding_dim", 0) / 2;
+  const Values caches{cache_of_width(call, call.input(2), pairs), cache_of_width(call, call.input(3), pairs)};
   Attributes attributes = call.attributes("interleaved rotary_embedding_dim");
-  if (call.flag("num_heads")) attributes.emplace_back("num_heads", head_count(call));
+  if (call.flag("num_heads") && call.type(x).rank() != 4)
+    attributes.emplace_back("num_heads", head_count(call));
   if (call.flag("num_heads") || call.type(x).rank() == 4) {
     return call.same_op({x, caches[0], caches[1], positions}, std::move(attributes));
   }
@@ -248,8 +280,9 @@ class GroupQueryAttention {
     starts_ = call_.op("Max", {call_.sub(ends, length), call_.integer(0)});
     positions_ = positions_from(call_, starts_, call_.size(operands.query, 0), length);
 
-    const ValueId query = rotated(normalized(operands.query, 14, "q_norm_epsilon"));
-    const ValueId keys = cached(rotated(normalized(operands.key, 15, "k_norm_epsilon")), 3);
+    const ValueId turns = rotary_positions(call_.size(operands.query, 0), length);
+    const ValueId query = rotated(normalized(operands.query, 14, "q_norm_epsilon"), turns);
+    const ValueId keys = cached(rotated(normalized(operands.key, 15, "k_norm_epsilon"), turns), 3);
     const ValueId values = cached(operands.value, 4);
     Values inputs{query, keys, values, mask(keys, ends)};
     add_sink(inputs);
@@ -277,11 +310,22 @@ class GroupQueryAttention {
     return call_.op("RMSNormalization", {x, call_.input(weights)}, {{"epsilon", epsilon}});
   }
 
-  ValueId rotated(ValueId x) {
+  // Of position_ids, a first prompt reads the first alone, and all its batch entries count on from there.
+  // Other steps read one for each query, in row-major order.
+  ValueId rotary_positions(ValueId batch, ValueId length) {
+    if (call_.optional_input(9) == kNone) return positions_;
+    const ValueId given = call_.flattened(call_.input(9));
+    const ValueId is_first_prompt = call_.op("Equal", {total_, length});
+    const ValueId places =
+        call_.add(call_.unsqueeze(call_.mul(call_.range(batch), length), {1}), call_.range(length));
+    const ValueId zero = call_.integer(0);
+    return call_.add(call_.gather(given, call_.where(is_first_prompt, zero, places)),
+                     call_.where(is_first_prompt, call_.range(length), zero));
+  }
+
+  ValueId rotated(ValueId x, ValueId positions) {
     const int64_t interleaved = call_.int_attribute("rotary_interleaved", 0);
-    const ValueId given = call_.optional_input(9);
-    const Values inputs{x, call_.optional_input(7), call_.optional_input(8),
-                        given != kNone ? given : positions_};
+    const Values inputs{x, call_.optional_input(7), call_.optional_input(8), positions};
     if (!call_.flag("do_rotary")) return x;
     return call_.op(
         "RotaryEmbedding", inputs,

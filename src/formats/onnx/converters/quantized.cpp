@@ -29,9 +29,13 @@ Values quantized_output(Call& call, ValueId real, size_t index, size_t like) {
 
 // An int32 bias has the product of the scales of inputs 0 and 3.
 ValueId real_bias(Call& call, size_t index) {
-  const ValueId bias = call.optional_input(index);
+  ValueId bias = call.optional_input(index);
   if (bias == kNone) return kNone;
-  return dequantize(call, bias, call.mul(scale_input(call, 1), scale_input(call, 4)), kNone, -1);
+  const ValueId scale = call.mul(scale_input(call, 1), scale_input(call, 4));
+  // QGemm's may have one number for all columns, whose scales differ.
+  if (call.rank(scale) == 1 && (call.type(bias).rank() != 1 || call.known_size(bias, 0) <= 1))
+    bias = call.op("Expand", {bias, call.shape(scale)});
+  return dequantize(call, bias, scale, kNone, -1);
 }
 
 // The input of an operator that may have its channels last, with them second.
@@ -89,8 +93,7 @@ Values average_pool(Call& call) {
 }
 
 Values global_average_pool(Call& call) {
-  const ValueId x = image_input(call);
-  return image_output(call, call.reduce("ReduceMean", x, call.axes_from(x, 2)), 3);
+  return image_output(call, call.pool_whole("ReduceMean", image_input(call)), 3);
 }
 
 Values concat(Call& call) {
