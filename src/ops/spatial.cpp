@@ -44,7 +44,7 @@ void resolve_forward(SpatialAxis& axis, Padding padding, bool ceil_mode) {
   }
   const int64_t padded = axis.input + axis.pad_before + axis.pad_after;
   const int64_t room = padded - axis.reach() + (ceil_mode ? axis.stride - 1 : 0) + axis.stride;
-  require(room >= 0 || axis.input == 0, "the kernel spans ", axis.reach(),
+  require(room >= axis.stride || axis.input == 0, "the kernel spans ", axis.reach(),
           " elements, but the padded input has only ", padded);
   axis.output = std::max<int64_t>(room, 0) / axis.stride;
   // Rounding up never adds a window that starts past the input.
@@ -58,7 +58,7 @@ void resolve_transposed(SpatialAxis& axis, Padding padding, int64_t extra, int64
   const bool same = padding == Padding::kSameUpper || padding == Padding::kSameLower;
   if (wanted == kUnknown && !same) {
     axis.output = full - axis.pad_before - axis.pad_after;
-    require(axis.output >= 0 || axis.input == 0, "the pads take more than the output's ", full, " elements");
+    require(axis.output > 0 || axis.input == 0, "the pads take all of the output's ", full, " elements");
     axis.output = std::max<int64_t>(axis.output, 0);
     return;
   }
@@ -164,6 +164,9 @@ Spatial spatial_of(const Node& node, std::span<const int64_t> input, std::span<c
     } else {
       resolve_forward(axis, padding, ceil_mode);
     }
+    // What follows would make NaN scores of an image with no pixels. A batch with no images does no harm.
+    require(axis.output > 0 || spatial.batch <= 0, "the input (shape ", input,
+            ") leaves no output on spatial axis ", i);
   }
   return spatial;
 }

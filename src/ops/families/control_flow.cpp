@@ -1,5 +1,7 @@
 // If and Loop.
 
+#include "ops/control_flow.hpp"
+
 #include <algorithm>
 #include <cstring>
 
@@ -9,9 +11,6 @@ namespace marquet {
 namespace {
 
 using namespace elements;
-
-// A Loop's inputs, and its body's, start with the iteration and the condition.
-constexpr size_t kLoopControls = 2;
 
 void require_alike(const TensorType& a, const TensorType& b, std::string_view what, size_t index) {
   if (!same_quantization(a, b) || a.item_dtype != b.item_dtype) {
@@ -134,6 +133,8 @@ void infer_loop(const Inference& rule) {
 class Stack {
  public:
   int64_t bytes() const { return used_; }
+  // For a stack that gets no items.
+  void set_item_shape(Shape shape) { item_shape_ = std::move(shape); }
 
   void push(const DynamicEvaluation& call, const Tensor& item) {
     if (count_++ == 0) item_shape_ = item.shape();
@@ -152,14 +153,11 @@ class Stack {
     used_ = needed;
   }
 
-  // With no iterations, the shape is the body's, and 0 where that is open.
-  Tensor finish(const TensorType& declared) const {
-    Shape shape = count_ > 0 ? item_shape_ : declared.shape;
-    std::replace(shape.begin(), shape.end(), kUnknown, int64_t{0});
+  Tensor finish(DType dtype) const {
+    Shape shape = item_shape_;
     shape.insert(shape.begin(), count_);
-    if (used_ == 0) return {declared.dtype, std::move(shape)};
-    return {TensorView(declared.dtype, buffer_.address(), std::move(shape)),
-            std::make_shared<Tensor>(buffer_)};
+    if (used_ == 0) return {dtype, std::move(shape)};
+    return {TensorView(dtype, buffer_.address(), std::move(shape)), std::make_shared<Tensor>(buffer_)};
   }
 
  private:
@@ -176,6 +174,47 @@ Tensor scalar_tensor(T value) {
   return tensor;
 }
 
+// Takes from `other` the rank and the sizes that `type` leaves open, unless the two contradict each other.
+void fill_in(TensorType& type, const TensorType& other) {
+  if (!other.ranked || !shapes_agree(type, other)) return;
+  type.ranked = true;
+  type.shape.resize(other.shape.size(), kUnknown);
+  for (int axis = 0; axis < type.rank(); ++axis)
+    type.shape[axis] = std::max(type.shape[axis], other.shape[axis]);
+}
+
+// Reads the next entry of `row_shapes`.
+TensorType next_row_hint(std::span<const int64_t>& hints) {
+  if (hints.empty()) return {};
+  const int64_t rank = hints[0];
+  require(rank < std::ssize(hints), "row_shapes is cut off");
+  const auto sizes = hints.subspan(1, std::max<int64_t>(rank, 0));
+  hints = hints.subspan(1 + sizes.size());
+  return rank < 0 ? TensorType() : TensorType(DType::kUndefined, Shape(sizes.begin(), sizes.end()));
+}
+
+// With no turns, a scan output's rows have the shape that a turn would give. A size that depends on data is
+// the file's, or else that of a first turn, or else 0.
+void shape_empty_stacks(const DynamicEvaluation& call, size_t first_output, std::span<Stack> stacks) {
+  const Graph& body = *call.node.bodies[0];
+  std::vector<TensorType> rows;
+  for (size_t i = 0; i < stacks.size(); ++i) rows.push_back(body.type(body.outputs[first_output + i]));
+  const auto fill_in_from = [&](Turn turn) {
+    if (std::ranges::all_of(rows, &TensorType::is_static)) return;
+    const std::vector<TensorType> traced = body_output_types(call, turn);
+    for (size_t i = 0; i < rows.size(); ++i) fill_in(rows[i], traced[first_output + i]);
+  };
+  fill_in_from(Turn::kAny);
+  std::span<const int64_t> hints = call.node.integers("row_shapes");
+  for (TensorType& row : rows) fill_in(row, next_row_hint(hints));
+  fill_in_from(Turn::kFirst);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].rank() >= kMaxRank) throw_rank_exceeded();
+    std::ranges::replace(rows[i].shape, kUnknown, int64_t{0});
+    stacks[i].set_item_shape(std::move(rows[i].shape));
+  }
+}
+
 void evaluate_loop(DynamicEvaluation& call) {
   const Graph& body = *call.node.bodies[0];
   const size_t carried = call.node.integer("carried");
@@ -186,6 +225,7 @@ void evaluate_loop(DynamicEvaluation& call) {
   arguments.resize(body.inputs.size());
   arguments[1] = scalar_tensor(true);
   std::vector<Stack> stacks(std::max(call.outputs.size(), carried) - carried);
+  if (!going || trips <= 0) shape_empty_stacks(call, 1 + carried, stacks);
   for (int64_t trip = 0; going && trip < trips; ++trip) {
     arguments[0] = scalar_tensor(trip);
     std::vector<Tensor> results = call.run_body(0, arguments);
@@ -203,7 +243,7 @@ void evaluate_loop(DynamicEvaluation& call) {
   }
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const TensorType& declared = body.type(body.outputs[1 + i]);
-    call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(declared);
+    call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(declared.dtype);
     if (!call.outputs[i].has_value() && !declared.optional) {
       fail(Fault::kInvalidInput, "carried value ", i, " is an optional that holds no value");
     }
@@ -221,10 +261,11 @@ constexpr OpDef kOps[] = {
     {.name = "Loop",
      .summary =
          "As in ONNX. The `carried` values are followed by captured ones, which the body also takes as "
-         "its last inputs.",
+         "its last inputs. `row_shapes` lists a rank, or -1, and its sizes for each scan output's rows. They "
+         "serve a loop with no turns, where the body's shapes depend on data.",
      .inputs = {0, kMany},
      .outputs = {1, kMany},
-     .attributes = "carried:int",
+     .attributes = "carried:int row_shapes:ints",
      .infer = infer_loop,
      .evaluate_dynamic = evaluate_loop},
 };

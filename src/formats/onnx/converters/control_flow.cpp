@@ -81,9 +81,20 @@ struct Iteration : Composer {
   ValueId condition;
 };
 
+// What the file declares of a body's outputs from `first` on, in the form of a Loop's `row_shapes`.
+Ints row_shapes(const GraphProto& body, size_t first) {
+  Ints list;
+  for (size_t index = first; index < body.outputs.size(); ++index) {
+    const TensorType& type = body.outputs[index].type;
+    list.push_back(type.ranked ? type.rank() : -1);
+    list.insert(list.end(), type.shape.begin(), type.shape.end());
+  }
+  return list;
+}
+
 // `step` returns the next condition, the next carried values and the rows of the scan outputs. It may still
 // add to `initial`.
-Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values& initial,
+Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values& initial, Ints rows,
                 const std::function<Values(Iteration&)>& step) {
   const std::unique_ptr<Draft> body = build_body(outer.draft(), [&](Draft& draft) {
     Iteration iteration(draft);
@@ -97,6 +108,7 @@ Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values&
   node.op = "Loop";
   node.inputs = joined(joined({outer.as_scalar(trips), outer.as_scalar(condition)}, initial), captures);
   node.attributes = {{"carried", std::ssize(initial)}};
+  if (!rows.empty()) node.set("row_shapes", std::move(rows));
   node.bodies = {body->finish(captures)};
   return outer.add_node(std::move(node), outputs);
 }
@@ -116,7 +128,8 @@ Values loop(Call& call) {
   require(graph.inputs.size() >= initial.size() + 2 && graph.outputs.size() > initial.size(), "a body with ",
           graph.inputs.size(), " inputs and ", graph.outputs.size(), " outputs can't carry ", initial.size(),
           " values");
-  return add_loop(call, call.optional_input(0), call.optional_input(1), initial, [&](Iteration& body) {
+  const Ints rows = row_shapes(graph, 1 + initial.size());
+  return add_loop(call, call.optional_input(0), call.optional_input(1), initial, rows, [&](Iteration& body) {
     Values arguments{body.index, body.condition};
     // Some exporters declare these two as vectors of one element.
     for (size_t index = 0; index < 2; ++index) {
@@ -148,7 +161,7 @@ struct Scanned {
 Values add_scan(Call& call, Composer& outer, const Values& states, const std::vector<Scanned>& inputs,
                 ValueId length) {
   const GraphProto& graph = subgraph(call, "body");
-  return add_loop(outer, length, kNone, states, [&](Iteration& body) {
+  return add_loop(outer, length, kNone, states, row_shapes(graph, states.size()), [&](Iteration& body) {
     Values arguments;
     for (const ValueId state : states) {
       arguments.push_back(
@@ -175,7 +188,7 @@ Ints scan_attribute(Call& call, std::string_view key, size_t count) {
 Values batched_scan(Call& call, const Values& operands, size_t states) {
   const ValueId lengths = call.optional_input(0);
   const Ints directions = scan_attribute(call, "directions", operands.size() - states);
-  return add_loop(call, call.size(operands.back(), 0), kNone, {}, [&](Iteration& entry) {
+  return add_loop(call, call.size(operands.back(), 0), kNone, {}, {}, [&](Iteration& entry) {
     const auto of_entry = [&](ValueId value) { return entry.gather(entry.capture(value), entry.index); };
     Values initial;
     std::vector<Scanned> inputs;
@@ -233,7 +246,7 @@ Values sequence_map(Call& call) {
   const ValueId length = call.op("SequenceLength", {call.input(0)});
   const Values operands = required_inputs(call, 0);
   Values empty_lists;
-  return add_loop(call, length, kNone, empty_lists, [&](Iteration& body) {
+  return add_loop(call, length, kNone, empty_lists, {}, [&](Iteration& body) {
     Values arguments;
     for (const ValueId operand : operands) {
       const ValueId whole = body.capture(operand);

@@ -9,8 +9,7 @@ namespace marquet::onnx {
 namespace {
 
 Values global_pool(Call& call) {
-  const ValueId x = call.input(0);
-  return {call.reduce(call.name() == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", x, call.axes_from(x, 2))};
+  return {call.pool_whole(call.name() == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", call.input(0))};
 }
 
 // The first versions give the norm's order as a float.
@@ -26,8 +25,7 @@ Values global_lp_pool(Call& call) {
   const auto p = static_cast<double>(norm_order(call));
   require(p > 0, "p must be positive");
   const ValueId powers = call.op("Pow", {call.op("Abs", {x}), call.scalar_like(x, p)});
-  return {
-      call.op("Pow", {call.reduce("ReduceSum", powers, call.axes_from(x, 2)), call.scalar_like(x, 1 / p)})};
+  return {call.op("Pow", {call.pool_whole("ReduceSum", powers), call.scalar_like(x, 1 / p)})};
 }
 
 Values lp_pool(Call& call) {
@@ -140,9 +138,16 @@ Values causal_convolution(Call& call) {
             (taps - 1) * dilation);
   }
   const ValueId samples = call.concat({past, x}, 2);
+  // Conv refuses to give no samples, so an empty chunk is lengthened by one, whose result is dropped.
+  const ValueId spare = call.op("Max", {call.sub(call.integers({1}), call.size(x, 2)), call.integer(0)});
+  const bool may_be_empty = call.known_size(x, 2) <= 0;
+  const ValueId filler =
+      call.filled(call.concat({call.size(x, 0), call.size(x, 1), spare}), call.scalar_like(x, 0));
+  const ValueId signal = may_be_empty ? call.concat({samples, filler}, 2) : samples;
   ValueId y =
-      call.op("Conv", {call.widened(samples), call.widened(weights), call.widened(call.optional_input(2))},
+      call.op("Conv", {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
               {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
+  if (may_be_empty) y = call.slice(y, 2, spare, call.integers({INT64_MAX}));
   if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
     require(activation == "silu" || activation == "swish", "there is no activation ", Quoted{activation});
     y = call.op("Swish", {y});
