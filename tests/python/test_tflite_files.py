@@ -185,6 +185,34 @@ def test_only_the_sizes_that_the_file_leaves_open_may_change():
         model.run({"x": np.zeros((1, 6, 5, 2), F32)})
 
 
+def sum_with_a_rankless_input(has_rank, others_have_rank):
+    x = Tensor(name="x", fields={"hasRank": has_rank})
+    offsets = constant([1, 2], F32, fields={"hasRank": others_have_rank})
+    return marquet.load(write(Graph([x], [Op("ADD", [x, offsets], [y := Tensor(name="y")])], [y])))
+
+
+def test_an_input_of_unknown_rank_takes_any_shape():
+    model = sum_with_a_rankless_input(False, True)
+    assert (model.inputs[0].shape, model.outputs[0].shape) == (None, None)
+    for shape in [(), (2,), (3, 4, 1)]:
+        np.testing.assert_array_equal(run(model, [np.ones(shape, F32)])[0], np.ones(shape) + [1, 2])
+
+
+@pytest.mark.parametrize("file_has_ranks", [True, False])
+def test_a_scalar_input_is_one_in_old_files_too(file_has_ranks):
+    model = sum_with_a_rankless_input(file_has_ranks, file_has_ranks)
+    assert (model.inputs[0].shape, model.outputs[0].shape) == ((), (2,))
+    with pytest.raises(marquet.InvalidInput, match='"x" takes shape'):
+        run(model, [np.ones(2, F32)])
+
+
+def test_a_file_without_any_sizes_may_mean_either():
+    model = marquet.load(write(graph_of(Op("NEG", [fed(1, F32)], [Tensor()]))))
+    assert model.inputs[0].shape == ()
+    for shape in [(), (3, 4)]:
+        np.testing.assert_array_equal(run(model, [np.ones(shape, F32)])[0], -np.ones(shape))
+
+
 def test_state_lasts_until_reset_and_contexts_have_their_own(load_options):
     model = marquet.load(write(*running_total()), **load_options)
     context = model.context()

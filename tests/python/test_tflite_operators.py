@@ -78,11 +78,17 @@ def test_operator_agrees_with_litert(name, number):
             check(marquet.load(content, backends=[backend], threads=1), name, number)
 
 
-def is_importable(name):
-    empty = Graph([], [], [])
+def refusal_of(name, version=1):
+    """The error for an operator with no inputs."""
+    model = model_of(Graph([], [Op(name, [], [Tensor()] * 9)], []), Graph([], [], []))
+    model.operatorCodes[0].version = version
     with pytest.raises(marquet.Error) as refusal:
-        marquet.load(write(Graph([], [Op(name, [], [Tensor()] * 9)], []), empty), limits={"nesting": 2})
-    return "this builtin operator is not supported" not in str(refusal.value)
+        marquet.load(pack(model), limits={"nesting": 2})
+    return str(refusal.value)
+
+
+def is_importable(name):
+    return "this builtin operator is not supported" not in refusal_of(name)
 
 
 def test_every_importable_builtin_has_a_case():
@@ -91,6 +97,44 @@ def test_every_importable_builtin_has_a_case():
         op.name for cases in CASES.values() for case in cases for graph in case.graphs for op in graph.ops
     }
     assert {name for name in builtins if is_importable(name)} == tested & builtins | set(RANDOM)
+
+
+def is_registered(code, version):
+    codes = [schema.OperatorCodeT(min(code, 127), None, version, code)]
+    model = schema.ModelT(3, codes, [schema.SubGraphT([], [], [], [])], buffers=[schema.BufferT()])
+    try:
+        LiteRT(pack(model), "optimized")
+    except ValueError:
+        return False
+    return True
+
+
+def test_the_newest_version_of_each_operator_is_that_of_litert():
+    for name, code in vars(schema.BuiltinOperator).items():
+        if not name.isupper() or name == "CUSTOM" or not is_importable(name):
+            continue
+        newest = next(v for v in range(1, 99) if is_registered(code, v) and not is_registered(code, v + 1))
+        assert f"{name}: version" not in refusal_of(name, newest)
+        assert f"{name}: version {newest + 1} is not supported" in refusal_of(name, newest + 1)
+
+
+@pytest.mark.parametrize("name", sorted(CASES))
+def test_an_input_of_unknown_rank_gives_the_same_result_or_is_refused(name):
+    for number, case in enumerate(CASES[name]):
+        for place, given in enumerate(case.graphs[0].inputs if case.resizable else []):
+            if given.scaling is not None and np.size(given.scaling[0]) > 1:
+                continue  # Scales along an axis need the axis.
+            model = model_of(*case.graphs)
+            main = model.subgraphs[0]
+            for tensor in main.tensors:
+                tensor.hasRank = True
+            main.tensors[main.inputs[place]].shape, main.tensors[main.inputs[place]].hasRank = [], False
+            try:
+                loaded = marquet.load(pack(model), threads=1)
+            except marquet.Unsupported as refusal:
+                assert "only at run time" in str(refusal) or "must be fixed" in str(refusal)
+            else:
+                check(loaded, name, number)
 
 
 RANDOM = {"RANDOM_UNIFORM": (0.5, 12**-0.5), "RANDOM_STANDARD_NORMAL": (0, 1)}

@@ -142,6 +142,12 @@ void select(Call& call) {
     Ints shape(rank, 1);
     shape[0] = -1;
     condition = call.reshape(condition, call.ints(shape));
+  } else if (call.target == "rows" && !(call.type(condition).ranked && call.type(call.input(1)).ranked)) {
+    const auto rank_of = [&](ValueId value) { return call.op("Shape", {call.sizes(value)}); };
+    const ValueId missing = call.op("Sub", {rank_of(call.input(1)), rank_of(condition)});
+    const ValueId ones =
+        call.op("ConstantOfShape", {call.op("Max", {missing, call.ints({0})}), call.ints({1})});
+    condition = call.reshape(condition, call.join({call.sizes(condition), ones}));
   }
   call.set(call.op("Where", {condition, call.stored(call.input(1)), call.stored(call.input(2))}));
 }
@@ -274,8 +280,11 @@ ValueId random_numbers(const Call& call, ValueId shape, std::string_view distrib
                         {"dtype", static_cast<int64_t>(DType::kFloat32)}};
   const uint64_t first = call.options[kSeed];
   const uint64_t second = call.options[kSecondSeed];
+  // A WHILE's condition, or a subgraph with two callers, becomes several nodes. They must not repeat each
+  // other.
+  const uint64_t copy = call.scope.import.random_copies[&call.source]++;
   if (first != 0 || second != 0)
-    attributes.emplace_back("seed", static_cast<int64_t>((first * 65599 + second) & 0xFFFFFF));
+    attributes.emplace_back("seed", static_cast<int64_t>(((first * 65599 + second) & 0xFFFFFF) | copy << 24));
   return call.op("Random", {shape}, std::move(attributes));
 }
 

@@ -79,6 +79,7 @@ int64_t Call::size(size_t index, int64_t axis) const {
     if (found != kUnknown) return found;
   }
   const Shape& shape = input_tensor(index).shape;
+  if (shape.empty() && !inferred.ranked) unsupported("an input's rank is known only at run time");
   return shape[normalize_axis(axis, std::ssize(shape))];
 }
 

@@ -34,6 +34,8 @@ std::span<const Operator> stablehlo_operators();
 // Null for one that has no translation.
 const Operator* find_operator(const FileOperator& op);
 std::string operator_name(const FileOperator& op);
+// Throws Unsupported for a version that is newer than its translation, and may mean something else.
+void check_version(const FileOperator& op, const Operator& row);
 // Makes the node of a backend's own operator, or refuses with the reason.
 void translate_foreign(Call& call);
 

@@ -46,25 +46,37 @@ std::vector<Port> ports_of(Signature::Names& names, const Subgraph& subgraph, co
   }
   std::stable_sort(names.begin(), names.end(),
                    [&](const auto& a, const auto& b) { return places[a.second] < places[b.second]; });
+  const bool marks_ranks = std::ranges::any_of(subgraph.tensors, &FileTensor::has_rank);
   std::vector<Port> ports(names.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     const FileTensor& tensor = subgraph.tensors[names[i].second];
     ports[i].name = names[i].first;
     ports[i].declared = tensor.type;
+    if (marks_ranks && !tensor.has_rank && tensor.shape.empty()) ports[i].declared.ranked = false;
     if (!tensor.type.is_static()) ports[i].usual_shape = tensor.shape;
   }
   return ports;
 }
 
+// Whether an empty shape without `has_rank` is an unknown rank. Files from before that field lack it on every
+// tensor, even on those with sizes, and mean a scalar.
+bool tells_ranks(const Subgraph& subgraph) {
+  const auto has_sizes = [](const FileTensor& tensor) { return !tensor.shape.empty(); };
+  return std::ranges::any_of(subgraph.tensors, &FileTensor::has_rank) ||
+         std::ranges::none_of(subgraph.tensors, has_sizes);
+}
+
 std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names) {
+  const bool ranks_are_told = tells_ranks(scope.subgraph);
   std::map<int64_t, ValueId> values;
   for (const auto& [name, index] : names) {
     const FileTensor& tensor = scope.subgraph.tensors[index];
     const bool usable = tensor.refusal.empty();
     if (!usable)
       scope.import.refusals[cat("an input that ", tensor.refusal, " is not supported")].insert(name);
-    const ValueId value =
-        scope.frame.builder.input(usable ? tensor.type : TensorType(DType::kFloat32), tensor.name);
+    TensorType type = usable ? tensor.type : TensorType(DType::kFloat32);
+    if (ranks_are_told && !tensor.has_rank && tensor.shape.empty()) type.ranked = false;
+    const ValueId value = scope.frame.builder.input(std::move(type), tensor.name);
     require(values.emplace(index, value).second, "input ", Quoted{tensor.name},
             " has two names in the signature");
   }

@@ -141,6 +141,7 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
     if (std::ssize(tensor.shape) > std::min<int64_t>(limits_.rank, kMaxRank)) {
       fail(Fault::kLimit, "its rank of ", tensor.shape.size(), " is above the limit");
     }
+    tensor.has_rank = table[fields::kHasRank];
     tensor.variable = table[fields::kIsVariable];
     const int number = table[fields::kType];
     tensor.resource = number == kResourceType;
@@ -218,6 +219,7 @@ FileOperator ModelFile::read_operator(const Table& table, int64_t tensor_count) 
   const uint64_t offset = table[fields::kCustomOptionsOffset];
   FileOperator op{
       .code = std::max<int>(code[schema::operator_code::kShortCode], code[schema::operator_code::kCode]),
+      .version = code[schema::operator_code::kVersion],
       .custom_name = code[schema::operator_code::kCustomName],
       .inputs = table.integers(fields::kInputs),
       .outputs = table.integers(fields::kOutputs),

@@ -21,6 +21,7 @@ struct FileTensor {
   // scales on shapes and indices, and a bias's scale follows from its operator.
   TensorType type;
   QuantizationPtr scaling;  // As the file has it, whatever the type.
+  bool has_rank = false;    // Older files never say so.
   bool variable = false;    // Keeps what an operator writes to it until the next run.
   bool resource = false;    // A handle to a resource variable.
   std::string refusal;      // Why it can't be used, or empty.
@@ -29,6 +30,7 @@ struct FileTensor {
 
 struct FileOperator {
   int code = 0;
+  int version = 1;
   std::string_view custom_name;
   Ints inputs;  // Tensor indices; kNone for one that is left out.
   Ints outputs;

@@ -16,11 +16,11 @@ void densify(Call& call) { call.set(call.input(0)); }
 // Old files have the shape among the options, where [0] stands for a scalar.
 void reshape(Call& call) {
   constexpr List<int32_t> kNewShape{0};
-  if (call.has(1) && call.type(call.input(1)).rank() == 1) {
+  const Ints shape = call.options.integers(kNewShape);
+  if (call.has(1) && (call.type(call.input(1)).ranked ? call.rank(call.input(1)) == 1 : shape.empty())) {
     call.set(call.reshape(call.input(0), call.list(1)));
     return;
   }
-  const Ints shape = call.options.integers(kNewShape);
   call.set(call.reshape(call.input(0), call.ints(shape == Ints{0} ? Ints{} : shape)));
 }
 

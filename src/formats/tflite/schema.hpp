@@ -15,7 +15,7 @@ inline constexpr Text kDescription{3};
 namespace operator_code {
 inline constexpr Scalar<int8_t> kShortCode{0};  // All that older files have.
 inline constexpr Text kCustomName{1};
-inline constexpr Scalar<int32_t> kCode{3};
+inline constexpr Scalar<int32_t> kVersion{2, 1}, kCode{3};
 }  // namespace operator_code
 
 namespace subgraph {
@@ -37,7 +37,7 @@ inline constexpr Scalar<int8_t> kType{1};
 inline constexpr Scalar<uint32_t> kBuffer{2}, kExternalBuffer{10};
 inline constexpr Text kName{3};
 inline constexpr Child kQuantization{4}, kSparsity{6};
-inline constexpr Scalar<bool> kIsVariable{5};
+inline constexpr Scalar<bool> kIsVariable{5}, kHasRank{8};
 }  // namespace tensor
 
 namespace quantization {

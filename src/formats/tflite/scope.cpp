@@ -43,6 +43,7 @@ void Scope::translate(const FileOperator& op) {
   const std::string name = op.outputs.empty() ? kind : subgraph.tensors[op.outputs[0]].name;
   try {
     frame.builder.set_source(name);
+    if (known != nullptr) check_version(op, *known);
     Call call(*this, op, known);
     (known != nullptr ? known->translate : translate_foreign)(call);
     call.require_outputs(call.outputs_set());

@@ -20,6 +20,7 @@ struct Import {
   std::map<std::string, std::set<std::string>> refusals{};
   std::set<int64_t> initialized{};  // The subgraphs that CALL_ONCE has run.
   int64_t expanded = 0;             // Operators of called subgraphs, counted at each call.
+  std::map<const FileOperator*, int64_t> random_copies{};  // How often each random operator was translated.
 };
 
 // A graph being built: the model's own, a control-flow body, or the one that CALL_ONCE runs.
