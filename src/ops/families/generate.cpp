@@ -135,32 +135,38 @@ void infer_random(const Inference& rule) {
   is_normal(rule.node);
   const DType dtype = dtype_attribute(rule.node, "dtype", DType::kFloat32);
   require(is_float(dtype), "random numbers are floats, not ", dtype);
+  require_kind(rule, 1, kIntegers);
+  require_single(rule, 1);
   rule.set_dtype(0, dtype);
+  rule.set_dtype(1, DType::kInt64);
+  rule.set_shape(1, {});
   set_listed_shape(rule);
 }
 
-// SplitMix64 (Steele, Lea and Flood), cut to a fraction in [0, 1) that float32 holds exactly.
-double next_fraction(uint64_t& state) {
-  uint64_t bits = state += 0x9E3779B97F4A7C15;
+// A draw of SplitMix64 (Steele, Lea and Flood), cut to a fraction in [0, 1) that float32 holds exactly.
+double fraction_at(uint64_t seed, uint64_t draw) {
+  uint64_t bits = seed + (draw + 1) * 0x9E3779B97F4A7C15;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
   return static_cast<double>((bits ^ bits >> 31) >> 40) * 0x1p-24;
 }
 
 void evaluate_random(const Evaluation& call) {
-  auto state = std::bit_cast<uint64_t>(call.node.real("seed"));
-  if (!call.node.attribute("seed") && getentropy(&state, sizeof state) != 0) {
+  auto seed = std::bit_cast<uint64_t>(call.node.real("seed"));
+  if (!call.node.attribute("seed") && getentropy(&seed, sizeof seed) != 0) {
     fail(Fault::kBackend, "the system gives no random seed");
   }
   const double a = call.node.real("a", 0);
   const double b = call.node.real("b", 1);
   const bool normal = is_normal(call.node);
+  uint64_t draws = call.input(1) ? first_of<int64_t>(call.input(1)) : 0;
   generate<double>(call.output(0), [&](int64_t) {
-    const double fraction = next_fraction(state);
+    const double fraction = fraction_at(seed, draws++);
     if (!normal) return a + (b - a) * fraction;
-    const double angle = 2 * std::numbers::pi * next_fraction(state);
+    const double angle = 2 * std::numbers::pi * fraction_at(seed, draws++);
     return a + b * std::sqrt(-2 * std::log(1 - fraction)) * std::cos(angle);
   });
+  if (call.output(1)) *call.output(1).as<int64_t>() = static_cast<int64_t>(draws);
 }
 
 constexpr OpDef kOps[] = {
@@ -194,12 +200,16 @@ constexpr OpDef kOps[] = {
     {.name = "Random",
      .summary =
          "Of a shape: numbers from the `distribution` \"uniform\" between `a` and `b`, or \"normal\" with "
-         "mean `a` and deviation `b`. With a `seed`, every run gives the same ones.",
+         "mean `a` and deviation `b`. With a `seed`, each run goes on where the last one stopped: loading "
+         "adds the second input and output, which count the draws made so far.",
+     .inputs = {1, 2},
+     .outputs = {1, 2},
      .attributes = "distribution:string a:float b:float dtype:int seed:float",
      .flags = kRandom,
      .shape_inputs = 0b1,
      .infer = infer_random,
-     .evaluate = evaluate_random},
+     .evaluate = evaluate_random,
+     .version = 2},
 };
 
 }  // namespace
