@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/draw_counters.hpp"
 #include "report/explain.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/session.hpp"
@@ -117,6 +118,7 @@ TensorInfo info_of(std::string name, const TensorType& type) {
 }
 
 Model make_model(ImportedModel imported, Compiler compiler) {
+  add_draw_counters(imported.graph);
   return Model(std::make_shared<Model::Impl>(std::move(imported), std::move(compiler)));
 }
 
