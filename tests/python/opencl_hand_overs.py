@@ -1,4 +1,4 @@
-"""Passes tensors between cpu, opencl and the caller in every direction. test_opencl.py runs it on odd drivers."""
+"""Passes tensors every way between cpu, opencl and the caller. test_opencl.py runs it on odd drivers."""
 
 import itertools
 import mmap
