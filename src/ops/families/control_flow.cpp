@@ -197,8 +197,8 @@ TensorType next_row_hint(std::span<const int64_t>& hints) {
 // the file's, or else that of a first turn, or else 0.
 void shape_empty_stacks(const DynamicEvaluation& call, size_t first_output, std::span<Stack> stacks) {
   const Graph& body = *call.node.bodies[0];
-  std::vector<TensorType> rows;
-  for (size_t i = 0; i < stacks.size(); ++i) rows.push_back(body.type(body.outputs[first_output + i]));
+  std::vector<TensorType> rows(stacks.size());
+  for (size_t i = 0; i < rows.size(); ++i) rows[i] = body.type(body.outputs[first_output + i]);
   const auto fill_in_from = [&](Turn turn) {
     if (std::ranges::all_of(rows, &TensorType::is_static)) return;
     const std::vector<TensorType> traced = body_output_types(call, turn);
