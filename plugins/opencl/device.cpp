@@ -201,6 +201,7 @@ void Device::build(const std::string& file, const std::string& macros, const std
 
 Program& Device::program(const std::string& file, const std::string& macros,
                          const std::string& cache_folder) {
+  cl();  // Throws in a forked child, where the lock may be held for good.
   const std::lock_guard lock(building_);
   Program& known = programs_[text(file, " ", macros)];
   try {

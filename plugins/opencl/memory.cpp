@@ -82,6 +82,7 @@ void Memory::offer_sharing() {
 // OpenCL leaves undefined what buffers on overlapping host memory do, so an array that is given twice is lent
 // only once.
 Buffer* Memory::import_input(char* start, int64_t bytes) const {
+  cl();  // Throws in a forked child, where the lock may be held for good.
   const std::lock_guard lock(lending_);
   const bool overlaps = std::ranges::any_of(lent_inputs_, [&](const auto& lent) {
     return start < std::to_address(lent.second.end()) && lent.second.data() < start + bytes;
@@ -94,8 +95,11 @@ Buffer* Memory::import_input(char* start, int64_t bytes) const {
 }
 
 void Memory::release(const Buffer* buffer) const {
-  const std::lock_guard lock(lending_);
-  lent_inputs_.erase(buffer);
+  std::unique_lock lock(lending_, std::defer_lock);
+  if (buffer->is_input) {
+    lock.lock();
+    lent_inputs_.erase(buffer);
+  }
   delete buffer;
 }
 
