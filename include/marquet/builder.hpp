@@ -56,9 +56,9 @@ class MARQUET_API Builder {
   // All nodes so far.
   Subgraph graph() const;
 
- private:
-  friend class Model;
   struct Impl;
+
+ private:
   std::unique_ptr<Impl> impl_;
 };
 

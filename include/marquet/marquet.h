@@ -69,6 +69,8 @@ void marquet_options_free(marquet_options* options);
  * "plugins"      a file or folder; each call adds one
  * "zero_copy"    "prefer" or "require"
  * "signature"    of a TFLite model
+ * "map_weights"  "1" leaves weights in the mapped file, which must then not be written to; or "0"
+ * "timeout"      seconds after which loading ends with MARQUET_CANCELLED, or 0 for no limit
  * "limits.NAME"  a count, for a member of marquet::Limits
  * "BACKEND.KEY"  a backend's own option, such as "opencl.device" */
 marquet_status marquet_options_set(marquet_options* options, const char* key, const char* value);
@@ -103,7 +105,8 @@ marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index,
 
 typedef struct marquet_model marquet_model;
 
-/* An ONNX or TFLite model, told by content. A file is mapped; bytes are copied. */
+/* An ONNX or TFLite model, told by content. Without "map_weights", the model no longer depends on its
+ * files or the bytes once this returns. */
 marquet_status marquet_model_load(const char* path, const marquet_options* options, marquet_model** model);
 marquet_status marquet_model_load_bytes(const void* bytes, size_t size, const marquet_options* options,
                                         marquet_model** model);
@@ -138,8 +141,8 @@ typedef struct marquet_run_options {
   const char* const* outputs;
   size_t output_count;
   const marquet_tensors* out; /* The caller's buffers for some of them, or NULL. */
-  /* Between steps, a run ends with MARQUET_CANCELLED if `timeout` seconds have passed (0 is no limit) or
-   * `cancelled` (which may be NULL) returns other than 0. */
+  /* While it waits or plans, and between steps, a run ends with MARQUET_CANCELLED if `timeout` seconds have
+   * passed (0 is no limit) or `cancelled` (which may be NULL) returns other than 0. */
   double timeout;
   int (*cancelled)(void* user);
   void* user;

@@ -26,7 +26,8 @@ struct RunOptions {
   std::vector<std::string> outputs{};
   // The caller's buffers for some of them.
   Bindings out{};
-  // Seconds after which the run ends with Cancelled; 0 is no limit. Checked between steps, like `cancelled`.
+  // Seconds after which the run ends with Cancelled; 0 is no limit. Like `cancelled`, it is checked while the
+  // run waits for its turn, while it plans, and between steps.
   double timeout = 0;
   std::function<bool()> cancelled{};
 };
@@ -67,7 +68,7 @@ class MARQUET_API Context {
 
   Outputs run(const Bindings& inputs, const RunOptions& options = {});
   void run_into(const Bindings& inputs, const Bindings& outputs);
-  void reset();
+  void reset(const std::function<bool()>& cancelled = {});
 
  private:
   friend class Model;
@@ -79,14 +80,21 @@ class MARQUET_API Context {
 // A loaded model. Copies share it, and every call is thread-safe.
 class MARQUET_API Model {
  public:
-  // An ONNX or TFLite model, told by content. A file is mapped; bytes are copied.
+  // An ONNX or TFLite model, told by content. Without `map_weights`, the model no longer depends on its
+  // files or the bytes once this returns.
   static Model load(const std::string& path, const Options& options = {});
   static Model load(std::span<const std::byte> bytes, const Options& options = {});
   static Model build(const Builder& builder, const Options& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
+  // Further inputs, which have a value in the file. The first run that feeds a set of them compiles the model
+  // for that set.
+  const std::vector<TensorInfo>& overridable_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::map<std::string, std::string>& metadata() const;
+  // A hash of all the bytes that it was loaded from, external data included. It is no defence against
+  // forgery.
+  uint64_t fingerprint() const;
   // The graph as imported. Any tensor that it names can be asked of a run.
   Subgraph graph() const;
 
@@ -96,13 +104,16 @@ class MARQUET_API Model {
   // Writes every output into the caller's buffers. A warm run of a static model allocates nothing.
   void run_into(const Bindings& inputs, const Bindings& outputs) const;
   // Returns the model's own state to its start.
-  void reset() const;
+  void reset(const std::function<bool()>& cancelled = {}) const;
   Context context() const;
+  // The same weights and plans, with a state of its own, at its start.
+  Model clone() const;
 
   // The JSON report that docs/explain.md describes. An open size that `shapes` doesn't give is taken as 1.
-  std::string explain(const std::map<std::string, Shape>& shapes = {}) const;
+  std::string explain(const std::map<std::string, Shape>& shapes = {},
+                      const std::function<bool()>& cancelled = {}) const;
   // Times each step of one warm run, leaving the model's state alone.
-  std::vector<StepTime> profile(const Bindings& inputs) const;
+  std::vector<StepTime> profile(const Bindings& inputs, const std::function<bool()>& cancelled = {}) const;
 
   struct Impl;
   explicit Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -132,6 +132,8 @@ class MARQUET_API TensorView {
   // The file descriptor behind the memory, or -1, and where in it the tensor starts.
   int descriptor() const { return descriptor_; }
   int64_t descriptor_offset() const { return descriptor_offset_; }
+  // A view of some of this tensor's memory, with the descriptor behind it.
+  TensorView part(TensorView view) const;
 
  private:
   friend class Tensor;
@@ -162,6 +164,8 @@ class MARQUET_API Tensor : public TensorView {
   static Tensor copy_of(const TensorView& view);
   static Tensor sequence(std::vector<Tensor> items);
   // Maps a dma-buf, memfd or file, which backends may then import. The descriptor is duplicated.
+  // A run brackets its own use of a dma-buf's mapping with DMA_BUF_IOCTL_SYNC; the caller brackets the
+  // caller's.
   static Tensor from_descriptor(int descriptor, DType dtype, Shape shape, int64_t offset = 0);
 
  private:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "gil.hpp"
 #include "text.hpp"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -159,14 +160,34 @@ void expect_known_dtype(const std::string& name, nb::handle array) {
   }
 }
 
-// The tensor from which `array` was made, if that maps a file descriptor and the array still matches it.
-const Tensor* mapped_tensor(PyArrayObject* array, const TensorView& view) {
+// The tensor of which `array` is a view, if that maps a file descriptor.
+const Tensor* mapped_tensor(PyArrayObject* array) {
   PyObject* base = PyArray_BASE(array);
+  while (base != nullptr && PyArray_Check(base)) base = PyArray_BASE(as_array(base));
   if (base == nullptr || !PyCapsule_IsValid(base, kTensorCapsule)) return nullptr;
   const auto* tensor = static_cast<const Tensor*>(PyCapsule_GetPointer(base, kTensorCapsule));
-  const bool same = tensor->dtype() == view.dtype() && tensor->shape() == view.shape() &&
-                    tensor->strides() == view.strides() && tensor->writable() == view.writable();
-  return tensor->descriptor() >= 0 && same ? tensor : nullptr;
+  return tensor->descriptor() >= 0 ? tensor : nullptr;
+}
+
+// The same view of a copy of the descriptor's memory, since NumPy would read a dma-buf without the bracket.
+nb::object on_snapshot(PyArrayObject* array, const Tensor& mapped) {
+  const Tensor snapshot = Tensor::copy_of(mapped);
+  char* data =
+      static_cast<char*>(snapshot.address()) + (PyArray_BYTES(array) - static_cast<char*>(mapped.address()));
+  Py_INCREF(PyArray_DESCR(array));
+  nb::object view =
+      owned(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), PyArray_NDIM(array),
+                                 PyArray_DIMS(array), PyArray_STRIDES(array), data, 0, nullptr));
+  if (PyArray_SetBaseObject(as_array(view), share(snapshot).release().ptr()) != 0) throw nb::python_error();
+  return view;
+}
+
+nb::object viewable_copy(nb::handle value) {
+  const Tensor* mapped = mapped_tensor(as_array(value));
+  const nb::object source = mapped != nullptr ? on_snapshot(as_array(value), *mapped) : nb::borrow(value);
+  PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(source)), NPY_NATIVE);
+  return owned(parking_at_exit(
+      [&] { return PyArray_FromArray(as_array(source), native, NPY_ARRAY_DEFAULT | NPY_ARRAY_ENSURECOPY); }));
 }
 
 }  // namespace
@@ -218,8 +239,8 @@ TensorView Loan::keep(nb::handle value) {
   TensorView view = PyArray_ISWRITEABLE(array) ? TensorView(dtype, data, std::move(shape), std::move(strides))
                                                : TensorView(dtype, static_cast<const void*>(data),
                                                             std::move(shape), std::move(strides));
-  if (const Tensor* mapped = mapped_tensor(array, view)) return *mapped;
-  return view;
+  const Tensor* mapped = mapped_tensor(array);
+  return mapped != nullptr && view.count() > 0 ? mapped->part(std::move(view)) : std::move(view);
 }
 
 TensorView Loan::read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared) {
@@ -227,10 +248,7 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
     expect_known_dtype(name, value);
     if (!is_viewable(value)) {
       if (!may_copy_) refuse(name, std::string("needs a copy, which zero_copy bars: it is ") + kNotViewable);
-      PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(value)), NPY_NATIVE);
-      return read(name,
-                  owned(PyArray_FromArray(as_array(value), native, NPY_ARRAY_DEFAULT | NPY_ARRAY_ENSURECOPY)),
-                  {});
+      return read(name, viewable_copy(value), {});
     }
     TensorView view = keep(value);
     if (spare_bits(view.dtype()) == 0) return view;
@@ -245,7 +263,10 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
   const DType dtype = info == declared.end() ? kUndefined : info->dtype;
   if (dtype != kSequence) {
     const nb::object convert = nb::module_::import_("marquet._tensors").attr("array_of");
-    return read(name, convert(name, value, numpy_dtype(dtype)), {});
+    const nb::tuple arguments = nb::make_tuple(name, value, numpy_dtype(dtype));
+    return read(name,
+                owned(parking_at_exit([&] { return PyObject_CallObject(convert.ptr(), arguments.ptr()); })),
+                {});
   }
   if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) refuse(name, "must be a list of arrays");
   // A sequence's members may outlive the call as outputs, so they are copied.

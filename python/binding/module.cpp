@@ -7,17 +7,19 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <ctime>
 
 #include "arrays.hpp"
+#include "gil.hpp"
 #include "marquet/marquet.hpp"
 #include "text.hpp"
 
 namespace marquet::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleasesGil = nb::call_guard<WithoutGil>;
 
 void raise_as(const char* type, const Error& error) {
   const nb::object message =
@@ -46,7 +48,7 @@ void translate(const std::exception_ptr& thrown, void*) {
   }
 }
 
-// Runs Python's signal handlers now and then during a run, and says whether one has raised.
+// Runs Python's signal handlers now and then during a call, and says whether one has raised.
 class SignalWatch {
  public:
   bool operator()() {
@@ -69,6 +71,18 @@ class SignalWatch {
   bool raised_ = false;
 };
 
+double native_timeout(std::optional<double> seconds) {
+  if (!seconds) return 0;
+  if (!(*seconds >= 0)) throw InvalidInput("timeout must be a number of seconds that is not negative");
+  return std::max(*seconds, 1e-9);  // To the C++ API, 0 is no limit.
+}
+
+Options watched(Options options, std::optional<double> timeout) {
+  options.timeout = native_timeout(timeout);
+  options.cancelled = SignalWatch();
+  return options;
+}
+
 template <class ViewOf>
 Bindings bind_all(const char* argument, nb::handle mapping, const ViewOf& view_of) {
   const auto refuse = [&] {
@@ -90,7 +104,10 @@ Bindings bind_all(const char* argument, nb::handle mapping, const ViewOf& view_o
 
 Bindings bind_inputs(const Model& model, nb::handle inputs, Loan& loan) {
   return bind_all("inputs", inputs, [&](const std::string& name, nb::handle value) {
-    return loan.read(name, value, model.inputs());
+    const auto has_name = [&](const TensorInfo& info) { return info.name == name; };
+    const bool overrides =
+        !model.overridable_inputs().empty() && std::ranges::none_of(model.inputs(), has_name);
+    return loan.read(name, value, overrides ? model.overridable_inputs() : model.inputs());
   });
 }
 
@@ -108,14 +125,11 @@ nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle
     options.out = bind_all(
         "out", out, [&](const std::string& name, nb::handle value) { return loan.write(name, value); });
   }
-  if (timeout) {
-    if (!(*timeout >= 0)) throw InvalidInput("timeout must be a number of seconds that is not negative");
-    options.timeout = std::max(*timeout, 1e-9);  // To the C++ API, 0 is no limit.
-  }
+  options.timeout = native_timeout(timeout);
 
   Outputs results;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     results = context != nullptr ? context->run(bindings, options) : model.run(bindings, options);
   }
   nb::dict arrays;
@@ -132,8 +146,8 @@ nb::list profile(const Model& model, nb::handle inputs) {
   const Bindings bindings = bind_inputs(model, inputs, loan);
   std::vector<StepTime> steps;
   {
-    const nb::gil_scoped_release released;
-    steps = model.profile(bindings);
+    const WithoutGil released;
+    steps = model.profile(bindings, SignalWatch());
   }
   nb::list rows;
   for (const StepTime& step : steps) {
@@ -185,7 +199,8 @@ void bind_options(nb::module_& module) {
       .def_rw("zero_copy", &Options::zero_copy)
       .def_rw("signature", &Options::signature)
       .def_rw("backend_options", &Options::backend_options)
-      .def_rw("limits", &Options::limits);
+      .def_rw("limits", &Options::limits)
+      .def_rw("map_weights", &Options::map_weights);
 }
 
 void bind_subgraph(nb::module_& module) {
@@ -259,26 +274,47 @@ void bind_builder(nb::module_& module) {
 }
 
 void bind_model(nb::module_& module) {
-  nb::class_<Context>(module, "Context").def("reset", &Context::reset, WithoutGil());
+  nb::class_<Context>(module, "Context")
+      .def("reset", [](Context& context) { context.reset(SignalWatch()); }, ReleasesGil());
   nb::class_<Model>(module, "Model")
-      .def_static("from_path", nb::overload_cast<const std::string&, const Options&>(&Model::load),
-                  WithoutGil())
-      .def_static("from_bytes",
-                  [](const nb::bytes& bytes, const Options& options) {
-                    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-                    const nb::gil_scoped_release released;
-                    return Model::load(content, options);
-                  })
-      .def_static("from_builder", &Model::build)
+      .def_static(
+          "from_path",
+          [](const std::string& path, const Options& options, std::optional<double> timeout) {
+            return Model::load(path, watched(options, timeout));
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), ReleasesGil())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes, const Options& options, std::optional<double> timeout) {
+            const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+            const WithoutGil released;
+            return Model::load(content, watched(options, timeout));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def_static(
+          "from_builder",
+          [](const Builder& builder, const Options& options, std::optional<double> timeout) {
+            return Model::build(builder, watched(options, timeout));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("inputs", [](const Model& model) { return describe_all(model.inputs()); })
+      .def("overridable_inputs", [](const Model& model) { return describe_all(model.overridable_inputs()); })
       .def("outputs", [](const Model& model) { return describe_all(model.outputs()); })
       .def("metadata", &Model::metadata)
       .def("graph", &Model::graph)
       .def("run", &run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
            nb::arg().none(), nb::arg())
-      .def("reset", &Model::reset, WithoutGil())
-      .def("context", &Model::context, WithoutGil())
-      .def("explain", &Model::explain, WithoutGil())
+      .def(
+          "reset", [](const Model& model) { model.reset(SignalWatch()); }, ReleasesGil())
+      .def("context", &Model::context, ReleasesGil())
+      .def("clone", &Model::clone, ReleasesGil())
+      .def("fingerprint", &Model::fingerprint, ReleasesGil())
+      .def(
+          "explain",
+          [](const Model& model, const std::map<std::string, Shape>& shapes) {
+            return model.explain(shapes, SignalWatch());
+          },
+          ReleasesGil())
       .def("profile", &profile);
 }
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import _core
 from ._builder import Builder, Call, replay
-from ._errors import InvalidInput
+from ._errors import InvalidInput, InvalidModel
 from ._options import Options, Path, absolute, backend_settings, plugin_paths
 from ._subgraph import Subgraph
 from ._tensors import TensorInfo, tensor_info
@@ -58,18 +58,25 @@ class Model(Context):
     """A model from `load`, with a state of its own.
 
     Every method is thread-safe. Runs of a stateless model go in parallel; those of a stateful one take turns.
-    A pickle holds the path or the bytes that it was loaded from and its options, but not its state.
+    A copy shares the weights and plans. A pickle holds the path or the bytes that the model was loaded from
+    and its options, and is refused once that file has changed. Both start with a fresh state.
     """
 
     def __init__(self, native: _core.Model, recipe: Recipe, options: Options) -> None:
         super().__init__(native, None, options.zero_copy != "require")
         self._recipe = recipe
         self._options = options
+        self._known_fingerprint: int | None = None
 
     @property
     def inputs(self) -> list[TensorInfo]:
         """What `run` takes."""
         return [tensor_info(row) for row in self._model.inputs()]
+
+    @property
+    def overridable_inputs(self) -> list[TensorInfo]:
+        """What `run` also takes, in place of a value in the file."""
+        return [tensor_info(row) for row in self._model.overridable_inputs()]
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -104,22 +111,43 @@ class Model(Context):
         """
         return [dict(zip(_STEP_FIELDS, row, strict=True)) for row in self._model.profile(inputs)]
 
+    def __copy__(self) -> Model:
+        return Model(self._model.clone(), self._recipe, self._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self.__copy__()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reload, (self._recipe, self._options)
+        return _reload, (
+            self._recipe,
+            self._options,
+            self._fingerprint() if isinstance(self._recipe, str) else None,
+        )
+
+    def _fingerprint(self) -> int:
+        if self._known_fingerprint is None:
+            self._known_fingerprint = self._model.fingerprint()
+        return self._known_fingerprint
 
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
         return f"<marquet.Model from {inputs} to {outputs}>"
 
 
-def _reload(recipe: Recipe, options: Options) -> Model:
+def _reload(recipe: Recipe, options: Options, fingerprint: int | None = None) -> Model:
+    """Pickles name this function and its arguments."""
     if isinstance(recipe, str):
-        native = _core.Model.from_path(recipe, options.native())
+        native = _core.Model.from_path(recipe, options.native(), None)
     elif isinstance(recipe, bytes):
-        native = _core.Model.from_bytes(recipe, options.native())
+        native = _core.Model.from_bytes(recipe, options.native(), None)
     else:
-        native = _core.Model.from_builder(replay(recipe), options.native())
-    return Model(native, recipe, options)
+        native = _core.Model.from_builder(replay(recipe), options.native(), None)
+    model = Model(native, recipe, options)
+    if fingerprint is not None and model._fingerprint() != fingerprint:
+        raise InvalidModel(
+            f"{recipe!s}: the file or its external data has changed since the pickled model was loaded"
+        )
+    return model
 
 
 def load(
@@ -135,6 +163,8 @@ def load(
     signature: str | None = None,
     backend_options: Mapping[str, Mapping[str, object]] | None = None,
     limits: Mapping[str, int] | None = None,
+    map_weights: bool = False,
+    timeout: float | None = None,
 ) -> Model:
     """Loads an ONNX or TFLite model, told by content, or a builder's graph.
 
@@ -150,6 +180,9 @@ def load(
         signature: The signature of a TFLite model to run, with its names.
         backend_options: Per backend, such as `{"opencl": {"device": 1}}`.
         limits: Any of memory_bytes, rank, nodes, nesting, function_nodes and folded_bytes.
+        map_weights: Leaves weights in the mapped file, so that processes share them. You then promise not to
+            write to the file while the model lives.
+        timeout: Seconds after which loading ends with `Cancelled`.
     """
     options = Options(
         backends=[backends] if isinstance(backends, str) else list(backends),
@@ -162,15 +195,19 @@ def load(
         signature=signature,
         backend_options=backend_settings(backend_options),
         limits=dict(limits or {}),
+        map_weights=bool(map_weights),
     )
     if isinstance(source, Builder):
-        return Model(_core.Model.from_builder(source._native, options.native()), list(source._calls), options)
+        return Model(
+            _core.Model.from_builder(source._native, options.native(), timeout), list(source._calls), options
+        )
     if isinstance(source, bytes | bytearray | memoryview):
-        return _reload(bytes(source), options)
+        content = bytes(source)
+        return Model(_core.Model.from_bytes(content, options.native(), timeout), content, options)
     if not isinstance(source, str | os.PathLike):
         raise InvalidInput(f"a model is loaded from a path, bytes or a Builder, not {type(source).__name__}")
     path = os.fsdecode(source)
-    return Model(_core.Model.from_path(path, options.native()), absolute(path), options)
+    return Model(_core.Model.from_path(path, options.native(), timeout), absolute(path), options)
 
 
 class BackendInfo(NamedTuple):

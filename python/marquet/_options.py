@@ -53,6 +53,7 @@ class Options:
     signature: str | None = None
     backend_options: dict[str, dict[str, str]] = field(default_factory=dict)
     limits: dict[str, int] = field(default_factory=dict)
+    map_weights: bool = False
 
     def native(self) -> _core.Options:
         if self.threads is not None and not 0 <= self.threads < 2**31:
@@ -67,6 +68,7 @@ class Options:
         options.zero_copy = choose("zero_copy", self.zero_copy, _core.ZeroCopy)
         options.signature = self.signature or ""
         options.backend_options = self.backend_options
+        options.map_weights = self.map_weights
         for name, value in self.limits.items():
             known = [limit for limit in dir(_core.Limits) if not limit.startswith("_")]
             if name not in known:

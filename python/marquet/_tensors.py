@@ -69,7 +69,8 @@ def array_of(name: str, value: object, dtype: np.dtype[Any] | None) -> NDArray[A
 def from_descriptor(descriptor: int, dtype: DTypeLike, shape: Sequence[int], offset: int = 0) -> NDArray[Any]:
     """Maps a dma-buf, memfd or file as an array, from `offset` bytes on.
 
-    Given to `run` as an input or in `out`, the array brings its descriptor along for backends to import.
-    The descriptor is duplicated, so the caller may close it.
+    Given to `run` as an input or in `out`, the array or a view of it brings its descriptor along for backends
+    to import. The descriptor is duplicated, so the caller may close it. A run brackets its own use of a
+    dma-buf with DMA_BUF_IOCTL_SYNC; bracket yours likewise.
     """
     return _core.from_descriptor(descriptor, dtype_name(dtype), shape, offset)

@@ -1,5 +1,6 @@
 #include "backend/memory.hpp"
 
+#include "base/locks.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
 
@@ -54,8 +55,7 @@ void MemoryKind::publish(Address /*address*/, int64_t /*bytes*/) {}
 void MemoryKind::refresh(Address /*address*/, int64_t /*bytes*/) {}
 
 const MemoryKindPtr& host_memory() {
-  static const MemoryKindPtr kind = std::make_shared<HostMemory>();
-  return kind;
+  return made_once([]() -> MemoryKindPtr { return std::make_shared<HostMemory>(); });
 }
 
 }  // namespace marquet

@@ -1,33 +1,67 @@
 #pragma once
 
-// Lets a run be cancelled inside a kernel whose time can grow faster than its operands' sizes.
+// Lets a caller end a load or a run early. Long work calls check_interruption() or count_work() as it goes,
+// wherever an exception may pass: never under a BriefLock, nor in a task of the thread pool.
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
+#include <stdexcept>
+
+#include "marquet/error.hpp"
 
 namespace marquet {
 
-// While it lives, count_work() on this thread calls `checker.check()` now and then, which throws to end the
-// run.
+// What a caller asks of the call that this thread is in.
 class Interruption {
  public:
-  template <class Checker>
-  explicit Interruption(const Checker& checker)
-      : Interruption([](const void* self) { static_cast<const Checker*>(self)->check(); }, &checker) {}
+  // Throws Cancelled once `body` passes `timeout` seconds, unless that is 0, or `cancelled` says so.
+  // `what` is the subject of the message, such as "the run".
+  template <class Body>
+  static auto during(const char* what, double timeout, const std::function<bool()>& cancelled,
+                     Body body) try {
+    const Interruption scope(what, timeout, cancelled);
+    return body();
+  } catch (const Signal& signal) {
+    throw Cancelled(signal.what());
+  }
+
   Interruption(const Interruption&) = delete;
   Interruption& operator=(const Interruption&) = delete;
-  ~Interruption();
 
  private:
+  friend void check_interruption();
   friend void count_work(int64_t operations);
-  Interruption(void (*check)(const void*), const void* checker);
+  using Clock = std::chrono::steady_clock;
+  // No Error, so that code which tries another way after one doesn't go on, or keep a worse result.
+  struct Signal : std::runtime_error {
+    using runtime_error::runtime_error;
+  };
 
-  void (*check_)(const void*);
-  const void* checker_;
-  Interruption* outer_;
-  int64_t unchecked_ = 0;
+  Interruption(const char* what, double timeout, const std::function<bool()>& cancelled);
+  ~Interruption();
+
+  const char* what_;
+  double timeout_;
+  const std::function<bool()>& cancelled_;
+  Clock::time_point start_;
+  const Interruption* outer_;
+  mutable int64_t unchecked_ = 0;
 };
 
-// Notes roughly how many arithmetic operations come next. Never call it in a task of the thread pool.
+void check_interruption();
+
+// Notes roughly how many arithmetic operations come next, and checks now and then.
 void count_work(int64_t operations);
+
+// A comparison that lets a sort be interrupted. `comparisons` is a count for its copies to share.
+template <class Less>
+auto interruptible(Less less, int64_t& comparisons) {
+  return [less, &comparisons](const auto& a, const auto& b) {
+    constexpr int64_t kBatch = 4096;
+    if (++comparisons % kBatch == 0) count_work(8 * kBatch);
+    return less(a, b);
+  };
+}
 
 }  // namespace marquet

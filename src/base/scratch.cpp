@@ -1,5 +1,8 @@
 #include "base/scratch.hpp"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <new>
 
 #include "base/message.hpp"
@@ -28,6 +31,21 @@ std::shared_ptr<void> allocate_aligned(int64_t bytes) {
   const auto block = std::make_shared_for_overwrite<std::byte[]>(room);
   void* start = block.get();
   return {block, std::align(kLine, bytes, start, room)};
+}
+
+std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment) {
+  size_t room = checked_add(bytes, alignment);
+  std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
+  void* start = block.get();
+  return {block, std::align(alignment, bytes, start, room)};
+}
+
+std::shared_ptr<void> allocate_large(int64_t bytes, int64_t alignment) {
+  constexpr int64_t kHugePage = 2 << 20;
+  if (bytes < kHugePage) return allocate_at_boundary(bytes, alignment);
+  std::shared_ptr<void> memory = allocate_at_boundary(bytes, std::max(alignment, kHugePage));
+  madvise(memory.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return memory;
 }
 
 }  // namespace marquet

@@ -38,5 +38,10 @@ class Scratch {
 
 // Uninitialised memory on a cache line's boundary.
 std::shared_ptr<void> allocate_aligned(int64_t bytes);
+// Likewise at a boundary of any power of two.
+std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment);
+// Likewise, in huge pages where it fills some. They are several times quicker to touch for the first time,
+// and a convolution reads more small pages at once than the TLB holds.
+std::shared_ptr<void> allocate_large(int64_t bytes, int64_t alignment);
 
 }  // namespace marquet

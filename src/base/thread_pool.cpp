@@ -10,9 +10,8 @@
 #include <atomic>
 #include <csignal>
 #include <ctime>
-#include <fstream>
-#include <string>
 
+#include "base/cores.hpp"
 #include "base/float_mode.hpp"
 
 namespace marquet {
@@ -111,7 +110,7 @@ class alignas(kApart) Helper {
   void release() { hired_.store(false, std::memory_order_release); }
 
   // Starts the thread, already hired. It takes no signals: they are the application's business.
-  bool start() {
+  bool start(const cpu_set_t& cores) {
     hired_ = true;
     state_ = kIdle;
     sleepers_ = 0;
@@ -123,8 +122,11 @@ class alignas(kApart) Helper {
     const auto entry = [](void* helper) -> void* { static_cast<Helper*>(helper)->serve(); };
     const bool started = pthread_create(&thread, nullptr, entry, this) == 0;
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (started) pthread_detach(thread);
-    return started;
+    if (!started) return false;
+    // It would otherwise inherit the affinity of its starter, which may be pinned.
+    pthread_setaffinity_np(thread, sizeof cores, &cores);
+    pthread_detach(thread);
+    return true;
   }
 
  private:
@@ -176,12 +178,6 @@ class alignas(kApart) Helper {
   alignas(kApart) std::atomic<bool> hired_{false};
 };
 
-int cores_in_affinity() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
-}
-
 // Has no destructor, since its threads outlive main().
 class Pool {
  public:
@@ -199,35 +195,41 @@ class Pool {
     return hired;
   }
 
+  void forget_helpers() {
+    size_ = 0;
+    growing_ = false;
+    next_look_ = 0;
+  }
+
  private:
-  // Threads beyond the cores would only take turns, so the pool stops there.
+  // Threads beyond the cores would only take turns, so the pool stops there. The cores can change, so it
+  // looks again now and then.
   Helper* grow() {
-    if (full_.load(std::memory_order_relaxed)) return nullptr;
-    static const bool forgets_on_fork = pthread_atfork(nullptr, nullptr, forget_helpers) == 0;
-    if (!forgets_on_fork || growing_.exchange(true, std::memory_order_acquire)) return nullptr;
+    constexpr int64_t kBetweenLooksNanoseconds = 10'000'000;
+    const int64_t now = nanoseconds();
+    if (now < next_look_.load(std::memory_order_relaxed) ||
+        growing_.exchange(true, std::memory_order_acquire))
+      return nullptr;
     const int size = size_.load(std::memory_order_relaxed);
-    const bool grown = size < std::min(kMaxHelpers, cores_in_affinity() - 1) && helpers_[size].start();
+    const cpu_set_t cores = process_cores();
+    const bool grown = size < std::min(kMaxHelpers, CPU_COUNT(&cores) - 1) && helpers_[size].start(cores);
     if (grown) size_.store(size + 1, std::memory_order_release);
-    full_.store(!grown, std::memory_order_relaxed);
+    next_look_.store(grown ? 0 : now + kBetweenLooksNanoseconds, std::memory_order_relaxed);
     growing_.store(false, std::memory_order_release);
     return grown ? &helpers_[size] : nullptr;
   }
 
-  static void forget_helpers();
-
   Helper helpers_[kMaxHelpers];
   std::atomic<int> size_{0};
   std::atomic<bool> growing_{false};
-  std::atomic<bool> full_{false};
+  std::atomic<int64_t> next_look_{0};
 };
 
 constinit Pool pool;
 
 // A forked child has none of its parent's threads.
-void Pool::forget_helpers() {
-  pool.size_ = 0;
-  pool.growing_ = false;
-  pool.full_ = false;
+__attribute__((constructor)) void watch_forks() {
+  pthread_atfork(nullptr, nullptr, [] { pool.forget_helpers(); });
 }
 
 void run(const Job& job, int64_t tasks, int threads) {
@@ -249,35 +251,7 @@ void run(const Job& job, int64_t tasks, int threads) {
   for (int i = 0; i < helpers; ++i) team[i]->release();
 }
 
-// Whole cores allowed by a quota and period, read from one file or two; INT32_MAX if there is no quota.
-int64_t cores_in_quota(const std::string& quota_path, const std::string& period_path = {}) {
-  int64_t quota = 0;
-  int64_t period = 0;
-  std::ifstream(quota_path) >> quota >> period;
-  if (!period_path.empty()) std::ifstream(period_path) >> period;
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : INT32_MAX;
-}
-
-// The tightest quota on this process's control group and those above it.
-int64_t cores_in_cgroup() {
-  const std::string root = "/sys/fs/cgroup";
-  int64_t cores = cores_in_quota(root + "/cpu/cpu.cfs_quota_us", root + "/cpu/cpu.cfs_period_us");
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::")) continue;
-    for (std::string path = line.substr(3) + "/"; path.find('/') != std::string::npos;) {
-      path.resize(path.rfind('/'));
-      cores = std::min(cores, cores_in_quota(root + path + "/cpu.max"));
-    }
-  }
-  return cores;
-}
-
 }  // namespace
-
-int Threads::available() {
-  return static_cast<int>(std::min<int64_t>(cores_in_affinity(), cores_in_cgroup()));
-}
 
 void Threads::dispatch(int64_t tasks, Task call, const void* closure) const {
   for (int64_t first = 0; first < tasks; first += Share::kMaxTasks) {

@@ -11,9 +11,6 @@ class Threads {
  public:
   explicit Threads(int count = 1) : count_(count) {}
 
-  // What this process may use, by its affinity and cgroup quota.
-  static int available();
-
   int count() const { return count_; }
 
   // Calls `body(task, worker)` once for each task in [0, tasks) and returns when all have ended.

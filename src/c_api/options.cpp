@@ -18,6 +18,14 @@ int64_t count_in(std::string_view key, std::string_view value, int64_t most) {
   return count;
 }
 
+double seconds_in(std::string_view key, std::string_view value) {
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), seconds);
+  if (error != std::errc() || end != value.end() || !(seconds >= 0))
+    refuse(key, value, "a number of seconds");
+  return seconds;
+}
+
 // `names` are in the order of the enumerators.
 template <class Enum>
 void choose(std::string_view key, std::string_view value, const std::vector<std::string>& names,
@@ -66,6 +74,10 @@ void set(Options& options, const std::string& key, const std::string& value) {
     options.plugins.push_back(value);
   } else if (key == "signature") {
     options.signature = value;
+  } else if (key == "map_weights") {
+    choose(key, value, {"0", "1"}, options.map_weights);
+  } else if (key == "timeout") {
+    options.timeout = seconds_in(key, value);
   } else if (key.starts_with("limits.")) {
     limit_named(options.limits, key.substr(dot + 1)) = count_in(key, value, INT64_MAX);
   } else if (dot != std::string::npos) {

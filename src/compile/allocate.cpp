@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "compile/schedule.hpp"
 
 namespace marquet {
@@ -68,6 +69,7 @@ class Arena {
     int64_t least = INT64_MAX;
     constexpr int kTries = 16;
     for (int attempt = 0; attempt < kTries && least - peak_ > peak_ / 50; ++attempt) {
+      check_interruption();
       arrange(attempt, order);
       const int64_t size = pack_in_order(order);
       if (size >= least) continue;

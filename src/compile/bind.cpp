@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/interruption.hpp"
 #include "compile/copy.hpp"
 #include "compile/plan.hpp"
 #include "ops/apply.hpp"
@@ -107,6 +108,7 @@ class Binder {
   }
 
   void add_step(Task& task) {
+    check_interruption();
     Step& step = task.step;
     const Node& main = schedule_.graph.nodes[step.nodes[0]];
     const size_t inputs = step.inputs.size();
@@ -150,6 +152,7 @@ class Binder {
       copy = make_copy(schedule_, link, request_, compiler_);
     }
     add_action(std::move(copy.kernel), 1, 1, copy.backend, std::move(label));
+    plan_.actions.back().hands_over = link.is_view;
     add_location(link.from, copy.from_offset);
     add_location(link.to, copy.to_offset);
   }

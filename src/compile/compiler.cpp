@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/locks.hpp"
+
 namespace marquet {
 
 bool PackedCache::Entry::expired() const {
@@ -24,11 +26,19 @@ std::shared_ptr<const void> PackedCache::find(const std::vector<ConstantPtr>& co
     entry.constants.emplace_back(constant);
     constant->drop_pages();
   }
-  return (entries_[key] = std::move(entry)).packed;
+  const BriefLock lock(this);
+  Entry& kept = entries_[key];
+  std::swap(kept, entry);
+  return kept.packed;
 }
 
 void PackedCache::purge() {
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    // A plugin may be called to free it, so that comes after the lock.
+    decltype(entries_)::node_type dropped;
+    const BriefLock lock(this);
+    if (const auto looked_at = entry++; looked_at->second.expired()) dropped = entries_.extract(looked_at);
+  }
 }
 
 Compiler::Compiler(std::vector<ChosenBackend> chosen, Options given)

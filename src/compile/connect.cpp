@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "compile/concat_runs.hpp"
 #include "compile/routes.hpp"
 #include "compile/schedule.hpp"
@@ -29,7 +30,10 @@ class Connector {
     if (compiler_.kinds.size() > 1) choose_kinds();
     schedule_.pieces.reserve(values_.size());
     for (size_t port = 0; port < graph_.inputs.size(); ++port) add_input(static_cast<int32_t>(port));
-    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) add_task(index);
+    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
+      check_interruption();
+      add_task(index);
+    }
     for (size_t port = 0; port < graph_.outputs.size(); ++port) add_output(static_cast<int32_t>(port));
   }
 

@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/interruption.hpp"
 #include "ops/apply.hpp"
 #include "ops/graph_builder.hpp"
 
@@ -226,6 +227,7 @@ std::vector<Assignment> place(Graph& graph, const Compiler& compiler) {
   std::string reasons;
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
+    check_interruption();
     if (!node.outputs.empty() && arithmetic[node.outputs[0]]) continue;
     Assignment& assignment = assignments[id];
     const BackendId pinned = pins.backend_for(node);

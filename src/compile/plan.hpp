@@ -16,6 +16,7 @@ struct Action {
   int32_t input_count = 0;
   int32_t output_count = 0;
   BackendId queue = kNone;  // The backend whose queue it uses; kNone for work that the host does.
+  bool hands_over = false;  // It only tells a memory kind that bytes which it sees have changed.
 };
 
 // For errors and profiles.

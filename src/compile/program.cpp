@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interruption.hpp"
 #include "compile/simplify.hpp"
 #include "graph/names.hpp"
 #include "ops/apply.hpp"
@@ -115,6 +116,7 @@ class ProgramMaker {
     stage.dynamic = dynamic;
     stage.graph.nodes.reserve(nodes.size());
     for (const NodeId id : nodes) {
+      check_interruption();
       Node& node = stage.graph.nodes.emplace_back(std::move(graph_.nodes[id]));
       const bool folds = assignments_[id].backend == kNone && !node.def->is(kReadsShapeOnly);
       stage.assignments.push_back(std::move(assignments_[id]));

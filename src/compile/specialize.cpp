@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interruption.hpp"
 #include "ops/apply.hpp"
 #include "ops/sizes.hpp"
 
@@ -64,6 +65,7 @@ Specialized specialize(const Stage& segment, const PlanRequest& request, const L
   std::vector<bool> kept(nodes.size());
   int64_t folded_bytes = 0;
   for (size_t id = 0; id < nodes.size(); ++id) {
+    check_interruption();
     kept[id] = !settle(graph, nodes[id], segment.assignments[id].backend != kNone, limits, folded_bytes);
   }
 

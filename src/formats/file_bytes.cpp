@@ -1,3 +1,5 @@
+#include "formats/file_bytes.hpp"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -5,43 +7,124 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
+#include <ctime>
 #include <system_error>
+#include <vector>
 
+#include "base/interruption.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
-#include "formats/import.hpp"
 
 namespace marquet {
 namespace {
 
-struct OpenFile {
-  int descriptor;
-  ~OpenFile() {
-    if (descriptor >= 0) close(descriptor);
+constexpr size_t kChunkBytes = size_t{256} << 10;
+
+struct Descriptor {
+  int number;
+  ~Descriptor() {
+    if (number >= 0) close(number);
   }
 };
 
-[[noreturn]] void cannot_read(const std::string& path) {
-  invalid(path, ": the file can't be read: ", std::generic_category().message(errno));
-}
+class OpenFile {
+ public:
+  explicit OpenFile(const std::string& path) : path_(path) {
+    require(!path.empty(), "the model's path is empty");
+    require(path.find('\0') == std::string::npos, "the model's path holds a null character");
+    // Opening a pipe would otherwise wait for a writer.
+    file_.number = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (file_.number < 0) cannot_read();
+    opened_ = status();
+    require(!S_ISDIR(opened_.st_mode), path, ": this is a folder (a directory), not a file");
+    require(S_ISREG(opened_.st_mode), path, ": this is not a regular file");
+  }
+
+  size_t size() const { return opened_.st_size; }
+
+  std::shared_ptr<void> map() const {
+    void* address = mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, file_.number, 0);
+    if (address == MAP_FAILED) cannot_read();
+    return {address, [bytes = size()](void* start) { munmap(start, bytes); }};
+  }
+
+  void read(size_t offset, std::span<std::byte> to) const {
+    while (!to.empty()) {
+      check_interruption();
+      const ssize_t count = pread(file_.number, to.data(), std::min(to.size(), kChunkBytes), offset);
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) cannot_read();
+      if (count == 0) changed();
+      offset += count;
+      to = to.subspan(count);
+    }
+  }
+
+  // A file's time is coarse, and is set when a write starts. So one that was written just now may have
+  // changed with no trace in its status, and is read a second time.
+  void expect_still(std::span<const std::byte> content) const {
+    constexpr time_t kJustNowSeconds = 3;
+    if (std::abs(time(nullptr) - opened_.st_mtim.tv_sec) <= kJustNowSeconds) {
+      std::vector<std::byte> chunk(std::min(kChunkBytes, size()));
+      for (size_t offset = 0; offset < size(); offset += chunk.size()) {
+        chunk.resize(std::min(chunk.size(), size() - offset));
+        read(offset, chunk);
+        if (std::memcmp(chunk.data(), &content[offset], chunk.size()) != 0) changed();
+      }
+    }
+    const struct stat now = status();
+    if (now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+      changed();
+    }
+  }
+
+ private:
+  struct stat status() const {
+    struct stat found{};
+    if (fstat(file_.number, &found) != 0) cannot_read();
+    return found;
+  }
+
+  [[noreturn]] void cannot_read() const {
+    invalid(path_, ": the file can't be read: ", std::generic_category().message(errno));
+  }
+  [[noreturn]] void changed() const { invalid(path_, ": the file changed while it was being read"); }
+
+  const std::string& path_;
+  Descriptor file_{-1};
+  struct stat opened_{};
+};
 
 }  // namespace
 
+FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartCheck* check_start) {
+  const OpenFile file(path);
+  if (check_start != nullptr) {
+    std::vector<std::byte> start(std::min(file.size(), kStartBytes));
+    file.read(0, start);
+    check_start(path, start);
+  }
+  const auto size = static_cast<int64_t>(file.size());
+  // A small limit is meant for tensors, not for the nodes and names beside them.
+  constexpr int64_t kAlwaysRead = int64_t{16} << 20;
+  if (size > std::max(most_bytes, kAlwaysRead)) {
+    fail(Fault::kLimit, path, ": reading the file's ", size, " bytes would pass the memory_bytes limit");
+  }
+  std::shared_ptr<void> memory = allocate_large(size, 64);
+  const std::span content(static_cast<std::byte*>(memory.get()), file.size());
+  file.read(0, content);
+  file.expect_still(content);
+  return {content, std::move(memory), path};
+}
+
 FileBytes FileBytes::map(const std::string& path) {
-  require(!path.empty(), "the model's path is empty");
-  require(path.find('\0') == std::string::npos, "the model's path holds a null character");
-  // Opening a pipe would otherwise wait for a writer.
-  const OpenFile file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
-  struct stat status{};
-  if (file.descriptor < 0 || fstat(file.descriptor, &status) != 0) cannot_read(path);
-  require(!S_ISDIR(status.st_mode), path, ": this is a folder (a directory), not a file");
-  require(S_ISREG(status.st_mode), path, ": this is not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {{}, nullptr, path};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
-  if (address == MAP_FAILED) cannot_read(path);
-  std::shared_ptr<void> mapping(address, [size](void* start) { munmap(start, size); });
-  return {{static_cast<const std::byte*>(address), size}, std::move(mapping), path};
+  const OpenFile file(path);
+  if (file.size() == 0) return {{}, nullptr, path};
+  std::shared_ptr<void> mapping = file.map();
+  const std::span content(static_cast<const std::byte*>(mapping.get()), file.size());
+  return {content, std::move(mapping), path, true};
 }
 
 FileBytes FileBytes::copy(std::span<const std::byte> bytes) {
@@ -65,7 +148,7 @@ ConstantPtr FileBytes::constant(std::span<const std::byte> part, DType dtype, Sh
     return std::make_shared<Constant>(std::move(truths));
   }
   const TensorView view(dtype, static_cast<const void*>(part.data()), std::move(shape));
-  return std::make_shared<Constant>(Tensor(view, owner), !path.empty());
+  return std::make_shared<Constant>(Tensor(view, owner), mapped);
 }
 
 }  // namespace marquet

@@ -63,22 +63,34 @@ std::string_view foreign_kind(std::string_view start) {
   return kind_of_text(start);
 }
 
-ImportedModel import_by_content(const FileBytes& file, const ImportOptions& options) {
-  require(!file.bytes.empty(), "the file is empty");
-  const std::string_view start(reinterpret_cast<const char*>(file.bytes.data()),
-                               std::min<size_t>(file.bytes.size(), 512));
-  if (start.size() >= 8 && start.substr(4, 4) == "TFL3") return import_tflite(file, options);
-  const std::string_view foreign = foreign_kind(start);
-  require(foreign.empty(), "the file is not an ONNX or TFLite model: it is ", foreign);
-  // ONNX has no signature.
-  return import_onnx(file, options);
+std::string_view start_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), std::min(bytes.size(), FileBytes::kStartBytes)};
+}
+
+bool is_tflite(std::string_view start) { return start.size() >= 8 && start.substr(4, 4) == "TFL3"; }
+
+// ONNX has no signature, so a file is taken for it unless it is known to be something else.
+void refuse_foreign(const std::string& path, std::span<const std::byte> bytes) {
+  const std::string prefix = path.empty() ? "" : path + ": ";
+  require(!bytes.empty(), prefix, "the file is empty");
+  const std::string_view foreign = is_tflite(start_of(bytes)) ? "" : foreign_kind(start_of(bytes));
+  require(foreign.empty(), prefix, "the file is not an ONNX or TFLite model: it is ", foreign);
 }
 
 }  // namespace
 
+FileBytes open_model_file(const std::string& path, const Options& options) {
+  return options.map_weights ? FileBytes::map(path)
+                             : FileBytes::read(path, options.limits.memory_bytes, refuse_foreign);
+}
+
 ImportedModel import_model(const FileBytes& file, const ImportOptions& options) {
+  refuse_foreign(file.path, file.bytes);
   try {
-    return import_by_content(file, options);
+    ImportedModel model =
+        is_tflite(start_of(file.bytes)) ? import_tflite(file, options) : import_onnx(file, options);
+    model.files.insert(model.files.begin(), file);
+    return model;
   } catch (const Error& error) {
     if (file.path.empty()) throw;
     fail(fault_of(error), file.path, ": ", error.what());

@@ -9,39 +9,29 @@
 #include <string>
 #include <vector>
 
+#include "formats/file_bytes.hpp"
 #include "graph/graph.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
-
-// A mapped file, or a copy of a caller's bytes. They start on a 64-byte boundary.
-struct FileBytes {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
-  std::string path;  // Empty for a caller's bytes.
-
-  // Throws InvalidModel, naming the file, unless it is a regular file that can be read.
-  static FileBytes map(const std::string& path);
-  static FileBytes copy(std::span<const std::byte> bytes);
-
-  // A constant on a part of the bytes, with no copy. Throws unless the part's size matches the shape.
-  ConstantPtr constant(std::span<const std::byte> part, DType dtype, Shape shape) const;
-};
 
 struct ImportOptions {
   Limits limits;
   std::string signature;
   // The backends' own operators, by the file's name ("domain.Name" in ONNX). Returns null for others.
   std::function<const OpDef*(std::string_view)> custom_op;
+  bool map_external_data = false;
 };
+
+// By name, the overridable inputs that a caller feeds. Each becomes an input of the graph. One with a value
+// here is that constant all the same, for operators that need one.
+using Overrides = std::map<std::string, ConstantPtr>;
 
 // An input or output as the caller knows it.
 struct Port {
   std::string name;
   TensorType declared;                  // By the file. An output's may be vague or wrong, and binds nothing.
   std::vector<std::string> axis_names;  // One per axis, or none.
-  // What a caller that leaves this input out gets; an optional input needs none.
-  ConstantPtr fallback;
   // The file's sizes where `declared` leaves them open, as TFLite has; explain and bench use them. Or none.
   Shape usual_shape;
 };
@@ -57,7 +47,16 @@ struct ImportedModel {
   // One line for each operator or feature that can't be run, with the reason. An importer goes on to find
   // them all. If there are any, `graph` may be incomplete, but the rest is filled in.
   std::vector<std::string> unsupported;
+  std::vector<FileBytes> files;  // The model's own, then its external data.
+
+  // Inputs that have a value in the file. They are constants of `graph`, so that weights can be packed and
+  // shapes are known. If there are any, `with_overrides` imports the same bytes again, on the same constants.
+  std::vector<Port> overridable;
+  std::function<ImportedModel(const Overrides&)> with_overrides;
 };
+
+// Reads the file, or maps it if the options say so.
+FileBytes open_model_file(const std::string& path, const Options& options);
 
 // Tells the format by content, and names what a foreign file is. Errors start with the file's path.
 ImportedModel import_model(const FileBytes& file, const ImportOptions& options);

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "marquet/tensor.hpp"
 
 namespace marquet {
 
-// The immutable, row-major elements of a constant value. Most lie in the mapped model file.
+// The immutable, row-major elements of a constant value. Most lie in the bytes of the model's file.
 class Constant {
  public:
   explicit Constant(Tensor tensor) : stored_(std::move(tensor)) {}
@@ -29,7 +28,6 @@ class Constant {
  private:
   Tensor stored_;
   bool mapped_ = false;
-  mutable std::mutex aligning_;
   mutable Tensor aligned_;
 };
 

@@ -1,40 +1,21 @@
 #include "marquet/tensor.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
+#include "base/cpu_access.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
 #include "graph/layout.hpp"
+#include "graph/views.hpp"
 
 namespace marquet {
 namespace {
 
-struct MappedDescriptor {
-  int descriptor = -1;
-  void* address = MAP_FAILED;
-  size_t bytes = 0;
-
-  ~MappedDescriptor() {
-    if (address != MAP_FAILED) munmap(address, bytes);
-    if (descriptor >= 0) close(descriptor);
-  }
-};
-
-[[noreturn]] void refuse_descriptor(int descriptor) {
-  fail(Fault::kInvalidInput, "descriptor ", descriptor,
-       " can't be mapped: ", std::generic_category().message(errno));
-}
-
 bool has_negative(const Shape& values) {
   return std::any_of(values.begin(), values.end(), [](int64_t value) { return value < 0; });
 }
+
+}  // namespace
 
 int64_t checked_bytes(DType dtype, const Shape& shape) {
   if (dtype_size(dtype) == 0) fail(Fault::kInvalidInput, "a tensor's elements can't have type ", dtype);
@@ -43,7 +24,19 @@ int64_t checked_bytes(DType dtype, const Shape& shape) {
   return checked_mul(element_count(shape), dtype_size(dtype));
 }
 
-}  // namespace
+int64_t extent_bytes(const TensorView& view) {
+  return view.strides().empty() ? view.bytes()
+                                : extent_of(view.shape(), view.strides()) * dtype_size(view.dtype());
+}
+
+void copy_tensor(const TensorView& from, const TensorView& to) {
+  const CpuAccess reading(from.descriptor(), false);
+  const CpuAccess writing(to.descriptor(), true);
+  const Dims dense = row_major_strides(from.shape());
+  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(),
+               from.strides().empty() ? dense : Dims(from.strides()), to.address(),
+               to.strides().empty() ? dense : Dims(to.strides()));
+}
 
 TensorView::TensorView(DType dtype, void* data, Shape shape, Shape strides)
     : dtype_(dtype), writable_(true), data_(data), shape_(std::move(shape)), strides_(std::move(strides)) {
@@ -111,9 +104,7 @@ Tensor Tensor::copy_of(const TensorView& view) {
     return sequence(std::move(items));
   }
   Tensor copy(view.dtype(), view.shape());
-  const Dims dense = row_major_strides(view.shape());
-  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(),
-               view.strides().empty() ? dense : Dims(view.strides()), copy.address(), dense);
+  copy_tensor(view, copy);
   return copy;
 }
 
@@ -128,30 +119,6 @@ Tensor Tensor::sequence(std::vector<Tensor> items) {
   list.dtype_ = DType::kSequence;
   list.items_ = std::make_shared<const std::vector<Tensor>>(std::move(items));
   return list;
-}
-
-Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t offset) {
-  const int64_t end = checked_add(offset, checked_bytes(dtype, shape));
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0) refuse_descriptor(descriptor);
-  if (offset < 0 || end > status.st_size) {
-    fail(Fault::kInvalidInput, "descriptor ", descriptor, " holds ", status.st_size,
-         " bytes, but the tensor lies from ", offset, " to ", end);
-  }
-  const auto mapping = std::make_shared<MappedDescriptor>();
-  mapping->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (mapping->descriptor < 0) refuse_descriptor(descriptor);
-  const bool may_write = (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR;
-  mapping->bytes = std::max<int64_t>(end, 1);
-  mapping->address =
-      mmap(nullptr, mapping->bytes, PROT_READ | (may_write ? PROT_WRITE : 0), MAP_SHARED, descriptor, 0);
-  if (mapping->address == MAP_FAILED) refuse_descriptor(descriptor);
-  Tensor tensor(TensorView(dtype, static_cast<std::byte*>(mapping->address) + offset, std::move(shape)),
-                mapping);
-  tensor.writable_ = may_write;
-  tensor.descriptor_ = mapping->descriptor;
-  tensor.descriptor_offset_ = offset;
-  return tensor;
 }
 
 }  // namespace marquet

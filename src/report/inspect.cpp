@@ -31,7 +31,7 @@ Json describe_ports(const std::vector<Port>& ports) {
     row["dtype"] = dtype_name(port.declared.dtype);
     row["shape"] = shape_of(port);
     if (!port.usual_shape.empty()) row["usual_shape"] = port.usual_shape;
-    if (port.declared.optional || port.fallback) row["optional"] = true;
+    if (port.declared.optional) row["optional"] = true;
     if (const Quantization* quantization = port.declared.quantization.get()) {
       const bool per_axis = quantization->scales.size() != 1;
       row["scale"] = per_axis ? Json(quantization->scales) : Json(quantization->scales[0]);
@@ -97,14 +97,10 @@ Json flops_in(const Graph& graph) {
 
 std::string inspect(const std::string& path, const Options& options) {
   const std::vector<ChosenBackend> backends = choose_backends(options);
-  const auto custom_op = [&](std::string_view name) -> const OpDef* {
-    for (const ChosenBackend& chosen : backends) {
-      if (const OpDef* op = chosen.backend ? chosen.backend->custom_op(name) : nullptr) return op;
-    }
-    return nullptr;
-  };
-  const FileBytes file = FileBytes::map(path);
-  ImportedModel model = import_model(file, {options.limits, options.signature, custom_op});
+  const FileBytes file = open_model_file(path, options);
+  // Little of the external data is looked at, and it may be larger than the machine's memory.
+  ImportedModel model =
+      import_model(file, {options.limits, options.signature, custom_ops_of(backends), true});
   Totals totals;
   totals.add(model.graph, backends);
 
@@ -112,6 +108,7 @@ std::string inspect(const std::string& path, const Options& options) {
   report["format"] = model.format;
   report["file_bytes"] = file.bytes.size();
   report["inputs"] = describe_ports(model.inputs);
+  report["overridable_inputs"] = describe_ports(model.overridable);
   report["outputs"] = describe_ports(model.outputs);
   report["operators"] = model.operator_counts;
   report["parameters"] = totals.parameters;

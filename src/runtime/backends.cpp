@@ -15,7 +15,7 @@ constexpr std::string_view kBuiltIn[] = {"cpu", "reference"};
 
 BackendSettings settings_for(const std::string& name, const Options& options) {
   const auto own = options.backend_options.find(name);
-  return {options.threads == 0 ? Threads::available() : options.threads, options.precision,
+  return {std::max(options.threads, 1), options.precision,
           own == options.backend_options.end() ? std::map<std::string, std::string>() : own->second};
 }
 
@@ -61,6 +61,15 @@ std::vector<ChosenBackend> choose_backends(const Options& options) {
     reasons += cat(reasons.empty() ? "" : "; ", entry.name, ": ", entry.reason);
   }
   fail(Fault::kBackend, "no chosen backend is available: ", reasons);
+}
+
+std::function<const OpDef*(std::string_view)> custom_ops_of(const std::vector<ChosenBackend>& backends) {
+  return [backends](std::string_view name) -> const OpDef* {
+    for (const ChosenBackend& chosen : backends) {
+      if (const OpDef* def = chosen.backend ? chosen.backend->custom_op(name) : nullptr) return def;
+    }
+    return nullptr;
+  };
 }
 
 std::vector<BackendInfo> backends(const Options& options) {

@@ -34,7 +34,7 @@ Symbol Builder::input(const std::string& name, DType dtype, const Shape& shape,
   require(dtype_size(dtype) > 0, "input ", Quoted{name}, " can't have type ", dtype);
   const TensorType type(dtype, shape, shared(quantization));
   const ValueId value = GraphBuilder(impl_->model.graph, impl_->limits).input(type, name);
-  impl_->model.inputs.push_back({name, type, {}, nullptr, {}});
+  impl_->model.inputs.push_back({name, type, {}, {}});
   impl_->named.emplace(name, value);
   return {value};
 }
@@ -109,7 +109,7 @@ void Builder::output(const std::string& name, Symbol tensor, const std::optional
     invalid("output ", Quoted{name}, " is declared with shape ", *shape, ", but its tensor has ",
             value.type.shape);
   }
-  model.outputs.push_back({name, value.type, {}, nullptr, {}});
+  model.outputs.push_back({name, value.type, {}, {}});
   model.graph.outputs.push_back(tensor.id);
   impl_->named.emplace(name, tensor.id);
   if (tensor.id >= std::ssize(impl_->has_default_name) || !impl_->has_default_name[tensor.id]) return;

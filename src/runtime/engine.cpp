@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/draw_counters.hpp"
 #include "plugin/adapter.hpp"
 
 namespace marquet {
@@ -17,43 +18,19 @@ bool is_dispensable(const ChosenBackend& chosen, const Compiler& compiler) {
                               [&](const auto& pin) { return pin.second == chosen.name; });
 }
 
-}  // namespace
-
-Engine::Engine(ImportedModel imported, Compiler compiler)
-    : compiler_(std::move(compiler)),
-      imported_(std::move(imported)),
-      threads_(compiler_.options.threads == 0 ? Threads::available() : compiler_.options.threads) {
-  check_pins(imported_.graph, compiler_.options);
-  for (const ChosenBackend& chosen : compiler_.backends) {
-    if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
-  }
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
   std::vector<std::string> names;
-  names.reserve(imported_.outputs.size());
-  for (const Port& port : imported_.outputs) names.push_back(port.name);
-  main_ = make_runnable(std::move(names), imported_.graph.outputs);
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
 }
 
-std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> names,
-                                                      std::vector<ValueId> outputs) const {
-  Graph graph = imported_.graph;
-  graph.outputs = std::move(outputs);
-  auto runnable = std::make_shared<Runnable>();
-  runnable->output_names = std::move(names);
-  runnable->program = make_program(std::move(graph), compiler_);
-  return runnable;
-}
-
-std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::string>& names) {
-  if (names == main_->output_names) return main_;
-  const std::lock_guard lock(planning_);
-  for (const auto& known : others_) {
-    if (known->output_names == names) return known;
-  }
-  const Graph& graph = imported_.graph;
+std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<std::string>& names) {
+  const Graph& graph = model.graph;
+  if (names == names_of(model.outputs)) return graph.outputs;
   std::unordered_map<std::string, ValueId> named;
-  for (size_t i = 0; i < graph.outputs.size(); ++i)
-    named.emplace(imported_.outputs[i].name, graph.outputs[i]);
-  for (size_t i = 0; i < graph.inputs.size(); ++i) named.emplace(imported_.inputs[i].name, graph.inputs[i]);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) named.emplace(model.outputs[i].name, graph.outputs[i]);
+  for (size_t i = 0; i < graph.inputs.size(); ++i) named.emplace(model.inputs[i].name, graph.inputs[i]);
   for (const State& state : graph.states) named.emplace(graph.values[state.before].name, state.before);
   // An importer may leave values behind that nothing defines.
   for (const Node& node : graph.nodes) {
@@ -62,26 +39,124 @@ std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::stri
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
     if (graph.constant(value)) named.emplace(name_of(graph, value), value);
   }
-  std::vector<ValueId> outputs;
+  std::vector<ValueId> values;
   for (const std::string& name : names) {
     const auto found = named.find(name);
     if (name.empty() || found == named.end()) {
       fail(Fault::kInvalidInput, "the model has no tensor ", Quoted{name}, "; its outputs are ",
-           quoted_list(main_->output_names));
+           quoted_list(names_of(model.outputs)));
     }
-    outputs.push_back(found->second);
+    values.push_back(found->second);
+  }
+  return values;
+}
+
+std::shared_ptr<const ImportedModel> ready_to_compile(ImportedModel model) {
+  if (!model.unsupported.empty()) {
+    std::string lines;
+    for (const std::string& line : model.unsupported) lines += cat("\n  ", line);
+    const bool has_path = !model.files.empty() && !model.files[0].path.empty();
+    unsupported(has_path ? model.files[0].path : "the model", " needs what Marquet doesn't support:", lines);
+  }
+  add_draw_counters(model.graph);
+  return std::make_shared<const ImportedModel>(std::move(model));
+}
+
+bool same_elements(const Constant& constant, const TensorView& given) {
+  if (given.dtype() != constant.dtype() || given.shape() != constant.shape()) return false;
+  const Tensor dense = Tensor::copy_of(given);
+  return std::equal(constant.bytes(), constant.bytes() + dense.bytes(),
+                    static_cast<const std::byte*>(dense.address()));
+}
+
+}  // namespace
+
+Engine::Engine(ImportedModel imported, Compiler compiler)
+    : compiler_(std::move(compiler)), imported_(ready_to_compile(std::move(imported))) {
+  check_pins(imported_->graph, compiler_.options);
+  for (const ChosenBackend& chosen : compiler_.backends) {
+    if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
+  }
+  for (const Port& port : imported_->overridable) overridable_.emplace(port.name, &port);
+  main_ = make_runnable(names_of(imported_->outputs), Overrides());
+}
+
+const Port* Engine::overridable(const std::string& name) const {
+  const auto found = overridable_.find(name);
+  return found == overridable_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> names,
+                                                      Overrides overrides) const {
+  auto runnable = std::make_shared<Runnable>();
+  runnable->model = overrides.empty() ? imported_ : ready_to_compile(imported_->with_overrides(overrides));
+  Graph graph = runnable->model->graph;
+  if (graph.states.size() != imported_->graph.states.size())
+    unsupported("feeding ", Quoted{overrides.begin()->first}, " changes what state the model has");
+  graph.outputs = values_named(*runnable->model, names);
+  runnable->overrides = std::move(overrides);
+  runnable->output_names = std::move(names);
+  runnable->program = make_program(std::move(graph), compiler_);
+  return runnable;
+}
+
+std::shared_ptr<const Runnable> Engine::make_runnable(const std::vector<std::string>& names,
+                                                      const Bindings& inputs) const {
+  Overrides overrides;
+  for (const Binding& given : inputs) {
+    if (overridable(given.name)) overrides[given.name] = nullptr;
+  }
+  try {
+    return make_runnable(names, overrides);
+  } catch (const Error& error) {
+    if (overrides.empty() || fault_of(error) == Fault::kInvalidInput) throw;
+  }
+  // Some operator needs a constant, so this one serves only the values that are fed now.
+  for (const Binding& given : inputs) {
+    if (overridable(given.name))
+      overrides[given.name] = std::make_shared<Constant>(Tensor::copy_of(given.tensor));
+  }
+  return make_runnable(names, overrides);
+}
+
+bool Engine::suits(const Runnable& runnable, const std::vector<std::string>& names,
+                   const Bindings& inputs) const {
+  if (&names != &runnable.output_names && names != runnable.output_names) return false;
+  if (overridable_.empty()) return true;
+  size_t fed = 0;
+  for (const Binding& given : inputs) {
+    if (!overridable(given.name)) continue;
+    const auto found = runnable.overrides.find(given.name);
+    if (found == runnable.overrides.end() || (found->second && !same_elements(*found->second, given.tensor)))
+      return false;
+    ++fed;
+  }
+  return fed == runnable.overrides.size();
+}
+
+std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::string>& names,
+                                                     const Bindings& inputs) {
+  const Turn turn(planning_);
+  for (const auto& known : others_) {
+    if (suits(*known, names, inputs)) return known;
   }
   constexpr size_t kMostKept = 8;
-  if (others_.size() == kMostKept) {
-    others_.erase(others_.begin());
-    compiler_.packed.purge();
+  std::shared_ptr<const Runnable> made = make_runnable(names, inputs);
+  std::vector<std::shared_ptr<const Runnable>> kept(others_.begin() + (others_.size() == kMostKept),
+                                                    others_.end());
+  kept.push_back(made);
+  {
+    const BriefLock lock(this);
+    others_.swap(kept);
   }
-  return others_.emplace_back(make_runnable(names, std::move(outputs)));
+  kept.clear();
+  compiler_.packed.purge();
+  return made;
 }
 
 std::shared_ptr<const Plan> Engine::plan(const Runnable& runnable, const Stage& segment, const PlanKey& key,
                                          const PlanRequest& request) {
-  const std::lock_guard lock(planning_);
+  const Turn turn(planning_);
   if (auto known = runnable.plans.find(segment, key)) return known;
   const Measurement* measured = measurement(runnable, segment, request);
   Schedule schedule =
@@ -93,14 +168,14 @@ std::shared_ptr<const Plan> Engine::plan(const Runnable& runnable, const Stage& 
 }
 
 std::pair<Schedule, const Measurement*> Engine::schedule(const Stage& segment, const PlanRequest& request) {
-  const std::lock_guard lock(planning_);
+  const Turn turn(planning_);
   const Measurement* measured = measurement(*main_, segment, request);
   return {make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_),
           measured};
 }
 
 const Measurement* Engine::known_measurement(const Stage& segment) {
-  const std::lock_guard lock(planning_);
+  const Turn turn(planning_);
   const auto found = main_->measurements.find(&segment);
   return found == main_->measurements.end() ? nullptr : &found->second;
 }
@@ -109,7 +184,9 @@ const Measurement* Engine::measurement(const Runnable& runnable, const Stage& se
                                        const PlanRequest& request) {
   if (compiler_.options.placement != Placement::kMeasured) return nullptr;
   if (!runnable.measurements.contains(&segment)) {
-    runnable.measurements.emplace(&segment, measure_placement(segment, request, compiler_, threads_));
+    Measurement measured = measure_placement(segment, request, compiler_, threads());
+    const BriefLock lock(this);
+    runnable.measurements.emplace(&segment, std::move(measured));
   }
   return &runnable.measurements.at(&segment);
 }

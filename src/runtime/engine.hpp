@@ -1,20 +1,25 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
+#include "base/locks.hpp"
 #include "compile/program.hpp"
 #include "formats/import.hpp"
+#include "marquet/model.hpp"
 #include "runtime/measure.hpp"
 #include "runtime/plan_cache.hpp"
 
 namespace marquet {
 
-// The program for one list of wanted tensors, and its plans.
+// The program for one list of wanted tensors and one set of overridden inputs, and its plans.
 struct Runnable {
+  std::shared_ptr<const ImportedModel> model;
+  Overrides overrides;
   std::vector<std::string> output_names;
   std::unique_ptr<const Program> program;
   mutable PlanCache plans;
@@ -27,16 +32,20 @@ class Engine {
  public:
   Engine(ImportedModel imported, Compiler compiler);
 
-  const ImportedModel& imported() const { return imported_; }
+  const ImportedModel& imported() const { return *imported_; }
   const Compiler& compiler() const { return compiler_; }
-  int threads() const { return threads_; }
+  int threads() const { return std::max(compiler_.options.threads, 1); }
   // How many backends it has given up on. Plans from before a loss may still use that backend.
   int losses() const { return *losses_; }
 
   // For the model's own outputs.
   const std::shared_ptr<const Runnable>& main() const { return main_; }
-  // For any of its tensors.
-  std::shared_ptr<const Runnable> runnable_for(const std::vector<std::string>& names);
+  // For any of its tensors, and for inputs of which some may be overridable ones.
+  std::shared_ptr<const Runnable> runnable_for(const std::vector<std::string>& names, const Bindings& inputs);
+  // Whether `runnable_for` would give one like this. As a rule it allocates nothing.
+  bool suits(const Runnable& runnable, const std::vector<std::string>& names, const Bindings& inputs) const;
+  // Null unless there is an overridable input of this name.
+  const Port* overridable(const std::string& name) const;
 
   // Makes a plan and caches it, unless another thread just has.
   std::shared_ptr<const Plan> plan(const Runnable& runnable, const Stage& segment, const PlanKey& key,
@@ -48,15 +57,17 @@ class Engine {
 
  private:
   const Measurement* measurement(const Runnable& runnable, const Stage& segment, const PlanRequest& request);
-  std::shared_ptr<const Runnable> make_runnable(std::vector<std::string> names,
-                                                std::vector<ValueId> outputs) const;
+  std::shared_ptr<const Runnable> make_runnable(std::vector<std::string> names, Overrides overrides) const;
+  std::shared_ptr<const Runnable> make_runnable(const std::vector<std::string>& names,
+                                                const Bindings& inputs) const;
 
   // First, because graphs, plans and packed weights all point into the backends.
   Compiler compiler_;
-  ImportedModel imported_;
-  int threads_;
+  std::shared_ptr<const ImportedModel> imported_;
+  std::unordered_map<std::string_view, const Port*> overridable_;
   std::shared_ptr<std::atomic<int>> losses_ = std::make_shared<std::atomic<int>>(0);
-  std::mutex planning_;
+  // Its holder leaves all whole wherever it can be interrupted, so a turn may nest in one or follow a fork.
+  TurnLock planning_;
   std::shared_ptr<const Runnable> main_;
   std::vector<std::shared_ptr<const Runnable>> others_;
 };

@@ -1,12 +1,10 @@
 #include "runtime/executor.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "base/interruption.hpp"
+#include "graph/views.hpp"
 
 #ifdef MARQUET_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -32,16 +30,6 @@ void poison_dead_ranges([[maybe_unused]] const Plan& plan, [[maybe_unused]] size
 #endif
 }
 
-std::shared_ptr<void> allocate_host_arena(int64_t bytes, int64_t import_alignment) {
-  constexpr int64_t kPage = 4096;
-  constexpr int64_t kHugePage = 2 << 20;
-  std::shared_ptr<void> arena =
-      allocate_at_boundary(bytes, std::max(import_alignment, bytes >= kHugePage ? kHugePage : kPage));
-  // Convolutions read several rows at once, which is more small pages than the TLB holds.
-  if (bytes >= kHugePage) madvise(arena.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return arena;
-}
-
 uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 
 // Data that a kernel finds wrong, such as an index, came from the caller.
@@ -52,19 +40,6 @@ uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 }
 
 }  // namespace
-
-std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment) {
-  size_t room = checked_add(bytes, alignment);
-  std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
-  void* start = block.get();
-  return {block, std::align(alignment, bytes, start, room)};
-}
-
-void RunControl::check() const {
-  if (timeout > 0 && elapsed() > timeout)
-    fail(Fault::kCancelled, "the run passed its timeout of ", timeout, " s");
-  if (cancelled != nullptr && (*cancelled)()) fail(Fault::kCancelled, "the run was cancelled");
-}
 
 Executor::Executor(const Compiler& compiler, int threads)
     : compiler_(compiler),
@@ -86,7 +61,8 @@ void Executor::grow(KindId kind, int64_t bytes) {
   arena.imports.resize(arenas_.size());
   arena.buffer.reset();
   arena.bytes = 0;
-  arena.buffer = kind == kHostKind ? allocate_host_arena(bytes, compiler_.import_alignment)
+  constexpr int64_t kPage = 4096;
+  arena.buffer = kind == kHostKind ? allocate_large(bytes, std::max(compiler_.import_alignment, kPage))
                                    : compiler_.kinds[kind]->allocate(bytes);
   arena.bytes = bytes;
 }
@@ -115,30 +91,44 @@ void Executor::take_up(BoundPlan& bound) {
   bound.generation = generation_;
 }
 
+bool Executor::imports_descriptor(const TensorView& view, KindId importer) const {
+  return importer != kNone && view.descriptor() >= 0 &&
+         (compiler_.traits(importer).import_sources & kDescriptor) != 0;
+}
+
 void* Executor::import_buffer(const TensorView& view, KindId importer, bool read_only) {
-  MemoryKind& kind = *compiler_.kinds[importer];
-  const bool by_descriptor = view.descriptor() >= 0 && (kind.traits.import_sources & kDescriptor) != 0;
-  const int64_t elements = view.strides().empty() ? view.count() : extent_of(view.shape(), view.strides());
-  const SharedMemory memory{
-      by_descriptor ? kDescriptor : kHostPointer, view.address(), view.descriptor(), view.descriptor_offset(),
-      elements * dtype_size(view.dtype()),        read_only};
-  return elements == 0 ? nullptr : imported_buffers_.emplace_back(kind.import_buffer(memory)).get();
+  if (view.count() == 0) return nullptr;
+  const SharedMemory memory{imports_descriptor(view, importer) ? kDescriptor : kHostPointer,
+                            view.address(),
+                            view.descriptor(),
+                            view.descriptor_offset(),
+                            extent_bytes(view),
+                            read_only};
+  return imported_buffers_.emplace_back(compiler_.kinds[importer]->import_buffer(memory)).get();
 }
 
 void Executor::wait() {
   if (pending_ != nullptr) std::exchange(pending_, nullptr)->wait();
 }
 
+void Executor::bracket(const Plan& plan, const Action& action) {
+  const auto operands =
+      std::span(plan.locations).subspan(action.first_location, action.input_count + action.output_count);
+  if (brackets_.must_close_for(operands)) {
+    wait();
+    brackets_.close();
+  }
+  if (!action.hands_over) brackets_.open_for(operands, action.queue == kNone);
+}
+
 void Executor::run_actions(const Plan& plan, Frame& frame, const RunControl& control) {
-  const bool can_cancel = control.can_cancel();
-  std::optional<Interruption> interruption;
-  if (can_cancel) interruption.emplace(control);
   for (size_t index = 0; index < plan.actions.size(); ++index) {
     const Action& action = plan.actions[index];
-    if (can_cancel) control.check();
+    check_interruption();
     frame.queue = action.queue == kNone ? nullptr : queues_[action.queue].get();
     // Only one queue has work at a time, and it keeps its order, so the plan's lifetimes hold as they are.
     if (pending_ != frame.queue) wait();
+    if (!brackets_.empty()) bracket(plan, action);
     poison_dead_ranges(plan, index, arenas_[kHostKind].buffer.get(), arenas_[kHostKind].bytes,
                        pending_ != nullptr);
     pending_ = frame.queue;
@@ -170,15 +160,19 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
     const TensorView& view = *(is_input ? inputs : outputs)[open.index];
     bound.slots[open.slot] =
         open.importer == kNone ? view.address() : import_buffer(view, open.importer, is_input);
+    if (view.descriptor() >= 0)
+      brackets_.add(open.slot, view.descriptor(), !is_input, imports_descriptor(view, open.importer));
   }
   Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
   run_actions(plan, frame, control);
+  brackets_.clear();
   imported_buffers_.clear();
 } catch (...) {
   try {
     wait();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
   }
+  brackets_.clear();
   imported_buffers_.clear();
   throw;
 }

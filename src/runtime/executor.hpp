@@ -1,29 +1,24 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "compile/plan.hpp"
 #include "marquet/model.hpp"
+#include "runtime/cpu_brackets.hpp"
 
 namespace marquet {
 
-// What a caller asks of one run besides its results.
+// Where a run notes its steps' times, if anywhere.
 struct RunControl {
   using Clock = std::chrono::steady_clock;
 
-  double timeout = 0;
-  const std::function<bool()>* cancelled = nullptr;
   std::vector<StepTime>* profile = nullptr;
-  Clock::time_point start{};  // Needed for a timeout or a profile.
+  Clock::time_point start{};
 
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
-  bool can_cancel() const { return timeout > 0 || cancelled != nullptr; }
-  // Throws Cancelled when the run should end.
-  void check() const;
 };
 
 // A plan as one context has taken it up.
@@ -52,7 +47,9 @@ class Executor {
   void grow(KindId kind, int64_t bytes);
   void* arena_as(KindId kind, KindId importer);
   void take_up(BoundPlan& bound);
+  bool imports_descriptor(const TensorView& view, KindId importer) const;
   void* import_buffer(const TensorView& view, KindId importer, bool read_only);
+  void bracket(const Plan& plan, const Action& action);
   void run_actions(const Plan& plan, Frame& frame, const RunControl& control);
   void wait();
 
@@ -62,11 +59,9 @@ class Executor {
   std::vector<std::unique_ptr<Queue>> queues_;  // Per backend.
   Queue* pending_ = nullptr;
   std::vector<std::shared_ptr<void>> imported_buffers_;  // For the run in progress.
+  CpuBrackets brackets_;
   Scratch unplanned_;
   int64_t generation_ = 0;
 };
-
-// Host memory at a boundary of any power of two.
-std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment);
 
 }  // namespace marquet

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cpu_access.hpp"
 #include "base/interruption.hpp"
 #include "ops/apply.hpp"
 
@@ -38,6 +39,7 @@ void append_buffer(const TensorView* view, DType dtype, const Compiler& compiler
 void append_elements(const TensorView& view, PlanKey& key) {
   const size_t start = key.size();
   key.resize(start + (view.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
+  const CpuAccess reading(view.descriptor(), false);
   const Dims dense = row_major_strides(view.shape());
   copy_strided(view.shape(), dtype_size(view.dtype()), view.address(),
                view.strides().empty() ? dense : Dims(view.strides()), key.data() + start, dense);
@@ -107,13 +109,6 @@ void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std
        buffer.shape(), ", but the result is ", dtype, " ", shape);
 }
 
-void copy_tensor(const TensorView& from, const TensorView& to) {
-  const Dims dense = row_major_strides(from.shape());
-  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(),
-               from.strides().empty() ? dense : Dims(from.strides()), to.address(),
-               to.strides().empty() ? dense : Dims(to.strides()));
-}
-
 BufferClass ideal_buffer(DType dtype, const Compiler& compiler) {
   return {{}, useful_alignment(dtype, compiler), false};
 }
@@ -159,7 +154,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
         control_(control) {}
 
   std::vector<Tensor> run_body(size_t body, std::span<const Tensor> arguments) override {
-    control_.check();
+    check_interruption();
     Activation& activation = state_.bodies.at(body);
     const Program& program = *activation.program;
     require(arguments.size() == program.inputs.size(), "a body takes ", program.inputs.size(),
@@ -282,7 +277,7 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
                               Activation::StageState& state, const RunControl& control) {
   const Graph& graph = stage.graph;
   const Node& node = graph.nodes[0];
-  if (control.can_cancel()) control.check();
+  check_interruption();
   const double start = control.profile ? control.elapsed() : 0;
   DynamicCall call(*this, runnable, stage, state, activation.held_bytes, control);
   call.inputs.reserve(node.inputs.size());
@@ -301,9 +296,10 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
     }
   }
   try {
-    // A body is planned under a lock, where the application's callback must not be called.
-    std::optional<Interruption> interruption;
-    if (control.can_cancel() && node.bodies.empty()) interruption.emplace(control);
+    std::vector<CpuAccess> reading;
+    for (const Tensor& input : call.inputs) {
+      if (input.descriptor() >= 0) reading.emplace_back(input.descriptor(), false);
+    }
     check_open_shapes(call);
     node.def->evaluate_dynamic(call);
   } catch (const InvalidModel& error) {

@@ -71,9 +71,6 @@ bool is_plain(const TensorView& view);
 // Throws InvalidInput unless a caller's buffer can take this result.
 void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std::string_view name);
 
-// Copies between two tensors of one type and shape.
-void copy_tensor(const TensorView& from, const TensorView& to);
-
 // The class of a buffer that the engine allocates, or that a caller brings with the same qualities.
 BufferClass ideal_buffer(DType dtype, const Compiler& compiler);
 

@@ -1,8 +1,10 @@
 #include "runtime/model.hpp"
 
 #include <algorithm>
+#include <list>
 
-#include "ops/draw_counters.hpp"
+#include "base/cores.hpp"
+#include "base/interruption.hpp"
 #include "report/explain.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/session.hpp"
@@ -24,88 +26,81 @@ TensorInfo port_info(const Port& port, TensorType type) {
   return info;
 }
 
-Compiler make_compiler(const Options& options) {
+Compiler make_compiler(Options options) {
   constexpr int kMostThreads = 1024;
   if (options.threads < 0 || options.threads > kMostThreads) {
     fail(Fault::kInvalidInput, "threads must be from 0 to ", kMostThreads, ", not ", options.threads);
   }
+  options.threads = usable_threads(options.threads);
+  options.cancelled = nullptr;
   return {choose_backends(options), options};
 }
 
 Model load_bytes(const FileBytes& file, const Options& options) {
   Compiler compiler = make_compiler(options);
-  const auto custom_op = [&](std::string_view name) -> const OpDef* {
-    for (const ChosenBackend& chosen : compiler.backends) {
-      if (const OpDef* def = chosen.backend ? chosen.backend->custom_op(name) : nullptr) return def;
-    }
-    return nullptr;
-  };
-  ImportedModel imported = import_model(file, {options.limits, options.signature, custom_op});
-  if (!imported.unsupported.empty()) {
-    std::string lines;
-    for (const std::string& line : imported.unsupported) lines += cat("\n  ", line);
-    unsupported(file.path.empty() ? "the model" : file.path, " needs what Marquet doesn't support:", lines);
-  }
+  ImportedModel imported = import_model(
+      file, {options.limits, options.signature, custom_ops_of(compiler.backends), options.map_weights});
   return make_model(std::move(imported), std::move(compiler));
+}
+
+template <class Load>
+Model loading(const Options& options, Load load) {
+  return Interruption::during("loading", options.timeout, options.cancelled, load);
+}
+
+template <class Run>
+auto running(double timeout, const std::function<bool()>& cancelled, Run run) {
+  return Interruption::during("the run", timeout, cancelled, run);
 }
 
 }  // namespace
 
 struct Model::Impl {
-  Impl(ImportedModel imported, Compiler compiler) : engine(std::move(imported), std::move(compiler)) {
-    const ImportedModel& model = engine.imported();
-    for (size_t i = 0; i < model.inputs.size(); ++i) {
-      if (!model.inputs[i].fallback)
-        inputs.push_back(port_info(model.inputs[i], model.graph.type(model.graph.inputs[i])));
-    }
+  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)) {
+    const ImportedModel& model = engine->imported();
+    for (size_t i = 0; i < model.inputs.size(); ++i)
+      inputs.push_back(port_info(model.inputs[i], model.graph.type(model.graph.inputs[i])));
+    for (const Port& port : model.overridable) overridable.push_back(port_info(port, port.declared));
     for (size_t i = 0; i < model.outputs.size(); ++i) {
       outputs.push_back(port_info(model.outputs[i], model.graph.type(model.graph.outputs[i])));
     }
-    if (!model.graph.states.empty()) stateful = std::make_unique<Session>(engine);
-    Interpreter::prepare(engine);
+    if (!model.graph.states.empty()) stateful = std::make_unique<Session>(*engine);
   }
 
   // A session for one call: the model's own if it has state, and otherwise any that is idle.
   class Loan {
    public:
-    explicit Loan(Impl& model) : model_(model), lock_(model.mutex) {
+    explicit Loan(Impl& model) : model_(model) {
       if (model.stateful) return;
-      if (model.idle.empty()) {
-        model.idle.reserve(++model.sessions);
-        model.idle.push_back(std::make_unique<Session>(model.engine));
-      }
-      borrowed_ = std::move(model.idle.back());
-      model.idle.pop_back();
-      lock_.unlock();
+      if (const BriefLock lock(&model); !model.idle.empty())
+        borrowed_.splice(borrowed_.begin(), model.idle, model.idle.begin());
+      if (borrowed_.empty()) borrowed_.emplace_back(*model.engine);
     }
     ~Loan() {
-      if (!borrowed_) return;
-      lock_.lock();
-      model_.idle.push_back(std::move(borrowed_));
+      if (borrowed_.empty()) return;
+      const BriefLock lock(&model_);
+      model_.idle.splice(model_.idle.begin(), borrowed_);
     }
-    Session* operator->() const { return borrowed_ ? borrowed_.get() : model_.stateful.get(); }
+    Session* operator->() { return borrowed_.empty() ? model_.stateful.get() : &borrowed_.front(); }
 
    private:
     Impl& model_;
-    std::unique_lock<std::mutex> lock_;
-    std::unique_ptr<Session> borrowed_;
+    std::list<Session> borrowed_;
   };
 
-  Engine engine;
+  std::shared_ptr<Engine> engine;
   std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
-  std::mutex mutex;
   std::unique_ptr<Session> stateful;
-  std::vector<std::unique_ptr<Session>> idle;  // With room for all, so that giving one back can't fail.
-  size_t sessions = 0;
+  std::list<Session> idle;  // A list, so that giving one back can't fail.
 };
 
 struct Context::Impl {
-  explicit Impl(std::shared_ptr<Model::Impl> owner) : model(std::move(owner)), session(model->engine) {}
+  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)), session(*engine) {}
 
-  std::shared_ptr<Model::Impl> model;
+  std::shared_ptr<Engine> engine;
   Session session;
-  std::mutex mutex;
 };
 
 TensorInfo info_of(std::string name, const TensorType& type) {
@@ -118,52 +113,71 @@ TensorInfo info_of(std::string name, const TensorType& type) {
 }
 
 Model make_model(ImportedModel imported, Compiler compiler) {
-  add_draw_counters(imported.graph);
-  return Model(std::make_shared<Model::Impl>(std::move(imported), std::move(compiler)));
+  auto engine = std::make_shared<Engine>(std::move(imported), std::move(compiler));
+  Interpreter::prepare(*engine);
+  return Model(std::make_shared<Model::Impl>(std::move(engine)));
 }
 
 Model Model::load(const std::string& path, const Options& options) {
-  return load_bytes(FileBytes::map(path), options);
+  return loading(options, [&] { return load_bytes(open_model_file(path, options), options); });
 }
 
 Model Model::load(std::span<const std::byte> bytes, const Options& options) {
-  return load_bytes(FileBytes::copy(bytes), options);
+  return loading(options, [&] { return load_bytes(FileBytes::copy(bytes), options); });
 }
 
 Model Model::build(const Builder& builder, const Options& options) {
-  require(!builder.impl_->model.outputs.empty(), "the graph has no outputs");
-  return make_model(builder.impl_->model, make_compiler(options));
+  const ImportedModel& model = Builder::Impl::model_of(builder);
+  require(!model.outputs.empty(), "the graph has no outputs");
+  return loading(options, [&] { return make_model(model, make_compiler(options)); });
 }
 
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Model::overridable_inputs() const { return impl_->overridable; }
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->outputs; }
 const std::map<std::string, std::string>& Model::metadata() const {
-  return impl_->engine.imported().metadata;
+  return impl_->engine->imported().metadata;
 }
-Subgraph Model::graph() const { return whole_graph({impl_, &impl_->engine.imported().graph}); }
+Subgraph Model::graph() const { return whole_graph({impl_, &impl_->engine->imported().graph}); }
+
+uint64_t Model::fingerprint() const {
+  const std::hash<std::string_view> hash;
+  std::string hashes;
+  for (const FileBytes& file : impl_->engine->imported().files)
+    hashes += cat(hash({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()}), " ");
+  return hash(hashes);
+}
 
 Outputs Model::run(const Bindings& inputs, const RunOptions& options) const {
-  return Impl::Loan(*impl_)->run(inputs, options);
+  return running(options.timeout, options.cancelled,
+                 [&] { return Impl::Loan(*impl_)->run(inputs, options); });
 }
 
 void Model::run_into(const Bindings& inputs, const Bindings& outputs) const {
-  Impl::Loan(*impl_)->run_into(inputs, outputs);
+  running(0, {}, [&] { Impl::Loan(*impl_)->run_into(inputs, outputs); });
 }
 
-void Model::reset() const { Impl::Loan(*impl_)->reset(); }
-
-Context Model::context() const { return Context(std::make_unique<Context::Impl>(impl_)); }
-
-std::string Model::explain(const std::map<std::string, Shape>& shapes) const {
-  return explain_json(impl_->engine, shapes);
+void Model::reset(const std::function<bool()>& cancelled) const {
+  if (impl_->stateful) Interruption::during("the reset", 0, cancelled, [&] { impl_->stateful->reset(); });
 }
 
-std::vector<StepTime> Model::profile(const Bindings& inputs) const {
-  Session session(impl_->engine);
-  session.run(inputs, {});
-  std::vector<StepTime> steps;
-  session.run(inputs, {}, &steps);
-  return steps;
+Context Model::context() const { return Context(std::make_unique<Context::Impl>(impl_->engine)); }
+
+Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine)); }
+
+std::string Model::explain(const std::map<std::string, Shape>& shapes,
+                           const std::function<bool()>& cancelled) const {
+  return Interruption::during("planning", 0, cancelled, [&] { return explain_json(*impl_->engine, shapes); });
+}
+
+std::vector<StepTime> Model::profile(const Bindings& inputs, const std::function<bool()>& cancelled) const {
+  return running(0, cancelled, [&] {
+    Session session(*impl_->engine);
+    session.run(inputs, {});
+    std::vector<StepTime> steps;
+    session.run(inputs, {}, &steps);
+    return steps;
+  });
 }
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -172,18 +186,15 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 Outputs Context::run(const Bindings& inputs, const RunOptions& options) {
-  const std::lock_guard lock(impl_->mutex);
-  return impl_->session.run(inputs, options);
+  return running(options.timeout, options.cancelled, [&] { return impl_->session.run(inputs, options); });
 }
 
 void Context::run_into(const Bindings& inputs, const Bindings& outputs) {
-  const std::lock_guard lock(impl_->mutex);
-  impl_->session.run_into(inputs, outputs);
+  running(0, {}, [&] { impl_->session.run_into(inputs, outputs); });
 }
 
-void Context::reset() {
-  const std::lock_guard lock(impl_->mutex);
-  impl_->session.reset();
+void Context::reset(const std::function<bool()>& cancelled) {
+  Interruption::during("the reset", 0, cancelled, [&] { impl_->session.reset(); });
 }
 
 const Tensor& Outputs::at(std::string_view name) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
@@ -24,7 +23,6 @@ class PlanCache {
     PlanKey key;
     std::shared_ptr<const Plan> plan;
   };
-  std::mutex mutex_;
   std::unordered_map<const Stage*, std::vector<Entry>> entries_;  // Least recently used first.
 };
 

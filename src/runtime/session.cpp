@@ -1,6 +1,9 @@
 #include "runtime/session.hpp"
 
 #include <algorithm>
+#include <tuple>
+
+#include "graph/views.hpp"
 
 namespace marquet {
 namespace {
@@ -42,10 +45,7 @@ void check_input(const Port& port, const TensorType& type, const TensorView& giv
 
 bool may_overlap(const TensorView& a, const TensorView& b) {
   const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.address()); };
-  const auto end = [&](const TensorView& view) {
-    const int64_t extent = view.strides().empty() ? view.count() : extent_of(view.shape(), view.strides());
-    return start(view) + extent * dtype_size(view.dtype());
-  };
+  const auto end = [&](const TensorView& view) { return start(view) + extent_bytes(view); };
   return a.count() > 0 && b.count() > 0 && start(a) < end(b) && start(b) < end(a);
 }
 
@@ -92,45 +92,61 @@ void check_input_shape(const Port& port, const TensorType& type, const Shape& sh
   fail(Fault::kInvalidInput, "input ", Quoted{port.name}, " takes shape ", type.shape, ", not ", shape);
 }
 
-Session::Session(Engine& engine) : engine_(engine), interpreter_(engine), main_(*engine.main()->program) {
-  reset();
+Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {
+  for (const State& given : engine.imported().graph.states)
+    next_state.emplace_back(given.initial.dtype(), given.initial.shape());
+}
+
+Session::Session(Engine& engine) : engine_(engine) { reset(); }
+
+void Session::begin(const Turn& turn) {
+  if (turn.nested())
+    fail(Fault::kInvalidInput, "the model's state is in use by the run that this call interrupted");
+  // A fork caught it in the middle of a run, so it can't even be freed.
+  if (turn.follows_abandoned()) std::ignore = work_.release();
+  if (!work_) work_ = std::make_unique<Workspace>(engine_);
 }
 
 void Session::reset() {
+  const Turn turn(turns_);
+  begin(turn);
   std::vector<Tensor> state;
-  std::vector<Tensor> next;
-  for (const State& given : engine_.imported().graph.states) {
-    state.push_back(Tensor::copy_of(given.initial));
-    next.emplace_back(given.initial.dtype(), given.initial.shape());
-  }
-  state_ = std::move(state);
-  next_state_ = std::move(next);
+  for (const State& given : engine_.imported().graph.states) state.push_back(Tensor::copy_of(given.initial));
+  const BriefLock lock(this);
+  state_.swap(state);
 }
 
 Outputs Session::run(const Bindings& inputs, const RunOptions& options, std::vector<StepTime>* profile) {
-  if (!(options.timeout >= 0)) fail(Fault::kInvalidInput, "the timeout must not be negative");
-  RunControl control{options.timeout, options.cancelled ? &options.cancelled : nullptr, profile};
-  if (options.timeout > 0 || profile != nullptr) control.start = RunControl::Clock::now();
+  const RunControl control{profile, profile ? RunControl::Clock::now() : RunControl::Clock::time_point()};
   std::vector<Outputs::Entry> results;
-  if (options.outputs.empty() || options.outputs == engine_.main()->output_names) {
-    run(*engine_.main(), main_, inputs, options.out, control, &results);
-    return Outputs(std::move(results));
-  }
-  if (!other_ || other_runnable_->output_names != options.outputs) {
-    other_.reset();
-    other_runnable_ = engine_.runnable_for(options.outputs);
-    other_.emplace(*other_runnable_->program);
-  }
-  run(*other_runnable_, *other_, inputs, options.out, control, &results);
+  run(options.outputs.empty() ? engine_.main()->output_names : options.outputs, inputs, options.out, control,
+      &results);
   return Outputs(std::move(results));
 }
 
 void Session::run_into(const Bindings& inputs, const Bindings& outputs) {
-  run(*engine_.main(), main_, inputs, outputs, {}, nullptr);
+  run(engine_.main()->output_names, inputs, outputs, {}, nullptr);
 }
 
-void Session::bind_inputs(const Bindings& inputs, const Bindings& out, Activation& activation) const {
-  const ImportedModel& model = engine_.imported();
+std::pair<const Runnable&, Activation&> Session::program_for(const std::vector<std::string>& names,
+                                                             const Bindings& inputs) {
+  Workspace& work = *work_;
+  if (engine_.suits(*engine_.main(), names, inputs)) return {*engine_.main(), work.main};
+  if (!work.other || !engine_.suits(*work.other_runnable, names, inputs)) {
+    for (const Binding& given : inputs) {
+      if (const Port* port = engine_.overridable(given.name))
+        check_input(*port, port->declared, given.tensor);
+    }
+    work.other.reset();
+    work.other_runnable = nullptr;
+    work.other_runnable = engine_.runnable_for(names, inputs);
+    work.other.emplace(*work.other_runnable->program);
+  }
+  return {*work.other_runnable, *work.other};
+}
+
+void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, const Bindings& out,
+                          Activation& activation) const {
   const Port* missing = nullptr;
   size_t used = 0;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
@@ -139,8 +155,8 @@ void Session::bind_inputs(const Bindings& inputs, const Bindings& out, Activatio
     Activation::Cell& cell = activation.cells[activation.program->inputs[i]];
     const Binding* given = find_binding(inputs, port.name, i);
     if (given == nullptr) {
-      if (!port.fallback && !type.optional && missing == nullptr) missing = &port;
-      cell.view = port.fallback ? &port.fallback->tensor() : &cell.held;
+      if (!type.optional && missing == nullptr) missing = &port;
+      cell.view = &cell.held;
       continue;
     }
     ++used;
@@ -157,9 +173,8 @@ void Session::bind_inputs(const Bindings& inputs, const Bindings& out, Activatio
   }
   if (used == inputs.size() && missing == nullptr) return;
   std::vector<std::string> names;
-  for (const Port& port : model.inputs) {
-    if (!port.fallback || find_binding(inputs, port.name, 0)) names.push_back(port.name);
-  }
+  names.reserve(model.inputs.size());
+  for (const Port& port : model.inputs) names.push_back(port.name);
   refuse_stray(inputs, names, "input");
   if (missing)
     fail(Fault::kInvalidInput, "input ", Quoted{missing->name}, " (", describe(missing->declared),
@@ -167,15 +182,15 @@ void Session::bind_inputs(const Bindings& inputs, const Bindings& out, Activatio
 }
 
 void Session::bind_outputs(const Runnable& runnable, const Bindings& out, Activation& activation) {
-  buffers_.assign(runnable.output_names.size(), nullptr);
+  work_->buffers.assign(runnable.output_names.size(), nullptr);
   if (out.empty()) return;
   for (const Binding& given : out) {
     const auto& names = runnable.output_names;
     const size_t first = std::find(names.begin(), names.end(), given.name) - names.begin();
-    if (first == names.size() || buffers_[first] != nullptr) refuse_stray(out, names, "output");
+    if (first == names.size() || work_->buffers[first] != nullptr) refuse_stray(out, names, "output");
     check_output_buffer(given, out);
     for (size_t i = first; i < names.size(); ++i) {
-      if (names[i] == given.name) buffers_[i] = &given.tensor;
+      if (names[i] == given.name) work_->buffers[i] = &given.tensor;
     }
     activation.cells[activation.program->outputs[first]].target = &given.tensor;
   }
@@ -185,43 +200,46 @@ void Session::bind_state(Activation& activation) const {
   const Program& program = *activation.program;
   for (size_t i = 0; i < state_.size(); ++i) {
     activation.cells[program.inputs[program.inputs.size() - state_.size() + i]].view = &state_[i];
-    const Register after = program.outputs[buffers_.size() + i];
+    const Register after = program.outputs[work_->buffers.size() + i];
     const TensorType& type = program.registers[after].type;
-    if (!activation.cells[after].target && type.is_static() && type.shape == next_state_[i].shape()) {
-      activation.cells[after].target = &next_state_[i];
+    if (!activation.cells[after].target && type.is_static() && type.shape == work_->next_state[i].shape()) {
+      activation.cells[after].target = &work_->next_state[i];
     }
   }
 }
 
 void Session::advance_state(Activation& activation) {
   for (size_t i = 0; i < state_.size(); ++i) {
-    const TensorView& after = *activation.cells[activation.program->outputs[buffers_.size() + i]].view;
-    Tensor& next = next_state_[i];
+    const TensorView& after = *activation.cells[activation.program->outputs[work_->buffers.size() + i]].view;
+    Tensor& next = work_->next_state[i];
     if (after.dtype() != next.dtype() || after.shape() != next.shape()) {
       next = Tensor::copy_of(after);
     } else if (&after != &next) {
       copy_tensor(after, next);
     }
   }
-  state_.swap(next_state_);
+  const BriefLock lock(this);
+  state_.swap(work_->next_state);
 }
 
-void Session::run(const Runnable& runnable, Activation& activation, const Bindings& inputs,
-                  const Bindings& out, const RunControl& control, std::vector<Outputs::Entry>* results) {
+void Session::run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
+                  const RunControl& control, std::vector<Outputs::Entry>* results) {
+  const Turn turn(turns_);
+  begin(turn);
+  const auto [runnable, activation] = program_for(names, inputs);
   const ClearAfterwards cleanup{activation};
-  const std::vector<std::string>& names = runnable.output_names;
-  bind_inputs(inputs, out, activation);
+  bind_inputs(*runnable.model, inputs, out, activation);
   bind_outputs(runnable, out, activation);
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
-    if (!buffers_[i]) fail(Fault::kInvalidInput, "output ", Quoted{names[i]}, " has no buffer");
+    if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output ", Quoted{names[i]}, " has no buffer");
   }
   bind_state(activation);
-  interpreter_.run(runnable, activation, control);
+  work_->interpreter.run(runnable, activation, control);
 
   if (results) results->reserve(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
     Activation::Cell& cell = activation.cells[activation.program->outputs[i]];
-    if (const TensorView* buffer = buffers_[i]) {
+    if (const TensorView* buffer = work_->buffers[i]) {
       check_buffer(*buffer, cell.view->dtype(), cell.view->shape(), names[i]);
       if (cell.view != buffer) copy_tensor(*cell.view, *buffer);
       if (results) results->emplace_back(names[i], Tensor(*buffer, nullptr));

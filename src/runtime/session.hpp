@@ -9,7 +9,7 @@
 
 namespace marquet {
 
-// One caller's arenas and state. It checks the caller's tensors, and runs one call at a time.
+// One caller's arenas and state. It checks the caller's tensors, and its calls take turns.
 class Session {
  public:
   explicit Session(Engine& engine);
@@ -19,24 +19,35 @@ class Session {
   void reset();
 
  private:
-  // Adds a result for each output to `results`, unless that is null.
-  void run(const Runnable& runnable, Activation& activation, const Bindings& inputs, const Bindings& out,
+  // All that a run changes before it has succeeded.
+  struct Workspace {
+    explicit Workspace(Engine& engine);
+
+    Interpreter interpreter;
+    Activation main;
+    // The latest program for other tensors than the model's outputs, or for overridden inputs.
+    std::shared_ptr<const Runnable> other_runnable;
+    std::optional<Activation> other;
+    std::vector<Tensor> next_state;
+    std::vector<const TensorView*> buffers;  // The caller's, per output.
+  };
+
+  void begin(const Turn& turn);
+  // Adds a result for each of `names` to `results`, unless that is null.
+  void run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
            const RunControl& control, std::vector<Outputs::Entry>* results);
-  void bind_inputs(const Bindings& inputs, const Bindings& out, Activation& activation) const;
+  std::pair<const Runnable&, Activation&> program_for(const std::vector<std::string>& names,
+                                                      const Bindings& inputs);
+  void bind_inputs(const ImportedModel& model, const Bindings& inputs, const Bindings& out,
+                   Activation& activation) const;
   void bind_outputs(const Runnable& runnable, const Bindings& out, Activation& activation);
   void bind_state(Activation& activation) const;
   void advance_state(Activation& activation);
 
   Engine& engine_;
-  Interpreter interpreter_;
-  Activation main_;
-  // The latest program for other tensors than the model's outputs.
-  std::shared_ptr<const Runnable> other_runnable_;
-  std::optional<Activation> other_;
-  // A run reads the one and writes the other, so that a failed run changes nothing.
+  TurnLock turns_;
   std::vector<Tensor> state_;
-  std::vector<Tensor> next_state_;
-  std::vector<const TensorView*> buffers_;  // The caller's, per output.
+  std::unique_ptr<Workspace> work_;
 };
 
 // Throws InvalidInput unless the input can have this shape.

@@ -132,7 +132,7 @@ int64_t Dice::below(int64_t count) {
 ValueId Sketch::input(const Shape& shape) {
   const std::string name = cat("in", model_.inputs.size());
   const TensorType type(DType::kFloat32, shape);
-  model_.inputs.push_back({name, type, {}, nullptr, {}});
+  model_.inputs.push_back({name, type, {}, {}});
   bindings_.push_back({name, tensors_.emplace_back(whole_numbers(shape, model_.inputs.size()))});
   return GraphBuilder(model_.graph, {}).input(type, name);
 }
@@ -159,7 +159,7 @@ ValueId Sketch::op(const std::string& op, const std::vector<ValueId>& inputs, co
 
 void Sketch::output(ValueId value) {
   model_.graph.outputs.push_back(value);
-  model_.outputs.push_back({model_.graph.values[value].name, model_.graph.type(value), {}, nullptr, {}});
+  model_.outputs.push_back({model_.graph.values[value].name, model_.graph.type(value), {}, {}});
 }
 
 Model Sketch::on(std::vector<ChosenBackend> backends, const Options& options) const {

@@ -4,6 +4,7 @@
 #include "backends/builtin.hpp"
 #include "backends/cpu/lowering.hpp"
 #include "backends/cpu/vector/copier.hpp"
+#include "base/interruption.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -80,6 +81,7 @@ class CpuBackend final : public Backend {
   void lower(Lowering& lowering) override {
     for (const NodeId id : lowering.nodes()) {
       if (!lowering.is_open(id)) continue;
+      check_interruption();
       const auto takes = [&](Lowerer* lowerer) { return lowerer(lowering, target_, id); };
       if (std::none_of(std::begin(kLowerers), std::end(kLowerers), takes)) lowering.leave(id);
     }

@@ -9,6 +9,8 @@
 #include <sys/auxv.h>
 #endif
 
+#include "base/locks.hpp"
+
 namespace marquet::cpu {
 namespace {
 
@@ -72,8 +74,7 @@ unsigned detect() { return bit(Isa::kScalar); }
 #endif
 
 bool machine_has(Isa isa) {
-  static const unsigned found = detect();
-  return (found & bit(isa)) != 0;
+  return (made_once([] { return detect(); }) & bit(isa)) != 0;
 }
 
 // Zero where the C library doesn't know, as on most Arm machines.
@@ -104,9 +105,10 @@ std::vector<Isa> machine_isas() {
 bool usable(Isa isa, Isa cap) { return isa <= cap && machine_has(isa); }
 
 CacheSizes cache_sizes() {
-  static const CacheSizes sizes{cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-                                cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
-  return sizes;
+  return made_once([] {
+    return CacheSizes{cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+                      cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+  });
 }
 
 }  // namespace marquet::cpu

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <new>
 
+#include "base/locks.hpp"
 #include "base/memory_budget.hpp"
 #include "base/message.hpp"
 #include "graph/convert.hpp"
@@ -50,9 +50,8 @@ class Slab {
 std::shared_ptr<void> take_memory(int64_t bytes) {
   constexpr int64_t kLeastBytes = 32 << 10;
   if (bytes < kLeastBytes) return allocate_aligned(bytes);
-  static std::mutex mutex;
-  static std::weak_ptr<Slab> current;
-  const std::lock_guard lock(mutex);
+  std::weak_ptr<Slab>& current = *made_once([] { return std::make_unique<std::weak_ptr<Slab>>(); });
+  const BriefLock lock(&current);
   std::shared_ptr<Slab> slab = current.lock();
   void* taken = slab == nullptr ? nullptr : slab->take(bytes);
   if (taken == nullptr) {

@@ -41,7 +41,16 @@ const FileBytes& ExternalFiles::open(std::string_view location) {
   require(
       path.starts_with(real_folder_of(model_path_)) || path.starts_with(folder_of(real_path(model_path_))),
       "the external data location ", Quoted{location}, " is a link that leads outside the model's folder");
-  return files_.emplace(location, FileBytes::map(path)).first->second;
+  const FileBytes file = maps_ ? FileBytes::map(path) : FileBytes::read(path, room_);
+  room_ -= std::ssize(file.bytes);
+  return files_.emplace(location, file).first->second;
+}
+
+std::vector<FileBytes> ExternalFiles::opened() const {
+  std::vector<FileBytes> files;
+  files.reserve(files_.size());
+  for (const auto& [location, file] : files_) files.push_back(file);
+  return files;
 }
 
 }  // namespace marquet::onnx

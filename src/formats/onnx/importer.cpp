@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/growing_map.hpp"
+#include "base/interruption.hpp"
 #include "formats/import.hpp"
 #include "formats/onnx/survey.hpp"
 
@@ -14,6 +15,9 @@ namespace {
 constexpr ValueId kLost = -2;
 // Thrown when a subgraph has such a value as an output.
 struct LostOutput {};
+
+// One for each of a graph's.
+using Initializers = std::vector<ConstantPtr>;
 
 // What all the scopes of one model share.
 struct Session {
@@ -52,7 +56,8 @@ class Scope final : public Surroundings {
 
   Values expand(const GraphProto& graph, Draft& draft, const Values& arguments) const override {
     Scope inner(session_, frame_, draft, this, &draft != &draft_);
-    inner.add_initializers(graph);
+    Initializers initializers;
+    inner.add_initializers(graph, initializers);
     auto argument = arguments.begin();
     for (const ValueInfo& input : graph.inputs) {
       if (argument != arguments.end()) {
@@ -70,11 +75,15 @@ class Scope final : public Surroundings {
     return outputs;
   }
 
-  void add_initializers(const GraphProto& graph) {
-    for (const auto& [name, message, sparse] : graph.initializers) {
+  // Reads those that `constants` lacks.
+  void add_initializers(const GraphProto& graph, Initializers& constants) {
+    constants.resize(graph.initializers.size());
+    for (size_t i = 0; i < constants.size(); ++i) {
+      const auto& [name, message, sparse] = graph.initializers[i];
       require(values_.try_emplace(name, kLost).second, "initialiser ", Quoted{name}, " is defined twice");
       try {
-        define(name, draft_.builder.constant(sparse ? tensors().sparse(message) : tensors().dense(message)));
+        if (!constants[i]) constants[i] = sparse ? tensors().sparse(message) : tensors().dense(message);
+        define(name, draft_.builder.constant(constants[i]));
       } catch (const Error& error) {
         session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), name);
       }
@@ -109,6 +118,7 @@ class Scope final : public Surroundings {
   }
 
   void add_node(const NodeProto& node) {
+    check_interruption();
     draft_.builder.set_source(source_of(node));
     Values outputs;
     try {
@@ -229,59 +239,75 @@ class Scope final : public Surroundings {
   GrowingMap<std::string_view, ValueId> values_;
 };
 
-// Since IR version 4, an input that has an initialiser may be overridden. Some exporters list every weight
-// that way, and weights that aren't constant can't be packed, so past this size they all stay constants.
-bool initializers_are_defaults(const ModelProto& model, const Scope& scope, const Graph& graph) {
-  constexpr int64_t kMostBytesOfDefaults = int64_t{64} * 1024;
-  int64_t bytes = 0;
-  for (const ValueInfo& input : model.graph.inputs) {
-    const ValueId* value = scope.own(input.name);
-    if (value != nullptr && *value != kLost) bytes += graph.type(*value).bytes();
-  }
-  return model.ir_version >= 4 && bytes <= kMostBytesOfDefaults;
+Port port_of(const ValueInfo& info) { return {std::string(info.name), info.type, info.axis_names, {}}; }
+
+// The listing may leave open what the initialiser fixes. Where they contradict, the graph has the
+// initialiser.
+Port overridable_port(const ValueInfo& input, const TensorType& stored) {
+  const bool agrees = stored.dtype == input.type.dtype && shapes_agree(stored, input.type);
+  return agrees ? port_of(input) : Port{std::string(input.name), stored, {}, {}};
 }
 
-Port port_of(const ValueInfo& info) {
-  return {std::string(info.name), info.type, info.axis_names, nullptr, {}};
-}
-
-void add_inputs(Session& session, Scope& scope, Draft& draft, std::vector<Port>& ports) {
-  const bool has_defaults = initializers_are_defaults(session.model, scope, draft.graph);
+void add_inputs(Session& session, Scope& scope, Draft& draft, const Overrides& overrides,
+                ImportedModel& result) {
+  std::set<std::string_view> listed;
   for (const ValueInfo& input : session.model.graph.inputs) {
-    Port port = port_of(input);
     require(!input.name.empty(), "an input has no name");
+    if (!listed.insert(input.name).second) continue;
     if (const ValueId* initializer = scope.own(input.name)) {
-      if (*initializer == kLost || !has_defaults) continue;
-      Value& value = draft.graph.values[*initializer];
-      if (value.type.dtype != input.type.dtype || !shapes_agree(value.type, input.type)) continue;
-      port.fallback = value.constant;
-      value.name.clear();
+      if (*initializer == kLost) continue;
+      const Port& port =
+          result.overridable.emplace_back(overridable_port(input, draft.graph.type(*initializer)));
+      const auto fed = overrides.find(port.name);
+      if (fed == overrides.end()) continue;
+      draft.graph.values[*initializer].name.clear();
+      const ValueId given = draft.builder.input(port.declared, port.name);
+      scope.define(input.name, fed->second ? draft.builder.constant(fed->second) : given);
+      result.inputs.push_back(port);
+      continue;
     }
     if (input.unsupported_type.empty()) {
       require(input.type.dtype != DType::kUndefined, "input ", Quoted{input.name}, " has no element type");
-      scope.define(input.name, draft.builder.input(input.type, port.name));
+      scope.define(input.name, draft.builder.input(input.type, std::string(input.name)));
     } else {
       session.unsupported.push_back(
           cat("input ", Quoted{input.name}, ": the ", input.unsupported_type, " type is not supported"));
       scope.define(input.name, kLost);
     }
-    ports.push_back(std::move(port));
+    result.inputs.push_back(port_of(input));
   }
 }
 
-ImportedModel import_proto(const ModelProto& model, const FileBytes& file, const ImportOptions& options) {
+// All that an import reads. A later one starts from what the first has left here.
+struct Source {
+  FileBytes file;
+  ImportOptions options;
+  ExternalFiles external;
+  Initializers initializers{};
+};
+
+ImportedModel import_source(Source source, const Overrides& overrides) {
+  const ImportOptions& options = source.options;
+  const std::span<const std::byte> bytes = source.file.bytes;
+  const ModelProto model =
+      parse_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, options.limits);
+  if (!options.signature.empty()) {
+    fail(Fault::kInvalidInput, "signature ", Quoted{options.signature},
+         " was asked for, but ONNX models have none");
+  }
   ImportedModel result;
   const auto opset = model.opsets.find("");
   result.format = opset == model.opsets.end() ? "ONNX" : cat("ONNX opset ", opset->second);
   result.metadata = model.metadata;
   survey(model, options, result);
 
-  Session session{model, options, TensorReader(file, options.limits), result.unsupported};
+  Session session{model, options, TensorReader(source.file, source.external, options.limits),
+                  result.unsupported};
   Draft draft(options.limits);
   const Frame frame{model.opsets};
   Scope scope(session, frame, draft, nullptr, true);
-  scope.add_initializers(model.graph);
-  add_inputs(session, scope, draft, result.inputs);
+  scope.add_initializers(model.graph, source.initializers);
+  add_inputs(session, scope, draft, overrides, result);
   for (const ValueInfo& output : model.graph.outputs) {
     require(!output.name.empty(), "an output has no name");
     result.outputs.push_back(port_of(output));
@@ -290,6 +316,12 @@ ImportedModel import_proto(const ModelProto& model, const FileBytes& file, const
   std::erase(draft.graph.outputs, kLost);
   require(!result.outputs.empty(), "the graph has no outputs");
   result.graph = std::move(draft.graph);
+  result.files = source.external.opened();
+  if (!result.overridable.empty()) {
+    result.with_overrides = [kept = std::move(source)](const Overrides& fed) {
+      return import_source(kept, fed);
+    };
+  }
   return result;
 }
 
@@ -299,13 +331,7 @@ ImportedModel import_proto(const ModelProto& model, const FileBytes& file, const
 namespace marquet {
 
 ImportedModel import_onnx(const FileBytes& file, const ImportOptions& options) {
-  const std::string_view bytes(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
-  const onnx::ModelProto model = onnx::parse_model(bytes, options.limits);
-  if (!options.signature.empty()) {
-    fail(Fault::kInvalidInput, "signature ", Quoted{options.signature},
-         " was asked for, but ONNX models have none");
-  }
-  return onnx::import_proto(model, file, options);
+  return onnx::import_source({file, options, onnx::ExternalFiles(file, options)}, {});
 }
 
 }  // namespace marquet

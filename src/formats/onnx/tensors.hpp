@@ -12,8 +12,8 @@ struct TensorProto;
 // Makes constants of a model's tensor messages, without a copy where the encoding allows.
 class TensorReader {
  public:
-  TensorReader(const FileBytes& file, const Limits& limits)
-      : file_(file), limits_(limits), external_(file.path) {}
+  TensorReader(const FileBytes& file, ExternalFiles& external, const Limits& limits)
+      : file_(file), limits_(limits), external_(external) {}
 
   ConstantPtr dense(std::string_view message);
   ConstantPtr sparse(std::string_view message);
@@ -25,7 +25,7 @@ class TensorReader {
 
   const FileBytes& file_;
   const Limits& limits_;
-  ExternalFiles external_;
+  ExternalFiles& external_;
   int64_t held_bytes_ = 0;
 };
 

@@ -3,12 +3,14 @@
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 
+#include "base/interruption.hpp"
 #include "base/message.hpp"
 
 namespace marquet::onnx {
 
 bool Fields::next() {
   using protozero::pbf_wire_type;
+  count_work(100);
   try {
     protozero::pbf_reader reader(rest_.data(), rest_.size());
     if (!reader.next()) return false;

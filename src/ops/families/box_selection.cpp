@@ -113,6 +113,7 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
   const int64_t count = call.inputs[kScores].shape()[2];
   Ints selected;
   Ints candidates;
+  int64_t comparisons = 0;
   for (int64_t list = 0; list * count < std::ssize(all_scores); ++list) {
     const float* scores = &all_scores[list * count];
     candidates.clear();
@@ -120,9 +121,10 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
     for (int64_t i = 0; i < count; ++i) {
       if (least.empty() ? !std::isnan(scores[i]) : scores[i] > least[0]) candidates.push_back(i);
     }
-    std::sort(candidates.begin(), candidates.end(), [&](int64_t a, int64_t b) {
+    const auto is_better = [&](int64_t a, int64_t b) {
       return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
-    });
+    };
+    std::sort(candidates.begin(), candidates.end(), interruptible(is_better, comparisons));
     for (const int64_t candidate : candidates) {
       if (kept.count() >= most) break;
       count_work(kept.count());

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "ops/elements.hpp"
 
 namespace marquet {
@@ -85,11 +86,14 @@ void evaluate_top(const Evaluation& call) {
   const int64_t size = dtype_size(input.dtype());
   const std::span<int64_t> order = call.scratch.take<int64_t>(around.length);
   const bool largest = call.node.integer("largest", 1) != 0;
+  int64_t comparisons = 0;
   for_each_line(call, around, largest, [&](const int64_t* keys, int64_t outer, int64_t inner) {
     std::iota(order.begin(), order.end(), 0);
-    std::partial_sort(order.begin(), order.begin() + wanted, order.end(), [&](int64_t a, int64_t b) {
+    const auto is_better = [&](int64_t a, int64_t b) {
       return std::pair(keys[a * around.inner], b) > std::pair(keys[b * around.inner], a);
-    });
+    };
+    std::partial_sort(order.begin(), order.begin() + wanted, order.end(),
+                      interruptible(is_better, comparisons));
     for (int64_t place = 0; place < wanted; ++place) {
       const int64_t from = (outer * around.length + order[place]) * around.inner + inner;
       const int64_t to = (outer * wanted + place) * around.inner + inner;

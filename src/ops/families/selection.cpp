@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/interruption.hpp"
 #include "ops/elements.hpp"
 
 namespace marquet {
@@ -129,17 +130,20 @@ void evaluate_unique(DynamicEvaluation& call) {
   const Tensor order_memory = call.allocate(DType::kInt64, {around.length});
   const std::span<int64_t> order = order_memory.mutable_data<int64_t>();
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](int64_t a, int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); });
+  const auto comes_first = [&](int64_t a, int64_t b) { return a < b ? !precedes(b, a) : precedes(a, b); };
+  int64_t comparisons = 0;
+  std::sort(order.begin(), order.end(), interruptible(comes_first, comparisons));
 
   // Each slice learns the first of its equals, and then that one's place in the result.
   Ints firsts;
   Ints inverse(around.length);
   for (const int64_t slice : order) {
+    count_work(16);
     if (firsts.empty() || precedes(firsts.back(), slice)) firsts.push_back(slice);
     inverse[slice] = firsts.back();
   }
-  if (call.node.integer("sorted", 1) == 0) std::sort(firsts.begin(), firsts.end());
+  if (call.node.integer("sorted", 1) == 0)
+    std::sort(firsts.begin(), firsts.end(), interruptible(std::less(), comparisons));
   for (size_t place = 0; place < firsts.size(); ++place) order[firsts[place]] = place;
   Ints counts(firsts.size());
   for (int64_t& entry : inverse) {

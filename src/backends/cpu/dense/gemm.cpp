@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/kernels/half.hpp"
+#include "base/locks.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -45,7 +46,7 @@ const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, i
   const bool pays = allows_halves && depth % 2 == 0 && std::min(depth, columns) >= kLeastSize;
   const HalfKernels* half = pays ? half_kernels(cap) : nullptr;
   if (half == nullptr) return gemm_kernels(cap);
-  static const GemmKernels paired = [&] {
+  return made_once([&] {
     GemmKernels kernels = gemm_kernels(cap);
     kernels.isa = half->isa;
     kernels.word_values = 2;
@@ -53,8 +54,7 @@ const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, i
     kernels.multiply_panel = half->multiply_panel;
     kernels.stage = half->stage;
     return kernels;
-  }();
-  return paired;
+  });
 }
 
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) {

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/dense/convolution.hpp"
 #include "backends/cpu/dense/winograd_guard.hpp"
+#include "base/locks.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -51,7 +52,7 @@ struct Transforms {
 };
 
 const Transforms& transforms_for(int64_t kernel) {
-  static const Transforms all[] = {Transforms(6), Transforms(7), Transforms(8)};
+  const auto& all = made_once([] { return std::array{Transforms(6), Transforms(7), Transforms(8)}; });
   return all[kernel == 3 ? 0 : kernel % kTile == 1 ? 2 : 1];
 }
 

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/step.hpp"
+#include "base/cpu_access.hpp"
+
+namespace marquet {
+
+// Keeps a CpuAccess open on a caller's descriptor while a plan's actions use it through the CPU's mapping,
+// and none while a device uses one directly. It keeps its room from run to run.
+class CpuBrackets {
+ public:
+  void add(int32_t slot, int descriptor, bool writes, bool device_imports) {
+    buffers_.push_back({slot, descriptor, writes, device_imports});
+  }
+  bool empty() const { return buffers_.empty(); }
+  void clear() { buffers_.clear(); }
+
+  // Whether a device's action needs close() first.
+  bool must_close_for(std::span<const Location> operands) const;
+  void close();
+  // The host reaches even a device's import through a mapping.
+  void open_for(std::span<const Location> operands, bool on_host);
+
+ private:
+  struct Buffer {
+    int32_t slot;
+    int descriptor;
+    bool writes;
+    bool device_imports;
+    std::optional<CpuAccess> access{};
+
+    bool is_among(std::span<const Location> operands) const;
+  };
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace marquet
