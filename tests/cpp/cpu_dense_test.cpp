@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "backends/cpu/isa.hpp"
+#include "base/float_mode.hpp"
 #include "cpu_trial.hpp"
 
 namespace marquet::testing {
@@ -144,7 +145,9 @@ struct Convolution {
   }
 
   void test(Trial& trial, const Attributes& attributes = {}) const {
-    finish(trial, apply(trial, operand(trial, input_shape()), attributes), channel_axis());
+    const Symbol x =
+        trial.one_in(3) ? trial.uneven_input(input_shape(), channel_axis()) : operand(trial, input_shape());
+    finish(trial, apply(trial, x, attributes), channel_axis());
   }
 };
 
@@ -429,7 +432,10 @@ struct Multiplication {
     const Shape a_shape = transpose_a ? broadcast(trial, depth, rows) : broadcast(trial, rows, depth);
     Shape b_shape = transpose_b ? broadcast(trial, columns, depth) : broadcast(trial, depth, columns);
     if (constant_b) b_shape.erase(b_shape.begin(), b_shape.end() - 2);
-    const Symbol a = !constant_b && trial.one_in(6) ? trial.constant(a_shape) : operand(trial, a_shape);
+    const Symbol a = !constant_b && trial.one_in(6) ? trial.constant(a_shape)
+                     : trial.one_in(4)
+                         ? trial.uneven_input(a_shape, std::ssize(a_shape) - (transpose_a ? 2 : 1))
+                         : operand(trial, a_shape);
     const Symbol b = constant_b ? weights(trial, b_shape, depth) : operand(trial, b_shape);
     const Shape bias =
         trial.pick<Shape>({{columns}, {columns}, {}, {rows, 1}, {rows, columns}, {1, columns}});
@@ -482,6 +488,39 @@ TEST(CpuMatMul, Vectors) {
     trial.output(trial.builder.op("MatMul", {operand(trial, a), parameter(trial, b, 2)}));
   };
   EXPECT_FALSE(run_trials(24, build, {.tolerance = 1e-4}).contains("reference"));
+}
+
+// That they count as zeros is what keeps them from being slow.
+TEST(CpuSubnormals, AreZerosInProductsAlone) {
+  constexpr float kSubnormal = 1e-39F;
+  constexpr float kLarge = 1e30F;
+  const auto filled = [](const Shape& shape, float value) {
+    return Trial(0).random(DType::kFloat32, shape, value, value);
+  };
+  const std::vector<std::tuple<const char*, Shape, Shape, Attributes>> products{
+      {"MatMul", {300, 64}, {64, 70}, {}},
+      {"Conv", {1, 32, 20, 20}, {33, 32, 3, 3}, {}},
+      {"Conv", {1, 32, 20, 20}, {1, 32, 1, 1}, {}},
+      {"Conv", {1, 32, 20, 20}, {32, 1, 3, 3}, {{"group", 32}}},
+      {"ConvTranspose", {1, 32, 20, 20}, {32, 9, 2, 2}, {}}};
+  const uint64_t mode = float_mode() & ~kStatusBits;
+  for (const auto& [op, input_shape, weight_shape, attributes] : products) {
+    for (const auto& [input, weight] : {std::pair(kSubnormal, kLarge), std::pair(kLarge, kSubnormal)}) {
+      Builder builder;
+      const Symbol x = builder.input("x", DType::kFloat32, input_shape);
+      builder.output("product",
+                     builder.op(op, {x, builder.constant(filled(weight_shape, weight))}, attributes));
+      builder.output("sum", builder.op("Add", {x, x}));
+      const Tensor values = filled(input_shape, input);
+      const Outputs outputs = Model::build(builder, {.threads = 2}).run({{"x", values}});
+      const auto count = [&](size_t output, float value) {
+        return std::ranges::count(outputs[output].data<float>(), value);
+      };
+      EXPECT_EQ(count(0, 0), outputs[0].count()) << op;
+      EXPECT_EQ(count(1, 2 * input), outputs[1].count()) << op;
+      EXPECT_EQ(float_mode() & ~kStatusBits, mode) << op;
+    }
+  }
 }
 
 // bfloat16 keeps 8 bits of each factor, and float16 11 of each factor and sum. Machines without them compute

@@ -6,8 +6,12 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <limits>
+#include <numeric>
 
 #include "backends/cpu/isa.hpp"
+#include "runtime/backends.hpp"
+#include "runtime/model.hpp"
 
 namespace marquet::testing {
 namespace {
@@ -40,24 +44,85 @@ std::vector<double> numbers_of(const Tensor& tensor) {
   }
 }
 
-void compare(const Tensor& got, const Tensor& expected, const Agreement& agreement) {
-  ASSERT_EQ(got.dtype(), expected.dtype());
-  ASSERT_EQ(got.shape(), expected.shape());
-  const std::vector<double> ours = numbers_of(got);
-  const std::vector<double> theirs = numbers_of(expected);
-  double largest = 0;
-  for (const double value : theirs) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+// The reference backend's outputs, and how far each element may be from its own.
+//
+// A sum that cancels can't be right relative to itself, only to its terms. Their size is found by moving each
+// input a little at random, and seeing how far the element moves.
+class Oracle {
+ public:
+  Oracle(const Builder& builder, const Bindings& inputs, const Agreement& agreement)
+      : model_(Model::build(builder, {.backends = {"reference"}, .threads = 1})),
+        inputs_(inputs),
+        agreement_(agreement),
+        expected_(model_.run(inputs)) {
+    for (const auto& [name, tensor] : expected_) sensitivities_.emplace_back(tensor.count());
   }
-  const double allowed = got.dtype() == DType::kFloat32 ? agreement.tolerance * largest : agreement.steps;
-  for (size_t i = 0; i < ours.size(); ++i) {
-    const double a = ours[i];
-    const double b = theirs[i];
-    if (a == b || std::abs(a - b) <= allowed || (std::isnan(a) && std::isnan(b))) continue;
-    FAIL() << "element " << i << " of " << ::testing::PrintToString(got.shape()) << " is " << a << ", not "
-           << b;
+
+  void compare(size_t output, const Tensor& got) {
+    ASSERT_EQ(got.dtype(), expected_[output].dtype());
+    ASSERT_EQ(got.shape(), expected_[output].shape());
+    const std::vector<double> ours = numbers_of(got);
+    const std::vector<double> theirs = numbers_of(expected_[output]);
+    double largest = 0;
+    for (const double value : theirs) {
+      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+    }
+    const auto allowed = [&](size_t i) -> double {
+      if (got.dtype() != DType::kFloat32) return agreement_.steps;
+      const double scale = std::abs(theirs[i]) + kTermsPerSensitivity * sensitivities_[output][i];
+      return agreement_.tolerance *
+             std::min(scale + std::numeric_limits<float>::min() / kStep / kStep, largest);
+    };
+    for (size_t i = 0; i < ours.size(); ++i) {
+      const double a = ours[i];
+      const double b = theirs[i];
+      if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+      while (std::abs(a - b) > allowed(i) && probes_ < kMostProbes) probe();
+      ASSERT_LE(std::abs(a - b), allowed(i))
+          << "element " << i << " of " << ::testing::PrintToString(got.shape()) << " is " << a << ", not "
+          << b;
+    }
   }
-}
+
+ private:
+  static constexpr float kStep = 1.0F / 1024;
+  // A probe sees the root of the terms' squares, and rounding errors grow with their number.
+  static constexpr double kTermsPerSensitivity = 8;
+  // One may miss by chance, so more are made as they are needed.
+  static constexpr int kMostProbes = 24;
+
+  void probe() {
+    Trial dice(++probes_);
+    std::vector<Tensor> tensors;
+    Bindings moved;
+    for (const Binding& input : inputs_) {
+      const Tensor& copy = tensors.emplace_back(Tensor::copy_of(input.tensor));
+      moved.push_back({input.name, copy});
+      if (copy.dtype() == DType::kFloat32) {
+        for (float& value : copy.mutable_data<float>()) value *= dice.one_in(2) ? 1 + kStep : 1 - kStep;
+      } else if (const int64_t size = dtype_size(copy.dtype()); size <= 2 && copy.dtype() != DType::kBool) {
+        // A quantised number moves by a step, or by about kStep of its range.
+        for (int64_t i = 0; i < copy.count(); ++i)
+          static_cast<uint8_t*>(copy.address())[i * size] ^= dice.between(0, size == 1 ? 1 : 63);
+      }
+    }
+    const Outputs outputs = model_.run(moved);
+    for (size_t output = 0; output < outputs.size(); ++output) {
+      const std::vector<double> before = numbers_of(expected_[output]);
+      const std::vector<double> after = numbers_of(outputs[output]);
+      std::vector<double>& sensitivity = sensitivities_[output];
+      for (size_t i = 0; i < after.size(); ++i)
+        sensitivity[i] = std::fmax(sensitivity[i], std::abs(after[i] - before[i]) / kStep);
+    }
+  }
+
+  Model model_;
+  const Bindings& inputs_;
+  Agreement agreement_;
+  Outputs expected_;
+  std::vector<std::vector<double>> sensitivities_;
+  int probes_ = 0;
+};
 
 std::string without_isa(std::string kernel) {
   const size_t last = kernel.rfind('_');
@@ -109,6 +174,22 @@ Symbol Trial::input(const Tensor& values, const Quantization& quantization) {
   return builder.input(inputs_.back().first, values.dtype(), values.shape(), quantization);
 }
 
+Symbol Trial::uneven_input(const Shape& shape, int64_t axis) {
+  const Tensor tensor = random(DType::kFloat32, shape);
+  const int64_t inner = std::accumulate(shape.begin() + axis + 1, shape.end(), int64_t{1}, std::multiplies());
+  std::vector<float> scales(tensor.count() / shape[axis]);
+  const int64_t most_bits = pick({0, 30});
+  for (auto run = scales.begin(); run != scales.end();) {
+    const float scale = one_in(3) ? 0 : std::ldexp(1.0F, static_cast<int>(between(-most_bits, 0)));
+    run = std::fill_n(run, std::min<int64_t>(between(1, one_in(4) ? 100 : 8), scales.end() - run), scale);
+  }
+  const bool sparse = one_in(2);
+  const std::span<float> values = tensor.mutable_data<float>();
+  for (int64_t i = 0; i < tensor.count(); ++i)
+    values[i] *= sparse && one_in(2) ? 0 : scales[i / inner / shape[axis] * inner + i % inner];
+  return input(tensor);
+}
+
 Symbol Trial::strided_input(const Shape& shape, DType dtype, const Quantization& quantization) {
   Shape whole = shape;
   Shape origin(shape.size());
@@ -135,7 +216,7 @@ void Trial::strided_output(Symbol tensor, int64_t axis) {
 std::set<std::string> Trial::check(const Agreement& agreement) {
   Bindings inputs;
   for (const auto& [name, tensor] : inputs_) inputs.push_back({name, tensor});
-  const Outputs expected = Model::build(builder, {.backends = {"reference"}, .threads = 1}).run(inputs);
+  Oracle oracle(builder, inputs, agreement);
   std::set<std::string> kernels;
   std::vector<cpu::Isa> isas = cpu::machine_isas();
   std::vector<int> thread_counts{1, 2, 3};
@@ -147,7 +228,8 @@ std::set<std::string> Trial::check(const Agreement& agreement) {
     for (const int threads : thread_counts) {
       Options options{.threads = threads, .precision = agreement.precision};
       options.backend_options["cpu"]["isa"] = cpu::isa_name(isa);
-      const Model model = Model::build(builder, options);
+      // Model::build would plan for no more threads than the machine has cores.
+      const Model model = make_model(Builder::Impl::model_of(builder), {choose_backends(options), options});
       const Outputs got = model.run(inputs);
       std::string steps;
       if (threads == thread_counts[0]) {
@@ -156,11 +238,11 @@ std::set<std::string> Trial::check(const Agreement& agreement) {
           steps += " " + step.kernel;
         }
       }
-      const Outputs again = threads == 1 ? got : model.run(inputs);
-      for (size_t i = 0; i < expected.size(); ++i) {
+      const Outputs again = model.run(inputs);
+      for (size_t i = 0; i < got.size(); ++i) {
         SCOPED_TRACE(::testing::Message() << "seed " << seed_ << ", " << cpu::isa_name(isa) << ", " << threads
                                           << " threads, output " << i << steps);
-        compare(got[i], expected[i], agreement);
+        oracle.compare(i, got[i]);
         EXPECT_TRUE(got[i].bytes() == 0 ||
                     std::memcmp(got[i].address(), again[i].address(), got[i].bytes()) == 0);
         if (::testing::Test::HasFailure()) return kernels;

@@ -13,7 +13,8 @@
 namespace marquet::testing {
 
 struct Agreement {
-  // For floats, a share of the output's largest finite magnitude. NaNs and infinities must match.
+  // For floats, a share of each element and of the terms that it is made from, but never of more than the
+  // output's largest finite magnitude. NaNs and infinities must match.
   double tolerance = 1e-5;
   // For integers.
   int64_t steps = 0;
@@ -44,6 +45,8 @@ class Trial {
 
   Symbol input(const Shape& shape) { return input(random(DType::kFloat32, shape)); }
   Symbol input(const Tensor& values, const Quantization& quantization = {});
+  // Its vectors along `axis` come in runs that are masked out, or far smaller than others, and may be sparse.
+  Symbol uneven_input(const Shape& shape, int64_t axis);
   // A window on a larger random input, with gaps along some axes, so that its readers get a strided view.
   Symbol strided_input(const Shape& shape, DType dtype = DType::kFloat32,
                        const Quantization& quantization = {});
