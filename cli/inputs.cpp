@@ -35,6 +35,16 @@ const TensorInfo* find_input(const Infos& inputs, std::string_view name) {
   refuse("the model has no input ", quote(name), ", only ", names_of(inputs));
 }
 
+// The model's inputs, and the overridable ones that the user gives a file by name.
+Infos inputs_to_read(const Model& model, const InputOptions& options) {
+  Infos inputs = model.inputs();
+  for (const TensorInfo& info : model.overridable_inputs()) {
+    const auto names_it = [&](const std::string& text) { return text.starts_with(info.name + "="); };
+    if (std::ranges::any_of(options.files, names_it)) inputs.push_back(info);
+  }
+  return inputs;
+}
+
 // ARCHIVE.npz:ARRAY names one array of an archive.
 std::pair<std::string, std::string> path_and_member(const std::string& text) {
   const size_t mark = text.find(".npz:");
@@ -264,7 +274,8 @@ Shapes given_shapes(const Infos& inputs, const InputOptions& options) {
   return shapes;
 }
 
-std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& options) {
+std::vector<Sample> find_samples(const Model& model, const InputOptions& options) {
+  const Infos inputs = inputs_to_read(model, options);
   // Each list gives one file to each run; `shared` goes to them all.
   std::map<std::string, std::vector<std::string>> lists;
   std::vector<InputFile> shared;
@@ -284,7 +295,7 @@ std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& option
   for (const InputFile& file : plain) {
     const auto peers = std::count_if(plain.begin(), plain.end(),
                                      [&](const InputFile& other) { return other.input == file.input; });
-    if (lists.contains(file.input) || (peers > 1 && (!file.input.empty() || inputs.size() == 1))) {
+    if (lists.contains(file.input) || (peers > 1 && (!file.input.empty() || model.inputs().size() == 1))) {
       lists[file.input].push_back(file.path);
     } else {
       shared.push_back(file);
@@ -308,24 +319,26 @@ std::vector<Sample> find_samples(const Infos& inputs, const InputOptions& option
   return samples;
 }
 
-Tensors read_sample(const Sample& sample, const Infos& inputs, const InputOptions& options) {
+Tensors read_sample(const Sample& sample, const Model& model, const InputOptions& options) {
+  const Infos inputs = inputs_to_read(model, options);
   return SampleReader(inputs, options).read(sample.files);
 }
 
 std::vector<std::string> files_read(const Arguments& arguments, const Model& model) {
-  std::vector<std::string> paths = arguments.options.plugins;
+  std::vector<std::string> paths = model.files();
+  paths.insert(paths.end(), arguments.options.plugins.begin(), arguments.options.plugins.end());
   paths.push_back(arguments.run.labels);
-  for (const Sample& sample : find_samples(model.inputs(), arguments.inputs)) {
+  for (const Sample& sample : find_samples(model, arguments.inputs)) {
     for (const InputFile& file : sample.files) paths.push_back(path_and_member(file.path).first);
   }
   return paths;
 }
 
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
-  const std::vector<Sample> samples = find_samples(model.inputs(), arguments.inputs);
+  const std::vector<Sample> samples = find_samples(model, arguments.inputs);
   if (samples.size() > 1)
     throw UsageError(cat("this command takes the files of one run, not of ", samples.size()));
-  Tensors tensors = read_sample(samples[0], model.inputs(), arguments.inputs);
+  Tensors tensors = read_sample(samples[0], model, arguments.inputs);
   const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
   Json description;
   srand48(1);

@@ -28,10 +28,10 @@ struct Sample {
 };
 
 // One sample, or one for each file of a folder or of several files for the same input.
-std::vector<Sample> find_samples(const std::vector<TensorInfo>& inputs, const InputOptions& options);
-Tensors read_sample(const Sample& sample, const std::vector<TensorInfo>& inputs, const InputOptions& options);
+std::vector<Sample> find_samples(const Model& model, const InputOptions& options);
+Tensors read_sample(const Sample& sample, const Model& model, const InputOptions& options);
 
-// All that the command reads, apart from the model.
+// All that the command reads.
 std::vector<std::string> files_read(const Arguments& arguments, const Model& model);
 
 // The inputs of one run: from the user's files, and seeded random values for the rest.

@@ -58,7 +58,7 @@ ResultFiles::ResultFiles(const Arguments& arguments, const Model& model, const s
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     for (const std::string& file : files_that_may_be_written(sample, model)) destinations.push_back(file);
   }
-  check_destinations(destinations, arguments.model, files_read(arguments, model));
+  check_destinations(destinations, files_read(arguments, model));
 }
 
 std::string ResultFiles::path(size_t sample, const std::string& output, std::optional<size_t> item) const {

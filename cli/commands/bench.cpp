@@ -162,7 +162,7 @@ int bench_command(const Arguments& arguments) {
   const double start = now();
   const Model model = Model::load(arguments.model, arguments.options);
   const double load_seconds = now() - start;
-  check_destinations({bench.trace}, arguments.model, files_read(arguments, model));
+  check_destinations({bench.trace}, files_read(arguments, model));
   const Tensors tensors = read_or_make_inputs(model, arguments);
   const Bindings inputs = bindings_of(tensors);
   const double first_seconds = timed_run(model, inputs);

@@ -151,7 +151,7 @@ void print_summary(const Json& report) {
 int explain_command(const Arguments& arguments) {
   const ExplainArguments& files = arguments.explain;
   const Model model = Model::load(arguments.model, arguments.options);
-  check_destinations({files.html, files.dot}, arguments.model, files_read(arguments, model));
+  check_destinations({files.html, files.dot}, files_read(arguments, model));
   const std::string text = model.explain(given_shapes(model.inputs(), arguments.inputs));
   const Json report = Json::parse(text);
   if (!files.html.empty()) write_file(files.html, {html_of(drawing_of(text, model, arguments.model))});

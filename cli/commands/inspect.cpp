@@ -61,6 +61,8 @@ void print_report(const std::string& path, const Json& report) {
   if (!report["flops"].is_null()) arithmetic.push_back(metric_text(report["flops"].number()) + "FLOP a run");
   if (!report["flops_note"].is_null()) arithmetic.push_back(report["flops_note"].text());
   summary.add({"arithmetic", arithmetic.empty() ? "unknown" : join(arithmetic, ", ")});
+  if (const int64_t count = std::ssize(report["overridable_inputs"].items()); count > 0)
+    summary.add({"overridable", counted(count, "further input") + " with a value in the file"});
   if (report["states"].integer() > 0)
     summary.add({"state", counted(report["states"].integer(), "tensor") + " kept between runs"});
   if (!report["signatures"].items().empty())

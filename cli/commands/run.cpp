@@ -173,13 +173,13 @@ int run_command(const Arguments& arguments) {
   const RunArguments& run = arguments.run;
   const std::optional<Labels> labels = run.labels.empty() ? std::nullopt : std::optional(Labels(run.labels));
   const Model model = Model::load(arguments.model, arguments.options);
-  const std::vector<Sample> samples = find_samples(model.inputs(), arguments.inputs);
+  const std::vector<Sample> samples = find_samples(model, arguments.inputs);
   std::optional<ResultFiles> files;
   if (!run.folder.empty()) files.emplace(arguments, model, samples);
   Tensors zeros;
 
   const auto run_sample = [&](const Sample& sample) {
-    Tensors inputs = read_sample(sample, model.inputs(), arguments.inputs);
+    Tensors inputs = read_sample(sample, model, arguments.inputs);
     for (const TensorInfo& info : model.inputs()) {
       if (inputs.contains(info.name)) continue;
       if (!run.zeros) {

@@ -1,35 +1,14 @@
 #include "files/destinations.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <set>
 
 #include "files/disk.hpp"
-#include "files/external_data.hpp"
 #include "text.hpp"
 
 namespace marquet::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-// The model is mapped, so that its weights are not read.
-std::vector<std::string> external_data_of(const std::string& model) {
-  if (!file_id(model)) return {};
-  const int descriptor = open(model.c_str(), O_RDONLY | O_CLOEXEC);
-  const Tensor file =
-      Tensor::from_descriptor(descriptor, DType::kUint8, {static_cast<int64_t>(fs::file_size(model))});
-  close(descriptor);
-  std::vector<std::string> paths;
-  for (const std::string& location :
-       external_data_locations({static_cast<const char*>(file.address()), static_cast<size_t>(file.bytes())}))
-    paths.push_back(fs::path(model).parent_path() / location);
-  return paths;
-}
 
 [[noreturn]] void refuse_shared(const std::string& first, const std::string& second) {
   throw Error(cat("two results would be written to ", first,
@@ -38,8 +17,8 @@ std::vector<std::string> external_data_of(const std::string& model) {
 
 }  // namespace
 
-void check_destinations(const std::vector<std::string>& destinations, const std::string& model,
-                        std::vector<std::string> sources) {
+void check_destinations(const std::vector<std::string>& destinations,
+                        const std::vector<std::string>& sources) {
   std::map<std::string, std::string> to_make;
   std::map<FileId, std::string> to_replace;
   for (const std::string& path : destinations) {
@@ -53,8 +32,6 @@ void check_destinations(const std::vector<std::string>& destinations, const std:
   }
   if (to_replace.empty()) return;
 
-  sources.push_back(model);
-  for (const std::string& path : external_data_of(model)) sources.push_back(path);
   for (const std::string& source : sources) {
     const std::optional<FileId> id = file_id(source);
     if (!id || !to_replace.contains(*id)) continue;

@@ -92,6 +92,8 @@ class MARQUET_API Model {
   const std::vector<TensorInfo>& overridable_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::map<std::string, std::string>& metadata() const;
+  // The paths that it was loaded from: the model's own, then those of its external data.
+  std::vector<std::string> files() const;
   // A hash of all the bytes that it was loaded from, external data included. It is no defence against
   // forgery.
   uint64_t fingerprint() const;

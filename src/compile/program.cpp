@@ -41,11 +41,13 @@ std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>
 
 class ProgramMaker {
  public:
-  ProgramMaker(Graph graph, const Compiler& compiler) : graph_(std::move(graph)), compiler_(compiler) {}
+  ProgramMaker(Graph graph, bool is_body, const Compiler& compiler)
+      : graph_(std::move(graph)), is_body_(is_body), compiler_(compiler) {}
 
   std::unique_ptr<const Program> make() {
     verify_in_debug_builds(graph_);
-    simplify(graph_, compiler_.options.limits, [&](const Node& node) { return wants_float32(node); });
+    simplify(graph_, is_body_, compiler_.options.limits,
+             [&](const Node& node) { return wants_float32(node); });
     verify_in_debug_builds(graph_);
     assignments_ = place(graph_, compiler_);
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
@@ -131,7 +133,8 @@ class ProgramMaker {
         stage.graph.outputs.push_back(output);
         stage.outputs.push_back(target);
       }
-      for (const auto& body : node.bodies) stage.bodies.push_back(make_program(*body, compiler_));
+      for (const auto& body : node.bodies)
+        stage.bodies.push_back(ProgramMaker(*body, true, compiler_).make());
     }
     for (const ValueId value : touched_) local_of_[value] = kNone;
     touched_.clear();
@@ -139,6 +142,7 @@ class ProgramMaker {
   }
 
   Graph graph_;
+  bool is_body_;
   const Compiler& compiler_;
   std::unique_ptr<Program> program_ = std::make_unique<Program>();
   std::vector<Assignment> assignments_;
@@ -151,7 +155,7 @@ class ProgramMaker {
 }  // namespace
 
 std::unique_ptr<const Program> make_program(Graph graph, const Compiler& compiler) {
-  return ProgramMaker(std::move(graph), compiler).make();
+  return ProgramMaker(std::move(graph), false, compiler).make();
 }
 
 }  // namespace marquet

@@ -140,6 +140,14 @@ const std::map<std::string, std::string>& Model::metadata() const {
 }
 Subgraph Model::graph() const { return whole_graph({impl_, &impl_->engine->imported().graph}); }
 
+std::vector<std::string> Model::files() const {
+  std::vector<std::string> paths;
+  for (const FileBytes& file : impl_->engine->imported().files) {
+    if (!file.path.empty()) paths.push_back(file.path);
+  }
+  return paths;
+}
+
 uint64_t Model::fingerprint() const {
   const std::hash<std::string_view> hash;
   std::string hashes;

@@ -133,7 +133,7 @@ class AModelFile : public ::testing::Test {
 };
 
 TEST_F(AModelFile, CanBeReplacedOrDeletedAfterLoading) {
-  const Model first = Model::load(path_);
+  const Model first = Model::load(path_, {.map_weights = true});
   save(3);
   const Model second = Model::load(path_);
   std::filesystem::remove(path_);
@@ -145,7 +145,7 @@ TEST_F(AModelFile, LoadedManyTimesLeavesNoMemoryMappingDescriptorOrThreadBehind)
   const Tensor x = whole_numbers({1, 8, 12, 12}, 1);
   const auto load = [&](int64_t times) {
     for (int64_t i = 0; i < times; ++i) {
-      const Model model = Model::load(path_);
+      const Model model = Model::load(path_, {.map_weights = i % 2 == 0});
       ASSERT_EQ(weight_of(model), 2);
       Model::build(network(), {.threads = 2}).run({{"x", x}});
     }

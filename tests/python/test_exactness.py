@@ -207,6 +207,16 @@ def test_float16_steps_are_rounded_in_front_of_a_discontinuity(ending, load_opti
     np.testing.assert_array_equal(run(model, {"x": x}, **load_options)[0], np.floor(x * tenth * three))
 
 
+def test_float16_steps_of_a_body_are_rounded_for_what_follows_it(load_options):
+    x, tenth, three = np.arange(2000, dtype=np.float16), np.float16(0.1), np.float16(3)
+    branches = BRANCHES.format("q = Mul(x, tenth); p = Mul(q, three)").replace("float", "float16")
+    body = f"top = ReduceMax<keepdims=0>(x); c = Greater(top, tenth); m = {branches} y = Floor(m)"
+    model = make_model(body, "2000", tenth=tenth, three=three)
+    for end in [*model.graph.input, *model.graph.output]:
+        end.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    np.testing.assert_array_equal(run(model, {"x": x}, **load_options)[0], np.floor(x * tenth * three))
+
+
 NORMALISED = "c = Conv(x, w); n = BatchNormalization(c, s, t, mean, variance);"
 
 

@@ -190,22 +190,6 @@ def test_sparse_indices_are_checked(indices):
         load(model([node("Constant", "", "c", sparse_value=sparse(indices))], [], "c"))
 
 
-def test_an_input_with_an_initialiser_has_a_default():
-    proto = adder()
-    proto.graph.input.append(info("w", WEIGHTS))
-    loaded = load(proto)
-    for extra, expected in [({}, WEIGHTS), ({"w": -WEIGHTS}, -WEIGHTS), ({}, WEIGHTS)]:
-        assert_close(loaded.run(X | extra)["y"], X["x"] + expected)
-
-
-@pytest.mark.parametrize(("ir_version", "size"), [(3, 4), (10, 20000)])
-def test_weights_that_are_listed_as_inputs_stay_constants(ir_version, size):
-    w = normal(size)
-    loaded = load(model([node("Add", "x w", "y")], {"x": w, "w": w}, "y", {"w": w}, 8, ir_version=ir_version))
-    assert [tensor.name for tensor in loaded.inputs] == ["x"]
-    assert_close(loaded.run({"x": w})["y"], 2 * w)
-
-
 def test_names_shapes_and_metadata_are_the_files():
     nodes = [
         node("Neg", "x", "minus"),
@@ -331,12 +315,14 @@ def test_bad_external_data_is_explained(tmp_path, entries, cause):
 
 def test_a_tensor_of_more_than_4_gb(tmp_path):
     rows, offset = 2**28 + 5, 3
-    # The file is sparse, and only the rows that are asked for get read.
+    # The file is sparse, and mapped, so only the rows that are asked for get read.
     with open(tmp_path / "table", "wb") as table:
         table.seek(offset + (rows - 1) * WEIGHTS.nbytes)
         table.write(WEIGHTS.tobytes())
     feeds = {"rows": i64(rows - 1, 0)}
     proto = model([node("Gather", "table rows", "y")], feeds, "y", {"table": WEIGHTS[None]})
     proto.graph.initializer[0].dims[0] = rows
-    loaded = marquet.load(save_external(tmp_path / "model.onnx", proto, location="table", offset=offset))
+    loaded = marquet.load(
+        save_external(tmp_path / "model.onnx", proto, location="table", offset=offset), map_weights=True
+    )
     assert_close(loaded.run(feeds)["y"], np.stack([WEIGHTS, 0 * WEIGHTS]))

@@ -1,5 +1,6 @@
 import array
 import concurrent.futures
+import fcntl
 import gc
 import mmap
 import multiprocessing
@@ -209,6 +210,28 @@ def test_buffers_can_be_file_descriptors():
     assert memory[64 : 64 + X.nbytes] == (X + 1).tobytes()
 
 
+def test_views_of_a_descriptors_array_keep_their_place():
+    descriptor = os.memfd_create("tensors")
+    os.write(descriptor, np.arange(18, dtype=np.float32).tobytes())
+    whole = marquet.from_descriptor(descriptor, np.float32, (6, 3))
+    assert os.lseek(descriptor, 0, os.SEEK_CUR) == whole.nbytes
+    os.close(descriptor)
+    for view in (whole[2:4], whole[::2], whole[1:, ::-1], whole.reshape(3, 6)[:, 3:], whole[:0]):
+        assert_array_equal(load(ADD_ONE).run({"x": view})["y"], view + 1)
+
+
+@pytest.mark.parametrize("seal", [fcntl.F_SEAL_WRITE, 0x10], ids=["write", "future_write"])
+def test_a_sealed_memfd_is_a_read_only_array(seal):
+    descriptor = os.memfd_create("frame", os.MFD_ALLOW_SEALING)
+    os.write(descriptor, X.tobytes())
+    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seal | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    x = marquet.from_descriptor(descriptor, np.float32, X.shape)
+    os.close(descriptor)
+    assert_array_equal(load(ADD_ONE).run({"x": x})["y"], X + 1)
+    with pytest.raises(marquet.InvalidInput, match="can't be written"):
+        load(ADD_ONE).run({"x": X}, out={"y": x})
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -235,6 +258,7 @@ def test_a_bad_run_names_the_cause(arguments, message):
         ({"precision": "fp16"}, "'f16'"),
         ({"backends": ["tpu"]}, "tpu"),
         ({"threads": -1}, "threads"),
+        ({"timeout": -1}, "timeout"),
         ({"limits": {"memory": 1}}, "memory_bytes"),
         ({"backend_options": {"isa": "avx2"}}, "per backend"),
         ({"pin": {"nothing*": "cpu"}}, "nothing"),
@@ -252,6 +276,8 @@ def test_each_kind_of_failure_has_its_class(tmp_path):
         load("g (float[1] x) => (float[1] y) { y = custom.Mystery(x) }")
     with pytest.raises(marquet.LimitExceeded):
         load(CHAIN, limits={"nodes": 1})
+    with pytest.raises(marquet.Cancelled, match="loading passed its timeout"):
+        load(CHAIN, timeout=0)
     with pytest.raises(marquet.Cancelled) as caught:
         load(LONG_LOOP).run({"trips": 2**60, "x": np.ones((64, 64), np.float32)}, timeout=0.01)
     assert type(pickle.loads(pickle.dumps(caught.value))) is marquet.Cancelled

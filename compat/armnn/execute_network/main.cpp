@@ -140,6 +140,7 @@ struct Source {
     require(!path.ends_with(".armnn"),
             path + ": Marquet doesn't read .armnn files; use the model that it was made from");
     const Model model = Model::load(path, plain_options());
+    files = model.files();
     inputs = choose(model.inputs(), flags.list("input-name"), "input");
     std::set<std::string> named;
     for (const Port& port : inputs) named.insert(port.name);
@@ -189,6 +190,7 @@ struct Source {
   }
 
   std::string path;
+  Names files;  // With its external data.
   armnn::INetworkPtr network{nullptr, nullptr};
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -304,12 +306,12 @@ void warn_unless_quantized(const Flags& flags, const std::string& flag, const st
   std::fprintf(stderr, "Warning: --%s has no effect: those tensors are not quantised\n", flag.c_str());
 }
 
-void check_destinations(const Flags& flags) {
+void check_destinations(const Flags& flags, Names sources) {
   Names destinations = flags.list("write-outputs-to-file");
   if (flags.has("visualize-optimized-model")) destinations.push_back(dot_path(flags.text("model-path")));
-  Names sources = flags.list("input-tensor-data");
+  for (const std::string& path : flags.list("input-tensor-data")) sources.push_back(path);
   for (const std::string& path : flags.list("compare-output")) sources.push_back(path);
-  cli::check_destinations(destinations, flags.text("model-path"), sources);
+  cli::check_destinations(destinations, sources);
 }
 
 void execute(const Flags& flags) {
@@ -327,7 +329,7 @@ void execute(const Flags& flags) {
   auto start = armnn::GetTimeNow();
   const Source source(flags);
   print_time("Initialization", armnn::GetTimeDuration(start).count());
-  check_destinations(flags);
+  check_destinations(flags, source.files);
   warn_unless_quantized(flags, "quantize-input", source.inputs);
   warn_unless_quantized(flags, "dequantize-output", source.shown);
   const std::vector<Tensors> sets = input_sets(source.inputs, flags);

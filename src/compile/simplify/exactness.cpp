@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compile/simplify/rewriter.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet {
@@ -29,6 +28,10 @@ bool passes_details_on(const Node& node) {
                    {"Add",        "Sub",      "Mul",       "Div",     "Neg",       "Abs",      "Min", "Max",
                     "Clip",       "Relu",     "LeakyRelu", "PRelu",   "Where",     "Cast",     "Pow", "Sqrt",
                     "Reciprocal", "Identity", "Concat",    "MaxPool", "ReduceMax", "ReduceMin"});
+}
+
+std::vector<ValueId> outputs_that_lead_on(const Rewriter& rewriter) {
+  return rewriter.is_body ? rewriter.graph.outputs : std::vector<ValueId>();
 }
 
 }  // namespace
@@ -58,9 +61,13 @@ bool is_power_of_two(float number) {
   return std::fabs(std::frexp(number, &exponent)) == 0.5F;
 }
 
-Sensitivity Sensitivity::to_rounding(const Graph& graph) { return {graph, is_discontinuous}; }
+Sensitivity Sensitivity::to_rounding(const Rewriter& rewriter) {
+  return {rewriter.graph, is_discontinuous, outputs_that_lead_on(rewriter)};
+}
 
-Sensitivity Sensitivity::to_sign_of_zero(const Graph& graph) { return {graph, sees_sign_of_zero}; }
+Sensitivity Sensitivity::to_sign_of_zero(const Rewriter& rewriter) {
+  return {rewriter.graph, sees_sign_of_zero, outputs_that_lead_on(rewriter)};
+}
 
 Sensitivity::Sensitivity(const Graph& graph, Test* is_sensitive,
                          const std::vector<ValueId>& sensitive_outputs)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interruption.hpp"
 #include "graph/convert.hpp"
 #include "ops/apply.hpp"
 
@@ -31,8 +32,8 @@ void for_each_result(Graph& graph, Body body) {
 
 }  // namespace
 
-Rewriter::Rewriter(Graph& rewritten, const Limits& limits)
-    : graph(rewritten), build(rewritten, without_node_limit(limits)) {}
+Rewriter::Rewriter(Graph& rewritten, const Limits& limits, bool body)
+    : graph(rewritten), is_body(body), build(rewritten, without_node_limit(limits)) {}
 
 void Rewriter::sweep(const Rule& rule) {
   pending_.assign(std::make_move_iterator(graph.nodes.rbegin()), std::make_move_iterator(graph.nodes.rend()));
@@ -47,6 +48,7 @@ void Rewriter::sweep(const Rule& rule) {
   for_each_result(graph, [&](ValueId value) { ++readers_[value]; });
 
   while (!pending_.empty()) {
+    check_interruption();
     Node node = std::move(pending_.back());
     pending_.pop_back();
     refresh(node);

@@ -18,11 +18,12 @@ class Rewriter {
   // is outside the graph, so it stays valid while the rule builds.
   using Rule = std::function<bool(Node&)>;
 
-  Rewriter(Graph& rewritten, const Limits& limits);
+  Rewriter(Graph& rewritten, const Limits& limits, bool body);
 
   void sweep(const Rule& rule);
 
   Graph& graph;
+  const bool is_body;  // Of a control-flow node, so that other nodes go on with its outputs.
   // What it adds takes the offered node's name, is not offered in this sweep, and invalidates pointers to
   // nodes and references to types.
   GraphBuilder build;

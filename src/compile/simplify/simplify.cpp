@@ -23,8 +23,8 @@ void tidy(Rewriter& rewriter) {
 }
 
 void fold_and_recognize(Rewriter& rewriter) {
-  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph);
-  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter.graph);
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
+  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter);
   rewriter.sweep([&](Node& node) {
     return remove_no_op(rewriter, node) || fold_constants(rewriter, node) ||
            (!sign.of(node.outputs[0]) && remove_added_zero(rewriter, node)) ||
@@ -45,7 +45,7 @@ void cancel_moves(Rewriter& rewriter) {
 }
 
 void fold_into_weights(Rewriter& rewriter) {
-  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph);
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
   rewriter.sweep([&](Node& node) {
     fold_pad_into_conv(rewriter, node);
     fold_input_scale_into_weights(rewriter, node, rounding);
@@ -68,9 +68,10 @@ void list_once(std::vector<std::string>& names) {
 
 }  // namespace
 
-void simplify(Graph& graph, const Limits& limits, const std::function<bool(const Node&)>& wants_float32) {
+void simplify(Graph& graph, bool is_body, const Limits& limits,
+              const std::function<bool(const Node&)>& wants_float32) {
   remove_dead_code(graph);
-  Rewriter rewriter(graph, limits);
+  Rewriter rewriter(graph, limits, is_body);
   tidy(rewriter);
   if (widen_halves(rewriter, wants_float32)) tidy(rewriter);
   quantize_operands(rewriter);

@@ -10,8 +10,7 @@ namespace {
 
 class Widener {
  public:
-  explicit Widener(Rewriter& rewriter)
-      : rewriter_(rewriter), rounding_(Sensitivity::to_rounding(rewriter.graph)) {}
+  explicit Widener(Rewriter& rewriter) : rewriter_(rewriter), rounding_(Sensitivity::to_rounding(rewriter)) {}
 
   bool is_worth_it(const Node& node) const {
     const OpDef& def = *node.def;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/vector/operands.hpp"
+#include "base/float_mode.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -65,6 +66,7 @@ class AttentionKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     const int64_t share = divide_up(job_.queries, parts_);
 
     share_out(threads_, matrices_ * parts_, [&](int64_t begin, int64_t end, int worker) {

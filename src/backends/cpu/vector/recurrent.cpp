@@ -7,6 +7,7 @@
 #include "backends/cpu/vector/lowerers.hpp"
 #include "backends/cpu/vector/nest.hpp"
 #include "backends/cpu/vector/operands.hpp"
+#include "base/float_mode.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet::cpu {
@@ -68,6 +69,7 @@ class RecurrentKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
+    const SubnormalsAsZeros flushing;
     const std::span<int64_t> lengths(frame.scratch<int64_t>(), shape_.batch);
     if (lengths_.index() < 0) {
       std::fill(lengths.begin(), lengths.end(), shape_.steps);
