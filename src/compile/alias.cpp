@@ -54,6 +54,9 @@ class Aliaser {
   }
 
   int64_t element_bytes(PieceId id) const { return dtype_size(schedule_.type(id).dtype); }
+  bool has_gaps(PieceId id) const {
+    return extent_of(schedule_.type(id).shape, pieces_[id].strides) > schedule_.type(id).count();
+  }
   Spot spot_of(PieceId id) const {
     return {id, pieces_[id].root, pieces_[id].offset, Dims(pieces_[id].strides)};
   }
@@ -88,6 +91,9 @@ class Aliaser {
       if ((sources & traits.import_sources) == 0) return "the backend's memory kind can't import it";
       if (buffer && buffer->alignment < traits.alignment)
         return "the buffer is not aligned for the backend to import";
+      // A device hands back all the bytes that a view spans, and those in its gaps are not ours to write.
+      if (root.home == Home::kOutput && !traits.addressable && has_gaps(spot.root))
+        return "the buffer has gaps, which the backend would write back";
     }
     for (const Need& need : piece.needs) {
       if (!strides_fit(shape, spot.strides, need.order, need.strided))

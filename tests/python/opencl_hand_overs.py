@@ -54,6 +54,19 @@ def check_chain(backends, outputs):
                 np.testing.assert_array_equal(results[name], expected[name], f"{name} on {backends}")
 
 
+def check_interleaved_outputs(backends):
+    """Each lies in the gaps of the other."""
+    net = marquet.Builder()
+    x = net.input("x", np.int32, SHAPE)
+    net.output("left", net.op("Neg", [x], name="0"))
+    net.output("right", net.op("Add", [x, x], name="1"))
+    given, both = np.arange(128, dtype=np.int32).reshape(SHAPE), lendable(np.zeros((4, 64)))
+    load(net, backends).run({"x": given}, out={"left": both[:, :32], "right": both[:, 32:]})
+    np.testing.assert_array_equal(both, np.hstack([-given, 2 * given]), f"on {backends}")
+
+
+for placement in itertools.product(["opencl", "cpu"], repeat=2):
+    check_interleaved_outputs(placement)
 for placement in itertools.product(["opencl", "cpu"], repeat=5):
     for wanted in (["joined"], ["first", "square", "joined"]):
         check_chain(placement, wanted)
