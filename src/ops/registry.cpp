@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/locks.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -8,15 +9,14 @@ namespace marquet {
 std::vector<std::span<const OpDef>> op_families();
 
 std::span<const OpDef* const> all_ops() {
-  static const std::vector<const OpDef*> ops = [] {
+  return made_once([] {
     std::vector<const OpDef*> sorted;
     for (const std::span<const OpDef> family : op_families()) {
       for (const OpDef& def : family) sorted.push_back(&def);
     }
     std::sort(sorted.begin(), sorted.end(), [](const OpDef* a, const OpDef* b) { return a->name < b->name; });
     return sorted;
-  }();
-  return ops;
+  });
 }
 
 const OpDef* find_op(std::string_view name) {

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/locks.hpp"
+
 namespace marquet {
 
 inline constexpr int kKnots = 513;
@@ -41,7 +43,7 @@ Knots tabulate(Function function, Int16Grid input, Int16Grid output) {
 
 // The sigmoid of 0, 1/24, 2/24 and so on, with 16 fraction bits.
 inline const std::array<int32_t, 256>& sigmoid_knots() {
-  static const auto kTable = [] {
+  return made_once([] {
     std::array<int32_t, 256> table{32768};
     const auto sigmoid = [](double place) { return 65536 / (1 + std::exp(-place / 24)); };
     for (int place = 1; place < 256; ++place) {
@@ -49,8 +51,7 @@ inline const std::array<int32_t, 256>& sigmoid_knots() {
       table[place] = static_cast<int32_t>(std::lround(sigmoid(place) + sag / 8));
     }
     return table;
-  }();
-  return kTable;
+  });
 }
 
 // Takes a number in units of `scale` to its place among those knots, with 9 fraction bits.

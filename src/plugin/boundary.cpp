@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/dims.hpp"
+#include "base/locks.hpp"
 
 // Of a fixed size, so that making one can't throw.
 struct marquet_error {
@@ -54,7 +55,7 @@ Fault fault_numbered(int32_t number) {
 }  // namespace
 
 const marquet_host& host() {
-  static const marquet_host table = [] {
+  return made_once([] {
     marquet_host services{};
     services.size = sizeof services;
     services.abi = MARQUET_PLUGIN_ABI;
@@ -65,8 +66,7 @@ const marquet_host& host() {
     offer_lowering(services);
     offer_threads(services);
     return services;
-  }();
-  return table;
+  });
 }
 
 Failure take(marquet_error* error) {
@@ -78,14 +78,14 @@ Failure take(marquet_error* error) {
 }
 
 void Loss::record(const std::string& cause) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(this);
   if (!count_ || !reason_.empty()) return;
   reason_ = cat("it was given up after a failure: ", cause);
   ++*count_;
 }
 
 std::string Loss::reason() const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(this);
   return reason_;
 }
 

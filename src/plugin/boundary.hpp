@@ -7,7 +7,6 @@
 #include <cstring>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -92,7 +91,6 @@ class Loss {
 
  private:
   std::shared_ptr<std::atomic<int>> count_;
-  mutable std::mutex mutex_;
   std::string reason_;
 };
 

@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <utility>
 
+#include "base/locks.hpp"
 #include "plugin/boundary.hpp"
 
 namespace marquet::plugin {
@@ -56,21 +56,23 @@ marquet_plugin enter(void* library) {
 
 // A plugin is entered once and never unloaded: drivers keep threads and exit handlers in its care.
 const marquet_plugin& load(const std::string& path) {
-  static std::mutex loading;
-  static auto& loaded = *new std::map<void*, marquet_plugin>;
+  static constinit TurnLock loading;
+  auto& loaded = *made_once([] { return std::make_unique<std::map<void*, marquet_plugin>>(); });
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   expect(!error, "it can't be read: ", error.message());
   expect(fs::is_regular_file(status), "it is not a regular file");
-  const std::lock_guard lock(loading);
+  const Turn turn(loading);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     std::string_view reason = dlerror();
     if (reason.starts_with(path + ": ")) reason.remove_prefix(path.size() + 2);
     fail(Fault::kBackend, "it can't be loaded as a library: ", reason);
   }
-  const auto known = loaded.find(library);
-  return known != loaded.end() ? known->second : loaded.emplace(library, enter(library)).first->second;
+  if (const auto known = loaded.find(library); known != loaded.end()) return known->second;
+  const marquet_plugin plugin = enter(library);
+  const BriefLock lock(&loaded);
+  return loaded.emplace(library, plugin).first->second;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "formats/import.hpp"
 #include "marquet/model.hpp"
 #include "ops/apply.hpp"
+#include "ops/draw_counters.hpp"
 #include "runtime/backends.hpp"
 
 namespace marquet {
@@ -101,6 +102,7 @@ std::string inspect(const std::string& path, const Options& options) {
   // Little of the external data is looked at, and it may be larger than the machine's memory.
   ImportedModel model =
       import_model(file, {options.limits, options.signature, custom_ops_of(backends), true});
+  if (model.unsupported.empty()) add_draw_counters(model.graph);
   Totals totals;
   totals.add(model.graph, backends);
 

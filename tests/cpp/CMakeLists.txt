@@ -31,6 +31,12 @@ foreach(source IN LISTS tests)
 endforeach()
 target_compile_definitions(operator_table_test PRIVATE MARQUET_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 
+# A fork can leave a local static's guard locked for ever, so the library uses made_once() instead.
+if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME library_has_no_guarded_statics COMMAND ${CMAKE_NM} --dynamic --undefined-only $<TARGET_FILE:marquet>)
+  set_tests_properties(library_has_no_guarded_statics PROPERTIES FAIL_REGULAR_EXPRESSION "__cxa_guard_acquire")
+endif()
+
 # The planner's tests again, with the planner and the runtime under AddressSanitizer and UBSan, which also poisons
 # the arena's dead ranges. The rest comes unchanged from marquet_testing. The asan preset instruments everything.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)

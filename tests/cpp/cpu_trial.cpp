@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
 #include <numeric>
 
 #include "backends/cpu/isa.hpp"
@@ -70,8 +69,7 @@ class Oracle {
     const auto allowed = [&](size_t i) -> double {
       if (got.dtype() != DType::kFloat32) return agreement_.steps;
       const double scale = std::abs(theirs[i]) + kTermsPerSensitivity * sensitivities_[output][i];
-      return agreement_.tolerance *
-             std::min(scale + std::numeric_limits<float>::min() / kStep / kStep, largest);
+      return agreement_.tolerance * std::min(scale + kLeastScale, largest);
     };
     for (size_t i = 0; i < ours.size(); ++i) {
       const double a = ours[i];
@@ -88,6 +86,8 @@ class Oracle {
   static constexpr float kStep = 1.0F / 1024;
   // A probe sees the root of the terms' squares, and rounding errors grow with their number.
   static constexpr double kTermsPerSensitivity = 8;
+  // A result within a few bits of underflow may become 0.
+  static constexpr double kLeastScale = 1e-30;
   // One may miss by chance, so more are made as they are needed.
   static constexpr int kMostProbes = 24;
 

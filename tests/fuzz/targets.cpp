@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "files/external_data.hpp"
 #include "files/labels.hpp"
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
@@ -34,11 +33,6 @@ void load_and_run(std::string_view content) {
   }
   Trial(model, random).run(model);
   if (random.below(16) == 0) model.explain();
-}
-
-void load_and_run_onnx(std::string_view content) {
-  cli::external_data_locations(content);
-  load_and_run(content);
 }
 
 void read_npz(std::string_view content) {
@@ -86,7 +80,7 @@ void read_picture(std::string_view content) {
 }
 
 constexpr Target kTargets[] = {
-    {"onnx", load_and_run_onnx, Format::kProtobuf},
+    {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},
     {"npz", read_npz, Format::kBytes},

@@ -269,7 +269,7 @@ def test_a_buffer_past_4_gb(tmp_path):
         file.write(pack(model))
         file.seek(offset)
         file.write(data)
-    loaded = marquet.load(tmp_path / "sparse.tflite")
+    loaded = marquet.load(tmp_path / "sparse.tflite", map_weights=True)
     assert loaded.run({"x": np.ones((1, 3), F32)})["y"].tolist() == [[3, 12]]
 
 

@@ -2,11 +2,13 @@
 
 #include <map>
 
+#include "base/locks.hpp"
+
 namespace marquet::onnx {
 namespace {
 
 const std::map<std::string_view, const Converter*>& all_converters() {
-  static const auto converters = [] {
+  return made_once([] {
     std::map<std::string_view, const Converter*> by_name;
     for (const auto table :
          {unchanged_converters, arithmetic_converters, movement_converters, layer_converters,
@@ -15,8 +17,7 @@ const std::map<std::string_view, const Converter*>& all_converters() {
       for (const Converter& converter : table()) by_name[converter.op] = &converter;
     }
     return by_name;
-  }();
-  return converters;
+  });
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/locks.hpp"
 #include "formats/tflite/call.hpp"
 #include "formats/tflite/custom_options.hpp"
 
@@ -58,7 +59,7 @@ constexpr std::pair<int, std::string_view> kOtherBuiltins[] = {{10, "HASHTABLE_L
                                                                {208, "STABLEHLO_CBRT"}};
 
 const std::vector<const Operator*>& all_operators() {
-  static const std::vector<const Operator*> kAll = [] {
+  return made_once([] {
     std::vector<const Operator*> all;
     for (const auto family :
          {arithmetic_operators, control_flow_operators, convolution_operators, detection_operators,
@@ -66,8 +67,7 @@ const std::vector<const Operator*>& all_operators() {
       for (const Operator& row : family()) all.push_back(&row);
     }
     return all;
-  }();
-  return kAll;
+  });
 }
 
 std::string_view reason_to_refuse(const FileOperator& op) {

@@ -1,5 +1,6 @@
 #include "formats/tflite/scope.hpp"
 
+#include "base/interruption.hpp"
 #include "formats/tflite/call.hpp"
 #include "graph/convert.hpp"
 
@@ -39,6 +40,7 @@ std::vector<Binding> Scope::run(const std::vector<Binding>& arguments) {
 
 void Scope::translate(const FileOperator& op) {
   const Operator* const known = find_operator(op);
+  check_interruption();
   const std::string kind = operator_name(op);
   const std::string name = op.outputs.empty() ? kind : subgraph.tensors[op.outputs[0]].name;
   try {

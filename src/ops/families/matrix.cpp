@@ -187,7 +187,9 @@ void evaluate_grouped_matmul(const Evaluation& call) {
   const std::span<const int64_t> groups = elements::indices_of(call.input(2), call.scratch);
   const std::span<int64_t> order = call.scratch.take<int64_t>(std::ssize(groups));
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return groups[a] < groups[b]; });
+  int64_t comparisons = 0;
+  std::sort(order.begin(), order.end(),
+            interruptible([&](int64_t a, int64_t b) { return groups[a] < groups[b]; }, comparisons));
   const Doubles tokens = read_reals(call.input(0), call.scratch);
   const Doubles sums = filled_doubles(call.output(0).count(), 0, call.scratch);
   const Doubles row = call.scratch.take<double>(weights.shape()[2]);

@@ -4,10 +4,14 @@
 #include <array>
 #include <cmath>
 
+#include "base/interruption.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
 namespace {
+
+// About what it takes to get the best candidate from a heap.
+constexpr int64_t kPopWork = 64;
 
 struct Box {
   float top, left, bottom, right;
@@ -93,6 +97,7 @@ void evaluate_soft_suppression(const Evaluation& call) {
   auto* scores = call.output(1).as<float>();
   int64_t count = 0;
   while (count < room && !queue.empty()) {
+    count_work(count + kPopWork);
     Candidate next = queue.pop();
     const float before = next.score;
     bool suppressed = false;
@@ -320,6 +325,7 @@ class Detector {
   std::span<Candidate> suppress(std::span<Candidate> room) {
     size_t count = 0;
     while (count < room.size() && !queue_.empty()) {
+      count_work(count + kPopWork);
       room[count] = queue_.pop();
       const Box box = boxes_[count] = decode(room[count].box);
       const auto covers = [&](const Box& kept) { return overlap(kept, box) > most_overlap_; };

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/locks.hpp"
 #include "ops/op.hpp"
 #include "ops/requantize.hpp"
 #include "ops/tabulate.hpp"
@@ -68,10 +69,10 @@ void evaluate_squashing(const Evaluation& call) {
 void evaluate_softmax(const Evaluation& call) {
   constexpr float kSpan = 10;  // Exponents are held to this far below 0.
   constexpr Int16Grid kFractions{2.0F / 65535, 0};
-  static const Knots kExponential =
-      tabulate([](double x) { return std::exp(x); }, {kSpan / 65535, INT16_MAX}, kFractions);
-  static const Knots kReciprocal =
-      tabulate([](double x) { return 1 / (1 + x); }, {1.0F / 65535, INT16_MIN}, kFractions);
+  const Knots& exponential = made_once(
+      [] { return tabulate([](double x) { return std::exp(x); }, {kSpan / 65535, INT16_MAX}, kFractions); });
+  const Knots& reciprocals = made_once(
+      [] { return tabulate([](double x) { return 1 / (1 + x); }, {1.0F / 65535, INT16_MIN}, kFractions); });
   const FixedPoint factor = fixed_point_of(call.node.real("scale") / (kSpan / 65535.0));
   const int64_t length = call.input(0).rank() == 0 ? 1 : call.input(0).shape().back();
   for (int64_t start = 0; start < call.input(0).count(); start += length) {
@@ -81,12 +82,12 @@ void evaluate_softmax(const Evaluation& call) {
     int64_t sum = 0;
     for (int64_t i = 0; i < length; ++i) {
       sum += row[i] =
-          look_up(kExponential.data(), to_int16(int64_t{multiply_fixed(x[i] - most, factor)} + INT16_MAX));
+          look_up(exponential.data(), to_int16(int64_t{multiply_fixed(x[i] - most, factor)} + INT16_MAX));
     }
     // The sum is 2^bits (1 + fraction).
     const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(sum))) - 1;
     const int64_t mantissa = (((sum << 17) >> bits) + 1) >> 1;
-    const int64_t reciprocal = look_up(kReciprocal.data(), to_int16(mantissa - 65536 + INT16_MIN));
+    const int64_t reciprocal = look_up(reciprocals.data(), to_int16(mantissa - 65536 + INT16_MIN));
     for (int16_t& value : row) value = to_int16((value * reciprocal + (int64_t{1} << (bits - 1))) >> bits);
   }
 }
