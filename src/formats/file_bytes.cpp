@@ -61,11 +61,12 @@ class OpenFile {
     }
   }
 
-  // A file's time is coarse, and is set when a write starts. So one that was written just now may have
-  // changed with no trace in its status, and is read a second time.
+  // A file's time is coarse, is set when a write starts, and may be set back afterwards, as by `cp -p`. So
+  // one that was touched about now may have changed with no trace in it, and is read a second time.
   void expect_still(std::span<const std::byte> content) const {
     constexpr time_t kJustNowSeconds = 3;
-    if (std::abs(time(nullptr) - opened_.st_mtim.tv_sec) <= kJustNowSeconds) {
+    const time_t touched = status().st_ctim.tv_sec;
+    if (touched != opened_.st_ctim.tv_sec || std::abs(opened_at_ - touched) <= kJustNowSeconds) {
       std::vector<std::byte> chunk(std::min(kChunkBytes, size()));
       for (size_t offset = 0; offset < size(); offset += chunk.size()) {
         chunk.resize(std::min(chunk.size(), size() - offset));
@@ -95,6 +96,7 @@ class OpenFile {
   const std::string& path_;
   Descriptor file_{-1};
   struct stat opened_{};
+  time_t opened_at_ = time(nullptr);
 };
 
 }  // namespace

@@ -50,7 +50,7 @@ bool is_dynamic(const Graph& graph, const Node& node);
 bool can_fold(const Graph& graph, const Node& node);
 // Makes them constants, after which the node must be dropped.
 void fold(Graph& graph, const Node& node, const Limits& limits);
-// Loading can't be cancelled, and a few small constants can ask for any amount of arithmetic.
+// A few small constants can ask for any amount of arithmetic, and most loads have no timeout.
 bool is_too_slow_to_fold(const Graph& graph, const Node& node, const Limits& limits);
 
 // 0 when a shape is not static.

@@ -21,10 +21,11 @@ namespace fs = std::filesystem;
 // Empty in a program that links Marquet statically. The origin was made absolute when the library was
 // loaded, so the working directory plays no part.
 std::string bundled_folder() {
+  static constexpr char kInTheLibrary = 0;
   Dl_info info;
   link_map* library = nullptr;
   char origin[PATH_MAX];
-  if (dladdr1(&host(), &info, reinterpret_cast<void**>(&library), RTLD_DL_LINKMAP) == 0 ||
+  if (dladdr1(&kInTheLibrary, &info, reinterpret_cast<void**>(&library), RTLD_DL_LINKMAP) == 0 ||
       library->l_name[0] == 0 || dlinfo(library, RTLD_DI_ORIGIN, origin) != 0) {
     return {};
   }

@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/isa.hpp"
+#include "ops/op.hpp"
 #include "runtime/backends.hpp"
 #include "runtime/model.hpp"
 
@@ -43,6 +45,36 @@ std::vector<double> numbers_of(const Tensor& tensor) {
   }
 }
 
+// Scales each further use of a float tensor by a factor of its own, so that x - Tanh(x) shows its terms.
+void part_shared_operands(Graph& graph, Trial& dice, float step) {
+  std::vector<bool> was_read(graph.values.size());
+  const auto add_value = [&](Value value) {
+    graph.values.push_back(std::move(value));
+    return static_cast<ValueId>(graph.values.size() - 1);
+  };
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    for (ValueId& operand : node.inputs) {
+      if (operand == kNone || graph.constant(operand) || graph.type(operand).dtype != DType::kFloat32) continue;
+      if (was_read[operand]) {
+        const auto factor = std::make_shared<Constant>(dice.random(DType::kFloat32, {}, 1 - step, 1 + step));
+        Node& scaling = graph.nodes.emplace_back();
+        scaling.def = find_op("Mul");
+        scaling.op = scaling.def->name;
+        scaling.inputs = {operand, add_value({{}, TensorType(DType::kFloat32, {}), factor})};
+        operand = scaling.outputs.emplace_back(add_value({{}, graph.type(operand), nullptr}));
+      } else {
+        was_read[operand] = true;
+      }
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+}
+
+Outputs run_on_reference(ImportedModel model, const Bindings& inputs) {
+  const Options options{.backends = {"reference"}, .threads = 1};
+  return make_model(std::move(model), {choose_backends(options), options}).run(inputs);
+}
+
 // The reference backend's outputs, and how far each element may be from its own.
 //
 // A sum that cancels can't be right relative to itself, only to its terms. Their size is found by moving each
@@ -50,10 +82,12 @@ std::vector<double> numbers_of(const Tensor& tensor) {
 class Oracle {
  public:
   Oracle(const Builder& builder, const Bindings& inputs, const Agreement& agreement)
-      : model_(Model::build(builder, {.backends = {"reference"}, .threads = 1})),
+      : model_(Builder::Impl::model_of(builder)),
         inputs_(inputs),
         agreement_(agreement),
-        expected_(model_.run(inputs)) {
+        // A probe must move a sum further than its rounding does, to see past a Relu.
+        step_(std::max(1.0F / 1024, static_cast<float>(agreement.tolerance))),
+        expected_(run_on_reference(model_, inputs)) {
     for (const auto& [name, tensor] : expected_) sensitivities_.emplace_back(tensor.count());
   }
 
@@ -83,7 +117,6 @@ class Oracle {
   }
 
  private:
-  static constexpr float kStep = 1.0F / 1024;
   // A probe sees the root of the terms' squares, and rounding errors grow with their number.
   static constexpr double kTermsPerSensitivity = 8;
   // A result within a few bits of underflow may become 0.
@@ -99,26 +132,29 @@ class Oracle {
       const Tensor& copy = tensors.emplace_back(Tensor::copy_of(input.tensor));
       moved.push_back({input.name, copy});
       if (copy.dtype() == DType::kFloat32) {
-        for (float& value : copy.mutable_data<float>()) value *= dice.one_in(2) ? 1 + kStep : 1 - kStep;
+        for (float& value : copy.mutable_data<float>()) value *= dice.one_in(2) ? 1 + step_ : 1 - step_;
       } else if (const int64_t size = dtype_size(copy.dtype()); size <= 2 && copy.dtype() != DType::kBool) {
-        // A quantised number moves by a step, or by about kStep of its range.
+        // A quantised number moves by a step, or by about a thousandth of its range.
         for (int64_t i = 0; i < copy.count(); ++i)
           static_cast<uint8_t*>(copy.address())[i * size] ^= dice.between(0, size == 1 ? 1 : 63);
       }
     }
-    const Outputs outputs = model_.run(moved);
+    ImportedModel parted = model_;
+    part_shared_operands(parted.graph, dice, step_);
+    const Outputs outputs = run_on_reference(std::move(parted), moved);
     for (size_t output = 0; output < outputs.size(); ++output) {
       const std::vector<double> before = numbers_of(expected_[output]);
       const std::vector<double> after = numbers_of(outputs[output]);
       std::vector<double>& sensitivity = sensitivities_[output];
       for (size_t i = 0; i < after.size(); ++i)
-        sensitivity[i] = std::fmax(sensitivity[i], std::abs(after[i] - before[i]) / kStep);
+        sensitivity[i] = std::fmax(sensitivity[i], std::abs(after[i] - before[i]) / step_);
     }
   }
 
-  Model model_;
+  const ImportedModel& model_;
   const Bindings& inputs_;
   Agreement agreement_;
+  float step_;
   Outputs expected_;
   std::vector<std::vector<double>> sensitivities_;
   int probes_ = 0;

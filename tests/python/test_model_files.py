@@ -111,15 +111,17 @@ ssize_t pread(int from, void* to, size_t size, off_t offset) {
   if (read.st_ino != victim.st_ino) return count;
   done = 1;
   const int file = open(getenv("VICTIM"), O_WRONLY);
-  if (!strcmp(getenv("HOW"), "cut")) ftruncate(file, 150000); else pwrite(file, "changed!", 8, 9000);
-  if (!strcmp(getenv("HOW"), "same_tick")) futimens(file, (struct timespec[]){read.st_atim, read.st_mtim});
+  const char* how = getenv("HOW");
+  if (!strcmp(how, "cut")) ftruncate(file, 150000);
+  else pwrite(file, "changed!", 8, strcmp(how, "write_ahead") ? 9000 : 300000);
+  if (!strcmp(how, "time_set_back")) futimens(file, (struct timespec[]){read.st_atim, read.st_mtim});
   return count;
 }
 """
 
 
 @pytest.mark.parametrize("victim", ["model.onnx", "model.data"])
-@pytest.mark.parametrize("how", ["cut", "write", "same_tick"])
+@pytest.mark.parametrize("how", ["cut", "write", "write_ahead", "time_set_back"])
 def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path, victim, how):
     subprocess.run(
         ["cc", "-xc", "-shared", "-fPIC", "-", "-o", tmp_path / "meddler.so"],
@@ -128,8 +130,7 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path, victim, how):
         check=True,
     )
     path = save_table(tmp_path / "model.onnx", 1, external=victim == "model.data")
-    if how != "same_tick":
-        os.utime(tmp_path / victim, (0, 0))
+    os.utime(tmp_path / victim, (0, 0))
     settings = {"LD_PRELOAD": str(tmp_path / "meddler.so"), "VICTIM": str(tmp_path / victim), "HOW": how}
     command = [sys.executable, "-c", f"import marquet; marquet.load({str(path)!r})"]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
