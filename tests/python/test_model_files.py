@@ -140,11 +140,11 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path, victim, how):
 
 def test_a_large_file_is_refused_before_it_is_read(tmp_path):
     path = save_table(tmp_path / "model.onnx", 1, external=True)
-    os.truncate(tmp_path / "model.data", 1 << 40)
+    os.truncate(tmp_path / "model.data", 1 << 36)
     with pytest.raises(marquet.LimitExceeded, match="model.data: .*memory_bytes"):
         marquet.load(path)
     assert value_of(marquet.load(path, map_weights=True)) == 1
     path.write_bytes(b"GGUF")
-    os.truncate(path, 1 << 40)
+    os.truncate(path, 1 << 36)
     with pytest.raises(marquet.InvalidModel, match="a GGUF file"):
         marquet.load(path)

@@ -196,7 +196,7 @@ def test_a_custom_operator_with_its_shape_rule(probe, mode, steps):
 
 def test_what_a_plugin_sees(probe):
     probe.load(NEGATE, load={"threads": 3, "precision": "f16"})
-    assert probe.seen == "threads 3 precision 2"
+    assert probe.seen == f"threads {min(3, len(os.sched_getaffinity(0)))} precision 2"
     probe.load("""g (float[1, 1, 8] x) => (float[1, 1, 4] y) {
         y = MaxPool<kernel_shape = [3], strides = [2], auto_pad = "SAME_LOWER">(x)
     }""")

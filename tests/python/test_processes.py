@@ -132,8 +132,9 @@ def arena_bytes(threads):
     x = builder.input("x", np.float32, (1, 32, 64, 64))
     weights = builder.constant(np.full((32, 32, 3, 3), 0.1, np.float32))
     builder.output("y", builder.op("Conv", [x, weights]))
-    return marquet.load(builder, threads=threads).explain()["memory"]["arena_bytes"]
+    return marquet.load(builder, threads=threads).explain()["arena_bytes"]
 
+assert len(cores) == 1 or arena_bytes(64) > arena_bytes(1)
 os.sched_setaffinity(0, {min(cores)})
 assert arena_bytes(64) == arena_bytes(1)
 """)
