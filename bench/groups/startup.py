@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bench import tasks
 from bench.cases import F32_SUITE, INT8_SUITE
@@ -10,19 +11,22 @@ from bench.report import Row, Spread, Table
 from bench.settings import Settings, interleaved, on_threads
 from bench.worker import Worker
 
+MAPPED = replace(MARQUET, label="map_weights", options={"map_weights": True})
+
 
 def add_costs(row: Row, quantity: str, unit: str, costs: dict[str, list[float]]) -> None:
     for label, values in costs.items():
         row[f"{label}, {unit}"] = statistics.median(values)
     if ONNXRUNTIME.label in costs:
-        row[f"{quantity} / {ONNXRUNTIME.label}"] = Spread.of_ratios(
-            costs[MARQUET.label], costs[ONNXRUNTIME.label]
-        )
+        for engine, prefix in ((MARQUET, ""), (MAPPED, "mapped ")):
+            row[f"{prefix}{quantity} / {ONNXRUNTIME.label}"] = Spread.of_ratios(
+                costs[engine.label], costs[ONNXRUNTIME.label]
+            )
 
 
 def load_and_memory(settings: Settings) -> Iterator[Table]:
     threads = max(settings.threads)
-    engines = [MARQUET, *settings.chosen(ONNXRUNTIME)]
+    engines = [MARQUET, MAPPED, *settings.chosen(ONNXRUNTIME)]
     table = Table(f"Load to first result, and peak memory, {on_threads(threads)}", "Lower ratios are better.")
     for case in settings.made(F32_SUITE + INT8_SUITE):
         with table.row(case.name) as row:

@@ -21,6 +21,14 @@ namespace {
 
 constexpr size_t kChunkBytes = size_t{256} << 10;
 
+// Gets the pages in one call, which is quicker than a fault for each. It is only a hint.
+void populate([[maybe_unused]] std::span<std::byte> memory) {
+#ifdef MADV_POPULATE_WRITE
+  const uintptr_t lead = reinterpret_cast<uintptr_t>(memory.data()) % sysconf(_SC_PAGESIZE);
+  madvise(memory.data() - lead, lead + memory.size(), MADV_POPULATE_WRITE);
+#endif
+}
+
 struct Descriptor {
   int number;
   ~Descriptor() {
@@ -49,10 +57,11 @@ class OpenFile {
     return {address, [bytes = size()](void* start) { munmap(start, bytes); }};
   }
 
+  // Each call is a chance to interrupt the load.
   void read(size_t offset, std::span<std::byte> to) const {
     while (!to.empty()) {
       check_interruption();
-      const ssize_t count = pread(file_.number, to.data(), std::min(to.size(), kChunkBytes), offset);
+      const ssize_t count = pread(file_.number, to.data(), to.size(), offset);
       if (count < 0 && errno == EINTR) continue;
       if (count < 0) cannot_read();
       if (count == 0) changed();
@@ -114,9 +123,14 @@ FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartChec
   if (size > std::max(most_bytes, kAlwaysRead)) {
     fail(Fault::kLimit, path, ": reading the file's ", size, " bytes would pass the memory_bytes limit");
   }
-  std::shared_ptr<void> memory = allocate_large(size, 64);
+  // Not in huge pages: most of it is read once, and a busy or virtual machine can be slow to find them.
+  std::shared_ptr<void> memory = allocate_aligned(size);
   const std::span content(static_cast<std::byte*>(memory.get()), file.size());
-  file.read(0, content);
+  for (size_t offset = 0; offset < content.size(); offset += kChunkBytes) {
+    const std::span chunk = content.subspan(offset, std::min(kChunkBytes, content.size() - offset));
+    populate(chunk);
+    file.read(offset, chunk);
+  }
   file.expect_still(content);
   return {content, std::move(memory), path};
 }
