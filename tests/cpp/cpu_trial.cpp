@@ -54,7 +54,8 @@ void part_shared_operands(Graph& graph, Trial& dice, float step) {
   };
   for (Node& node : std::exchange(graph.nodes, {})) {
     for (ValueId& operand : node.inputs) {
-      if (operand == kNone || graph.constant(operand) || graph.type(operand).dtype != DType::kFloat32) continue;
+      if (operand == kNone || graph.constant(operand) || graph.type(operand).dtype != DType::kFloat32)
+        continue;
       if (was_read[operand]) {
         const auto factor = std::make_shared<Constant>(dice.random(DType::kFloat32, {}, 1 - step, 1 + step));
         Node& scaling = graph.nodes.emplace_back();
