@@ -65,9 +65,9 @@ int64_t cores_in_quota(const std::string& root) {
     std::istringstream(line.substr(kind_at)) >> skipped >> kind >> skipped >> options;
     const Version version = kind == "cgroup2" ? Version::kTwo : Version::kOne;
     if (!groups.contains(version) || (version == Version::kOne && !lists_cpu(options))) continue;
-    if (top == "/") top.clear();
+    if (top != "/") top += '/';
     std::string path = groups.at(version) + "/";
-    path = path.starts_with(top + "/") ? path.substr(top.size()) : "/";
+    path = path.starts_with(top) ? path.substr(top.size() - 1) : "/";
     folder.insert(0, root);
     while (!path.empty()) {
       path.resize(path.rfind('/'));

@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx_models import assert_close, f32, i64, info, load, model, node, normal, run
+from onnx_models import assert_close, f32, i64, load, model, node, normal, run
 
 WEIGHTS = f32(1, 2, 3, 4)
 X = {"x": f32(10, 20, 30, 40)}

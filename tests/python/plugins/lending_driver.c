@@ -59,7 +59,11 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t bytes, void
   if (shadowed) flags ^= CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR;
   Loan* loan = loan_of(NULL);
   forbid(loan == NULL, "buffers are never released");
-  *loan = (Loan){REAL(clCreateBuffer)(context, flags, bytes, data, status), host, bytes, read_only, shadowed};
+  *loan = (Loan){.buffer = REAL(clCreateBuffer)(context, flags, bytes, data, status),
+                 .host = host,
+                 .bytes = bytes,
+                 .read_only = read_only,
+                 .shadowed = shadowed};
   return loan->buffer;
 }
 
