@@ -130,10 +130,13 @@ def prelu(x, slope):
     return add(rising(lambda value: np.maximum(value, 0), x), below)
 
 
-def batch_normalization(x, *parameters):
+def batch_normalization(x, *parameters, terms=1):
+    """After a convolution of `terms` products, the shift is folded into its bias and is one of the terms."""
     scale, bias, centre, variance = (Bounded(*(part[:, None, None] for part in p)) for p in parameters)
     factor = scale.value / np.sqrt(variance.value + 1e-5)
-    return add(multiply(add(x, negate(centre)), rounded(factor, 0, np.abs(factor))), bias)
+    y = multiply(add(x, negate(centre)), rounded(factor, 0, np.abs(factor)))
+    y = rounded(*y, centre.size * np.abs(factor) + bias.size, terms) if terms > 1 else y
+    return add(y, bias)
 
 
 def layer_normalization(x, scale, epsilon):
@@ -217,7 +220,7 @@ def given(array):
     return Bounded(np.float64(array) if array.dtype.kind == "f" else array, np.zeros(array.shape))
 
 
-def evaluate_node(node, inputs, winograd_nodes):
+def evaluate_node(node, inputs, winograd_nodes, conv_terms):
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if node.op_type == "Split":
         ends = np.cumsum(inputs[1].value)[:-1]
@@ -230,6 +233,9 @@ def evaluate_node(node, inputs, winograd_nodes):
         return [activate(FUNCTIONS[node.op_type], *inputs)]
     if node.op_type == "Conv":
         attributes["winograd"] = node.name in winograd_nodes
+        conv_terms[node.output[0]] = inputs[1].value[0].size
+    if node.op_type == "BatchNormalization":
+        attributes["terms"] = conv_terms[node.output[0]] = conv_terms.get(node.input[0], 1)
     return [OPERATORS[node.op_type](*inputs, **attributes)]
 
 
@@ -237,7 +243,8 @@ def evaluate(model, feeds, winograd_nodes=()):
     """The model's outputs, as Bounded."""
     values = {constant.name: given(numpy_helper.to_array(constant)) for constant in model.graph.initializer}
     values |= {"": None} | {name: given(array) for name, array in feeds.items()}
+    conv_terms = {}
     for node in model.graph.node:
-        results = evaluate_node(node, [values[name] for name in node.input], winograd_nodes)
+        results = evaluate_node(node, [values[name] for name in node.input], winograd_nodes, conv_terms)
         values.update(zip(node.output, results, strict=True))
     return [values[output.name] for output in model.graph.output]
