@@ -9,7 +9,7 @@
 //
 //   kLanes, kRegisters            floats in a vector; vector registers in the machine
 //   Tail(n)                       the first n lanes, 0 <= n <= kLanes
-//   load(p, tail)                 reads only those lanes, and the rest are zero
+//   load(p, tail)                 reads only those lanes, at any alignment, and the rest are zero
 //   store(p, v, tail)             writes only those lanes
 //   splat(x), fma(a, b, c), sqrt(v)
 //   min(a, b), max(a, b)          a NaN in `b` comes through; one in `a` may not
