@@ -26,6 +26,17 @@
 // Defines a family's table for the generated dispatch function: see ../CMakeLists.txt.
 #define MARQUET_KERNEL_TABLE(Table) extern constinit const Table k##Table
 
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+
+// One float, at any alignment.
+MARQUET_INLINE float load_float(const void* from) {
+  float value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
+
 #if defined(__AVX512F__)
 #include "backends/cpu/kernels/simd_avx512.hpp"
 #elif defined(__AVX2__)

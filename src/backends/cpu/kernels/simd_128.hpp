@@ -19,14 +19,9 @@ MARQUET_INLINE F32 load(const float* from, Tail tail) {
     __builtin_memcpy(&value, from, sizeof(value));
     return value;
   }
-  const auto lane = [from](int index) MARQUET_INLINE_LAMBDA {
-    float read = 0;
-    __builtin_memcpy(&read, reinterpret_cast<const char*>(from + index), sizeof(read));
-    return read;
-  };
-  if (tail.count > 0) value[0] = lane(0);
-  if (tail.count > 1) value[1] = lane(1);
-  if (tail.count > 2) value[2] = lane(2);
+  if (tail.count > 0) value[0] = load_float(from);
+  if (tail.count > 1) value[1] = load_float(from + 1);
+  if (tail.count > 2) value[2] = load_float(from + 2);
   return value;
 }
 
