@@ -72,7 +72,7 @@ const marquet_plugin& load(const std::string& path) {
   }
   if (const auto known = loaded.find(library); known != loaded.end()) return known->second;
   const marquet_plugin plugin = enter(library);
-  const BriefLock lock(&loaded);
+  const BriefLock lock(&loaded);  // A fork doesn't wait for the turn, and must not find the map half changed.
   return loaded.emplace(library, plugin).first->second;
 }
 
