@@ -19,17 +19,6 @@ using Narrow = typename VectorOf<T, 16>::Type;
 template <class T>
 constexpr int kNarrowLanes = 16 / sizeof(T);
 
-template <class V>
-MARQUET_INLINE V read(const std::byte* from) {
-  V value;
-  __builtin_memcpy(&value, from, sizeof(value));
-  return value;
-}
-template <class V>
-MARQUET_INLINE void write(std::byte* to, V value) {
-  __builtin_memcpy(to, &value, sizeof(value));
-}
-
 // Calls `body(offset)` for pieces that cover `count`, which is at least one. The last may overlap.
 template <int kPiece, class Body>
 MARQUET_INLINE void cover(int64_t count, Body body) {
@@ -50,8 +39,9 @@ template <int kWidth>
 MARQUET_INLINE void move_run(const std::byte* from, std::byte* to, int64_t bytes) {
   using Piece = typename VectorOf<uint8_t, kWidth>::Type;
   const int64_t last = bytes - kWidth;
-  for (int64_t offset = 0; offset < last; offset += kWidth) write(to + offset, read<Piece>(from + offset));
-  write(to + last, read<Piece>(from + last));
+  for (int64_t offset = 0; offset < last; offset += kWidth)
+    store_as(to + offset, load_as<Piece>(from + offset));
+  store_as(to + last, load_as<Piece>(from + last));
 }
 
 template <int kWidth>
@@ -72,7 +62,7 @@ void copy_elements(const CopyPlane& given, const std::byte* from, std::byte* to)
   const CopyPlane plane = given;
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
     _Pragma("GCC unroll 4") for (int64_t column = 0; column < plane.columns; ++column) {
-      write(to + column * plane.to_column, read<T>(from + column * plane.from_column));
+      store_as(to + column * plane.to_column, load_as<T>(from + column * plane.from_column));
     }
   }
 }
@@ -82,10 +72,11 @@ template <class T>
 void fill_runs(const CopyPlane& given, const std::byte* from, std::byte* to) {
   const CopyPlane plane = given;
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
-    const Narrow<T> value = Narrow<T>{} + read<T>(from);
+    const Narrow<T> value = Narrow<T>{} + load_as<T>(from);
     const int64_t last = plane.columns * sizeof(T) - 16;
-    _Pragma("GCC unroll 4") for (int64_t offset = 0; offset < last; offset += 16) write(to + offset, value);
-    write(to + last, value);
+    _Pragma("GCC unroll 4") for (int64_t offset = 0; offset < last; offset += 16)
+        store_as(to + offset, value);
+    store_as(to + last, value);
   }
 }
 
@@ -118,7 +109,7 @@ struct Separated {
 template <template <int, int, int> class Pattern, class V, int kCount, int... kPart>
 MARQUET_INLINE void write_parts(const V (&v)[kCount], std::byte* to, int64_t stride, LaneList<kPart...>) {
   constexpr int kSize = sizeof(V) / sizeof(v[0][0]);
-  (write(to + kPart * stride, pick<Pattern<kSize, kCount, kPart>>(v, list_lanes<kSize>())), ...);
+  (store_as(to + kPart * stride, pick<Pattern<kSize, kCount, kPart>>(v, list_lanes<kSize>())), ...);
 }
 
 // Few planes become pixels: kCount columns, packed in the target.
@@ -128,7 +119,7 @@ void interleave(const CopyPlane& plane, const std::byte* from, std::byte* to) {
   cover<kNarrowLanes<T>>(plane.rows, [&](int64_t row) MARQUET_INLINE_LAMBDA {
     Narrow<T> v[kCount];
     unrolled<kCount>(
-        [&](int i) MARQUET_INLINE_LAMBDA { v[i] = read<Narrow<T>>(from + i * stream + row * sizeof(T)); });
+        [&](int i) MARQUET_INLINE_LAMBDA { v[i] = load_as<Narrow<T>>(from + i * stream + row * sizeof(T)); });
     write_parts<Interleaved>(v, to + row * kCount * sizeof(T), 16, list_lanes<kCount>());
   });
 }
@@ -140,7 +131,7 @@ void separate(const CopyPlane& plane, const std::byte* from, std::byte* to) {
   cover<kNarrowLanes<T>>(plane.columns, [&](int64_t column) MARQUET_INLINE_LAMBDA {
     Narrow<T> v[kCount];
     unrolled<kCount>([&](int i) MARQUET_INLINE_LAMBDA {
-      v[i] = read<Narrow<T>>(from + column * kCount * sizeof(T) + i * 16);
+      v[i] = load_as<Narrow<T>>(from + column * kCount * sizeof(T) + i * 16);
     });
     write_parts<Separated>(v, to + column * sizeof(T), stream, list_lanes<kCount>());
   });
@@ -160,8 +151,8 @@ void copy_every_other(const CopyPlane& given, const std::byte* from, std::byte* 
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
     cover<kSize>(plane.columns, [&](int64_t column) MARQUET_INLINE_LAMBDA {
       const std::byte* source = from + 2 * column * sizeof(T);
-      const V v[] = {read<V>(source), read<V>(source + kBytes - sizeof(T))};
-      write(to + column * sizeof(T), pick<EveryOther<kSize>>(v, list_lanes<kSize>()));
+      const V v[] = {load_as<V>(source), load_as<V>(source + kBytes - sizeof(T))};
+      store_as(to + column * sizeof(T), pick<EveryOther<kSize>>(v, list_lanes<kSize>()));
     });
   }
 }
@@ -171,7 +162,7 @@ MARQUET_INLINE void transpose_square(const std::byte* from, int64_t from_stride,
                                      int64_t to_stride) {
   constexpr int kSize = kNarrowLanes<T>;
   Narrow<T> v[kSize];
-  unrolled<kSize>([&](int i) MARQUET_INLINE_LAMBDA { v[i] = read<Narrow<T>>(from + i * from_stride); });
+  unrolled<kSize>([&](int i) MARQUET_INLINE_LAMBDA { v[i] = load_as<Narrow<T>>(from + i * from_stride); });
   MARQUET_UNROLL
   for (int round = 1; round < kSize; round *= 2) {
     Narrow<T> zipped[kSize];
@@ -182,7 +173,7 @@ MARQUET_INLINE void transpose_square(const std::byte* from, int64_t from_stride,
     });
     unrolled<kSize>([&](int i) MARQUET_INLINE_LAMBDA { v[i] = zipped[i]; });
   }
-  unrolled<kSize>([&](int i) MARQUET_INLINE_LAMBDA { write(to + i * to_stride, v[i]); });
+  unrolled<kSize>([&](int i) MARQUET_INLINE_LAMBDA { store_as(to + i * to_stride, v[i]); });
 }
 
 // The source runs along the rows and the target along the columns. A band of columns is finished before the
@@ -273,13 +264,13 @@ void zip_rows(RowZip zip) {
   for (; zip.rows > 0; --zip.rows, zip.a += zip.a_row, zip.b += zip.b_row, zip.to += zip.to_row) {
     if (zip.columns * sizeof(T) < kBytes) {
       for (int64_t at = 0; at < zip.columns * sizeof(T); at += sizeof(T)) {
-        write(zip.to + 2 * at, read<T>(zip.a + at));
-        write(zip.to + 2 * at + sizeof(T), read<T>(zip.b + at));
+        store_as(zip.to + 2 * at, load_as<T>(zip.a + at));
+        store_as(zip.to + 2 * at + sizeof(T), load_as<T>(zip.b + at));
       }
       continue;
     }
     cover<kBytes>(zip.columns * sizeof(T), [&](int64_t at) MARQUET_INLINE_LAMBDA {
-      const V v[] = {read<V>(zip.a + at), read<V>(zip.b + at)};
+      const V v[] = {load_as<V>(zip.a + at), load_as<V>(zip.b + at)};
       write_parts<Interleaved>(v, zip.to + 2 * at, kBytes, list_lanes<2>());
     });
   }

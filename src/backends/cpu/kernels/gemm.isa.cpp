@@ -129,7 +129,7 @@ MARQUET_INLINE F32 without_subnormals(F32 values) {
 MARQUET_INLINE void gather_columns(const MatrixSource& source, int64_t k, int64_t first, float* row) {
   store(row + ((source.columns - 1) & -kLanes), F32{});
   for (int64_t n = first; n < source.columns; ++n) {
-    const float value = load_float(source.data + k * source.depth_stride + n * source.column_stride);
+    const float value = load_as<float>(source.data + k * source.depth_stride + n * source.column_stride);
     row[n] = __builtin_fabsf(value) < __FLT_MIN__ ? 0 : value;
   }
 }

@@ -28,11 +28,16 @@
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 
-// One float, at any alignment.
-MARQUET_INLINE float load_float(const void* from) {
-  float value;
-  __builtin_memcpy(&value, from, sizeof value);
+// A value of any type, at any alignment.
+template <class T>
+MARQUET_INLINE T load_as(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof(value));
   return value;
+}
+template <class T>
+MARQUET_INLINE void store_as(void* to, T value) {
+  __builtin_memcpy(to, &value, sizeof(value));
 }
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

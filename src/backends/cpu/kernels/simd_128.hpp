@@ -19,9 +19,9 @@ MARQUET_INLINE F32 load(const float* from, Tail tail) {
     __builtin_memcpy(&value, from, sizeof(value));
     return value;
   }
-  if (tail.count > 0) value[0] = load_float(from);
-  if (tail.count > 1) value[1] = load_float(from + 1);
-  if (tail.count > 2) value[2] = load_float(from + 2);
+  if (tail.count > 0) value[0] = load_as<float>(from);
+  if (tail.count > 1) value[1] = load_as<float>(from + 1);
+  if (tail.count > 2) value[2] = load_as<float>(from + 2);
   return value;
 }
 

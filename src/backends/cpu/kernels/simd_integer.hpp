@@ -27,16 +27,6 @@ template <class To, class From>
 MARQUET_INLINE To bits(From value) {
   return __builtin_bit_cast(To, value);
 }
-template <class T>
-MARQUET_INLINE T load_as(const void* from) {
-  T value;
-  __builtin_memcpy(&value, from, sizeof(value));
-  return value;
-}
-template <class T>
-MARQUET_INLINE void store_as(void* to, T value) {
-  __builtin_memcpy(to, &value, sizeof(value));
-}
 
 // x86 spells an intrinsic by the vector's width.
 #if defined(__AVX512F__)
