@@ -40,8 +40,7 @@ marquet_install(marquet)
 # The static library is one object in which all but the public symbols are local, so none can clash with a
 # program's own.
 if(MARQUET_STATIC)
-  set(objects "$<FILTER:$<TARGET_OBJECTS:marquet_objects>,INCLUDE,\\.o$>"  # Not the precompiled header.
-    $<TARGET_PROPERTY:marquet_objects,INTERFACE_SOURCES>)
+  set(objects $<TARGET_PROPERTY:marquet_objects,INTERFACE_SOURCES>)
   set(merged ${PROJECT_BINARY_DIR}/marquet.o)
   add_custom_command(OUTPUT ${merged}
     COMMAND ${CMAKE_LINKER} -r --force-group-allocation --unique=.text.* -o ${merged} "${objects}"
@@ -50,7 +49,7 @@ if(MARQUET_STATIC)
             --weaken-symbol=_ZN7marquet* ${merged}
     COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-hidden -G marquet_* -G _ZN7marquet* -G _ZNK7marquet*
             -G _ZT[ISV]N7marquet* ${merged}
-    DEPENDS marquet_objects "${objects}" COMMAND_EXPAND_LISTS VERBATIM)
+    DEPENDS marquet "${objects}" COMMAND_EXPAND_LISTS VERBATIM)
   add_library(marquet_static STATIC ${merged})
   add_library(marquet::static ALIAS marquet_static)
   set_target_properties(marquet_static PROPERTIES OUTPUT_NAME marquet EXPORT_NAME static LINKER_LANGUAGE CXX)

@@ -16,7 +16,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_library(marquet_options INTERFACE)
-target_include_directories(marquet_options INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(marquet_options INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(marquet_options INTERFACE
   -Wall -Wextra -Wno-psabi -ffunction-sections -fdata-sections -ffp-contract=off
   # Data is indexed with int64_t and containers with size_t; GCC 12 sees overlaps in std::string that aren't there.

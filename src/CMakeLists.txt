@@ -1,43 +1,66 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "\\.isa\\.cpp$")
-
-# Each ops/families/NAME.cpp defines `std::span<const OpDef> NAME_ops()`, and so joins the registry.
-file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ops/families ops/families/*.cpp)
-list(TRANSFORM families REPLACE "\\.cpp$" "_ops()")
-list(JOIN families ", " family_calls)
-set(family_list ${CMAKE_CURRENT_BINARY_DIR}/op_families.cpp)
-file(CONFIGURE OUTPUT ${family_list} CONTENT "#include \"ops/op.hpp\"
-namespace marquet {
-std::span<const OpDef> ${family_calls};
-std::vector<std::span<const OpDef>> op_families() { return {${family_calls}}; }
-}
-")
-
-# The library's objects, which the tests link directly to reach what is not exported.
-add_library(marquet_objects OBJECT ${sources} ${family_list})
-target_link_libraries(marquet_objects
-  PUBLIC marquet_options Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE marquet_protozero marquet_flatbuffers marquet_json)
-set_source_files_properties(runtime/version.cpp PROPERTIES
-  COMPILE_DEFINITIONS MARQUET_VERSION="${PROJECT_VERSION}")
-
-if(MARQUET_SANITIZE MATCHES address)
-  set_source_files_properties(runtime/executor.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
-endif()
-
 # Parsing these takes over a third of the time that an average file needs.
-target_precompile_headers(marquet_objects PRIVATE
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+add_library(marquet_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(marquet_precompiled PRIVATE marquet_options)
+target_precompile_headers(marquet_precompiled PRIVATE
   <algorithm> <array> <cmath> <cstring> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
   <string> <unordered_map> <utility> <variant> <vector>)
 
-# Code that runs once per model is built for size, which is also much quicker to compile. The macro that says
-# so is taken back, or the precompiled header would not apply.
-set(load_time_sources ${sources})
-list(FILTER load_time_sources INCLUDE REGEX "/src/(formats|compile/simplify|report|plugin)/")
-set_source_files_properties(${load_time_sources} PROPERTIES
-  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os;-U__OPTIMIZE_SIZE__>")
+# All the library's objects and headers. The tests link it directly, to reach what is not exported.
+add_library(marquet_objects INTERFACE)
+target_include_directories(marquet_objects INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(marquet_objects INTERFACE marquet_options Threads::Threads ${CMAKE_DL_LIBS})
 
+# marquet_component(FOLDER [USES NAME...] [LIBRARIES TARGET...])
+#
+# Makes the target marquet_NAME, where NAME is the folder's own, from the sources under it. Its include path
+# holds links to that folder and to those that it uses, and to no others, so an include in the wrong direction
+# fails to build.
+function(marquet_component folder)
+  cmake_parse_arguments(arg "" "" "USES;LIBRARIES" ${ARGN})
+  cmake_path(GET folder FILENAME name)
+  cmake_path(GET folder PARENT_PATH parent)
+  set(root ${PROJECT_BINARY_DIR}/headers/${name})
+  file(MAKE_DIRECTORY ${root}/${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${root}/${folder} SYMBOLIC)
+  list(TRANSFORM arg_USES REPLACE "^.+$" "marquet_\\0_headers")
+  add_library(marquet_${name}_headers INTERFACE)
+  target_include_directories(marquet_${name}_headers INTERFACE ${root})
+  target_link_libraries(marquet_${name}_headers INTERFACE ${arg_USES})
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "\\.isa\\.cpp$")
+  add_library(marquet_${name} OBJECT ${sources})
+  target_link_libraries(marquet_${name} PRIVATE marquet_options marquet_${name}_headers ${arg_LIBRARIES})
+  target_precompile_headers(marquet_${name} REUSE_FROM marquet_precompiled)
+  target_sources(marquet_objects INTERFACE $<TARGET_OBJECTS:marquet_${name}>)
+
+  # Code that runs once per model is built for size, which is also much quicker to compile. The macro that says
+  # so is taken back, or the precompiled header would not apply.
+  list(FILTER sources INCLUDE REGEX "/src/(formats|compile/model/simplify|api/reports|backends/plugin_host)/")
+  set_source_files_properties(${sources} PROPERTIES
+    COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os;-U__OPTIMIZE_SIZE__>")
+endfunction()
+
+marquet_component(base)
+marquet_component(graph USES base)
+marquet_component(ops USES graph)
+marquet_component(formats USES ops LIBRARIES marquet_protozero marquet_flatbuffers)
+marquet_component(backend_api USES ops)
+marquet_component(backends/reference USES backend_api)
+marquet_component(backends/plugin_host USES backend_api)
+marquet_component(backends/cpu USES backend_api)
+marquet_component(compile USES backend_api)
+marquet_component(runtime USES compile formats plugin_host)
+marquet_component(api USES runtime LIBRARIES marquet_json)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Operators.cmake)
 add_subdirectory(backends/cpu)
+
+set_source_files_properties(api/version.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_VERSION="${PROJECT_VERSION}")
+if(MARQUET_SANITIZE MATCHES address)
+  set_source_files_properties(runtime/executor.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
+endif()
 
 add_library(marquet SHARED)
 add_library(marquet::marquet ALIAS marquet)

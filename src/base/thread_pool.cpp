@@ -11,8 +11,8 @@
 #include <csignal>
 #include <ctime>
 
-#include "base/cores.hpp"
-#include "base/float_mode.hpp"
+#include "base/os/cores.hpp"
+#include "base/os/float_mode.hpp"
 
 namespace marquet {
 namespace {

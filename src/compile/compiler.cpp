@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 
 namespace marquet {
 

@@ -6,18 +6,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "backend_api/backend.hpp"
 #include "base/memory_budget.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
-
-struct ChosenBackend {
-  std::string name;
-  std::shared_ptr<Backend> backend;  // Null if it can't be used on this machine.
-  std::string reason{};              // Why not.
-  bool listed = true;                // False for one that only a pin names.
-};
 
 // Packed weights and device programs, which all of a model's plans share.
 class PackedCache {

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 
 namespace marquet {
 

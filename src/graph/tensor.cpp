@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cpu_access.hpp"
+#include "base/os/cpu_access.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
 #include "graph/layout.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/control_flow.hpp"
+#include "ops/reference/control_flow.hpp"
 
 namespace marquet {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {

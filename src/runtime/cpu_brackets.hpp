@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "backend/step.hpp"
-#include "base/cpu_access.hpp"
+#include "backend_api/step.hpp"
+#include "base/os/cpu_access.hpp"
 
 namespace marquet {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/draw_counters.hpp"
-#include "plugin/adapter.hpp"
+#include "backends/plugin_host/adapter.hpp"
 
 namespace marquet {
 namespace {

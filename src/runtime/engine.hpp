@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/locks.hpp"
-#include "compile/program.hpp"
+#include "base/os/locks.hpp"
+#include "compile/model/program.hpp"
 #include "formats/import.hpp"
 #include "marquet/model.hpp"
 #include "runtime/measure.hpp"

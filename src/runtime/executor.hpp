@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "compile/plan.hpp"
+#include "compile/shape/plan.hpp"
 #include "marquet/model.hpp"
 #include "runtime/cpu_brackets.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cpu_access.hpp"
+#include "base/os/cpu_access.hpp"
 #include "base/interruption.hpp"
 #include "ops/apply.hpp"
 

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "compile/cheapest.hpp"
+#include "compile/model/cheapest.hpp"
 #include "ops/apply.hpp"
 #include "runtime/interpreter.hpp"
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "compile/schedule.hpp"
+#include "compile/select/schedule.hpp"
 
 namespace marquet {
 

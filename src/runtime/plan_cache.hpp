@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compile/plan.hpp"
+#include "compile/shape/plan.hpp"
 
 namespace marquet {
 

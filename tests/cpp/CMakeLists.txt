@@ -16,6 +16,7 @@ list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
 # Test code is not optimised: compiling it would take far longer than running it does.
 add_library(marquet_testing STATIC ${helpers})
 target_link_libraries(marquet_testing PRIVATE marquet_objects PUBLIC marquet_options marquet_json GTest::gtest_main)
+target_include_directories(marquet_testing INTERFACE $<TARGET_PROPERTY:marquet_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(marquet_testing PUBLIC -O0)
 set_source_files_properties(cpu_trial.cpp PROPERTIES COMPILE_OPTIONS -O1) # It visits every element.
 
@@ -41,7 +42,7 @@ endif()
 # the arena's dead ranges. The rest comes unchanged from marquet_testing. The asan preset instruments everything.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   set(src ${PROJECT_SOURCE_DIR}/src)
-  file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp)
+  file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
   add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
     ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
     ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
@@ -53,10 +54,11 @@ endif()
 
 # The load tests again, with all that callers share under ThreadSanitizer.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/backend/*.cpp)
-  list(FILTER shared EXCLUDE REGEX "(version|measure|subgraph|builder|backends|message|dims)\\.cpp$")
+  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/os/*.cpp
+    ${src}/backend_api/*.cpp ${src}/api/model.cpp)
+  list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
   add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}
-    ${src}/backends/cpu/weights.cpp ${src}/graph/constant.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
+    ${src}/backends/cpu/common/weights.cpp ${src}/graph/constant.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
   target_compile_options(load_sanitized_test PRIVATE -g1 -fsanitize=thread)
   target_link_options(load_sanitized_test PRIVATE -fsanitize=thread)
   target_link_libraries(load_sanitized_test PRIVATE marquet_testing)

@@ -1,6 +1,6 @@
 // CPU quotas, read from trees laid out as the kernel's cgroup documents describe.
 
-#include "base/cores.hpp"
+#include "base/os/cores.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

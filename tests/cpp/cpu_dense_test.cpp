@@ -8,8 +8,8 @@
 #include <limits>
 #include <numeric>
 
-#include "backends/cpu/isa.hpp"
-#include "base/float_mode.hpp"
+#include "backends/cpu/common/isa.hpp"
+#include "base/os/float_mode.hpp"
 #include "cpu_trial.hpp"
 
 namespace marquet::testing {

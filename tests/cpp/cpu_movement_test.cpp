@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "backends/cpu/vector/copier.hpp"
+#include "backends/cpu/movement/copier.hpp"
 #include "vector_trial.hpp"
 
 namespace marquet::testing {

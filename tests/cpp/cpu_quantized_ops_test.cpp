@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cpu/kernels/fixed_point.hpp"
+#include "backends/cpu/microkernels/fixed_point.hpp"
 #include "graph/dtype.hpp"
-#include "ops/fixed_activations.hpp"
-#include "ops/requantize.hpp"
+#include "ops/reference/fixed_activations.hpp"
+#include "ops/geometry/requantize.hpp"
 #include "quantized_trial.hpp"
 
 namespace marquet::testing {

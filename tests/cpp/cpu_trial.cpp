@@ -9,10 +9,10 @@
 #include <numeric>
 #include <utility>
 
-#include "backends/cpu/isa.hpp"
+#include "backends/cpu/common/isa.hpp"
 #include "ops/op.hpp"
-#include "runtime/backends.hpp"
-#include "runtime/model.hpp"
+#include "api/backends.hpp"
+#include "api/model.hpp"
 
 namespace marquet::testing {
 namespace {

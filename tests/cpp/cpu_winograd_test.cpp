@@ -8,7 +8,7 @@
 #include <functional>
 #include <limits>
 
-#include "backends/cpu/isa.hpp"
+#include "backends/cpu/common/isa.hpp"
 #include "cpu_trial.hpp"
 
 namespace marquet::testing {

@@ -1,11 +1,11 @@
-#include "compile/partition.hpp"
+#include "compile/select/partition.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "compile/cheapest.hpp"
+#include "compile/model/cheapest.hpp"
 #include "marquet/marquet.hpp"
 #include "sketch.hpp"
 

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "backends/builtin.hpp"
+#include "backend_api/builtin.hpp"
 #include "base/message.hpp"
 #include "mock_backend.hpp"
 #include "sample_tensors.hpp"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/builtin.hpp"
+#include "backend_api/builtin.hpp"
 #include "ops/graph_builder.hpp"
-#include "runtime/model.hpp"
+#include "api/model.hpp"
 #include "sample_tensors.hpp"
 
 namespace marquet::testing {

@@ -20,7 +20,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
       list(APPEND isa_${isa} -DMARQUET_EMULATE_ISA -Wno-psabi
            --include=${PROJECT_SOURCE_DIR}/tests/cpp/emulated_isa.hpp)
     endforeach()
-    set_property(SOURCE isa.cpp TARGET_DIRECTORY marquet_objects PROPERTY COMPILE_DEFINITIONS MARQUET_EMULATE_ISA)
+    set_property(SOURCE common/isa.cpp TARGET_DIRECTORY marquet_cpu PROPERTY COMPILE_DEFINITIONS MARQUET_EMULATE_ISA)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND marquet_isas neon neonfp16 neondot neoni8mm)
@@ -32,8 +32,8 @@ endif()
 
 # marquet_kernel_family(FAMILY TABLE ISA...)
 #
-# Compiles kernels/FAMILY.isa.cpp once for each ISA that the architecture has, with that set's flags and with
-# MARQUET_ISA_NAMESPACE naming its namespace. kernels/FAMILY.hpp declares the struct TABLE and
+# Compiles microkernels/FAMILY.isa.cpp once for each ISA that the architecture has, with that set's flags and with
+# MARQUET_ISA_NAMESPACE naming its namespace. microkernels/FAMILY.hpp declares the struct TABLE and
 #     const TABLE& FAMILY_kernels(Isa cap);
 # which is generated here and gives the most capable usable build. A family that doesn't list `scalar` may
 # have none, so its function returns a pointer that may be null. The source defines its table with
@@ -56,14 +56,12 @@ function(marquet_kernel_family family table)
     set(flags ${isa_${isa}})
     list(POP_FRONT flags enumerator)
     set(target marquet_${family}_${isa})
-    add_library(${target} OBJECT kernels/${family}.isa.cpp)
-    target_link_libraries(${target} PRIVATE marquet_options)
+    add_library(${target} OBJECT microkernels/${family}.isa.cpp)
+    target_link_libraries(${target} PRIVATE marquet_options marquet_cpu_headers)
     target_compile_definitions(${target} PRIVATE MARQUET_ISA_NAMESPACE=${isa} MARQUET_ISA=Isa::${enumerator})
     # Optimised in every build type: a library function left out of line would be compiled with wide
     # instructions, and the linker could hand that copy to a baseline caller.
     target_compile_options(${target} PRIVATE ${flags} -O2 -fno-exceptions -fno-math-errno -ffp-contract=off)
-    target_sources(marquet_objects PRIVATE $<TARGET_OBJECTS:${target}>)
-    # An object library passes on the objects that it compiles, but not those among its sources.
     target_sources(marquet_objects INTERFACE $<TARGET_OBJECTS:${target}>)
     if(flags)
       set_property(GLOBAL APPEND PROPERTY marquet_wide_objects $<TARGET_OBJECTS:${target}>)
@@ -75,13 +73,13 @@ function(marquet_kernel_family family table)
   endforeach()
   set(dispatch ${CMAKE_CURRENT_BINARY_DIR}/${family}_dispatch.cpp)
   file(CONFIGURE OUTPUT ${dispatch} CONTENT
-    "#include \"backends/cpu/kernels/${family}.hpp\"
+    "#include \"backends/cpu/microkernels/${family}.hpp\"
 namespace marquet::cpu {
 ${declarations}${result} ${family}_kernels([[maybe_unused]] Isa cap) {
 ${choices}}
 }
 ")
-  target_sources(marquet_objects PRIVATE ${dispatch})
+  target_sources(marquet_cpu PRIVATE ${dispatch})
 endfunction()
 
 # Float convolutions and matrix products.

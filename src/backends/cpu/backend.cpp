@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backends/builtin.hpp"
-#include "backends/cpu/lowering.hpp"
-#include "backends/cpu/vector/copier.hpp"
+#include "backend_api/builtin.hpp"
+#include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/movement/copier.hpp"
 #include "base/interruption.hpp"
 #include "ops/op.hpp"
 

@@ -1,4 +1,4 @@
-#include "backends/builtin.hpp"
+#include "backend_api/builtin.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 
 namespace marquet::onnx {
 namespace {

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "formats/tflite/call.hpp"
-#include "ops/tabulate.hpp"
+#include "ops/geometry/tabulate.hpp"
 
 namespace marquet::tflite {
 namespace {

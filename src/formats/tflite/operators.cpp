@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 #include "formats/tflite/call.hpp"
 #include "formats/tflite/custom_options.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "formats/tflite/call.hpp"
-#include "ops/general_lstm.hpp"
+#include "ops/geometry/general_lstm.hpp"
 
 namespace marquet::tflite {
 namespace {

@@ -1,15 +1,15 @@
 // Attention and RotaryEmbedding.
 
-#include "ops/attention.hpp"
+#include "ops/geometry/attention.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
-#include "ops/parts.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/reference/parts.hpp"
 
 namespace marquet {
 namespace {

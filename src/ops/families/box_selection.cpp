@@ -7,7 +7,7 @@
 
 #include "base/interruption.hpp"
 #include "graph/convert.hpp"
-#include "ops/checks.hpp"
+#include "ops/reference/checks.hpp"
 
 namespace marquet {
 namespace {

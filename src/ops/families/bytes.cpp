@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "graph/layout.hpp"
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

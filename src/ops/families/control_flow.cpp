@@ -1,11 +1,11 @@
 // If and Loop.
 
-#include "ops/control_flow.hpp"
+#include "ops/reference/control_flow.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

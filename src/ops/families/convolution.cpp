@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/pixels.hpp"
-#include "ops/products.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/pixels.hpp"
+#include "ops/reference/products.hpp"
 
 namespace marquet {
 namespace {

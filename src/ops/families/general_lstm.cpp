@@ -1,14 +1,14 @@
 // TFLite's LSTM with all that ONNX's lacks: coupled gates, projection, layer normalisation, and its
 // dynamic-range and integer arithmetic.
 
-#include "ops/general_lstm.hpp"
+#include "ops/geometry/general_lstm.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "ops/fixed_activations.hpp"
+#include "ops/reference/fixed_activations.hpp"
 #include "ops/op.hpp"
-#include "ops/requantize.hpp"
+#include "ops/geometry/requantize.hpp"
 
 namespace marquet {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <numbers>
 
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

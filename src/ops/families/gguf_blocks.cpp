@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

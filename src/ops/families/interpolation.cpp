@@ -7,10 +7,10 @@
 #include <numeric>
 
 #include "graph/convert.hpp"
-#include "ops/checks.hpp"
-#include "ops/cubic.hpp"
-#include "ops/doubles.hpp"
-#include "ops/resize.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/geometry/cubic.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/geometry/resize.hpp"
 
 namespace marquet {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/checks.hpp"
+#include "ops/reference/checks.hpp"
 
 namespace marquet {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "base/interruption.hpp"
 #include "graph/convert.hpp"
-#include "ops/checks.hpp"
-#include "ops/elements.hpp"
-#include "ops/matmul.hpp"
-#include "ops/products.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/elements.hpp"
+#include "ops/geometry/matmul.hpp"
+#include "ops/reference/products.hpp"
 
 namespace marquet {
 namespace {

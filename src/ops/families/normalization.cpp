@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
-#include "ops/parts.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/reference/parts.hpp"
 
 namespace marquet {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

@@ -1,11 +1,11 @@
 // Pad, in every mode.
 
-#include "ops/pad.hpp"
+#include "ops/geometry/pad.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

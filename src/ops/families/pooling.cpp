@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/pixels.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/pixels.hpp"
 
 namespace marquet {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "graph/convert.hpp"
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
-#include "ops/requantize.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/geometry/requantize.hpp"
 
 namespace marquet {
 namespace {

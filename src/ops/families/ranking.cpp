@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/interruption.hpp"
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {

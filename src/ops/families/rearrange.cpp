@@ -5,7 +5,7 @@
 
 #include "graph/convert.hpp"
 #include "graph/layout.hpp"
-#include "ops/elements.hpp"
+#include "ops/reference/elements.hpp"
 #include "ops/graph_builder.hpp"
 
 namespace marquet {

@@ -1,14 +1,14 @@
 // LSTM, GRU and RNN.
 
-#include "ops/recurrent.hpp"
+#include "ops/geometry/recurrent.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
 
 namespace marquet {
 namespace {

@@ -1,12 +1,12 @@
 // Reductions over axes, and running sums and products along one.
 
-#include "ops/reduce.hpp"
+#include "ops/geometry/reduce.hpp"
 
 #include <algorithm>
 #include <limits>
 
-#include "ops/elements.hpp"
-#include "ops/formula.hpp"
+#include "ops/reference/elements.hpp"
+#include "ops/reference/formula.hpp"
 
 namespace marquet {
 namespace {

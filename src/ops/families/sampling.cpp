@@ -6,10 +6,10 @@
 #include <limits>
 
 #include "base/interruption.hpp"
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
-#include "ops/samplers.hpp"
-#include "ops/spatial.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/geometry/samplers.hpp"
+#include "ops/geometry/spatial.hpp"
 
 namespace marquet {
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/checks.hpp"
-#include "ops/doubles.hpp"
-#include "ops/fourier.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
+#include "ops/reference/fourier.hpp"
 
 namespace marquet {
 namespace {

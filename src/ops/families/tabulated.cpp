@@ -6,10 +6,10 @@
 #include <bit>
 #include <cmath>
 
-#include "base/locks.hpp"
+#include "base/os/locks.hpp"
 #include "ops/op.hpp"
-#include "ops/requantize.hpp"
-#include "ops/tabulate.hpp"
+#include "ops/geometry/requantize.hpp"
+#include "ops/geometry/tabulate.hpp"
 
 namespace marquet {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "ops/elements.hpp"
-#include "ops/formula.hpp"
+#include "ops/reference/elements.hpp"
+#include "ops/reference/formula.hpp"
 
 namespace marquet {
 namespace {

@@ -1,6 +1,6 @@
 // Operators whose results are rearranged parts of their inputs.
 
-#include "ops/windows.hpp"
+#include "ops/geometry/windows.hpp"
 
 #include <algorithm>
 #include <cstring>

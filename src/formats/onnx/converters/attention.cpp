@@ -8,7 +8,7 @@
 
 #include "formats/onnx/converters.hpp"
 #include "graph/convert.hpp"
-#include "ops/attention.hpp"
+#include "ops/geometry/attention.hpp"
 
 namespace marquet::onnx {
 namespace {

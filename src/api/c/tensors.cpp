@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "base/dims.hpp"
+#include "api/c/c_api.hpp"
+#include "graph/dtype.hpp"
+
+using namespace marquet;
+using namespace marquet::c_api;
+
+namespace {
+
+DType dtype_or_none(marquet_dtype number) { return dtype_numbered(number).value_or(DType::kUndefined); }
+
+DType checked_dtype(const marquet_tensor& tensor) {
+  const std::optional<DType> dtype = dtype_numbered(tensor.dtype);
+  if (!dtype) fail(Fault::kInvalidInput, "there is no type with the number ", tensor.dtype);
+  return *dtype;
+}
+
+Shape per_axis(const int64_t* values, int32_t rank) {
+  if (rank < 0 || rank > kMaxRank) fail(Fault::kInvalidInput, "a tensor's rank can't be ", rank);
+  return rank == 0 ? Shape() : Shape(needed(values, "tensor->shape"), values + rank);
+}
+
+void put(marquet_tensors& list, const marquet_tensor& described, const Tensor& tensor) {
+  Binding binding{needed(described.name, "tensor->name"), tensor};
+  const auto same_name = [&](const Binding& other) { return other.name == binding.name; };
+  const size_t index =
+      std::find_if(list.bindings.begin(), list.bindings.end(), same_name) - list.bindings.begin();
+  if (index == list.bindings.size()) {
+    list.owners.resize(index + 1);
+    list.bindings.resize(index + 1);
+  }
+  list.owners[index] = tensor;
+  list.bindings[index] = std::move(binding);
+}
+
+}  // namespace
+
+const char* marquet_dtype_name(marquet_dtype dtype) { return dtype_name(dtype_or_none(dtype)); }
+int64_t marquet_dtype_size(marquet_dtype dtype) { return dtype_size(dtype_or_none(dtype)); }
+
+marquet_status marquet_tensors_create(marquet_tensors** tensors) {
+  return guarded([&] {
+    needed(tensors, "tensors");
+    *tensors = new marquet_tensors;
+  });
+}
+
+void marquet_tensors_free(marquet_tensors* tensors) { delete tensors; }
+
+marquet_status marquet_tensors_set(marquet_tensors* tensors, const marquet_tensor* tensor) {
+  return guarded([&] {
+    TensorView view;
+    if (needed(tensor, "tensor")->dtype != 0) {
+      view = {checked_dtype(*tensor), tensor->data, per_axis(tensor->shape, tensor->rank),
+              tensor->strides != nullptr ? per_axis(tensor->strides, tensor->rank) : Shape()};
+    }
+    put(*needed(tensors, "tensors"), *tensor, Tensor(view, nullptr));
+  });
+}
+
+marquet_status marquet_tensors_set_descriptor(marquet_tensors* tensors, const marquet_tensor* tensor,
+                                              int descriptor, int64_t offset) {
+  return guarded([&] {
+    if (needed(tensor, "tensor")->data != nullptr || tensor->strides != nullptr) {
+      fail(Fault::kInvalidInput, "a tensor in a descriptor can have neither data nor strides");
+    }
+    put(*needed(tensors, "tensors"), *tensor,
+        Tensor::from_descriptor(descriptor, checked_dtype(*tensor), per_axis(tensor->shape, tensor->rank),
+                                offset));
+  });
+}
+
+size_t marquet_tensors_count(const marquet_tensors* tensors) {
+  return tensors != nullptr ? tensors->bindings.size() : 0;
+}
+
+marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index, marquet_tensor* tensor) {
+  return guarded([&] {
+    const Bindings& bindings = needed(tensors, "tensors")->bindings;
+    if (index >= bindings.size())
+      fail(Fault::kInvalidInput, "index ", index, " is past the list's ", bindings.size(), " tensors");
+    const auto& [name, view] = bindings[index];
+    if (view.dtype() == DType::kSequence)
+      unsupported(Quoted{name}, " is a sequence, which the C API can't give");
+    *needed(tensor, "tensor") = {name.c_str(),
+                                 static_cast<marquet_dtype>(view.dtype()),
+                                 static_cast<int32_t>(view.shape().size()),
+                                 view.shape().data(),
+                                 view.strides().empty() ? nullptr : view.strides().data(),
+                                 view.address()};
+  });
+}

@@ -1,0 +1,218 @@
+#include "api/model.hpp"
+
+#include <algorithm>
+#include <list>
+
+#include "base/os/cores.hpp"
+#include "base/interruption.hpp"
+#include "api/reports/explain.hpp"
+#include "api/backends.hpp"
+#include "runtime/session.hpp"
+
+namespace marquet {
+namespace {
+
+// The file's sizes fill in what the graph leaves open, where the two agree.
+TensorInfo port_info(const Port& port, TensorType type) {
+  const TensorType& declared = port.declared;
+  if (declared.ranked && shapes_agree(declared, type)) {
+    type.shape.resize(declared.shape.size(), kUnknown);
+    type.ranked = true;
+    for (int axis = 0; axis < type.rank(); ++axis)
+      type.shape[axis] = std::max(type.shape[axis], declared.shape[axis]);
+  }
+  TensorInfo info = info_of(port.name, type);
+  if (port.axis_names.size() == info.shape.size()) info.axis_names = port.axis_names;
+  return info;
+}
+
+Compiler make_compiler(Options options) {
+  constexpr int kMostThreads = 1024;
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    fail(Fault::kInvalidInput, "threads must be from 0 to ", kMostThreads, ", not ", options.threads);
+  }
+  options.threads = usable_threads(options.threads);
+  options.cancelled = nullptr;
+  return {choose_backends(options), options};
+}
+
+Model load_bytes(const FileBytes& file, const Options& options) {
+  Compiler compiler = make_compiler(options);
+  ImportedModel imported = import_model(
+      file, {options.limits, options.signature, custom_ops_of(compiler.backends), options.map_weights});
+  return make_model(std::move(imported), std::move(compiler));
+}
+
+template <class Load>
+Model loading(const Options& options, Load load) {
+  return Interruption::during("loading", options.timeout, options.cancelled, load);
+}
+
+template <class Run>
+auto running(double timeout, const std::function<bool()>& cancelled, Run run) {
+  return Interruption::during("the run", timeout, cancelled, run);
+}
+
+}  // namespace
+
+struct Model::Impl {
+  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)) {
+    const ImportedModel& model = engine->imported();
+    for (size_t i = 0; i < model.inputs.size(); ++i)
+      inputs.push_back(port_info(model.inputs[i], model.graph.type(model.graph.inputs[i])));
+    for (const Port& port : model.overridable) overridable.push_back(port_info(port, port.declared));
+    for (size_t i = 0; i < model.outputs.size(); ++i) {
+      outputs.push_back(port_info(model.outputs[i], model.graph.type(model.graph.outputs[i])));
+    }
+    if (!model.graph.states.empty()) stateful = std::make_unique<Session>(*engine);
+  }
+
+  // A session for one call: the model's own if it has state, and otherwise any that is idle.
+  class Loan {
+   public:
+    explicit Loan(Impl& model) : model_(model) {
+      if (model.stateful) return;
+      if (const BriefLock lock(&model); !model.idle.empty())
+        borrowed_.splice(borrowed_.begin(), model.idle, model.idle.begin());
+      if (borrowed_.empty()) borrowed_.emplace_back(*model.engine);
+    }
+    ~Loan() {
+      if (borrowed_.empty()) return;
+      const BriefLock lock(&model_);
+      model_.idle.splice(model_.idle.begin(), borrowed_);
+    }
+    Session* operator->() { return borrowed_.empty() ? model_.stateful.get() : &borrowed_.front(); }
+
+   private:
+    Impl& model_;
+    std::list<Session> borrowed_;
+  };
+
+  std::shared_ptr<Engine> engine;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> overridable;
+  std::vector<TensorInfo> outputs;
+  std::unique_ptr<Session> stateful;
+  std::list<Session> idle;  // A list, so that giving one back can't fail.
+};
+
+struct Context::Impl {
+  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)), session(*engine) {}
+
+  std::shared_ptr<Engine> engine;
+  Session session;
+};
+
+TensorInfo info_of(std::string name, const TensorType& type) {
+  return {std::move(name),
+          type.dtype,
+          type.ranked,
+          type.shape,
+          std::vector<std::string>(type.shape.size()),
+          type.quantization ? *type.quantization : Quantization()};
+}
+
+Model make_model(ImportedModel imported, Compiler compiler) {
+  auto engine = std::make_shared<Engine>(std::move(imported), std::move(compiler));
+  Interpreter::prepare(*engine);
+  return Model(std::make_shared<Model::Impl>(std::move(engine)));
+}
+
+Model Model::load(const std::string& path, const Options& options) {
+  return loading(options, [&] { return load_bytes(open_model_file(path, options), options); });
+}
+
+Model Model::load(std::span<const std::byte> bytes, const Options& options) {
+  return loading(options, [&] { return load_bytes(FileBytes::copy(bytes), options); });
+}
+
+Model Model::build(const Builder& builder, const Options& options) {
+  const ImportedModel& model = Builder::Impl::model_of(builder);
+  require(!model.outputs.empty(), "the graph has no outputs");
+  return loading(options, [&] { return make_model(model, make_compiler(options)); });
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Model::overridable_inputs() const { return impl_->overridable; }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->outputs; }
+const std::map<std::string, std::string>& Model::metadata() const {
+  return impl_->engine->imported().metadata;
+}
+Subgraph Model::graph() const { return whole_graph({impl_, &impl_->engine->imported().graph}); }
+
+std::vector<std::string> Model::files() const {
+  std::vector<std::string> paths;
+  for (const FileBytes& file : impl_->engine->imported().files) {
+    if (!file.path.empty()) paths.push_back(file.path);
+  }
+  return paths;
+}
+
+uint64_t Model::fingerprint() const {
+  const std::hash<std::string_view> hash;
+  std::string hashes;
+  for (const FileBytes& file : impl_->engine->imported().files)
+    hashes += cat(hash({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()}), " ");
+  return hash(hashes);
+}
+
+Outputs Model::run(const Bindings& inputs, const RunOptions& options) const {
+  return running(options.timeout, options.cancelled,
+                 [&] { return Impl::Loan(*impl_)->run(inputs, options); });
+}
+
+void Model::run_into(const Bindings& inputs, const Bindings& outputs) const {
+  running(0, {}, [&] { Impl::Loan(*impl_)->run_into(inputs, outputs); });
+}
+
+void Model::reset(const std::function<bool()>& cancelled) const {
+  if (impl_->stateful) Interruption::during("the reset", 0, cancelled, [&] { impl_->stateful->reset(); });
+}
+
+Context Model::context() const { return Context(std::make_unique<Context::Impl>(impl_->engine)); }
+
+Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine)); }
+
+std::string Model::explain(const std::map<std::string, Shape>& shapes,
+                           const std::function<bool()>& cancelled) const {
+  return Interruption::during("planning", 0, cancelled, [&] { return explain_json(*impl_->engine, shapes); });
+}
+
+std::vector<StepTime> Model::profile(const Bindings& inputs, const std::function<bool()>& cancelled) const {
+  return running(0, cancelled, [&] {
+    Session session(*impl_->engine);
+    session.run(inputs, {});
+    std::vector<StepTime> steps;
+    session.run(inputs, {}, &steps);
+    return steps;
+  });
+}
+
+Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+Outputs Context::run(const Bindings& inputs, const RunOptions& options) {
+  return running(options.timeout, options.cancelled, [&] { return impl_->session.run(inputs, options); });
+}
+
+void Context::run_into(const Bindings& inputs, const Bindings& outputs) {
+  running(0, {}, [&] { impl_->session.run_into(inputs, outputs); });
+}
+
+void Context::reset(const std::function<bool()>& cancelled) {
+  Interruption::during("the reset", 0, cancelled, [&] { impl_->session.reset(); });
+}
+
+const Tensor& Outputs::at(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.first == name) return entry.second;
+  }
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const Entry& entry : entries_) names.push_back(entry.first);
+  fail(Fault::kInvalidInput, "there is no output ", Quoted{name}, "; the outputs are ", quoted_list(names));
+}
+
+}  // namespace marquet

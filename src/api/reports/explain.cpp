@@ -1,0 +1,345 @@
+#include "api/reports/explain.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "compile/shape/copy.hpp"
+#include "ops/apply.hpp"
+#include "runtime/session.hpp"
+
+namespace marquet {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Purpose = Link::Purpose;
+
+std::vector<TensorType> register_types(const Engine& engine, const std::map<std::string, Shape>& shapes) {
+  const ImportedModel& model = engine.imported();
+  const Program& program = *engine.main()->program;
+  std::vector<TensorType> types;
+  types.reserve(program.registers.size());
+  for (const Value& value : program.registers) types.push_back(value.type);
+  std::vector<std::string> names;
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    const Port& port = model.inputs[i];
+    TensorType& type = types[program.inputs[i]];
+    names.push_back(port.name);
+    if (const auto given = shapes.find(port.name); given != shapes.end()) {
+      check_input_shape(port, type, given->second);
+      type.shape = TensorView(DType::kUint8, &type, given->second).shape();
+      type.ranked = true;
+    } else if (port.usual_shape.size() == type.shape.size()) {
+      type.shape = port.usual_shape;
+    }
+    std::replace(type.shape.begin(), type.shape.end(), kUnknown, int64_t{1});
+  }
+  for (const auto& given : shapes) {
+    if (std::find(names.begin(), names.end(), given.first) != names.end()) continue;
+    fail(Fault::kInvalidInput, "there is no input ", Quoted{given.first}, "; the inputs are ",
+         quoted_list(names));
+  }
+  return types;
+}
+
+// The most bytes that are live at once, in each kind, added up.
+int64_t peak_live_bytes(const Schedule& schedule) {
+  std::vector<std::vector<int64_t>> changes(schedule.arena_bytes.size(),
+                                            std::vector<int64_t>(schedule.events.size() + 1));
+  for (const Block& block : schedule.blocks) {
+    changes[block.kind][block.first] += block.bytes;
+    changes[block.kind][block.last + 1] -= block.bytes;
+  }
+  int64_t total = 0;
+  for (const std::vector<int64_t>& of_kind : changes) {
+    int64_t live = 0;
+    int64_t peak = 0;
+    for (const int64_t change : of_kind) peak = std::max(peak, live += change);
+    total += peak;
+  }
+  return total;
+}
+
+class Explainer {
+ public:
+  explicit Explainer(Engine& engine) : engine_(engine), compiler_(engine.compiler()) {}
+
+  std::string run(const std::map<std::string, Shape>& shapes) {
+    std::vector<TensorType> types = register_types(engine_, shapes);
+    for (const Stage& stage : engine_.main()->program->stages) {
+      if (!add_planned(stage, types)) add_unplanned(stage);
+    }
+    Json report;
+    report["version"] = 1;
+    report["complete"] = complete_;
+    report["nodes"] = std::move(nodes_);
+    report["partitions"] = std::move(partitions_);
+    report["edges"] = std::move(edges_);
+    report["views"] = std::move(views_);
+    report["copied_bytes"] = copied_bytes_;
+    report["reorders"] = std::move(reorders_);
+    report["reordered_bytes"] = reordered_bytes_;
+    report["buffers"] = std::move(buffers_);
+    report["tensors"] = std::move(tensors_);
+    report["memory"] = std::move(memory_);
+    report["measurements"] = std::move(measurements_);
+    report["arena_bytes"] = arena_bytes_;
+    report["peak_live_bytes"] = peak_live_bytes_;
+    return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
+
+ private:
+  const std::string& backend_name(BackendId id) const { return compiler_.backends[id].name; }
+  static Json& add_row(Json& list) { return list.emplace_back(Json::object()); }
+
+  void add_node(const Graph& graph, const Node& node, const Assignment& assignment, int64_t partition,
+                const std::string& kernel) {
+    const auto names = [&](const std::vector<ValueId>& values) {
+      Json list = Json::array();
+      for (const ValueId value : values) {
+        if (value != kNone && !graph.constant(value)) list.push_back(name_of(graph, value));
+      }
+      return list;
+    };
+    Json& row = add_row(nodes_);
+    row["name"] = node.name;
+    row["op"] = node.op;
+    Json& sources = row["sources"] = Json::array({node.name});
+    for (const std::string& source : node.sources) {
+      if (std::find(sources.begin(), sources.end(), source) == sources.end()) sources.push_back(source);
+    }
+    row["backend"] = backend_name(assignment.backend);
+    row["partition"] = partition;
+    row["kernel"] = kernel;
+    row["pinned"] = assignment.pinned;
+    Json& refusals = row["refusals"] = Json::array();
+    for (const Refusal& refusal : assignment.refusals) {
+      Json& entry = add_row(refusals);
+      entry["backend"] = backend_name(refusal.backend);
+      entry["reason"] = refusal.reason;
+    }
+    row["inputs"] = names(node.inputs);
+    row["outputs"] = names(node.outputs);
+    row["shape"] = node.outputs.empty() ? Shape() : graph.type(node.outputs[0]).shape;
+    row["flops"] = flops_of(graph, node);
+    partitions_[partition]["nodes"].push_back(node.name);
+  }
+
+  // A partition that only a change of stage parts from the last one goes on.
+  int64_t open_partition(BackendId backend) {
+    if (backend != last_backend_) {
+      Json& row = add_row(partitions_);
+      row["backend"] = backend_name(backend);
+      row["nodes"] = Json::array();
+    }
+    last_backend_ = backend;
+    return static_cast<int64_t>(partitions_.size()) - 1;
+  }
+
+  // For a stage whose shapes only a run can tell: placement alone.
+  void add_unplanned(const Stage& stage) {
+    complete_ &= stage.dynamic;
+    Graph placed;
+    placed.values = stage.graph.values;
+    std::vector<const Assignment*> assignments;
+    std::vector<BackendId> backend_of;
+    const Measurement* measured = engine_.known_measurement(stage);
+    const std::vector<Assignment>& chosen = measured ? measured->assignments : stage.assignments;
+    for (size_t id = 0; id < stage.graph.nodes.size(); ++id) {
+      if (chosen[id].backend == kNone) continue;
+      placed.nodes.push_back(stage.graph.nodes[id]);
+      assignments.push_back(&chosen[id]);
+      backend_of.push_back(chosen[id].backend);
+    }
+    for (const Partition& part : partition(placed, Uses(placed), backend_of)) {
+      const int64_t index = open_partition(part.backend);
+      const char* kernel = !stage.dynamic ? "" : stage.bodies.empty() ? "reference" : "control_flow";
+      for (const NodeId id : part.nodes) add_node(placed, placed.nodes[id], *assignments[id], index, kernel);
+    }
+    for (const auto& body : stage.bodies) {
+      for (const Stage& inner : body->stages) add_unplanned(inner);
+    }
+  }
+
+  bool add_planned(const Stage& stage, std::vector<TensorType>& types) {
+    if (stage.dynamic) return false;
+    PlanRequest request;
+    for (size_t i = 0; i < stage.inputs.size(); ++i) {
+      const TensorType& type = types[stage.inputs[i]];
+      const auto folded = folded_.find(stage.inputs[i]);
+      if (!type.is_static() || (stage.decides_shapes[i] && folded == folded_.end())) return false;
+      request.inputs.push_back({type.shape, ideal_buffer(type.dtype, compiler_),
+                                stage.decides_shapes[i] ? folded->second->tensor() : Tensor()});
+    }
+    for (const ValueId output : stage.graph.outputs) {
+      request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, compiler_));
+    }
+    const auto [schedule, measurement] = engine_.schedule(stage, request);
+    for (size_t i = 0; i < stage.outputs.size(); ++i) {
+      const Value& result = schedule.graph.values[schedule.graph.outputs[i]];
+      types[stage.outputs[i]] = result.type;
+      if (result.constant) folded_.emplace(stage.outputs[i], result.constant);
+    }
+    add_nodes(schedule, measurement);
+    if (measurement) add_measurement(*measurement);
+    add_links(schedule, request);
+    add_memory(schedule);
+    return true;
+  }
+
+  void add_measurement(const Measurement& measurement) {
+    Json& row = add_row(measurements_);
+    Json& runs = row["runs"] = Json::object();
+    for (const auto& [name, seconds] : measurement.runs) runs[name] = seconds;
+    row["crossing_seconds"] = measurement.crossing_seconds;
+    row["seconds_per_byte"] = measurement.seconds_per_byte;
+  }
+
+  void add_times(const std::vector<double>& seconds) {
+    Json& times = nodes_.back()["measured"] = Json::object();
+    for (BackendId id = 0; id < std::ssize(seconds); ++id) {
+      if (std::isfinite(seconds[id])) times[backend_name(id)] = seconds[id];
+    }
+  }
+
+  void add_nodes(const Schedule& schedule, const Measurement* measurement) {
+    const Graph& graph = schedule.graph;
+    std::vector<std::string> kernels(graph.nodes.size());
+    for (const Task& task : schedule.tasks) {
+      for (const NodeId id : task.step.nodes) {
+        const std::string name = task.is_window() ? "view" : task.step.kernel_name;
+        if (!kernels[id].ends_with(name)) kernels[id] += (kernels[id].empty() ? "" : "+") + name;
+      }
+    }
+    for (const Link& link : schedule.links) {
+      if (link.purpose == Purpose::kWindow && !link.is_view) kernels[link.node] = "copy";
+    }
+    for (const Partition& part : schedule.partitions) {
+      const int64_t index = open_partition(part.backend);
+      for (const NodeId id : part.nodes) {
+        add_node(graph, graph.nodes[id], schedule.assignments[id], index, kernels[id]);
+        if (measurement) add_times(measurement->node_seconds[schedule.origin[id]]);
+      }
+    }
+  }
+
+  void add_view(const Schedule& schedule, NodeId node, ValueId part, const Link& link, int64_t bytes) {
+    Json& row = add_row(views_);
+    row["node"] = schedule.graph.nodes[node].name;
+    row["op"] = schedule.graph.nodes[node].op;
+    row["tensor"] = name_of(schedule.graph, part);
+    row["zero_copy"] = link.is_view;
+    row["bytes"] = bytes;
+    row["reason"] = link.is_view ? "" : link.reason;
+  }
+
+  void add_links(const Schedule& schedule, const PlanRequest& request) {
+    std::vector<int64_t> moved(schedule.links.size());
+    for (size_t id = 0; id < moved.size(); ++id) {
+      const Link& link = schedule.links[id];
+      const int64_t bytes = std::min(schedule.type(link.from).bytes(), schedule.type(link.to).bytes());
+      if (!link.is_view && bytes > 0) moved[id] = make_copy(schedule, link, request, compiler_).moved_bytes;
+      const ValueId value = schedule.pieces[link.to].value;
+      if (link.purpose == Purpose::kWindow || link.purpose == Purpose::kEdge) {
+        copied_bytes_ += moved[id];
+        const bool rearranges = link.form == Link::Form::kReshape || link.form == Link::Form::kTranspose;
+        if (rearranges && moved[id] > 0) add_view(schedule, link.node, value, link, moved[id]);
+      } else if (link.purpose == Purpose::kReorder) {
+        reordered_bytes_ += moved[id];
+        Json& row = add_row(reorders_);
+        row["tensor"] = name_of(schedule.graph, value);
+        row["backend"] = backend_name(link.backend);
+        row["bytes"] = moved[id];
+      } else {
+        Json& row = add_row(buffers_);
+        row["tensor"] = name_of(schedule.graph, value);
+        row["backend"] = backend_name(link.backend);
+        add_strategy(schedule, &link, link.is_view ? bytes : moved[id], row);
+      }
+    }
+    for (const WindowRow& window : schedule.windows) {
+      const Link& link = schedule.links[window.link];
+      const int64_t count = schedule.graph.type(window.part).count();
+      const int64_t all = std::min(schedule.type(link.from).count(), schedule.type(link.to).count());
+      add_view(schedule, window.node, window.part, link,
+               moved[window.link] > 0 ? moved[window.link] / all * count
+                                      : schedule.graph.type(window.part).bytes());
+    }
+    for (const Edge& edge : schedule.edges) {
+      const Link* link = edge.link == kNone ? nullptr : &schedule.links[edge.link];
+      const bool shares_copy = edge.shared && !link->is_view;
+      Json& row = add_row(edges_);
+      row["tensor"] = name_of(schedule.graph, edge.value);
+      row["from"] = backend_name(edge.from);
+      row["to"] = backend_name(edge.to);
+      const bool copies = link && !link->is_view && !shares_copy;
+      add_strategy(schedule, shares_copy ? nullptr : link,
+                   copies ? moved[edge.link] : schedule.graph.type(edge.value).bytes(), row);
+      if (shares_copy) row["reason"] = cat("it reads the copy made for ", backend_name(link->backend));
+    }
+  }
+
+  static void add_strategy(const Schedule& schedule, const Link* link, int64_t bytes, Json& row) {
+    const bool copies = link && !link->is_view;
+    const bool imports = link && schedule.pieces[link->from].kind != schedule.pieces[link->to].kind;
+    row["strategy"] = copies ? "copy" : imports ? "import" : "direct";
+    row["bytes"] = bytes;
+    row["reason"] = copies ? link->reason : "";
+  }
+
+  void add_memory(const Schedule& schedule) {
+    for (const Task& task : schedule.tasks) {
+      for (size_t i = 0; i < task.step.outputs.size(); ++i) {
+        const Piece& piece = schedule.pieces[task.pieces[task.step.inputs.size() + i]];
+        Json& row = add_row(tensors_);
+        row["name"] = name_of(schedule.graph, piece.value);
+        row["kind"] = compiler_.traits(piece.kind).id;
+        Json& order = row["order"] = Json::array();
+        for (size_t place = 0; place < piece.strides.size(); ++place) order.push_back(piece.order[place]);
+        row["lies_in"] = name_of(schedule.graph, schedule.pieces[piece.root].value);
+      }
+    }
+    for (const Block& block : schedule.blocks) {
+      Json& row = add_row(memory_);
+      row["tensor"] = block.value == kNone ? "(scratch)" : name_of(schedule.graph, block.value);
+      row["kind"] = compiler_.traits(block.kind).id;
+      row["offset"] = block.offset;
+      row["bytes"] = block.bytes;
+      row["first"] = steps_ + block.first;
+      row["last"] = steps_ + block.last;
+    }
+    steps_ += std::ssize(schedule.events);
+    int64_t arenas = 0;
+    for (const int64_t bytes : schedule.arena_bytes) arenas += bytes;
+    arena_bytes_ = std::max(arena_bytes_, arenas);
+    peak_live_bytes_ = std::max(peak_live_bytes_, peak_live_bytes(schedule));
+  }
+
+  Engine& engine_;
+  const Compiler& compiler_;
+  std::map<Register, ConstantPtr> folded_;
+  Json nodes_ = Json::array();
+  Json partitions_ = Json::array();
+  Json edges_ = Json::array();
+  Json views_ = Json::array();
+  Json reorders_ = Json::array();
+  Json buffers_ = Json::array();
+  Json tensors_ = Json::array();
+  Json measurements_ = Json::array();
+  Json memory_ = Json::array();
+  BackendId last_backend_ = kNone;
+  bool complete_ = true;
+  int64_t steps_ = 0;
+  int64_t copied_bytes_ = 0;
+  int64_t reordered_bytes_ = 0;
+  int64_t arena_bytes_ = 0;
+  int64_t peak_live_bytes_ = 0;
+};
+
+}  // namespace
+
+std::string explain_json(Engine& engine, const std::map<std::string, Shape>& shapes) {
+  return Explainer(engine).run(shapes);
+}
+
+}  // namespace marquet

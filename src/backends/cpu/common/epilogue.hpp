@@ -1,0 +1,52 @@
+#pragma once
+
+// The work that convolutions and matrix products take over from their neighbours.
+
+#include <optional>
+
+#include "backends/cpu/common/patterns.hpp"
+#include "backends/cpu/common/weights.hpp"
+
+namespace marquet::cpu {
+
+// Whether `value`, broadcast to `shape`, has one element for each index of `axis` or one for all.
+bool varies_only_along(const Lowering& lowering, ValueId value, const Shape& shape, int axis);
+
+// The values of an Epilogue; kNone where there is none.
+struct FusedEpilogue {
+  ValueId bias = kNone;
+  ValueId residual = kNone;
+  Activation activation;
+  ValueId slopes = kNone;
+  ValueId late_residual = kNone;
+
+  // Extends the chain as far as the parts that are still missing reach.
+  void take(const Lowering& lowering, Chain& chain, int channel_axis);
+};
+
+// Floats that a kernel reads: its own, if they are constant, or else one of its inputs.
+class Parameter {
+ public:
+  Parameter() = default;
+  explicit Parameter(Weights weights) : weights_(std::move(weights)) {}
+  // Adds the operand to the step, unless its value is kNone.
+  Parameter(Step& step, const Operand& operand);
+  // A vector of `count` floats, for a value that has as many or is a constant with one.
+  static Parameter vector(Lowering& lowering, Step& step, ValueId value, int64_t count);
+
+  // Lets the step's output overwrite it, if it is an input.
+  void allow_in_place(Step& step) const;
+
+  // Among the step's inputs, or -1.
+  int index() const { return index_; }
+  // Null if there is none.
+  const float* in(const Frame& frame) const {
+    return index_ < 0 ? weights_.get() : frame.input<float>(index_);
+  }
+
+ private:
+  Weights weights_;
+  int index_ = -1;
+};
+
+}  // namespace marquet::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+// How the cpu backend's families of kernels turn nodes into steps. See docs/cpu-backend.md.
+
+#include <string>
+#include <string_view>
+
+#include "backend_api/backend.hpp"
+#include "backends/cpu/common/isa.hpp"
+
+namespace marquet::cpu {
+
+// What steps are made for.
+struct Target {
+  Isa isa = Isa::kScalar;  // The cap to pass to a family's FAMILY_kernels().
+  int threads = 1;         // No frame has more.
+  Precision precision = Precision::kF32;
+  bool winograd = true;
+};
+
+// Each open node is offered, in order, to these in turn. One that returns true has dealt with it, and perhaps
+// with later nodes too; one that returns false has added nothing. To fuse what comes before its main node, a
+// family takes the first node of the pattern.
+using Lowerer = bool(Lowering& lowering, const Target& target, NodeId id);
+Lowerer lower_quantized;
+Lowerer lower_attention;
+Lowerer lower_convolution;
+Lowerer lower_matmul;
+Lowerer lower_vector_ops;
+
+// Such as "winograd_f32_avx512", from "winograd_f32".
+std::string kernel_name(std::string_view stem, Isa isa);
+
+}  // namespace marquet::cpu

@@ -1,0 +1,116 @@
+#pragma once
+
+// Loops over one shape for several strided operands, cut into tiles and shared among threads.
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/matmul/gemm.hpp"
+#include "graph/layout.hpp"
+
+namespace marquet::cpu {
+
+// How many of `threads` are worth it for a step that passes over this many floats, `passes` times.
+inline int threads_for(int64_t floats, double passes, int threads) {
+  return threads_worth(static_cast<double>(floats) * passes / 4, threads);
+}
+
+// Calls `body(begin, end, worker)` for one share of [0, count) on each thread.
+template <class Body>
+void share_out(int threads, int64_t count, const Body& body) {
+  if (threads == 1 || count == 1) return body(int64_t{0}, count, 0);
+  const int64_t share = divide_up(count, threads);
+  Threads(threads).for_each(divide_up(count, share), [&](int64_t task, int worker) {
+    body(task * share, std::min(count, (task + 1) * share), worker);
+  });
+}
+
+// The axes of a shape in memory order, merged wherever every operand runs on evenly. The innermost two are
+// the rows and columns of a plane.
+class Nest {
+ public:
+  // Part of a plane.
+  struct Tile {
+    int64_t plane = 0;
+    int64_t row = 0;
+    int64_t column = 0;
+    int64_t rows = 1;
+    int64_t columns = 1;
+  };
+
+  Nest() = default;
+  // `strides` has an entry for each operand.
+  Nest(std::span<const int64_t> shape, Order order, std::vector<Dims> strides);
+
+  const Dims& sizes() const { return sizes_; }
+  const Dims& strides(size_t operand) const { return strides_[operand]; }
+  int64_t planes() const { return planes_; }
+  int64_t rows() const { return sizes_[sizes_.size() - 2]; }
+  int64_t columns() const { return sizes_.back(); }
+  int64_t row_stride(size_t operand) const { return strides_[operand][sizes_.size() - 2]; }
+  int64_t column_stride(size_t operand) const { return strides_[operand].back(); }
+
+  int64_t count() const { return planes_ * rows() * columns(); }
+  // The element with this number, counted in memory order.
+  Tile at(int64_t index) const {
+    return index < columns()
+               ? Tile{0, 0, index}
+               : Tile{index / columns() / rows(), index / columns() % rows(), index % columns()};
+  }
+
+  // Makes an outer axis the rows, if the operand has this stride along it.
+  void prefer_rows(size_t operand, int64_t stride);
+
+  int64_t offset(size_t operand, const Tile& tile) const {
+    const Dims& strides = strides_[operand];
+    size_t axis = sizes_.size() - 2;
+    int64_t sum = tile.row * strides[axis] + tile.column * strides[axis + 1];
+    int64_t plane = tile.plane;
+    for (; axis > 1; plane /= sizes_[axis]) {
+      --axis;
+      sum += plane % sizes_[axis] * strides[axis];
+    }
+    return sum + plane * strides[0];
+  }
+
+  // Calls `body(tile, worker)` for tiles of at most this size that cover all planes.
+  template <class Body>
+  void for_each_tile(int threads, int64_t most_rows, int64_t most_columns, const Body& body) const {
+    const int64_t down = most_rows >= rows() ? 1 : divide_up(rows(), most_rows);
+    const int64_t across = most_columns >= columns() ? 1 : divide_up(columns(), most_columns);
+    share_out(threads, planes_ * down * across, [&](int64_t begin, int64_t end, int worker) {
+      Tile tile;
+      if (begin > 0)
+        tile = {begin / across / down, begin / across % down * most_rows, begin % across * most_columns};
+      for (; begin < end; ++begin) {
+        tile.rows = std::min(most_rows, rows() - tile.row);
+        tile.columns = std::min(most_columns, columns() - tile.column);
+        body(tile, worker);
+        if ((tile.column += tile.columns) < columns()) continue;
+        tile.column = 0;
+        if ((tile.row += tile.rows) < rows()) continue;
+        tile.row = 0;
+        ++tile.plane;
+      }
+    });
+  }
+
+  // The same for tiles of one row, which are cut at multiples of `grain` where threads would lack work.
+  template <class Body>
+  void for_each_run(int threads, int64_t grain, const Body& body) const {
+    const bool whole = threads == 1 || is_shared_evenly(planes_ * rows(), threads);
+    for_each_tile(threads, 1, whole ? columns() : round_up(divide_up(columns(), threads), grain), body);
+  }
+
+  static bool is_shared_evenly(int64_t count, int threads) {
+    return count >= 8 * threads || count % threads == 0;
+  }
+
+ private:
+  Dims sizes_;
+  std::vector<Dims> strides_;
+  int64_t planes_ = 1;
+};
+
+}  // namespace marquet::cpu

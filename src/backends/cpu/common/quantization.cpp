@@ -1,0 +1,95 @@
+#include "backends/cpu/common/quantization.hpp"
+
+#include <cmath>
+
+#include "ops/geometry/requantize.hpp"
+
+namespace marquet::cpu {
+
+std::optional<Grid> plain_grid(DType dtype) {
+  if (!is_integer(dtype) || dtype_size(dtype) > 2) return std::nullopt;
+  const Storage bytes = is_signed(dtype) ? Storage::kInt8 : Storage::kUint8;
+  const Storage halves = is_signed(dtype) ? Storage::kInt16 : Storage::kUint16;
+  return Grid{.storage = dtype_size(dtype) == 1 ? bytes : halves,
+              .low = static_cast<int32_t>(lowest_of(dtype)),
+              .high = static_cast<int32_t>(highest_of(dtype))};
+}
+
+std::optional<Grid> grid_of(const Lowering& lowering, ValueId value) {
+  if (value == kNone) return std::nullopt;
+  const TensorType& type = lowering.type(value);
+  if (!type.is_tensor() || type.count() <= 0) return std::nullopt;
+  if (!type.quantization) return type.dtype == DType::kFloat32 ? std::optional(Grid{}) : std::nullopt;
+  const Quantization& quantization = *type.quantization;
+  std::optional<Grid> grid = plain_grid(type.dtype);
+  if (!grid || quantization.scales.size() != 1) return std::nullopt;
+  grid->scale = quantization.scales[0];
+  grid->zero_point = quantization.zero_points[0];
+  grid->ties_away = quantization.rounding == Quantization::Rounding::kTflite;
+  return grid->zero_point >= grid->low && grid->zero_point <= grid->high ? grid : std::nullopt;
+}
+
+std::optional<Grid> integer_grid_of(const Lowering& lowering, ValueId value) {
+  return value != kNone && lowering.type(value).quantization ? grid_of(lowering, value) : std::nullopt;
+}
+
+int32_t shift_between(Storage from, Storage to) {
+  if (from == to || size_of(from) != size_of(to)) return 0;
+  const int32_t half = size_of(from) == 1 ? 128 : 32768;
+  return from == Storage::kInt8 || from == Storage::kInt16 ? half : -half;
+}
+
+float product_scale(float input, float weights, const Grid& output) {
+  if (!output.ties_away || size_of(output.storage) != 2) return input * weights / output.scale;
+  // TFLite's 16-bit kernels keep 15 bits of it, which moves large results by a whole step.
+  const FixedPoint factor = fixed_point_of(double{input} * weights / output.scale);
+  const int64_t kept = std::min<int64_t>((int64_t{factor.multiplier} + (1 << 15)) >> 16, INT16_MAX);
+  return std::ldexp(static_cast<float>(kept), factor.shift - 15);
+}
+
+std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a, const Grid& b,
+                                              const Grid& output) {
+  if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
+  constexpr float kLargestFactor = 256;
+  if (op == "Mul") {
+    const float factor = a.scale * b.scale / output.scale;
+    if (!(factor <= kLargestFactor)) return std::nullopt;
+    return ByteArithmetic{
+        a.storage, true,  static_cast<float>(-a.zero_point), static_cast<float>(-b.zero_point),
+        factor,    output};
+  }
+  const float a_factor = a.scale / output.scale;
+  const float b_factor = (op == "Sub" ? -b.scale : b.scale) / output.scale;
+  if ((op != "Add" && op != "Sub") || a_factor + std::abs(b_factor) > kLargestFactor) return std::nullopt;
+  const auto offset = static_cast<float>(-double{a_factor} * a.zero_point - double{b_factor} * b.zero_point);
+  return ByteArithmetic{a.storage, false, a_factor, b_factor, offset, output};
+}
+
+RowOperand::RowOperand(const Lowering& lowering, std::vector<Operand>& operands, ValueId value, Order order,
+                       int inner) {
+  if (value == kNone) return;
+  const TensorType& type = lowering.type(value);
+  for (int place = 0; place < type.rank(); ++place) {
+    if (order[place] != inner && type.shape[order[place]] > 1) row_axis_ = order[place];
+  }
+  index_ = static_cast<int>(operands.size());
+  element_bytes_ = dtype_size(type.dtype);
+  stride_ = (inner < 0 ? 1 : type.shape[inner]) * element_bytes_;
+  operands.push_back({value, order, row_axis_ < 0 ? 0 : AxisMask{1} << row_axis_});
+}
+
+RowOperand RowOperand::input(const Lowering& lowering, Step& step, ValueId value, Order order, int inner) {
+  return {lowering, step.inputs, value, order, inner};
+}
+
+RowOperand RowOperand::output(const Lowering& lowering, Step& step, ValueId value, Order order, int inner) {
+  RowOperand operand(lowering, step.outputs, value, order, inner);
+  operand.is_output_ = true;
+  return operand;
+}
+
+void RowOperand::bind(std::span<const Dims> inputs, std::span<const Dims> outputs) {
+  if (row_axis_ >= 0) stride_ = (is_output_ ? outputs : inputs)[index_][row_axis_] * element_bytes_;
+}
+
+}  // namespace marquet::cpu

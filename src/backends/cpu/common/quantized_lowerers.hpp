@@ -1,0 +1,25 @@
+#pragma once
+
+// The parts of lower_quantized. See docs/quantisation.md.
+
+#include "backends/cpu/common/lowering.hpp"
+
+namespace marquet::cpu {
+
+// Conv, ConvTranspose, MatMul, ConvInteger and MatMulInteger, with sums of integers.
+Lowerer lower_integer_product;
+// Those that are done in float32: with mixed operands, or with sums that 32 bits can't hold.
+Lowerer lower_dequantized_convolution;
+Lowerer lower_dequantized_matmul;
+// Requantize and the elementwise operators.
+Lowerer lower_quantized_elementwise;
+Lowerer lower_dynamic_quantize;
+Lowerer lower_quantized_pool;
+Lowerer lower_quantized_reduction;
+Lowerer lower_quantized_softmax;
+Lowerer lower_quantized_argmax;
+Lowerer lower_quantized_resize;
+Lowerer lower_integer_lstm;
+Lowerer lower_tabulated;
+
+}  // namespace marquet::cpu

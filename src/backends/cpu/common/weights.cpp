@@ -1,0 +1,111 @@
+#include "backends/cpu/common/weights.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "base/os/locks.hpp"
+#include "base/memory_budget.hpp"
+#include "base/message.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+// Address space that is handed out from front to back, and returned when the last of its weights has gone.
+class Slab {
+ public:
+  explicit Slab(size_t bytes)
+      : size_(bytes),
+        start_(mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+        next_(start_),
+        room_(size_) {
+    if (start_ == MAP_FAILED) throw std::bad_alloc();
+    madvise(start_, size_, MADV_HUGEPAGE);
+  }
+  Slab(const Slab&) = delete;
+  Slab& operator=(const Slab&) = delete;
+  ~Slab() { munmap(start_, size_); }
+
+  // Null if there is no room.
+  void* take(size_t bytes) {
+    void* taken = std::align(64, bytes, next_, room_);
+    if (taken == nullptr) return nullptr;
+    next_ = static_cast<std::byte*>(taken) + bytes;
+    room_ -= bytes;
+    return taken;
+  }
+
+ private:
+  size_t size_;
+  void* start_;
+  void* next_;
+  size_t room_;
+};
+
+std::shared_ptr<void> take_memory(int64_t bytes) {
+  constexpr int64_t kLeastBytes = 32 << 10;
+  if (bytes < kLeastBytes) return allocate_aligned(bytes);
+  std::weak_ptr<Slab>& current = *made_once([] { return std::make_unique<std::weak_ptr<Slab>>(); });
+  const BriefLock lock(&current);
+  std::shared_ptr<Slab> slab = current.lock();
+  void* taken = slab == nullptr ? nullptr : slab->take(bytes);
+  if (taken == nullptr) {
+    // The first is too small for a huge page, which a small model would not fill.
+    current = slab =
+        std::make_shared<Slab>(std::max<size_t>(bytes, slab == nullptr ? kHugePage / 2 : 16 * kHugePage));
+    taken = slab->take(bytes);
+  }
+  return {slab, taken};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_weights(int64_t bytes) {
+  std::shared_ptr<void> charge = MemoryBudget::charge(bytes);
+  const auto owner = std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
+      take_memory(bytes), std::move(charge));
+  return {owner, owner->first.get()};
+}
+
+Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, std::string_view tag,
+                     int64_t count, const std::function<void(float*)>& fill) {
+  return lowering.packed<float>(constants, tag, [&] {
+    const auto packed = std::static_pointer_cast<float>(allocate_weights(checked_mul(count, sizeof(float))));
+    fill(packed.get());
+    for (const ValueId value : constants) {
+      if (value != kNone) lowering.constant(value)->drop_pages();
+    }
+    return packed;
+  });
+}
+
+std::string quantization_tag(const TensorType& type) {
+  const Quantization* given = type.quantization.get();
+  if (given == nullptr) return {};
+  return cat(" ", given->axis, " ", given->block_size, " ", hash_of(given->scales), " ",
+             hash_of(given->zero_points));
+}
+
+std::vector<float> real_weights(const Lowering& lowering, ValueId constant) {
+  std::vector<float> reals(lowering.type(constant).count());
+  to_real({&lowering.type(constant), lowering.constant(constant)->tensor().address()}, reals.data());
+  return reals;
+}
+
+Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count) {
+  if (constant == kNone) return nullptr;
+  const Constant& stored = *lowering.constant(constant);
+  const bool repeats = stored.count() != count;
+  return pack_weights(lowering, {constant}, repeats ? cat("spread ", count) : "floats", count,
+                      [&](float* to) {
+                        std::memcpy(to, stored.bytes(), stored.count() * sizeof(float));
+                        if (repeats) std::fill_n(to + 1, count - 1, to[0]);
+                      });
+}
+
+}  // namespace marquet::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+// Constants as kernels read them: packed once for each model, and shared by its plans.
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "backend_api/backend.hpp"
+
+namespace marquet::cpu {
+
+// Memory for packed weights, on a cache line's boundary. Layers share huge pages where the system has them:
+// touching small ones for the first time takes several times as long as packing does.
+// Inside Lowering::packed, it counts against the model's memory limit.
+std::shared_ptr<void> allocate_weights(int64_t bytes);
+
+// A kernel keeps the pointer, which keeps the memory.
+using Weights = std::shared_ptr<const float>;
+
+// The `count` floats that `fill` writes. `tag` names all that they depend on besides the constants, whose
+// pages in the model's file are given back afterwards.
+Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, std::string_view tag,
+                     int64_t count, const std::function<void(float*)>& fill);
+
+// A float32 constant of `count` elements, or its one element `count` times. Null for kNone.
+Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count);
+
+// Stands for scales or zero points in the tag of a packing: one constant may be read with several.
+template <class T>
+size_t hash_of(const std::vector<T>& values) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
+}
+
+// All of a quantisation, likewise. Empty for a type that has none.
+std::string quantization_tag(const TensorType& type);
+
+// A constant's real numbers, whatever its quantisation.
+std::vector<float> real_weights(const Lowering& lowering, ValueId constant);
+
+// A float32 constant's elements where they are stored, which may be misaligned: for packing alone.
+inline const float* stored_floats(const Lowering& lowering, ValueId constant) {
+  return reinterpret_cast<const float*>(lowering.constant(constant)->bytes());
+}
+
+}  // namespace marquet::cpu

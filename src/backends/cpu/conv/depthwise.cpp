@@ -1,0 +1,157 @@
+#include "backends/cpu/microkernels/depthwise.hpp"
+
+#include <algorithm>
+
+#include "backends/cpu/conv/convolution.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+constexpr int64_t kMaxKernelHeight = 64;
+
+class DepthwiseConvolver final : public RowConvolver {
+ public:
+  DepthwiseConvolver(const ConvShape& shape, const ConvOptions& options)
+      : shape_(shape),
+        gemm_(gemm_kernels(options.isa)),
+        kernels_(depthwise_kernels(options.isa)),
+        multiplier_(shape.filters / shape.channels),
+        group_(shape.channels / shape.groups),
+        rows_(shape.batch * shape.y.output) {
+    const int64_t vectors = divide_up(shape.filters, gemm_.lanes);
+    threads_ = threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() * group_ + 8),
+                             options.by_rows ? 1 : options.threads);
+    row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
+    block_channels_ = divide_up(vectors, divide_up(threads_, row_blocks_)) * gemm_.lanes;
+  }
+
+  const char* method() const override { return group_ == 1 ? "depthwise" : "conv_small_groups"; }
+  int64_t packed_floats() const override {
+    return packed_size(gemm_, shape_.taps() * group_, shape_.filters);
+  }
+  bool overwrites_residual() const override { return false; }
+
+  int64_t scratch_floats() const override {
+    return multiplier_ == 1 ? 0 : shape_.batch * shape_.y.input * shape_.x.input * shape_.filters;
+  }
+
+  void pack(const float* filters, float* packed, Threads) const override {
+    if (group_ > 1) return pack_groups(filters, packed);
+    const int64_t taps = shape_.taps();
+    for (int64_t c = 0; c < shape_.filters; c += gemm_.lanes) {
+      gemm_.pack_panel(
+          {filters + c * taps, taps, std::min<int64_t>(gemm_.lanes, shape_.filters - c), 1, taps},
+          packed + c * taps);
+    }
+  }
+
+  void run(const ConvCall& call) const override {
+    const Image<const float> input =
+        multiplier_ == 1 ? call.input : repeat_channels(call.input, call.scratch);
+    Threads(threads_).for_each(
+        row_blocks_ * divide_up(shape_.filters, block_channels_), [&](int64_t task, int) {
+          const int64_t block = task % row_blocks_;
+          convolve(call, input, rows_ * block / row_blocks_, rows_ * (block + 1) / row_blocks_,
+                   task / row_blocks_ * block_channels_);
+        });
+  }
+
+  // Only without a multiplier.
+  void run_row(const ConvCall& call, int64_t n, int64_t y) const override {
+    convolve(call, call.input, n * shape_.y.output + y, n * shape_.y.output + y + 1, 0);
+  }
+
+ private:
+  void pack_groups(const float* filters, float* packed) const {
+    const int64_t lanes = gemm_.lanes;
+    const int64_t width = shape_.x.kernel;
+    std::fill_n(packed, packed_floats(), 0.0F);
+    for (int64_t filter = 0; filter < shape_.filters; ++filter) {
+      float* lane = packed + filter / lanes * lanes * shape_.taps() * group_ + filter % lanes;
+      for (int64_t c = 0; c < group_; ++c) {
+        const int64_t turn = c ^ filter % group_;
+        for (int64_t tap = 0; tap < shape_.taps(); ++tap) {
+          lane[((tap / width * group_ + turn) * width + tap % width) * lanes] = read_weight(filters++);
+        }
+      }
+    }
+  }
+
+  Image<const float> repeat_channels(const Image<const float>& input, float* scratch) const {
+    const int64_t row_floats = shape_.x.input * shape_.filters;
+    Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
+      Rows<const float> from = input.pixels(row / shape_.y.input, row % shape_.y.input, 0);
+      float* to = scratch + row * row_floats;
+      for (int64_t x = 0; x < shape_.x.input; ++x, from.data += from.stride) {
+        for (int64_t c = 0; c < shape_.channels; ++c) to = std::fill_n(to, multiplier_, from.data[c]);
+      }
+    });
+    return {scratch, {shape_.y.input * row_floats, row_floats, shape_.filters}};
+  }
+
+  void convolve(const ConvCall& call, const Image<const float>& input, int64_t first_row, int64_t end_row,
+                int64_t channel) const {
+    const SplitEpilogue split(call.epilogue(0, 0, 0));
+    const bool in_registers = !split.has_rest && call.residual.data == nullptr;
+    const float* rows[kMaxKernelHeight];
+    DepthwiseRow row{};
+    row.rows = rows;
+    row.pixel_stride = input.strides.pixel;
+    row.width = shape_.x.input;
+    row.channels = std::min(block_channels_, shape_.filters - channel);
+    row.group = group_;
+    row.taps = shape_.taps() * group_;
+    row.kernel_width = shape_.x.kernel;
+    row.stride = shape_.x.stride;
+    row.dilation = shape_.x.dilation;
+    row.pad_left = shape_.x.pad;
+    row.output_width = shape_.x.output;
+    row.bias = call.bias == nullptr ? nullptr : call.bias + channel;
+    if (in_registers) row.bounds = split.bounds;
+    for (int64_t index = first_row; index < end_row; ++index) {
+      const int64_t n = index / shape_.y.output;
+      const int64_t y = index % shape_.y.output;
+      row.row_count = 0;
+      row.filters = call.filters + channel * row.taps;
+      for (int64_t tap = 0; tap < shape_.y.kernel; ++tap) {
+        const int64_t source = y * shape_.y.stride - shape_.y.pad + tap * shape_.y.dilation;
+        if (source < 0) {
+          row.filters += group_ * row.kernel_width * gemm_.lanes;
+        } else if (source < shape_.y.input) {
+          rows[row.row_count++] = input.pixels(n, source, 0).data + channel;
+        }
+      }
+      row.output = call.output.pixels(n, y, 0).from(0, channel);
+      kernels_.convolve_row(row);
+      if (in_registers) continue;
+      Epilogue rest = call.epilogue(n, y, 0).from(0, channel);
+      rest.bias = nullptr;
+      gemm_.finish(row.output, row.output_width, row.channels, rest);
+    }
+  }
+
+  ConvShape shape_;
+  const GemmKernels& gemm_;
+  const DepthwiseKernels& kernels_;
+  int64_t multiplier_;
+  int64_t group_;
+  int64_t rows_;
+  int threads_ = 1;
+  int64_t row_blocks_ = 1;
+  int64_t block_channels_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options) {
+  const int64_t lanes = gemm_kernels(options.isa).lanes;
+  const int64_t group = shape.channels / shape.groups;
+  // A channel with a vector of filters to itself is better off as a group.
+  const bool is_depthwise = shape.depthwise() && shape.filters / shape.channels < lanes;
+  const bool has_small_groups = shape.groups > 1 && shape.filters == shape.channels && lanes % group == 0 &&
+                                shape.x.kernel == 3 && shape.x.stride <= 2 && shape.x.dilation == 1;
+  if (!(is_depthwise || has_small_groups) || shape.y.kernel > kMaxKernelHeight) return nullptr;
+  return std::make_unique<DepthwiseConvolver>(shape, options);
+}
+
+}  // namespace marquet::cpu

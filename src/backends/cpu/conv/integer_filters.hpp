@@ -1,0 +1,64 @@
+#pragma once
+
+// Integer weights, less their zero points, packed for the kernels.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/microkernels/integer_gemm.hpp"
+#include "base/dims.hpp"
+
+namespace marquet::cpu {
+
+// Weights of one byte each. Strides count them.
+struct FilterSource {
+  const uint8_t* data = nullptr;
+  bool is_signed = true;
+  std::vector<int32_t> zero_points;  // One, or one for each filter; within the weights' range.
+  int64_t filter_stride = 0;
+  int64_t channel_stride = 1;
+  int64_t tap_stride = 0;
+
+  int32_t zero_point(int64_t filter) const { return zero_points[zero_points.size() == 1 ? 0 : filter]; }
+};
+
+// A patch is read in runs of neighbouring bytes, each padded to whole steps: a tap's channels, or a whole row
+// of taps where that saves padding.
+struct PatchRuns {
+  PatchRuns(const ConvShape& shape, int unit);
+
+  int64_t taps;   // In a run.
+  int64_t count;  // In a patch.
+  int64_t steps;  // In a run.
+};
+
+// What arrays with an entry for each filter have to spare, so that they can be read in vectors from anywhere.
+inline constexpr int64_t kSpareLanes = 16;
+
+struct IntegerFilters {
+  const ProductForm* form = nullptr;
+  int64_t steps = 0;
+  std::shared_ptr<void> panels;  // Each group's begin with a new vector.
+  std::vector<int32_t> extra_starts;
+  std::vector<int32_t> extra_steps;
+  std::vector<uint8_t> extra_weights;
+  std::vector<int32_t> weight_sums;
+  int64_t largest_weight = 0;
+  int64_t largest_total = 0;  // Of one filter's magnitudes.
+  int64_t largest_side = 0;   // Of those of one sign.
+};
+
+IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,
+                            const FilterSource& source);
+
+// The form that will be fastest with these weights and this input.
+const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
+                               const FilterSource& source);
+
+// As DepthwiseProduct has them, with each row of taps padded to whole pairs.
+IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvShape& shape,
+                                      const FilterSource& source);
+
+}  // namespace marquet::cpu

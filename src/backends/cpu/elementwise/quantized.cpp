@@ -1,0 +1,232 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/common/quantized_epilogue.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
+#include "backends/cpu/common/nest.hpp"
+#include "backends/cpu/common/operands.hpp"
+#include "graph/convert.hpp"
+#include "ops/op.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// The elements that are decoded at a time, and those that kernels on stored bytes take.
+constexpr int64_t kDecoded = 1024;
+constexpr int64_t kStored = 16384;
+
+// output = activation(a op b), for operands that each have a grid of their own. `b` is optional.
+class ElementwiseKernel final : public Kernel {
+ public:
+  const QuantizeKernels* kernels = nullptr;
+  const GemmKernels* floats = nullptr;
+  int threads = 1;
+  Order order;
+  std::vector<Shape> shapes;  // The inputs', then the output's.
+  std::vector<Grid> grids;
+  Arithmetic arithmetic = Arithmetic::kAdd;
+  Activation activation;
+  // Either of these does all of it without decoding.
+  std::optional<ByteArithmetic> bytes;
+  std::optional<std::array<uint8_t, 256>> table;
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    const Shape& shape = shapes.back();
+    std::vector<Dims> strides;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Dims& spread = strides.emplace_back(shape.size());
+      for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
+        if (shapes[i][axis] > 1) spread[shape.size() - shapes[i].size() + axis] = inputs[i][axis];
+      }
+    }
+    strides.push_back(outputs[0]);
+    nest_ = Nest(shape, order, std::move(strides));
+    if (repeats(0) || repeats(1)) bytes.reset();
+    const int64_t most = bytes || table || is_conversion() ? kStored : kDecoded;
+    columns_ = std::min(nest_.columns(), most);
+    rows_ = most / columns_;
+  }
+
+  void run(const Frame& frame) const override {
+    nest_.for_each_tile(threads, rows_, columns_, [&](const Nest::Tile& tile, int) {
+      const Extent extent{tile.rows, tile.columns};
+      const Rows<uint8_t> to = part<uint8_t>(frame, grids.size() - 1, tile);
+      const Rows<const uint8_t> a = part(frame, 0, tile);
+      if (table) return kernels->look_up(a, extent, table->data(), to);
+      if (bytes) return kernels->combine_bytes(a, part(frame, 1, tile), extent, *bytes, to);
+      if (!is_conversion()) return compute(frame, tile, to);
+      if (grids[0].storage == Storage::kFloat32) {
+        kernels->encode({reinterpret_cast<const float*>(a.data), a.stride / 4}, extent, grids[1], to);
+      } else {
+        kernels->decode(a, grids[0], extent, {reinterpret_cast<float*>(to.data), to.stride / 4});
+      }
+    });
+  }
+
+ private:
+  bool repeats(size_t operand) const { return nest_.column_stride(operand) == 0 && nest_.columns() > 1; }
+  bool is_conversion() const {
+    return grids.size() == 2 && activation.kind == Activation::Kind::kNone &&
+           (grids[0].storage == Storage::kFloat32 || grids[1].storage == Storage::kFloat32);
+  }
+
+  template <class T = const uint8_t>
+  Rows<T> part(const Frame& frame, size_t operand, const Nest::Tile& tile) const {
+    const int64_t size = size_of(grids[operand].storage);
+    return {frame.pointer<T>(static_cast<int>(operand)) + nest_.offset(operand, tile) * size,
+            nest_.row_stride(operand) * size};
+  }
+
+  void decode(const Frame& frame, size_t operand, const Nest::Tile& tile, float* to) const {
+    const Rows<float> rows{to, tile.columns};
+    kernels->decode(part(frame, operand, tile), grids[operand],
+                    {tile.rows, repeats(operand) ? 1 : tile.columns}, rows);
+    for (int64_t r = 0; repeats(operand) && r < tile.rows; ++r, to += tile.columns)
+      std::fill_n(to + 1, tile.columns - 1, to[0]);
+  }
+
+  void compute(const Frame& frame, const Nest::Tile& tile, Rows<uint8_t> to) const {
+    alignas(64) float a[kDecoded];
+    alignas(64) float b[kDecoded];
+    const int64_t count = tile.rows * tile.columns;
+    decode(frame, 0, tile, a);
+    if (grids.size() == 3) {
+      decode(frame, 1, tile, b);
+      kernels->combine(a, b, count, arithmetic);
+    }
+    if (activation.kind != Activation::Kind::kNone)
+      floats->finish({a, count}, 1, count, {nullptr, {}, activation, nullptr, {}});
+    kernels->encode({a, tile.columns}, {tile.rows, tile.columns}, grids.back(), to);
+  }
+
+  Nest nest_;
+  int64_t rows_ = 1;
+  int64_t columns_ = 1;
+};
+
+std::optional<Arithmetic> arithmetic_of(std::string_view op) {
+  constexpr std::string_view kNames[] = {"Add", "Sub", "Mul", "Div", "Min", "Max"};
+  const auto* name = std::find(std::begin(kNames), std::end(kNames), op);
+  return name == std::end(kNames) ? std::nullopt : std::optional(static_cast<Arithmetic>(name - kNames));
+}
+
+// An input of a lower rank has the order of the result's last axes, and is contiguous along its innermost
+// one.
+Operand broadcast_operand(const Lowering& lowering, ValueId value, const Shape& shape, Order order) {
+  const int rank = static_cast<int>(shape.size());
+  const int missing = rank - lowering.type(value).rank();
+  return by_rows(lowering, value, without_axes(order, rank, axis_range(0, missing)));
+}
+
+bool add_elementwise(Lowering& lowering, const Target& target, std::vector<NodeId> nodes,
+                     const std::vector<ValueId>& inputs, ValueId output, std::string_view stem,
+                     std::unique_ptr<ElementwiseKernel> kernel) {
+  const TensorType& type = lowering.type(output);
+  Step step{.nodes = std::move(nodes)};
+  const auto is_whole = [&](ValueId value) {
+    return lowering.type(value).shape == type.shape && !lowering.constant(value);
+  };
+  if (const auto whole = std::find_if(inputs.begin(), inputs.end(), is_whole); whole != inputs.end())
+    kernel->order = lowering.order(*whole);
+  for (const ValueId input : inputs) {
+    if (is_whole(input) && dtype_size(lowering.type(input).dtype) == dtype_size(type.dtype))
+      step.in_place.emplace_back(step.inputs.size(), 0);
+    step.inputs.push_back(broadcast_operand(lowering, input, type.shape, kernel->order));
+    kernel->shapes.push_back(lowering.type(input).shape);
+  }
+  step.outputs = {by_rows(lowering, output, kernel->order)};
+  kernel->shapes.push_back(type.shape);
+  kernel->kernels = &quantize_kernels(target.isa);
+  kernel->floats = &gemm_kernels(target.isa);
+  kernel->threads = threads_for(type.count(), kernel->table ? 1 : 2, target.threads);
+  const Isa isa = kernel->kernels->isa;
+  return add_step(lowering, std::move(step), stem, isa, std::move(kernel));
+}
+
+class DynamicQuantizeKernel final : public Kernel {
+ public:
+  DynamicQuantizeKernel(const QuantizeKernels& kernels, int64_t count, int threads)
+      : kernels_(kernels), count_(count), threads_(threads) {}
+
+  void run(const Frame& frame) const override {
+    const auto* values = frame.input<float>(0);
+    Span* const spans = frame.scratch<Span>();
+    const int64_t share = divide_up(count_, threads_);
+    const int64_t shares = divide_up(count_, share);
+    const auto size = [&](int64_t task) { return std::min(share, count_ - task * share); };
+    Threads(threads_).for_each(
+        shares, [&](int64_t task, int) { spans[task] = kernels_.span(values + task * share, size(task)); });
+    Span all = spans[0];
+    for (int64_t task = 1; task < shares; ++task)
+      all = {std::min(all.least, spans[task].least), std::max(all.most, spans[task].most)};
+    const float scale = all.most == all.least ? 1 : (all.most - all.least) / 255;
+    const float zero = std::rint(-all.least / scale);
+    const Grid grid{Storage::kUint8, scale, zero > 0 ? static_cast<int32_t>(std::min(zero, 255.0F)) : 0, 0,
+                    255};
+    Threads(threads_).for_each(shares, [&](int64_t task, int) {
+      kernels_.encode({values + task * share, 0}, {1, size(task)}, grid,
+                      {frame.output<uint8_t>() + task * share, 0});
+    });
+    if (frame.output_count > 1) *frame.output<float>(1) = scale;
+    if (frame.output_count > 2) *frame.output<uint8_t>(2) = static_cast<uint8_t>(grid.zero_point);
+  }
+
+ private:
+  const QuantizeKernels& kernels_;
+  int64_t count_;
+  int threads_;
+};
+
+}  // namespace
+
+bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  if (!node.def->is(kElementwise) && node.op != "Requantize") return false;
+  auto kernel = std::make_unique<ElementwiseKernel>();
+  for (const ValueId input : node.inputs) {
+    const auto function = lowering.constant(input) ? std::nullopt : find_byte_function(lowering, input, id);
+    if (!function) continue;
+    kernel->table = function->table;
+    kernel->grids = {*grid_of(lowering, input), *grid_of(lowering, function->result)};
+    return add_elementwise(lowering, target, function->nodes, {input}, function->result, "table_i8",
+                           std::move(kernel));
+  }
+  const std::optional<Arithmetic> arithmetic = arithmetic_of(node.op);
+  const std::optional<Activation> activation = activation_of(lowering, node);
+  if (!arithmetic && !activation && node.op != "Requantize") return false;
+  const std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + (arithmetic ? 2 : 1));
+  for (size_t i = 0; i <= inputs.size(); ++i) {
+    const std::optional<Grid> grid = grid_of(lowering, i < inputs.size() ? inputs[i] : node.outputs[0]);
+    if (!grid) return false;
+    kernel->grids.push_back(*grid);
+  }
+  Chain chain(lowering, id);
+  std::vector<Grid>& grids = kernel->grids;
+  if (grids.back().storage != Storage::kFloat32) take_clamps(lowering, chain, grids.back());
+  kernel->activation = activation.value_or(Activation{});
+  if (arithmetic) {
+    kernel->arithmetic = *arithmetic;
+    kernel->bytes = byte_arithmetic(node.op, grids[0], grids[1], grids[2]);
+  }
+  const char* stem = kernel->bytes              ? "arithmetic_i8"
+                     : arithmetic || activation ? "elementwise_quantized"
+                                                : "requantize";
+  return add_elementwise(lowering, target, chain.nodes(), inputs, chain.value(), stem, std::move(kernel));
+}
+
+bool lower_dynamic_quantize(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const int64_t count = lowering.type(node.inputs[0]).count();
+  if (!is_f32(lowering, node.inputs[0]) || count == 0) return false;
+  const Order order = lowering.order(node.inputs[0]);
+  const int threads = threads_for(count, 2, target.threads);
+  Step step{
+      .nodes = {id}, .inputs = {{node.inputs[0], order}}, .scratch_bytes = threads * int64_t{sizeof(Span)}};
+  for (const ValueId output : node.outputs)
+    step.outputs.push_back({output, step.outputs.empty() ? order : Order()});
+  const QuantizeKernels& kernels = quantize_kernels(target.isa);
+  return add_step(lowering, std::move(step), "dynamic_quantize", kernels.isa,
+                  std::make_unique<DynamicQuantizeKernel>(kernels, count, threads));
+}
+
+}  // namespace marquet::cpu

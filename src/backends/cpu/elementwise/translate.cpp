@@ -1,0 +1,222 @@
+#include "backends/cpu/elementwise/translate.hpp"
+
+#include <cmath>
+
+#include "backends/cpu/common/patterns.hpp"
+#include "graph/convert.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+using Source = Program::Source;
+
+enum class Operands : uint8_t {
+  kReal,
+  kCompared,
+  kTruths,
+};
+
+// An operator that is one operation.
+struct Direct {
+  std::string_view op;
+  Operation operation;
+  Operands operands = Operands::kReal;
+  bool swaps = false;
+};
+
+constexpr Direct kDirect[] = {
+    {"Add", Operation::kAdd},
+    {"Mul", Operation::kMultiply},
+    {"Sub", Operation::kSubtract},
+    {"Div", Operation::kDivide},
+    {"Min", Operation::kMin},
+    {"Max", Operation::kMax},
+    {"PRelu", Operation::kPRelu},
+    {"Abs", Operation::kAbs},
+    {"Neg", Operation::kNegate},
+    {"Sign", Operation::kSign},
+    {"Floor", Operation::kFloor},
+    {"Ceil", Operation::kCeil},
+    {"Round", Operation::kRound},
+    {"Sqrt", Operation::kSqrt},
+    {"Rsqrt", Operation::kRsqrt},
+    {"Reciprocal", Operation::kReciprocal},
+    {"Exp", Operation::kExp},
+    {"Log", Operation::kLog},
+    {"Sin", Operation::kSin},
+    {"Cos", Operation::kCos},
+    {"Erf", Operation::kErf},
+    {"Softplus", Operation::kSoftplus},
+    {"Softsign", Operation::kSoftsign},
+    {"Mish", Operation::kMish},
+    {"IsNaN", Operation::kIsNan},
+    {"Equal", Operation::kEqual, Operands::kCompared},
+    {"Less", Operation::kLess, Operands::kCompared},
+    {"LessOrEqual", Operation::kLessOrEqual, Operands::kCompared},
+    {"Greater", Operation::kLess, Operands::kCompared, true},
+    {"GreaterOrEqual", Operation::kLessOrEqual, Operands::kCompared, true},
+    {"And", Operation::kMultiply, Operands::kTruths},
+    {"Or", Operation::kMax, Operands::kTruths},
+    {"Xor", Operation::kNotEqual, Operands::kTruths},
+};
+
+// Operators on floats that take a few operations, or one with parameters.
+constexpr std::string_view kComposed[] = {"Clip", "Elu", "Selu", "Swish", "ThresholdedRelu"};
+
+const Direct* direct_of(const Node& node) {
+  for (const Direct& direct : kDirect) {
+    if (direct.op == node.op) return &direct;
+  }
+  return nullptr;
+}
+
+Source number(double value) { return {Source::Kind::kNumber, 0, static_cast<float>(value)}; }
+
+// Whether float32 holds every value of the type.
+bool fits_float(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kBool || dtype == DType::kFloat16 ||
+         dtype == DType::kBfloat16 || (is_integer(dtype) && dtype_size(dtype) <= 2);
+}
+
+// Rounding to float32 keeps an integer's order relative to any that is less than 2^24 in size.
+bool holds_small_integers(const Constant* constant) {
+  constexpr int64_t kMostScanned = 4096;
+  if (constant == nullptr || constant->count() > kMostScanned ||
+      (constant->dtype() != DType::kInt32 && constant->dtype() != DType::kInt64)) {
+    return false;
+  }
+  const std::vector<int64_t> values = integers_of(*constant);
+  return std::all_of(values.begin(), values.end(),
+                     [](int64_t value) { return value > -(1 << 24) && value < 1 << 24; });
+}
+
+}  // namespace
+
+bool Translator::can_translate(const Lowering& lowering, const Node& node) {
+  const auto is_plain = [&](ValueId value) {
+    return value == kNone || (lowering.type(value).is_tensor() && !lowering.type(value).quantization);
+  };
+  if (node.outputs.size() != 1 || !is_plain(node.outputs[0]) ||
+      !std::all_of(node.inputs.begin(), node.inputs.end(), is_plain)) {
+    return false;
+  }
+  const DType from = lowering.type(node.inputs[0]).dtype;
+  const DType to = lowering.type(node.outputs[0]).dtype;
+  if (const Direct* direct = direct_of(node)) {
+    if (direct->operands == Operands::kReal) return from == DType::kFloat32;
+    return fits_float(from) || holds_small_integers(lowering.constant(node.inputs[0])) ||
+           holds_small_integers(lowering.constant(node.inputs[1]));
+  }
+  if (node.op == "Not") return true;
+  if (node.op == "Where") return to == DType::kFloat32 || to == DType::kBool;
+  if (node.op == "Cast") {
+    const bool from_integer = from == DType::kInt32 || from == DType::kInt64;
+    if (to == DType::kFloat32 || to == DType::kBool) return fits_float(from) || from_integer;
+    return (from == DType::kFloat32 || from == DType::kBool) &&
+           (fits_float(to) || to == DType::kInt32 || to == DType::kInt64);
+  }
+  if (from != DType::kFloat32) return false;
+  if (node.op == "Pow")
+    return is_f32(lowering, node.inputs[1]) || holds_small_integers(lowering.constant(node.inputs[1]));
+  return activation_of(lowering, node) ||
+         std::find(std::begin(kComposed), std::end(kComposed), node.op) != std::end(kComposed);
+}
+
+void Translator::add(const Node& node) {
+  known_.emplace_back(node.outputs[0], translate(node));
+  program.dtype = lowering_.type(node.outputs[0]).dtype;
+}
+
+Source Translator::source_of(ValueId value) {
+  for (const auto& [known, source] : known_) {
+    if (known == value) return source;
+  }
+  if (const std::optional<double> scalar = scalar_of(lowering_.constant(value))) return number(*scalar);
+  const TensorType& type = lowering_.type(value);
+  known_.emplace_back(value, Source{Source::Kind::kInput, static_cast<int>(inputs.size())});
+  inputs.push_back(value);
+  program.inputs.push_back({type.dtype, Dims(type.shape)});
+  return known_.back().second;
+}
+
+Source Translator::emit(Operation operation, Source a, Source b, Source c) {
+  program.instructions.push_back({operation, {}, {a, b, c}});
+  return {Source::Kind::kResult, static_cast<int>(program.instructions.size()) - 1};
+}
+
+Source Translator::activate(Activation activation, Source x, Operation operation) {
+  const Source result = emit(operation, x);
+  program.instructions.back().activation = activation;
+  return result;
+}
+
+// Joins a product that was just made, if nothing else reads it.
+Source Translator::sum(const Node& node) {
+  const Source terms[] = {source_of(node.inputs[0]), source_of(node.inputs[1])};
+  for (const int i : {0, 1}) {
+    if (terms[i].kind != Source::Kind::kResult || terms[i].index + 1 != std::ssize(program.instructions))
+      continue;
+    Program::Instruction& last = program.instructions.back();
+    if (last.operation != Operation::kMultiply || lowering_.uses().consumers(node.inputs[i]).size() != 1)
+      continue;
+    last.operation = Operation::kMultiplyAdd;
+    last.sources[2] = terms[1 - i];
+    return terms[i];
+  }
+  return emit(Operation::kAdd, terms[0], terms[1]);
+}
+
+Source Translator::power(const Node& node) {
+  constexpr double kMostFactors = 8;
+  const Source x = source_of(node.inputs[0]);
+  const Source exponent = source_of(node.inputs[1]);
+  const float given = exponent.kind == Source::Kind::kNumber ? exponent.number : 0;
+  const float size = std::abs(given);
+  if (size == 0.5F) return emit(given > 0 ? Operation::kSqrt : Operation::kRsqrt, x);
+  if (size < 1 || size > kMostFactors || size != std::floor(size))
+    return emit(Operation::kPower, x, exponent);
+  if (given == 1) return activate({}, x);
+  Source result = x;
+  for (int factors = 1; factors < size; ++factors) result = emit(Operation::kMultiply, result, x);
+  // Inverted last, so that the power of a whole number is rounded once.
+  return given < 0 ? emit(Operation::kReciprocal, result) : result;
+}
+
+Source Translator::translate(const Node& node) {
+  if (node.op == "Add") return sum(node);
+  if (node.op == "Pow") return power(node);
+  const Source x = source_of(node.inputs[0]);
+  if (const std::optional<Activation> activation = activation_of(lowering_, node))
+    return activate(*activation, x);
+  const Source y = node.input(1) == kNone ? Source{} : source_of(node.inputs[1]);
+  const Source z = node.input(2) == kNone ? Source{} : source_of(node.inputs[2]);
+  if (const Direct* direct = direct_of(node))
+    return direct->swaps ? emit(direct->operation, y, x) : emit(direct->operation, x, y);
+  if (node.op == "Not") return emit(Operation::kEqual, x, number(0));
+  if (node.op == "Where") return emit(Operation::kSelect, x, y, z);
+  if (node.op == "Cast") {
+    return lowering_.type(node.outputs[0]).dtype == DType::kBool ? emit(Operation::kNotEqual, x, number(0))
+                                                                 : activate({}, x);
+  }
+  if (node.op == "Clip") {
+    const Source raised = y.kind == Source::Kind::kNone ? activate({}, x) : emit(Operation::kMax, x, y);
+    return z.kind == Source::Kind::kNone ? raised : emit(Operation::kMin, raised, z);
+  }
+  const auto elu = [&](Source input, double below, double above) {
+    return activate({.alpha = static_cast<float>(below), .beta = static_cast<float>(above)}, input,
+                    Operation::kElu);
+  };
+  if (node.op == "Selu") {
+    const double gamma = node.real("gamma", 1.05070102214813232421875);
+    return elu(x, gamma * node.real("alpha", 1.67326319217681884765625), gamma);
+  }
+  const double alpha = node.real("alpha", 1);
+  if (node.op == "Elu") return elu(x, alpha, 1);
+  if (node.op == "Swish") {
+    return emit(Operation::kMultiply, x,
+                activate({Activation::Kind::kSigmoid}, emit(Operation::kMultiply, x, number(alpha))));
+  }
+  return emit(Operation::kSelect, emit(Operation::kLess, number(alpha), x), x, number(0));
+}
+
+}  // namespace marquet::cpu

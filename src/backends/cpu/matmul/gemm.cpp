@@ -1,0 +1,205 @@
+#include "backends/cpu/matmul/gemm.hpp"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "backends/cpu/microkernels/half.hpp"
+#include "base/os/locks.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// The depth of a pass. A panel's share then stays near the core while all the rows go by.
+constexpr int64_t kPassDepth = 512;
+// One tile of rows reads each panel once, so passes would only break up the stream.
+constexpr int64_t kStreamDepth = 2048;
+
+constexpr auto kConsecutive = [] {
+  std::array<int64_t, kStreamDepth> offsets{};
+  for (int64_t k = 0; k < kStreamDepth; ++k) offsets[k] = k;
+  return offsets;
+}();
+
+int64_t pass_depth(int64_t depth, int64_t most) {
+  return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 16);
+}
+
+}  // namespace
+
+Bounds bounds_of(const Activation& activation) {
+  if (activation.kind != Activation::Kind::kClamp) return {};
+  return {activation.alpha, activation.beta, activation.alpha > Bounds().low,
+          activation.beta < Bounds().high};
+}
+
+SplitEpilogue::SplitEpilogue(const Epilogue& epilogue)
+    : bounds(bounds_of(epilogue.activation)),
+      rest{nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual} {
+  if (rest.activation.kind == Activation::Kind::kClamp) rest.activation = {};
+  has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual.data != nullptr;
+}
+
+const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns) {
+  // Smaller products don't repay the conversion of their left side.
+  constexpr int64_t kLeastSize = 32;
+  const bool pays = allows_halves && depth % 2 == 0 && std::min(depth, columns) >= kLeastSize;
+  const HalfKernels* half = pays ? half_kernels(cap) : nullptr;
+  if (half == nullptr) return gemm_kernels(cap);
+  return made_once([&] {
+    GemmKernels kernels = gemm_kernels(cap);
+    kernels.isa = half->isa;
+    kernels.word_values = 2;
+    kernels.longest_sum = half->longest_sum;
+    kernels.multiply_panel = half->multiply_panel;
+    kernels.stage = half->stage;
+    return kernels;
+  });
+}
+
+int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) {
+  return depth * round_up(columns, kernels.lanes);
+}
+
+void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads) {
+  constexpr int64_t kSharedFloats = 1 << 16;
+  if (source.depth * source.columns < kSharedFloats) threads = Threads();
+  const int64_t panel_floats = source.depth * kernels.panel;
+  std::vector<float> unpaired(kernels.word_values == 1 ? 0 : threads.count() * panel_floats);
+  threads.for_each(divide_up(source.columns, kernels.panel), [&](int64_t index, int worker) {
+    const int64_t first = index * kernels.panel;
+    MatrixSource panel = source;
+    panel.data += first * source.column_stride;
+    panel.columns = std::min<int64_t>(kernels.panel, source.columns - first);
+    float* to = packed + first * source.depth / kernels.word_values;
+    if (kernels.word_values == 1) return kernels.pack_panel(panel, to);
+    float* floats = &unpaired[worker * panel_floats];
+    kernels.pack_panel(panel, floats);
+    half_kernels(kernels.isa)->pair_rows(floats, source.depth, round_up(panel.columns, kernels.lanes), to);
+  });
+}
+
+namespace {
+
+void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
+  const PackedMatrix& b = block.b;
+  const SplitEpilogue split(block.epilogue);
+  const bool streams = block.rows <= kTileRows && (block.a_offsets != nullptr || block.a_depth_stride == 1);
+  const int64_t pass =
+      pass_depth(b.depth, std::min<int64_t>(streams ? kStreamDepth : kPassDepth, kernels.longest_sum));
+  const auto panel_at = [&](int64_t k, int64_t n) {
+    const int64_t width =
+        std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);
+    return b.data + n * b.depth + k * width;
+  };
+  PanelProduct panel{};
+  panel.a_rows = block.a_rows;
+  panel.a_offsets = kConsecutive.data();
+  panel.rows = block.rows;
+  int64_t strided[kStreamDepth];
+  if (block.a_offsets == nullptr && block.a_depth_stride != 1) {
+    for (int64_t k = 0; k < pass; ++k) strided[k] = k * block.a_depth_stride;
+    panel.a_offsets = strided;
+  }
+  const float* advanced[kMaxBlockRows];
+  for (int64_t k = 0; k < b.depth; k += pass) {
+    const bool last = k + pass >= b.depth;
+    if (block.a_offsets != nullptr) {
+      panel.a_offsets = block.a_offsets + k;
+    } else if (k > 0) {
+      for (int64_t r = 0; r < block.rows; ++r) advanced[r] = block.a_rows[r] + k * block.a_depth_stride;
+      panel.a_rows = advanced;
+    }
+    panel.depth = std::min(pass, b.depth - k);
+    if (last) panel.bounds = split.bounds;
+    for (int64_t n = 0; n < b.columns; n += panel.columns) {
+      panel.b = panel_at(k, n);
+      panel.columns = b.columns - n <= kernels.widest ? b.columns - n : kernels.panel;
+      if (panel.columns > kernels.panel) panel.joined_b = panel_at(k, n + kernels.panel);
+      panel.c = block.c.from(0, n);
+      panel.bias = k == 0 && block.epilogue.bias != nullptr ? block.epilogue.bias + n : nullptr;
+      panel.addend =
+          k == 0 ? block.epilogue.residual.from(0, n) : Rows<const float>{panel.c.data, panel.c.stride};
+      if (!streams) {
+        const int64_t next = n + panel.columns;
+        panel.next_b = next < b.columns ? panel_at(k, next) : last ? nullptr : panel_at(k + pass, 0);
+      }
+      kernels.multiply_panel(panel);
+      if (last && split.has_rest && !streams)
+        kernels.finish(panel.c, block.rows, panel.columns, split.rest.from(0, n));
+    }
+  }
+  if (split.has_rest && streams) kernels.finish(block.c, block.rows, b.columns, split.rest);
+}
+
+}  // namespace
+
+void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
+  const bool is_row =
+      block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
+  // A small matrix lies in the cache, where a tile's several sets of sums are quicker.
+  const bool is_large = block.b.columns >= kRowStreams * kernels.panel || block.b.depth > kPassDepth * 3 / 2;
+  if (!is_row || !is_large) return multiply_panels(kernels, block);
+  const Epilogue& epilogue = block.epilogue;
+  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, block.b.columns, epilogue.bias,
+                        epilogue.residual.data, block.c.data});
+  kernels.finish(block.c, 1, block.b.columns,
+                 {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
+}
+
+int threads_worth(double vector_operations, int threads) {
+  // About two microseconds, several times what it costs to hand work to another core.
+  constexpr double kLeastShare = 12'000;
+  return static_cast<int>(std::clamp<double>(vector_operations / kLeastShare, 1, threads));
+}
+
+Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
+                         int threads, int64_t row_bytes) {
+  const int64_t l2 = cache_sizes().l2;
+  const int64_t panels = divide_up(columns, kernels.panel);
+  const int64_t weight_bytes = packed_size(kernels, depth, columns) * sizeof(float);
+  // With few rows the time goes into reading the weights.
+  threads = threads_worth(
+      static_cast<double>(std::max<int64_t>(rows, 3)) * weight_bytes / (4 * kernels.lanes), threads);
+  if (row_bytes == 0) row_bytes = pass_depth(depth, kPassDepth) * sizeof(float);
+  // Weights that stay in the cache let short blocks pass by. Others are read once a block, so those are tall.
+  const int64_t budget = weight_bytes <= l2 / 2 ? 2 * cache_sizes().l1 : l2 / 2;
+  const int64_t most_rows = std::clamp<int64_t>(budget / row_bytes, 4 * kTileRows, kMaxBlockRows - kTileRows);
+  int64_t row_blocks = divide_up(rows, most_rows);
+  int64_t column_blocks = 1;
+  if (threads > 1 && row_blocks < 4 * threads) {
+    // Each thread reads all of whichever side is not divided.
+    if (columns > rows && panels >= threads) {
+      column_blocks = std::min<int64_t>(panels, threads * (panels >= 8 * threads ? 2 : 1));
+    } else {
+      row_blocks = std::min(round_up(row_blocks, threads), divide_up(rows, kTileRows));
+      column_blocks = std::min(panels, divide_up(threads, row_blocks));
+    }
+  }
+  const int64_t block_rows = divide_up(rows, row_blocks);
+  return {row_blocks > 2 * threads ? round_up(block_rows, kTileRows) : block_rows,
+          divide_up(panels, column_blocks) * kernels.panel, threads};
+}
+
+void multiply(const GemmKernels& kernels, const Product& product, Threads threads) {
+  const PackedMatrix& b = product.b;
+  if (product.rows == 0 || b.columns == 0) return;
+  const auto run = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    const float* a_rows[kMaxBlockRows];
+    for (int64_t r = 0; r < rows; ++r) a_rows[r] = product.a.data + (row + r) * product.a.stride;
+    multiply_block(kernels, {a_rows, nullptr, product.a_depth_stride, rows, b.slice(column, columns),
+                             product.c.from(row, column), product.epilogue.from(row, column)});
+  };
+  if (threads.count() == 1 && product.rows <= 4 * kTileRows) return run(0, product.rows, 0, b.columns);
+  const Blocking blocking = choose_blocking(kernels, product.rows, b.depth, b.columns, threads.count());
+  const int64_t row_blocks = divide_up(product.rows, blocking.rows);
+  Threads(blocking.threads)
+      .for_each(row_blocks * divide_up(b.columns, blocking.columns), [&](int64_t task, int) {
+        const int64_t row = task % row_blocks * blocking.rows;
+        const int64_t column = task / row_blocks * blocking.columns;
+        run(row, std::min(blocking.rows, product.rows - row), column,
+            std::min(blocking.columns, b.columns - column));
+      });
+}
+
+}  // namespace marquet::cpu

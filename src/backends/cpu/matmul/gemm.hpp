@@ -1,0 +1,110 @@
+#pragma once
+
+// Float matrix products with a packed right-hand side. Nothing here allocates.
+//
+//   const GemmKernels& kernels = gemm_kernels(isa);
+//   pack(kernels, {weights, depth, columns, depth_stride, column_stride}, storage);
+//   multiply(kernels, {.a = {x, depth}, .rows = rows, .b = {storage, depth, columns}, .c = {y, columns}});
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "backends/cpu/microkernels/gemm.hpp"
+#include "base/thread_pool.hpp"
+#include "marquet/options.hpp"
+
+namespace marquet::cpu {
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
+
+struct PackedMatrix {
+  const float* data = nullptr;
+  int64_t depth = 0;  // At least 1.
+  int64_t columns = 0;
+
+  // `first` is a multiple of the kernels' panel.
+  PackedMatrix slice(int64_t first, int64_t count) const { return {data + first * depth, depth, count}; }
+};
+
+// The 16-bit floats that this architecture multiplies.
+#if defined(__aarch64__)
+inline constexpr Precision kHalfPrecision = Precision::kF16;
+inline constexpr const char* kHalfName = "f16";
+#else
+inline constexpr Precision kHalfPrecision = Precision::kBf16;
+inline constexpr const char* kHalfName = "bf16";
+#endif
+
+// The float32 kernels or, where that is allowed and faster, ones that multiply those. For them, `a` must have
+// been through `stage`, depths count pairs of values, and `pack` allocates.
+const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns);
+
+// A weight as it is packed, which is zero for a subnormal one. It may be misaligned.
+inline float read_weight(const float* stored) {
+  float weight = 0;
+  std::memcpy(&weight, reinterpret_cast<const std::byte*>(stored), sizeof weight);
+  return std::fpclassify(weight) == FP_SUBNORMAL ? 0 : weight;
+}
+
+// The floats that `pack` writes. They are read fastest from a multiple of 64 bytes.
+int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns);
+void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads = Threads());
+
+// c = epilogue(a * b)
+struct Product {
+  Rows<const float> a;
+  int64_t rows = 0;
+  PackedMatrix b;
+  Rows<float> c;
+  Epilogue epilogue = {};
+  int64_t a_depth_stride = 1;
+};
+
+// A small product stays on the calling thread.
+void multiply(const GemmKernels& kernels, const Product& product, Threads threads = Threads());
+
+// The rest is for steps that find the rows of `a` themselves.
+
+inline constexpr int64_t kMaxBlockRows = 512;
+
+// The part of a product that one thread does at a time. `a` is as in PanelProduct, and without offsets its
+// depth has the stride `a_depth_stride`.
+struct BlockProduct {
+  const float* const* a_rows;
+  const int64_t* a_offsets;
+  int64_t a_depth_stride;
+  int64_t rows;
+  PackedMatrix b;
+  Rows<float> c;
+  Epilogue epilogue;
+};
+void multiply_block(const GemmKernels& kernels, const BlockProduct& block);
+
+// How a product is cut into blocks, for the caches and for threads.
+struct Blocking {
+  int64_t rows;     // At most kMaxBlockRows.
+  int64_t columns;  // Whole panels.
+  int threads;
+};
+// `row_bytes` is what each row of a block adds to the data that must stay in the cache; 0 for a plain matrix.
+Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
+                         int threads, int64_t row_bytes = 0);
+
+// How many of `threads` a step is worth, by the vector multiply-adds that it does.
+int threads_worth(double vector_operations, int threads);
+
+// Open for any kind but kClamp.
+Bounds bounds_of(const Activation& activation);
+
+// An epilogue in two parts: the clamp that kernels apply in registers, and what is left for `finish`.
+struct SplitEpilogue {
+  explicit SplitEpilogue(const Epilogue& epilogue);
+
+  Bounds bounds;
+  bool has_rest;
+  Epilogue rest;
+};
+
+}  // namespace marquet::cpu

@@ -1,0 +1,103 @@
+#pragma once
+
+// One elementwise operation on a tile of floats. Truth values are 1 and 0.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cpu/microkernels/gemm.hpp"
+
+namespace marquet::cpu {
+
+enum class Operation : uint8_t {
+  // Of one operand.
+  kActivate,
+  kAbs,
+  kNegate,
+  kSign,
+  kFloor,
+  kCeil,
+  kRound,
+  kSqrt,
+  kRsqrt,
+  kReciprocal,
+  kExp,
+  kLog,
+  kSin,
+  kCos,
+  kErf,
+  kElu,  // x > 0 ? beta * x : alpha * (e^x - 1)
+  kSoftplus,
+  kSoftsign,
+  kMish,
+  kIsNan,
+  // Of two.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kMin,
+  kMax,
+  kPower,
+  kPRelu,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessOrEqual,
+  // Of three.
+  kMultiplyAdd,  // Rounds twice, as a Mul and an Add do.
+  kSelect,
+};
+
+struct Tile {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  // Whether each row is one value. Only for operations of several operands, or tiles of one column.
+  bool repeats = false;
+};
+
+struct Mapping {
+  Operation operation = Operation::kActivate;
+  Activation activation{};  // Its alpha and beta serve kElu too.
+  Tile operands[3]{};
+  Rows<float> result{};  // May be an operand that doesn't repeat.
+  int64_t rows = 1;
+  int64_t columns = 1;
+};
+
+// Turns pairs of each row by the same angles: (x0, x1), (x2, x3)... or else the two halves of its first 2 *
+// pairs.
+struct Rotation {
+  Rows<const float> x;
+  Rows<float> y;  // May be x.
+  int64_t rows;
+  int64_t columns;
+  int64_t pairs;
+  bool interleaved;
+  const float* cosines;
+  const float* sines;
+};
+
+// Converts rows to or from floats. Strides count elements.
+using Widening = void(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns);
+using Narrowing = void(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns);
+
+struct ElementwiseKernels {
+  Isa isa;
+  int lanes;
+  void (*map)(const Mapping& mapping);
+  void (*rotate)(const Rotation& rotation);
+  Widening* from_uint8;
+  Widening* from_int8;
+  Widening* from_int16;
+  Widening* from_int32;
+  Widening* from_int64;
+  Narrowing* to_bool;  // Of truth values.
+  // Null where the instruction set has no such conversions.
+  Widening* from_float16;
+  Narrowing* to_float16;
+};
+
+const ElementwiseKernels& elementwise_kernels(Isa cap);
+
+}  // namespace marquet::cpu

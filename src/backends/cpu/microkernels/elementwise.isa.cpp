@@ -1,0 +1,259 @@
+#include "backends/cpu/microkernels/elementwise.hpp"
+
+#include "backends/cpu/microkernels/simd_functions.hpp"
+#include "backends/cpu/microkernels/tile.hpp"
+
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+namespace {
+
+// A repeated operand is read from a few copies of its value, with the column masked to zero, so that one loop
+// serves every kind of broadcast. An unrolled function of one operand takes Several.
+template <int kInputs, int kUnroll, class Function>
+__attribute__((noinline)) void map_rows(const Mapping& mapping, Function function) {
+  constexpr int64_t kStep = kUnroll * kLanes;
+  const int64_t columns = mapping.columns;
+  F32 copies[kInputs][kUnroll];
+  int64_t masks[kInputs];
+  unrolled<kInputs>(
+      [&](int i) MARQUET_INLINE_LAMBDA { masks[i] = kInputs > 1 && mapping.operands[i].repeats ? 0 : -1; });
+  for (int64_t row = 0; row < mapping.rows; ++row) {
+    const float* from[kInputs];
+    unrolled<kInputs>([&](int i) MARQUET_INLINE_LAMBDA {
+      from[i] = mapping.operands[i].data + row * mapping.operands[i].stride;
+      if (masks[i] != 0) return;
+      const F32 value = splat(*from[i]);
+      unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { copies[i][k] = value; });
+      from[i] = reinterpret_cast<const float*>(copies[i]);
+    });
+    float* to = mapping.result.data + row * mapping.result.stride;
+    const auto apply = [&](int64_t column, int k, auto lanes) MARQUET_INLINE_LAMBDA {
+      const auto operand = [&](int i) MARQUET_INLINE_LAMBDA {
+        return load(from[i] + (column & masks[i]) + k * kLanes, lanes);
+      };
+      if constexpr (kInputs == 1) {
+        store(to + column + k * kLanes, function(operand(0)), lanes);
+      } else if constexpr (kInputs == 2) {
+        store(to + column + k * kLanes, function(operand(0), operand(1)), lanes);
+      } else {
+        store(to + column + k * kLanes, function(operand(0), operand(1), operand(2)), lanes);
+      }
+    };
+    int64_t column = 0;
+    if constexpr (kUnroll > 1) {
+      for (; column + kStep <= columns; column += kStep) {
+        if constexpr (kInputs == 1) {
+          store_several(to + column, function(load_several(from[0] + column)));
+        } else {
+          unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { apply(column, k, Whole{}); });
+        }
+      }
+    }
+    for (; column + kLanes <= columns; column += kLanes) apply(column, 0, Whole{});
+    if (column < columns) apply(column, 0, Tail(columns - column));
+  }
+}
+
+MARQUET_INLINE F32 truth(I32 mask) { return as_float(mask & as_int(splat(1))); }
+
+F32 power(F32 base, F32 exponent) {
+  for (int i = 0; i < kLanes; ++i) base[i] = __builtin_powf(base[i], exponent[i]);
+  return base;
+}
+
+void map(const Mapping& mapping) {
+  const auto unary = [&](auto function) { map_rows<1, 1>(mapping, function); };
+  const auto in_fours = [&](auto function) { map_rows<1, kSeveral>(mapping, function); };
+  const auto binary = [&](auto function) { map_rows<2, 1>(mapping, function); };
+  const auto arithmetic = [&](auto function) { map_rows<2, 4>(mapping, function); };
+  const float alpha = mapping.activation.alpha;
+  const float beta = mapping.activation.beta;
+  switch (mapping.operation) {
+    case Operation::kActivate:
+      return with_activation(mapping.activation, in_fours);
+    case Operation::kAbs:
+      return unary([](F32 x) { return abs(x); });
+    case Operation::kNegate:
+      return unary([](F32 x) { return -x; });
+    case Operation::kSign:
+      return unary([](F32 x) { return x > 0.0F ? splat(1) : x < 0.0F ? splat(-1) : x; });
+    case Operation::kFloor:
+      return unary([](F32 x) { return floor(x); });
+    case Operation::kCeil:
+      return unary([](F32 x) { return -floor(-x); });
+    case Operation::kRound:
+      return unary([](F32 x) { return round(x); });
+    case Operation::kSqrt:
+      return unary([](F32 x) { return sqrt(x); });
+    case Operation::kRsqrt:
+      return unary([](F32 x) { return 1.0F / sqrt(x); });
+    case Operation::kReciprocal:
+      return unary([](F32 x) { return 1.0F / x; });
+    case Operation::kExp:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return exp(x); });
+    case Operation::kLog:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return log(x); });
+    case Operation::kSin:
+    case Operation::kCos:
+      return in_fours([quarters = mapping.operation == Operation::kSin ? 0 : 1](auto x)
+                          MARQUET_INLINE_LAMBDA { return shifted_sin(x, quarters); });
+    case Operation::kErf:
+      return in_fours([](auto x) MARQUET_INLINE_LAMBDA { return erf(x); });
+    case Operation::kElu:
+      return unary([=](F32 x)
+                       MARQUET_INLINE_LAMBDA { return x > 0.0F ? x * beta : decay_minus_one(x) * alpha; });
+    case Operation::kSoftplus:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return softplus(x); });
+    case Operation::kSoftsign:
+      return unary([](F32 x) { return x / (1.0F + abs(x)); });
+    case Operation::kMish:
+      return unary([](F32 x) MARQUET_INLINE_LAMBDA {
+        // tanh(ln(1 + e)) is n / (n + 2), where n = e * (e + 2).
+        const F32 growth = exp(min(splat(20), x));
+        const F32 above = growth * (growth + 2.0F);
+        return x * (above / (above + 2.0F));
+      });
+    case Operation::kIsNan:
+      return unary([](F32 x) { return truth(is_nan(x)); });
+    case Operation::kAdd:
+      return arithmetic([](F32 a, F32 b) { return a + b; });
+    case Operation::kSubtract:
+      return arithmetic([](F32 a, F32 b) { return a - b; });
+    case Operation::kMultiply:
+      return arithmetic([](F32 a, F32 b) { return a * b; });
+    case Operation::kDivide:
+      return binary([](F32 a, F32 b) { return a / b; });
+    case Operation::kMin:
+      return binary([](F32 a, F32 b) { return min_or_nan(a, b); });
+    case Operation::kMax:
+      return binary([](F32 a, F32 b) { return max_or_nan(a, b); });
+    case Operation::kPower:
+      return binary([](F32 a, F32 b) { return power(a, b); });
+    case Operation::kPRelu:
+      return binary([](F32 a, F32 b) { return leaky_relu(a, b); });
+    case Operation::kEqual:
+      return binary([](F32 a, F32 b) { return truth(a == b); });
+    case Operation::kNotEqual:
+      return binary([](F32 a, F32 b) { return truth(a != b); });
+    case Operation::kLess:
+      return binary([](F32 a, F32 b) { return truth(a < b); });
+    case Operation::kLessOrEqual:
+      return binary([](F32 a, F32 b) { return truth(a <= b); });
+    case Operation::kMultiplyAdd:
+      return map_rows<3, 4>(mapping, [](F32 a, F32 b, F32 c) { return a * b + c; });
+    case Operation::kSelect:
+      return map_rows<3, 1>(mapping, [](F32 condition, F32 a, F32 b) { return condition != 0.0F ? a : b; });
+  }
+}
+
+void rotate(const Rotation& given) {
+  const Rotation job = given;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const float* x = job.x.data + row * job.x.stride;
+    float* y = job.y.data + row * job.y.stride;
+    for (int64_t at = 0; at < job.pairs; at += kLanes) {
+      const int64_t count = job.pairs - at < kLanes ? job.pairs - at : kLanes;
+      const int64_t in_first = !job.interleaved ? count : 2 * count < kLanes ? 2 * count : kLanes;
+      const int64_t first = job.interleaved ? 2 * at : at;
+      const int64_t second = first + (job.interleaved ? in_first : job.pairs);
+      const F32 a = load(x + first, Tail(in_first));
+      const F32 b = load(x + second, Tail(2 * count - in_first));
+      const F32 real = job.interleaved ? even_lanes(a, b) : a;
+      const F32 imaginary = job.interleaved ? odd_lanes(a, b) : b;
+      const F32 cosine = load(job.cosines + at, Tail(count));
+      const F32 sine = load(job.sines + at, Tail(count));
+      const F32 u = real * cosine - imaginary * sine;
+      const F32 v = real * sine + imaginary * cosine;
+      store(y + first, job.interleaved ? zip_low(u, v) : u, Tail(in_first));
+      store(y + second, job.interleaved ? zip_high(u, v) : v, Tail(2 * count - in_first));
+    }
+    for_each_vector(job.columns - 2 * job.pairs, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+      store(y + 2 * job.pairs + at, load(x + 2 * job.pairs + at, lanes), lanes);
+    });
+  }
+}
+
+// Loops of a fixed length over local arrays are what GCC and Clang turn into the best conversions.
+constexpr int kConverted = 32;
+
+template <class To, class From>
+MARQUET_INLINE void convert_row(const From* __restrict from, To* __restrict to, int64_t count) {
+  int64_t first = 0;
+  for (; first + kConverted <= count; first += kConverted) {
+    From given[kConverted];
+    To converted[kConverted];
+    __builtin_memcpy(given, from + first, sizeof(given));
+    for (int i = 0; i < kConverted; ++i) converted[i] = static_cast<To>(given[i]);
+    __builtin_memcpy(to + first, converted, sizeof(converted));
+  }
+  for (; first < count; ++first) to[first] = static_cast<To>(from[first]);
+}
+
+template <class T>
+void widen(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    convert_row(static_cast<const T*>(from) + row * stride, to.data + row * to.stride, columns);
+  }
+}
+
+void to_bool(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    convert_row(from.data + row * from.stride, static_cast<uint8_t*>(to) + row * stride, columns);
+  }
+}
+
+#if defined(__AVX2__) || defined(__aarch64__)
+// Eight at a time, which is what all these sets have.
+constexpr int kHalves = 8;
+
+MARQUET_INLINE void convert_halves(const uint16_t* from, float* to) {
+#if defined(__aarch64__)
+  for (int i = 0; i < kHalves; i += kLanes)
+    store(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + i))));
+#else
+  _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#endif
+}
+
+MARQUET_INLINE void convert_halves(const float* from, uint16_t* to) {
+#if defined(__aarch64__)
+  for (int i = 0; i < kHalves; i += kLanes)
+    vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(load(from + i))));
+#else
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                   _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+#endif
+}
+
+template <class From, class To>
+MARQUET_INLINE void convert_halves(Rows<const From> from, Rows<To> to, int64_t rows, int64_t columns) {
+  for (; rows > 0; --rows, from.data += from.stride, to.data += to.stride) {
+    int64_t first = 0;
+    for (; first + kHalves <= columns; first += kHalves) convert_halves(from.data + first, to.data + first);
+    if (first == columns) continue;
+    From given[kHalves] = {};
+    To converted[kHalves];
+    __builtin_memcpy(given, from.data + first, (columns - first) * sizeof(From));
+    convert_halves(given, converted);
+    __builtin_memcpy(to.data + first, converted, (columns - first) * sizeof(To));
+  }
+}
+
+void from_float16(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+  convert_halves(Rows<const uint16_t>{static_cast<const uint16_t*>(from), stride}, to, rows, columns);
+}
+
+void to_float16(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns) {
+  convert_halves(from, Rows<uint16_t>{static_cast<uint16_t*>(to), stride}, rows, columns);
+}
+#else
+constexpr Widening* from_float16 = nullptr;
+constexpr Narrowing* to_float16 = nullptr;
+#endif
+
+}  // namespace
+
+MARQUET_KERNEL_TABLE(ElementwiseKernels) = {
+    kIsa,           kLanes,         map,     rotate,       widen<uint8_t>, widen<int8_t>, widen<int16_t>,
+    widen<int32_t>, widen<int64_t>, to_bool, from_float16, to_float16};
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

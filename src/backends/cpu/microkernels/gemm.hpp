@@ -1,0 +1,138 @@
+#pragma once
+
+// The inner kernels of float matrix products. dense/gemm.hpp has the products built from them.
+
+#include <cstdint>
+
+#include "backends/cpu/common/isa.hpp"
+#include "backends/cpu/microkernels/activation.hpp"
+
+namespace marquet::cpu {
+
+// Rows of `T` that lie `stride` elements apart, each contiguous.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  // Absent rows stay absent.
+  Rows from(int64_t row, int64_t column) const {
+    return {data == nullptr ? nullptr : data + row * stride + column, stride};
+  }
+};
+
+// What follows a product: activation(product + bias + residual) + late_residual. Each part is optional.
+struct Epilogue {
+  const float* bias = nullptr;  // One for each column.
+  Rows<const float> residual;   // May be the output itself.
+  Activation activation;
+  const float* slopes = nullptr;  // One for each column, in place of kLeakyRelu's alpha.
+  Rows<const float> late_residual;
+
+  Epilogue from(int64_t row, int64_t column) const {
+    return {bias == nullptr ? nullptr : bias + column, residual.from(row, column), activation,
+            slopes == nullptr ? nullptr : slopes + column, late_residual.from(row, column)};
+  }
+};
+
+struct Bounds {
+  float low = -__builtin_inff();
+  float high = __builtin_inff();
+  bool has_low = false;
+  bool has_high = false;
+};
+
+// clamp(x * scale + shift), with a scale and perhaps a shift for each column. Without `scale`, x itself.
+struct Affine {
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  Bounds bounds;
+};
+
+// Six rows fill the registers at two vectors of 16, or four of 32, and leave x86 a pointer for each.
+inline constexpr int kTileRows = 6;
+
+// c = clamp(a * b + bias + addend), for one panel of b. Element (r, k) of a is a_rows[r][a_offsets[k]],
+// which describes a matrix in either order and the patches of an image alike.
+struct PanelProduct {
+  const float* const* a_rows;
+  const int64_t* a_offsets;
+  const float* b;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;        // At most GemmKernels::widest.
+  const float* joined_b;  // The last panel, if the columns reach into it.
+  const float* bias;
+  Rows<const float> addend;
+  Rows<float> c;
+  Bounds bounds;
+  const float* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
+};
+
+// c = a * b + bias for too few columns to fill vectors, which then run along the depth instead. A row of a is
+// `segments` runs of `length` elements, `segment_stride` apart.
+struct NarrowProduct {
+  const float* const* a_rows;
+  int64_t rows;
+  int64_t segments;
+  int64_t segment_stride;
+  int64_t length;
+  const float* b;  // [column][segment][length, filled with zeros to whole vectors]
+  int64_t columns;
+  const float* bias;
+  Rows<float> c;
+};
+
+// Memory delivers half as much again to several streams as to one.
+inline constexpr int kRowStreams = 4;
+
+// c = a * b + bias + addend for a single contiguous row. Every column is summed in the same order, so equal
+// columns give equal results.
+struct RowProduct {
+  const float* a;
+  const float* b;
+  int64_t depth;
+  int64_t columns;
+  const float* bias;
+  const float* addend;
+  float* c;
+};
+
+// A matrix to be packed, whose element (k, n) is data[k * depth_stride + n * column_stride].
+struct MatrixSource {
+  const float* data;  // May be misaligned, for packing.
+  int64_t depth;
+  int64_t columns;
+  int64_t depth_stride;
+  int64_t column_stride;
+  // Source row i * interleave + j becomes packed row j * (depth / interleave) + i, which turns a filter's
+  // (channel, tap) order into (tap, channel).
+  int64_t interleave = 1;
+};
+
+// A packed matrix is a run of panels of `panel` columns, each stored row by row. The last one is narrower,
+// filled with zeros to whole vectors, so the panel that starts at column n starts at element n * depth.
+struct GemmKernels {
+  Isa isa;
+  int lanes;
+  int panel;
+  int widest;  // The columns that multiply_panel takes at the end of a matrix.
+  // The values that multiply_panel reads from each float-sized word, which is what its depth counts.
+  int word_values;
+  int longest_sum;  // The most depth that multiply_panel should be given.
+  // Subnormal numbers become zeros.
+  void (*pack_panel)(const MatrixSource& source, float* packed);
+  void (*multiply_panel)(const PanelProduct& product);
+  void (*multiply_row)(const RowProduct& product);
+  void (*multiply_narrow)(const NarrowProduct& product);
+  // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
+  void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);
+  // Applies an epilogue in place.
+  void (*finish)(Rows<float> c, int64_t rows, int64_t columns, const Epilogue& epilogue);
+  // Writes rows of `columns` values, after the map, as the words that multiply_panel reads.
+  void (*stage)(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const Affine& affine);
+};
+
+const GemmKernels& gemm_kernels(Isa cap);
+
+}  // namespace marquet::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+// What GemmKernels has in other form when it multiplies 16-bit floats: bfloat16 on x86, and float16 on Arm. A
+// word holds two neighbours in depth, the first in its low half.
+
+#include "backends/cpu/microkernels/gemm.hpp"
+
+namespace marquet::cpu {
+
+struct HalfKernels {
+  Isa isa;
+  int longest_sum;
+  decltype(GemmKernels::multiply_panel) multiply_panel;
+  decltype(GemmKernels::stage) stage;
+  // Makes a float32 panel, with an even number of rows, into one of words.
+  void (*pair_rows)(const float* panel, int64_t rows, int64_t width, float* words);
+};
+
+const HalfKernels* half_kernels(Isa cap);
+
+}  // namespace marquet::cpu

@@ -1,0 +1,124 @@
+#pragma once
+
+// The inner kernels of integer products. All are exact, modulo 2^32. quantized/filters.hpp packs for them.
+
+#include <cstdint>
+
+#include "backends/cpu/microkernels/quantize.hpp"
+
+namespace marquet::cpu {
+
+// sums = initial + a * b. The depth goes by in steps of a form's `unit` elements, and step s of row r lies at
+// a_rows[r] + a_offsets[s]. A panel of b holds, step by step, `unit` weights for each of its columns.
+struct IntegerProduct {
+  const uint8_t* const* a_rows;
+  const int64_t* a_offsets;
+  int64_t rows;
+  int64_t steps;
+  const uint8_t* b;
+  int64_t vectors;  // Of columns. All panels but the last are whole.
+  const int32_t* initial;
+  // What didn't fit in b, as further steps: those of vector v are from extra_starts[v] to extra_starts[v +
+  // 1].
+  const int32_t* extra_starts;
+  const int32_t* extra_steps;
+  const uint8_t* extra_weights;
+  Rows<int32_t> sums;
+};
+
+// One way to multiply, and the operands that it takes.
+struct ProductForm {
+  void (*multiply)(const IntegerProduct& product);  // Null if the instruction set has no such way.
+  Storage input;                                    // Of a.
+  int unit;
+  int weight_bytes;
+  // Whether products meet in 16-bit sums: those of neighbouring weights, and of the same two in the next step
+  // if this one is even. In each such sum, the weights of either sign must add up to 128 at most.
+  bool short_sums;
+};
+
+// One row of an image, as a depthwise convolution reads it: for each vector of channels, `positions` words
+// that pair the pixel at x = first + position * step with the one at x + gap.
+struct PairedRow {
+  Rows<const uint8_t> pixels;
+  Storage storage;
+  int32_t outside;  // What lies beyond the row's ends.
+  int64_t width;
+  int64_t channels;
+  int64_t first;
+  int64_t step;
+  int64_t gap;
+  int64_t positions;
+  int32_t* words;
+};
+
+// sums(x) = initial + the sum over taps of taps[tap](x) * weights[tap], where each tap points into paired
+// rows.
+struct DepthwiseProduct {
+  const int32_t* const* taps;
+  int64_t tap_count;
+  int64_t positions;
+  int64_t pixels;
+  int64_t vectors;
+  const int16_t* weights;  // By vector, tap, lane and member of the pair.
+  const int32_t* initial;
+  Rows<int32_t> sums;
+};
+
+// Winograd's F(4x4, 3x3) turns tiles of 6x6 inputs and 3x3 weights into 36 independent products.
+inline constexpr int kWinogradSide = 6;
+inline constexpr int kWinogradOutputs = 4;
+
+// `tiles` neighbouring tiles of unsigned bytes. Each becomes a row of int16 in each of the 36 matrices.
+struct WinogradInputs {
+  const uint8_t* pixels;
+  int64_t row_stride;
+  int64_t channels;
+  int64_t tiles;
+  Rows<int16_t> to;  // Written in whole vectors.
+  int64_t matrix_stride;
+};
+
+// One panel of filters, with `steps` for each tap. It becomes the six wide panels of one row of the tile.
+struct WinogradFilters {
+  const uint8_t* panel;
+  int weight_bytes;
+  int64_t steps;
+  int64_t vectors;
+  int row;
+  int16_t* to;
+  int64_t matrix_stride;
+};
+
+// The 36 products of neighbouring tiles, which become four rows of sums. Those must lie within 2^25 of zero
+// before `initial` is added.
+struct WinogradOutputs {
+  Rows<const int32_t> products;
+  int64_t matrix_stride;
+  int64_t tiles;
+  int64_t vectors;
+  const int32_t* initial;
+  Rows<int32_t> sums;
+  int64_t row_stride;
+};
+
+struct IntegerKernels {
+  Isa isa;
+  int lanes;
+  int panel;
+  ProductForm wide;   // 16 bits by 16.
+  ProductForm mixed;  // 16 bits by 8.
+  ProductForm bytes;  // 8 bits by 8.
+  // Packs a row-major matrix of bytes, less its zero point, for the wide form, and sums each column.
+  void (*pack_wide)(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent,
+                    uint8_t* packed, int32_t* weight_sums);
+  void (*pair_row)(const PairedRow& row);
+  void (*multiply_depthwise)(const DepthwiseProduct& product);
+  void (*transform_inputs)(const WinogradInputs& inputs);
+  void (*transform_filters)(const WinogradFilters& filters);
+  void (*transform_outputs)(const WinogradOutputs& outputs);
+};
+
+const IntegerKernels& integer_gemm_kernels(Isa cap);
+
+}  // namespace marquet::cpu

@@ -1,0 +1,507 @@
+#include "backends/cpu/microkernels/quantize.hpp"
+
+#include "backends/cpu/microkernels/simd_integer.hpp"
+#include "backends/cpu/microkernels/simd_math.hpp"
+#include "backends/cpu/microkernels/tile.hpp"
+
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+namespace {
+
+template <class T>
+MARQUET_INLINE T* row_of(Rows<T> rows, int64_t row) {
+  return rows.data + row * rows.stride;
+}
+template <class T>
+MARQUET_INLINE const T* row_as(Rows<const uint8_t> rows, int64_t row) {
+  return reinterpret_cast<const T*>(row_of(rows, row));
+}
+
+// Rows that follow each other in every operand are one long row. `strides` count elements.
+template <class... Strides>
+MARQUET_INLINE Extent joined(Extent extent, Strides... strides) {
+  return ((strides == extent.columns) && ...) ? Extent{1, extent.rows * extent.columns} : extent;
+}
+
+void copy_bytes(uint8_t* to, const uint8_t* from, int64_t count, Bytes flip) {
+  int64_t i = 0;
+  for (; i + kVectorBytes <= count; i += kVectorBytes) store_as(to + i, load_as<Bytes>(from + i) ^ flip);
+  if (i == count) return;
+  if (i > 0) return store_as(to + count - kVectorBytes, load_as<Bytes>(from + count - kVectorBytes) ^ flip);
+  for (; i + 8 <= count; i += 8) store_as(to + i, load_as<uint64_t>(from + i) ^ load_as<uint64_t>(&flip));
+  for (; i < count; ++i) to[i] = from[i] ^ flip[i % 2];
+}
+
+void decode(Rows<const uint8_t> from, const Grid& grid, Extent extent, Rows<float> to) {
+  extent = joined(extent, from.stride / size_of(grid.storage), to.stride);
+  if (grid.storage == Storage::kFloat32) {
+    for (int64_t r = 0; r < extent.rows; ++r)
+      copy_bytes(reinterpret_cast<uint8_t*>(row_of(to, r)), row_of(from, r), extent.columns * 4, Bytes{});
+    return;
+  }
+  const I32 zero_point = I32{} + grid.zero_point;
+  const F32 scale = splat(grid.scale);
+  with_storage(grid.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+    for (int64_t r = 0; r < extent.rows; ++r) {
+      for_each_part(0, extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+        store(row_of(to, r) + i, to_float(widen(row_as<T>(from, r) + i, lanes) - zero_point) * scale, lanes);
+      });
+    }
+  });
+}
+
+// As store_steps(), for a 16-bit grid.
+template <class Steps>
+MARQUET_INLINE void store_wide_steps(uint8_t* to, int64_t count, const Grid& grid, Steps steps) {
+  const F32 least = splat(static_cast<float>(grid.low - grid.zero_point));
+  const F32 most = splat(static_cast<float>(grid.high - grid.zero_point));
+  const int32_t zero_point = grid.zero_point;
+  for_each_part(0, count, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+    const I32 stored = to_int(clamp(steps(i, lanes), least, most)) + zero_point;
+    const auto halves = __builtin_convertvector(stored, Vector<int16_t, kVectorBytes / 2>);
+    store_lanes<2>(to + 2 * i, &halves, lanes);
+  });
+}
+
+// A tie, moved just enough to round away from zero.
+MARQUET_INLINE F32 untied(F32 steps) {
+  return abs(steps - round(steps)) == 0.5F ? as_float(as_int(steps) + 1) : steps;
+}
+
+template <bool kTiesAway>
+void encode_rows(Rows<const float> from, Extent extent, const Grid& grid, Rows<uint8_t> to) {
+  const F32 scale = splat(grid.scale);
+  const ByteNarrower narrow(grid);
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const float* reals = row_of(from, r);
+    const auto steps = [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      const F32 quotient = load(reals + i, lanes) / scale;
+      const F32 number = quotient <= kInfinity ? quotient : F32{};
+      return kTiesAway ? untied(number) : number;
+    };
+    if (size_of(grid.storage) == 1) {
+      store_steps(row_of(to, r), extent.columns, narrow, steps);
+    } else {
+      store_wide_steps(row_of(to, r), extent.columns, grid, steps);
+    }
+  }
+}
+
+void encode(Rows<const float> from, Extent extent, const Grid& grid, Rows<uint8_t> to) {
+  if (grid.storage == Storage::kFloat32) {
+    return decode({reinterpret_cast<const uint8_t*>(from.data), from.stride * 4}, grid, extent,
+                  {reinterpret_cast<float*>(to.data), to.stride / 4});
+  }
+  extent = joined(extent, from.stride, to.stride / size_of(grid.storage));
+  grid.ties_away ? encode_rows<true>(from, extent, grid, to) : encode_rows<false>(from, extent, grid, to);
+}
+
+// Narrowing takes four vectors at once: neighbours in a row while there are that many, then one of four rows.
+void requantize_bytes(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
+  const ByteNarrower narrow(grid);
+  const auto [rows, columns] = sums.extent;
+  const int64_t stride = sums.values.stride;
+  int64_t n = 0;
+  for (; n + 4 * kLanes <= columns; n += 4 * kLanes) {
+    F32 scales[4];
+    F32 shifts[4];
+    unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA {
+      scales[v] = load(sums.scales + n + v * kLanes);
+      shifts[v] = load(sums.shifts + n + v * kLanes);
+    });
+    const int32_t* from = sums.values.data + n;
+    uint8_t* stored = to.data + n;
+    for (int64_t r = 0; r < rows; ++r, from += stride, stored += to.stride) {
+      const auto steps = [&](int v) MARQUET_INLINE_LAMBDA {
+        return fma(to_float(load_as<I32>(from + v * kLanes)), scales[v], shifts[v]);
+      };
+      store_as(stored, narrow(steps(0), steps(1), steps(2), steps(3)));
+    }
+  }
+  for_each_part(n, columns, [&](int64_t column, auto lanes) MARQUET_INLINE_LAMBDA {
+    const F32 scale = load(sums.scales + column);
+    const F32 shift = load(sums.shifts + column);
+    const int32_t* from = sums.values.data + column;
+    uint8_t* stored = to.data + column;
+    const auto steps = [&](int64_t r) MARQUET_INLINE_LAMBDA {
+      return fma(to_float(load_as<I32>(from + r * stride)), scale, shift);
+    };
+    int64_t left = rows;
+    for (; left >= 4; left -= 4, from += 4 * stride, stored += 4 * to.stride) {
+      const Bytes bytes = narrow(steps(0), steps(1), steps(2), steps(3));
+      unrolled<4>([&](int r) MARQUET_INLINE_LAMBDA {
+        store_lanes<1>(stored + r * to.stride, reinterpret_cast<const uint8_t*>(&bytes) + r * kLanes, lanes);
+      });
+    }
+    for (int64_t r = 0; r < left; ++r) {
+      const Bytes bytes = narrow(steps(r), steps(r), steps(r), steps(r));
+      store_lanes<1>(stored + r * to.stride, &bytes, lanes);
+    }
+  });
+}
+
+void requantize(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
+  if (size_of(grid.storage) == 1) return requantize_bytes(sums, grid, to);
+  const Sums given = sums;
+  for (int64_t r = 0; r < given.extent.rows; ++r) {
+    const int32_t* from = row_of(given.values, r);
+    const auto steps = [&](int64_t i, auto) MARQUET_INLINE_LAMBDA {
+      return fma(to_float(load_as<I32>(from + i)), load(given.scales + i), load(given.shifts + i));
+    };
+    if (grid.storage != Storage::kFloat32) {
+      store_wide_steps(row_of(to, r), given.extent.columns, grid, steps);
+      continue;
+    }
+    for_each_part(0, given.extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      store(reinterpret_cast<float*>(row_of(to, r)) + i, steps(i, lanes), lanes);
+    });
+  }
+}
+
+void correct(const Sums& sums, const int32_t* weight_sums, Rows<const RowGrid> grids, Rows<uint8_t> to) {
+  const Sums given = sums;
+  for (int64_t r = 0; r < given.extent.rows; ++r) {
+    const int32_t* from = row_of(given.values, r);
+    const U32 zero_point = U32{} + static_cast<uint32_t>(row_of(grids, r)->zero_point);
+    const F32 scale = splat(row_of(grids, r)->scale);
+    auto* stored = reinterpret_cast<float*>(row_of(to, r));
+    for_each_part(0, given.extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      const I32 sum = bits<I32>(load_as<U32>(from + i) - zero_point * load_as<U32>(weight_sums + i));
+      if (given.scales == nullptr) return store(stored + i, as_float(sum), lanes);
+      store(stored + i, to_float(sum) * (scale * load(given.scales + i)) + load(given.shifts + i), lanes);
+    });
+  }
+}
+
+template <class T>
+void widen_rows(Rows<const uint8_t> from, Extent extent, Rows<uint8_t> to) {
+  constexpr int64_t kCount = kVectorBytes / 2;
+  const int64_t count = extent.columns;
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const T* narrow = row_as<T>(from, r);
+    auto* wide = reinterpret_cast<int16_t*>(row_of(to, r));
+    if (count < kCount) {
+      for (int64_t i = 0; i < count; ++i) wide[i] = narrow[i];
+      continue;
+    }
+    for (int64_t i = 0; i + kCount < count; i += kCount) store_as(wide + i, widen_to_halves(narrow + i));
+    store_as(wide + count - kCount, widen_to_halves(narrow + count - kCount));
+  }
+}
+
+void restore(Rows<const uint8_t> from, Storage from_storage, Extent extent, Storage to_storage,
+             Rows<uint8_t> to) {
+  const int64_t size = size_of(from_storage);
+  extent = joined(extent, from.stride / size, to.stride / size_of(to_storage));
+  if (size < size_of(to_storage)) {
+    return from_storage == Storage::kInt8 ? widen_rows<int8_t>(from, extent, to)
+                                          : widen_rows<uint8_t>(from, extent, to);
+  }
+  const uint32_t signs = from_storage == to_storage ? 0 : size == 1 ? 0x80808080 : 0x80008000;
+  for (int64_t r = 0; r < extent.rows; ++r)
+    copy_bytes(row_of(to, r), row_of(from, r), extent.columns * size, bits<Bytes>(U32{} + signs));
+}
+
+template <class T, bool kMultiplies>
+void combine_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
+                  const ByteArithmetic& arithmetic, Rows<uint8_t> to) {
+  const ByteNarrower narrow(arithmetic.output);
+  const F32 a_term = splat(arithmetic.a_term);
+  const F32 b_term = splat(arithmetic.b_term);
+  const F32 last_term = splat(arithmetic.last_term);
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    store_steps(row_of(to, r), extent.columns, narrow, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      const F32 x = to_float(widen(row_as<T>(a, r) + i, lanes));
+      const F32 y = to_float(widen(row_as<T>(b, r) + i, lanes));
+      return kMultiplies ? (x + a_term) * (y + b_term) * last_term
+                         : fma(x, a_term, fma(y, b_term, last_term));
+    });
+  }
+}
+
+void combine_bytes(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
+                   const ByteArithmetic& arithmetic, Rows<uint8_t> to) {
+  const bool is_signed = arithmetic.storage == Storage::kInt8;
+  const auto rows = arithmetic.multiplies
+                        ? is_signed ? combine_rows<int8_t, true> : combine_rows<uint8_t, true>
+                    : is_signed ? combine_rows<int8_t, false>
+                                : combine_rows<uint8_t, false>;
+  rows(a, b, joined(extent, a.stride, b.stride, to.stride), arithmetic, to);
+}
+
+void combine(float* a, const float* b, int64_t count, Arithmetic arithmetic) {
+  const auto apply = [&](auto operation) MARQUET_INLINE_LAMBDA {
+    for_each_vector(count, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      store(a + i, operation(load(a + i, lanes), load(b + i, lanes)), lanes);
+    });
+  };
+  switch (arithmetic) {
+    case Arithmetic::kAdd:
+      return apply([](F32 x, F32 y) { return x + y; });
+    case Arithmetic::kSub:
+      return apply([](F32 x, F32 y) { return x - y; });
+    case Arithmetic::kMul:
+      return apply([](F32 x, F32 y) { return x * y; });
+    case Arithmetic::kDiv:
+      return apply([](F32 x, F32 y) { return x / y; });
+    case Arithmetic::kMin:
+      return apply([](F32 x, F32 y) { return min(x, y); });
+    case Arithmetic::kMax:
+      return apply([](F32 x, F32 y) { return max(x, y); });
+  }
+}
+
+#if defined(__AVX2__)
+// A byte shuffle looks among 16 entries, and gives zero for an index with its top bit set. Taking 16 from the
+// index at each part of a half of the table leaves the parts up to the wanted one, so each holds its
+// difference from the one before.
+class VectorTable {
+ public:
+  MARQUET_INLINE explicit VectorTable(const uint8_t* table) {
+    for (int part = 0; part < 16; ++part) {
+      auto entries = load_as<__m128i>(table + 16 * part);
+      if (part % 8 != 0) entries ^= load_as<__m128i>(table + 16 * (part - 1));
+#if defined(__AVX512F__)
+      parts_[part] = _mm512_broadcast_i32x4(entries);
+#else
+      parts_[part] = _mm256_broadcastsi128_si256(entries);
+#endif
+    }
+  }
+
+  MARQUET_INLINE Bytes operator()(Bytes bytes) const {
+    Bytes index = bytes & 127;
+    Native halves[2] = {};
+    unrolled<8>([&](int part) MARQUET_INLINE_LAMBDA {
+      halves[0] ^= MARQUET_X86(shuffle_epi8)(parts_[part], bits<Native>(index));
+      halves[1] ^= MARQUET_X86(shuffle_epi8)(parts_[part + 8], bits<Native>(index));
+      index -= 16;
+    });
+    return bits<Vector<int8_t>>(bytes) < 0 ? bits<Bytes>(halves[1]) : bits<Bytes>(halves[0]);
+  }
+
+ private:
+  Native parts_[16];
+};
+#elif defined(__aarch64__)
+class VectorTable {
+ public:
+  MARQUET_INLINE explicit VectorTable(const uint8_t* table) {
+    unrolled<4>([&](int part) MARQUET_INLINE_LAMBDA { parts_[part] = vld1q_u8_x4(table + 64 * part); });
+  }
+
+  MARQUET_INLINE Bytes operator()(Bytes bytes) const {
+    return vqtbl4q_u8(parts_[0], bytes) | vqtbl4q_u8(parts_[1], bytes - 64) |
+           vqtbl4q_u8(parts_[2], bytes - 128) | vqtbl4q_u8(parts_[3], bytes - 192);
+  }
+
+ private:
+  uint8x16x4_t parts_[4];
+};
+#endif
+
+void look_up(Rows<const uint8_t> from, Extent extent, const uint8_t* table, Rows<uint8_t> to) {
+  extent = joined(extent, from.stride, to.stride);
+  int64_t done = 0;
+#if defined(__AVX2__) || defined(__aarch64__)
+  done = extent.columns & -kVectorBytes;
+  if (done > 0) {
+    const VectorTable entries(table);
+    for (int64_t r = 0; r < extent.rows; ++r) {
+      for (int64_t i = 0; i < done; i += kVectorBytes)
+        store_as(row_of(to, r) + i, entries(load_as<Bytes>(row_of(from, r) + i)));
+    }
+  }
+#endif
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    for (int64_t i = done; i < extent.columns; ++i) row_of(to, r)[i] = table[row_of(from, r)[i]];
+  }
+}
+
+// In the widest vectors that a pixel fills, the last of which may overlap the one before.
+template <class T, int kBytes>
+void pool_maximum_of(Rows<const uint8_t> from, const int64_t* taps, int64_t tap_count, Extent extent,
+                     Rows<uint8_t> to) {
+  const int64_t bytes = extent.columns * sizeof(T);
+  if constexpr (kBytes > sizeof(T)) {
+    constexpr int kNarrower = kBytes > 8 ? kBytes / 2 : sizeof(T);
+    if (bytes < kBytes) return pool_maximum_of<T, kNarrower>(from, taps, tap_count, extent, to);
+  }
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    for (int64_t next = 0; next < bytes; next += kBytes) {
+      const int64_t i = next + kBytes <= bytes ? next : bytes - kBytes;
+      const uint8_t* window = row_of(from, r) + i;
+      auto most = load_as<Vector<T, kBytes>>(window + taps[0]);
+      for (int64_t tap = 1; tap < tap_count; ++tap) {
+        const auto other = load_as<Vector<T, kBytes>>(window + taps[tap]);
+        most = most > other ? most : other;
+      }
+      store_as(row_of(to, r) + i, most);
+    }
+  }
+}
+
+void pool_maximum(Rows<const uint8_t> from, Storage storage, const int64_t* taps, int64_t tap_count,
+                  Extent extent, Rows<uint8_t> to) {
+  with_storage(storage,
+               [&]<class T>(T) { pool_maximum_of<T, kVectorBytes>(from, taps, tap_count, extent, to); });
+}
+
+void pool_sum(Rows<const uint8_t> from, Storage storage, int32_t zero_point, const int64_t* taps,
+              int64_t tap_count, Extent extent, Rows<float> to) {
+  const I32 start = I32{} - static_cast<int32_t>(zero_point * tap_count);
+  with_storage(storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+    for (int64_t r = 0; r < extent.rows; ++r) {
+      const auto sum = [&]<int kVectors>(Constant<kVectors>, int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+        I32 sums[kVectors];
+        unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA { sums[v] = start; });
+        for (int64_t tap = 0; tap < tap_count; ++tap) {
+          const T* pixel = reinterpret_cast<const T*>(row_of(from, r) + taps[tap]) + i;
+          unrolled<kVectors>([&](int v)
+                                 MARQUET_INLINE_LAMBDA { sums[v] += widen(pixel + v * kLanes, lanes); });
+        }
+        unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+          store(row_of(to, r) + i + v * kLanes, to_float(sums[v]), lanes);
+        });
+      };
+      int64_t i = 0;
+      for (; i + 4 * kLanes <= extent.columns; i += 4 * kLanes) sum(Constant<4>{}, i, Whole{});
+      for_each_part(i, extent.columns, [&](int64_t offset, auto lanes) MARQUET_INLINE_LAMBDA {
+        sum(Constant<1>{}, offset, lanes);
+      });
+    }
+  });
+}
+
+// Each byte goes above its index's complement, so that one maximum finds both.
+void find_maximum(Rows<const uint8_t> from, Storage storage, Extent extent, int64_t* to) {
+  constexpr int32_t kIndices = (1 << 23) - 1;
+  const int32_t flip = storage == Storage::kInt8 ? 128 << 23 : 0;
+  const auto greater = [](I32 a, I32 b) MARQUET_INLINE_LAMBDA { return a > b ? a : b; };
+  const auto count = static_cast<int32_t>(extent.columns);
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const auto keys = [&](int32_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+      return widen(row_of(from, r) + i, lanes) << 23 ^ (lane_numbers() + i) ^ (kIndices | flip);
+    };
+    I32 best =
+        count >= kLanes ? keys(count - kLanes, Whole{}) : keys(0, Part{count}) & (lane_numbers() < count);
+    for (int32_t i = 0; i + kLanes < count; i += kLanes) best = greater(best, keys(i, Whole{}));
+    const float key =
+        reduce(as_float(best), [&](F32 a, F32 b) { return as_float(greater(as_int(a), as_int(b))); });
+    to[r] = ~bits<int32_t>(key) & kIndices;
+  }
+}
+
+void blend(const float* a, float a_weight, const float* b, float b_weight, int64_t count, float* to) {
+  for_each_vector(count, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+    store(to + i, load(a + i, lanes) * a_weight + load(b + i, lanes) * b_weight, lanes);
+  });
+}
+
+void blend_to_bytes(const float* a, float a_weight, const float* b, float b_weight, int64_t count,
+                    const Grid& grid, uint8_t* to) {
+  store_steps(to, count, ByteNarrower(grid), [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+    return fma(load(a + i, lanes), splat(a_weight), load(b + i, lanes) * b_weight);
+  });
+}
+
+void softmax(float* values, int64_t count) {
+  const int64_t whole = count & -kLanes;
+  const F32 last = load_or(values + whole, count - whole, splat(-kInfinity));
+  F32 most = last;
+  for (int64_t i = 0; i < whole; i += kLanes) most = max(most, load(values + i));
+  const float peak = reduce_max(most);
+  F32 sums = exp(last - peak);
+  store(values + whole, sums, Tail(count - whole));
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    const F32 power = exp(load(values + i) - peak);
+    store(values + i, power);
+    sums += power;
+  }
+  blend(values, 1 / reduce_add(sums), values, 0, count, values);
+}
+
+Span span(const float* values, int64_t count) {
+  F32 least[4] = {};
+  F32 most[4] = {};
+  const auto meet = [&](int v, F32 value) MARQUET_INLINE_LAMBDA {
+    least[v] = value < least[v] ? value : least[v];
+    most[v] = value > most[v] ? value : most[v];
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA { meet(v, load(values + i + v * kLanes)); });
+  for_each_part(i, count, [&](int64_t offset, auto lanes) MARQUET_INLINE_LAMBDA {
+    meet(0, load(values + offset, lanes));
+  });
+  return {reduce_min(min(min(least[0], least[1]), min(least[2], least[3]))),
+          reduce_max(max(max(most[0], most[1]), max(most[2], most[3])))};
+}
+
+// One vector's codes in rows k and k + 1, less their zero points.
+struct CodedRows {
+  MARQUET_INLINE CodedRows(const CodedPanel& panel, bool nibbles, int64_t k, int64_t column, F32 zero_point) {
+    const uint8_t* codes = panel.codes + (nibbles ? k / 2 : k) * kPanel + column;
+    const I32 first = widen(codes);
+    even = to_float(nibbles ? first & 15 : first) - zero_point;
+    odd = to_float(nibbles ? first >> 4 : widen(codes + kPanel)) - zero_point;
+  }
+
+  F32 even;
+  F32 odd;
+};
+
+// Calls `body(begin, end, offset of the scales, nibbles)` for each block of rows.
+template <class Body>
+MARQUET_INLINE void for_each_block(const CodedPanel& panel, Body body) {
+  for (int64_t begin = 0, offset = 0; begin < panel.depth; begin += panel.block, offset += kPanel) {
+    const int64_t end = begin + panel.block < panel.depth ? begin + panel.block : panel.depth;
+    panel.nibbles ? body(begin, end, offset, true) : body(begin, end, offset, false);
+  }
+}
+
+void expand_panel(const CodedPanel& given, int64_t columns, float* to) {
+  const CodedPanel panel = given;
+  const int64_t width = (columns + kLanes - 1) & -kLanes;
+  for_each_block(panel, [&](int64_t begin, int64_t end, int64_t offset, bool nibbles) MARQUET_INLINE_LAMBDA {
+    for (int64_t n = 0; n < width; n += kLanes) {
+      const F32 scale = load(panel.scales + offset + n);
+      const F32 zero_point = load(panel.zero_points + offset + n);
+      for (int64_t k = begin; k < end; k += 2) {
+        const CodedRows rows(panel, nibbles, k, n, zero_point);
+        store(to + k * width + n, rows.even * scale);
+        if (k + 1 < end) store(to + (k + 1) * width + n, rows.odd * scale);
+      }
+    }
+  });
+}
+
+void multiply_coded(const float* x, const CodedPanel& given, int64_t columns, float* y) {
+  const CodedPanel panel = given;
+  F32 totals[kPanelVectors] = {};
+  for_each_block(panel, [&](int64_t begin, int64_t end, int64_t offset, bool nibbles) MARQUET_INLINE_LAMBDA {
+    F32 sums[kPanelVectors][2] = {};
+    for (int64_t k = begin; k < end; k += 2) {
+      const F32 even = splat(x[k]);
+      const F32 odd = splat(k + 1 < end ? x[k + 1] : 0);
+      unrolled<kPanelVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+        const CodedRows rows(panel, nibbles, k, v * kLanes, load(panel.zero_points + offset + v * kLanes));
+        sums[v][0] = fma(even, rows.even, sums[v][0]);
+        sums[v][1] = fma(odd, rows.odd, sums[v][1]);
+      });
+    }
+    unrolled<kPanelVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+      totals[v] = fma(sums[v][0] + sums[v][1], load(panel.scales + offset + v * kLanes), totals[v]);
+    });
+  });
+  for_each_vector(
+      columns, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA { store(y + n, totals[n / kLanes], lanes); });
+}
+
+}  // namespace
+
+MARQUET_KERNEL_TABLE(QuantizeKernels) = {kIsa,         kLanes,   decode,        encode,        requantize,
+                                         correct,      restore,  combine_bytes, combine,       look_up,
+                                         pool_maximum, pool_sum, find_maximum,  blend,         blend_to_bytes,
+                                         softmax,      span,     expand_panel,  multiply_coded};
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

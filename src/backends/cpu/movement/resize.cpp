@@ -1,0 +1,176 @@
+// Resize, as steps that each take one axis, or two that are neighbours in memory.
+
+#include "ops/geometry/resize.hpp"
+
+#include <utility>
+
+#include "backends/cpu/microkernels/copy.hpp"
+#include "backends/cpu/microkernels/sampling.hpp"
+#include "backends/cpu/common/lowerers.hpp"
+#include "backends/cpu/common/nest.hpp"
+#include "backends/cpu/common/operands.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// Resamples the columns of each row, and perhaps the rows too. A pixel is all that lies inside the column
+// axis.
+class ResizeKernel final : public Kernel {
+ public:
+  struct Axis {
+    int number = -1;  // None for rows that are left alone.
+    ResizeFilter filter{};
+  };
+
+  ResizeKernel(const Target& target, const TensorType& output, Order order, int64_t pixel, bool blends,
+               Axis rows, Axis columns)
+      : copying_(copy_kernels(target.isa)),
+        sampling_(sampling_kernels(target.isa)),
+        images_(collapsed(output.shape, axis_bit(rows.number) | axis_bit(columns.number))),
+        order_(order),
+        pixel_(pixel),
+        bytes_(dtype_size(output.dtype)),
+        blends_(blends),
+        rows_(std::move(rows)),
+        columns_(std::move(columns)),
+        threads_(threads_for(output.count(),
+                             pixel < 4 ? 8
+                             : blends  ? 2
+                                       : 1,
+                             target.threads)) {
+    for (size_t place = images_.size() - 1; order[place] != columns_.number; --place)
+      images_[order[place]] = 1;
+  }
+
+  int64_t scratch_bytes() const {
+    return blends_ && rows_.number >= 0 ? threads_ * worker_floats() * sizeof(float) : 0;
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    nest_ = Nest(images_, order_, {inputs[0], outputs[0]});
+    x_ = {rows_.number < 0 ? 0 : inputs[0][rows_.number], inputs[0][columns_.number]};
+    y_ = {rows_.number < 0 ? 0 : outputs[0][rows_.number], outputs[0][columns_.number]};
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t height = rows_.filter.output;
+    share_out(threads_, nest_.count() * height, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t line = begin; line < end; ++line) {
+        const int64_t row = line % height;
+        const Nest::Tile at = nest_.at(line / height);
+        const int64_t from = nest_.offset(0, at);
+        const int64_t to = nest_.offset(1, at) + row * y_.row;
+        if (blends_) {
+          blend_row(frame, from, to, row, worker);
+        } else {
+          pick_row(frame, rows_.number < 0 ? from : from + rows_.filter.indices[row] * x_.row, to);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Strides {
+    int64_t row = 0;
+    int64_t column = 0;
+  };
+
+  int64_t worker_floats() const { return round_up(columns_.filter.input * pixel_, 16); }
+
+  void pick_row(const Frame& frame, int64_t from, int64_t to) const {
+    const ResizeFilter& filter = columns_.filter;
+    copying_.gather({filter.indices.data(), filter.output, pixel_ * bytes_, x_.column * bytes_,
+                     y_.column * bytes_, 1, 0, 0},
+                    frame.input<std::byte>(0) + from * bytes_, frame.output<std::byte>() + to * bytes_);
+  }
+
+  void blend_row(const Frame& frame, int64_t from, int64_t to, int64_t row, int worker) const {
+    const ResizeFilter& across = columns_.filter;
+    Rows<const float> pixels{frame.input<float>(0) + from, x_.column};
+    if (rows_.number >= 0) {
+      const ResizeFilter& down = rows_.filter;
+      float* blended = frame.scratch<float>() + worker * worker_floats();
+      sampling_.blend({{pixels.data, x_.row},
+                       {blended},
+                       &down.indices[row * down.taps],
+                       &down.weights[row * down.taps],
+                       down.taps,
+                       1,
+                       across.input * pixel_});
+      pixels = {blended, pixel_};
+    }
+    sampling_.blend({pixels,
+                     {frame.output<float>() + to, y_.column},
+                     across.indices.data(),
+                     across.weights.data(),
+                     across.taps,
+                     across.output,
+                     pixel_});
+  }
+
+  const CopyKernels& copying_;
+  const SamplingKernels& sampling_;
+  Dims images_;
+  Order order_;
+  int64_t pixel_;
+  int64_t bytes_;
+  bool blends_;
+  Axis rows_;
+  Axis columns_;
+  int threads_;
+  Nest nest_;
+  Strides x_;
+  Strides y_;
+};
+
+}  // namespace
+
+bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  ValueId source = node.inputs[0];
+  const ValueId output = node.outputs[0];
+  const bool blends = resize_mode_of(node) != ResizeMode::kNearest;
+  TensorType type = lowering.type(source);
+  if (type.count() == 0 || !stores_alike(lowering, source, output) || (blends && !is_f32(lowering, source)))
+    return false;
+  std::vector<ResizeFilter> filters = resize_filters_of(lowering.graph(), node);
+  int64_t left = std::count_if(filters.begin(), filters.end(),
+                               [](const ResizeFilter& filter) { return !filter.identity; });
+  if (left == 0 || std::any_of(filters.begin(), filters.end(),
+                               [](const ResizeFilter& filter) { return filter.extrapolates; })) {
+    return false;
+  }
+  const Order order = lowering.order(source);
+  AxisMask inside = 0;
+  int64_t pixel = 1;
+  for (int place = type.rank() - 1; left > 0; --place) {
+    const int axis = order[place];
+    if (!filters[axis].identity) {
+      ResizeKernel::Axis rows;
+      // Pixels of a few bytes move slowly, so they are resampled first, and then whole rows.
+      if (place > 0 && !filters[order[place - 1]].identity && pixel * dtype_size(type.dtype) >= 16) {
+        rows = {order[place - 1],
+                std::exchange(filters[order[place - 1]], {.identity = true, .indices = {}, .weights = {}})};
+        type.shape[rows.number] = rows.filter.output;
+        --left;
+      }
+      type.shape[axis] = filters[axis].output;
+      const ValueId result = --left == 0 ? output : lowering.temporary(type);
+      const AxisMask packed = blends && rows.number >= 0 ? inside | axis_bit(axis) : inside;
+      auto kernel = std::make_unique<ResizeKernel>(target, type, order, pixel, blends, std::move(rows),
+                                                   ResizeKernel::Axis{axis, std::move(filters[axis])});
+      Step step{.nodes = {id},
+                .inputs = {{source, order, ~packed}},
+                .outputs = {{result, order, ~inside}},
+                .scratch_bytes = kernel->scratch_bytes()};
+      add_step(lowering, std::move(step), blends ? "resize_f32" : "resize_nearest",
+               copy_kernels(target.isa).isa, std::move(kernel));
+      source = result;
+    }
+    inside |= axis_bit(axis);
+    pixel *= type.shape[axis];
+  }
+  return true;
+}
+
+}  // namespace marquet::cpu

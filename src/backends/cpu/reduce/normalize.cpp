@@ -1,0 +1,364 @@
+#include <cmath>
+
+#include "backends/cpu/common/epilogue.hpp"
+#include "backends/cpu/microkernels/elementwise.hpp"
+#include "backends/cpu/microkernels/reduction.hpp"
+#include "backends/cpu/common/lowerers.hpp"
+#include "backends/cpu/common/nest.hpp"
+#include "backends/cpu/common/operands.hpp"
+#include "ops/op.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+float epsilon_of(const Node& node) { return static_cast<float>(node.real("epsilon", 1e-5)); }
+
+int first_normalized_axis(const Lowering& lowering, const Node& node) {
+  return normalize_axis(node.integer("axis", -1), lowering.type(node.inputs[0]).rank());
+}
+
+// Whether the value is one scale or bias for all the rows of a layer or RMS normalisation.
+bool is_row_parameter(const Lowering& lowering, const Node& norm, ValueId value) {
+  if (scalar_constant(lowering, value)) return true;
+  const std::span<const int64_t> shape = lowering.type(norm.inputs[0]).shape;
+  const std::span<const int64_t> row = shape.subspan(first_normalized_axis(lowering, norm));
+  const std::span<const int64_t> own = lowering.type(value).shape;
+  const int64_t count = element_count(row);
+  return element_count(own) == count && element_count(own.last(std::min(own.size(), row.size()))) == count;
+}
+
+// Whether it is a layer or RMS normalisation with one scale and bias for all rows.
+bool normalizes_rows(const Lowering& lowering, const Node& node) {
+  if (node.op != "LayerNormalization" && node.op != "RMSNormalization") return false;
+  if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId value) {
+    return value == kNone || is_row_parameter(lowering, node, value);
+  });
+}
+
+// Its inputs start with x and the addend, if any. A second output is their sum.
+class LayerNormKernel final : public Kernel {
+ public:
+  LayerNormKernel(Lowering& lowering, const Target& target, const Node& node, Step& step)
+      : kernels_(reduction_kernels(target.isa)),
+        order_(step.inputs[0].order),
+        adds_(step.inputs.size() == 2),
+        centres_(node.op == "LayerNormalization"),
+        epsilon_(epsilon_of(node)) {
+    const TensorType& type = lowering.type(node.inputs[0]);
+    rows_ = collapsed(type.shape, ~step.inputs[0].strided);
+    columns_ = type.count() / element_count(rows_);
+    threads_ = threads_for(type.count(), 3, target.threads);
+    scale_ = Parameter::vector(lowering, step, node.input(1), columns_);
+    bias_ = Parameter::vector(lowering, step, node.input(2), columns_);
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    nest_ = Nest(rows_, order_, {inputs[0], inputs[adds_ ? 1 : 0], outputs.back(), outputs[0]});
+  }
+
+  void run(const Frame& frame) const override {
+    nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int) {
+      const auto rows = [&]<class T>(T* data, int operand) {
+        return Rows<T>{data + nest_.offset(operand, tile), nest_.column_stride(operand)};
+      };
+      kernels_.normalize_rows(
+          {rows(frame.input<float>(0), 0), adds_ ? rows(frame.input<float>(1), 1) : Rows<const float>{},
+           rows(frame.output<float>(frame.output_count - 1), 2), rows(frame.output<float>(), 3), tile.columns,
+           columns_, scale_.in(frame), bias_.in(frame), epsilon_, centres_});
+    });
+  }
+
+ private:
+  const ReductionKernels& kernels_;
+  Order order_;
+  bool adds_;
+  bool centres_;
+  float epsilon_;
+  Dims rows_;
+  int64_t columns_ = 1;
+  int threads_ = 1;
+  Parameter scale_;
+  Parameter bias_;
+  Nest nest_;
+};
+
+// Takes in a Mul and an Add by column, which simplification has left because the row's length was open. They
+// become the inputs that `norm` lacks.
+void take_parameters(const Lowering& lowering, Chain& chain, Node& norm) {
+  for (const size_t slot : {1, 2}) {
+    const Node* next = chain.next(slot == 1 ? "Mul" : "Add");
+    if (next == nullptr || norm.input(slot) != kNone || norm.input(2) != kNone ||
+        !is_all_f32(lowering, *next) ||
+        lowering.type(next->outputs[0]).shape != lowering.type(chain.value()).shape) {
+      continue;
+    }
+    const ValueId parameter = other_input(*next, chain.value());
+    if (lowering.constant(parameter) == nullptr || !is_row_parameter(lowering, norm, parameter)) continue;
+    norm.inputs.resize(slot, kNone);
+    norm.inputs.push_back(parameter);
+    chain.advance();
+  }
+}
+
+bool add_layer_normalization(Lowering& lowering, const Target& target, NodeId id, NodeId addition) {
+  Node node = lowering.node(id);
+  Chain chain(lowering, id);
+  take_parameters(lowering, chain, node);
+  const int rank = lowering.type(node.inputs[0]).rank();
+  const AxisMask row = axis_range(first_normalized_axis(lowering, node), rank);
+  const std::vector<ValueId> terms =
+      addition == kNone ? std::vector{node.inputs[0]} : lowering.node(addition).inputs;
+  const Order order = with_inside(lowering.order(terms[0]), rank, row);
+  Step step{.nodes = chain.nodes(), .outputs = {{chain.value(), order, ~row}}};
+  for (const ValueId term : terms) step.inputs.push_back({term, order, ~row});
+  if (addition != kNone) {
+    step.nodes.push_back(addition);
+    if (lowering.sole_consumer(node.inputs[0]) != id) step.outputs.push_back({node.inputs[0], order, ~row});
+  }
+  auto kernel = std::make_unique<LayerNormKernel>(lowering, target, node, step);
+  if (std::count(node.inputs.begin(), node.inputs.end(), terms[0]) <= 1)
+    step.in_place = {{0, step.outputs.size() - 1}};
+  return add_step(lowering, std::move(step), addition == kNone ? "layer_norm_f32" : "add_layer_norm_f32",
+                  reduction_kernels(target.isa).isa, std::move(kernel));
+}
+
+// Takes each image as a matrix: pixels by channels if channels are innermost, and otherwise the reverse.
+class GroupNormKernel final : public Kernel {
+ public:
+  GroupNormKernel(Lowering& lowering, const Target& target, const Node& node, Activation activation,
+                  int row_axis, Step& step)
+      : kernels_(reduction_kernels(target.isa)),
+        elementwise_(elementwise_kernels(target.isa)),
+        activation_(activation),
+        epsilon_(epsilon_of(node)),
+        row_axis_(row_axis) {
+    const TensorType& type = lowering.type(node.inputs[0]);
+    batch_ = type.shape[0];
+    channels_ = type.shape[1];
+    pixels_ = type.count() / (batch_ * channels_);
+    group_ = channels_ / node.integer("num_groups", channels_);
+    threads_ = threads_for(type.count(), 3, target.threads);
+    // A plane stays in the cache for all three passes. Interleaved channels are cut only for threads.
+    const int64_t share = round_up(divide_up(channels_, divide_up(threads_, batch_)), 16);
+    band_ = is_planar() ? group_ : std::min(channels_, round_up(share, group_));
+    scale_ = Parameter::vector(lowering, step, node.inputs[1], channels_);
+    bias_ = Parameter::vector(lowering, step, node.inputs[2], channels_);
+    step.scratch_bytes = threads_ * worker_floats() * sizeof(float);
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    x_ = {inputs[0][0], inputs[0][row_axis_]};
+    y_ = {outputs[0][0], outputs[0][row_axis_]};
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t bands = divide_up(channels_, band_);
+    share_out(threads_, batch_ * bands, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t task = begin; task < end; ++task) {
+        run_band(frame, task / bands, task % bands * band_,
+                 frame.scratch<float>() + worker * worker_floats());
+      }
+    });
+  }
+
+ private:
+  struct Strides {
+    int64_t image = 0;
+    int64_t row = 0;
+  };
+
+  bool is_planar() const { return row_axis_ == 1; }
+  int64_t worker_floats() const { return round_up(3 * band_, 16); }
+
+  void average_groups(float* totals, int64_t count) const {
+    for (float* first = totals; first < totals + count; first += group_) {
+      double sum = 0;
+      for (int64_t i = 0; i < group_; ++i) sum += first[i];
+      std::fill_n(first, group_, static_cast<float>(sum / static_cast<double>(group_ * pixels_)));
+    }
+  }
+
+  void run_band(const Frame& frame, int64_t image, int64_t first, float* scratch) const {
+    const int64_t count = std::min(band_, channels_ - first);
+    const auto start = [&](const Strides& strides) {
+      return image * strides.image + first * (is_planar() ? strides.row : 1);
+    };
+    const Rows<const float> x{frame.input<float>(0) + start(x_), x_.row};
+    const Rows<float> y{frame.output<float>() + start(y_), y_.row};
+    const int64_t rows = is_planar() ? count : pixels_;
+    const int64_t columns = is_planar() ? pixels_ : count;
+    const auto fold = is_planar() ? kernels_.fold_rows : kernels_.fold_columns;
+    float* means = scratch;
+    float* factors = scratch + band_;
+    float* deviations = factors + band_;
+    fold({Fold::kSum, x, rows, columns, means});
+    average_groups(means, count);
+    fold({.fold = Fold::kSumOfSquares,
+          .x = x,
+          .rows = rows,
+          .columns = columns,
+          .results = factors,
+          .centres = means});
+    average_groups(factors, count);
+    const float* scale = scale_.in(frame) + first;
+    bool divides = false;
+    for (int64_t i = 0; i < count; ++i) {
+      const float variance = factors[i] + epsilon_;
+      const float deviation = std::sqrt(variance);
+      const bool is_exact = is_exact_root(deviation, variance);
+      deviations[i] = is_exact ? deviation : 1;
+      factors[i] = is_exact ? scale[i] : scale[i] / deviation;
+      divides |= is_exact;
+    }
+
+    constexpr int64_t kTileFloats = 2048;
+    const int64_t height = divide_up(kTileFloats, columns);
+    for (int64_t row = 0; row < rows; row += height) {
+      const auto by_channel = [&](const float* values) {
+        return is_planar() ? Tile{values + row, 1, true} : Tile{values};
+      };
+      const Rows<float> part = y.from(row, 0);
+      const auto map = [&](Operation operation, Tile a, Tile b, Tile c) {
+        elementwise_.map({operation, activation_, {a, b, c}, part, std::min(height, rows - row), columns});
+      };
+      const Tile so_far{part.data, part.stride};
+      map(Operation::kSubtract, {x.from(row, 0).data, x.stride}, by_channel(means), {});
+      if (divides) map(Operation::kDivide, so_far, by_channel(deviations), {});
+      map(Operation::kMultiplyAdd, so_far, by_channel(factors), by_channel(bias_.in(frame) + first));
+      if (activation_.kind != Activation::Kind::kNone) map(Operation::kActivate, so_far, {}, {});
+    }
+  }
+
+  const ReductionKernels& kernels_;
+  const ElementwiseKernels& elementwise_;
+  Activation activation_;
+  float epsilon_;
+  int row_axis_;
+  int64_t batch_ = 1;
+  int64_t channels_ = 1;
+  int64_t pixels_ = 1;
+  int64_t group_ = 1;  // Channels in each.
+  int64_t band_ = 1;   // Channels that a task takes: whole groups.
+  int threads_ = 1;
+  Parameter scale_;
+  Parameter bias_;
+  Strides x_;
+  Strides y_;
+};
+
+class LocalNormKernel final : public Kernel {
+ public:
+  LocalNormKernel(const Target& target, const Node& node, const TensorType& type, Order order)
+      : kernels_(reduction_kernels(target.isa)),
+        order_(order),
+        pixels_(collapsed(type.shape, axis_bit(order[type.rank() - 1]))),
+        threads_(threads_for(type.count(), 10, target.threads)) {
+    job_.columns = type.shape[order[type.rank() - 1]];
+    job_.size = node.integer("size");
+    job_.alpha = static_cast<float>(node.real("alpha", 1e-4) / static_cast<double>(job_.size));
+    job_.beta = static_cast<float>(node.real("beta", 0.75));
+    job_.bias = static_cast<float>(node.real("bias", 1));
+  }
+
+  bool is_ordinary() const {
+    return job_.size <= 2 * job_.columns + 16 && job_.alpha >= 0 && job_.beta > 0 && job_.bias > 0;
+  }
+  int64_t scratch_bytes() const { return threads_ * worker_floats() * sizeof(float); }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    nest_ = Nest(pixels_, order_, {inputs[0], outputs[0]});
+  }
+
+  void run(const Frame& frame) const override {
+    nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int worker) {
+      LocalNormalization part = job_;
+      part.x = {frame.input<float>(0) + nest_.offset(0, tile), nest_.column_stride(0)};
+      part.y = {frame.output<float>() + nest_.offset(1, tile), nest_.column_stride(1)};
+      part.rows = tile.columns;
+      part.squares = frame.scratch<float>() + worker * worker_floats();
+      kernels_.normalize_locally(part);
+    });
+  }
+
+ private:
+  int64_t worker_floats() const { return round_up(job_.columns + job_.size, 16); }
+
+  const ReductionKernels& kernels_;
+  Order order_;
+  Dims pixels_;
+  int threads_;
+  LocalNormalization job_{};
+  Nest nest_;
+};
+
+}  // namespace
+
+bool lower_local_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const TensorType& type = lowering.type(node.inputs[0]);
+  if (!is_all_f32(lowering, node) || type.rank() < 2) return false;
+  const Order order = node.integer("channels_last") != 0 ? Order() : Order::channels_last(type.rank());
+  auto kernel = std::make_unique<LocalNormKernel>(target, node, type, order);
+  if (!kernel->is_ordinary()) return false;
+  const AxisMask strided = ~axis_bit(order[type.rank() - 1]);
+  Step step{.nodes = {id},
+            .inputs = {{node.inputs[0], order, strided}},
+            .outputs = {{node.outputs[0], order, strided}},
+            .in_place = {{0, 0}},
+            .scratch_bytes = kernel->scratch_bytes()};
+  return add_step(lowering, std::move(step), "local_norm_f32", reduction_kernels(target.isa).isa,
+                  std::move(kernel));
+}
+
+bool lower_layer_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  return normalizes_rows(lowering, lowering.node(id)) && add_layer_normalization(lowering, target, id, kNone);
+}
+
+bool lower_added_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& addition = lowering.node(id);
+  if (!is_all_f32(lowering, addition) ||
+      lowering.type(addition.inputs[0]).shape != lowering.type(addition.inputs[1]).shape) {
+    return false;
+  }
+  for (const NodeId reader : lowering.uses().consumers(addition.outputs[0])) {
+    const Node& node = lowering.node(reader);
+    // With constant parameters, the normalisation can't depend on another reader of the sum.
+    const auto is_fixed = [&](ValueId value) {
+      return value == kNone || lowering.constant(value) != nullptr;
+    };
+    if (lowering.is_open(reader) && normalizes_rows(lowering, node) && is_fixed(node.input(1)) &&
+        is_fixed(node.input(2))) {
+      return add_layer_normalization(lowering, target, reader, id);
+    }
+  }
+  return false;
+}
+
+bool lower_group_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const TensorType& type = lowering.type(node.inputs[0]);
+  const auto by_channel = [&](ValueId value) {
+    return value != kNone && lowering.type(value).count() == type.shape[1];
+  };
+  if (!is_all_f32(lowering, node) || type.rank() < 2 || !by_channel(node.input(1)) ||
+      !by_channel(node.input(2)))
+    return false;
+  const int last_spatial = innermost_axis(collapsed(type.shape, axis_range(0, 2)), {});
+  const bool interleaved =
+      last_spatial >= 0 && innermost_axis(type.shape, lowering.order(node.inputs[0])) == 1;
+  const Order order = interleaved ? Order::channels_last(type.rank()) : Order();
+  const int row_axis = interleaved ? last_spatial : 1;
+  const AxisMask strided = axis_bit(0) | axis_bit(row_axis);
+  Chain chain(lowering, id);
+  const Activation activation = chain.take_activation();
+  Step step{.nodes = chain.nodes(),
+            .inputs = {{node.inputs[0], order, strided}},
+            .outputs = {{chain.value(), order, strided}}};
+  if (std::count(node.inputs.begin(), node.inputs.end(), node.inputs[0]) == 1) step.in_place = {{0, 0}};
+  auto kernel = std::make_unique<GroupNormKernel>(lowering, target, node, activation, row_axis, step);
+  return add_step(lowering, std::move(step), "group_norm_f32", reduction_kernels(target.isa).isa,
+                  std::move(kernel));
+}
+
+}  // namespace marquet::cpu

@@ -1,0 +1,187 @@
+// Max and average pooling with channels innermost. A step takes two axes, and a third takes another.
+
+#include "backends/cpu/microkernels/sampling.hpp"
+#include "backends/cpu/common/lowerers.hpp"
+#include "backends/cpu/common/nest.hpp"
+#include "backends/cpu/common/operands.hpp"
+#include "ops/geometry/spatial.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+// Neighbouring outputs along one axis whose windows are cut alike by the input's edges.
+struct Stretch {
+  int64_t first;
+  int64_t count;
+  Interval taps;
+  int64_t divisor;
+};
+
+int64_t divisor_at(const SpatialAxis& axis, int64_t index, bool counts_padding) {
+  if (!counts_padding) return axis.taps_of(index).size();
+  return steps_inside(index * axis.stride, axis.dilation, axis.kernel,
+                      axis.pad_before + axis.input + axis.pad_after)
+      .size();
+}
+
+// Whether some window lies wholly in the padding.
+bool has_empty_window(const SpatialAxis& axis) {
+  for (int64_t index = 0; index < axis.output; ++index) {
+    if (axis.taps_of(index).size() == 0) return true;
+  }
+  return false;
+}
+
+class PoolKernel final : public Kernel {
+ public:
+  struct Axis {
+    int number = -1;  // None for the rows of a line.
+    SpatialAxis windows{};
+  };
+
+  // The windows whose sizes divide the sums, for each image, row and column. An average is divided once, by
+  // its last step, so that a whole one is exact.
+  struct Divisors {
+    SpatialAxis images{};
+    SpatialAxis rows{};
+    SpatialAxis columns{};
+  };
+
+  PoolKernel(const Target& target, const Node& node, const Shape& output, Order order, Axis down, Axis across,
+             std::optional<Divisors> divisors)
+      : pool_(node.op == "MaxPool" ? sampling_kernels(target.isa).pool_max
+                                   : sampling_kernels(target.isa).pool_average),
+        down_(down.windows),
+        across_(across.windows),
+        row_axis_(down.number),
+        column_axis_(across.number),
+        order_(order),
+        images_(collapsed(
+            output, axis_bit(down.number) | axis_bit(across.number) | axis_bit(order[output.size() - 1]))),
+        channels_(output[order[output.size() - 1]]),
+        counts_padding_(node.integer("count_include_pad") != 0),
+        divisors_(divisors) {
+    for (int64_t column = 0; column < across_.output; ++column) {
+      const Stretch next{column, 1, across_.taps_of(column),
+                         divisors_ ? divisor_at(divisors_->columns, column, counts_padding_) : 1};
+      const Stretch* last = stretches_.empty() ? nullptr : &stretches_.back();
+      if (last != nullptr && last->taps.begin == next.taps.begin && last->taps.end == next.taps.end &&
+          last->divisor == next.divisor) {
+        ++stretches_.back().count;
+      } else {
+        stretches_.push_back(next);
+      }
+    }
+    threads_ = threads_for(element_count(output) / channels_ * round_up(channels_, 8),
+                           static_cast<double>(down_.kernel) * across_.kernel / 2, target.threads);
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    nest_ = Nest(images_, order_, {inputs[0], outputs[0]});
+    x_ = {row_axis_ < 0 ? 0 : inputs[0][row_axis_], inputs[0][column_axis_]};
+    y_ = {row_axis_ < 0 ? 0 : outputs[0][row_axis_], outputs[0][column_axis_]};
+  }
+
+  void run(const Frame& frame) const override {
+    share_out(threads_, nest_.count() * down_.output, [&](int64_t begin, int64_t end, int) {
+      for (int64_t line = begin; line < end; ++line) run_row(frame, line / down_.output, line % down_.output);
+    });
+  }
+
+ private:
+  struct Strides {
+    int64_t row = 0;
+    int64_t column = 0;
+  };
+
+  float row_divisor(int64_t image, int64_t row) const {
+    if (!divisors_) return 1;
+    const SpatialAxis& images = divisors_->images;
+    return static_cast<float>(divisor_at(images, image % images.output, counts_padding_)) *
+           static_cast<float>(divisor_at(divisors_->rows, row, counts_padding_));
+  }
+
+  void run_row(const Frame& frame, int64_t number, int64_t row) const {
+    const Nest::Tile image = nest_.at(number);
+    const Interval taps = down_.taps_of(row);
+    const float divisor = row_divisor(number, row);
+    const float* x =
+        frame.input<float>(0) + nest_.offset(0, image) + down_.position(row, taps.begin) * x_.row;
+    float* y = frame.output<float>() + nest_.offset(1, image) + row * y_.row;
+    for (const Stretch& columns : stretches_) {
+      // A distance that is never stepped may be too large to multiply.
+      const auto spacing = [](int64_t count, int64_t step, int64_t stride) {
+        return count > 1 ? step * stride : 0;
+      };
+      pool_({x + across_.position(columns.first, columns.taps.begin) * x_.column,
+             spacing(columns.count, across_.stride, x_.column),
+             taps.size(),
+             spacing(taps.size(), down_.dilation, x_.row),
+             columns.taps.size(),
+             spacing(columns.taps.size(), across_.dilation, x_.column),
+             {y + columns.first * y_.column, y_.column},
+             columns.count,
+             channels_,
+             divisor * static_cast<float>(columns.divisor)});
+    }
+  }
+
+  void (*pool_)(const PoolRun&);
+  SpatialAxis down_;
+  SpatialAxis across_;
+  int row_axis_;
+  int column_axis_;
+  Order order_;
+  Dims images_;
+  int64_t channels_;
+  bool counts_padding_;
+  std::optional<Divisors> divisors_;
+  std::vector<Stretch> stretches_;
+  int threads_ = 1;
+  Nest nest_;
+  Strides x_;
+  Strides y_;
+};
+
+}  // namespace
+
+bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
+  const Spatial spatial = spatial_of(lowering.graph(), node);
+  if (spatial.rank < 1 || spatial.rank > 3 ||
+      std::any_of(spatial.axes.begin(), spatial.axes.begin() + spatial.rank, has_empty_window)) {
+    return false;
+  }
+  const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
+  const AxisMask strided = ~axis_bit(order[spatial.rank + 1]);
+  const auto axis = [&](int index) {
+    return index < 0 ? PoolKernel::Axis{} : PoolKernel::Axis{order[index + 1], spatial.axes[index]};
+  };
+  const bool is_max = node.op == "MaxPool";
+  const char* stem = is_max ? "max_pool_f32" : "average_pool_f32";
+  const auto add = [&](ValueId from, ValueId to, PoolKernel::Axis down, PoolKernel::Axis across,
+                       std::optional<PoolKernel::Divisors> divisors) {
+    return add_step(lowering,
+                    {.nodes = {id}, .inputs = {{from, order, strided}}, .outputs = {{to, order, strided}}},
+                    stem, sampling_kernels(target.isa).isa,
+                    std::make_unique<PoolKernel>(target, lowering.node(id), lowering.type(to).shape, order,
+                                                 down, across, is_max ? std::nullopt : divisors));
+  };
+  if (spatial.rank < 3) {
+    const PoolKernel::Axis down = axis(spatial.rank - 2);
+    const PoolKernel::Axis across = axis(spatial.rank - 1);
+    return add(node.inputs[0], node.outputs[0], down, across,
+               PoolKernel::Divisors{.rows = down.windows, .columns = across.windows});
+  }
+  TensorType slices = lowering.type(node.outputs[0]);
+  slices.shape[order[1]] = spatial.axes[0].input;
+  const ValueId pooled = lowering.temporary(std::move(slices));
+  const int64_t width = spatial.axes[2].output;
+  add(lowering.node(id).inputs[0], pooled, axis(1), axis(2), std::nullopt);
+  return add(
+      pooled, lowering.node(id).outputs[0], axis(0), {order[3], {.input = width, .output = width}},
+      PoolKernel::Divisors{.images = spatial.axes[1], .rows = spatial.axes[0], .columns = spatial.axes[2]});
+}
+
+}  // namespace marquet::cpu

@@ -1,0 +1,161 @@
+#include "compile/model/program.hpp"
+
+#include <algorithm>
+
+#include "base/interruption.hpp"
+#include "compile/model/simplify.hpp"
+#include "graph/names.hpp"
+#include "ops/apply.hpp"
+
+namespace marquet {
+namespace {
+
+void verify_in_debug_builds([[maybe_unused]] const Graph& graph) {
+#ifndef NDEBUG
+  verify(graph);
+#endif
+}
+
+// The nodes of each stage. Each node goes as early as it can: segments have the even levels, and dynamic
+// nodes the odd ones. A node whose shape waits on computed data starts a new segment.
+std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>& arithmetic) {
+  constexpr int32_t kGiven = -1;
+  std::vector<int32_t> level_of(graph.values.size(), kGiven);
+  std::vector<std::vector<NodeId>> levels;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    int32_t level = 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      if (input != kNone)
+        level = std::max(level, level_of[input] + (node.def->shape_depends_on(i) && !arithmetic[input]));
+    }
+    const bool dynamic = is_dynamic(graph, node) && (node.outputs.empty() || !arithmetic[node.outputs[0]]);
+    if (level % 2 != static_cast<int>(dynamic)) ++level;
+    for (const ValueId output : node.outputs) level_of[output] = level;
+    if (level >= std::ssize(levels)) levels.resize(level + 1);
+    levels[level].push_back(id);
+  }
+  return levels;
+}
+
+class ProgramMaker {
+ public:
+  ProgramMaker(Graph graph, bool is_body, const Compiler& compiler)
+      : graph_(std::move(graph)), is_body_(is_body), compiler_(compiler) {}
+
+  std::unique_ptr<const Program> make() {
+    verify_in_debug_builds(graph_);
+    simplify(graph_, is_body_, compiler_.options.limits,
+             [&](const Node& node) { return wants_float32(node); });
+    verify_in_debug_builds(graph_);
+    assignments_ = place(graph_, compiler_);
+    arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
+    register_of_.assign(graph_.values.size(), kNone);
+    local_of_.assign(graph_.values.size(), kNone);
+    for (const ValueId input : graph_.inputs) program_->inputs.push_back(register_for(input));
+    for (const State& state : graph_.states) program_->inputs.push_back(register_for(state.before));
+    for (const ValueId output : graph_.outputs) program_->outputs.push_back(register_for(output));
+    for (const State& state : graph_.states) program_->outputs.push_back(register_for(state.after));
+
+    // From the last stage to the first, so that each knows which of its values the later ones read.
+    const std::vector<std::vector<NodeId>> levels = cut(graph_, arithmetic_);
+    for (size_t level = levels.size(); level-- > 0;) {
+      if (level % 2 == 0 && !levels[level].empty()) add_stage(levels[level], false);
+      for (size_t i = levels[level].size(); level % 2 == 1 && i-- > 0;)
+        add_stage({&levels[level][i], 1}, true);
+    }
+    std::reverse(program_->stages.begin(), program_->stages.end());
+    return std::move(program_);
+  }
+
+ private:
+  // As the first backend that accepts the node has it.
+  bool wants_float32(const Node& node) const {
+    for (const ChosenBackend& chosen : compiler_.backends) {
+      if (chosen.backend && chosen.backend->refusal(graph_, node).empty())
+        return chosen.backend->prefers_float32();
+    }
+    return false;
+  }
+
+  Register register_for(ValueId value) {
+    if (register_of_[value] == kNone) {
+      register_of_[value] = static_cast<Register>(program_->registers.size());
+      program_->registers.push_back(graph_.values[value]);
+    }
+    return register_of_[value];
+  }
+
+  ValueId add_local(ValueId value, Stage& stage) {
+    touched_.push_back(value);
+    // Named by its place in the whole graph, so that all stages call it the same.
+    stage.graph.values.emplace_back(graph_.values[value]).name = name_of(graph_, value);
+    return local_of_[value] = static_cast<ValueId>(stage.graph.values.size() - 1);
+  }
+
+  ValueId read(ValueId value, bool decides_shapes, Stage& stage) {
+    if (local_of_[value] == kNone) {
+      const ValueId local = add_local(value, stage);
+      if (graph_.constant(value)) return local;
+      const bool is_last = register_of_[value] == kNone;
+      stage.graph.inputs.push_back(local);
+      stage.inputs.push_back(register_for(value));
+      stage.decides_shapes.push_back(false);
+      if (is_last) stage.last_read.push_back(stage.inputs.back());
+    }
+    if (decides_shapes) {
+      const std::vector<ValueId>& inputs = stage.graph.inputs;
+      const auto input = std::lower_bound(inputs.begin(), inputs.end(), local_of_[value]);
+      if (input != inputs.end() && *input == local_of_[value])
+        stage.decides_shapes[input - inputs.begin()] = true;
+    }
+    return local_of_[value];
+  }
+
+  void add_stage(std::span<const NodeId> nodes, bool dynamic) {
+    Stage& stage = program_->stages.emplace_back();
+    stage.dynamic = dynamic;
+    stage.graph.nodes.reserve(nodes.size());
+    for (const NodeId id : nodes) {
+      check_interruption();
+      Node& node = stage.graph.nodes.emplace_back(std::move(graph_.nodes[id]));
+      const bool folds = assignments_[id].backend == kNone && !node.def->is(kReadsShapeOnly);
+      stage.assignments.push_back(std::move(assignments_[id]));
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        ValueId& input = node.inputs[i];
+        if (input != kNone) input = read(input, folds || node.def->shape_depends_on(i), stage);
+      }
+      for (ValueId& output : node.outputs) {
+        const Register target = register_of_[output];
+        output = add_local(output, stage);
+        if (target == kNone) continue;
+        stage.graph.outputs.push_back(output);
+        stage.outputs.push_back(target);
+      }
+      for (const auto& body : node.bodies)
+        stage.bodies.push_back(ProgramMaker(*body, true, compiler_).make());
+    }
+    for (const ValueId value : touched_) local_of_[value] = kNone;
+    touched_.clear();
+    verify_in_debug_builds(stage.graph);
+  }
+
+  Graph graph_;
+  bool is_body_;
+  const Compiler& compiler_;
+  std::unique_ptr<Program> program_ = std::make_unique<Program>();
+  std::vector<Assignment> assignments_;
+  std::vector<bool> arithmetic_;
+  std::vector<Register> register_of_;
+  std::vector<ValueId> local_of_;  // In the stage being made.
+  std::vector<ValueId> touched_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Program> make_program(Graph graph, const Compiler& compiler) {
+  return ProgramMaker(std::move(graph), false, compiler).make();
+}
+
+}  // namespace marquet

@@ -1,0 +1,97 @@
+#include "compile/model/simplify/exactness.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/convert.hpp"
+
+namespace marquet {
+namespace {
+
+bool is_discontinuous(const Graph& graph, const Node& node, size_t input) {
+  if (node.op == "Cast") return !is_float(graph.type(node.outputs[0]).real_dtype());
+  if (node.op == "Resize") return input > 0;
+  return is_one_of(node.op,
+                   {"Floor", "Ceil", "Round", "Sign", "Mod", "FloorDiv", "Equal", "Less", "LessOrEqual",
+                    "Greater", "GreaterOrEqual", "NonZero", "Unique", "OneHot", "Range", "BitCast"});
+}
+
+bool sees_sign_of_zero(const Graph&, const Node& node, size_t input) {
+  return is_one_of(node.op, {"Reciprocal", "Rsqrt", "Atan2", "BitCast"}) ||
+         (node.op == "Div" && input == 1) || (node.op == "Pow" && input == 0);
+}
+
+// Whether the result is defined to the bit by the inputs.
+bool passes_details_on(const Node& node) {
+  return node.def->is(kMovesData) || node.def->is(kWindows) ||
+         is_one_of(node.op,
+                   {"Add",        "Sub",      "Mul",       "Div",     "Neg",       "Abs",      "Min", "Max",
+                    "Clip",       "Relu",     "LeakyRelu", "PRelu",   "Where",     "Cast",     "Pow", "Sqrt",
+                    "Reciprocal", "Identity", "Concat",    "MaxPool", "ReduceMax", "ReduceMin"});
+}
+
+std::vector<ValueId> outputs_that_lead_on(const Rewriter& rewriter) {
+  return rewriter.is_body ? rewriter.graph.outputs : std::vector<ValueId>();
+}
+
+}  // namespace
+
+bool has_round_numbers(const Constant& weights) {
+  constexpr int kMostBits = 16;
+  constexpr int64_t kChunk = 256;
+  if (weights.dtype() != DType::kFloat32) return false;
+  double largest = 0;
+  double unit = 1;  // All the numbers so far are multiples of it.
+  float numbers[kChunk];
+  for (int64_t first = 0; first < weights.count(); first += kChunk) {
+    const int64_t count = std::min(kChunk, weights.count() - first);
+    convert(DType::kFloat32, weights.bytes() + first * sizeof(float), DType::kFloat32, numbers, count);
+    for (const double number : std::span(numbers, count)) {
+      if (!std::isfinite(number)) return false;
+      largest = std::max(largest, std::fabs(number));
+      while (number / unit != std::floor(number / unit)) unit /= 2;
+    }
+    if (unit < 1 && largest / unit >= 1 << kMostBits) return false;
+  }
+  return true;
+}
+
+bool is_power_of_two(float number) {
+  int exponent = 0;
+  return std::fabs(std::frexp(number, &exponent)) == 0.5F;
+}
+
+Sensitivity Sensitivity::to_rounding(const Rewriter& rewriter) {
+  return {rewriter.graph, is_discontinuous, outputs_that_lead_on(rewriter)};
+}
+
+Sensitivity Sensitivity::to_sign_of_zero(const Rewriter& rewriter) {
+  return {rewriter.graph, sees_sign_of_zero, outputs_that_lead_on(rewriter)};
+}
+
+Sensitivity::Sensitivity(const Graph& graph, Test* is_sensitive,
+                         const std::vector<ValueId>& sensitive_outputs)
+    : reached_(graph.values.size()) {
+  for (const ValueId output : sensitive_outputs) reached_[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool passes = reached_[node->outputs[0]] && passes_details_on(*node);
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      if (node->inputs[i] != kNone && (passes || is_sensitive(graph, *node, i)))
+        reached_[node->inputs[i]] = true;
+    }
+    for (const auto& body : node->bodies) enter_body(*node, *body, is_sensitive);
+  }
+}
+
+// The last inputs of a node are those of its body.
+void Sensitivity::enter_body(const Node& node, const Graph& body, Test* is_sensitive) {
+  const bool leads_on =
+      std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId value) { return of(value); });
+  const Sensitivity inside(body, is_sensitive, leads_on ? body.outputs : std::vector<ValueId>());
+  for (size_t back = 1; back <= std::min(node.inputs.size(), body.inputs.size()); ++back) {
+    const ValueId input = node.inputs[node.inputs.size() - back];
+    if (input != kNone && inside.of(body.inputs[body.inputs.size() - back])) reached_[input] = true;
+  }
+}
+
+}  // namespace marquet

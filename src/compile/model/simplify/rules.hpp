@@ -1,0 +1,70 @@
+#pragma once
+
+// The rewrites, each a Rewriter::Rule. Those that return nothing change the offered node in place.
+
+#include <string>
+
+#include "base/growing_map.hpp"
+#include "compile/model/simplify/exactness.hpp"
+#include "compile/model/simplify/rewriter.hpp"
+
+namespace marquet {
+
+// constants.cpp
+bool fold_constants(Rewriter& rewriter, Node& node);
+// Sizes that are fixed, taken from a shape whose others are not.
+bool fold_known_sizes(Rewriter& rewriter, Node& node);
+bool inline_known_branch(Rewriter& rewriter, Node& node);
+
+// redundancy.cpp
+bool remove_no_op(Rewriter& rewriter, Node& node);
+// x + 0 for floats, which is x except that it turns -0 into 0.
+bool remove_added_zero(Rewriter& rewriter, Node& node);
+// Merges equal nodes, and equal small constants. Serves one sweep, as the last of its rules.
+class CommonSubexpressions {
+ public:
+  bool merge(Rewriter& rewriter, Node& node);
+
+ private:
+  GrowingMap<std::string, ValueId> constants_;
+  GrowingMap<uint64_t, ValueId> results_;  // By hash, the first output of the latest such node.
+};
+
+// layout.cpp
+void merge_reshapes(Rewriter& rewriter, Node& node);
+void merge_transposes(Rewriter& rewriter, Node& node);
+// PyTorch swaps the last two axes of attention's keys between a Reshape that joins the others and its
+// inverse.
+void unwrap_matrix_transpose(Rewriter& rewriter, Node& node);
+void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node);
+// For each value, whether a Transpose reads it, directly or through elementwise nodes.
+std::vector<bool> find_transposed_values(const Graph& graph);
+// Moves an elementwise node ahead of the Transposes that make its inputs, so that they meet a later one.
+bool sink_transposes(Rewriter& rewriter, Node& node);
+
+// widening.cpp: a sweep, which says whether it changed anything.
+bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
+
+// qdq.cpp: sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
+void quantize_operands(Rewriter& rewriter);
+
+// activations.cpp: GELU, SiLU, HardSwish and Mish.
+bool recognize_activation(Rewriter& rewriter, Node& node);
+
+// normalizations.cpp: layer and RMS normalisation, with their scale and bias.
+bool recognize_normalization(Rewriter& rewriter, Node& node);
+
+// group_normalization.cpp
+bool recognize_group_normalization(Rewriter& rewriter, Node& node);
+
+// pointwise.cpp
+bool pool_before_pointwise(Rewriter& rewriter, Node& node);
+bool pointwise_before_resize(Rewriter& rewriter, Node& node);
+
+// weights.cpp, for Conv, ConvTranspose and MatMul. The first is for GroupNormalization too.
+bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding);
+void fold_input_scale_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding);
+void fold_pad_into_conv(Rewriter& rewriter, Node& node);
+bool split_batch_normalization(Rewriter& rewriter, Node& node);
+
+}  // namespace marquet

@@ -1,0 +1,113 @@
+#include "compile/model/simplify.hpp"
+
+#include <algorithm>
+
+#include "compile/model/simplify/rules.hpp"
+
+namespace marquet {
+namespace {
+
+// Folds and merges, but leaves what later rules can use as it is: quantised weights, and a large transposed
+// constant, which a MatMul reads without a copy.
+void tidy(Rewriter& rewriter) {
+  constexpr int64_t kLarge = 4096;
+  CommonSubexpressions common;
+  rewriter.sweep([&](Node& node) {
+    const bool waits = node.op == "DequantizeLinear" || node.op == "Requantize" ||
+                       (node.op == "Transpose" && rewriter.type(node.inputs[0]).count() >= kLarge);
+    absorb_transposes_in_matmul(rewriter, node);
+    return remove_no_op(rewriter, node) || (!waits && fold_constants(rewriter, node)) ||
+           fold_known_sizes(rewriter, node) || inline_known_branch(rewriter, node) ||
+           common.merge(rewriter, node);
+  });
+}
+
+void fold_and_recognize(Rewriter& rewriter) {
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
+  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter);
+  rewriter.sweep([&](Node& node) {
+    return remove_no_op(rewriter, node) || fold_constants(rewriter, node) ||
+           (!sign.of(node.outputs[0]) && remove_added_zero(rewriter, node)) ||
+           (!rounding.of(node.outputs[0]) && recognize_activation(rewriter, node)) ||
+           recognize_normalization(rewriter, node) || recognize_group_normalization(rewriter, node);
+  });
+}
+
+void cancel_moves(Rewriter& rewriter) {
+  const std::vector<bool> transposed = find_transposed_values(rewriter.graph);
+  rewriter.sweep([&](Node& node) {
+    unwrap_matrix_transpose(rewriter, node);
+    merge_reshapes(rewriter, node);
+    merge_transposes(rewriter, node);
+    absorb_transposes_in_matmul(rewriter, node);
+    return remove_no_op(rewriter, node) || (transposed[node.outputs[0]] && sink_transposes(rewriter, node));
+  });
+}
+
+void fold_into_weights(Rewriter& rewriter) {
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
+  rewriter.sweep([&](Node& node) {
+    fold_pad_into_conv(rewriter, node);
+    fold_input_scale_into_weights(rewriter, node, rounding);
+    return fold_constants(rewriter, node) || fold_affine_into_weights(rewriter, node, rounding) ||
+           split_batch_normalization(rewriter, node);
+  });
+}
+
+// After batch norm has been folded, which a move would part from its convolution.
+void shrink_pointwise(Rewriter& rewriter) {
+  rewriter.sweep([&](Node& node) {
+    return pool_before_pointwise(rewriter, node) || pointwise_before_resize(rewriter, node);
+  });
+}
+
+void list_once(std::vector<std::string>& names) {
+  std::sort(names.begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+}
+
+}  // namespace
+
+void simplify(Graph& graph, bool is_body, const Limits& limits,
+              const std::function<bool(const Node&)>& wants_float32) {
+  remove_dead_code(graph);
+  Rewriter rewriter(graph, limits, is_body);
+  tidy(rewriter);
+  if (widen_halves(rewriter, wants_float32)) tidy(rewriter);
+  quantize_operands(rewriter);
+  fold_and_recognize(rewriter);
+  cancel_moves(rewriter);
+  fold_into_weights(rewriter);
+  shrink_pointwise(rewriter);
+  remove_dead_code(graph);
+  for (Node& node : graph.nodes) {
+    std::erase(node.sources, node.name);
+    list_once(node.sources);
+  }
+}
+
+void remove_dead_code(Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  for (const ValueId output : graph.outputs) needed[output] = true;
+  for (const State& state : graph.states) needed[state.after] = true;
+  const auto is_dead = [&](const Node& node) {
+    return std::none_of(node.outputs.begin(), node.outputs.end(),
+                        [&](ValueId value) { return needed[value]; });
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (is_dead(*node)) {
+      graph.folded_names.push_back(node->name);
+      graph.folded_names.insert(graph.folded_names.end(), node->sources.begin(), node->sources.end());
+      continue;
+    }
+    for (const ValueId input : node->inputs) {
+      if (input != kNone) needed[input] = true;
+    }
+  }
+  std::erase_if(graph.nodes, is_dead);
+  for (size_t value = 0; value < needed.size(); ++value) {
+    if (!needed[value]) graph.values[value].constant = nullptr;
+  }
+}
+
+}  // namespace marquet

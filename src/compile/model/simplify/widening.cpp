@@ -1,0 +1,91 @@
+// Runs the float16 and bfloat16 parts of a graph in float32, with conversions only at their edges and where
+// a discontinuous operator would show that a rounding had been left out.
+
+#include <utility>
+
+#include "compile/model/simplify/rules.hpp"
+
+namespace marquet {
+namespace {
+
+class Widener {
+ public:
+  explicit Widener(Rewriter& rewriter) : rewriter_(rewriter), rounding_(Sensitivity::to_rounding(rewriter)) {}
+
+  bool is_worth_it(const Node& node) const {
+    const OpDef& def = *node.def;
+    if (def.evaluate == nullptr || def.context || def.is(kRandom) || node.op == "BitCast" ||
+        node.op == "Reinterpret")
+      return false;
+    // What only moves elements follows its input, so a table of embeddings stays small.
+    const bool moves = def.is(kMovesData) || def.is(kReshapes) || def.is(kWindows) ||
+                       def.is(kReadsShapeOnly) || node.op == "Cast";
+    bool found = false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId input = node.inputs[i];
+      if (input == kNone) continue;
+      if (!rewriter_.type(input).is_tensor() || (is_half(input) && def.shape_depends_on(i))) return false;
+      found |= is_half(input) && (!moves || known_twin(input) != kNone);
+    }
+    return found;
+  }
+
+  bool widen(Node& node) {
+    Node wide = node;
+    wide.sources.clear();
+    wide.outputs.clear();
+    for (ValueId& input : wide.inputs) {
+      if (is_half(input)) input = twin(input);
+    }
+    std::vector<TensorType> types;
+    types.reserve(node.outputs.size());
+    for (const ValueId output : node.outputs) types.push_back(rewriter_.type(output));
+    std::vector<ValueId> results = rewriter_.build.add(std::move(wide), types);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (rewriter_.type(results[i]).dtype == types[i].dtype) continue;
+      const ValueId narrow = cast(results[i], types[i].dtype);
+      if (!rounding_.of(node.outputs[i])) twins_[narrow] = results[i];
+      results[i] = narrow;
+    }
+    return rewriter_.replace(node, results);
+  }
+
+ private:
+  bool is_half(ValueId value) const {
+    if (value == kNone) return false;
+    return rewriter_.type(value).dtype == DType::kFloat16 || rewriter_.type(value).dtype == DType::kBfloat16;
+  }
+
+  ValueId cast(ValueId value, DType to) {
+    return rewriter_.build.op("Cast", {value}, {{"to", static_cast<int64_t>(to)}});
+  }
+
+  // Its float32 form, unless there is none or that has been dropped.
+  ValueId known_twin(ValueId value) const {
+    const ValueId* known = twins_.find(value);
+    return known != nullptr && rewriter_.producer(*known) != nullptr ? *known : kNone;
+  }
+
+  ValueId twin(ValueId value) {
+    const ValueId known = known_twin(value);
+    return known != kNone ? known : twins_[value] = cast(value, DType::kFloat32);
+  }
+
+  Rewriter& rewriter_;
+  Sensitivity rounding_;
+  GrowingMap<ValueId, ValueId> twins_;
+};
+
+}  // namespace
+
+bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted) {
+  Widener widener(rewriter);
+  bool changed = false;
+  rewriter.sweep([&](Node& node) {
+    if (!widener.is_worth_it(node) || !is_wanted(node)) return false;
+    return changed = widener.widen(node);
+  });
+  return changed;
+}
+
+}  // namespace marquet

@@ -1,0 +1,376 @@
+// The connect stage: a memory kind for each tensor, and the links between its pieces.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/interruption.hpp"
+#include "compile/select/concat_runs.hpp"
+#include "compile/select/routes.hpp"
+#include "compile/select/schedule.hpp"
+
+namespace marquet {
+namespace {
+
+using Form = Link::Form;
+using Purpose = Link::Purpose;
+using Way = Demand::Way;
+
+class Connector {
+ public:
+  Connector(Schedule& schedule, const PlanRequest& request, const Compiler& compiler)
+      : schedule_(schedule),
+        graph_(schedule.graph),
+        request_(request),
+        compiler_(compiler),
+        values_(graph_.values.size()) {}
+
+  void run() {
+    shape_windows();
+    collect_demands();
+    if (compiler_.kinds.size() > 1) choose_kinds();
+    schedule_.pieces.reserve(values_.size());
+    for (size_t port = 0; port < graph_.inputs.size(); ++port) add_input(static_cast<int32_t>(port));
+    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
+      check_interruption();
+      add_task(index);
+    }
+    for (size_t port = 0; port < graph_.outputs.size(); ++port) add_output(static_cast<int32_t>(port));
+  }
+
+ private:
+  struct ValueState {
+    int32_t producer = kNone;  // A task.
+    int32_t port = kNone;      // Of an input.
+    int32_t output_port = kNone;
+    int32_t first_demand = 0;
+    int32_t demand_count = 0;
+    KindId kind = kHostKind;
+    PieceId home = kNone;
+    std::vector<PieceId> others;
+    std::vector<int32_t> edges;
+  };
+
+  // Where a window task's parts lie, and how many of the node's own windows each stands for.
+  struct Parts {
+    int32_t first_placing = 0;
+    std::vector<size_t> lengths;
+  };
+
+  const Node& node_of(const Task& task) const { return graph_.nodes[task.step.nodes[0]]; }
+  bool is_concat(const Task& task) const { return task.is_window() && node_of(task).op == "Concat"; }
+  std::span<Demand> demands_of(ValueId value) {
+    return std::span(demands_).subspan(values_[value].first_demand, values_[value].demand_count);
+  }
+
+  void shape_windows() {
+    ConcatRuns runs(schedule_);
+    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
+      Task& task = schedule_.tasks[index];
+      const Node& node = node_of(task);
+      if (!task.is_window() || node.def->is(kReshapes) || node.op == "Transpose") continue;
+      const std::vector<Placing> placings = placings_of(graph_, node);
+      Parts& parts = parts_[index];
+      parts.first_placing = static_cast<int32_t>(schedule_.placings.size());
+      if (is_concat(task)) task.step.inputs.clear();
+      for (size_t i = 0; i < placings.size(); i += parts.lengths.back()) {
+        schedule_.placings.push_back(placings[i]);
+        ConcatRuns::Run run{kNone, 1};
+        if (is_concat(task)) {
+          run = compiler_.views ? runs.run_at(task, i) : ConcatRuns::Run{node.inputs[i], 1};
+          task.step.inputs.push_back({run.whole, schedule_.orders[run.whole], kAllAxes});
+        }
+        parts.lengths.push_back(run.length);
+      }
+      runs.note(task, placings);
+    }
+  }
+
+  void collect_demands() {
+    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
+      const Task& task = schedule_.tasks[index];
+      for (const Operand& input : task.step.inputs) ++values_[input.value].demand_count;
+      for (const Operand& output : task.step.outputs) {
+        values_[output.value].producer = index;
+        values_[output.value].kind = compiler_.kinds_of[task.backend][0];
+      }
+    }
+    int32_t total = 0;
+    for (ValueState& value : values_) {
+      value.first_demand = total;
+      total += std::exchange(value.demand_count, 0);
+    }
+    demands_.resize(total);
+    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
+      const std::vector<Operand>& inputs = schedule_.tasks[index].step.inputs;
+      for (int32_t operand = 0; operand < std::ssize(inputs); ++operand) {
+        ValueState& value = values_[inputs[operand].value];
+        demand_at_.push_back(value.first_demand + value.demand_count++);
+        demands_[demand_at_.back()] = {index, operand};
+      }
+    }
+    for (size_t port = 0; port < graph_.inputs.size(); ++port)
+      values_[graph_.inputs[port]].port = static_cast<int32_t>(port);
+    for (size_t port = 0; port < graph_.outputs.size(); ++port) {
+      values_[graph_.outputs[port]].output_port = static_cast<int32_t>(port);
+    }
+  }
+
+  static uint32_t sources_of(const BufferClass& buffer) {
+    return kHostPointer | (buffer.has_descriptor ? uint32_t{kDescriptor} : 0);
+  }
+
+  Source source_of(ValueId value, KindId kind) const {
+    const ValueState& state = values_[value];
+    if (state.producer == kNone)
+      return {value, kHostKind, nullptr, sources_of(request_.inputs[state.port].buffer)};
+    return {value, kind, &schedule_.tasks[state.producer], compiler_.traits(kind).export_sources};
+  }
+
+  // How many times over the value moves if it is made in this kind.
+  int64_t cost_in(ValueId value, KindId kind, bool with_source) {
+    int64_t cost = route(schedule_, compiler_, source_of(value, kind), demands_of(value));
+    for (const Demand& demand : demands_of(value)) {
+      const Task& reader = schedule_.tasks[demand.task];
+      cost += is_concat(reader) && demand.way == Way::kDirect &&
+              values_[reader.step.outputs[0].value].kind != kind;
+    }
+    const ValueState& state = values_[value];
+    if (state.output_port != kNone && kind != kHostKind) {
+      const bool imports =
+          (compiler_.traits(kind).import_sources & sources_of(request_.outputs[state.output_port])) != 0;
+      constexpr int64_t kLastResort = 1000;
+      if (!imports) cost += is_reachable(compiler_.traits(kind)) ? 1 : kLastResort;
+    }
+    const Task& producer = schedule_.tasks[state.producer];
+    if (with_source)
+      cost += values_[producer.step.inputs[0].value].kind != kind || !compiler_.traits(kind).views;
+    return cost;
+  }
+
+  void choose_kind(const Task& task, bool with_source) {
+    const std::vector<KindId>& kinds = compiler_.kinds_of[task.backend];
+    if (kinds.size() == 1) return;
+    for (const Operand& output : task.step.outputs) {
+      int64_t least = INT64_MAX;
+      for (const KindId kind : kinds) {
+        const int64_t cost = cost_in(output.value, kind, with_source);
+        if (cost >= least) continue;
+        least = cost;
+        values_[output.value].kind = kind;
+      }
+    }
+  }
+
+  // Backwards, so that a concat's kind is known to its inputs; then forwards, so that a split's is known to
+  // its outputs.
+  void choose_kinds() {
+    for (size_t index = schedule_.tasks.size(); index-- > 0;) choose_kind(schedule_.tasks[index], false);
+    for (const Task& task : schedule_.tasks) {
+      if (task.is_window() && !is_concat(task)) choose_kind(task, true);
+    }
+  }
+
+  PieceId add_piece(Piece piece) {
+    schedule_.pieces.push_back(std::move(piece));
+    return static_cast<PieceId>(schedule_.pieces.size() - 1);
+  }
+
+  LinkId add_link(Link link) {
+    const auto id = static_cast<LinkId>(schedule_.links.size());
+    if (link.form != Form::kGather && link.form != Form::kOutput) schedule_.pieces[link.to].maker = id;
+    schedule_.links.push_back(std::move(link));
+    schedule_.events.push_back({true, id});
+    return id;
+  }
+
+  void add_home(Piece piece) {
+    const ValueId value = piece.value;
+    const KindId kind = piece.kind;
+    values_[value].home = add_piece(std::move(piece));
+    route(schedule_, compiler_, source_of(value, kind), demands_of(value));
+  }
+
+  void add_input(int32_t port) {
+    const ValueId value = graph_.inputs[port];
+    if (graph_.constant(value)) return;
+    add_home({.value = value, .order = schedule_.orders[value], .home = Piece::Home::kInput, .port = port});
+  }
+
+  PieceId constant_piece(const Task& task, const Operand& operand) {
+    const KindId kind = compiler_.kinds_of[task.backend][0];
+    const Order order = task.is_window() ? Order() : operand.order;
+    std::vector<PieceId>& known = values_[operand.value].others;
+    for (const PieceId id : known) {
+      if (schedule_.pieces[id].kind == kind && schedule_.pieces[id].order == order) return id;
+    }
+    return known.emplace_back(
+        add_piece({.value = operand.value, .kind = kind, .order = order, .home = Piece::Home::kConstant}));
+  }
+
+  [[noreturn]] void refuse(ValueId value, const std::string& reader, std::span<const KindId> kinds) const {
+    std::vector<std::string> names;
+    for (const KindId kind : kinds) names.push_back(compiler_.traits(kind).id);
+    const ValueState& state = values_[value];
+    const std::string writer = state.producer == kNone
+                                   ? "the caller"
+                                   : compiler_.backends[schedule_.tasks[state.producer].backend].name;
+    unsupported("tensor ", Quoted{name_of(schedule_.graph, value)}, " can't pass from ", writer,
+                " (memory kind ", Quoted{compiler_.traits(state.kind).id}, ") to ", reader, " (",
+                quoted_list(names), "): the memory can't be shared, mapped or transferred");
+  }
+
+  Purpose purpose_of(const ValueState& state, const Demand& demand) const {
+    const BackendId reader = schedule_.tasks[demand.task].backend;
+    if (state.producer != kNone)
+      return schedule_.tasks[state.producer].backend == reader ? Purpose::kReorder : Purpose::kEdge;
+    const bool plain = request_.inputs[state.port].buffer.strides.empty();
+    return plain && demand.way == Way::kCopy && demand.kind == kHostKind ? Purpose::kReorder
+                                                                         : Purpose::kBuffer;
+  }
+
+  // The piece that a demand reads, made now if no earlier reader needed the same.
+  PieceId piece_for(ValueId value, const Demand& demand) {
+    ValueState& state = values_[value];
+    const BackendId reader = schedule_.tasks[demand.task].backend;
+    if (demand.way == Way::kNoWay) refuse(value, compiler_.backends[reader].name, compiler_.kinds_of[reader]);
+    // A caller's buffer is read through a link even when that is direct, since its layout may not do.
+    if (demand.way == Way::kDirect && state.producer != kNone) return state.home;
+    for (const PieceId id : state.others) {
+      const Piece& piece = schedule_.pieces[id];
+      const bool copied = !schedule_.links[piece.maker].reason.empty();
+      if (piece.kind == demand.kind && piece.order == demand.order && copied == (demand.way == Way::kCopy))
+        return id;
+    }
+    const PieceId piece = add_piece({.value = value, .kind = demand.kind, .order = demand.order});
+    Link link{.purpose = purpose_of(state, demand),
+              .from = state.home,
+              .to = piece,
+              .backend = reader,
+              .node = schedule_.tasks[demand.task].step.nodes[0]};
+    if (demand.way == Way::kCopy)
+      link.reason = why_copied(schedule_, compiler_, source_of(value, state.kind), demand);
+    add_link(std::move(link));
+    return state.others.emplace_back(piece);
+  }
+
+  void note_edge(ValueId value, BackendId reader, PieceId piece) {
+    ValueState& state = values_[value];
+    if (state.producer == kNone || schedule_.tasks[state.producer].backend == reader) return;
+    const LinkId link = piece == state.home ? kNone : schedule_.pieces[piece].maker;
+    bool shared = link != kNone && schedule_.links[link].purpose != Purpose::kEdge;
+    for (const int32_t known : state.edges) {
+      if (schedule_.edges[known].link != link) continue;
+      if (schedule_.edges[known].to == reader) return;
+      shared = link != kNone;
+    }
+    state.edges.push_back(static_cast<int32_t>(schedule_.edges.size()));
+    schedule_.edges.push_back({value, schedule_.tasks[state.producer].backend, reader, link, shared});
+  }
+
+  Need need_of(const Task& task, const Operand& operand, KindId kind, bool written) const {
+    const MemoryKind::Traits& traits = compiler_.traits(kind);
+    const int64_t alignment =
+        std::max<int64_t>(operand.alignment, traits.views ? traits.view_alignment : traits.alignment);
+    return {operand.order, operand.strided, static_cast<int32_t>(alignment),
+            padding_for(schedule_, compiler_, task, operand, kind), written};
+  }
+
+  void add_task(int32_t index) {
+    Task& task = schedule_.tasks[index];
+    for (const Operand& operand : task.step.inputs) {
+      const Demand& demand = demands_[demand_at_[next_operand_++]];
+      const bool constant = graph_.constant(operand.value) != nullptr;
+      const PieceId piece = constant ? constant_piece(task, operand) : piece_for(operand.value, demand);
+      task.pieces.push_back(piece);
+      if (!constant) note_edge(operand.value, task.backend, piece);
+      if (task.is_window()) continue;
+      const Need need = need_of(task, operand, schedule_.pieces[piece].kind, false);
+      schedule_.pieces[piece].needs.push_back(need);
+      // An import stays one only if the tensor that it shares has a layout that its readers accept.
+      if (!constant && demand.way == Way::kImport && values_[operand.value].producer != kNone) {
+        schedule_.pieces[values_[operand.value].home].needs.push_back(need);
+      }
+    }
+    for (const Operand& operand : task.step.outputs) {
+      Piece piece{.value = operand.value, .kind = values_[operand.value].kind, .order = operand.order};
+      if (!task.is_window()) piece.needs.push_back(need_of(task, operand, piece.kind, true));
+      add_home(std::move(piece));
+      task.pieces.push_back(values_[operand.value].home);
+    }
+    if (task.is_window()) {
+      add_window_links(index);
+    } else {
+      schedule_.events.push_back({false, index});
+    }
+  }
+
+  std::string why_no_view(const Node& node, PieceId from, PieceId to) const {
+    const Piece& source = schedule_.pieces[from];
+    if (node.op != "Reinterpret" && !same_quantization(schedule_.type(from), schedule_.type(to))) {
+      return "the quantisation differs";
+    }
+    if (!compiler_.views) return "views are turned off";
+    if (source.home == Piece::Home::kConstant) return "it is a constant";
+    if (source.kind != schedule_.pieces[to].kind) return "the memory kinds differ";
+    if (!compiler_.traits(source.kind).views)
+      return cat("memory kind ", Quoted{compiler_.traits(source.kind).id}, " has no views");
+    return {};
+  }
+
+  void add_window_links(int32_t index) {
+    const Task& task = schedule_.tasks[index];
+    const NodeId id = task.step.nodes[0];
+    const Node& node = graph_.nodes[id];
+    const auto link = [&](Form form, PieceId from, PieceId to, int32_t placing) {
+      return add_link(
+          {form, Purpose::kWindow, from, to, task.backend, id, placing, why_no_view(node, from, to)});
+    };
+    const auto found = parts_.find(index);
+    if (found == parts_.end()) {
+      link(node.def->is(kReshapes) ? Form::kReshape : Form::kTranspose, task.pieces[0], task.pieces[1],
+           kNone);
+      return;
+    }
+    const Parts& parts = found->second;
+    const bool gathers = is_concat(task);
+    auto part = gathers ? node.inputs.begin() : node.outputs.begin();
+    for (int32_t i = 0; i < std::ssize(parts.lengths); ++i) {
+      const LinkId made =
+          gathers ? link(Form::kGather, task.pieces[i], task.pieces.back(), parts.first_placing + i)
+                  : link(Form::kPart, task.pieces[0], task.pieces[i + 1], parts.first_placing + i);
+      for (size_t member = 0; member < parts.lengths[i]; ++member)
+        schedule_.windows.push_back({id, *part++, made});
+    }
+  }
+
+  void add_output(int32_t port) {
+    const ValueId value = graph_.outputs[port];
+    if (graph_.constant(value)) return;
+    const ValueState& state = values_[value];
+    const MemoryKind::Traits& traits = compiler_.traits(state.kind);
+    if (!is_reachable(traits) && (traits.import_sources & sources_of(request_.outputs[port])) == 0) {
+      refuse(value, "the caller", {&kHostKind, 1});
+    }
+    const Task& producer = schedule_.tasks[state.producer];
+    const PieceId buffer = add_piece({.value = value, .home = Piece::Home::kOutput, .port = port});
+    add_link({Form::kOutput, Purpose::kBuffer, state.home, buffer, producer.backend, producer.step.nodes[0]});
+  }
+
+  Schedule& schedule_;
+  const Graph& graph_;
+  const PlanRequest& request_;
+  const Compiler& compiler_;
+  std::vector<ValueState> values_;
+  std::vector<Demand> demands_;     // Grouped by value.
+  std::vector<int32_t> demand_at_;  // For every task's inputs in turn.
+  size_t next_operand_ = 0;
+  std::unordered_map<int32_t, Parts> parts_;  // By task.
+};
+
+}  // namespace
+
+void connect(Schedule& schedule, const PlanRequest& request, const Compiler& compiler) {
+  Connector(schedule, request, compiler).run();
+}
+
+}  // namespace marquet

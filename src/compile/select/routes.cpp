@@ -1,0 +1,147 @@
+#include "compile/select/routes.hpp"
+
+#include <algorithm>
+
+namespace marquet {
+namespace {
+
+using Way = Demand::Way;
+
+constexpr int64_t kImpossible = 1 << 20;
+
+bool host_sees(const MemoryKind::Traits& traits) { return traits.addressable || traits.mappable; }
+
+// A copy between two kinds that the host can't see goes through the host, and moves the bytes twice.
+int64_t copy_cost(const Compiler& compiler, KindId from, KindId to) {
+  if (from != to && !(is_reachable(compiler.traits(from)) && is_reachable(compiler.traits(to))))
+    return kImpossible;
+  return from == to || host_sees(compiler.traits(from)) || host_sees(compiler.traits(to)) ? 1 : 2;
+}
+
+bool layout_fits(const Schedule& schedule, const Operand& operand) {
+  const Order written = schedule.orders[operand.value];
+  const Shape& shape = schedule.graph.type(operand.value).shape;
+  return written == operand.order ||
+         strides_fit(shape, dense_strides(shape, written), operand.order, operand.strided);
+}
+
+// Why the reader can't import the source into this kind, or null.
+const char* import_refusal(const Schedule& schedule, const Compiler& compiler, const Source& source,
+                           const Demand& demand, KindId kind) {
+  const MemoryKind::Traits& traits = compiler.traits(kind);
+  if ((source.export_sources & traits.import_sources) == 0)
+    return "the one exports nothing that the other imports";
+  if (source.producer &&
+      (traits.import_barred_at_boundary || compiler.traits(source.kind).import_barred_at_boundary)) {
+    return "import is barred between backends";
+  }
+  const Task& reader = schedule.tasks[demand.task];
+  if (padding_for(schedule, compiler, reader, reader.step.inputs[demand.operand], kind) > 0) {
+    return "the reader needs padding";
+  }
+  for (const Operand& output : source.producer ? source.producer->step.outputs : std::span<const Operand>()) {
+    if (output.value == source.value &&
+        padding_for(schedule, compiler, *source.producer, output, source.kind) > 0) {
+      return "the writer needs padding";
+    }
+  }
+  return nullptr;
+}
+
+// Picks the cheapest set of kinds that holds one for each of the demands that are copied in this order.
+int64_t share_copies(const Schedule& schedule, const Compiler& compiler, KindId from, Order order,
+                     std::span<Demand> demands) {
+  constexpr size_t kMostKinds = 12;
+  const auto is_member = [&](const Demand& demand) {
+    return demand.way == Way::kNoWay && demand.order == order;
+  };
+  std::vector<KindId> kinds;
+  std::vector<uint32_t> choices;  // For each reading backend, as bits over `kinds`.
+  for (const Demand& demand : demands) {
+    if (!is_member(demand)) continue;
+    uint32_t usable = 0;
+    for (const KindId kind : compiler.kinds_of[schedule.tasks[demand.task].backend]) {
+      const size_t index = std::find(kinds.begin(), kinds.end(), kind) - kinds.begin();
+      if (index == kMostKinds || copy_cost(compiler, from, kind) == kImpossible) continue;
+      if (index == kinds.size()) kinds.push_back(kind);
+      usable |= 1U << index;
+    }
+    if (usable != 0 && std::find(choices.begin(), choices.end(), usable) == choices.end())
+      choices.push_back(usable);
+  }
+  uint32_t best = 0;
+  int64_t least = kImpossible;
+  for (uint32_t set = 0; set < 1U << kinds.size(); ++set) {
+    int64_t cost = 0;
+    for (size_t index = 0; index < kinds.size(); ++index)
+      cost += (set >> index & 1) * copy_cost(compiler, from, kinds[index]);
+    if (cost < least &&
+        std::all_of(choices.begin(), choices.end(), [&](uint32_t usable) { return (usable & set) != 0; })) {
+      least = cost;
+      best = set;
+    }
+  }
+  for (Demand& demand : demands) {
+    if (!is_member(demand)) continue;
+    for (const KindId kind : compiler.kinds_of[schedule.tasks[demand.task].backend]) {
+      const size_t index = std::find(kinds.begin(), kinds.end(), kind) - kinds.begin();
+      if (demand.way == Way::kNoWay && (best >> index & 1) != 0) {
+        demand.way = Way::kCopy;
+        demand.kind = kind;
+      }
+    }
+  }
+  return least;
+}
+
+}  // namespace
+
+bool is_reachable(const MemoryKind::Traits& traits) { return host_sees(traits) || traits.transfers; }
+
+int32_t padding_for(const Schedule& schedule, const Compiler& compiler, const Task& task,
+                    const Operand& operand, KindId kind) {
+  int64_t bytes = operand.padding;
+  if (kind == kHostKind || task.is_window()) return operand.padding;
+  for (const NodeId id : task.step.nodes) {
+    bytes = std::max(bytes, compiler.kinds[kind]->padding(schedule.graph, schedule.graph.nodes[id]));
+  }
+  return static_cast<int32_t>(bytes);
+}
+
+int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& source,
+              std::span<Demand> demands) {
+  for (Demand& demand : demands) {
+    const Task& reader = schedule.tasks[demand.task];
+    const Operand& operand = reader.step.inputs[demand.operand];
+    const bool fits = layout_fits(schedule, operand);
+    demand.order = fits ? schedule.orders[source.value] : operand.order;
+    demand.kind = source.kind;
+    demand.way = fits && compiler.can_use(reader.backend, source.kind) ? Way::kDirect : Way::kNoWay;
+    for (const KindId kind : compiler.kinds_of[reader.backend]) {
+      if (fits && demand.way == Way::kNoWay &&
+          import_refusal(schedule, compiler, source, demand, kind) == nullptr) {
+        demand.way = Way::kImport;
+        demand.kind = kind;
+      }
+    }
+  }
+  int64_t cost = 0;
+  for (const Demand& demand : demands) {
+    if (demand.way == Way::kNoWay)
+      cost += share_copies(schedule, compiler, source.kind, demand.order, demands);
+    if (demand.way == Way::kNoWay) return kImpossible;
+  }
+  return cost;
+}
+
+std::string why_copied(const Schedule& schedule, const Compiler& compiler, const Source& source,
+                       const Demand& demand) {
+  if (!layout_fits(schedule, schedule.tasks[demand.task].step.inputs[demand.operand])) {
+    return "the reader needs another layout";
+  }
+  return cat("memory kinds ", Quoted{compiler.traits(source.kind).id}, " and ",
+             Quoted{compiler.traits(demand.kind).id}, " differ, and ",
+             import_refusal(schedule, compiler, source, demand, demand.kind));
+}
+
+}  // namespace marquet

@@ -1,0 +1,45 @@
+#pragma once
+
+// How a tensor in one memory kind reaches the steps that read it: directly, by import or by a copy.
+
+#include <span>
+#include <string>
+
+#include "compile/select/schedule.hpp"
+
+namespace marquet {
+
+// One operand that reads a value.
+struct Demand {
+  int32_t task = kNone;
+  int32_t operand = 0;
+
+  enum class Way : uint8_t { kDirect, kImport, kCopy, kNoWay };
+  Way way = Way::kDirect;
+  KindId kind = kHostKind;
+  Order order{};  // Of the piece that it reads.
+};
+
+struct Source {
+  ValueId value = kNone;
+  KindId kind = kHostKind;
+  const Task* producer = nullptr;  // Null for a caller's buffer.
+  uint32_t export_sources = 0;
+};
+
+// Bytes that the task may touch past an operand in this kind.
+int32_t padding_for(const Schedule& schedule, const Compiler& compiler, const Task& task,
+                    const Operand& operand, KindId kind);
+
+// Whether the host can read and write memory of this kind at all.
+bool is_reachable(const MemoryKind::Traits& traits);
+
+// Fills in each demand's way, with the fewest bytes copied, and returns how many times over the tensor moves.
+int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& source,
+              std::span<Demand> demands);
+
+// For a demand that route() gave a copy.
+std::string why_copied(const Schedule& schedule, const Compiler& compiler, const Source& source,
+                       const Demand& demand);
+
+}  // namespace marquet

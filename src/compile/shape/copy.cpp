@@ -1,0 +1,306 @@
+#include "compile/shape/copy.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/convert.hpp"
+
+namespace marquet {
+namespace {
+
+bool host_sees(const MemoryKind& kind) { return kind.traits.addressable || kind.traits.mappable; }
+
+Dims magnitudes(Dims strides) {
+  for (int64_t& stride : strides) stride = std::abs(stride);
+  return strides;
+}
+
+// One end of a copy.
+struct End {
+  MemoryKind* kind = nullptr;
+  Dims strides;
+  int64_t element_bytes = 0;
+};
+
+// A host pointer to an end's first element, for as long as this lives.
+class Mapping {
+ public:
+  Mapping(const End& end, const Shape& shape, Address address, Access access)
+      : kind_(*end.kind), start_(address) {
+    if (kind_.traits.addressable) {
+      first_ = static_cast<std::byte*>(address.buffer) + address.offset;
+      return;
+    }
+    int64_t before = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      before -= std::min<int64_t>(end.strides[axis], 0) * (shape[axis] - 1) * end.element_bytes;
+    }
+    start_.offset -= before;
+    mapped_ = kind_.map(start_, extent_of(shape, magnitudes(end.strides)) * end.element_bytes, access);
+    first_ = static_cast<std::byte*>(mapped_) + before;
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  // Reached with a mapping only while another error is on its way out, which is the one to report.
+  ~Mapping() {
+    try {
+      finish();
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+  std::byte* first() const { return first_; }
+  void finish() {
+    if (mapped_ != nullptr) kind_.unmap(start_, std::exchange(mapped_, nullptr));
+  }
+
+ private:
+  MemoryKind& kind_;
+  Address start_;
+  void* mapped_ = nullptr;
+  std::byte* first_ = nullptr;
+};
+
+// Uploads or downloads between a device's layout and a host's, in the longest runs that both have.
+void transfer(const End& device, Address address, const Shape& shape, std::byte* host,
+              const Dims& host_strides, Access access) {
+  const Order order = order_of(shape, magnitudes(device.strides));
+  Dims outer(shape);
+  int64_t run = 1;
+  for (size_t place = shape.size(); place-- > 0;) {
+    const int axis = order[place];
+    if (shape[axis] > 1 && (device.strides[axis] != run || host_strides[axis] != run)) break;
+    run *= std::exchange(outer[axis], 1);
+  }
+  Dims index(shape.size());
+  do {
+    const Address at{address.buffer,
+                     address.offset + offset_of(index, device.strides) * device.element_bytes};
+    std::byte* place = host + offset_of(index, host_strides) * device.element_bytes;
+    if (access == Access::kWrite) {
+      device.kind->upload(at, place, run * device.element_bytes);
+    } else {
+      device.kind->download(place, at, run * device.element_bytes);
+    }
+  } while (next_index(index, outer));
+}
+
+// Copies through the host between any two kinds, layouts and per-tensor quantisations.
+class HostCopy final : public Kernel {
+ public:
+  HostCopy(Shape shape, End from, End to, const TensorType& from_type, const TensorType& to_type,
+           bool converts)
+      : shape_(std::move(shape)), from_(from), to_(to), count_(element_count(shape_)), converts_(converts) {
+    const Order from_order = order_of(shape_, magnitudes(from_.strides));
+    const Order to_order = order_of(shape_, to_.strides);
+    staged_ = dense_strides(shape_, host_sees(*from_.kind) ? to_order : from_order);
+    // One transfer does it all when one end is seen by the host and both run in the same order.
+    direct_ = !converts && from_order == to_order && from_.strides == magnitudes(from_.strides) &&
+              host_sees(*from_.kind) != host_sees(*to_.kind);
+    if (!converts) return;
+    from_type_ = TensorType(from_type.dtype, {count_}, from_type.quantization);
+    to_type_ = TensorType(to_type.dtype, {count_}, to_type.quantization);
+    if (from_.element_bytes == 1 && to_.element_bytes == 1) make_table();
+  }
+
+  int64_t moved_bytes() const {
+    const bool staged = !direct_ && !(host_sees(*from_.kind) && host_sees(*to_.kind));
+    return count_ * (to_.element_bytes + (staged ? from_.element_bytes : 0));
+  }
+
+  void run(const Frame& frame) const override {
+    frame.unplanned->release();
+    if (host_sees(*from_.kind)) {
+      Mapping source(from_, shape_, frame.address(0), Access::kRead);
+      write(source.first(), from_.strides, frame);
+      source.finish();
+    } else if (direct_) {
+      Mapping target(to_, shape_, frame.address(1), Access::kWrite);
+      transfer(from_, frame.address(0), shape_, target.first(), to_.strides, Access::kRead);
+      target.finish();
+    } else {
+      std::byte* staging = frame.unplanned->take<std::byte>(count_ * from_.element_bytes).data();
+      transfer(from_, frame.address(0), shape_, staging, staged_, Access::kRead);
+      write(staging, staged_, frame);
+    }
+  }
+
+ private:
+  void make_table() {
+    uint8_t stored[256];
+    float real[256];
+    for (int i = 0; i < 256; ++i) stored[i] = static_cast<uint8_t>(i);
+    table_.resize(256);
+    const TensorType from(from_type_.dtype, {256}, from_type_.quantization);
+    const TensorType to(to_type_.dtype, {256}, to_type_.quantization);
+    to_real({&from, stored}, real);
+    from_real(real, {&to, table_.data()});
+  }
+
+  std::byte* convert_to_staging(const std::byte* source, const Dims& strides, Scratch& scratch) const {
+    const std::span<uint8_t> dense =
+        scratch.take<uint8_t>(count_ * std::max(from_.element_bytes, to_.element_bytes));
+    copy_strided(shape_, from_.element_bytes, source, strides, dense.data(), staged_);
+    if (table_.empty()) {
+      float* real = scratch.take<float>(count_).data();
+      to_real({&from_type_, dense.data()}, real);
+      from_real(real, {&to_type_, dense.data()});
+    } else {
+      const uint8_t* table = table_.data();
+      for (uint8_t& element : dense) element = table[element];
+    }
+    return reinterpret_cast<std::byte*>(dense.data());
+  }
+
+  void write(std::byte* source, Dims strides, const Frame& frame) const {
+    if (converts_) {
+      source = convert_to_staging(source, strides, *frame.unplanned);
+      strides = staged_;
+    }
+    // A mapping keeps the bytes that are not written, so a device would first send them all to the host.
+    if (to_.kind->traits.transfers && strides == to_.strides && extent_of(shape_, strides) == count_) {
+      to_.kind->upload(frame.address(1), source, count_ * to_.element_bytes);
+      return;
+    }
+    if (host_sees(*to_.kind)) {
+      Mapping target(to_, shape_, frame.address(1), Access::kWrite);
+      copy_strided(shape_, to_.element_bytes, source, strides, target.first(), to_.strides);
+      target.finish();
+      return;
+    }
+    if (!direct_ && !converts_ && host_sees(*from_.kind)) {
+      std::byte* staging = frame.unplanned->take<std::byte>(count_ * to_.element_bytes).data();
+      copy_strided(shape_, to_.element_bytes, source, strides, staging, staged_);
+      source = staging;
+      strides = staged_;
+    }
+    transfer(to_, frame.address(1), shape_, source, strides, Access::kWrite);
+  }
+
+  Shape shape_;
+  End from_;
+  End to_;
+  int64_t count_;
+  bool converts_;
+  bool direct_ = false;
+  Dims staged_;
+  TensorType from_type_;
+  TensorType to_type_;
+  std::vector<uint8_t> table_;
+};
+
+class Handover final : public Kernel {
+ public:
+  Handover(MemoryKind& from, MemoryKind& to, int64_t bytes) : from_(from), to_(to), bytes_(bytes) {}
+
+  void run(const Frame& frame) const override {
+    from_.publish(frame.address(0), bytes_);
+    to_.refresh(frame.address(1), bytes_);
+  }
+
+ private:
+  MemoryKind& from_;
+  MemoryKind& to_;
+  int64_t bytes_;
+};
+
+// Both ends of the link under one shape. Offsets count elements.
+StridedCopy geometry_of(const Schedule& schedule, const Link& link, int64_t& from_offset,
+                        int64_t& to_offset) {
+  const Shape& from_shape = schedule.type(link.from).shape;
+  StridedCopy copy{schedule.type(link.to).shape, dtype_size(schedule.type(link.to).dtype),
+                   Dims(schedule.pieces[link.from].strides), Dims(schedule.pieces[link.to].strides)};
+  if (link.form == Link::Form::kPart) {
+    const Placing& placing = schedule.placings[link.placing];
+    from_offset = offset_of(placing.origin, copy.from);
+    for (size_t axis = 0; axis < copy.from.size(); ++axis) copy.from[axis] *= placing.step[axis];
+  } else if (link.form == Link::Form::kGather) {
+    to_offset = offset_of(schedule.placings[link.placing].origin, copy.to);
+    copy.shape = from_shape;
+  } else if (link.form == Link::Form::kTranspose) {
+    const Dims before = std::exchange(copy.from, {});
+    for (const int64_t axis :
+         permutation_of(schedule.graph.nodes[link.node], static_cast<int>(before.size()))) {
+      copy.from.push_back(before[axis]);
+    }
+  } else if (link.form == Link::Form::kReshape) {
+    copy.to = reshaped_strides(copy.shape, copy.to, from_shape).value();
+    copy.shape = from_shape;
+  }
+  return copy;
+}
+
+bool is_misaligned(const Schedule& schedule, PieceId id, const PlanRequest& request) {
+  const Piece& root = schedule.root_of(id);
+  const int64_t element = dtype_size(schedule.type(id).dtype);
+  if (root.home == Piece::Home::kInput) return request.inputs[root.port].buffer.alignment < element;
+  return root.home == Piece::Home::kOutput && request.outputs[root.port].alignment < element;
+}
+
+}  // namespace
+
+LinkCopy make_copy(const Schedule& schedule, const Link& link, const PlanRequest& request,
+                   const Compiler& compiler) {
+  const TensorType& from_type = schedule.type(link.from);
+  const TensorType& to_type = schedule.type(link.to);
+  const KindId from_kind = schedule.pieces[link.from].kind;
+  const KindId to_kind = schedule.pieces[link.to].kind;
+  LinkCopy result;
+  const StridedCopy copy = geometry_of(schedule, link, result.from_offset, result.to_offset);
+  result.from_offset *= dtype_size(from_type.dtype);
+  result.to_offset *= copy.element_bytes;
+  const bool converts =
+      !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != "Reinterpret";
+
+  if (!converts && from_kind == to_kind && compiler.can_use(link.backend, from_kind) &&
+      !is_misaligned(schedule, link.from, request) && !is_misaligned(schedule, link.to, request)) {
+    result.kernel = compiler.backends[link.backend].backend->copy_kernel(copy);
+  }
+  if (result.kernel) {
+    result.backend = link.backend;
+    result.moved_bytes = element_count(copy.shape) * copy.element_bytes;
+    return result;
+  }
+  for (const KindId kind : {from_kind, to_kind}) {
+    if (host_sees(*compiler.kinds[kind]) || compiler.traits(kind).transfers) continue;
+    unsupported("tensor ", Quoted{name_of(schedule.graph, schedule.pieces[link.from].value)},
+                " must be copied (", link.reason, "), but memory kind ", Quoted{compiler.traits(kind).id},
+                " of backend ", compiler.backends[link.backend].name, " can't be mapped or transferred");
+  }
+  auto kernel = std::make_unique<HostCopy>(
+      copy.shape, End{compiler.kinds[from_kind].get(), copy.from, dtype_size(from_type.dtype)},
+      End{compiler.kinds[to_kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
+  result.moved_bytes = kernel->moved_bytes();
+  result.kernel = std::move(kernel);
+  return result;
+}
+
+std::unique_ptr<Kernel> make_handover(const Schedule& schedule, const Link& link, const Compiler& compiler) {
+  const TensorType& type = schedule.type(link.from);
+  const Piece& from = schedule.pieces[link.from];
+  return std::make_unique<Handover>(*compiler.kinds[from.kind],
+                                    *compiler.kinds[schedule.pieces[link.to].kind],
+                                    extent_of(type.shape, from.strides) * dtype_size(type.dtype));
+}
+
+std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,
+                                      int64_t padding) {
+  const Shape& shape = constant.shape();
+  const int64_t element = dtype_size(constant.dtype());
+  std::shared_ptr<void> buffer = kind.allocate(std::max<int64_t>(constant.count() * element + padding, 1));
+  if (constant.count() == 0) return buffer;
+  const End end{&kind, dense_strides(shape, order), element};
+  if (host_sees(kind)) {
+    Mapping target(end, shape, {buffer.get(), 0}, Access::kWrite);
+    copy_strided(shape, element, constant.bytes(), row_major_strides(shape), target.first(), end.strides);
+    target.finish();
+  } else {
+    const std::shared_ptr<void> staging = allocate_aligned(constant.count() * element);
+    copy_strided(shape, element, constant.bytes(), row_major_strides(shape), staging.get(), end.strides);
+    kind.upload({buffer.get(), 0}, staging.get(), constant.count() * element);
+  }
+  return buffer;
+}
+
+}  // namespace marquet
