@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "ops/graph_builder.hpp"
 #include "api/model.hpp"
+#include "ops/graph_builder.hpp"
 
 namespace marquet {
 namespace {
@@ -55,8 +55,10 @@ std::vector<Symbol> Builder::op_with_outputs(int outputs, const std::string& op,
                                              const NodeOptions& options) {
   Graph& graph = impl_->model.graph;
   Node node;
-  node.op = op;
   node.name = options.name.empty() ? cat(op, "#", graph.values.size()) : options.name;
+  const OpDef* def = find_op(op);
+  if (def == nullptr) unsupported(op, " ", Quoted{node.name}, ": there is no such operator");
+  node.become(*def);
   node.attributes = attributes;
   for (const Symbol input : inputs) node.inputs.push_back(input.id);
   require(outputs > 0, node.label(), ": a node needs an output");

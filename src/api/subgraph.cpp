@@ -2,8 +2,8 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "compile/select/partition.hpp"
 #include "api/model.hpp"
+#include "compile/select/partition.hpp"
 
 namespace marquet {
 
@@ -15,7 +15,7 @@ struct Subgraph::Impl {
     std::unordered_set<ValueId> listed;
     for (const NodeId id : ids) {
       const Node& node = graph->nodes[id];
-      NodeInfo& info = nodes.emplace_back(NodeInfo{node.name, std::string(node.op), {}, {}});
+      NodeInfo& info = nodes.emplace_back(NodeInfo{node.name, std::string(node.op_name()), {}, {}});
       for (const ValueId input : node.inputs) {
         info.inputs.push_back(input == kNone ? "" : name_of(*graph, input));
         if (input != kNone && !graph->constant(input) && is_outside(uses->producer(input)) &&

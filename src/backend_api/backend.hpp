@@ -93,6 +93,9 @@ class Backend {
   virtual void lower(Lowering& lowering) = 0;
   // Whether the nodes of 16-bit floats that it accepts are better given to it in float32.
   virtual bool prefers_float32() const { return false; }
+  // Whether lowering is quick and may run on several threads at once, so that the planner may lower steps
+  // again for other shapes of a size class. Otherwise each shape of its steps is a class of its own.
+  virtual bool resizes() const { return false; }
 
   // A kernel, with one input and one output and needing no bind(), that beats copying through the host or
   // element by element. May be null.

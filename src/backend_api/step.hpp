@@ -2,6 +2,7 @@
 
 // What a backend turns nodes into.
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -79,6 +80,35 @@ class Kernel {
   virtual void run(const Frame& frame) const = 0;
 };
 
+// The shapes of one run.
+class Shapes {
+ public:
+  virtual ~Shapes() = default;
+  // For any input or output of the step's nodes, constants too.
+  virtual std::span<const int64_t> of(ValueId value) const = 0;
+};
+
+// Those of a static graph.
+class GraphShapes final : public Shapes {
+ public:
+  explicit GraphShapes(const Graph& graph) : graph_(graph) {}
+  std::span<const int64_t> of(ValueId value) const override { return graph_.type(value).shape; }
+
+ private:
+  const Graph& graph_;
+};
+
+struct SizedKernel {
+  std::unique_ptr<Kernel> kernel{};  // Not yet bound.
+  int64_t scratch_bytes = 0;
+};
+
+// Makes a step's kernel for other shapes of its size class: those in which the same sizes are 0, the same are
+// 1, and no constant differs but its nodes' shape inputs. The kernel must be the one that lowering at those
+// shapes would make. If that would be a different step, with other operands or another name, there is no
+// kernel, and the planner selects again. It may be called from many threads at once.
+using Resize = std::function<SizedKernel(const Shapes&)>;
+
 struct Step {
   // The nodes whose work it does, the main one first. Several steps may share a node.
   std::vector<NodeId> nodes{};
@@ -89,6 +119,8 @@ struct Step {
   std::vector<std::pair<int, int>> in_place{};
   int64_t scratch_bytes = 0;
   std::unique_ptr<Kernel> kernel{};
+  // Without it, the step is lowered again for each shape.
+  Resize resize{};
 };
 
 }  // namespace marquet

@@ -42,21 +42,6 @@ const Attribute* Node::attribute(std::string_view key) const {
   return nullptr;
 }
 
-int64_t Node::integer(std::string_view key, int64_t otherwise) const {
-  const auto* value = std::get_if<int64_t>(attribute(key));
-  return value ? *value : otherwise;
-}
-
-double Node::real(std::string_view key, double otherwise) const {
-  const auto* value = std::get_if<double>(attribute(key));
-  return value ? *value : otherwise;
-}
-
-std::string_view Node::text(std::string_view key, std::string_view otherwise) const {
-  const auto* value = std::get_if<std::string>(attribute(key));
-  return value ? *value : otherwise;
-}
-
 std::span<const int64_t> Node::integers(std::string_view key) const {
   const auto* list = std::get_if<Ints>(attribute(key));
   return list ? *list : std::span<const int64_t>();
@@ -80,7 +65,7 @@ void Node::absorb(const Node& other) {
   for (const std::string& source : other.sources) add(source);
 }
 
-std::string Node::label() const { return cat(op, " ", Quoted{name}); }
+std::string Node::label() const { return cat(op_name(), " ", Quoted{name}); }
 
 Uses::Uses(const Graph& graph)
     : producers_(graph.values.size(), kNone),

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/constant.hpp"
+#include "graph/op_code.hpp"
 #include "graph/type.hpp"
 #include "marquet/attribute.hpp"
 
@@ -34,7 +35,7 @@ struct Value {
 };
 
 struct Node {
-  std::string_view op;  // The name in `def`.
+  Op op = Op::kCustom;  // That of `def`.
   const OpDef* def = nullptr;
   std::string name;
   std::vector<std::string> sources;  // The file's nodes that it does the work of, besides `name`.
@@ -46,10 +47,18 @@ struct Node {
   // kNone past the end.
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNone; }
 
+  // Sets `op` and `def`.
+  void become(Op code);
+  void become(const OpDef& definition);
+  std::string_view op_name() const;
+
+  // Null unless the node gives it.
   const Attribute* attribute(std::string_view key) const;
+  // The node's value, or else its operator's default. `otherwise` is for a default that depends on the
+  // operands.
   int64_t integer(std::string_view key, int64_t otherwise = 0) const;
   double real(std::string_view key, double otherwise = 0) const;
-  std::string_view text(std::string_view key, std::string_view otherwise = {}) const;
+  std::string_view text(std::string_view key) const;
   // Empty when absent.
   std::span<const int64_t> integers(std::string_view key) const;
   std::span<const double> reals(std::string_view key) const;

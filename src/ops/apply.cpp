@@ -3,35 +3,11 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
+#include "ops/attributes.hpp"
 #include "ops/sizes.hpp"
 
 namespace marquet {
 namespace {
-
-// The kind that the operator declares for this attribute, or empty.
-std::string_view declared_kind(std::string_view declarations, std::string_view name) {
-  while (!declarations.empty()) {
-    const std::string_view entry = declarations.substr(0, declarations.find(' '));
-    const size_t colon = entry.find(':');
-    if (entry.substr(0, colon) == name) return entry.substr(colon + 1);
-    declarations.remove_prefix(std::min(entry.size() + 1, declarations.size()));
-  }
-  return {};
-}
-
-void check_attribute(const OpDef& def, const std::string& name, Attribute& value) {
-  // In the order of Attribute's alternatives.
-  constexpr std::string_view kKinds[] = {"int", "float", "string", "ints", "floats"};
-  const std::string_view kind = declared_kind(def.attributes, name);
-  if (kind.empty()) unsupported("there is no attribute ", Quoted{name});
-  if (const auto* integer = std::get_if<int64_t>(&value); integer && kind == "float") {
-    value = static_cast<double>(*integer);
-  } else if (const auto* integers = std::get_if<Ints>(&value); integers && kind == "floats") {
-    value = Reals(integers->begin(), integers->end());
-  }
-  require(kKinds[value.index()] == kind, "attribute ", Quoted{name}, " takes ", kind, ", not ",
-          kKinds[value.index()]);
-}
 
 void check_count(int64_t count, Arity arity, const char* what) {
   require(count >= arity.least, "it has ", count, what, ", but needs at least ", arity.least);
@@ -61,8 +37,8 @@ bool can_quantize_result(const Node& node) {
   const OpDef& def = *node.def;
   if (def.context != nullptr) return true;
   return def.evaluate != nullptr &&
-         (def.is(kComputesInFloat) || def.is(kMovesData) || node.op == "Requantize" ||
-          node.op == "Reinterpret" || node.op == "GeneralLSTM");
+         (def.is(kComputesInFloat) || def.is(kMovesData) || node.op == Op::kRequantize ||
+          node.op == Op::kReinterpret || node.op == Op::kGeneralLSTM);
 }
 
 void inherit_quantization(const Graph& graph, const Node& node, size_t index, TensorType& output) {
@@ -84,7 +60,7 @@ void settle_quantization(const Graph& graph, const Node& node, size_t index, Ten
   const TensorType& declared = graph.type(node.outputs[index]);
   inherit_quantization(graph, node, index, output);
   if (!declared.quantization) return;
-  require(node.op == "Reinterpret" || output.real_dtype() == DType::kFloat32, "a result of type ",
+  require(node.op == Op::kReinterpret || output.real_dtype() == DType::kFloat32, "a result of type ",
           output.dtype, " can't be quantised");
   if (!can_quantize_result(node) && !same_quantization(output, declared)) {
     unsupported("its result can't be given a quantisation of its own");
@@ -109,12 +85,12 @@ void check_size(const TensorType& type, const Limits& limits) {
 // mean something else than its input's.
 bool changes_quantization(const Graph& graph, const Node& node) {
   // Gather converts just the rows that it takes.
-  if (!node.def->is(kMovesData) || (node.op == "Gather" && !graph.type(node.outputs[0]).quantization))
+  if (!node.def->is(kMovesData) || (node.op == Op::kGather && !graph.type(node.outputs[0]).quantization))
     return false;
   const TensorType& input = graph.type(node.inputs[0]);
   const TensorType& output = graph.type(node.outputs[0]);
   const auto differs = [&](ValueId part) { return !same_quantization(graph.type(part), output); };
-  if (node.op == "Concat") return std::any_of(node.inputs.begin(), node.inputs.end(), differs);
+  if (node.op == Op::kConcat) return std::any_of(node.inputs.begin(), node.inputs.end(), differs);
   if (!input.quantization || !output.quantization) return input.quantization != output.quantization;
   return input.dtype != output.dtype || input.quantization->scales != output.quantization->scales ||
          input.quantization->zero_points != output.quantization->zero_points;
@@ -148,8 +124,7 @@ void check_signature(Node& node) try {
   for (int i = 0; i < node.def->inputs.least; ++i)
     require(node.inputs[i] != kNone, "input ", i, " is missing");
   // An operator from a plugin checks its own attributes.
-  if (node.def->context != nullptr) return;
-  for (auto& [name, value] : node.attributes) check_attribute(*node.def, name, value);
+  if (node.op != Op::kCustom) check_attributes(node);
 } catch (const Error& error) {
   blame(node, error);
 }

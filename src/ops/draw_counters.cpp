@@ -85,9 +85,9 @@ Counters count_in_graph(Graph& graph) {
   Counters all;
   for (Node& node : graph.nodes) {
     if (!lacks_counter(node)) continue;
-    const Counters own = node.bodies.empty() ? count_in_random(graph, node)
-                         : node.op == "Loop" ? count_in_loop(graph, node)
-                                             : count_in_branches(graph, node);
+    const Counters own = node.bodies.empty()    ? count_in_random(graph, node)
+                         : node.op == Op::kLoop ? count_in_loop(graph, node)
+                                                : count_in_branches(graph, node);
     append(all.before, own.before);
     append(all.after, own.after);
   }

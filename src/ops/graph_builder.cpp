@@ -12,7 +12,7 @@ namespace {
 bool is_worth_folding_now(const Graph& graph, const Node& node, const Limits& limits) {
   constexpr int64_t kSmall = 1024;
   // The rewrite to quantised operators has to see the integers behind these.
-  if (node.op == "DequantizeLinear" || node.op == "Requantize" || !can_fold(graph, node)) return false;
+  if (node.op == Op::kDequantizeLinear || node.op == Op::kRequantize || !can_fold(graph, node)) return false;
   const auto is_small = [&](ValueId output) {
     return graph.type(output).is_static() && graph.type(output).count() <= kSmall;
   };
@@ -77,23 +77,23 @@ ValueId GraphBuilder::integers(const Ints& values) {
   return constant(Tensor::copy_of(TensorView(values, {std::ssize(values)})));
 }
 
-ValueId GraphBuilder::op(std::string_view op, std::vector<ValueId> inputs, Attributes attributes) {
+ValueId GraphBuilder::op(Op op, std::vector<ValueId> inputs, Attributes attributes) {
   return op_as({}, op, std::move(inputs), std::move(attributes));
 }
 
-ValueId GraphBuilder::op_as(const TensorType& like, std::string_view op, std::vector<ValueId> inputs,
+ValueId GraphBuilder::op_as(const TensorType& like, Op op, std::vector<ValueId> inputs,
                             Attributes attributes) {
   Node node;
-  node.op = op;
+  node.become(op);
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
   return add(std::move(node), {like})[0];
 }
 
-std::vector<ValueId> GraphBuilder::op_with_outputs(size_t outputs, std::string_view op,
-                                                   std::vector<ValueId> inputs, Attributes attributes) {
+std::vector<ValueId> GraphBuilder::op_with_outputs(size_t outputs, Op op, std::vector<ValueId> inputs,
+                                                   Attributes attributes) {
   Node node;
-  node.op = op;
+  node.become(op);
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
   return add(std::move(node), std::vector<TensorType>(outputs));
@@ -101,9 +101,6 @@ std::vector<ValueId> GraphBuilder::op_with_outputs(size_t outputs, std::string_v
 
 std::vector<ValueId> GraphBuilder::add(Node node, const std::vector<TensorType>& like) {
   if (node.name.empty()) node.name = source_;
-  if (node.def == nullptr) node.def = find_op(node.op);
-  if (node.def == nullptr) unsupported(node.label(), ": there is no such operator");
-  node.op = node.def->name;
   if (std::ssize(graph_.nodes) >= limits_.nodes) {
     fail(Fault::kLimit, node.label(), ": the graph would pass the nodes limit of ", limits_.nodes);
   }
@@ -135,7 +132,7 @@ std::vector<ValueId> GraphBuilder::add(Node node, const std::vector<TensorType>&
 
 ValueId GraphBuilder::named(ValueId value, const std::string& name) {
   if (graph_.values[value].name == name) return value;
-  if (!graph_.values[value].name.empty()) value = op("Identity", {value});
+  if (!graph_.values[value].name.empty()) value = op(Op::kIdentity, {value});
   graph_.values[value].name = name;
   return value;
 }

@@ -100,6 +100,8 @@ enum OpFlag : uint32_t {
   kReadsShapeOnly = 1 << 6,
   // Equal inputs may give different results: never folded or merged.
   kRandom = 1 << 7,
+  // It folds the axes that reduced_axes() gives.
+  kReduces = 1 << 8,
 };
 
 struct Arity {
@@ -109,12 +111,14 @@ struct Arity {
 inline constexpr int kMany = 1 << 24;
 
 struct OpDef {
-  std::string_view name;
+  Op op = Op::kCustom;
+  std::string_view name = name_of(op);
   // For docs/operators.md: operands and meaning, or "As in ONNX." and any difference.
   std::string_view summary{};
   Arity inputs{};
   Arity outputs{};
   // All that it takes, as "name:kind" with spaces between. Kinds are int, float, string, ints and floats.
+  // A default other than 0 or empty follows the kind, as in "alpha:float=0.2", and stands nowhere else.
   std::string_view attributes{};
   uint32_t flags = 0;
   // One bit for each input whose elements decide output shapes. `evaluate` is planned with them constant.
@@ -135,6 +139,9 @@ struct OpDef {
   bool shape_depends_on(size_t input) const { return input < 32 && (shape_inputs >> input & 1) != 0; }
 };
 
+const OpDef& definition_of(Op op);
+// Throws Unsupported if there is no such operator.
+const OpDef& definition_named(std::string_view name);
 // Null if there is no such operator.
 const OpDef* find_op(std::string_view name);
 // Sorted by name.

@@ -19,6 +19,14 @@ std::span<const OpDef* const> all_ops() {
   });
 }
 
+const OpDef& definition_of(Op op) { return *all_ops()[static_cast<int>(op)]; }
+
+const OpDef& definition_named(std::string_view name) {
+  const OpDef* def = find_op(name);
+  if (def == nullptr) unsupported("there is no operator ", Quoted{name});
+  return *def;
+}
+
 const OpDef* find_op(std::string_view name) {
   const auto ops = all_ops();
   const auto found = std::lower_bound(ops.begin(), ops.end(), name,

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/os/cpu_access.hpp"
 #include "base/interruption.hpp"
+#include "base/os/cpu_access.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -313,7 +313,7 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Acti
     charge(activation, cell, bytes_with_items(cell.held));
   }
   if (control.profile && node.bodies.empty()) {
-    control.profile->push_back({node.name, std::string(node.op),
+    control.profile->push_back({node.name, std::string(node.op_name()),
                                 engine_.compiler().backends[stage.assignments[0].backend].name, "reference",
                                 start, control.elapsed() - start, 0});
   }

@@ -9,10 +9,10 @@
 #include <numeric>
 #include <utility>
 
-#include "backends/cpu/common/isa.hpp"
-#include "ops/op.hpp"
 #include "api/backends.hpp"
 #include "api/model.hpp"
+#include "backends/cpu/common/isa.hpp"
+#include "ops/op.hpp"
 
 namespace marquet::testing {
 namespace {
@@ -59,8 +59,7 @@ void part_shared_operands(Graph& graph, Trial& dice, float step) {
       if (was_read[operand]) {
         const auto factor = std::make_shared<Constant>(dice.random(DType::kFloat32, {}, 1 - step, 1 + step));
         Node& scaling = graph.nodes.emplace_back();
-        scaling.def = find_op("Mul");
-        scaling.op = scaling.def->name;
+        scaling.become(Op::kMul);
         scaling.inputs = {operand, add_value({{}, TensorType(DType::kFloat32, {}), factor})};
         operand = scaling.outputs.emplace_back(add_value({{}, graph.type(operand), nullptr}));
       } else {

@@ -44,7 +44,7 @@ class MockKind final : public MemoryKind {
   }
 
   int64_t padding(const Graph& /*graph*/, const Node& node) const override {
-    return node.op == padded_op_ ? kPadding : 0;
+    return node.op_name() == padded_op_ ? kPadding : 0;
   }
 
   void* map(Address address, int64_t bytes, Access access) override {
@@ -219,8 +219,10 @@ class MockBackend final : public Backend {
   }
 
   std::string refusal(const Graph& /*graph*/, const Node& node) const override {
-    const bool known = function_for(node.op) || node.def->is(kWindows) || node.def->is(kReshapes);
-    return known && !contains(spec_.refused_ops, node.op) ? "" : cat(spec_.name, " has no ", node.op);
+    const bool known = function_for(node.op_name()) || node.def->is(kWindows) || node.def->is(kReshapes);
+    return known && !contains(spec_.refused_ops, node.op_name())
+               ? ""
+               : cat(spec_.name, " has no ", node.op_name());
   }
 
   std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {
@@ -237,7 +239,7 @@ class MockBackend final : public Backend {
     }
     for (const NodeId id : lowering.nodes()) {
       if (!lowering.is_open(id)) continue;
-      if (function_for(lowering.node(id).op)) {
+      if (function_for(lowering.node(id).op_name())) {
         add_step(lowering, id);
       } else {
         lowering.window(id);
@@ -250,10 +252,11 @@ class MockBackend final : public Backend {
     const Node& node = lowering.node(id);
     const Shape& shape = lowering.type(node.outputs[0]).shape;
     const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape.size())) : Order();
-    Step step{.nodes = {id}, .kernel_name = cat(spec_.name, "_", node.op)};
-    MockKernel::Function function = function_for(node.op);
+    Step step{.nodes = {id}, .kernel_name = cat(spec_.name, "_", node.op_name())};
+    MockKernel::Function function = function_for(node.op_name());
     const NodeId next = lowering.sole_consumer(node.outputs[0]);
-    if (spec_.fuses_add_relu && node.op == "Add" && next != kNone && lowering.node(next).op == "Relu") {
+    if (spec_.fuses_add_relu && node.op_name() == "Add" && next != kNone &&
+        lowering.node(next).op == Op::kRelu) {
       function = [](float a, float b) { return std::max(a + b, 0.0F); };
       step.nodes.push_back(next);
       step.kernel_name += "Relu";

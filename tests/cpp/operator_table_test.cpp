@@ -51,6 +51,7 @@ std::string graph_section() {
 
 Both formats become these operators, which are what the builder takes and what backends see. "As in ONNX" means
 its newest version: the same operands, attributes and defaults. Types are given by their ONNX numbers.
+A default other than 0 follows its attribute's kind.
 
 | operator | inputs | outputs | attributes | meaning |
 | --- | --- | --- | --- | --- |
@@ -88,6 +89,12 @@ TEST(OperatorTable, MatchesTheCode) {
   if (std::getenv("MARQUET_UPDATE_DOCS") != nullptr) std::ofstream(path) << whole_page();
   std::ifstream file(path);
   EXPECT_EQ(std::string(std::istreambuf_iterator<char>(file), {}), whole_page()) << kIntroduction;
+}
+
+TEST(OperatorTable, EveryEnumeratorHasOneDefinition) {
+  ASSERT_EQ(all_ops().size(), static_cast<size_t>(Op::kCustom));
+  for (size_t i = 0; i < all_ops().size(); ++i)
+    EXPECT_EQ(all_ops()[i]->op, static_cast<Op>(i)) << kOpNames[i];
 }
 
 TEST(OperatorTable, EveryGraphOperatorHasASummary) {

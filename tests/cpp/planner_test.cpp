@@ -10,6 +10,7 @@
 #include "backend_api/builtin.hpp"
 #include "base/message.hpp"
 #include "mock_backend.hpp"
+#include "ops/op.hpp"
 #include "sample_tensors.hpp"
 #include "sketch.hpp"
 
@@ -178,7 +179,7 @@ struct Party {
 size_t fewest_copies(const Party& writer, const std::vector<Party>& readers) {
   const auto pads = [](const MemoryKindPtr& kind, const Party& party) {
     Node node;
-    node.op = party.op;
+    node.become(definition_named(party.op));
     return kind->padding({}, node) > 0;
   };
   Shape choices{std::ssize(writer.kinds)};

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "api/model.hpp"
 #include "backend_api/builtin.hpp"
 #include "ops/graph_builder.hpp"
-#include "api/model.hpp"
 #include "sample_tensors.hpp"
 
 namespace marquet::testing {
@@ -76,7 +76,7 @@ class RandomSketcher {
       const Node& node = sketch_.graph().nodes[maker];
       if (node.attribute("axis")) {
         axis = node.integer("axis");
-        parts = node.op == "Concat" ? node.inputs : node.outputs;
+        parts = node.op == Op::kConcat ? node.inputs : node.outputs;
       }
     }
     for (int64_t more = 1 + dice_.below(2); more > 0; --more) {

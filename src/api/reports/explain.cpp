@@ -103,7 +103,7 @@ class Explainer {
     };
     Json& row = add_row(nodes_);
     row["name"] = node.name;
-    row["op"] = node.op;
+    row["op"] = node.op_name();
     Json& sources = row["sources"] = Json::array({node.name});
     for (const std::string& source : node.sources) {
       if (std::find(sources.begin(), sources.end(), source) == sources.end()) sources.push_back(source);
@@ -226,7 +226,7 @@ class Explainer {
   void add_view(const Schedule& schedule, NodeId node, ValueId part, const Link& link, int64_t bytes) {
     Json& row = add_row(views_);
     row["node"] = schedule.graph.nodes[node].name;
-    row["op"] = schedule.graph.nodes[node].op;
+    row["op"] = schedule.graph.nodes[node].op_name();
     row["tensor"] = name_of(schedule.graph, part);
     row["zero_copy"] = link.is_view;
     row["bytes"] = bytes;

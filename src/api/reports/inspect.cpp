@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "api/backends.hpp"
 #include "formats/import.hpp"
 #include "marquet/model.hpp"
 #include "ops/apply.hpp"
 #include "ops/draw_counters.hpp"
-#include "api/backends.hpp"
 
 namespace marquet {
 namespace {
@@ -72,7 +72,7 @@ struct Totals {
   // A node that may yet be decomposed or folded is not held against the model.
   void add_refusal(const Graph& graph, const Node& node, const std::vector<ChosenBackend>& backends) {
     if (node.def->decompose != nullptr || node.def->is(kReadsShapeOnly) || can_fold(graph, node)) return;
-    std::string line = cat(node.op);
+    std::string line = cat(node.op_name());
     for (const ChosenBackend& chosen : backends) {
       const std::string reason = chosen.backend ? chosen.backend->refusal(graph, node) : chosen.reason;
       if (reason.empty()) return;

@@ -77,6 +77,7 @@ class CpuBackend final : public Backend {
   }
 
   bool prefers_float32() const override { return true; }
+  bool resizes() const override { return true; }
 
   void lower(Lowering& lowering) override {
     for (const NodeId id : lowering.nodes()) {

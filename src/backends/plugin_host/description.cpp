@@ -2,11 +2,11 @@
 
 #include <optional>
 
+#include "backends/plugin_host/boundary.hpp"
 #include "ops/geometry/pad.hpp"
 #include "ops/geometry/reduce.hpp"
 #include "ops/geometry/resize.hpp"
 #include "ops/geometry/spatial.hpp"
-#include "backends/plugin_host/boundary.hpp"
 
 namespace marquet::plugin {
 
@@ -43,7 +43,7 @@ struct Description::OfValue : marquet_value {
 
 struct Description::OfNode : marquet_node {
   OfNode(const Graph& owner, const Node& node)
-      : marquet_node{}, graph(owner), source(node), op_name(node.op) {}
+      : marquet_node{}, graph(owner), source(node), op_name(node.op_name()) {}
 
   const Graph& graph;
   const Node& source;
@@ -109,8 +109,8 @@ bool is_resolved(const OfNode& node) {
 }
 
 const marquet_spatial* resolve_spatial(const OfNode& node) {
-  constexpr std::string_view kOps[] = {"Conv",    "ConvInteger", "ConvTranspose", "DeformConv",
-                                       "MaxPool", "AveragePool", "LpPool",        "MaxUnpool"};
+  constexpr Op kOps[] = {Op::kConv,    Op::kConvInteger, Op::kConvTranspose, Op::kDeformConv,
+                         Op::kMaxPool, Op::kAveragePool, Op::kLpPool,        Op::kMaxUnpool};
   if (node.spatial) return node.spatial.get();
   if (std::count(std::begin(kOps), std::end(kOps), node.source.op) == 0 || !is_resolved(node)) return nullptr;
   const Spatial given = spatial_of(node.graph, node.source);
@@ -137,7 +137,7 @@ const marquet_spatial* resolve_spatial(const OfNode& node) {
 }
 
 const marquet_resize_filter* resolve_filter(const OfNode& node, int64_t axis) {
-  if (node.source.op != "Resize" || !is_resolved(node) ||
+  if (node.source.op != Op::kResize || !is_resolved(node) ||
       node.graph.type(node.source.outputs[0]).count() == 0)
     return nullptr;
   if (node.filters.empty()) {
@@ -151,7 +151,7 @@ const marquet_resize_filter* resolve_filter(const OfNode& node, int64_t axis) {
 }
 
 const marquet_pads* resolve_pads(const OfNode& node) {
-  if (node.pads || node.source.op != "Pad") return node.pads.get();
+  if (node.pads || node.source.op != Op::kPad) return node.pads.get();
   const std::optional<Padding> given = padding_of(node.graph, node.source);
   if (!given) return nullptr;
   node.pads = std::make_unique<marquet_pads>();
@@ -164,8 +164,8 @@ const marquet_pads* resolve_pads(const OfNode& node) {
 int64_t resolve_reduced_axes(const marquet_node* given) try {
   const auto& node = static_cast<const OfNode&>(*given);
   const ValueId axes = node.source.input(1);
-  if (!node.source.op.starts_with("Reduce") || node.source.def->context != nullptr ||
-      !node.graph.type(node.source.inputs[0]).ranked || (axes != kNone && !node.graph.constant(axes))) {
+  if (!node.source.def->is(kReduces) || !node.graph.type(node.source.inputs[0]).ranked ||
+      (axes != kNone && !node.graph.constant(axes))) {
     return kUnknown;
   }
   return reduced_axes(node.graph, node.source) & ((1U << node.inputs[0]->rank) - 1);

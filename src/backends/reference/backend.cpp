@@ -12,10 +12,12 @@ class ReferenceBackend final : public Backend {
     return reference_refusal(graph, node);
   }
 
+  bool resizes() const override { return true; }
+
   void lower(Lowering& lowering) override {
     for (const NodeId id : lowering.nodes()) {
       const OpDef& def = *lowering.node(id).def;
-      if (def.is(kReshapes) || (def.is(kWindows) && def.name != "Transpose")) {
+      if (def.is(kReshapes) || (def.is(kWindows) && def.op != Op::kTranspose)) {
         lowering.window(id);
       } else {
         lowering.leave(id);

@@ -113,10 +113,10 @@ bool append_decomposition(Graph& graph, const Node& node, const Limits& limits) 
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const TensorType wanted = graph.type(node.outputs[i]);
     if (!same_quantization(graph.type(results[i]), wanted)) {
-      results[i] = builder.op_as(wanted, "Requantize", {results[i]});
+      results[i] = builder.op_as(wanted, Op::kRequantize, {results[i]});
     }
     if (results[i] < first_value || graph.constant(results[i]))
-      results[i] = builder.op("Identity", {results[i]});
+      results[i] = builder.op(Op::kIdentity, {results[i]});
     if (graph.constant(results[i])) return false;
     const ValueId made = results[i];
     std::replace(results.begin(), results.end(), made, node.outputs[i]);

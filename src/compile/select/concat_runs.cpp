@@ -14,7 +14,7 @@ int axis_of(const Graph& graph, const Node& concat) {
 void ConcatRuns::note(const Task& task, const std::vector<Placing>& placings) {
   const Graph& graph = schedule_.graph;
   const Node& node = graph.nodes[task.step.nodes[0]];
-  if (node.op == "Concat") {
+  if (node.op == Op::kConcat) {
     latest_concat_starting_with_[node.inputs[0]] = &task;
     return;
   }

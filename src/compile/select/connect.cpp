@@ -57,7 +57,7 @@ class Connector {
   };
 
   const Node& node_of(const Task& task) const { return graph_.nodes[task.step.nodes[0]]; }
-  bool is_concat(const Task& task) const { return task.is_window() && node_of(task).op == "Concat"; }
+  bool is_concat(const Task& task) const { return task.is_window() && node_of(task).op == Op::kConcat; }
   std::span<Demand> demands_of(ValueId value) {
     return std::span(demands_).subspan(values_[value].first_demand, values_[value].demand_count);
   }
@@ -67,7 +67,7 @@ class Connector {
     for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
       Task& task = schedule_.tasks[index];
       const Node& node = node_of(task);
-      if (!task.is_window() || node.def->is(kReshapes) || node.op == "Transpose") continue;
+      if (!task.is_window() || node.def->is(kReshapes) || node.op == Op::kTranspose) continue;
       const std::vector<Placing> placings = placings_of(graph_, node);
       Parts& parts = parts_[index];
       parts.first_placing = static_cast<int32_t>(schedule_.placings.size());
@@ -306,7 +306,7 @@ class Connector {
 
   std::string why_no_view(const Node& node, PieceId from, PieceId to) const {
     const Piece& source = schedule_.pieces[from];
-    if (node.op != "Reinterpret" && !same_quantization(schedule_.type(from), schedule_.type(to))) {
+    if (node.op != Op::kReinterpret && !same_quantization(schedule_.type(from), schedule_.type(to))) {
       return "the quantisation differs";
     }
     if (!compiler_.views) return "views are turned off";

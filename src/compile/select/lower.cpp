@@ -95,8 +95,8 @@ class Round final : public Lowering {
     const Node& given = node(id);
     if (!given.def->is(kReshapes) && !given.def->is(kWindows)) misuse(id, "is no window");
     const auto is_per_axis = [&](ValueId value) { return value != kNone && has_scale_per_axis(type(value)); };
-    if (given.op != "Reinterpret" && (std::any_of(given.inputs.begin(), given.inputs.end(), is_per_axis) ||
-                                      is_per_axis(given.outputs[0]))) {
+    if (given.op != Op::kReinterpret && (std::any_of(given.inputs.begin(), given.inputs.end(), is_per_axis) ||
+                                         is_per_axis(given.outputs[0]))) {
       leave(id);
     } else {
       append(window_step(graph(), id, schedule_.orders));

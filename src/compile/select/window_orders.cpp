@@ -68,16 +68,16 @@ Order order_with_strides(const Shape& shape, const Dims& strides) {
 Step window_step(const Graph& graph, NodeId id, std::span<const Order> orders) {
   const Node& node = graph.nodes[id];
   Step step{.nodes = {id}};
-  const size_t sources = node.op == "Concat" ? node.inputs.size() : 1;
+  const size_t sources = node.op == Op::kConcat ? node.inputs.size() : 1;
   for (size_t i = 0; i < sources; ++i)
     step.inputs.push_back({node.inputs[i], orders[node.inputs[i]], kAllAxes});
 
   const Shape& from = graph.type(node.inputs[0]).shape;
   const Shape& to = graph.type(node.outputs[0]).shape;
   Order order = orders[node.inputs[0]];
-  if (node.op == "Concat") {
+  if (node.op == Op::kConcat) {
     order = concat_order(graph, node, orders);
-  } else if (node.op == "Transpose") {
+  } else if (node.op == Op::kTranspose) {
     const Dims dense = dense_strides(from, order);
     Dims strides;
     for (const int64_t axis : permutation_of(node, static_cast<int>(from.size())))

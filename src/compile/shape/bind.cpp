@@ -123,7 +123,7 @@ class Binder {
     } catch (const Error& error) {
       blame(main, error);
     }
-    ActionLabel label{main.name, main.op, std::move(step.kernel_name), task.backend};
+    ActionLabel label{main.name, main.op_name(), std::move(step.kernel_name), task.backend};
     for (const NodeId id : step.nodes) {
       if (!counted_[id]) label.flops += flops_of(schedule_.graph, schedule_.graph.nodes[id]);
       counted_[id] = true;
@@ -140,7 +140,7 @@ class Binder {
     const bool crosses = schedule_.pieces[link.from].kind != schedule_.pieces[link.to].kind;
     if (link.is_view && !crosses) return;
     const Node& node = schedule_.graph.nodes[link.node];
-    ActionLabel label{node.name, node.op, link.is_view ? "import" : "copy", link.backend};
+    ActionLabel label{node.name, node.op_name(), link.is_view ? "import" : "copy", link.backend};
     if (link.purpose != Link::Purpose::kWindow) {
       label.name = name_of(schedule_.graph, schedule_.pieces[link.from].value);
       label.op = link.is_view ? "Import" : link.purpose == Link::Purpose::kReorder ? "Reorder" : "Copy";

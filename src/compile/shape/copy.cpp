@@ -251,7 +251,7 @@ LinkCopy make_copy(const Schedule& schedule, const Link& link, const PlanRequest
   result.from_offset *= dtype_size(from_type.dtype);
   result.to_offset *= copy.element_bytes;
   const bool converts =
-      !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != "Reinterpret";
+      !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != Op::kReinterpret;
 
   if (!converts && from_kind == to_kind && compiler.can_use(link.backend, from_kind) &&
       !is_misaligned(schedule, link.from, request) && !is_misaligned(schedule, link.to, request)) {

@@ -73,7 +73,7 @@ Values Composer::add_node(Node node, size_t outputs) {
 Values Composer::op_with_outputs(size_t outputs, std::string_view name, Values inputs,
                                  Attributes attributes) {
   Node node;
-  node.op = name;
+  node.become(definition_named(name));
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
   return add_node(std::move(node), outputs);

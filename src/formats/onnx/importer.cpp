@@ -165,8 +165,7 @@ class Scope final : public Surroundings {
     Values outputs;
     if (meaning.custom != nullptr) {
       Node custom;
-      custom.def = meaning.custom;
-      custom.op = meaning.custom->name;
+      custom.become(*meaning.custom);
       custom.inputs = call.inputs();
       custom.attributes = call.all_attributes();
       outputs = call.add_node(std::move(custom), call.output_count());

@@ -114,7 +114,7 @@ std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int6
   if (tests == 0) return run_subgraph(call, frame, subgraphs[0], operands);
   const std::vector<Binding> rest(operands.begin() + 1, operands.end());
   Node node;
-  node.op = "If";
+  node.become(Op::kIf);
   node.inputs = {operands[0].value};
   for (const Binding& operand : rest) {
     if (is_passed(frame, operand)) node.inputs.push_back(operand.value);
@@ -204,7 +204,7 @@ class WhileLoop {
   void translate() {
     Frame& frame = call_.scope.frame;
     Node node;
-    node.op = "Loop";
+    node.become(Op::kLoop);
     node.inputs = {kNone, condition(frame, arguments_)};
     for (const size_t i : carried_) node.inputs.push_back(arguments_[i].value);
     for (const std::string& name : variables_) node.inputs.push_back(frame.variables[name]);

@@ -125,7 +125,7 @@ void add_inner_scales(const Call& call, const Lstm& lstm, Node& node) {
 
 std::vector<ValueId> full_lstm(const Call& call, const Lstm& lstm) {
   Node node;
-  node.op = "GeneralLSTM";
+  node.become(Op::kGeneralLSTM);
   node.inputs = lstm.operands;
   node.attributes = {{"cell_clip", lstm.cell_clip},
                      {"projection_clip", lstm.projection_clip},

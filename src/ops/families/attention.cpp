@@ -51,13 +51,13 @@ void write_heads(const Evaluation& call, Doubles values, const Dims& shape) {
 
 ValueId build_heads(GraphBuilder& builder, ValueId x, int64_t heads) {
   if (builder.type(x).rank() == 4) return x;
-  const ValueId split = builder.op("Reshape", {x, builder.integers({0, 0, heads, -1})});
-  return builder.op("Transpose", {split}, {{"perm", Ints{0, 2, 1, 3}}});
+  const ValueId split = builder.op(Op::kReshape, {x, builder.integers({0, 0, heads, -1})});
+  return builder.op(Op::kTranspose, {split}, {{"perm", Ints{0, 2, 1, 3}}});
 }
 
 ValueId build_packed(GraphBuilder& builder, ValueId heads) {
-  const ValueId by_position = builder.op("Transpose", {heads}, {{"perm", Ints{0, 2, 1, 3}}});
-  return builder.op("Reshape", {by_position, builder.integers({0, 0, -1})});
+  const ValueId by_position = builder.op(Op::kTranspose, {heads}, {{"perm", Ints{0, 2, 1, 3}}});
+  return builder.op(Op::kReshape, {by_position, builder.integers({0, 0, -1})});
 }
 
 void check_attention_mask(const Inference& rule, const AttentionShape& shape) {
@@ -224,12 +224,12 @@ void evaluate_attention(const Evaluation& call) {
 ValueId build_grouped_product(GraphBuilder& builder, const AttentionShape& shape, ValueId a, ValueId b,
                               int64_t transpose_b) {
   const Attributes attributes{{"transpose_b", transpose_b}};
-  if (shape.query_heads == shape.key_heads) return builder.op("MatMul", {a, b}, attributes);
+  if (shape.query_heads == shape.key_heads) return builder.op(Op::kMatMul, {a, b}, attributes);
   const ValueId batch = build_sizes(builder, a, 0, 1);
   const ValueId groups = builder.integers({shape.key_heads, shape.query_heads / shape.key_heads});
   const ValueId grouped = build_reshaped(builder, a, {batch, groups, build_sizes(builder, a, 2, 4)});
-  const ValueId shared = builder.op("Unsqueeze", {b, builder.integers({2})});
-  const ValueId product = builder.op("MatMul", {grouped, shared}, attributes);
+  const ValueId shared = builder.op(Op::kUnsqueeze, {b, builder.integers({2})});
+  const ValueId product = builder.op(Op::kMatMul, {grouped, shared}, attributes);
   return build_reshaped(builder, product,
                         {batch, builder.integers({shape.query_heads}), build_sizes(builder, product, 3, 5)});
 }
@@ -239,31 +239,32 @@ ValueId build_masked(GraphBuilder& builder, const Node& node, const AttentionSha
   const DType dtype = builder.type(scores).dtype;
   if (ValueId bias = node.input(kAttentionMask); bias != kNone) {
     const TensorType type = builder.type(bias);
-    if (type.dtype == DType::kBool) bias = builder.op("Where", {bias, builder.scalar(dtype, 0), hidden});
+    if (type.dtype == DType::kBool) bias = builder.op(Op::kWhere, {bias, builder.scalar(dtype, 0), hidden});
     if (shape.total() == kUnknown || type.shape.back() != shape.total()) {
-      const ValueId missing = builder.op("Sub", {build_sizes(builder, scores, 3, 4),
-                                                 build_sizes(builder, bias, type.rank() - 1, type.rank())});
-      const ValueId pads = builder.op("Concat", {builder.integers({0}), missing}, {{"axis", int64_t{0}}});
-      bias = builder.op("Pad", {bias, pads, hidden, builder.integers({type.rank() - 1})});
+      const ValueId missing = builder.op(
+          Op::kSub,
+          {build_sizes(builder, scores, 3, 4), build_sizes(builder, bias, type.rank() - 1, type.rank())});
+      const ValueId pads = builder.op(Op::kConcat, {builder.integers({0}), missing}, {{"axis", int64_t{0}}});
+      bias = builder.op(Op::kPad, {bias, pads, hidden, builder.integers({type.rank() - 1})});
     }
-    scores = builder.op("Add", {scores, bias});
+    scores = builder.op(Op::kAdd, {scores, bias});
   }
   const auto size_of = [&](ValueId x, int axis) {
-    return builder.op("Squeeze", {build_sizes(builder, x, axis, axis + 1)});
+    return builder.op(Op::kSqueeze, {build_sizes(builder, x, axis, axis + 1)});
   };
   const auto positions = [&](int axis) {
-    return builder.op(
-        "Range", {builder.scalar(DType::kInt64, 0), size_of(scores, axis), builder.scalar(DType::kInt64, 1)});
+    return builder.op(Op::kRange, {builder.scalar(DType::kInt64, 0), size_of(scores, axis),
+                                   builder.scalar(DType::kInt64, 1)});
   };
   if (shape.causal) {
-    ValueId last = builder.op("Unsqueeze", {positions(2), builder.integers({1})});
+    ValueId last = builder.op(Op::kUnsqueeze, {positions(2), builder.integers({1})});
     if (const ValueId past = node.input(kAttentionPastKey); past != kNone)
-      last = builder.op("Add", {last, size_of(past, 2)});
-    scores = builder.op("Where", {builder.op("LessOrEqual", {positions(3), last}), scores, hidden});
+      last = builder.op(Op::kAdd, {last, size_of(past, 2)});
+    scores = builder.op(Op::kWhere, {builder.op(Op::kLessOrEqual, {positions(3), last}), scores, hidden});
   }
   if (const ValueId counts = node.input(kAttentionKeyCounts); counts != kNone) {
-    const ValueId ends = builder.op("Unsqueeze", {counts, builder.integers({1, 2, 3})});
-    scores = builder.op("Where", {builder.op("Less", {positions(3), ends}), scores, hidden});
+    const ValueId ends = builder.op(Op::kUnsqueeze, {counts, builder.integers({1, 2, 3})});
+    scores = builder.op(Op::kWhere, {builder.op(Op::kLess, {positions(3), ends}), scores, hidden});
   }
   return scores;
 }
@@ -278,13 +279,13 @@ std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node
   const auto cache = [&](size_t input, size_t past_input) {
     const ValueId fresh = build_heads(builder, node.inputs[input], shape.key_heads);
     const ValueId past = node.input(past_input);
-    return past == kNone ? fresh : builder.op("Concat", {past, fresh}, {{"axis", int64_t{2}}});
+    return past == kNone ? fresh : builder.op(Op::kConcat, {past, fresh}, {{"axis", int64_t{2}}});
   };
   const ValueId keys = cache(kAttentionKey, kAttentionPastKey);
   const ValueId values = cache(kAttentionValue, kAttentionPastValue);
   const ValueId queries =
-      builder.op("Mul", {build_heads(builder, node.inputs[kAttentionQuery], shape.query_heads),
-                         builder.scalar(dtype, shape.scale)});
+      builder.op(Op::kMul, {build_heads(builder, node.inputs[kAttentionQuery], shape.query_heads),
+                            builder.scalar(dtype, shape.scale)});
   const ValueId hidden = builder.scalar(dtype, kHidden);
   ValueId stages[4];
   stages[kProducts] = build_grouped_product(builder, shape, queries, keys, 1);
@@ -294,17 +295,18 @@ std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node
       stages[step] = build_masked(builder, node, shape, scores, hidden);
     } else if (shape.softcap > 0) {
       const ValueId cap = builder.scalar(dtype, shape.softcap);
-      const ValueId capped = builder.op("Mul", {builder.op("Tanh", {builder.op("Div", {scores, cap})}), cap});
+      const ValueId capped =
+          builder.op(Op::kMul, {builder.op(Op::kTanh, {builder.op(Op::kDiv, {scores, cap})}), cap});
       stages[step] = step == kFirstStep
                          ? capped
-                         : builder.op("Where", {builder.op("Equal", {scores, hidden}), hidden, capped});
+                         : builder.op(Op::kWhere, {builder.op(Op::kEqual, {scores, hidden}), hidden, capped});
     }
   }
-  stages[kProbabilities] = builder.op("Softmax", {stages[kSecondStep]});
+  stages[kProbabilities] = builder.op(Op::kSoftmax, {stages[kSecondStep]});
   if (mask != kNone || node.input(kAttentionKeyCounts) != kNone) {
-    const ValueId largest = builder.op("ReduceMax", {stages[kSecondStep], builder.integers({3})});
-    stages[kProbabilities] = builder.op(
-        "Where", {builder.op("Equal", {largest, hidden}), builder.scalar(dtype, 0), stages[kProbabilities]});
+    const ValueId largest = builder.op(Op::kReduceMax, {stages[kSecondStep], builder.integers({3})});
+    stages[kProbabilities] = builder.op(Op::kWhere, {builder.op(Op::kEqual, {largest, hidden}),
+                                                     builder.scalar(dtype, 0), stages[kProbabilities]});
   }
   const ValueId result = build_grouped_product(builder, shape, stages[kProbabilities], values, 0);
   std::vector<ValueId> outputs{shape.packed ? build_packed(builder, result) : result, keys, values,
@@ -396,36 +398,37 @@ std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Nod
   const bool packed = type.rank() == 3;
   const bool interleaved = node.integer("interleaved") != 0;
   const ValueId x =
-      packed ? builder.op("Reshape", {node.inputs[0], builder.integers({0, 0, shape[1], shape[3]})})
+      packed ? builder.op(Op::kReshape, {node.inputs[0], builder.integers({0, 0, shape[1], shape[3]})})
              : node.inputs[0];
   const auto table = [&](size_t input) {
-    const ValueId rows = node.input(3) == kNone ? node.inputs[input]
-                                                : builder.op("Gather", {node.inputs[input], node.input(3)});
-    return builder.op("Unsqueeze", {rows, builder.integers({packed ? 2 : 1})});
+    const ValueId rows = node.input(3) == kNone
+                             ? node.inputs[input]
+                             : builder.op(Op::kGather, {node.inputs[input], node.input(3)});
+    return builder.op(Op::kUnsqueeze, {rows, builder.integers({packed ? 2 : 1})});
   };
   const auto slice = [&](int64_t start, int64_t end, int64_t step) {
-    return builder.op("Slice", {x, builder.integers({start}), builder.integers({end}), builder.integers({3}),
-                                builder.integers({step})});
+    return builder.op(Op::kSlice, {x, builder.integers({start}), builder.integers({end}),
+                                   builder.integers({3}), builder.integers({step})});
   };
   const ValueId cosines = table(1);
   const ValueId sines = table(2);
   const ValueId real = interleaved ? slice(0, rotated, 2) : slice(0, rotated / 2, 1);
   const ValueId imaginary = interleaved ? slice(1, rotated, 2) : slice(rotated / 2, rotated, 1);
-  const auto times = [&](ValueId a, ValueId b) { return builder.op("Mul", {a, b}); };
-  std::vector<ValueId> parts{builder.op("Sub", {times(real, cosines), times(imaginary, sines)}),
-                             builder.op("Add", {times(real, sines), times(imaginary, cosines)})};
+  const auto times = [&](ValueId a, ValueId b) { return builder.op(Op::kMul, {a, b}); };
+  std::vector<ValueId> parts{builder.op(Op::kSub, {times(real, cosines), times(imaginary, sines)}),
+                             builder.op(Op::kAdd, {times(real, sines), times(imaginary, cosines)})};
   if (interleaved) {
-    for (ValueId& part : parts) part = builder.op("Unsqueeze", {part, builder.integers({4})});
-    const ValueId woven = builder.op("Concat", parts, {{"axis", int64_t{4}}});
-    parts = {builder.op("Reshape", {woven, builder.integers({0, 0, 0, rotated})})};
+    for (ValueId& part : parts) part = builder.op(Op::kUnsqueeze, {part, builder.integers({4})});
+    const ValueId woven = builder.op(Op::kConcat, parts, {{"axis", int64_t{4}}});
+    parts = {builder.op(Op::kReshape, {woven, builder.integers({0, 0, 0, rotated})})};
   }
   if (rotated < shape[3]) parts.push_back(slice(rotated, shape[3], 1));
-  const ValueId result = builder.op("Concat", parts, {{"axis", int64_t{3}}});
-  return {packed ? builder.op("Reshape", {result, builder.integers({0, 0, type.shape[2]})}) : result};
+  const ValueId result = builder.op(Op::kConcat, parts, {{"axis", int64_t{3}}});
+  return {packed ? builder.op(Op::kReshape, {result, builder.integers({0, 0, type.shape[2]})}) : result};
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Attention",
+    {.op = Op::kAttention,
      .summary = "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
                 "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden.",
      .inputs = {3, 7},
@@ -437,7 +440,7 @@ constexpr OpDef kOps[] = {
      .evaluate = evaluate_attention,
      .decompose = decompose_attention,
      .flops = attention_flops},
-    {.name = "RotaryEmbedding",
+    {.op = Op::kRotaryEmbedding,
      .summary = "As in ONNX.",
      .inputs = {3, 4},
      .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int",

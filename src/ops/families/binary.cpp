@@ -44,15 +44,15 @@ void run_combiner(const Evaluation& call, DType wide, Combiner combiner) {
   }
 }
 
-template <class Op>
+template <class Function>
 void evaluate_binary(const Evaluation& call) {
   const DType dtype = call.input(0).dtype();
-  run_combiner(call, wide_dtype(dtype), combiner_for<Op>(dtype));
+  run_combiner(call, wide_dtype(dtype), combiner_for<Function>(dtype));
 }
 
-template <class Op, class T>
+template <class Function, class T>
 void evaluate_in(const Evaluation& call) {
-  run_combiner(call, dtype_of<T>(), combine<Op, T>);
+  run_combiner(call, dtype_of<T>(), combine<Function, T>);
 }
 
 template <class T>
@@ -237,10 +237,9 @@ constexpr uint32_t kFlags = kElementwise | kWidensQuantized;
 constexpr std::string_view kAsOnnx = "As in ONNX.";
 constexpr std::string_view kTwoInputs = "As in ONNX, with exactly two inputs.";
 
-constexpr OpDef binary(std::string_view name, decltype(OpDef::infer) infer,
-                       decltype(OpDef::evaluate) evaluate, std::string_view summary = kAsOnnx,
-                       std::string_view attributes = {}) {
-  return {.name = name,
+constexpr OpDef binary(Op op, decltype(OpDef::infer) infer, decltype(OpDef::evaluate) evaluate,
+                       std::string_view summary = kAsOnnx, std::string_view attributes = {}) {
+  return {.op = op,
           .summary = summary,
           .inputs = {2, 2},
           .attributes = attributes,
@@ -249,9 +248,9 @@ constexpr OpDef binary(std::string_view name, decltype(OpDef::infer) infer,
           .evaluate = evaluate};
 }
 
-template <class Op>
-constexpr OpDef comparison(std::string_view name, Op) {
-  return binary(name, infer_comparison, evaluate_binary<Op>);
+template <class Function>
+constexpr OpDef comparison(Op op, Function) {
+  return binary(op, infer_comparison, evaluate_binary<Function>);
 }
 
 constexpr auto kAnd = [](int64_t a, int64_t b) { return a & b; };
@@ -261,38 +260,38 @@ constexpr auto kAngle = [](double y, double x) { return std::atan2(y, x); };
 constexpr auto kSloped = [](auto x, auto slope) { return is_negative(x) ? Times{}(x, slope) : x; };
 
 constexpr OpDef kOps[] = {
-    binary("Add", infer_binary<kNumbers>, evaluate_binary<Plus>),
-    binary("Sub", infer_binary<kNumbers>, evaluate_binary<Minus>),
-    binary("Mul", infer_binary<kNumbers>, evaluate_binary<Times>),
-    binary("Div", infer_binary<kNumbers>, evaluate_binary<Quotient>,
+    binary(Op::kAdd, infer_binary<kNumbers>, evaluate_binary<Plus>),
+    binary(Op::kSub, infer_binary<kNumbers>, evaluate_binary<Minus>),
+    binary(Op::kMul, infer_binary<kNumbers>, evaluate_binary<Times>),
+    binary(Op::kDiv, infer_binary<kNumbers>, evaluate_binary<Quotient>,
            "As in ONNX. Dividing an integer by zero is an error."),
-    binary("FloorDiv", infer_binary<kNumbers>, evaluate_floor_div, "The floor of a / b."),
-    binary("Mod", infer_binary<kNumbers>, evaluate_mod, kAsOnnx, "fmod:int"),
-    binary("Pow", infer_pow, evaluate_pow),
-    binary("Min", infer_binary<kOrdered>, evaluate_binary<Smaller>, kTwoInputs),
-    binary("Max", infer_binary<kOrdered>, evaluate_binary<Larger>, kTwoInputs),
-    binary("Atan2", infer_binary<kFloats>, evaluate_in<decltype(kAngle), double>,
+    binary(Op::kFloorDiv, infer_binary<kNumbers>, evaluate_floor_div, "The floor of a / b."),
+    binary(Op::kMod, infer_binary<kNumbers>, evaluate_mod, kAsOnnx, "fmod:int"),
+    binary(Op::kPow, infer_pow, evaluate_pow),
+    binary(Op::kMin, infer_binary<kOrdered>, evaluate_binary<Smaller>, kTwoInputs),
+    binary(Op::kMax, infer_binary<kOrdered>, evaluate_binary<Larger>, kTwoInputs),
+    binary(Op::kAtan2, infer_binary<kFloats>, evaluate_in<decltype(kAngle), double>,
            "Of y and x: the angle of the point (x, y)."),
-    binary("PRelu", infer_binary<kNumbers>, evaluate_binary<decltype(kSloped)>),
-    binary("And", infer_binary<kBools>, evaluate_in<decltype(kAnd), int64_t>),
-    binary("Or", infer_binary<kBools>, evaluate_in<decltype(kOr), int64_t>),
-    binary("Xor", infer_binary<kBools>, evaluate_in<decltype(kXor), int64_t>),
-    binary("BitwiseAnd", infer_binary<kIntegers>, evaluate_in<decltype(kAnd), int64_t>),
-    binary("BitwiseOr", infer_binary<kIntegers>, evaluate_in<decltype(kOr), int64_t>),
-    binary("BitwiseXor", infer_binary<kIntegers>, evaluate_in<decltype(kXor), int64_t>),
-    binary("BitShift", infer_bit_shift, evaluate_bit_shift, kAsOnnx, "direction:string"),
-    comparison("Equal", [](auto a, auto b) { return a == b; }),
-    comparison("Less", [](auto a, auto b) { return a < b; }),
-    comparison("LessOrEqual", [](auto a, auto b) { return a <= b; }),
-    comparison("Greater", [](auto a, auto b) { return a > b; }),
-    comparison("GreaterOrEqual", [](auto a, auto b) { return a >= b; }),
-    {.name = "Where",
+    binary(Op::kPRelu, infer_binary<kNumbers>, evaluate_binary<decltype(kSloped)>),
+    binary(Op::kAnd, infer_binary<kBools>, evaluate_in<decltype(kAnd), int64_t>),
+    binary(Op::kOr, infer_binary<kBools>, evaluate_in<decltype(kOr), int64_t>),
+    binary(Op::kXor, infer_binary<kBools>, evaluate_in<decltype(kXor), int64_t>),
+    binary(Op::kBitwiseAnd, infer_binary<kIntegers>, evaluate_in<decltype(kAnd), int64_t>),
+    binary(Op::kBitwiseOr, infer_binary<kIntegers>, evaluate_in<decltype(kOr), int64_t>),
+    binary(Op::kBitwiseXor, infer_binary<kIntegers>, evaluate_in<decltype(kXor), int64_t>),
+    binary(Op::kBitShift, infer_bit_shift, evaluate_bit_shift, kAsOnnx, "direction:string"),
+    comparison(Op::kEqual, [](auto a, auto b) { return a == b; }),
+    comparison(Op::kLess, [](auto a, auto b) { return a < b; }),
+    comparison(Op::kLessOrEqual, [](auto a, auto b) { return a <= b; }),
+    comparison(Op::kGreater, [](auto a, auto b) { return a > b; }),
+    comparison(Op::kGreaterOrEqual, [](auto a, auto b) { return a >= b; }),
+    {.op = Op::kWhere,
      .summary = kAsOnnx,
      .inputs = {3, 3},
      .flags = kFlags,
      .infer = infer_where,
      .evaluate = evaluate_where},
-    {.name = "Clip",
+    {.op = Op::kClip,
      .summary = kAsOnnx,
      .inputs = {1, 3},
      .flags = kFlags,

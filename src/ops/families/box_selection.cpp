@@ -139,7 +139,7 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "NonMaxSuppression",
+    {.op = Op::kNonMaxSuppression,
      .summary = "As in ONNX.",
      .inputs = {2, 5},
      .attributes = "center_point_box:int",

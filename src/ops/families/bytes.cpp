@@ -60,7 +60,7 @@ void infer_regroup_bytes(const Inference& rule) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "UpdateSlice",
+    {.op = Op::kUpdateSlice,
      .summary = "Of an input, an update and a start: the input with the update written at the start, which "
                 "is first moved "
                 "so that the update fits.",
@@ -68,7 +68,7 @@ constexpr OpDef kOps[] = {
      .flags = kMovesData,
      .infer = infer_update_slice,
      .evaluate = evaluate_update_slice},
-    {.name = "RegroupBytes",
+    {.op = Op::kRegroupBytes,
      .summary = "The same bytes as elements of the type `to`. A narrower type adds a last axis, and a wider "
                 "one uses it up.",
      .attributes = "to:int",

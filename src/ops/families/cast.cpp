@@ -33,7 +33,7 @@ double rounded_to_power(double value, RoundMode mode) {
 void evaluate_cast(const Evaluation& call) {
   const TensorRef input = call.input(0);
   const TensorRef output = call.output(0);
-  const bool saturate = call.node.integer("saturate", 1) != 0;
+  const bool saturate = call.node.integer("saturate") != 0;
   const int64_t count = output.count();
   const RoundMode mode = output.dtype() == DType::kFloat8E8M0 ? round_mode_of(call.node) : RoundMode::kUp;
   if (mode == RoundMode::kUp)
@@ -68,14 +68,14 @@ void evaluate_bit_cast(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Cast",
+    {.op = Op::kCast,
      .summary =
          "As in ONNX, without strings. A float outside an integer type's range saturates; NaN gives 0.",
-     .attributes = "to:int saturate:int round_mode:string",
+     .attributes = "to:int saturate:int=1 round_mode:string",
      .flags = kElementwise | kWidensQuantized,
      .infer = infer_cast,
      .evaluate = evaluate_cast},
-    {.name = "BitCast",
+    {.op = Op::kBitCast,
      .summary = "As in ONNX.",
      .attributes = "to:int",
      .infer = infer_bit_cast,

@@ -251,14 +251,14 @@ void evaluate_loop(DynamicEvaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "If",
+    {.op = Op::kIf,
      .summary =
          "Of a condition and captured values: runs the first body on them if it is true, or else the second.",
      .inputs = {1, kMany},
      .outputs = {1, kMany},
      .infer = infer_if,
      .evaluate_dynamic = evaluate_if},
-    {.name = "Loop",
+    {.op = Op::kLoop,
      .summary =
          "As in ONNX. The `carried` values are followed by captured ones, which the body also takes as "
          "its last inputs. `row_shapes` lists a rank, or -1, and its sizes for each scan output's rows. They "

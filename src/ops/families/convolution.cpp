@@ -11,7 +11,7 @@
 namespace marquet {
 namespace {
 
-bool is_transposed(const Node& node) { return node.op == "ConvTranspose"; }
+bool is_transposed(const Node& node) { return node.op == Op::kConvTranspose; }
 
 // Sets the output's shape. None until a rank is known.
 std::optional<Spatial> infer_geometry(const Inference& rule) {
@@ -144,7 +144,7 @@ double conv_flops(const Graph& graph, const Node& node) {
 void infer_deform_conv(const Inference& rule) {
   expect_reals(rule, {0});
   rule.require_same_dtype({0, 1, 2, 3, 4});
-  const int64_t groups = rule.node.integer("offset_group", 1);
+  const int64_t groups = rule.node.integer("offset_group");
   require(groups >= 1, "offset_group is ", groups);
   const std::optional<Spatial> spatial = infer_geometry(rule);
   if (!spatial) return;
@@ -190,7 +190,7 @@ void evaluate_deform_conv(const Evaluation& call) {
   const Dims kernel = spatial.sizes(&SpatialAxis::kernel);
   const int64_t pixels = element_count(outputs);
   const int64_t taps = element_count(kernel);
-  const int64_t groups = call.node.integer("offset_group", 1);
+  const int64_t groups = call.node.integer("offset_group");
   const int64_t depth = spatial.channels / groups;
   Dims index(outputs.size());
   Dims tap_index(kernel.size());
@@ -272,42 +272,45 @@ void evaluate_col2im(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Conv",
+    {.op = Op::kConv,
      .summary =
          "As in ONNX, on float or quantised operands. `channels_last` is the layout of the input and the "
          "output. `quantize_input` (`symmetric` or `asymmetric`) first quantises each batch item to int8.",
      .inputs = {2, 3},
-     .attributes = "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints "
-                   "channels_last:int quantize_input:string",
+     .attributes =
+         "auto_pad:string=NOTSET dilations:ints group:int=1 kernel_shape:ints pads:ints strides:ints "
+         "channels_last:int quantize_input:string",
      .flags = kWidensSmallFloats,
      .infer = infer_conv,
      .evaluate = evaluate_conv,
      .flops = conv_flops},
-    {.name = "ConvTranspose",
+    {.op = Op::kConvTranspose,
      .summary = "As in ONNX, with quantised operands, `channels_last` and `quantize_input` as in Conv.",
      .inputs = {2, 3},
-     .attributes = "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints "
-                   "output_padding:ints output_shape:ints channels_last:int quantize_input:string",
+     .attributes =
+         "auto_pad:string=NOTSET dilations:ints group:int=1 kernel_shape:ints pads:ints strides:ints "
+         "output_padding:ints output_shape:ints channels_last:int quantize_input:string",
      .flags = kWidensSmallFloats,
      .infer = infer_conv,
      .evaluate = evaluate_conv,
      .flops = conv_flops},
-    {.name = "ConvInteger",
+    {.op = Op::kConvInteger,
      .summary = "As in ONNX.",
      .inputs = {2, 4},
-     .attributes = "auto_pad:string dilations:ints group:int kernel_shape:ints pads:ints strides:ints",
+     .attributes =
+         "auto_pad:string=NOTSET dilations:ints group:int=1 kernel_shape:ints pads:ints strides:ints",
      .infer = infer_conv_integer,
      .evaluate = evaluate_conv_integer,
      .flops = conv_flops},
-    {.name = "DeformConv",
+    {.op = Op::kDeformConv,
      .summary = "As in ONNX.",
      .inputs = {3, 5},
-     .attributes = "dilations:ints group:int kernel_shape:ints offset_group:int pads:ints strides:ints",
+     .attributes = "dilations:ints group:int=1 kernel_shape:ints offset_group:int=1 pads:ints strides:ints",
      .flags = kComputesInFloat,
      .infer = infer_deform_conv,
      .evaluate = evaluate_deform_conv,
      .flops = conv_flops},
-    {.name = "Col2Im",
+    {.op = Op::kCol2Im,
      .summary = "As in ONNX, for floats.",
      .inputs = {3, 3},
      .attributes = "dilations:ints pads:ints strides:ints",

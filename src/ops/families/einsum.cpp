@@ -199,19 +199,19 @@ ValueId build_arranged(GraphBuilder& builder, Labelled x, std::initializer_list<
     }
   }
   if (!summed.empty())
-    x.value = builder.op("ReduceSum", {x.value, builder.integers(summed)}, {{"keepdims", int64_t{0}}});
+    x.value = builder.op(Op::kReduceSum, {x.value, builder.integers(summed)}, {{"keepdims", int64_t{0}}});
   if (kept == wanted) return x.value;
   Ints permutation;
   for (const int64_t label : wanted)
     permutation.push_back(std::find(kept.begin(), kept.end(), label) - kept.begin());
-  return builder.op("Transpose", {x.value}, {{"perm", permutation}});
+  return builder.op(Op::kTranspose, {x.value}, {{"perm", permutation}});
 }
 
 // Joins the `rows` axes that follow the batch axes into one, and the rest into another.
 ValueId build_matrices(GraphBuilder& builder, ValueId x, int64_t batch, int64_t rows, int64_t columns) {
   if (rows == 1 && columns == 1) return x;
   const auto joined = [&](int64_t start, int64_t count) {
-    return builder.op("ReduceProd", {build_sizes(builder, x, start, start + count)});
+    return builder.op(Op::kReduceProd, {build_sizes(builder, x, start, start + count)});
   };
   return build_reshaped(
       builder, x, {build_sizes(builder, x, 0, batch), joined(batch, rows), joined(batch + rows, columns)});
@@ -246,7 +246,7 @@ std::vector<ValueId> decompose_einsum(GraphBuilder& builder, const Node& node) {
   const ValueId right = build_arranged(builder, {node.inputs[1], b}, {batch, depth, columns});
   const ValueId left_matrices = build_matrices(builder, left, lead, std::ssize(rows), std::ssize(depth));
   const ValueId right_matrices = build_matrices(builder, right, lead, std::ssize(depth), std::ssize(columns));
-  Labelled product{builder.op("MatMul", {left_matrices, right_matrices}), batch};
+  Labelled product{builder.op(Op::kMatMul, {left_matrices, right_matrices}), batch};
   if (rows.size() != 1 || columns.size() != 1) {
     product.value = build_reshaped(builder, product.value,
                                    {build_sizes(builder, product.value, 0, lead),
@@ -260,7 +260,7 @@ std::vector<ValueId> decompose_einsum(GraphBuilder& builder, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Einsum",
+    {.op = Op::kEinsum,
      .summary = "As in ONNX, for up to 32 operands.",
      .inputs = {1, kMostOperands},
      .attributes = "equation:string",

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/reference/fixed_activations.hpp"
-#include "ops/op.hpp"
 #include "ops/geometry/requantize.hpp"
+#include "ops/op.hpp"
+#include "ops/reference/fixed_activations.hpp"
 
 namespace marquet {
 namespace {
@@ -80,7 +80,7 @@ void check_types(const Inference& rule) {
 void infer(const Inference& rule) {
   for (const int input : {int{kX}, kRecurrence + 1, int{kHidden}, int{kCell}})
     require(rule.has(input), "input ", input, " is missing");
-  const std::string_view activation = rule.node.text("activation", "Tanh");
+  const std::string_view activation = rule.node.text("activation");
   require(activation == "Tanh" || activation == "Clip", "the activation ", Quoted{activation},
           " is not Tanh or Clip");
   require(activation == "Tanh" || rule.node.reals("bounds").size() == 2, "Clip needs two bounds");
@@ -393,7 +393,7 @@ double flops(const Graph& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "GeneralLSTM",
+    {.op = Op::kGeneralLSTM,
      .summary = "TFLite's sequence LSTM, on its 24 operands: gives the outputs and both last states. The "
                 "`activation` is "
                 "Tanh, or Clip to `bounds`. A float32 X with int8 weights is quantised row by row. An int8 X "
@@ -401,9 +401,9 @@ constexpr OpDef kOps[] = {
                 "`inner_scales` of the four gates and of the output before projection.",
      .inputs = {1, kInputs},
      .outputs = {3, 3},
-     .attributes =
-         "activation:string bounds:floats cell_clip:float projection_clip:float time_major:int reverse:int "
-         "quantize_input:string inner_scales:floats inner_zero_point:int",
+     .attributes = "activation:string=Tanh bounds:floats cell_clip:float projection_clip:float "
+                   "time_major:int reverse:int "
+                   "quantize_input:string inner_scales:floats inner_zero_point:int",
      .infer = infer,
      .evaluate =
          [](const Evaluation& call) {

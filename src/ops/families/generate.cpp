@@ -108,13 +108,13 @@ void infer_one_hot(const Inference& rule) {
   const int64_t depth = rule.constant(1) ? integers_of(*rule.constant(1)).front() : kUnknown;
   require(depth >= 0 || !rule.constant(1), "the depth is ", depth);
   Shape shape = rule.shape(0);
-  shape.insert(shape.begin() + normalize_axis(rule.node.integer("axis", -1), rule.rank(0) + 1), depth);
+  shape.insert(shape.begin() + normalize_axis(rule.node.integer("axis"), rule.rank(0) + 1), depth);
   rule.set_shape(0, std::move(shape));
 }
 
 void evaluate_one_hot(const Evaluation& call) {
   const TensorRef output = call.output(0);
-  const AroundAxis around(output.shape(), normalize_axis(call.node.integer("axis", -1), output.rank()));
+  const AroundAxis around(output.shape(), normalize_axis(call.node.integer("axis"), output.rank()));
   const int64_t size = dtype_size(output.dtype());
   const std::byte* off_and_on = call.input(2).as<std::byte>();
   fill(output.data, output.count(), off_and_on, size);
@@ -156,8 +156,8 @@ void evaluate_random(const Evaluation& call) {
   if (!call.node.attribute("seed") && getentropy(&seed, sizeof seed) != 0) {
     fail(Fault::kBackend, "the system gives no random seed");
   }
-  const double a = call.node.real("a", 0);
-  const double b = call.node.real("b", 1);
+  const double a = call.node.real("a");
+  const double b = call.node.real("b");
   const bool normal = is_normal(call.node);
   uint64_t draws = call.input(1) ? first_of<int64_t>(call.input(1)) : 0;
   generate<double>(call.output(0), [&](int64_t) {
@@ -170,41 +170,41 @@ void evaluate_random(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "ConstantOfShape",
+    {.op = Op::kConstantOfShape,
      .summary = "Of a shape and one element: that element, repeated.",
      .inputs = {2, 2},
      .flags = kWidensQuantized,
      .shape_inputs = 0b1,
      .infer = infer_constant_of_shape,
      .evaluate = evaluate_constant_of_shape},
-    {.name = "Range",
+    {.op = Op::kRange,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
      .shape_inputs = 0b111,
      .infer = infer_range,
      .evaluate = evaluate_range},
-    {.name = "EyeLike",
+    {.op = Op::kEyeLike,
      .summary = "As in ONNX.",
      .attributes = "dtype:int k:int",
      .flags = kReadsShapeOnly,
      .infer = infer_eye_like,
      .evaluate = evaluate_eye_like},
-    {.name = "OneHot",
+    {.op = Op::kOneHot,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
-     .attributes = "axis:int",
+     .attributes = "axis:int=-1",
      .flags = kWidensQuantized,
      .shape_inputs = 0b10,
      .infer = infer_one_hot,
      .evaluate = evaluate_one_hot},
-    {.name = "Random",
+    {.op = Op::kRandom,
      .summary =
          "Of a shape: numbers from the `distribution` \"uniform\" between `a` and `b`, or \"normal\" with "
          "mean `a` and deviation `b`. With a `seed`, each run goes on where the last one stopped: loading "
          "adds the second input and output, which count the draws made so far.",
      .inputs = {1, 2},
      .outputs = {1, 2},
-     .attributes = "distribution:string a:float b:float dtype:int seed:float",
+     .attributes = "distribution:string a:float b:float=1 dtype:int seed:float",
      .flags = kRandom,
      .shape_inputs = 0b1,
      .infer = infer_random,

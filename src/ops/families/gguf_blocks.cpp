@@ -210,7 +210,7 @@ void evaluate_dequantize_packed(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "DequantizePacked",
+    {.op = Op::kDequantizePacked,
      .summary = "As in ONNX, but for the `iq1`, `iq2` and `iq3` formats.",
      .attributes = "format:string output_dtype:int shape:ints",
      .infer = infer_dequantize_packed,

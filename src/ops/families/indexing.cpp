@@ -262,7 +262,7 @@ void infer_tensor_scatter(const Inference& rule) {
   require_kind(rule, 2, kIntegers);
   if (!rule.type(0).ranked) return;
   rule.set_shape(0, rule.shape(0));
-  const int axis = normalize_axis(rule.node.integer("axis", -2), rule.rank(0));
+  const int axis = normalize_axis(rule.node.integer("axis"), rule.rank(0));
   require(axis > 0, "the sequence axis can't be the batch axis");
   TensorType update = rule.type(0);
   const int64_t room = std::exchange(update.shape[axis], kUnknown);
@@ -277,7 +277,7 @@ void infer_tensor_scatter(const Inference& rule) {
 
 void evaluate_tensor_scatter(const Evaluation& call) {
   const TensorRef cache = call.input(0);
-  const int axis = normalize_axis(call.node.integer("axis", -2), cache.rank());
+  const int axis = normalize_axis(call.node.integer("axis"), cache.rank());
   const AroundAxis around(cache.shape(), axis);
   const int64_t length = call.input(1).shape()[axis];
   const int64_t* starts = call.input(2) ? indices_of(call.input(2), call.scratch).data() : nullptr;
@@ -299,7 +299,7 @@ void evaluate_tensor_scatter(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Gather",
+    {.op = Op::kGather,
      .summary =
          "As in ONNX. The first `batch_dims` axes of the data and the indices are matched, as in TFLite.",
      .inputs = {2, 2},
@@ -307,38 +307,38 @@ constexpr OpDef kOps[] = {
      .flags = kMovesData,
      .infer = infer_gather,
      .evaluate = evaluate_gather},
-    {.name = "GatherElements",
+    {.op = Op::kGatherElements,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .attributes = "axis:int",
      .flags = kMovesData,
      .infer = infer_gather_elements,
      .evaluate = evaluate_gather_elements},
-    {.name = "GatherND",
+    {.op = Op::kGatherND,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .attributes = "batch_dims:int",
      .flags = kMovesData,
      .infer = infer_gather_nd,
      .evaluate = evaluate_gather_nd},
-    {.name = "ScatterElements",
+    {.op = Op::kScatterElements,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
      .attributes = "axis:int reduction:string",
      .flags = kWidensQuantized,
      .infer = infer_scatter_elements,
      .evaluate = evaluate_scatter_elements},
-    {.name = "ScatterND",
+    {.op = Op::kScatterND,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
      .attributes = "reduction:string",
      .flags = kWidensQuantized,
      .infer = [](const Inference& rule) { infer_scatter(rule, selection_of(rule)); },
      .evaluate = evaluate_scatter_nd},
-    {.name = "TensorScatter",
+    {.op = Op::kTensorScatter,
      .summary = "As in ONNX.",
      .inputs = {2, 3},
-     .attributes = "axis:int mode:string",
+     .attributes = "axis:int=-2 mode:string",
      .flags = kWidensQuantized,
      .infer = infer_tensor_scatter,
      .evaluate = evaluate_tensor_scatter},

@@ -7,10 +7,10 @@
 #include <numeric>
 
 #include "graph/convert.hpp"
-#include "ops/reference/checks.hpp"
 #include "ops/geometry/cubic.hpp"
-#include "ops/reference/doubles.hpp"
 #include "ops/geometry/resize.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
 
 namespace marquet {
 namespace {
@@ -82,7 +82,7 @@ class Resizer {
         positions_(static_cast<Positions>(choice_of(node, "positions", {"exact", "float32", "fixed10"}))),
         antialias_(node.integer("antialias") != 0),
         exclude_outside_(node.integer("exclude_outside") != 0),
-        cubic_coefficient_(node.real("cubic_coeff_a", -0.75)) {
+        cubic_coefficient_(node.real("cubic_coeff_a")) {
     require(positions_ == Positions::kExact || coordinates_ == Coordinates::kHalfPixel ||
                 coordinates_ == Coordinates::kAlignCorners || coordinates_ == Coordinates::kAsymmetric,
             "rounded positions go only with half_pixel, align_corners or asymmetric");
@@ -361,13 +361,13 @@ void evaluate_resize(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Resize",
+    {.op = Op::kResize,
      .summary =
          "As in ONNX, with opset 11's `tf_half_pixel_for_nn` too. With `positions` \"float32\" or "
          "\"fixed10\" (ten fraction bits), the distance between outputs is rounded first, as in TFLite.",
      .inputs = {1, 4},
      .attributes =
-         "antialias:int axes:ints coordinate_transformation_mode:string cubic_coeff_a:float "
+         "antialias:int axes:ints coordinate_transformation_mode:string cubic_coeff_a:float=-0.75 "
          "exclude_outside:int extrapolation_value:float keep_aspect_ratio_policy:string mode:string "
          "nearest_mode:string positions:string",
      .flags = kComputesInFloat,

@@ -171,7 +171,7 @@ double linear_attention_flops(const Graph& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "LinearAttention",
+    {.op = Op::kLinearAttention,
      .summary = "As in ONNX.",
      .inputs = {3, 6},
      .outputs = {2, 3},

@@ -6,9 +6,9 @@
 
 #include "base/interruption.hpp"
 #include "graph/convert.hpp"
+#include "ops/geometry/matmul.hpp"
 #include "ops/reference/checks.hpp"
 #include "ops/reference/elements.hpp"
-#include "ops/geometry/matmul.hpp"
 #include "ops/reference/products.hpp"
 
 namespace marquet {
@@ -255,7 +255,7 @@ void evaluate_det(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "MatMul",
+    {.op = Op::kMatMul,
      .summary = "`a`, `b`, optional `bias`: NumPy's matmul, plus a bias that broadcasts to the result. "
                 "`transpose_a` and `transpose_b` first swap an operand's last two axes. `quantize_input` "
                 "(`symmetric` or `asymmetric`) first quantises each row of `a` to int8.",
@@ -265,13 +265,13 @@ constexpr OpDef kOps[] = {
      .infer = infer_matmul,
      .evaluate = evaluate_matmul,
      .flops = matmul_flops},
-    {.name = "MatMulInteger",
+    {.op = Op::kMatMulInteger,
      .summary = "As in ONNX.",
      .inputs = {2, 4},
      .infer = infer_matmul_integer,
      .evaluate = evaluate_matmul_integer,
      .flops = matmul_flops},
-    {.name = "GroupedMatMul",
+    {.op = Op::kGroupedMatMul,
      .summary = "As in ONNX. An index that names no group is an error.",
      .inputs = {3, 4},
      .attributes = "transB:int",
@@ -282,7 +282,7 @@ constexpr OpDef kOps[] = {
          [](const Graph& graph, const Node& node) {
            return 2.0 * graph.type(node.outputs[0]).count() * graph.type(node.inputs[0]).shape[1];
          }},
-    {.name = "Det",
+    {.op = Op::kDet,
      .summary = "As in ONNX.",
      .flags = kComputesInFloat,
      .infer = infer_det,

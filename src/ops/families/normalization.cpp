@@ -12,10 +12,8 @@
 namespace marquet {
 namespace {
 
-constexpr double kDefaultEpsilon = 1e-5F;
-
-double epsilon_of(const Node& node) { return node.real("epsilon", kDefaultEpsilon); }
-int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis", -1), rank); }
+double epsilon_of(const Node& node) { return node.real("epsilon"); }
+int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis"), rank); }
 
 template <int kPerElement>
 double flops_per_element(const Graph& graph, const Node& node) {
@@ -74,21 +72,21 @@ std::vector<ValueId> decompose_softmax(GraphBuilder& builder, const Node& node) 
   if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   const ValueId axes = builder.integers({axis_of(node, builder.type(x).rank())});
-  const ValueId shifted = builder.op("Sub", {x, builder.op("ReduceMax", {x, axes})});
-  const ValueId powers = builder.op("Exp", {shifted});
-  const ValueId sum = builder.op("ReduceSum", {powers, axes});
-  if (node.op == "Softmax") return {builder.op("Div", {powers, sum})};
-  return {builder.op("Sub", {shifted, builder.op("Log", {sum})})};
+  const ValueId shifted = builder.op(Op::kSub, {x, builder.op(Op::kReduceMax, {x, axes})});
+  const ValueId powers = builder.op(Op::kExp, {shifted});
+  const ValueId sum = builder.op(Op::kReduceSum, {powers, axes});
+  if (node.op == Op::kSoftmax) return {builder.op(Op::kDiv, {powers, sum})};
+  return {builder.op(Op::kSub, {shifted, builder.op(Op::kLog, {sum})})};
 }
 
 void infer_lp_normalization(const Inference& rule) {
-  const int64_t p = rule.node.integer("p", 2);
+  const int64_t p = rule.node.integer("p");
   require(p == 1 || p == 2, "p is ", p, ", not 1 or 2");
   infer_along_axis(rule);
 }
 
 void evaluate_lp_normalization(const Evaluation& call) {
-  const bool squares = call.node.integer("p", 2) == 2;
+  const bool squares = call.node.integer("p") == 2;
   const double least = call.node.real("epsilon");
   transform_lanes(call, [&](Doubles lane) {
     double sum = 0;
@@ -120,19 +118,19 @@ std::vector<ValueId> build_standardized(GraphBuilder& builder, const Node& node,
   Ints reduced(type.rank() - first);
   std::iota(reduced.begin(), reduced.end(), first);
   const ValueId axes = builder.integers(reduced);
-  const ValueId mean = node.op == "RMSNormalization" ? kNone : builder.op("ReduceMean", {x, axes});
-  const ValueId centered = mean == kNone ? x : builder.op("Sub", {x, mean});
-  const ValueId variance = builder.op("ReduceMean", {builder.op("Mul", {centered, centered}), axes});
-  const ValueId inverse =
-      builder.op("Rsqrt", {builder.op("Add", {variance, builder.scalar(type.dtype, epsilon_of(node))})});
-  return {builder.op("Mul", {centered, inverse}), mean, inverse};
+  const ValueId mean = node.op == Op::kRMSNormalization ? kNone : builder.op(Op::kReduceMean, {x, axes});
+  const ValueId centered = mean == kNone ? x : builder.op(Op::kSub, {x, mean});
+  const ValueId variance = builder.op(Op::kReduceMean, {builder.op(Op::kMul, {centered, centered}), axes});
+  const ValueId inverse = builder.op(
+      Op::kRsqrt, {builder.op(Op::kAdd, {variance, builder.scalar(type.dtype, epsilon_of(node))})});
+  return {builder.op(Op::kMul, {centered, inverse}), mean, inverse};
 }
 
 void infer_layer_normalization(const Inference& rule) {
   expect_reals(rule, {1, 2});
   const DType stash = dtype_attribute(rule.node, "stash_type", DType::kFloat32);
   require(is_float(stash), "stash_type is ", stash);
-  if (rule.node.op == "LayerNormalization") {
+  if (rule.node.op == Op::kLayerNormalization) {
     rule.require_same_dtype({0, 1, 2});
   } else if (rule.has(1)) {
     rule.set_dtype(0, rule.dtype(1));
@@ -157,7 +155,7 @@ void evaluate_layer_normalization(const Evaluation& call) {
   const Doubles means = call.scratch.take<double>(rows.outer);
   const Doubles inverses = call.scratch.take<double>(rows.outer);
   const double epsilon = epsilon_of(call.node);
-  const bool centered = call.node.op == "LayerNormalization";
+  const bool centered = call.node.op == Op::kLayerNormalization;
   for (int64_t row = 0; row < rows.outer; ++row) {
     const Statistics statistics = standardize(values.subspan(row * rows.size, rows.size), epsilon, centered);
     means[row] = statistics.mean;
@@ -173,8 +171,8 @@ std::vector<ValueId> decompose_layer_normalization(GraphBuilder& builder, const 
   if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   std::vector<ValueId> outputs = build_standardized(builder, node, x, axis_of(node, builder.type(x).rank()));
-  if (node.input(1) != kNone) outputs[0] = builder.op("Mul", {outputs[0], node.input(1)});
-  if (node.input(2) != kNone) outputs[0] = builder.op("Add", {outputs[0], node.input(2)});
+  if (node.input(1) != kNone) outputs[0] = builder.op(Op::kMul, {outputs[0], node.input(1)});
+  if (node.input(2) != kNone) outputs[0] = builder.op(Op::kAdd, {outputs[0], node.input(2)});
   outputs.resize(node.outputs.size());
   return outputs;
 }
@@ -207,8 +205,8 @@ ValueId build_by_channel(GraphBuilder& builder, ValueId x, int rank, ValueId sca
   Ints shape(std::max(rank - 1, 1), 1);
   shape[0] = -1;
   const ValueId column = builder.integers(shape);
-  const ValueId scaled = builder.op("Mul", {x, builder.op("Reshape", {scale, column})});
-  return builder.op("Add", {scaled, builder.op("Reshape", {bias, column})});
+  const ValueId scaled = builder.op(Op::kMul, {x, builder.op(Op::kReshape, {scale, column})});
+  return builder.op(Op::kAdd, {scaled, builder.op(Op::kReshape, {bias, column})});
 }
 
 void infer_batch_normalization(const Inference& rule) {
@@ -232,9 +230,10 @@ void evaluate_batch_normalization(const Evaluation& call) {
 std::vector<ValueId> decompose_batch_normalization(GraphBuilder& builder, const Node& node) {
   if (!can_compute_in_parts(builder, node)) return {};
   const TensorType type = builder.type(node.inputs[0]);
-  const ValueId variance = builder.op("Add", {node.inputs[4], builder.scalar(type.dtype, epsilon_of(node))});
-  const ValueId scale = builder.op("Div", {node.inputs[1], builder.op("Sqrt", {variance})});
-  const ValueId bias = builder.op("Sub", {node.inputs[2], builder.op("Mul", {node.inputs[3], scale})});
+  const ValueId variance =
+      builder.op(Op::kAdd, {node.inputs[4], builder.scalar(type.dtype, epsilon_of(node))});
+  const ValueId scale = builder.op(Op::kDiv, {node.inputs[1], builder.op(Op::kSqrt, {variance})});
+  const ValueId bias = builder.op(Op::kSub, {node.inputs[2], builder.op(Op::kMul, {node.inputs[3], scale})});
   return {build_by_channel(builder, node.inputs[0], type.rank(), scale, bias)};
 }
 
@@ -269,10 +268,10 @@ std::vector<ValueId> decompose_group_normalization(GraphBuilder& builder, const 
   if (!can_compute_in_parts(builder, node)) return {};
   const ValueId x = node.inputs[0];
   const int64_t groups = node.integer("num_groups");
-  const ValueId grouped = groups == 0 ? x : builder.op("Reshape", {x, builder.integers({0, groups, -1})});
+  const ValueId grouped = groups == 0 ? x : builder.op(Op::kReshape, {x, builder.integers({0, groups, -1})});
   ValueId result = build_standardized(builder, node, grouped, 2)[0];
   if (groups != 0)
-    result = builder.op("Reshape", {result, builder.op("Shape", {x})}, {{"allowzero", int64_t{1}}});
+    result = builder.op(Op::kReshape, {result, builder.op(Op::kShape, {x})}, {{"allowzero", int64_t{1}}});
   return {build_by_channel(builder, result, builder.type(x).rank(), node.inputs[1], node.inputs[2])};
 }
 
@@ -286,9 +285,9 @@ void evaluate_lrn(const Evaluation& call) {
   const size_t axis = call.node.integer("channels_last") != 0 ? shape.size() - 1 : 1;
   const Lanes lanes(shape, axis, axis + 1);
   const int64_t size = call.node.integer("size");
-  const double alpha = call.node.real("alpha", 1e-4F) / static_cast<double>(size);
-  const double beta = call.node.real("beta", 0.75);
-  const double bias = call.node.real("bias", 1);
+  const double alpha = call.node.real("alpha") / static_cast<double>(size);
+  const double beta = call.node.real("beta");
+  const double bias = call.node.real("bias");
   const Doubles values = read_reals(call.input(0), call.scratch);
   const Doubles squares = call.scratch.take<double>(lanes.size);
   for (int64_t lane = 0; lane < lanes.count(); ++lane) {
@@ -305,84 +304,84 @@ void evaluate_lrn(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Softmax",
+    {.op = Op::kSoftmax,
      .summary = "As in ONNX.",
-     .attributes = "axis:int",
+     .attributes = "axis:int=-1",
      .flags = kComputesInFloat,
      .infer = infer_along_axis,
      .evaluate = evaluate_softmax,
      .decompose = decompose_softmax,
      .flops = flops_per_element<5>},
-    {.name = "LogSoftmax",
+    {.op = Op::kLogSoftmax,
      .summary = "As in ONNX.",
-     .attributes = "axis:int",
+     .attributes = "axis:int=-1",
      .flags = kComputesInFloat,
      .infer = infer_along_axis,
      .evaluate = evaluate_log_softmax,
      .decompose = decompose_softmax,
      .flops = flops_per_element<5>},
-    {.name = "Hardmax",
+    {.op = Op::kHardmax,
      .summary = "As in ONNX.",
-     .attributes = "axis:int",
+     .attributes = "axis:int=-1",
      .flags = kComputesInFloat,
      .infer = infer_along_axis,
      .evaluate = evaluate_hardmax},
-    {.name = "LpNormalization",
+    {.op = Op::kLpNormalization,
      .summary = "As in ONNX. A norm below `epsilon` (default 0) is raised to it.",
-     .attributes = "axis:int p:int epsilon:float",
+     .attributes = "axis:int=-1 p:int=2 epsilon:float",
      .flags = kComputesInFloat,
      .infer = infer_lp_normalization,
      .evaluate = evaluate_lp_normalization,
      .flops = flops_per_element<3>},
-    {.name = "LayerNormalization",
+    {.op = Op::kLayerNormalization,
      .summary = "As in ONNX, and the scale is optional.",
      .inputs = {1, 3},
      .outputs = {1, 3},
-     .attributes = "axis:int epsilon:float stash_type:int",
+     .attributes = "axis:int=-1 epsilon:float=1e-5 stash_type:int",
      .flags = kComputesInFloat,
      .infer = infer_layer_normalization,
      .evaluate = evaluate_layer_normalization,
      .decompose = decompose_layer_normalization,
      .flops = flops_per_element<7>},
-    {.name = "RMSNormalization",
+    {.op = Op::kRMSNormalization,
      .summary = "As in ONNX, and the scale is optional.",
      .inputs = {1, 2},
-     .attributes = "axis:int epsilon:float stash_type:int",
+     .attributes = "axis:int=-1 epsilon:float=1e-5 stash_type:int",
      .flags = kComputesInFloat,
      .infer = infer_layer_normalization,
      .evaluate = evaluate_layer_normalization,
      .decompose = decompose_layer_normalization,
      .flops = flops_per_element<4>},
-    {.name = "BatchNormalization",
+    {.op = Op::kBatchNormalization,
      .summary = "As in ONNX, for inference.",
      .inputs = {5, 5},
-     .attributes = "epsilon:float momentum:float training_mode:int",
+     .attributes = "epsilon:float=1e-5 momentum:float training_mode:int",
      .flags = kComputesInFloat,
      .infer = infer_batch_normalization,
      .evaluate = evaluate_batch_normalization,
      .decompose = decompose_batch_normalization,
      .flops = flops_per_element<2>},
-    {.name = "InstanceNormalization",
+    {.op = Op::kInstanceNormalization,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
-     .attributes = "epsilon:float",
+     .attributes = "epsilon:float=1e-5",
      .flags = kComputesInFloat,
      .infer = infer_instance_normalization,
      .evaluate = evaluate_group_normalization,
      .decompose = decompose_group_normalization,
      .flops = flops_per_element<7>},
-    {.name = "GroupNormalization",
+    {.op = Op::kGroupNormalization,
      .summary = "As in ONNX.",
      .inputs = {3, 3},
-     .attributes = "epsilon:float num_groups:int stash_type:int",
+     .attributes = "epsilon:float=1e-5 num_groups:int stash_type:int",
      .flags = kComputesInFloat,
      .infer = infer_group_normalization,
      .evaluate = evaluate_group_normalization,
      .decompose = decompose_group_normalization,
      .flops = flops_per_element<7>},
-    {.name = "LRN",
+    {.op = Op::kLRN,
      .summary = "As in ONNX, with `channels_last`.",
-     .attributes = "alpha:float beta:float bias:float size:int channels_last:int",
+     .attributes = "alpha:float=1e-4 beta:float=0.75 bias:float=1 size:int channels_last:int",
      .flags = kComputesInFloat,
      .infer = infer_lrn,
      .evaluate = evaluate_lrn,

@@ -44,7 +44,7 @@ struct Coding {
   int64_t width = 0;
 };
 
-int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis", -1), rank); }
+int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis"), rank); }
 
 void infer_pack(const Inference& rule) {
   const Coding coding(rule.node);
@@ -155,15 +155,15 @@ void evaluate_unpack(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Pack",
+    {.op = Op::kPack,
      .summary = "As in ONNX. A code that is too large is an error.",
-     .attributes = "axis:int bits:int group_size:int output_type:int radix:int",
+     .attributes = "axis:int=-1 bits:int group_size:int output_type:int radix:int",
      .infer = infer_pack,
      .evaluate = evaluate_pack},
-    {.name = "Unpack",
+    {.op = Op::kUnpack,
      .summary = "As in ONNX. A group that is too large is an error.",
      .inputs = {2, 2},
-     .attributes = "axis:int bits:int group_size:int radix:int",
+     .attributes = "axis:int=-1 bits:int group_size:int radix:int",
      .shape_inputs = 0b10,
      .infer = infer_unpack,
      .evaluate = evaluate_unpack},

@@ -128,7 +128,7 @@ void evaluate_pad(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Pad",
+    {.op = Op::kPad,
      .summary = "As in ONNX. The mode \"symmetric\" is a reflection that repeats the edge. A quantised input "
                 "takes a "
                 "float32 or quantised value.",

@@ -124,7 +124,7 @@ void infer_detections(const Inference& rule) {
   const Node& node = rule.node;
   const int64_t classes = node.integer("num_classes");
   const int64_t most = node.integer("max_detections");
-  const int64_t labels = node.integer("max_classes_per_detection", 1);
+  const int64_t labels = node.integer("max_classes_per_detection");
   require(classes > 0 && most >= 0 && labels > 0 && node.integer("detections_per_class", 1) > 0,
           "the numbers of classes and detections must be positive");
   require(node.real("nms_iou_threshold") > 0 && node.real("nms_iou_threshold") <= 1,
@@ -268,7 +268,7 @@ class Detector {
       offer({best, box});
     }
     const std::span<Candidate> kept = suppress(kept_);
-    const int64_t slots = call_.node.integer("max_classes_per_detection", 1);
+    const int64_t slots = call_.node.integer("max_classes_per_detection");
     Queue labels(ranked_);
     for (int64_t place = 0; place < std::ssize(kept); ++place) {
       const int64_t box = kept[place].box;
@@ -367,7 +367,7 @@ void evaluate_detections(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "SoftNonMaxSuppression",
+    {.op = Op::kSoftNonMaxSuppression,
      .summary = "Of boxes, scores, a count, an overlap threshold, a score threshold and an optional sigma, "
                 "as TFLite's "
                 "NON_MAX_SUPPRESSION_V5: that many indices and scores, and the number that are real.",
@@ -377,14 +377,14 @@ constexpr OpDef kOps[] = {
      .shape_inputs = 0b100,
      .infer = infer_soft_suppression,
      .evaluate = evaluate_soft_suppression},
-    {.name = "DetectionPostProcess",
+    {.op = Op::kDetectionPostProcess,
      .summary = "Of box encodings, class scores and anchors, as TFLite_Detection_PostProcess: boxes, "
                 "classes, scores and "
                 "the number of detections.",
      .inputs = {3, 3},
      .outputs = {4, 4},
      .attributes =
-         "max_detections:int max_classes_per_detection:int detections_per_class:int use_regular_nms:int "
+         "max_detections:int max_classes_per_detection:int=1 detections_per_class:int use_regular_nms:int "
          "nms_score_threshold:float nms_iou_threshold:float num_classes:int y_scale:float x_scale:float "
          "h_scale:float w_scale:float",
      .infer = infer_detections,

@@ -30,7 +30,7 @@ void infer_max_pool(const Inference& rule) {
 
 void infer_float_pool(const Inference& rule) {
   expect_reals(rule, {0});
-  require(rule.node.integer("p", 2) >= 1, "p is ", rule.node.integer("p"));
+  require(rule.node.op != Op::kLpPool || rule.node.integer("p") >= 1, "p is ", rule.node.integer("p"));
   infer_pool_shape(rule);
 }
 
@@ -139,7 +139,7 @@ void evaluate_average_pool(const Evaluation& call) {
 void evaluate_lp_pool(const Evaluation& call) {
   const Spatial spatial = spatial_of(call.node, call.input(0).shape());
   Scratch& scratch = call.scratch;
-  const auto p = static_cast<double>(call.node.integer("p", 2));
+  const auto p = static_cast<double>(call.node.integer("p"));
   const Doubles powers = to_pixels(read_reals(call.input(0), scratch), spatial, scratch);
   for (double& value : powers) value = std::pow(std::abs(value), p);
   const Doubles norms = filled_doubles(call.output(0).count(), 0, scratch);
@@ -181,32 +181,35 @@ void evaluate_max_unpool(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "MaxPool",
+    {.op = Op::kMaxPool,
      .summary = "As in ONNX, with `channels_last`.",
      .outputs = {1, 2},
-     .attributes = "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
-                   "storage_order:int channels_last:int",
+     .attributes =
+         "auto_pad:string=NOTSET ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
+         "storage_order:int channels_last:int",
      .flags = kComputesInFloat,
      .infer = infer_max_pool,
      .evaluate = evaluate_max_pool,
      .flops = pool_flops},
-    {.name = "AveragePool",
+    {.op = Op::kAveragePool,
      .summary = "As in ONNX, with `channels_last`.",
-     .attributes = "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
-                   "count_include_pad:int channels_last:int",
+     .attributes =
+         "auto_pad:string=NOTSET ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
+         "count_include_pad:int channels_last:int",
      .flags = kWidensSmallFloats,
      .infer = infer_float_pool,
      .evaluate = evaluate_average_pool,
      .flops = pool_flops},
-    {.name = "LpPool",
+    {.op = Op::kLpPool,
      .summary = "As in ONNX, with `channels_last`.",
-     .attributes = "auto_pad:string ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
-                   "p:int channels_last:int",
+     .attributes =
+         "auto_pad:string=NOTSET ceil_mode:int dilations:ints kernel_shape:ints pads:ints strides:ints "
+         "p:int=2 channels_last:int",
      .flags = kComputesInFloat,
      .infer = infer_float_pool,
      .evaluate = evaluate_lp_pool,
      .flops = pool_flops},
-    {.name = "MaxUnpool",
+    {.op = Op::kMaxUnpool,
      .summary = "As in ONNX, with `channels_last`. Indices count the output's elements, also with "
                 "`output_shape`, so that it undoes a MaxPool of that shape.",
      .inputs = {2, 3},

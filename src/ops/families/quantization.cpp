@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "graph/convert.hpp"
+#include "ops/geometry/requantize.hpp"
 #include "ops/reference/checks.hpp"
 #include "ops/reference/doubles.hpp"
-#include "ops/geometry/requantize.hpp"
 
 namespace marquet {
 namespace {
@@ -76,7 +76,7 @@ void infer_linear(const Inference& rule) {
   if (rule.has(2) && !shapes_agree(rule.type(1), rule.type(2))) {
     invalid(rule.mention(2), " doesn't match ", rule.mention(1));
   }
-  const int axis = normalize_axis(rule.node.integer("axis", 1), rule.rank(0));
+  const int axis = normalize_axis(rule.node.integer("axis"), rule.rank(0));
   const int64_t size = rule.shape(0)[axis];
   if (block == 0) {
     expect_shape(rule, 1, {size});
@@ -98,7 +98,7 @@ class LinearGrid {
                                   : filled_doubles(std::ssize(scales), 0, call.scratch)),
         block_(call.node.integer("block_size")) {
     if (scales.size() == 1) return;
-    const int axis = normalize_axis(call.node.integer("axis", 1), call.input(0).rank());
+    const int axis = normalize_axis(call.node.integer("axis"), call.input(0).rank());
     size_ = call.input(0).shape()[axis];
     inner_ = row_major_strides(call.input(0).shape())[axis];
     if (block_ != 0) blocks_ = call.input(1).shape()[axis];
@@ -161,7 +161,7 @@ void evaluate_quantize_linear(const Evaluation& call) {
   const DType stored = call.output(0).dtype();
   const bool integers = is_integer(stored);
   round_to(precision, grid.scales);
-  transform_stored(call, call.node.integer("saturate", 1) != 0, [&](int64_t first, Doubles values) {
+  transform_stored(call, call.node.integer("saturate") != 0, [&](int64_t first, Doubles values) {
     round_to(precision, values);
     for (int64_t i = 0; i < std::ssize(values); ++i) values[i] /= grid.scales[grid.entry(first + i)];
     round_to(precision, values);
@@ -222,23 +222,23 @@ void evaluate_dynamic_quantize_linear(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Requantize",
+    {.op = Op::kRequantize,
      .summary = "The same real numbers, with the output's quantisation or as float32.",
      .infer = infer_requantize,
      .evaluate = evaluate_requantize},
-    {.name = "QuantizeLinear",
+    {.op = Op::kQuantizeLinear,
      .summary = "As in ONNX.",
      .inputs = {2, 3},
-     .attributes = "axis:int block_size:int output_dtype:int precision:int saturate:int",
+     .attributes = "axis:int=1 block_size:int output_dtype:int precision:int saturate:int=1",
      .infer = infer_quantize_linear,
      .evaluate = evaluate_quantize_linear},
-    {.name = "DequantizeLinear",
+    {.op = Op::kDequantizeLinear,
      .summary = "As in ONNX.",
      .inputs = {2, 3},
-     .attributes = "axis:int block_size:int output_dtype:int",
+     .attributes = "axis:int=1 block_size:int output_dtype:int",
      .infer = infer_dequantize_linear,
      .evaluate = evaluate_dequantize_linear},
-    {.name = "DynamicQuantizeLinear",
+    {.op = Op::kDynamicQuantizeLinear,
      .summary = "As in ONNX.",
      .outputs = {1, 3},
      .flags = kWidensQuantized,

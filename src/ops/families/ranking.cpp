@@ -37,7 +37,7 @@ void infer_arg(const Inference& rule) {
   const bool axis_is_empty = shape[axis] == 0;
   shape[axis] = 1;
   if (axis_is_empty && element_count(shape) > 0) invalid("axis ", axis, " of ", rule.mention(0), " is empty");
-  if (rule.node.integer("keepdims", 1) == 0) shape.erase(shape.begin() + axis);
+  if (rule.node.integer("keepdims") == 0) shape.erase(shape.begin() + axis);
   rule.set_shape(0, std::move(shape));
 }
 
@@ -68,7 +68,7 @@ void infer_top(const Inference& rule) {
   rule.set_dtype(1, DType::kInt64);
   if (!rule.type(0).ranked) return;
   Shape shape = rule.shape(0);
-  int64_t& size = shape[normalize_axis(rule.node.integer("axis", -1), rule.rank(0))];
+  int64_t& size = shape[normalize_axis(rule.node.integer("axis"), rule.rank(0))];
   const std::optional<Ints> wanted = rule.integers(1);
   if (wanted && (wanted->front() < 0 || (size != kUnknown && wanted->front() > size))) {
     invalid("k is ", wanted->front(), ", which is outside the axis of ", rule.mention(0));
@@ -80,12 +80,12 @@ void infer_top(const Inference& rule) {
 
 void evaluate_top(const Evaluation& call) {
   const TensorRef input = call.input(0);
-  const int axis = normalize_axis(call.node.integer("axis", -1), input.rank());
+  const int axis = normalize_axis(call.node.integer("axis"), input.rank());
   const AroundAxis around(input.shape(), axis);
   const int64_t wanted = call.output(0).shape()[axis];
   const int64_t size = dtype_size(input.dtype());
   const std::span<int64_t> order = call.scratch.take<int64_t>(around.length);
-  const bool largest = call.node.integer("largest", 1) != 0;
+  const bool largest = call.node.integer("largest") != 0;
   int64_t comparisons = 0;
   for_each_line(call, around, largest, [&](const int64_t* keys, int64_t outer, int64_t inner) {
     std::iota(order.begin(), order.end(), 0);
@@ -103,23 +103,23 @@ void evaluate_top(const Evaluation& call) {
   });
 }
 
-constexpr OpDef arg(std::string_view name, decltype(OpDef::evaluate) evaluate) {
-  return {.name = name,
+constexpr OpDef arg(Op op, decltype(OpDef::evaluate) evaluate) {
+  return {.op = op,
           .summary = "As in ONNX. NaN is the largest value.",
-          .attributes = "axis:int keepdims:int select_last_index:int",
+          .attributes = "axis:int keepdims:int=1 select_last_index:int",
           .flags = kWidensQuantized,
           .infer = infer_arg,
           .evaluate = evaluate};
 }
 
 constexpr OpDef kOps[] = {
-    arg("ArgMax", evaluate_arg<true>),
-    arg("ArgMin", evaluate_arg<false>),
-    {.name = "TopK",
+    arg(Op::kArgMax, evaluate_arg<true>),
+    arg(Op::kArgMin, evaluate_arg<false>),
+    {.op = Op::kTopK,
      .summary = "As in ONNX. The result is always sorted, and NaN is the largest value.",
      .inputs = {2, 2},
      .outputs = {1, 2},
-     .attributes = "axis:int largest:int sorted:int",
+     .attributes = "axis:int=-1 largest:int=1 sorted:int",
      .flags = kMovesData,
      .shape_inputs = 0b10,
      .infer = infer_top,

@@ -5,8 +5,8 @@
 
 #include "graph/convert.hpp"
 #include "graph/layout.hpp"
-#include "ops/reference/elements.hpp"
 #include "ops/graph_builder.hpp"
+#include "ops/reference/elements.hpp"
 
 namespace marquet {
 namespace {
@@ -73,10 +73,10 @@ std::vector<ValueId> decompose_tile(GraphBuilder& builder, const Node& node) {
     sizes.push_back(1);
   }
   if (added.empty()) return {x};
-  const ValueId apart = builder.op("Unsqueeze", {x, builder.integers(added)});
-  const ValueId copies = builder.op("Expand", {apart, builder.integers(sizes)});
-  const ValueId shape = builder.op("Mul", {builder.op("Shape", {x}), builder.integers(repeats)});
-  return {builder.op("Reshape", {copies, shape}, {{"allowzero", 1}})};
+  const ValueId apart = builder.op(Op::kUnsqueeze, {x, builder.integers(added)});
+  const ValueId copies = builder.op(Op::kExpand, {apart, builder.integers(sizes)});
+  const ValueId shape = builder.op(Op::kMul, {builder.op(Op::kShape, {x}), builder.integers(repeats)});
+  return {builder.op(Op::kReshape, {copies, shape}, {{"allowzero", 1}})};
 }
 
 // Where the axes of DepthToSpace and SpaceToDepth lie, and how a block's cells are spread over the channels.
@@ -153,8 +153,8 @@ std::vector<ValueId> decompose_blocks(GraphBuilder& builder, const Node& node) {
   (kToSpace ? shrunk : grown)[blocks.channels] = side * side;
   for (const int axis : {blocks.rows, blocks.rows + 1}) (kToSpace ? grown : shrunk)[axis] = side;
   const ValueId x = node.inputs[0];
-  const ValueId outer = builder.op("Div", {builder.op("Shape", {x}), builder.integers(shrunk)});
-  const ValueId sizes = builder.op("Concat", {outer, builder.integers({side})}, {{"axis", 0}});
+  const ValueId outer = builder.op(Op::kDiv, {builder.op(Op::kShape, {x}), builder.integers(shrunk)});
+  const ValueId sizes = builder.op(Op::kConcat, {outer, builder.integers({side})}, {{"axis", 0}});
   const int64_t size_of[] = {0, blocks.channels, blocks.rows, 4, blocks.rows + 1, 4};
   Ints picks;
   for (const int64_t part : from) picks.push_back(size_of[part]);
@@ -164,15 +164,15 @@ std::vector<ValueId> decompose_blocks(GraphBuilder& builder, const Node& node) {
 
   const Attributes exact{{"allowzero", 1}};
   const ValueId split =
-      builder.op("Reshape", {x, builder.op("Gather", {sizes, builder.integers(picks)})}, exact);
-  const ValueId moved = builder.op("Transpose", {split}, {{"perm", permutation}});
-  return {builder.op("Reshape", {moved, builder.op("Mul", {outer, builder.integers(grown)})}, exact)};
+      builder.op(Op::kReshape, {x, builder.op(Op::kGather, {sizes, builder.integers(picks)})}, exact);
+  const ValueId moved = builder.op(Op::kTranspose, {split}, {{"perm", permutation}});
+  return {builder.op(Op::kReshape, {moved, builder.op(Op::kMul, {outer, builder.integers(grown)})}, exact)};
 }
 
 void infer_reverse_sequence(const Inference& rule) {
   require_kind(rule, 1, kIntegers);
   if (!rule.type(0).ranked) return;
-  const int batch = normalize_axis(rule.node.integer("batch_axis", 1), rule.rank(0));
+  const int batch = normalize_axis(rule.node.integer("batch_axis"), rule.rank(0));
   require(batch != normalize_axis(rule.node.integer("time_axis"), rule.rank(0)), "axis ", batch,
           " is both the batch axis and the time axis");
   if (!sizes_agree(rule.type(1).count(), rule.shape(0)[batch])) {
@@ -183,7 +183,7 @@ void infer_reverse_sequence(const Inference& rule) {
 
 void evaluate_reverse_sequence(const Evaluation& call) {
   const TensorRef input = call.input(0);
-  const int batch = normalize_axis(call.node.integer("batch_axis", 1), input.rank());
+  const int batch = normalize_axis(call.node.integer("batch_axis"), input.rank());
   const int time = normalize_axis(call.node.integer("time_axis"), input.rank());
   const int64_t size = dtype_size(input.dtype());
   const Dims strides = row_major_strides(input.shape());
@@ -220,7 +220,7 @@ void evaluate_trilu(const Evaluation& call) {
   const int64_t columns = around.inner;
   const int64_t diagonal =
       std::clamp(call.input(1) ? first_of<int64_t>(call.input(1)) : 0, -around.length, columns);
-  const bool upper = call.node.integer("upper", 1) != 0;
+  const bool upper = call.node.integer("upper") != 0;
   const int64_t size = dtype_size(output.dtype());
   std::memcpy(output.data, call.input(0).data, output.bytes());
   for (int64_t row = 0; row < around.outer * around.length; ++row) {
@@ -231,9 +231,9 @@ void evaluate_trilu(const Evaluation& call) {
 }
 
 template <bool kToSpace>
-constexpr OpDef block_move(std::string_view name) {
+constexpr OpDef block_move(Op op) {
   return {
-      .name = name,
+      .op = op,
       .summary = "As in ONNX, in either `mode`. With `channels_last`, the input and output are N, H, W, C.",
       .attributes = "blocksize:int mode:string channels_last:int",
       .flags = kMovesData,
@@ -243,14 +243,14 @@ constexpr OpDef block_move(std::string_view name) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Expand",
+    {.op = Op::kExpand,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .flags = kMovesData,
      .shape_inputs = 0b10,
      .infer = infer_expand,
      .evaluate = evaluate_expand},
-    {.name = "Tile",
+    {.op = Op::kTile,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .flags = kMovesData,
@@ -258,19 +258,19 @@ constexpr OpDef kOps[] = {
      .infer = infer_tile,
      .evaluate = evaluate_tile,
      .decompose = decompose_tile},
-    block_move<true>("DepthToSpace"),
-    block_move<false>("SpaceToDepth"),
-    {.name = "ReverseSequence",
+    block_move<true>(Op::kDepthToSpace),
+    block_move<false>(Op::kSpaceToDepth),
+    {.op = Op::kReverseSequence,
      .summary = "As in ONNX, on any two axes.",
      .inputs = {2, 2},
-     .attributes = "batch_axis:int time_axis:int",
+     .attributes = "batch_axis:int=1 time_axis:int",
      .flags = kMovesData,
      .infer = infer_reverse_sequence,
      .evaluate = evaluate_reverse_sequence},
-    {.name = "Trilu",
+    {.op = Op::kTrilu,
      .summary = "As in ONNX.",
      .inputs = {1, 2},
-     .attributes = "upper:int",
+     .attributes = "upper:int=1",
      .flags = kWidensQuantized,
      .infer = infer_trilu,
      .evaluate = evaluate_trilu},

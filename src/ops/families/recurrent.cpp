@@ -231,7 +231,7 @@ double recurrent_flops(const Graph& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "LSTM",
+    {.op = Op::kLSTM,
      .summary =
          "As in ONNX, with `activations` separated by commas. `cell_clip` bounds the cell state. An item "
          "whose length is 0 ends with a state of zeros.",
@@ -243,7 +243,7 @@ constexpr OpDef kOps[] = {
      .infer = infer_recurrent,
      .evaluate = evaluate_recurrent,
      .flops = recurrent_flops},
-    {.name = "GRU",
+    {.op = Op::kGRU,
      .summary = "As in ONNX, with `activations` and empty items as in LSTM.",
      .inputs = {3, 6},
      .outputs = {1, 2},
@@ -253,7 +253,7 @@ constexpr OpDef kOps[] = {
      .infer = infer_recurrent,
      .evaluate = evaluate_recurrent,
      .flops = recurrent_flops},
-    {.name = "RNN",
+    {.op = Op::kRNN,
      .summary = "As in ONNX, with `activations` and empty items as in LSTM.",
      .inputs = {3, 6},
      .outputs = {1, 2},
@@ -311,7 +311,7 @@ Recurrent recurrent_of(const Node& node, std::span<const int64_t> x, std::span<c
   layer.input = x[2];
   layer.hidden = node.integer("hidden_size", recurrence[2]);
   require(layer.hidden >= 0 || node.attribute("hidden_size") == nullptr, "hidden_size is ", layer.hidden);
-  if (node.op != "RNN") layer.gates = node.op == "LSTM" ? 4 : 3;
+  if (node.op != Op::kRNN) layer.gates = node.op == Op::kLSTM ? 4 : 3;
   layer.directions = direction == 2 ? 2 : 1;
   layer.reverse = direction == 1;
   layer.clip = bound_of(node, "clip");

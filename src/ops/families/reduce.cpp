@@ -26,7 +26,7 @@ template <Kinds kKinds>
 void infer_reduce(const Inference& rule) {
   require_kind(rule, 0, kKinds);
   require_kind(rule, 1, kIntegers);
-  const bool keep = rule.node.integer("keepdims", 1) != 0;
+  const bool keep = rule.node.integer("keepdims") != 0;
   const int64_t listed = rule.has(1) ? rule.type(1).count() : 0;
   if (!rule.type(0).ranked) {
     if (!keep && listed == 0 && rule.node.integer("noop_with_empty_axes") == 0) rule.set_shape(0, {});
@@ -47,10 +47,10 @@ void infer_reduce(const Inference& rule) {
   rule.set_shape(0, std::move(shape));
 }
 
-template <class Op, class T>
+template <class Function, class T>
 void fold_into_one(void* total, const void* run, int64_t count) {
   T result = *static_cast<T*>(total);
-  for (int64_t i = 0; i < count; ++i) result = Op{}(result, static_cast<const T*>(run)[i]);
+  for (int64_t i = 0; i < count; ++i) result = Function{}(result, static_cast<const T*>(run)[i]);
   *static_cast<T*>(total) = result;
 }
 
@@ -95,11 +95,11 @@ void fold_rows(const Evaluation& call, DType wide, void* totals, Combiner along,
   } while (next_index(index, sizes));
 }
 
-template <class Op, class T>
+template <class Function, class T>
 std::span<T> totals_of(const Evaluation& call, T start) {
   const std::span<T> totals = call.scratch.take<T>(call.output(0).count());
   std::fill(totals.begin(), totals.end(), start);
-  fold_rows(call, dtype_of<T>(), totals.data(), fold_into_one<Op, T>, combine<Op, T>);
+  fold_rows(call, dtype_of<T>(), totals.data(), fold_into_one<Function, T>, combine<Function, T>);
   return totals;
 }
 
@@ -108,9 +108,10 @@ void write(const Evaluation& call, std::span<T> totals) {
   store(totals.data(), call.output(0), 0, std::ssize(totals));
 }
 
-template <class Op, int kStart>
+template <class Function, int kStart>
 void evaluate_total(const Evaluation& call) {
-  with_wide_type(call.input(0).dtype(), [&]<class T>(T) { write(call, totals_of<Op, T>(call, kStart)); });
+  with_wide_type(call.input(0).dtype(),
+                 [&]<class T>(T) { write(call, totals_of<Function, T>(call, kStart)); });
 }
 
 void evaluate_mean(const Evaluation& call) {
@@ -125,15 +126,15 @@ void evaluate_mean(const Evaluation& call) {
 }
 
 // Starts from the far end of the element type, which is the result for no elements.
-template <class Op>
+template <class Function>
 void evaluate_extreme(const Evaluation& call) {
-  constexpr bool kFromBelow = std::is_same_v<Op, Larger>;
+  constexpr bool kFromBelow = std::is_same_v<Function, Larger>;
   const DType dtype = call.input(0).dtype();
   with_wide_type(dtype, [&]<class T>(T) {
     T start = kFromBelow ? lowest_of(dtype) : highest_of(dtype);
     if constexpr (std::is_floating_point_v<T>) start = kFromBelow ? -kInfinity : kInfinity;
     if constexpr (std::is_unsigned_v<T>) start = kFromBelow ? 0 : UINT64_MAX;
-    write(call, totals_of<Op, T>(call, start));
+    write(call, totals_of<Function, T>(call, start));
   });
 }
 
@@ -176,14 +177,14 @@ void evaluate_log_sum_exp(const Evaluation& call) { write(call, totals_of<LogOfS
 // L1, L2, SumSquare and LogSum are a ReduceSum between functions of one element.
 std::vector<ValueId> decompose_sum(GraphBuilder& builder, const Node& node) {
   const Formula f(builder, node);
-  const std::string_view op = f.node.op;
-  const bool squares = op == "ReduceL2" || op == "ReduceSumSquare";
+  const Op op = f.node.op;
+  const bool squares = op == Op::kReduceL2 || op == Op::kReduceSumSquare;
   // A small float's squares and sums may overflow where the result doesn't.
   if (!f.applies() || is_small_float(builder.type(f.x).dtype)) return {};
   std::vector<ValueId> inputs = f.node.inputs;
-  inputs[0] = squares ? f("Mul", f.x, f.x) : op == "ReduceL1" ? f("Abs", f.x) : f.x;
-  const ValueId sum = builder.op("ReduceSum", std::move(inputs), f.node.attributes);
-  return {op == "ReduceL2" ? f("Sqrt", sum) : op == "ReduceLogSum" ? f("Log", sum) : sum};
+  inputs[0] = squares ? f(Op::kMul, f.x, f.x) : op == Op::kReduceL1 ? f(Op::kAbs, f.x) : f.x;
+  const ValueId sum = builder.op(Op::kReduceSum, std::move(inputs), f.node.attributes);
+  return {op == Op::kReduceL2 ? f(Op::kSqrt, sum) : op == Op::kReduceLogSum ? f(Op::kLog, sum) : sum};
 }
 
 template <Kinds kKinds>
@@ -196,7 +197,7 @@ void infer_running(const Inference& rule) {
   rule.set_shape(0, rule.shape(0));
 }
 
-template <class Op, class T>
+template <class Function, class T>
 void run_along_axis(const Evaluation& call, T start) {
   const TensorRef input = call.input(0);
   const AroundAxis around(input.shape(), normalize_axis(first_of<int64_t>(call.input(1)), input.rank()));
@@ -212,7 +213,7 @@ void run_along_axis(const Evaluation& call, T start) {
       T* row = block.data() + (reverse ? around.length - 1 - place : place) * around.inner;
       for (int64_t i = 0; i < around.inner; ++i) {
         const T before = totals[i];
-        totals[i] = Op{}(before, row[i]);
+        totals[i] = Function{}(before, row[i]);
         row[i] = exclusive ? before : totals[i];
       }
     }
@@ -220,19 +221,19 @@ void run_along_axis(const Evaluation& call, T start) {
   }
 }
 
-template <class Op, int kStart>
+template <class Function, int kStart>
 void evaluate_running(const Evaluation& call) {
-  with_wide_type(call.input(0).dtype(), [&]<class T>(T) { run_along_axis<Op, T>(call, kStart); });
+  with_wide_type(call.input(0).dtype(), [&]<class T>(T) { run_along_axis<Function, T>(call, kStart); });
 }
 
-constexpr OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
-                          decltype(OpDef::evaluate) evaluate,
+constexpr OpDef reduction(Op op, decltype(OpDef::infer) infer, decltype(OpDef::evaluate) evaluate,
                           decltype(OpDef::decompose) decompose = nullptr) {
-  return {.name = name,
+  return {.op = op,
+          .name = name_of(op),
           .summary = "As in ONNX.",
           .inputs = {1, 2},
-          .attributes = "keepdims:int noop_with_empty_axes:int",
-          .flags = kWidensQuantized,
+          .attributes = "keepdims:int=1 noop_with_empty_axes:int",
+          .flags = kWidensQuantized | kReduces,
           .shape_inputs = 0b10,
           .infer = infer,
           .evaluate = evaluate,
@@ -245,13 +246,13 @@ constexpr OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
 // One that a global pool becomes.
 constexpr OpDef pooling(OpDef def) {
   def.summary = "As in ONNX. With `pools`, a result that is taken over no elements is an error.";
-  def.attributes = "keepdims:int noop_with_empty_axes:int pools:int";
+  def.attributes = "keepdims:int=1 noop_with_empty_axes:int pools:int";
   return def;
 }
 
-constexpr OpDef running(std::string_view name, decltype(OpDef::infer) infer,
-                        decltype(OpDef::evaluate) evaluate, std::string_view summary = "As in ONNX.") {
-  return {.name = name,
+constexpr OpDef running(Op op, decltype(OpDef::infer) infer, decltype(OpDef::evaluate) evaluate,
+                        std::string_view summary = "As in ONNX.") {
+  return {.op = op,
           .summary = summary,
           .inputs = {2, 2},
           .attributes = "exclusive:int reverse:int",
@@ -261,20 +262,20 @@ constexpr OpDef running(std::string_view name, decltype(OpDef::infer) infer,
 }
 
 constexpr OpDef kOps[] = {
-    pooling(reduction("ReduceSum", infer_reduce<kNumbers>, evaluate_total<Plus, 0>)),
-    pooling(reduction("ReduceMean", infer_reduce<kNumbers>, evaluate_mean)),
-    pooling(reduction("ReduceMax", infer_reduce<kOrdered>, evaluate_extreme<Larger>)),
-    reduction("ReduceMin", infer_reduce<kOrdered>, evaluate_extreme<Smaller>),
-    reduction("ReduceProd", infer_reduce<kNumbers>, evaluate_total<Times, 1>),
-    reduction("ReduceL1", infer_reduce<kNumbers>, evaluate_total<PlusMagnitude, 0>, decompose_sum),
-    reduction("ReduceL2", infer_reduce<kNumbers>, evaluate_l2, decompose_sum),
-    reduction("ReduceSumSquare", infer_reduce<kNumbers>, evaluate_total<PlusSquare, 0>, decompose_sum),
-    reduction("ReduceLogSum", infer_reduce<kNumbers>, evaluate_log_sum, decompose_sum),
-    reduction("ReduceLogSumExp", infer_reduce<kNumbers>, evaluate_log_sum_exp),
-    running("CumSum", infer_running<kNumbers>, evaluate_running<Plus, 0>),
-    running("CumProd", infer_running<kNumbers>, evaluate_running<Times, 1>),
+    pooling(reduction(Op::kReduceSum, infer_reduce<kNumbers>, evaluate_total<Plus, 0>)),
+    pooling(reduction(Op::kReduceMean, infer_reduce<kNumbers>, evaluate_mean)),
+    pooling(reduction(Op::kReduceMax, infer_reduce<kOrdered>, evaluate_extreme<Larger>)),
+    reduction(Op::kReduceMin, infer_reduce<kOrdered>, evaluate_extreme<Smaller>),
+    reduction(Op::kReduceProd, infer_reduce<kNumbers>, evaluate_total<Times, 1>),
+    reduction(Op::kReduceL1, infer_reduce<kNumbers>, evaluate_total<PlusMagnitude, 0>, decompose_sum),
+    reduction(Op::kReduceL2, infer_reduce<kNumbers>, evaluate_l2, decompose_sum),
+    reduction(Op::kReduceSumSquare, infer_reduce<kNumbers>, evaluate_total<PlusSquare, 0>, decompose_sum),
+    reduction(Op::kReduceLogSum, infer_reduce<kNumbers>, evaluate_log_sum, decompose_sum),
+    reduction(Op::kReduceLogSumExp, infer_reduce<kNumbers>, evaluate_log_sum_exp),
+    running(Op::kCumSum, infer_running<kNumbers>, evaluate_running<Plus, 0>),
+    running(Op::kCumProd, infer_running<kNumbers>, evaluate_running<Times, 1>),
     running(
-        "LogCumSumExp", infer_running<kFloats>,
+        Op::kLogCumSumExp, infer_running<kFloats>,
         [](const Evaluation& call) { run_along_axis<LogOfSum>(call, -kInfinity); },
         "The logarithm of CumSum of the exponentials, without overflow."),
 };

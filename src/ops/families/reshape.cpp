@@ -70,7 +70,7 @@ void infer_flatten(const Inference& rule) {
     return;
   }
   const std::span<const int64_t> shape = rule.shape(0);
-  const int64_t given = rule.node.integer("axis", 1);
+  const int64_t given = rule.node.integer("axis");
   const int64_t axis = given == rule.rank(0) ? given : normalize_axis(given, rule.rank(0));
   rule.set_shape(0, {element_count(shape.first(axis)), element_count(shape.subspan(axis))});
 }
@@ -139,18 +139,18 @@ void evaluate_shape(const Evaluation& call) {
 constexpr uint32_t kReshaping = kMovesData | kReshapes;
 
 constexpr OpDef kOps[] = {
-    {.name = "Identity",
+    {.op = Op::kIdentity,
      .summary = "As in ONNX.",
      .flags = kReshaping,
      .infer = infer_identity,
      .evaluate = copy_elements,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = call.inputs[0]; }},
-    {.name = "Reinterpret",
+    {.op = Op::kReinterpret,
      .summary = "The same stored integers, with the output's quantisation or with none.",
      .flags = kReshapes,
      .infer = infer_reinterpret,
      .evaluate = copy_elements},
-    {.name = "Reshape",
+    {.op = Op::kReshape,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .attributes = "allowzero:int",
@@ -158,33 +158,33 @@ constexpr OpDef kOps[] = {
      .shape_inputs = 0b10,
      .infer = infer_reshape,
      .evaluate = copy_elements},
-    {.name = "Flatten",
+    {.op = Op::kFlatten,
      .summary = "As in ONNX.",
-     .attributes = "axis:int",
+     .attributes = "axis:int=1",
      .flags = kReshaping,
      .infer = infer_flatten,
      .evaluate = copy_elements},
-    {.name = "Squeeze",
+    {.op = Op::kSqueeze,
      .summary = "As in ONNX.",
      .inputs = {1, 2},
      .flags = kReshaping,
      .shape_inputs = 0b10,
      .infer = infer_squeeze,
      .evaluate = copy_elements},
-    {.name = "Unsqueeze",
+    {.op = Op::kUnsqueeze,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .flags = kReshaping,
      .shape_inputs = 0b10,
      .infer = infer_unsqueeze,
      .evaluate = copy_elements},
-    {.name = "Shape",
+    {.op = Op::kShape,
      .summary = "As in ONNX.",
      .attributes = "start:int end:int",
      .flags = kReadsShapeOnly,
      .infer = infer_shape,
      .evaluate = evaluate_shape},
-    {.name = "Size",
+    {.op = Op::kSize,
      .summary = "As in ONNX.",
      .flags = kReadsShapeOnly,
      .infer = [](const Inference& rule) { rule.outputs[0] = TensorType(DType::kInt64, {}); },

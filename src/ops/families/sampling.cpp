@@ -6,10 +6,10 @@
 #include <limits>
 
 #include "base/interruption.hpp"
-#include "ops/reference/checks.hpp"
-#include "ops/reference/doubles.hpp"
 #include "ops/geometry/samplers.hpp"
 #include "ops/geometry/spatial.hpp"
+#include "ops/reference/checks.hpp"
+#include "ops/reference/doubles.hpp"
 
 namespace marquet {
 namespace {
@@ -133,8 +133,8 @@ void infer_roi_align(const Inference& rule) {
   const int64_t regions = std::max(shape_of_rank(rule, 1, 2)[0], shape_of_rank(rule, 2, 1)[0]);
   expect_shape(rule, 1, {regions, 4});
   expect_shape(rule, 2, {regions});
-  const int64_t height = rule.node.integer("output_height", 1);
-  const int64_t width = rule.node.integer("output_width", 1);
+  const int64_t height = rule.node.integer("output_height");
+  const int64_t width = rule.node.integer("output_width");
   require(height >= 1 && width >= 1, "the output is ", height, " by ", width);
   rule.set_shape(0, {regions, shape_of_rank(rule, 0, 4)[1], height, width});
 }
@@ -213,7 +213,7 @@ Interval bin_pixels(double start, double end, int64_t bin, int64_t bins, int64_t
 void evaluate_max_roi_pool(const Evaluation& call) {
   const Shape& input = call.input(0).shape();
   const Shape& output = call.output(0).shape();
-  const double scale = call.node.real("spatial_scale", 1);
+  const double scale = call.node.real("spatial_scale");
   const Doubles images = read_reals(call.input(0), call.scratch);
   const Doubles boxes = read_reals(call.input(1), call.scratch);
   const Doubles results = filled_doubles(call.output(0).count(), 0, call.scratch);
@@ -235,14 +235,14 @@ void evaluate_max_roi_pool(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "GridSample",
+    {.op = Op::kGridSample,
      .summary = "As in ONNX, for floats and integers.",
      .inputs = {2, 2},
      .attributes = "align_corners:int mode:string padding_mode:string",
      .flags = kComputesInFloat,
      .infer = infer_grid_sample,
      .evaluate = evaluate_grid_sample},
-    {.name = "AffineGrid",
+    {.op = Op::kAffineGrid,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .attributes = "align_corners:int",
@@ -250,18 +250,19 @@ constexpr OpDef kOps[] = {
      .shape_inputs = 0b10,
      .infer = infer_affine_grid,
      .evaluate = evaluate_affine_grid},
-    {.name = "RoiAlign",
+    {.op = Op::kRoiAlign,
      .summary = "As in ONNX, with a `sampling_ratio` of up to 1024.",
      .inputs = {3, 3},
-     .attributes = "coordinate_transformation_mode:string mode:string output_height:int output_width:int "
-                   "sampling_ratio:int spatial_scale:float",
+     .attributes =
+         "coordinate_transformation_mode:string mode:string=avg output_height:int=1 output_width:int=1 "
+         "sampling_ratio:int spatial_scale:float=1",
      .flags = kComputesInFloat,
      .infer = infer_roi_align,
      .evaluate = evaluate_roi_align},
-    {.name = "MaxRoiPool",
+    {.op = Op::kMaxRoiPool,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
-     .attributes = "pooled_shape:ints spatial_scale:float",
+     .attributes = "pooled_shape:ints spatial_scale:float=1",
      .flags = kComputesInFloat,
      .infer = infer_max_roi_pool,
      .evaluate = evaluate_max_roi_pool},

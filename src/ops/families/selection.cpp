@@ -142,7 +142,7 @@ void evaluate_unique(DynamicEvaluation& call) {
     if (firsts.empty() || precedes(firsts.back(), slice)) firsts.push_back(slice);
     inverse[slice] = firsts.back();
   }
-  if (call.node.integer("sorted", 1) == 0)
+  if (call.node.integer("sorted") == 0)
     std::sort(firsts.begin(), firsts.end(), interruptible(std::less(), comparisons));
   for (size_t place = 0; place < firsts.size(); ++place) order[firsts[place]] = place;
   Ints counts(firsts.size());
@@ -157,21 +157,21 @@ void evaluate_unique(DynamicEvaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "NonZero",
+    {.op = Op::kNonZero,
      .summary = "As in ONNX.",
      .infer = infer_nonzero,
      .evaluate_dynamic = evaluate_nonzero},
-    {.name = "Compress",
+    {.op = Op::kCompress,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .attributes = "axis:int",
      .flags = kMovesData,
      .infer = infer_compress,
      .evaluate_dynamic = evaluate_compress},
-    {.name = "Unique",
+    {.op = Op::kUnique,
      .summary = "As in ONNX.",
      .outputs = {1, 4},
-     .attributes = "axis:int sorted:int",
+     .attributes = "axis:int sorted:int=1",
      .flags = kMovesData,
      .infer = infer_unique,
      .evaluate_dynamic = evaluate_unique},

@@ -129,7 +129,7 @@ std::byte* part_address(const Tensor& whole, int axis, int64_t start) {
 void evaluate_split(DynamicEvaluation& call) {
   const Tensor& input = call.inputs[0];
   const int axis = normalize_axis(call.node.integer("axis"), std::ssize(input.shape()));
-  const bool drops_axis = call.node.input(1) == kNone && call.node.integer("keepdims", 1) == 0;
+  const bool drops_axis = call.node.input(1) == kNone && call.node.integer("keepdims") == 0;
   std::vector<Tensor> items;
   int64_t start = 0;
   for (const int64_t length : split_lengths(call, input.shape()[axis])) {
@@ -208,7 +208,7 @@ void evaluate_get_element(DynamicEvaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "SequenceEmpty",
+    {.op = Op::kSequenceEmpty,
      .summary = "As in ONNX.",
      .inputs = {0, 0},
      .attributes = "dtype:int",
@@ -217,22 +217,22 @@ constexpr OpDef kOps[] = {
            rule.outputs[0] = sequence_of(dtype_attribute(rule.node, "dtype", DType::kFloat32));
          },
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = Tensor::sequence({}); }},
-    {.name = "SequenceConstruct",
+    {.op = Op::kSequenceConstruct,
      .summary = "As in ONNX.",
      .inputs = {1, kMany},
      .infer = infer_construct,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = Tensor::sequence(call.inputs); }},
-    {.name = "SequenceInsert",
+    {.op = Op::kSequenceInsert,
      .summary = "As in ONNX.",
      .inputs = {2, 3},
      .infer = infer_insert,
      .evaluate_dynamic = evaluate_insert},
-    {.name = "SequenceErase",
+    {.op = Op::kSequenceErase,
      .summary = "As in ONNX.",
      .inputs = {1, 2},
      .infer = [](const Inference& rule) { rule.outputs[0] = sequence_of(item_dtype_of(rule, 1)); },
      .evaluate_dynamic = evaluate_erase},
-    {.name = "SequenceAt",
+    {.op = Op::kSequenceAt,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .infer = [](const Inference& rule) { rule.outputs[0] = TensorType(item_dtype_of(rule, 1)); },
@@ -240,35 +240,35 @@ constexpr OpDef kOps[] = {
          [](DynamicEvaluation& call) {
            call.outputs[0] = call.inputs[0].items()[position_of(call, 1, false)];
          }},
-    {.name = "SequenceLength",
+    {.op = Op::kSequenceLength,
      .summary = "As in ONNX.",
      .infer = infer_length,
      .evaluate_dynamic =
          [](DynamicEvaluation& call) { set_scalar<int64_t>(call, std::ssize(call.inputs[0].items())); }},
-    {.name = "SplitToSequence",
+    {.op = Op::kSplitToSequence,
      .summary = "As in ONNX.",
      .inputs = {1, 2},
-     .attributes = "axis:int keepdims:int",
+     .attributes = "axis:int keepdims:int=1",
      .infer = infer_split,
      .evaluate_dynamic = evaluate_split},
-    {.name = "ConcatFromSequence",
+    {.op = Op::kConcatFromSequence,
      .summary = "As in ONNX.",
      .attributes = "axis:int new_axis:int",
      .infer = infer_concat,
      .evaluate_dynamic = evaluate_concat},
-    {.name = "Optional",
+    {.op = Op::kOptional,
      .summary =
          "As in ONNX. With no input, `dtype` gives the type, and `item_dtype` that of a sequence's tensors.",
      .inputs = {0, 1},
      .attributes = "dtype:int item_dtype:int",
      .infer = infer_optional,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = content_of(call); }},
-    {.name = "OptionalHasElement",
+    {.op = Op::kOptionalHasElement,
      .summary = "As in ONNX.",
      .inputs = {0, 1},
      .infer = [](const Inference& rule) { rule.outputs[0] = TensorType(DType::kBool, {}); },
      .evaluate_dynamic = [](DynamicEvaluation& call) { set_scalar(call, content_of(call).has_value()); }},
-    {.name = "OptionalGetElement",
+    {.op = Op::kOptionalGetElement,
      .summary = "As in ONNX.",
      .infer = infer_get_element,
      .evaluate_dynamic = evaluate_get_element},

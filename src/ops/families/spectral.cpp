@@ -101,7 +101,7 @@ void evaluate_dft(const Evaluation& call) {
 double transform_flops(const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
   const std::optional<double> axis =
-      node.op == "DFT" ? scalar_of(graph.constant(node.input(2))) : std::nullopt;
+      node.op == Op::kDFT ? scalar_of(graph.constant(node.input(2))) : std::nullopt;
   const int64_t length = output.shape[normalize_axis(static_cast<int64_t>(axis.value_or(-2)), output.rank())];
   return 2.5 * output.count() * std::log2(length + 1.0);
 }
@@ -109,7 +109,7 @@ double transform_flops(const Graph& graph, const Node& node) {
 void infer_stft(const Inference& rule) {
   expect_reals(rule, {0});
   rule.require_same_dtype({0, 2});
-  const bool one_sided = rule.node.integer("onesided", 1) != 0;
+  const bool one_sided = rule.node.integer("onesided") != 0;
   const Shape signal = shape_of_rank(rule, 0, rule.rank(0) == 2 ? 2 : 3);
   check_parts(rule, signal.size() == 2 ? 1 : signal[2], one_sided);
   const int64_t step = size_input(rule, 1, 1);
@@ -198,7 +198,7 @@ void evaluate_mel_weight_matrix(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "DFT",
+    {.op = Op::kDFT,
      .summary = "As in ONNX.",
      .inputs = {1, 3},
      .attributes = "inverse:int onesided:int",
@@ -207,16 +207,16 @@ constexpr OpDef kOps[] = {
      .infer = infer_dft,
      .evaluate = evaluate_dft,
      .flops = transform_flops},
-    {.name = "STFT",
+    {.op = Op::kSTFT,
      .summary = "As in ONNX. A real signal may leave out its last axis.",
      .inputs = {2, 4},
-     .attributes = "onesided:int",
+     .attributes = "onesided:int=1",
      .flags = kComputesInFloat,
      .shape_inputs = 0b1010,
      .infer = infer_stft,
      .evaluate = evaluate_stft,
      .flops = transform_flops},
-    {.name = "MelWeightMatrix",
+    {.op = Op::kMelWeightMatrix,
      .summary = "As in ONNX.",
      .inputs = {5, 5},
      .attributes = "output_datatype:int",

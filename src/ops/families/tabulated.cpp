@@ -7,9 +7,9 @@
 #include <cmath>
 
 #include "base/os/locks.hpp"
-#include "ops/op.hpp"
 #include "ops/geometry/requantize.hpp"
 #include "ops/geometry/tabulate.hpp"
+#include "ops/op.hpp"
 
 namespace marquet {
 namespace {
@@ -93,25 +93,25 @@ void evaluate_softmax(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "TabulatedFunction",
+    {.op = Op::kTabulatedFunction,
      .summary =
          "Of int16 numbers and 513 int16 knots, one for every 128 inputs: interpolates between the knots.",
      .inputs = {2, 2},
      .infer = infer_table,
      .evaluate = evaluate_table},
-    {.name = "TabulatedSigmoid",
+    {.op = Op::kTabulatedSigmoid,
      .summary = "TFLite's LOGISTIC of int16 numbers in units of `scale`, with 15 fraction bits.",
      .attributes = "scale:float",
      .flags = kElementwise,
      .infer = infer_scaled,
      .evaluate = evaluate_squashing<false>},
-    {.name = "TabulatedTanh",
+    {.op = Op::kTabulatedTanh,
      .summary = "TFLite's TANH of int16 numbers in units of `scale`, with 15 fraction bits.",
      .attributes = "scale:float",
      .flags = kElementwise,
      .infer = infer_scaled,
      .evaluate = evaluate_squashing<true>},
-    {.name = "TabulatedSoftmax",
+    {.op = Op::kTabulatedSoftmax,
      .summary =
          "TFLite's SOFTMAX along the last axis of int16 numbers in units of `scale`, with 15 fraction bits.",
      .attributes = "scale:float",

@@ -11,8 +11,6 @@ namespace {
 
 using namespace elements;
 
-constexpr double kSeluAlpha = 1.67326319217681884765625;
-constexpr double kSeluGamma = 1.05070102214813232421875;
 constexpr double kGeluCubic = 0.044715;
 constexpr double kGeluSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kRootHalf = std::numbers::sqrt2 / 2;
@@ -40,9 +38,9 @@ void map(const Evaluation& call, Function function) {
 }
 
 template <class Function>
-constexpr OpDef on_floats(std::string_view name, Function, decltype(OpDef::decompose) decompose = nullptr,
+constexpr OpDef on_floats(Op op, Function, decltype(OpDef::decompose) decompose = nullptr,
                           std::string_view summary = "As in ONNX.") {
-  return {.name = name,
+  return {.op = op,
           .summary = summary,
           .flags = kElementwise | kWidensQuantized,
           .infer = infer_alike<kFloats>,
@@ -51,8 +49,8 @@ constexpr OpDef on_floats(std::string_view name, Function, decltype(OpDef::decom
 }
 
 template <class Function>
-constexpr OpDef on_numbers(std::string_view name, Function) {
-  return {.name = name,
+constexpr OpDef on_numbers(Op op, Function) {
+  return {.op = op,
           .summary = "As in ONNX.",
           .flags = kElementwise | kWidensQuantized,
           .infer = infer_alike<kNumbers>,
@@ -61,9 +59,9 @@ constexpr OpDef on_numbers(std::string_view name, Function) {
           }};
 }
 
-constexpr OpDef unary(std::string_view name, std::string_view attributes, decltype(OpDef::infer) infer,
+constexpr OpDef unary(Op op, std::string_view attributes, decltype(OpDef::infer) infer,
                       decltype(OpDef::evaluate) evaluate, decltype(OpDef::decompose) decompose = nullptr) {
-  return {.name = name,
+  return {.op = op,
           .summary = "As in ONNX.",
           .attributes = attributes,
           .flags = kElementwise | kWidensQuantized,
@@ -77,15 +75,15 @@ double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::
 bool uses_tanh(const Node& node) { return choice_of(node, "approximate", {"none", "tanh"}) == 1; }
 
 void evaluate_leaky_relu(const Evaluation& call) {
-  map(call, [alpha = call.node.real("alpha", 0.01F)](double x) { return x < 0 ? alpha * x : x; });
+  map(call, [alpha = call.node.real("alpha")](double x) { return x < 0 ? alpha * x : x; });
 }
 
 // Elu, Selu and Celu are gamma * (x, or below zero alpha * (exp(x / width) - 1)).
 struct ExponentialUnit {
   explicit ExponentialUnit(const Node& node)
-      : alpha(node.real("alpha", node.op == "Selu" ? kSeluAlpha : 1)),
-        gamma(node.op == "Selu" ? node.real("gamma", kSeluGamma) : 1),
-        width(node.op == "Celu" ? alpha : 1) {}
+      : alpha(node.real("alpha")),
+        gamma(node.op == Op::kSelu ? node.real("gamma") : 1),
+        width(node.op == Op::kCelu ? alpha : 1) {}
   double operator()(double x) const { return gamma * (x < 0 ? alpha * std::expm1(x / width) : x); }
 
   double alpha;
@@ -96,17 +94,17 @@ struct ExponentialUnit {
 void evaluate_exponential_unit(const Evaluation& call) { map(call, ExponentialUnit(call.node)); }
 
 void evaluate_thresholded_relu(const Evaluation& call) {
-  map(call, [alpha = call.node.real("alpha", 1)](double x) { return x > alpha ? x : 0; });
+  map(call, [alpha = call.node.real("alpha")](double x) { return x > alpha ? x : 0; });
 }
 
 void evaluate_hard_sigmoid(const Evaluation& call) {
-  map(call, [alpha = call.node.real("alpha", 0.2F), beta = call.node.real("beta", 0.5)](double x) {
+  map(call, [alpha = call.node.real("alpha"), beta = call.node.real("beta")](double x) {
     return std::clamp(alpha * x + beta, 0.0, 1.0);
   });
 }
 
 void evaluate_swish(const Evaluation& call) {
-  map(call, [alpha = call.node.real("alpha", 1)](double x) { return x * sigmoid(alpha * x); });
+  map(call, [alpha = call.node.real("alpha")](double x) { return x * sigmoid(alpha * x); });
 }
 
 void infer_gelu(const Inference& rule) {
@@ -123,8 +121,8 @@ void evaluate_gelu(const Evaluation& call) {
 }
 
 void evaluate_is_inf(const Evaluation& call) {
-  const bool negative = call.node.integer("detect_negative", 1) != 0;
-  const bool positive = call.node.integer("detect_positive", 1) != 0;
+  const bool negative = call.node.integer("detect_negative") != 0;
+  const bool positive = call.node.integer("detect_positive") != 0;
   map(call, [=](double x) { return std::isinf(x) && (x < 0 ? negative : positive); });
 }
 
@@ -135,8 +133,8 @@ void infer_complex_part(const Inference& rule) {
 }
 
 template <class Function>
-constexpr OpDef on_complex(std::string_view name, std::string_view summary, Function) {
-  return {.name = name,
+constexpr OpDef on_complex(Op op, std::string_view summary, Function) {
+  return {.op = op,
           .summary = summary,
           .flags = kElementwise,
           .infer = infer_complex_part,
@@ -156,126 +154,127 @@ std::vector<ValueId> decomposed(GraphBuilder& builder, const Node& node) {
   return {kWrite(formula)};
 }
 
-ValueId write_rsqrt(const Formula& f) { return f("Div", 1.0, f("Sqrt", f.x)); }
-ValueId write_reciprocal(const Formula& f) { return f("Div", 1.0, f.x); }
-ValueId write_softsign(const Formula& f) { return f("Div", f.x, f("Add", f("Abs", f.x), 1.0)); }
-ValueId write_mish(const Formula& f) { return f("Mul", f.x, f("Tanh", f("Softplus", f.x))); }
+ValueId write_rsqrt(const Formula& f) { return f(Op::kDiv, 1.0, f(Op::kSqrt, f.x)); }
+ValueId write_reciprocal(const Formula& f) { return f(Op::kDiv, 1.0, f.x); }
+ValueId write_softsign(const Formula& f) { return f(Op::kDiv, f.x, f(Op::kAdd, f(Op::kAbs, f.x), 1.0)); }
+ValueId write_mish(const Formula& f) { return f(Op::kMul, f.x, f(Op::kTanh, f(Op::kSoftplus, f.x))); }
 
 ValueId write_softplus(const Formula& f) {
-  const ValueId bend = f("Log", f("Add", f("Exp", f("Neg", f("Abs", f.x))), 1.0));
-  return f("Add", f("Relu", f.x), bend);
+  const ValueId bend = f(Op::kLog, f(Op::kAdd, f(Op::kExp, f(Op::kNeg, f(Op::kAbs, f.x))), 1.0));
+  return f(Op::kAdd, f(Op::kRelu, f.x), bend);
 }
 
 ValueId write_ramp(const Formula& f, double alpha, double beta) {
-  return f("Clip", f("Add", f("Mul", f.x, alpha), beta), 0.0, 1.0);
+  return f(Op::kClip, f(Op::kAdd, f(Op::kMul, f.x, alpha), beta), 0.0, 1.0);
 }
 ValueId write_hard_sigmoid(const Formula& f) {
-  return write_ramp(f, f.node.real("alpha", 0.2F), f.node.real("beta", 0.5));
+  return write_ramp(f, f.node.real("alpha"), f.node.real("beta"));
 }
-ValueId write_hard_swish(const Formula& f) { return f("Mul", f.x, write_ramp(f, 1.0 / 6, 0.5)); }
+ValueId write_hard_swish(const Formula& f) { return f(Op::kMul, f.x, write_ramp(f, 1.0 / 6, 0.5)); }
 
 ValueId write_swish(const Formula& f) {
-  const double alpha = f.node.real("alpha", 1);
-  return f("Mul", f.x, f("Sigmoid", alpha == 1 ? f.x : f("Mul", f.x, alpha)));
+  const double alpha = f.node.real("alpha");
+  return f(Op::kMul, f.x, f(Op::kSigmoid, alpha == 1 ? f.x : f(Op::kMul, f.x, alpha)));
 }
 
 ValueId write_leaky_relu(const Formula& f) {
-  const ValueId below = f("Mul", f("Min", f.x, 0.0), f.node.real("alpha", 0.01F));
-  return f("Add", f("Relu", f.x), below);
+  const ValueId below = f(Op::kMul, f(Op::kMin, f.x, 0.0), f.node.real("alpha"));
+  return f(Op::kAdd, f(Op::kRelu, f.x), below);
 }
 
 ValueId write_exponential_unit(const Formula& f) {
   const ExponentialUnit unit(f.node);
-  const ValueId negative = f("Min", f.x, 0.0);
-  const ValueId decay = f("Exp", unit.width == 1 ? negative : f("Div", negative, unit.width));
-  const ValueId below = f("Mul", f("Sub", decay, 1.0), unit.alpha);
-  const ValueId sum = f("Add", f("Relu", f.x), below);
-  return unit.gamma == 1 ? sum : f("Mul", sum, unit.gamma);
+  const ValueId negative = f(Op::kMin, f.x, 0.0);
+  const ValueId decay = f(Op::kExp, unit.width == 1 ? negative : f(Op::kDiv, negative, unit.width));
+  const ValueId below = f(Op::kMul, f(Op::kSub, decay, 1.0), unit.alpha);
+  const ValueId sum = f(Op::kAdd, f(Op::kRelu, f.x), below);
+  return unit.gamma == 1 ? sum : f(Op::kMul, sum, unit.gamma);
 }
 
 ValueId write_thresholded_relu(const Formula& f) {
-  return f("Where", f("Greater", f.x, f.node.real("alpha", 1)), f.x, 0.0);
+  return f(Op::kWhere, f(Op::kGreater, f.x, f.node.real("alpha")), f.x, 0.0);
 }
 
 ValueId write_gelu(const Formula& f) {
   ValueId gate = kNone;
   if (uses_tanh(f.node)) {
-    const ValueId factor = f("Add", f("Mul", f("Mul", f.x, f.x), kGeluSlope * kGeluCubic), kGeluSlope);
-    gate = f("Tanh", f("Mul", f.x, factor));
+    const ValueId factor =
+        f(Op::kAdd, f(Op::kMul, f(Op::kMul, f.x, f.x), kGeluSlope * kGeluCubic), kGeluSlope);
+    gate = f(Op::kTanh, f(Op::kMul, f.x, factor));
   } else {
-    gate = f("Erf", f("Mul", f.x, kRootHalf));
+    gate = f(Op::kErf, f(Op::kMul, f.x, kRootHalf));
   }
-  return f("Mul", f.x, f("Add", f("Mul", gate, 0.5), 0.5));
+  return f(Op::kMul, f.x, f(Op::kAdd, f(Op::kMul, gate, 0.5), 0.5));
 }
 
 constexpr OpDef kOps[] = {
-    on_numbers("Abs", [](auto x) { return magnitude(x); }),
-    on_numbers("Neg", [](auto x) { return negated(x); }),
-    on_numbers("Sign", []<class T>(T x) -> T { return x > 0                     ? 1
-                                                      : x == 0 || std::isnan(x) ? x
-                                                                                : -1; }),
-    on_numbers("Relu", []<class T>(T x) { return Larger{}(x, T{0}); }),
-    on_floats("Ceil", [](double x) { return std::ceil(x); }),
-    on_floats("Floor", [](double x) { return std::floor(x); }),
-    on_floats("Round", [](double x) { return std::rint(x); }),
-    on_floats("Sqrt", [](double x) { return std::sqrt(x); }),
+    on_numbers(Op::kAbs, [](auto x) { return magnitude(x); }),
+    on_numbers(Op::kNeg, [](auto x) { return negated(x); }),
+    on_numbers(Op::kSign, []<class T>(T x) -> T { return x > 0                     ? 1
+                                                         : x == 0 || std::isnan(x) ? x
+                                                                                   : -1; }),
+    on_numbers(Op::kRelu, []<class T>(T x) { return Larger{}(x, T{0}); }),
+    on_floats(Op::kCeil, [](double x) { return std::ceil(x); }),
+    on_floats(Op::kFloor, [](double x) { return std::floor(x); }),
+    on_floats(Op::kRound, [](double x) { return std::rint(x); }),
+    on_floats(Op::kSqrt, [](double x) { return std::sqrt(x); }),
     on_floats(
-        "Rsqrt", [](double x) { return 1 / std::sqrt(x); }, decomposed<write_rsqrt>, "1 / Sqrt(x)."),
+        Op::kRsqrt, [](double x) { return 1 / std::sqrt(x); }, decomposed<write_rsqrt>, "1 / Sqrt(x)."),
     on_floats(
-        "Reciprocal", [](double x) { return 1 / x; }, decomposed<write_reciprocal>),
-    on_floats("Exp", [](double x) { return std::exp(x); }),
-    on_floats("Log", [](double x) { return std::log(x); }),
-    on_floats("Expm1", [](double x) { return std::expm1(x); }),
-    on_floats("Log1p", [](double x) { return std::log1p(x); }),
-    on_floats("Sin", [](double x) { return std::sin(x); }),
-    on_floats("Cos", [](double x) { return std::cos(x); }),
-    on_floats("Tan", [](double x) { return std::tan(x); }),
-    on_floats("Asin", [](double x) { return std::asin(x); }),
-    on_floats("Acos", [](double x) { return std::acos(x); }),
-    on_floats("Atan", [](double x) { return std::atan(x); }),
-    on_floats("Sinh", [](double x) { return std::sinh(x); }),
-    on_floats("Cosh", [](double x) { return std::cosh(x); }),
-    on_floats("Tanh", [](double x) { return std::tanh(x); }),
-    on_floats("Asinh", [](double x) { return std::asinh(x); }),
-    on_floats("Acosh", [](double x) { return std::acosh(x); }),
-    on_floats("Atanh", [](double x) { return std::atanh(x); }),
-    on_floats("Sigmoid", [](double x) { return sigmoid(x); }),
+        Op::kReciprocal, [](double x) { return 1 / x; }, decomposed<write_reciprocal>),
+    on_floats(Op::kExp, [](double x) { return std::exp(x); }),
+    on_floats(Op::kLog, [](double x) { return std::log(x); }),
+    on_floats(Op::kExpm1, [](double x) { return std::expm1(x); }),
+    on_floats(Op::kLog1p, [](double x) { return std::log1p(x); }),
+    on_floats(Op::kSin, [](double x) { return std::sin(x); }),
+    on_floats(Op::kCos, [](double x) { return std::cos(x); }),
+    on_floats(Op::kTan, [](double x) { return std::tan(x); }),
+    on_floats(Op::kAsin, [](double x) { return std::asin(x); }),
+    on_floats(Op::kAcos, [](double x) { return std::acos(x); }),
+    on_floats(Op::kAtan, [](double x) { return std::atan(x); }),
+    on_floats(Op::kSinh, [](double x) { return std::sinh(x); }),
+    on_floats(Op::kCosh, [](double x) { return std::cosh(x); }),
+    on_floats(Op::kTanh, [](double x) { return std::tanh(x); }),
+    on_floats(Op::kAsinh, [](double x) { return std::asinh(x); }),
+    on_floats(Op::kAcosh, [](double x) { return std::acosh(x); }),
+    on_floats(Op::kAtanh, [](double x) { return std::atanh(x); }),
+    on_floats(Op::kSigmoid, [](double x) { return sigmoid(x); }),
     on_floats(
-        "Softplus", [](double x) { return softplus(x); }, decomposed<write_softplus>),
+        Op::kSoftplus, [](double x) { return softplus(x); }, decomposed<write_softplus>),
     on_floats(
-        "Softsign", [](double x) { return x / (1 + std::fabs(x)); }, decomposed<write_softsign>),
+        Op::kSoftsign, [](double x) { return x / (1 + std::fabs(x)); }, decomposed<write_softsign>),
     on_floats(
-        "Mish", [](double x) { return x * std::tanh(softplus(x)); }, decomposed<write_mish>),
+        Op::kMish, [](double x) { return x * std::tanh(softplus(x)); }, decomposed<write_mish>),
     on_floats(
-        "HardSwish", [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); },
+        Op::kHardSwish, [](double x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); },
         decomposed<write_hard_swish>),
-    unary("Erf", "", infer_alike<kNumbers>,
+    unary(Op::kErf, "", infer_alike<kNumbers>,
           [](const Evaluation& call) { map(call, [](double x) { return std::erf(x); }); }),
-    unary("LeakyRelu", "alpha:float", infer_alike<kFloats>, evaluate_leaky_relu,
+    unary(Op::kLeakyRelu, "alpha:float=0.01", infer_alike<kFloats>, evaluate_leaky_relu,
           decomposed<write_leaky_relu>),
-    unary("Elu", "alpha:float", infer_alike<kFloats>, evaluate_exponential_unit,
+    unary(Op::kElu, "alpha:float=1", infer_alike<kFloats>, evaluate_exponential_unit,
           decomposed<write_exponential_unit>),
-    unary("Selu", "alpha:float gamma:float", infer_alike<kFloats>, evaluate_exponential_unit,
+    unary(Op::kSelu, "alpha:float=1.67326319217681884765625 gamma:float=1.05070102214813232421875",
+          infer_alike<kFloats>, evaluate_exponential_unit, decomposed<write_exponential_unit>),
+    unary(Op::kCelu, "alpha:float=1", infer_alike<kFloats>, evaluate_exponential_unit,
           decomposed<write_exponential_unit>),
-    unary("Celu", "alpha:float", infer_alike<kFloats>, evaluate_exponential_unit,
-          decomposed<write_exponential_unit>),
-    unary("ThresholdedRelu", "alpha:float", infer_alike<kFloats>, evaluate_thresholded_relu,
+    unary(Op::kThresholdedRelu, "alpha:float=1", infer_alike<kFloats>, evaluate_thresholded_relu,
           decomposed<write_thresholded_relu>),
-    unary("HardSigmoid", "alpha:float beta:float", infer_alike<kFloats>, evaluate_hard_sigmoid,
+    unary(Op::kHardSigmoid, "alpha:float=0.2 beta:float=0.5", infer_alike<kFloats>, evaluate_hard_sigmoid,
           decomposed<write_hard_sigmoid>),
-    unary("Swish", "alpha:float", infer_alike<kFloats>, evaluate_swish, decomposed<write_swish>),
-    unary("Gelu", "approximate:string", infer_gelu, evaluate_gelu, decomposed<write_gelu>),
-    unary("Not", "", infer_alike<kBools>,
+    unary(Op::kSwish, "alpha:float=1", infer_alike<kFloats>, evaluate_swish, decomposed<write_swish>),
+    unary(Op::kGelu, "approximate:string", infer_gelu, evaluate_gelu, decomposed<write_gelu>),
+    unary(Op::kNot, "", infer_alike<kBools>,
           [](const Evaluation& call) { map<int64_t>(call, [](int64_t x) { return x == 0; }); }),
-    unary("BitwiseNot", "", infer_alike<kIntegers>,
+    unary(Op::kBitwiseNot, "", infer_alike<kIntegers>,
           [](const Evaluation& call) { map<int64_t>(call, [](int64_t x) { return ~x; }); }),
-    unary("IsNaN", "", infer_test,
+    unary(Op::kIsNaN, "", infer_test,
           [](const Evaluation& call) { map(call, [](double x) { return std::isnan(x); }); }),
-    unary("IsInf", "detect_negative:int detect_positive:int", infer_test, evaluate_is_inf),
-    on_complex("Real", "The real parts of complex64, as float32.", [](float real, float) { return real; }),
-    on_complex("Imag", "The imaginary parts of complex64, as float32.",
+    unary(Op::kIsInf, "detect_negative:int=1 detect_positive:int=1", infer_test, evaluate_is_inf),
+    on_complex(Op::kReal, "The real parts of complex64, as float32.", [](float real, float) { return real; }),
+    on_complex(Op::kImag, "The imaginary parts of complex64, as float32.",
                [](float, float imag) { return imag; }),
-    on_complex("ComplexAbs", "The magnitudes of complex64, as float32.",
+    on_complex(Op::kComplexAbs, "The magnitudes of complex64, as float32.",
                [](float real, float imag) { return std::hypot(real, imag); }),
 };
 

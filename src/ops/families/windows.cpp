@@ -245,20 +245,20 @@ void infer_concat(const Inference& rule) {
 constexpr uint32_t kFlags = kMovesData | kWindows;
 
 constexpr OpDef kOps[] = {
-    {.name = "Transpose",
+    {.op = Op::kTranspose,
      .summary = "As in ONNX.",
      .attributes = "perm:ints",
      .flags = kFlags,
      .infer = infer_transpose,
      .evaluate = evaluate_transpose},
-    {.name = "Slice",
+    {.op = Op::kSlice,
      .summary = "As in ONNX.",
      .inputs = {3, 5},
      .flags = kFlags,
      .shape_inputs = 0b11110,
      .infer = infer_slice,
      .evaluate = evaluate_slice},
-    {.name = "Split",
+    {.op = Op::kSplit,
      .summary = "As in ONNX. Or, with `origins` and `sizes`, which list every axis of each window in turn, "
                 "windows that may overlap or leave gaps.",
      .inputs = {1, 2},
@@ -268,7 +268,7 @@ constexpr OpDef kOps[] = {
      .shape_inputs = 0b10,
      .infer = infer_split,
      .evaluate = [](const Evaluation& call) { copy_parts(call.node, call.input(0), call.outputs, false); }},
-    {.name = "Concat",
+    {.op = Op::kConcat,
      .summary = "As in ONNX. The inputs may differ in quantisation.",
      .inputs = {1, kMany},
      .attributes = "axis:int",
@@ -298,11 +298,11 @@ Dims permutation_of(const Node& node, int rank) {
 
 std::vector<Placing> placings_of(const Graph& graph, const Node& node) {
   const TensorType& input = graph.type(node.inputs[0]);
-  if (node.op == "Slice") {
+  if (node.op == Op::kSlice) {
     Dims sizes;
     return {place_slice(constant_bounds(graph, node).value(), input.shape, sizes)};
   }
-  const std::vector<ValueId>& parts = node.op == "Concat" ? node.inputs : node.outputs;
+  const std::vector<ValueId>& parts = node.op == Op::kConcat ? node.inputs : node.outputs;
   std::vector<Placing> placings;
   placings.reserve(parts.size());
   for_each_part(

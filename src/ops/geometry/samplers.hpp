@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/reference/checks.hpp"
 #include "ops/geometry/cubic.hpp"
+#include "ops/reference/checks.hpp"
 
 namespace marquet {
 
@@ -83,7 +83,7 @@ class BinSampler {
       : size_(size),
         bins_(static_cast<double>(bins)),
         ratio_(node.integer("sampling_ratio")),
-        scale_(node.real("spatial_scale", 1)),
+        scale_(node.real("spatial_scale")),
         half_pixel_(aligns_half_pixels(node)) {}
 
   // What samples() needs. Samples that follow the bin's size are more than half a pixel apart.

@@ -70,7 +70,7 @@ void resolve_transposed(SpatialAxis& axis, Padding padding, int64_t extra, int64
 }
 
 void resolve_channels(Spatial& spatial, const Node& node, std::span<const int64_t> weights, bool transposed) {
-  spatial.groups = node.integer("group", 1);
+  spatial.groups = node.op == Op::kCol2Im ? 1 : node.integer("group");
   require(spatial.groups >= 1, "group is ", spatial.groups);
   require(weights[0] == kUnknown || weights[0] % spatial.groups == 0, "the weights (shape ", weights,
           ") can't be divided into ", spatial.groups, " groups");
@@ -110,7 +110,7 @@ Shape Spatial::output_shape() const {
 
 Spatial spatial_of(const Graph& graph, const Node& node) {
   const Shape& input = graph.type(node.inputs[0]).shape;
-  if (node.inputs.size() == 1 || node.op == "MaxUnpool") return spatial_of(node, input);
+  if (node.inputs.size() == 1 || node.op == Op::kMaxUnpool) return spatial_of(node, input);
   const Shape& weights = graph.type(node.inputs[1]).shape;
   require(!weights.empty(), "the weights are a scalar");
   return spatial_of(node, input, weights);
@@ -121,7 +121,7 @@ Spatial spatial_of(const Node& node, std::span<const int64_t> input, std::span<c
   if (input.size() > kMaxRank) throw_rank_exceeded();
   require(weights.empty() || weights.size() == input.size(), "the weights (shape ", weights,
           ") and the input (shape ", input, ") differ in rank");
-  const bool transposed = node.op == "ConvTranspose" || node.op == "MaxUnpool";
+  const bool transposed = node.op == Op::kConvTranspose || node.op == Op::kMaxUnpool;
   const size_t rank = input.size() - 2;
   Spatial spatial;
   spatial.rank = static_cast<int>(rank);

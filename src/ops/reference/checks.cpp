@@ -63,7 +63,7 @@ int64_t size_input(const Inference& rule, size_t input, int64_t least) {
 }
 
 int choice_of(const Node& node, std::string_view key, std::initializer_list<std::string_view> names) {
-  const std::string_view given = node.text(key, *names.begin());
+  const std::string_view given = node.attribute(key) ? node.text(key) : *names.begin();
   const auto* found = std::find(names.begin(), names.end(), given);
   if (found != names.end()) return static_cast<int>(found - names.begin());
   std::string known;

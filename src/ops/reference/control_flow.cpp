@@ -79,7 +79,7 @@ class Tracer {
   // Leaves out, or gives kNone for, those of which it can tell nothing new.
   Values results_of(Node node, const std::vector<TensorType>& declared) try {
     if (node.bodies.empty()) return builder_.add(std::move(node), declared);
-    return node.op == "Loop" ? loop_results(node) : branch_results(node);
+    return node.op == Op::kLoop ? loop_results(node) : branch_results(node);
   } catch (const Error&) {
     return {};
   }

@@ -16,7 +16,7 @@ class Formula {
   ValueId number(double value) const { return builder_.scalar(builder_.graph().type(x).dtype, value); }
 
   template <class... Operands>
-  ValueId operator()(std::string_view op, Operands... operands) const {
+  ValueId operator()(Op op, Operands... operands) const {
     return builder_.op(op, {term(operands)...});
   }
 

@@ -27,13 +27,13 @@ inline bool can_compute_in_parts(const GraphBuilder& builder, const Node& node,
 
 // The sizes of the axes from `start` up to `end`.
 inline ValueId build_sizes(GraphBuilder& builder, ValueId x, int64_t start, int64_t end) {
-  return builder.op("Shape", {x}, {{"start", start}, {"end", end}});
+  return builder.op(Op::kShape, {x}, {{"start", start}, {"end", end}});
 }
 
 // The new shape is `sizes`, joined.
 inline ValueId build_reshaped(GraphBuilder& builder, ValueId x, std::vector<ValueId> sizes) {
-  const ValueId shape = builder.op("Concat", std::move(sizes), {{"axis", int64_t{0}}});
-  return builder.op("Reshape", {x, shape}, {{"allowzero", int64_t{1}}});
+  const ValueId shape = builder.op(Op::kConcat, std::move(sizes), {{"axis", int64_t{0}}});
+  return builder.op(Op::kReshape, {x, shape}, {{"allowzero", int64_t{1}}});
 }
 
 }  // namespace marquet

@@ -29,8 +29,8 @@ Along from_end(const Shape& shape, int distance) {
 // The order that makes the result row-major once it has passed the Transpose that joins the heads.
 Order order_for_readers(const Lowering& lowering, Chain chain) {
   const Shape& shape = lowering.type(chain.value()).shape;
-  if (chain.next("Reshape") != nullptr) chain.advance();
-  const Node* transpose = chain.next("Transpose");
+  if (chain.next(Op::kReshape) != nullptr) chain.advance();
+  const Node* transpose = chain.next(Op::kTranspose);
   const Shape& seen = lowering.type(chain.value()).shape;
   const int added = static_cast<int>(seen.size() - shape.size());
   if (transpose == nullptr || added < 0 || !std::equal(shape.begin(), shape.end(), seen.begin() + added))
@@ -47,14 +47,14 @@ struct Scaled {
 };
 
 std::optional<Scaled> scaling_of(const Lowering& lowering, const Node& node) {
-  if ((node.op != "Mul" && node.op != "Div") || !is_all_f32(lowering, node)) return std::nullopt;
-  const int side = node.op == "Mul" && lowering.constant(node.inputs[0]) != nullptr ? 1 : 0;
+  if ((node.op != Op::kMul && node.op != Op::kDiv) || !is_all_f32(lowering, node)) return std::nullopt;
+  const int side = node.op == Op::kMul && lowering.constant(node.inputs[0]) != nullptr ? 1 : 0;
   const std::optional<float> number = scalar_constant(lowering, node.inputs[1 - side]);
   if (!number || !std::isnormal(*number) ||
       lowering.type(node.inputs[side]).shape != lowering.type(node.outputs[0]).shape) {
     return std::nullopt;
   }
-  return Scaled{node.inputs[side], node.op == "Mul" ? *number : 1 / *number};
+  return Scaled{node.inputs[side], node.op == Op::kMul ? *number : 1 / *number};
 }
 
 // MatMul, any scales and masks, Softmax, perhaps a guard against NaN, MatMul.
@@ -75,7 +75,7 @@ class Pattern {
     attention.stages = {{}};
     if (first.input(2) != kNone && !add_mask(Stage::Kind::kAdd, first.inputs[2])) return false;
     while (take_stage()) chain_.advance();
-    const Node* softmax = chain_.next("Softmax");
+    const Node* softmax = chain_.next(Op::kSoftmax);
     const int rank = static_cast<int>(scores_.size());
     if (softmax == nullptr || !is_all_f32(lowering_, *softmax) ||
         normalize_axis(softmax->integer("axis", -1), rank) != rank - 1) {
@@ -85,7 +85,7 @@ class Pattern {
     step.nodes = chain_.nodes();
     take_guard();
     const ValueId weights = chain_.value();
-    const Node* second = chain_.next("MatMul");
+    const Node* second = chain_.next(Op::kMatMul);
     if (second == nullptr || !is_product_of_matrices(*second) || second->inputs[0] != weights ||
         second->input(2) != kNone || second->integer("transpose_a") != 0) {
       return false;
@@ -140,13 +140,13 @@ class Pattern {
       attention.stages.push_back({Stage::Kind::kScale, scaled->factor});
       return true;
     }
-    if (node->op == "Tanh") {
+    if (node->op == Op::kTanh) {
       attention.stages.push_back({Stage::Kind::kTanh});
       return true;
     }
-    if (node->op == "Add")
+    if (node->op == Op::kAdd)
       return is_all_f32(lowering_, *node) && add_mask(Stage::Kind::kAdd, other_input(*node, chain_.value()));
-    if (node->op != "Where") return false;
+    if (node->op != Op::kWhere) return false;
     const bool keeps = node->inputs[1] == chain_.value();
     const std::optional<float> fill = scalar_constant(lowering_, node->inputs[keeps ? 2 : 1]);
     return fill &&
@@ -160,7 +160,7 @@ class Pattern {
     if (readers.size() != 2 || lowering_.uses().is_output(weights) || !lowering_.is_open(readers[0])) return;
     const Node& test = lowering_.node(readers[0]);
     const Node& choice = lowering_.node(readers[1]);
-    if (test.op != "IsNaN" || choice.op != "Where" ||
+    if (test.op != Op::kIsNaN || choice.op != Op::kWhere ||
         lowering_.sole_consumer(test.outputs[0]) != readers[1] || choice.inputs[2] != weights ||
         scalar_constant(lowering_, choice.inputs[1]) != 0.0F || !is_f32(lowering_, choice.outputs[0]) ||
         lowering_.type(choice.outputs[0]).shape != scores_) {
@@ -210,7 +210,7 @@ bool lower_pattern(Lowering& lowering, const Target& target, NodeId id) {
   // A scale on the queries or the keys is offered before their product is.
   const NodeId product =
       scaling_of(lowering, lowering.node(id)) ? lowering.sole_consumer(lowering.node(id).outputs[0]) : id;
-  if (product == kNone || lowering.node(product).op != "MatMul") return false;
+  if (product == kNone || lowering.node(product).op != Op::kMatMul) return false;
   // Constant keys are weights, which a plain product packs once.
   if (lowering.constant(lowering.node(product).inputs[1]) != nullptr) return false;
   Pattern pattern(lowering, product);
@@ -347,7 +347,7 @@ class OperatorLowering {
 }  // namespace
 
 bool lower_attention(Lowering& lowering, const Target& target, NodeId id) {
-  if (lowering.node(id).op != "Attention") return lower_pattern(lowering, target, id);
+  if (lowering.node(id).op != Op::kAttention) return lower_pattern(lowering, target, id);
   OperatorLowering operation(lowering, target, id);
   return operation.is_supported() && operation.lower();
 }

@@ -4,7 +4,7 @@ namespace marquet::cpu {
 namespace {
 
 // The other operand of the float32 node with this operator that follows the chain and keeps its shape.
-ValueId next_operand(const Lowering& lowering, const Chain& chain, std::string_view op) {
+ValueId next_operand(const Lowering& lowering, const Chain& chain, Op op) {
   const Node* node = chain.next(op);
   if (node == nullptr || !is_all_f32(lowering, *node) ||
       lowering.type(node->outputs[0]).shape != lowering.type(chain.value()).shape) {
@@ -29,20 +29,20 @@ void FusedEpilogue::take(const Lowering& lowering, Chain& chain, int channel_axi
     return lowering.constant(value) != nullptr && varies_only_along(lowering, value, shape, channel_axis);
   };
   const auto whole = [&](ValueId value) { return value != kNone && lowering.type(value).shape == shape; };
-  const auto take_operand = [&](ValueId& part, std::string_view op, auto fits) {
+  const auto take_operand = [&](ValueId& part, Op op, auto fits) {
     const ValueId operand = next_operand(lowering, chain, op);
     if (part != kNone || !fits(operand)) return;
     part = operand;
     chain.advance();
   };
-  take_operand(bias, "Add", by_channel);
-  take_operand(residual, "Add", whole);
+  take_operand(bias, Op::kAdd, by_channel);
+  take_operand(residual, Op::kAdd, whole);
   activation = chain.take_activation();
   if (activation.kind == Activation::Kind::kNone) {
-    take_operand(slopes, "PRelu", by_channel);
+    take_operand(slopes, Op::kPRelu, by_channel);
     if (slopes != kNone) activation.kind = Activation::Kind::kLeakyRelu;
   }
-  take_operand(late_residual, "Add", whole);
+  take_operand(late_residual, Op::kAdd, whole);
 }
 
 Parameter::Parameter(Step& step, const Operand& operand) {

@@ -6,36 +6,36 @@ namespace marquet::cpu {
 namespace {
 
 struct Offer {
-  std::string_view op;
+  Op op;
   Lowerer* lowerer;
 };
 
 constexpr Offer kOffers[] = {
-    {"Add", lower_added_normalization},
-    {"Concat", lower_shuffle},
-    {"LayerNormalization", lower_layer_normalization},
-    {"RMSNormalization", lower_layer_normalization},
-    {"InstanceNormalization", lower_group_normalization},
-    {"GroupNormalization", lower_group_normalization},
-    {"LRN", lower_local_normalization},
-    {"Softmax", lower_softmax},
-    {"LogSoftmax", lower_softmax},
-    {"ArgMax", lower_search},
-    {"ArgMin", lower_search},
-    {"MaxPool", lower_pool},
-    {"AveragePool", lower_pool},
-    {"Resize", lower_resize},
-    {"GridSample", lower_grid_sample},
-    {"RoiAlign", lower_roi_align},
-    {"Pad", lower_pad},
-    {"Expand", lower_repetition},
-    {"Tile", lower_repetition},
-    {"DepthToSpace", lower_depth_and_space},
-    {"SpaceToDepth", lower_depth_and_space},
-    {"Gather", lower_gather},
-    {"RotaryEmbedding", lower_rotation},
-    {"LSTM", lower_recurrent},
-    {"GRU", lower_recurrent},
+    {Op::kAdd, lower_added_normalization},
+    {Op::kConcat, lower_shuffle},
+    {Op::kLayerNormalization, lower_layer_normalization},
+    {Op::kRMSNormalization, lower_layer_normalization},
+    {Op::kInstanceNormalization, lower_group_normalization},
+    {Op::kGroupNormalization, lower_group_normalization},
+    {Op::kLRN, lower_local_normalization},
+    {Op::kSoftmax, lower_softmax},
+    {Op::kLogSoftmax, lower_softmax},
+    {Op::kArgMax, lower_search},
+    {Op::kArgMin, lower_search},
+    {Op::kMaxPool, lower_pool},
+    {Op::kAveragePool, lower_pool},
+    {Op::kResize, lower_resize},
+    {Op::kGridSample, lower_grid_sample},
+    {Op::kRoiAlign, lower_roi_align},
+    {Op::kPad, lower_pad},
+    {Op::kExpand, lower_repetition},
+    {Op::kTile, lower_repetition},
+    {Op::kDepthToSpace, lower_depth_and_space},
+    {Op::kSpaceToDepth, lower_depth_and_space},
+    {Op::kGather, lower_gather},
+    {Op::kRotaryEmbedding, lower_rotation},
+    {Op::kLSTM, lower_recurrent},
+    {Op::kGRU, lower_recurrent},
 };
 
 }  // namespace
@@ -43,9 +43,9 @@ constexpr Offer kOffers[] = {
 bool lower_vector_ops(Lowering& lowering, const Target& target, NodeId id) {
   const OpDef& def = *lowering.node(id).def;
   for (const Offer& offer : kOffers) {
-    if (offer.op == def.name && offer.lowerer(lowering, target, id)) return true;
+    if (offer.op == def.op && offer.lowerer(lowering, target, id)) return true;
   }
-  if (def.name.starts_with("Reduce")) return lower_reduction(lowering, target, id);
+  if (def.is(kReduces)) return lower_reduction(lowering, target, id);
   return def.is(kElementwise) && lower_elementwise(lowering, target, id);
 }
 

@@ -46,20 +46,18 @@ std::optional<float> scalar_constant(const Lowering& lowering, ValueId value) {
 }
 
 std::optional<Activation> activation_of(const Lowering& lowering, const Node& node) {
-  const auto real = [&](const char* key, double otherwise) {
-    return static_cast<float>(node.real(key, otherwise));
-  };
-  if (node.op == "Relu") return Activation{Kind::kClamp, 0, kInfinity};
-  if (node.op == "Clip") return clip_of(lowering, node);
-  if (node.op == "LeakyRelu") return Activation{Kind::kLeakyRelu, real("alpha", 0.01)};
-  if (node.op == "Sigmoid") return Activation{Kind::kSigmoid};
-  if (node.op == "Tanh") return Activation{Kind::kTanh};
-  if (node.op == "Swish" && node.real("alpha", 1) == 1) return Activation{Kind::kSilu};
-  if (node.op == "HardSigmoid") return Activation{Kind::kHardSigmoid, real("alpha", 0.2), real("beta", 0.5)};
-  if (node.op == "HardSwish") return Activation{Kind::kHardSwish, 1.0F / 6, 0.5F};
-  if (node.op == "Gelu")
+  const auto real = [&](const char* key) { return static_cast<float>(node.real(key)); };
+  if (node.op == Op::kRelu) return Activation{Kind::kClamp, 0, kInfinity};
+  if (node.op == Op::kClip) return clip_of(lowering, node);
+  if (node.op == Op::kLeakyRelu) return Activation{Kind::kLeakyRelu, real("alpha")};
+  if (node.op == Op::kSigmoid) return Activation{Kind::kSigmoid};
+  if (node.op == Op::kTanh) return Activation{Kind::kTanh};
+  if (node.op == Op::kSwish && node.real("alpha") == 1) return Activation{Kind::kSilu};
+  if (node.op == Op::kHardSigmoid) return Activation{Kind::kHardSigmoid, real("alpha"), real("beta")};
+  if (node.op == Op::kHardSwish) return Activation{Kind::kHardSwish, 1.0F / 6, 0.5F};
+  if (node.op == Op::kGelu)
     return Activation{node.text("approximate") == "tanh" ? Kind::kGeluTanh : Kind::kGelu};
-  if (node.op == "PRelu" && lowering.type(node.inputs[0]).shape == lowering.type(node.outputs[0]).shape) {
+  if (node.op == Op::kPRelu && lowering.type(node.inputs[0]).shape == lowering.type(node.outputs[0]).shape) {
     if (const auto slope = scalar_constant(lowering, node.inputs[1]))
       return Activation{Kind::kLeakyRelu, *slope};
   }
@@ -73,11 +71,11 @@ void Chain::append(NodeId id) {
   value_ = lowering_->node(id).outputs[0];
 }
 
-const Node* Chain::next(std::string_view op) const {
+const Node* Chain::next(std::optional<Op> op) const {
   const NodeId id = lowering_->sole_consumer(value_);
   if (id == kNone || lowering_->uses().consumers(value_).size() != 1) return nullptr;
   const Node& node = lowering_->node(id);
-  return op.empty() || node.op == op ? &node : nullptr;
+  return !op || node.op == op ? &node : nullptr;
 }
 
 void Chain::advance() { append(lowering_->sole_consumer(value_)); }
@@ -99,7 +97,7 @@ Activation Chain::take_activation() {
   const Node& product = lowering.node(readers[1]);
   std::optional<Activation> activation = applied(gate);
   if (!activation || (activation->kind != Kind::kSigmoid && activation->kind != Kind::kHardSigmoid) ||
-      product.op != "Mul" || lowering.sole_consumer(gate.outputs[0]) != readers[1] ||
+      product.op != Op::kMul || lowering.sole_consumer(gate.outputs[0]) != readers[1] ||
       !is_f32(lowering, product.outputs[0])) {
     return {};
   }

@@ -37,7 +37,7 @@ class Chain {
   ValueId value() const { return value_; }
 
   // The one node that reads the value, if it is open and has this operator (any, if empty); otherwise null.
-  const Node* next(std::string_view op = {}) const;
+  const Node* next(std::optional<Op> op = {}) const;
   // Takes in the node that next() gave.
   void advance();
   // Takes in an activation with a float32 result that follows, also one spelt x * Sigmoid(x) or

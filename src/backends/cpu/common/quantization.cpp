@@ -47,11 +47,10 @@ float product_scale(float input, float weights, const Grid& output) {
   return std::ldexp(static_cast<float>(kept), factor.shift - 15);
 }
 
-std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a, const Grid& b,
-                                              const Grid& output) {
+std::optional<ByteArithmetic> byte_arithmetic(Op op, const Grid& a, const Grid& b, const Grid& output) {
   if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
   constexpr float kLargestFactor = 256;
-  if (op == "Mul") {
+  if (op == Op::kMul) {
     const float factor = a.scale * b.scale / output.scale;
     if (!(factor <= kLargestFactor)) return std::nullopt;
     return ByteArithmetic{
@@ -59,8 +58,9 @@ std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a
         factor,    output};
   }
   const float a_factor = a.scale / output.scale;
-  const float b_factor = (op == "Sub" ? -b.scale : b.scale) / output.scale;
-  if ((op != "Add" && op != "Sub") || a_factor + std::abs(b_factor) > kLargestFactor) return std::nullopt;
+  const float b_factor = (op == Op::kSub ? -b.scale : b.scale) / output.scale;
+  if ((op != Op::kAdd && op != Op::kSub) || a_factor + std::abs(b_factor) > kLargestFactor)
+    return std::nullopt;
   const auto offset = static_cast<float>(-double{a_factor} * a.zero_point - double{b_factor} * b.zero_point);
   return ByteArithmetic{a.storage, false, a_factor, b_factor, offset, output};
 }

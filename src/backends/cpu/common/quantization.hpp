@@ -28,8 +28,7 @@ int32_t shift_between(Storage from, Storage to);
 float product_scale(float input, float weights, const Grid& output);
 
 // For an Add, Sub or Mul, if float32 can hold its terms well within a step.
-std::optional<ByteArithmetic> byte_arithmetic(std::string_view op, const Grid& a, const Grid& b,
-                                              const Grid& output);
+std::optional<ByteArithmetic> byte_arithmetic(Op op, const Grid& a, const Grid& b, const Grid& output);
 
 // An operand whose `inner` axis is contiguous, and whose other axes, taken in order, number evenly spaced
 // rows.

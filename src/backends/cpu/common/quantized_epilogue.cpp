@@ -17,7 +17,7 @@ bool holds(const std::vector<int32_t>& ids, int32_t id) {
 
 // Whether the node computes each element from the same one of `known` values and from single constants.
 bool extends(const Lowering& lowering, const Node& node, const std::vector<ValueId>& known) {
-  if ((!node.def->is(kElementwise) && node.op != "Requantize") || node.outputs.size() != 1) return false;
+  if ((!node.def->is(kElementwise) && node.op != Op::kRequantize) || node.outputs.size() != 1) return false;
   const auto given = [&](ValueId input) {
     return input == kNone || holds(known, input) ||
            (lowering.constant(input) != nullptr && lowering.type(input).count() == 1);

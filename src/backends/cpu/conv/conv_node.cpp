@@ -18,10 +18,10 @@ bool within_bounds(const ConvAxis& axis, bool transposed) {
 
 std::optional<ConvNode> read_conv_node(const Lowering& lowering, const Node& node) {
   const int rank = lowering.type(node.inputs[0]).rank();
-  if (rank > (node.op == "ConvTranspose" ? 4 : 5)) return std::nullopt;
+  if (rank > (node.op == Op::kConvTranspose ? 4 : 5)) return std::nullopt;
   const Spatial spatial = spatial_of(lowering.graph(), node);
   ConvNode conv;
-  conv.transposed = node.op == "ConvTranspose";
+  conv.transposed = node.op == Op::kConvTranspose;
   const int last = spatial.channels_last ? rank - 2 : rank - 1;
   conv.axes = {rank == 5 ? last - 2 : 0, rank > 3 ? last - 1 : -1, last,
                spatial.channels_last ? rank - 1 : 1};

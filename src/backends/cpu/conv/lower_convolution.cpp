@@ -1,10 +1,10 @@
-#include "backends/cpu/conv/conv_node.hpp"
 #include "backends/cpu/common/epilogue.hpp"
+#include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/conv/conv_node.hpp"
 #include "backends/cpu/conv/pipeline.hpp"
 #include "backends/cpu/microkernels/half.hpp"
-#include "backends/cpu/common/lowering.hpp"
-#include "base/os/float_mode.hpp"
 #include "base/message.hpp"
+#include "base/os/float_mode.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -97,7 +97,7 @@ class ConvKernel final : public Kernel {
 
 // Quantised constant weights are dequantised as they are packed.
 std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
-  if ((node.op != "Conv" && node.op != "ConvTranspose") || !node.text("quantize_input").empty())
+  if ((node.op != Op::kConv && node.op != Op::kConvTranspose) || !node.text("quantize_input").empty())
     return std::nullopt;
   const auto fits = [&](ValueId value) {
     return is_f32(lowering, value) && lowering.type(value).count() > 0;
@@ -184,7 +184,7 @@ void extend(const Lowering& lowering, const Target& target, Chain& chain, std::v
   if (!is_plain(*convs[0].node, convs[0].conv)) return;
   std::vector<ConvShape> shapes{convs[0].conv.shape};
   for (const Node* node = chain.next(); node != nullptr; node = chain.next()) {
-    const bool pools = node->op == "MaxPool";
+    const bool pools = node->op == Op::kMaxPool;
     const std::optional<ConvNode> conv =
         pools ? read_max_pool(lowering, *node) : read_convolution(lowering, *node);
     if (!conv || conv->axes != convs[0].conv.axes) return;
@@ -243,7 +243,7 @@ void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvN
   Step step;
   bool halves = false;
   for (const FusedConv& fused : convs) {
-    if (fused.node->op == "MaxPool") {
+    if (fused.node->op == Op::kMaxPool) {
       kernel->pipeline->add_max_pool(fused.conv.shape);
       kernel->layers.emplace_back().axes = fused.conv.axes;
       continue;
@@ -289,12 +289,12 @@ bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
   const int data = lowering.type(product.inputs[0]).shape == shape ? 0 : 1;
   FusedPrologue prologue{product.inputs[data], product.inputs[1 - data], kNone, {}};
   Chain chain(lowering, id);
-  if (const Node* sum = chain.next("Add"); sum != nullptr && is_all_f32(lowering, *sum)) {
+  if (const Node* sum = chain.next(Op::kAdd); sum != nullptr && is_all_f32(lowering, *sum)) {
     prologue.shift = other_input(*sum, chain.value());
     chain.advance();
   }
   prologue.clamp = chain.take_activation();
-  const Node* node = chain.next("Conv");
+  const Node* node = chain.next(Op::kConv);
   if (node == nullptr || node->inputs[0] != chain.value() || lowering.type(prologue.input).shape != shape)
     return false;
   const std::optional<ConvNode> conv = read_convolution(lowering, *node);
@@ -319,7 +319,7 @@ bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
 
 bool lower_convolution(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (node.op == "Mul") return lower_with_prologue(lowering, target, id);
+  if (node.op == Op::kMul) return lower_with_prologue(lowering, target, id);
 
   const std::optional<ConvNode> conv = read_convolution(lowering, node);
   if (conv) add_step(lowering, target, Chain(lowering, id), *conv, {node.inputs[0], kNone, kNone, {}});

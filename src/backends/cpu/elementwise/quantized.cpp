@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/common/quantized_epilogue.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantized_epilogue.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -104,8 +104,8 @@ class ElementwiseKernel final : public Kernel {
   int64_t columns_ = 1;
 };
 
-std::optional<Arithmetic> arithmetic_of(std::string_view op) {
-  constexpr std::string_view kNames[] = {"Add", "Sub", "Mul", "Div", "Min", "Max"};
+std::optional<Arithmetic> arithmetic_of(Op op) {
+  constexpr Op kNames[] = {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMin, Op::kMax};
   const auto* name = std::find(std::begin(kNames), std::end(kNames), op);
   return name == std::end(kNames) ? std::nullopt : std::optional(static_cast<Arithmetic>(name - kNames));
 }
@@ -181,7 +181,7 @@ class DynamicQuantizeKernel final : public Kernel {
 
 bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (!node.def->is(kElementwise) && node.op != "Requantize") return false;
+  if (!node.def->is(kElementwise) && node.op != Op::kRequantize) return false;
   auto kernel = std::make_unique<ElementwiseKernel>();
   for (const ValueId input : node.inputs) {
     const auto function = lowering.constant(input) ? std::nullopt : find_byte_function(lowering, input, id);
@@ -193,7 +193,7 @@ bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeI
   }
   const std::optional<Arithmetic> arithmetic = arithmetic_of(node.op);
   const std::optional<Activation> activation = activation_of(lowering, node);
-  if (!arithmetic && !activation && node.op != "Requantize") return false;
+  if (!arithmetic && !activation && node.op != Op::kRequantize) return false;
   const std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + (arithmetic ? 2 : 1));
   for (size_t i = 0; i <= inputs.size(); ++i) {
     const std::optional<Grid> grid = grid_of(lowering, i < inputs.size() ? inputs[i] : node.outputs[0]);

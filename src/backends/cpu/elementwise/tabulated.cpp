@@ -1,9 +1,9 @@
 // TFLite's functions of int16 tensors.
 
-#include "backends/cpu/microkernels/fixed_point.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
+#include "backends/cpu/microkernels/fixed_point.hpp"
 #include "ops/geometry/tabulate.hpp"
 
 namespace marquet::cpu {
@@ -43,13 +43,13 @@ bool lower_tabulated(Lowering& lowering, const Target& target, NodeId id) {
             .outputs = {{node.outputs[0], order}},
             .in_place = {{0, 0}}};
   std::optional<Squashing> squashing;
-  if (node.op == "TabulatedFunction") {
+  if (node.op == Op::kTabulatedFunction) {
     step.inputs.push_back({node.inputs[1]});
   } else {
     const KnotScale scale(node.real("scale"));
     if (scale.multiplier > INT16_MAX || scale.shift > 30) return false;
     squashing = {sigmoid_knots().data(), static_cast<int32_t>(scale.multiplier), scale.shift,
-                 node.op == "TabulatedTanh"};
+                 node.op == Op::kTabulatedTanh};
   }
   return add_step(
       lowering, std::move(step), "table_i16", fixed_point_kernels(target.isa).isa,

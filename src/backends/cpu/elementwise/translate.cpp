@@ -18,50 +18,50 @@ enum class Operands : uint8_t {
 
 // An operator that is one operation.
 struct Direct {
-  std::string_view op;
+  Op op;
   Operation operation;
   Operands operands = Operands::kReal;
   bool swaps = false;
 };
 
 constexpr Direct kDirect[] = {
-    {"Add", Operation::kAdd},
-    {"Mul", Operation::kMultiply},
-    {"Sub", Operation::kSubtract},
-    {"Div", Operation::kDivide},
-    {"Min", Operation::kMin},
-    {"Max", Operation::kMax},
-    {"PRelu", Operation::kPRelu},
-    {"Abs", Operation::kAbs},
-    {"Neg", Operation::kNegate},
-    {"Sign", Operation::kSign},
-    {"Floor", Operation::kFloor},
-    {"Ceil", Operation::kCeil},
-    {"Round", Operation::kRound},
-    {"Sqrt", Operation::kSqrt},
-    {"Rsqrt", Operation::kRsqrt},
-    {"Reciprocal", Operation::kReciprocal},
-    {"Exp", Operation::kExp},
-    {"Log", Operation::kLog},
-    {"Sin", Operation::kSin},
-    {"Cos", Operation::kCos},
-    {"Erf", Operation::kErf},
-    {"Softplus", Operation::kSoftplus},
-    {"Softsign", Operation::kSoftsign},
-    {"Mish", Operation::kMish},
-    {"IsNaN", Operation::kIsNan},
-    {"Equal", Operation::kEqual, Operands::kCompared},
-    {"Less", Operation::kLess, Operands::kCompared},
-    {"LessOrEqual", Operation::kLessOrEqual, Operands::kCompared},
-    {"Greater", Operation::kLess, Operands::kCompared, true},
-    {"GreaterOrEqual", Operation::kLessOrEqual, Operands::kCompared, true},
-    {"And", Operation::kMultiply, Operands::kTruths},
-    {"Or", Operation::kMax, Operands::kTruths},
-    {"Xor", Operation::kNotEqual, Operands::kTruths},
+    {Op::kAdd, Operation::kAdd},
+    {Op::kMul, Operation::kMultiply},
+    {Op::kSub, Operation::kSubtract},
+    {Op::kDiv, Operation::kDivide},
+    {Op::kMin, Operation::kMin},
+    {Op::kMax, Operation::kMax},
+    {Op::kPRelu, Operation::kPRelu},
+    {Op::kAbs, Operation::kAbs},
+    {Op::kNeg, Operation::kNegate},
+    {Op::kSign, Operation::kSign},
+    {Op::kFloor, Operation::kFloor},
+    {Op::kCeil, Operation::kCeil},
+    {Op::kRound, Operation::kRound},
+    {Op::kSqrt, Operation::kSqrt},
+    {Op::kRsqrt, Operation::kRsqrt},
+    {Op::kReciprocal, Operation::kReciprocal},
+    {Op::kExp, Operation::kExp},
+    {Op::kLog, Operation::kLog},
+    {Op::kSin, Operation::kSin},
+    {Op::kCos, Operation::kCos},
+    {Op::kErf, Operation::kErf},
+    {Op::kSoftplus, Operation::kSoftplus},
+    {Op::kSoftsign, Operation::kSoftsign},
+    {Op::kMish, Operation::kMish},
+    {Op::kIsNaN, Operation::kIsNan},
+    {Op::kEqual, Operation::kEqual, Operands::kCompared},
+    {Op::kLess, Operation::kLess, Operands::kCompared},
+    {Op::kLessOrEqual, Operation::kLessOrEqual, Operands::kCompared},
+    {Op::kGreater, Operation::kLess, Operands::kCompared, true},
+    {Op::kGreaterOrEqual, Operation::kLessOrEqual, Operands::kCompared, true},
+    {Op::kAnd, Operation::kMultiply, Operands::kTruths},
+    {Op::kOr, Operation::kMax, Operands::kTruths},
+    {Op::kXor, Operation::kNotEqual, Operands::kTruths},
 };
 
 // Operators on floats that take a few operations, or one with parameters.
-constexpr std::string_view kComposed[] = {"Clip", "Elu", "Selu", "Swish", "ThresholdedRelu"};
+constexpr Op kComposed[] = {Op::kClip, Op::kElu, Op::kSelu, Op::kSwish, Op::kThresholdedRelu};
 
 const Direct* direct_of(const Node& node) {
   for (const Direct& direct : kDirect) {
@@ -107,16 +107,16 @@ bool Translator::can_translate(const Lowering& lowering, const Node& node) {
     return fits_float(from) || holds_small_integers(lowering.constant(node.inputs[0])) ||
            holds_small_integers(lowering.constant(node.inputs[1]));
   }
-  if (node.op == "Not") return true;
-  if (node.op == "Where") return to == DType::kFloat32 || to == DType::kBool;
-  if (node.op == "Cast") {
+  if (node.op == Op::kNot) return true;
+  if (node.op == Op::kWhere) return to == DType::kFloat32 || to == DType::kBool;
+  if (node.op == Op::kCast) {
     const bool from_integer = from == DType::kInt32 || from == DType::kInt64;
     if (to == DType::kFloat32 || to == DType::kBool) return fits_float(from) || from_integer;
     return (from == DType::kFloat32 || from == DType::kBool) &&
            (fits_float(to) || to == DType::kInt32 || to == DType::kInt64);
   }
   if (from != DType::kFloat32) return false;
-  if (node.op == "Pow")
+  if (node.op == Op::kPow)
     return is_f32(lowering, node.inputs[1]) || holds_small_integers(lowering.constant(node.inputs[1]));
   return activation_of(lowering, node) ||
          std::find(std::begin(kComposed), std::end(kComposed), node.op) != std::end(kComposed);
@@ -183,8 +183,8 @@ Source Translator::power(const Node& node) {
 }
 
 Source Translator::translate(const Node& node) {
-  if (node.op == "Add") return sum(node);
-  if (node.op == "Pow") return power(node);
+  if (node.op == Op::kAdd) return sum(node);
+  if (node.op == Op::kPow) return power(node);
   const Source x = source_of(node.inputs[0]);
   if (const std::optional<Activation> activation = activation_of(lowering_, node))
     return activate(*activation, x);
@@ -192,13 +192,13 @@ Source Translator::translate(const Node& node) {
   const Source z = node.input(2) == kNone ? Source{} : source_of(node.inputs[2]);
   if (const Direct* direct = direct_of(node))
     return direct->swaps ? emit(direct->operation, y, x) : emit(direct->operation, x, y);
-  if (node.op == "Not") return emit(Operation::kEqual, x, number(0));
-  if (node.op == "Where") return emit(Operation::kSelect, x, y, z);
-  if (node.op == "Cast") {
+  if (node.op == Op::kNot) return emit(Operation::kEqual, x, number(0));
+  if (node.op == Op::kWhere) return emit(Operation::kSelect, x, y, z);
+  if (node.op == Op::kCast) {
     return lowering_.type(node.outputs[0]).dtype == DType::kBool ? emit(Operation::kNotEqual, x, number(0))
                                                                  : activate({}, x);
   }
-  if (node.op == "Clip") {
+  if (node.op == Op::kClip) {
     const Source raised = y.kind == Source::Kind::kNone ? activate({}, x) : emit(Operation::kMax, x, y);
     return z.kind == Source::Kind::kNone ? raised : emit(Operation::kMin, raised, z);
   }
@@ -206,13 +206,13 @@ Source Translator::translate(const Node& node) {
     return activate({.alpha = static_cast<float>(below), .beta = static_cast<float>(above)}, input,
                     Operation::kElu);
   };
-  if (node.op == "Selu") {
-    const double gamma = node.real("gamma", 1.05070102214813232421875);
-    return elu(x, gamma * node.real("alpha", 1.67326319217681884765625), gamma);
+  if (node.op == Op::kSelu) {
+    const double gamma = node.real("gamma");
+    return elu(x, gamma * node.real("alpha"), gamma);
   }
-  const double alpha = node.real("alpha", 1);
-  if (node.op == "Elu") return elu(x, alpha, 1);
-  if (node.op == "Swish") {
+  const double alpha = node.real("alpha");
+  if (node.op == Op::kElu) return elu(x, alpha, 1);
+  if (node.op == Op::kSwish) {
     return emit(Operation::kMultiply, x,
                 activate({Activation::Kind::kSigmoid}, emit(Operation::kMultiply, x, number(alpha))));
   }

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/common/quantized_epilogue.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/matmul/integer_product.hpp"
-#include "backends/cpu/common/operands.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -22,7 +22,7 @@ class ProductLowering {
         node_(lowering.node(id)),
         chain_(lowering, id),
         geometry_(std::move(geometry)),
-        plain_(node_.op.ends_with("Integer")),
+        plain_(is_one_of(node_.op, {Op::kConvInteger, Op::kMatMulInteger})),
         filters_(geometry_.shape.filters) {}
 
   bool lower() {
@@ -44,8 +44,9 @@ class ProductLowering {
     }
     k.output = RowOperand::output(lowering_, step_, result, geometry_.output.order, geometry_.output.inner);
     step_.scratch_bytes = k.plan_scratch();
-    const std::string stem = cat(node_.op.starts_with("Conv") ? k.convolver->method : "matmul",
-                                 size_of(k.input_storage) == 1 ? "_i8" : "_i16");
+    const std::string stem =
+        cat(!is_one_of(node_.op, {Op::kMatMul, Op::kMatMulInteger}) ? k.convolver->method : "matmul",
+            size_of(k.input_storage) == 1 ? "_i8" : "_i16");
     return add_step(lowering_, std::move(step_), stem, k.kernels->isa, std::move(kernel_));
   }
 
@@ -70,7 +71,7 @@ class ProductLowering {
         plain_ ? plain_grid(lowering_.type(input).dtype) : integer_grid_of(lowering_, input);
     if (const std::string_view kind = node_.text("quantize_input"); !kind.empty()) {
       k.quantizes = kind == "symmetric" ? Quantizes::kSymmetric : Quantizes::kAsymmetric;
-      k.grid_by_row = node_.op == "MatMul";
+      k.grid_by_row = node_.op == Op::kMatMul;
       grid = plain_grid(DType::kInt8);
       ConvShape& shape = geometry_.shape;
       for (int64_t n = 1; n < shape.batch; ++n)
@@ -109,7 +110,7 @@ class ProductLowering {
       return zero_point < range->low || zero_point > range->high;
     };
     if (std::any_of(zero_points.begin(), zero_points.end(), outside)) return false;
-    const bool is_matmul = node_.op.starts_with("MatMul");
+    const bool is_matmul = is_one_of(node_.op, {Op::kMatMul, Op::kMatMulInteger});
     const Constant* constant = lowering_.constant(weights);
     if (constant != nullptr && !zero_points.empty() && (!is_matmul || geometry_.parts.size() == 1)) {
       source_.data = reinterpret_cast<const uint8_t*>(constant->bytes());
@@ -211,12 +212,12 @@ class ProductLowering {
   // ONNX's dynamic quantisation follows a plain product with a Cast to float32 and a Mul by the scales.
   bool take_scaling() {
     ProductKernel& k = *kernel_;
-    const Node* cast = chain_.next("Cast");
+    const Node* cast = chain_.next(Op::kCast);
     if (cast == nullptr || !is_f32(lowering_, cast->outputs[0])) return true;
     chain_.advance();
     k.finish.grid = {};
     k.scales.assign(filters_, 1);
-    const Node* product = chain_.next("Mul");
+    const Node* product = chain_.next(Op::kMul);
     if (product == nullptr || !is_all_f32(lowering_, *product)) return true;
     const ValueId scale = other_input(*product, chain_.value());
     if (!varies_only_along(lowering_, scale, lowering_.type(chain_.value()).shape, geometry_.channel_axis))
@@ -249,13 +250,14 @@ class ProductLowering {
   void take_quantized_followers() {
     ProductKernel& k = *kernel_;
     take_clamps(lowering_, chain_, k.finish.grid);
-    const Node* sum = chain_.next("Add");
+    const Node* sum = chain_.next(Op::kAdd);
     if (sum == nullptr || geometry_.transposed) return;
     const ValueId residual = other_input(*sum, chain_.value());
     const std::optional<Grid> addend = grid_of(lowering_, residual);
     const std::optional<Grid> output = grid_of(lowering_, sum->outputs[0]);
     if (!addend || !output || lowering_.type(residual).shape != lowering_.type(chain_.value()).shape) return;
-    const std::optional<ByteArithmetic> arithmetic = byte_arithmetic("Add", k.finish.grid, *addend, *output);
+    const std::optional<ByteArithmetic> arithmetic =
+        byte_arithmetic(Op::kAdd, k.finish.grid, *addend, *output);
     if (!arithmetic) return;
     chain_.advance();
     k.finish.sum = *arithmetic;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backends/cpu/common/epilogue.hpp"
-#include "backends/cpu/matmul/gemm.hpp"
 #include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/matmul/gemm.hpp"
 #include "base/os/float_mode.hpp"
 #include "ops/geometry/windows.hpp"
 
@@ -341,7 +341,7 @@ class MatMulLowering {
   Operand output() const {
     const MatMulKernel& k = *kernel_;
     Operand operand = along(lowering_, chain_.value(), k.c.axes.column);
-    const Node* next = chain_.next("Transpose");
+    const Node* next = chain_.next(Op::kTranspose);
     if (next != nullptr && !k.has_packed_b()) {
       const Dims permutation = permutation_of(*next, static_cast<int>(k.c.shape.size()));
       if (!permutation.empty() && permutation.back() == k.c.axes.column) operand.order = Order(permutation);
@@ -376,7 +376,7 @@ class MatMulLowering {
 
 bool lower_matmul(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (node.op != "MatMul" || !is_all_f32(lowering, node)) return false;
+  if (node.op != Op::kMatMul || !is_all_f32(lowering, node)) return false;
   MatMulLowering(lowering, target, id).lower();
   return true;
 }

@@ -66,7 +66,8 @@ ProductGeometry matmul_geometry(const Lowering& lowering, const Node& node) {
 std::optional<ProductGeometry> product_geometry(const Lowering& lowering, const Node& node) {
   if (lowering.type(node.inputs[0]).count() == 0 || lowering.type(node.inputs[1]).count() == 0)
     return std::nullopt;
-  return node.op.starts_with("Conv") ? convolution_geometry(lowering, node) : matmul_geometry(lowering, node);
+  return !is_one_of(node.op, {Op::kMatMul, Op::kMatMulInteger}) ? convolution_geometry(lowering, node)
+                                                                : matmul_geometry(lowering, node);
 }
 
 std::optional<std::vector<double>> reals_by_filter(const Lowering& lowering, ValueId value, int64_t count) {

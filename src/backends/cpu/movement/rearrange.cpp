@@ -116,14 +116,14 @@ bool lower_repetition(Lowering& lowering, const Target& target, NodeId id) {
 bool lower_depth_and_space(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (!moves_bytes(lowering, node)) return false;
-  const bool spreads = node.op == "DepthToSpace";
+  const bool spreads = node.op == Op::kDepthToSpace;
   const Shape& deep = lowering.type(spreads ? node.inputs[0] : node.outputs[0]).shape;
   const bool channels_last = node.integer("channels_last") != 0;
   const int channel = channels_last ? 3 : 1;
   const int row = channels_last ? 1 : 2;
   const int64_t block = node.integer("blocksize");
   const int64_t channels = deep[channel] / (block * block);
-  const bool channel_major = node.text("mode", "DCR") == "CRD";
+  const bool channel_major = node.text("mode") == "CRD";
   const int64_t cell = channel_major ? 1 : channels;
   Move move;
   const auto loop = [&](int64_t count, Along in_depth, Along in_space) {

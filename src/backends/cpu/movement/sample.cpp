@@ -1,10 +1,10 @@
 // GridSample and RoiAlign on channels-last images: each result is a weighted sum of a few pixels.
 
-#include "backends/cpu/microkernels/elementwise.hpp"
-#include "backends/cpu/microkernels/sampling.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/elementwise.hpp"
+#include "backends/cpu/microkernels/sampling.hpp"
 #include "ops/geometry/samplers.hpp"
 
 namespace marquet::cpu {
@@ -183,7 +183,7 @@ bool lower_grid_sample(Lowering& lowering, const Target& target, NodeId id) {
 
 bool lower_roi_align(Lowering& lowering, const Target& target, NodeId id) {
   std::optional<Step> step = sampling_step(lowering, id);
-  if (!step || lowering.node(id).text("mode", "avg") != "avg") return false;
+  if (!step || lowering.node(id).text("mode") != "avg") return false;
   auto kernel = std::make_unique<RegionKernel>(lowering, target, lowering.node(id));
   step->scratch_bytes = kernel->scratch_bytes();
   return add_step(lowering, std::move(*step), "roi_align_f32", sampling_kernels(target.isa).isa,

@@ -1,9 +1,9 @@
 // A Concat of two halves along the innermost axis, and the channel shuffle after it, in one pass.
 
-#include "backends/cpu/microkernels/copy.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/copy.hpp"
 #include "ops/geometry/windows.hpp"
 
 namespace marquet::cpu {
@@ -12,10 +12,10 @@ namespace {
 // Takes in a Reshape that splits `axis` into its halves, a Transpose that deals them out, and a Reshape back.
 bool take_shuffle(const Lowering& lowering, Chain& chain, int axis) {
   const Shape& whole = lowering.type(chain.value()).shape;
-  if (chain.next("Reshape") == nullptr) return false;
+  if (chain.next(Op::kReshape) == nullptr) return false;
   chain.advance();
   const Shape& split = lowering.type(chain.value()).shape;
-  const Node* transpose = chain.next("Transpose");
+  const Node* transpose = chain.next(Op::kTranspose);
   if (transpose == nullptr || std::ssize(split) < axis + 2 ||
       !std::equal(whole.begin(), whole.begin() + axis, split.begin()) || split[axis] != 2 ||
       2 * split[axis + 1] != whole[axis]) {
@@ -24,7 +24,7 @@ bool take_shuffle(const Lowering& lowering, Chain& chain, int axis) {
   Dims permutation = permutation_of(*transpose, static_cast<int>(split.size()));
   std::swap(permutation[axis], permutation[axis + 1]);
   chain.advance();
-  if (!Order(permutation).row_major() || chain.next("Reshape") == nullptr) return false;
+  if (!Order(permutation).row_major() || chain.next(Op::kReshape) == nullptr) return false;
   chain.advance();
   return lowering.type(chain.value()).shape == whole;
 }

@@ -1,20 +1,20 @@
 #include <cmath>
 
 #include "backends/cpu/common/epilogue.hpp"
-#include "backends/cpu/microkernels/elementwise.hpp"
-#include "backends/cpu/microkernels/reduction.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/elementwise.hpp"
+#include "backends/cpu/microkernels/reduction.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-float epsilon_of(const Node& node) { return static_cast<float>(node.real("epsilon", 1e-5)); }
+float epsilon_of(const Node& node) { return static_cast<float>(node.real("epsilon")); }
 
 int first_normalized_axis(const Lowering& lowering, const Node& node) {
-  return normalize_axis(node.integer("axis", -1), lowering.type(node.inputs[0]).rank());
+  return normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
 }
 
 // Whether the value is one scale or bias for all the rows of a layer or RMS normalisation.
@@ -29,7 +29,7 @@ bool is_row_parameter(const Lowering& lowering, const Node& norm, ValueId value)
 
 // Whether it is a layer or RMS normalisation with one scale and bias for all rows.
 bool normalizes_rows(const Lowering& lowering, const Node& node) {
-  if (node.op != "LayerNormalization" && node.op != "RMSNormalization") return false;
+  if (node.op != Op::kLayerNormalization && node.op != Op::kRMSNormalization) return false;
   if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId value) {
     return value == kNone || is_row_parameter(lowering, node, value);
@@ -43,7 +43,7 @@ class LayerNormKernel final : public Kernel {
       : kernels_(reduction_kernels(target.isa)),
         order_(step.inputs[0].order),
         adds_(step.inputs.size() == 2),
-        centres_(node.op == "LayerNormalization"),
+        centres_(node.op == Op::kLayerNormalization),
         epsilon_(epsilon_of(node)) {
     const TensorType& type = lowering.type(node.inputs[0]);
     rows_ = collapsed(type.shape, ~step.inputs[0].strided);
@@ -87,7 +87,7 @@ class LayerNormKernel final : public Kernel {
 // become the inputs that `norm` lacks.
 void take_parameters(const Lowering& lowering, Chain& chain, Node& norm) {
   for (const size_t slot : {1, 2}) {
-    const Node* next = chain.next(slot == 1 ? "Mul" : "Add");
+    const Node* next = chain.next(slot == 1 ? Op::kMul : Op::kAdd);
     if (next == nullptr || norm.input(slot) != kNone || norm.input(2) != kNone ||
         !is_all_f32(lowering, *next) ||
         lowering.type(next->outputs[0]).shape != lowering.type(chain.value()).shape) {
@@ -256,9 +256,9 @@ class LocalNormKernel final : public Kernel {
         threads_(threads_for(type.count(), 10, target.threads)) {
     job_.columns = type.shape[order[type.rank() - 1]];
     job_.size = node.integer("size");
-    job_.alpha = static_cast<float>(node.real("alpha", 1e-4) / static_cast<double>(job_.size));
-    job_.beta = static_cast<float>(node.real("beta", 0.75));
-    job_.bias = static_cast<float>(node.real("bias", 1));
+    job_.alpha = static_cast<float>(node.real("alpha") / static_cast<double>(job_.size));
+    job_.beta = static_cast<float>(node.real("beta"));
+    job_.bias = static_cast<float>(node.real("bias"));
   }
 
   bool is_ordinary() const {

@@ -1,9 +1,9 @@
 // Max and average pooling with channels innermost. A step takes two axes, and a third takes another.
 
-#include "backends/cpu/microkernels/sampling.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/sampling.hpp"
 #include "ops/geometry/spatial.hpp"
 
 namespace marquet::cpu {
@@ -49,8 +49,8 @@ class PoolKernel final : public Kernel {
 
   PoolKernel(const Target& target, const Node& node, const Shape& output, Order order, Axis down, Axis across,
              std::optional<Divisors> divisors)
-      : pool_(node.op == "MaxPool" ? sampling_kernels(target.isa).pool_max
-                                   : sampling_kernels(target.isa).pool_average),
+      : pool_(node.op == Op::kMaxPool ? sampling_kernels(target.isa).pool_max
+                                      : sampling_kernels(target.isa).pool_average),
         down_(down.windows),
         across_(across.windows),
         row_axis_(down.number),
@@ -158,7 +158,7 @@ bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
   const auto axis = [&](int index) {
     return index < 0 ? PoolKernel::Axis{} : PoolKernel::Axis{order[index + 1], spatial.axes[index]};
   };
-  const bool is_max = node.op == "MaxPool";
+  const bool is_max = node.op == Op::kMaxPool;
   const char* stem = is_max ? "max_pool_f32" : "average_pool_f32";
   const auto add = [&](ValueId from, ValueId to, PoolKernel::Axis down, PoolKernel::Axis across,
                        std::optional<PoolKernel::Divisors> divisors) {

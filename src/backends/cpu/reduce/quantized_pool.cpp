@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/cpu/common/quantized_epilogue.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantized_epilogue.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "ops/geometry/reduce.hpp"
 #include "ops/geometry/spatial.hpp"
 
@@ -146,7 +146,7 @@ bool add_pool(Lowering& lowering, const Target& target, Step step, std::unique_p
 
 bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const Pooling pooling = node.op == "MaxPool"                     ? Pooling::kMaximum
+  const Pooling pooling = node.op == Op::kMaxPool                  ? Pooling::kMaximum
                           : node.integer("count_include_pad") != 0 ? Pooling::kMeanWithPads
                                                                    : Pooling::kMean;
   Chain chain(lowering, id);
@@ -174,9 +174,9 @@ bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
 
 bool lower_quantized_reduction(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const Pooling pooling = node.op == "ReduceMax"   ? Pooling::kMaximum
-                          : node.op == "ReduceSum" ? Pooling::kSum
-                                                   : Pooling::kMean;
+  const Pooling pooling = node.op == Op::kReduceMax   ? Pooling::kMaximum
+                          : node.op == Op::kReduceSum ? Pooling::kSum
+                                                      : Pooling::kMean;
   Chain chain(lowering, id);
   std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, chain);
   if (kernel == nullptr) return false;

@@ -1,9 +1,9 @@
 // Operators along one axis: Softmax and ArgMax.
 
-#include "backends/cpu/common/quantization.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantization.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::cpu {
@@ -12,11 +12,10 @@ namespace {
 // Reads an input with the node's axis innermost.
 class AxisKernel : public Kernel {
  public:
-  AxisKernel(const Lowering& lowering, const Target& target, const Node& node, int64_t default_axis,
-             Step& step)
+  AxisKernel(const Lowering& lowering, const Target& target, const Node& node, Step& step)
       : kernels(quantize_kernels(target.isa)) {
     const TensorType& type = lowering.type(node.inputs[0]);
-    axis = normalize_axis(node.integer("axis", default_axis), type.rank());
+    axis = normalize_axis(node.integer("axis"), type.rank());
     order = with_inside(lowering.order(node.inputs[0]), type.rank(), axis_bit(axis));
     extent = {type.count() / type.shape[axis], type.shape[axis]};
     threads = threads_for(type.count(), 2, target.threads);
@@ -80,7 +79,7 @@ bool lower_quantized_softmax(Lowering& lowering, const Target& target, NodeId id
   const std::optional<Grid> to = grid_of(lowering, node.outputs[0]);
   if (!from || !to) return false;
   Step step{.nodes = {id}};
-  auto kernel = std::make_unique<SoftmaxKernel>(lowering, target, node, -1, step);
+  auto kernel = std::make_unique<SoftmaxKernel>(lowering, target, node, step);
   kernel->from = *from;
   kernel->to = *to;
   kernel->output = RowOperand::output(lowering, step, node.outputs[0], kernel->order, kernel->axis);
@@ -96,7 +95,7 @@ bool lower_quantized_argmax(Lowering& lowering, const Target& target, NodeId id)
       type.quantization ? grid_of(lowering, node.inputs[0]) : plain_grid(type.dtype);
   if (!is_bytes(from) || type.count() == 0 || node.integer("select_last_index") != 0) return false;
   Step step{.nodes = {id}};
-  auto kernel = std::make_unique<ArgMaxKernel>(lowering, target, node, 0, step);
+  auto kernel = std::make_unique<ArgMaxKernel>(lowering, target, node, step);
   if (kernel->extent.columns >= 1 << 22) return false;
   kernel->from = *from;
   const bool keeps = lowering.type(node.outputs[0]).rank() == type.rank();

@@ -3,11 +3,11 @@
 
 #include "ops/geometry/reduce.hpp"
 
-#include "backends/cpu/microkernels/elementwise.hpp"
-#include "backends/cpu/microkernels/reduction.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/elementwise.hpp"
+#include "backends/cpu/microkernels/reduction.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -95,21 +95,21 @@ class AxisKernel : public Kernel {
 };
 
 struct Reduction {
-  std::string_view op;
+  Op op;
   Fold fold;
   std::optional<Operation> afterwards{};
 };
 
 constexpr Reduction kReductions[] = {
-    {"ReduceMean", Fold::kSum},
-    {"ReduceSum", Fold::kSum},
-    {"ReduceMax", Fold::kMax},
-    {"ReduceMin", Fold::kMin},
-    {"ReduceL1", Fold::kSumOfMagnitudes},
-    {"ReduceL2", Fold::kSumOfSquares, Operation::kSqrt},
-    {"ReduceSumSquare", Fold::kSumOfSquares},
-    {"ReduceLogSum", Fold::kSum, Operation::kLog},
-    {"ReduceProd", Fold::kProduct},
+    {Op::kReduceMean, Fold::kSum},
+    {Op::kReduceSum, Fold::kSum},
+    {Op::kReduceMax, Fold::kMax},
+    {Op::kReduceMin, Fold::kMin},
+    {Op::kReduceL1, Fold::kSumOfMagnitudes},
+    {Op::kReduceL2, Fold::kSumOfSquares, Operation::kSqrt},
+    {Op::kReduceSumSquare, Fold::kSumOfSquares},
+    {Op::kReduceLogSum, Fold::kSum, Operation::kLog},
+    {Op::kReduceProd, Fold::kProduct},
 };
 
 class ReduceKernel final : public AxisKernel {
@@ -119,7 +119,7 @@ class ReduceKernel final : public AxisKernel {
         elementwise_(elementwise_kernels(target.isa)),
         reduction_(reduction) {
     const Node& node = lowering.node(id);
-    if (node.op == "ReduceMean") {
+    if (node.op == Op::kReduceMean) {
       const int64_t terms = lowering.type(node.inputs[0]).count() / lowering.type(node.outputs[0]).count();
       divisor_ = static_cast<float>(terms);
     }
@@ -154,7 +154,7 @@ class SearchKernel final : public AxisKernel {
  public:
   SearchKernel(const Lowering& lowering, const Target& target, NodeId id, int axis)
       : AxisKernel(lowering, target, id, axis_bit(axis), 2),
-        smallest_(lowering.node(id).op == "ArgMin"),
+        smallest_(lowering.node(id).op == Op::kArgMin),
         last_(lowering.node(id).integer("select_last_index") != 0) {}
 
   void run(const Frame& frame) const override {
@@ -178,7 +178,7 @@ class SoftmaxKernel final : public AxisKernel {
  public:
   SoftmaxKernel(const Lowering& lowering, const Target& target, NodeId id, int axis)
       : AxisKernel(lowering, target, id, axis_bit(axis), 6),
-        logarithm_(lowering.node(id).op == "LogSoftmax") {}
+        logarithm_(lowering.node(id).op == Op::kLogSoftmax) {}
 
   void run(const Frame& frame) const override {
     const auto softmax = along_rows_ ? kernels_.softmax_rows : kernels_.softmax_columns;
@@ -234,7 +234,7 @@ bool lower_search(Lowering& lowering, const Target& target, NodeId id) {
 bool lower_softmax(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (!is_all_f32(lowering, node)) return false;
-  const int axis = normalize_axis(node.integer("axis", -1), lowering.type(node.inputs[0]).rank());
+  const int axis = normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
   return add_axis_step(lowering, "softmax_f32", std::make_unique<SoftmaxKernel>(lowering, target, id, axis),
                        true);
 }

@@ -32,8 +32,9 @@ std::optional<Polynomial> product(const Polynomial& a, const Polynomial& b) {
   return result;
 }
 
-bool is_arithmetic(std::string_view op) {
-  return op == "Mul" || op == "Add" || op == "Div" || op == "Sub" || op == "Pow" || op == "Neg";
+bool is_arithmetic(Op op) {
+  return op == Op::kMul || op == Op::kAdd || op == Op::kDiv || op == Op::kSub || op == Op::kPow ||
+         op == Op::kNeg;
 }
 
 class Matcher {
@@ -50,15 +51,17 @@ class Matcher {
       const Node* maker = rewriter_.producer(input);
       if (!maker || !rewriter_.has_one_reader(input)) return false;
       if (is_arithmetic(maker->op)) return depth > 0 && find_gate(*maker, depth - 1);
-      const std::string_view op = maker->op;
-      if (op != "Erf" && op != "Tanh" && op != "Sigmoid" && op != "HardSigmoid" && op != "Clip") return false;
+      const Op op = maker->op;
+      if (op != Op::kErf && op != Op::kTanh && op != Op::kSigmoid && op != Op::kHardSigmoid &&
+          op != Op::kClip)
+        return false;
       gate_ = maker;
       return is_plain_float(rewriter_.graph, *maker) && find_x(maker->inputs[0], kDepth);
     });
   }
 
   ValueId x = kNone;
-  std::string_view activation;
+  Op activation = Op::kCustom;
   Attributes attributes;
 
  private:
@@ -70,7 +73,7 @@ class Matcher {
       return matches();
     }
     const Node* maker = rewriter_.producer(candidate);
-    if (!maker || depth == 0 || (!is_arithmetic(maker->op) && maker->op != "Softplus")) return false;
+    if (!maker || depth == 0 || (!is_arithmetic(maker->op) && maker->op != Op::kSoftplus)) return false;
     return std::any_of(maker->inputs.begin(), maker->inputs.end(),
                        [&](ValueId input) { return find_x(input, depth - 1); });
   }
@@ -91,17 +94,17 @@ class Matcher {
   std::optional<Polynomial> expand(const Node& node, int depth) const {
     std::optional<Polynomial> a = expand(node.inputs[0], depth);
     if (!a) return a;
-    if (node.op == "Neg") return product(*a, {-1});
+    if (node.op == Op::kNeg) return product(*a, {-1});
     const std::optional<Polynomial> b = expand(node.inputs[1], depth);
     if (!b) return b;
-    if (node.op == "Mul") return product(*a, *b);
-    if (node.op == "Add" || node.op == "Sub") {
-      for (size_t i = 0; i < a->size(); ++i) (*a)[i] += node.op == "Add" ? (*b)[i] : -(*b)[i];
+    if (node.op == Op::kMul) return product(*a, *b);
+    if (node.op == Op::kAdd || node.op == Op::kSub) {
+      for (size_t i = 0; i < a->size(); ++i) (*a)[i] += node.op == Op::kAdd ? (*b)[i] : -(*b)[i];
       return a;
     }
     const double number = b->front();
     if (*b != Polynomial{number}) return std::nullopt;
-    if (node.op == "Div") return number == 0 ? std::nullopt : product(*a, {1 / number});
+    if (node.op == Op::kDiv) return number == 0 ? std::nullopt : product(*a, {1 / number});
     const std::optional<Polynomial> square = product(*a, *a);
     if (number == 3 && square) return product(*square, *a);
     return number == 2 ? square : std::nullopt;
@@ -112,7 +115,7 @@ class Matcher {
                       [&](double a, double b) { return std::fabs(a - b) <= tolerance_ * std::fabs(b); });
   }
 
-  bool found(std::string_view op, Attributes given = {}) {
+  bool found(Op op, Attributes given = {}) {
     activation = op;
     attributes = std::move(given);
     return true;
@@ -126,34 +129,34 @@ class Matcher {
     const auto is_gated = [&](double offset, double factor) {
       return near(*whole, {0, offset, 0, 0, 0, factor});
     };
-    const std::string_view op = gate_->op;
-    if (const Node* softplus = rewriter_.producer(gate_->inputs[0], "Softplus");
+    const Op op = gate_->op;
+    if (const Node* softplus = rewriter_.producer(gate_->inputs[0], Op::kSoftplus);
         softplus && softplus->inputs[0] == x) {
-      return op == "Tanh" && is_gated(0, 1) && found("Mish");
+      return op == Op::kTanh && is_gated(0, 1) && found(Op::kMish);
     }
     const std::optional<Polynomial> argument = expand(gate_->inputs[0], kDepth);
     if (!argument) return false;
     const double slope = (*argument)[1];
     const double sign = slope < 0 ? -1 : 1;
-    if (op == "Erf") {
-      return near(*argument, {0, sign / std::numbers::sqrt2}) && is_gated(0.5, sign / 2) && found("Gelu");
+    if (op == Op::kErf) {
+      return near(*argument, {0, sign / std::numbers::sqrt2}) && is_gated(0.5, sign / 2) && found(Op::kGelu);
     }
-    if (op == "Tanh") {
+    if (op == Op::kTanh) {
       const double rise = sign * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
       return near(*argument, {0, rise, 0, rise * 0.044715}) && is_gated(0.5, sign / 2) &&
-             found("Gelu", {{"approximate", std::string("tanh")}});
+             found(Op::kGelu, {{"approximate", std::string("tanh")}});
     }
-    if (op == "Sigmoid")
-      return near(*argument, {0, slope}) && is_gated(0, 1) && found("Swish", {{"alpha", slope}});
-    if (op == "HardSigmoid") {
+    if (op == Op::kSigmoid)
+      return near(*argument, {0, slope}) && is_gated(0, 1) && found(Op::kSwish, {{"alpha", slope}});
+    if (op == Op::kHardSigmoid) {
       const double alpha = gate_->real("alpha", 0.2);
       return near(*argument, {(*argument)[0], slope}) &&
              near({alpha * (*argument)[0] + gate_->real("beta", 0.5), alpha * slope}, {0.5, 1.0 / 6}) &&
-             is_gated(0, 1) && found("HardSwish");
+             is_gated(0, 1) && found(Op::kHardSwish);
     }
     const double top = rewriter_.scalar(gate_->input(2)).value_or(0);
     return rewriter_.scalar(gate_->input(1)) == 0 && top > 0 && std::isfinite(top) &&
-           near(*argument, {top / 2, top / 6}) && is_gated(0, 1 / top) && found("HardSwish");
+           near(*argument, {top / 2, top / 6}) && is_gated(0, 1 / top) && found(Op::kHardSwish);
   }
 
   const Rewriter& rewriter_;

@@ -48,10 +48,10 @@ bool fold_constants(Rewriter& rewriter, Node& node) {
 
 bool fold_known_sizes(Rewriter& rewriter, Node& node) {
   ConstantPtr sizes;
-  if (node.op == "Shape") {
+  if (node.op == Op::kShape) {
     sizes = partial_shape(rewriter, node);
-  } else if (node.op == "Gather" || node.op == "Slice") {
-    const Node* shape = rewriter.producer(node.inputs[0], "Shape");
+  } else if (node.op == Op::kGather || node.op == Op::kSlice) {
+    const Node* shape = rewriter.producer(node.inputs[0], Op::kShape);
     if (shape) sizes = partial_shape(rewriter, *shape);
     if (sizes) sizes = evaluate_on(rewriter, node, sizes);
   }
@@ -62,7 +62,7 @@ bool fold_known_sizes(Rewriter& rewriter, Node& node) {
 }
 
 bool inline_known_branch(Rewriter& rewriter, Node& node) {
-  const std::optional<double> condition = node.op == "If" ? rewriter.scalar(node.inputs[0]) : std::nullopt;
+  const std::optional<double> condition = node.op == Op::kIf ? rewriter.scalar(node.inputs[0]) : std::nullopt;
   if (!condition) return false;
   const Graph& body = *node.bodies[*condition != 0 ? 0 : 1];
   Graph& graph = rewriter.graph;
@@ -86,8 +86,7 @@ bool inline_known_branch(Rewriter& rewriter, Node& node) {
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     Node& link = nodes.emplace_back();
-    link.def = find_op("Identity");
-    link.op = link.def->name;
+    link.become(Op::kIdentity);
     link.name = node.name;
     link.inputs = {outer[body.outputs[i]]};
     link.outputs = {node.outputs[i]};

@@ -9,25 +9,26 @@ namespace marquet {
 namespace {
 
 bool is_discontinuous(const Graph& graph, const Node& node, size_t input) {
-  if (node.op == "Cast") return !is_float(graph.type(node.outputs[0]).real_dtype());
-  if (node.op == "Resize") return input > 0;
-  return is_one_of(node.op,
-                   {"Floor", "Ceil", "Round", "Sign", "Mod", "FloorDiv", "Equal", "Less", "LessOrEqual",
-                    "Greater", "GreaterOrEqual", "NonZero", "Unique", "OneHot", "Range", "BitCast"});
+  if (node.op == Op::kCast) return !is_float(graph.type(node.outputs[0]).real_dtype());
+  if (node.op == Op::kResize) return input > 0;
+  return is_one_of(node.op, {Op::kFloor, Op::kCeil, Op::kRound, Op::kSign, Op::kMod, Op::kFloorDiv,
+                             Op::kEqual, Op::kLess, Op::kLessOrEqual, Op::kGreater, Op::kGreaterOrEqual,
+                             Op::kNonZero, Op::kUnique, Op::kOneHot, Op::kRange, Op::kBitCast});
 }
 
 bool sees_sign_of_zero(const Graph&, const Node& node, size_t input) {
-  return is_one_of(node.op, {"Reciprocal", "Rsqrt", "Atan2", "BitCast"}) ||
-         (node.op == "Div" && input == 1) || (node.op == "Pow" && input == 0);
+  return is_one_of(node.op, {Op::kReciprocal, Op::kRsqrt, Op::kAtan2, Op::kBitCast}) ||
+         (node.op == Op::kDiv && input == 1) || (node.op == Op::kPow && input == 0);
 }
 
 // Whether the result is defined to the bit by the inputs.
 bool passes_details_on(const Node& node) {
   return node.def->is(kMovesData) || node.def->is(kWindows) ||
          is_one_of(node.op,
-                   {"Add",        "Sub",      "Mul",       "Div",     "Neg",       "Abs",      "Min", "Max",
-                    "Clip",       "Relu",     "LeakyRelu", "PRelu",   "Where",     "Cast",     "Pow", "Sqrt",
-                    "Reciprocal", "Identity", "Concat",    "MaxPool", "ReduceMax", "ReduceMin"});
+                   {Op::kAdd,    Op::kSub,     Op::kMul,       Op::kDiv,      Op::kNeg,        Op::kAbs,
+                    Op::kMin,    Op::kMax,     Op::kClip,      Op::kRelu,     Op::kLeakyRelu,  Op::kPRelu,
+                    Op::kWhere,  Op::kCast,    Op::kPow,       Op::kSqrt,     Op::kReciprocal, Op::kIdentity,
+                    Op::kConcat, Op::kMaxPool, Op::kReduceMax, Op::kReduceMin});
 }
 
 std::vector<ValueId> outputs_that_lead_on(const Rewriter& rewriter) {

@@ -17,7 +17,7 @@ bool keeps_batch(const Rewriter& rewriter, const Node& reshape) {
 bool restores_shape(const Rewriter& rewriter, const Node& reshape, ValueId x) {
   if (rewriter.type(x).is_static() && rewriter.type(x).shape == rewriter.type(reshape.outputs[0]).shape)
     return true;
-  const Node* shape = rewriter.producer(reshape.inputs[1], "Shape");
+  const Node* shape = rewriter.producer(reshape.inputs[1], Op::kShape);
   return shape != nullptr && shape->inputs[0] == x && shape->integer("start") == 0 &&
          !shape->attribute("end");
 }
@@ -27,8 +27,8 @@ bool restores_shape(const Rewriter& rewriter, const Node& reshape, ValueId x) {
 bool recognize_group_normalization(Rewriter& rewriter, Node& node) {
   constexpr int64_t kMostChannels = 1 << 16;
   const Node* norm =
-      node.op == "Reshape" ? rewriter.producer(node.inputs[0], "InstanceNormalization") : nullptr;
-  const Node* grouping = norm ? rewriter.producer(norm->inputs[0], "Reshape") : nullptr;
+      node.op == Op::kReshape ? rewriter.producer(node.inputs[0], Op::kInstanceNormalization) : nullptr;
+  const Node* grouping = norm ? rewriter.producer(norm->inputs[0], Op::kReshape) : nullptr;
   if (!grouping || !rewriter.has_one_reader(node.inputs[0])) return false;
   const ValueId x = grouping->inputs[0];
   const Constant* parameters[] = {rewriter.graph.constant(norm->inputs[1]),
@@ -53,8 +53,8 @@ bool recognize_group_normalization(Rewriter& rewriter, Node& node) {
       by_channel.mutable_data<float>()[c] = values[c / (channels / groups)];
     inputs.push_back(rewriter.build.constant(std::move(by_channel)));
   }
-  return rewriter.replace(node,
-                          rewriter.build.op("GroupNormalization", std::move(inputs), std::move(attributes)));
+  return rewriter.replace(
+      node, rewriter.build.op(Op::kGroupNormalization, std::move(inputs), std::move(attributes)));
 }
 
 }  // namespace marquet

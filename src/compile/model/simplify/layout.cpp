@@ -24,14 +24,14 @@ bool constrains_open_size(const Graph& graph, const Node& node, ValueId source) 
   const auto open_sizes = [](const TensorType& type) {
     return std::count(type.shape.begin(), type.shape.end(), kUnknown);
   };
-  if (node.op == "Squeeze") return !input.ranked || open_sizes(output) < open_sizes(input);
+  if (node.op == Op::kSqueeze) return !input.ranked || open_sizes(output) < open_sizes(input);
   // Modulo 2^64: the sizes of a tensor that is never made may be of any size.
   const auto fixed_count = [](const TensorType& type) {
     uint64_t count = 1;
     for (const int64_t size : type.shape) count *= static_cast<uint64_t>(std::max<int64_t>(size, 1));
     return std::max<uint64_t>(count, 1);
   };
-  return node.op == "Reshape" && fixed_count(graph.type(source)) % fixed_count(output) != 0;
+  return node.op == Op::kReshape && fixed_count(graph.type(source)) % fixed_count(output) != 0;
 }
 
 struct Transposed {
@@ -40,7 +40,7 @@ struct Transposed {
 };
 
 Transposed transposed_from(const Rewriter& rewriter, ValueId value) {
-  const Node* maker = rewriter.producer(value, "Transpose");
+  const Node* maker = rewriter.producer(value, Op::kTranspose);
   if (!maker || !only_moves(rewriter.graph, *maker) || !rewriter.type(value).ranked) return {};
   return {maker->inputs[0], permutation_of(*maker, rewriter.type(value).rank())};
 }
@@ -59,8 +59,8 @@ ValueId untransposed(Rewriter& rewriter, ValueId constant, const Dims& order) {
   Ints inverse(order.size());
   for (size_t axis = 0; axis < order.size(); ++axis) inverse[order[axis]] = axis;
   GraphBuilder& build = rewriter.build;
-  const ValueId full = build.op("Reshape", {constant, build.integers(shape)}, {{"allowzero", int64_t{1}}});
-  return build.op("Transpose", {full}, {{"perm", inverse}});
+  const ValueId full = build.op(Op::kReshape, {constant, build.integers(shape)}, {{"allowzero", int64_t{1}}});
+  return build.op(Op::kTranspose, {full}, {{"perm", inverse}});
 }
 
 }  // namespace
@@ -80,18 +80,17 @@ void merge_reshapes(Rewriter& rewriter, Node& node) {
     if (!result.is_static() && (constrains_open_size(rewriter.graph, *first, source) ||
                                 constrains_open_size(rewriter.graph, node, source)))
       return;
-    node.def = find_op("Reshape");
-    node.op = node.def->name;
+    node.become(Op::kReshape);
     node.attributes = {{"allowzero", int64_t{1}}};
     rewriter.rewire(node, 1, rewriter.build.integers(result.shape));
-  } else if (node.op != "Reshape" || node.integer("allowzero") == 0) {
+  } else if (node.op != Op::kReshape || node.integer("allowzero") == 0) {
     return;
   }
   rewriter.rewire(node, 0, source);
 }
 
 void merge_transposes(Rewriter& rewriter, Node& node) {
-  if (node.op != "Transpose" || !only_moves(rewriter.graph, node)) return;
+  if (node.op != Op::kTranspose || !only_moves(rewriter.graph, node)) return;
   const Transposed first = transposed_from(rewriter, node.inputs[0]);
   if (first.source == kNone) return;
   Ints order;
@@ -101,9 +100,9 @@ void merge_transposes(Rewriter& rewriter, Node& node) {
 }
 
 void unwrap_matrix_transpose(Rewriter& rewriter, Node& node) {
-  if (node.op != "Reshape" || !only_moves(rewriter.graph, node)) return;
+  if (node.op != Op::kReshape || !only_moves(rewriter.graph, node)) return;
   const Transposed middle = transposed_from(rewriter, node.inputs[0]);
-  const Node* first = rewriter.producer(middle.source, "Reshape");
+  const Node* first = rewriter.producer(middle.source, Op::kReshape);
   if (!first || !swaps_last_axes(middle.order) || !rewriter.type(middle.source).ranked ||
       !only_moves(rewriter.graph, *first))
     return;
@@ -118,8 +117,7 @@ void unwrap_matrix_transpose(Rewriter& rewriter, Node& node) {
   std::swap(order[order.size() - 2], order.back());
   std::swap(swapped[swapped.size() - 2], swapped.back());
   if (swapped != rewriter.type(node.outputs[0]).shape) return;
-  node.def = find_op("Transpose");
-  node.op = node.def->name;
+  node.become(Op::kTranspose);
   node.attributes = {{"perm", std::move(order)}};
   rewriter.rewire(node, 0, first->inputs[0]);
   rewriter.rewire(node, 1, kNone);
@@ -127,7 +125,7 @@ void unwrap_matrix_transpose(Rewriter& rewriter, Node& node) {
 }
 
 void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node) {
-  if (node.op != "MatMul" || node.attribute("quantize_input")) return;
+  if (node.op != Op::kMatMul || node.attribute("quantize_input")) return;
   for (const size_t input : {0, 1}) {
     const Transposed operand = transposed_from(rewriter, node.inputs[input]);
     if (!swaps_last_axes(operand.order)) continue;
@@ -140,7 +138,8 @@ void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node) {
 std::vector<bool> find_transposed_values(const Graph& graph) {
   std::vector<bool> transposed(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->op != "Transpose" && !(node->def->is(kElementwise) && transposed[node->outputs[0]])) continue;
+    if (node->op != Op::kTranspose && !(node->def->is(kElementwise) && transposed[node->outputs[0]]))
+      continue;
     for (const ValueId input : node->inputs) {
       if (input != kNone) transposed[input] = true;
     }
@@ -177,7 +176,7 @@ bool sink_transposes(Rewriter& rewriter, Node& node) {
   const ValueId moved = rewriter.rebuild(node, std::move(inputs));
   if (!rewriter.graph.constant(moved)) rewriter.graph.nodes.back().sources = std::exchange(node.sources, {});
   return rewriter.replace(
-      node, rewriter.build.op("Transpose", {moved}, {{"perm", Ints(order->begin(), order->end())}}));
+      node, rewriter.build.op(Op::kTranspose, {moved}, {{"perm", Ints(order->begin(), order->end())}}));
 }
 
 }  // namespace marquet

@@ -31,7 +31,7 @@ class Matcher {
  public:
   explicit Matcher(const Rewriter& rewriter) : rewriter_(rewriter) {}
 
-  const Node* made_by(ValueId value, std::string_view op) const {
+  const Node* made_by(ValueId value, Op op) const {
     const Node* node = rewriter_.producer(value, op);
     return node && is_float(rewriter_.type(value).dtype) && is_float(rewriter_.type(node->inputs[0]).dtype)
                ? node
@@ -46,10 +46,10 @@ class Matcher {
 
   // `reshaped` is what later arithmetic and a Reshape make of a mean that drops its axes.
   std::optional<Mean> mean(ValueId value, ValueId reshaped = kNone) const {
-    if (const Node* reshape = reshaped == kNone ? made_by(value, "Reshape") : nullptr) {
+    if (const Node* reshape = reshaped == kNone ? made_by(value, Op::kReshape) : nullptr) {
       reshaped = std::exchange(value, reshape->inputs[0]);
     }
-    const Node* node = made_by(value, "ReduceMean");
+    const Node* node = made_by(value, Op::kReduceMean);
     const Constant* listed = node ? rewriter_.graph.constant(node->input(1)) : nullptr;
     if (!listed) return std::nullopt;
     const TensorType& x = rewriter_.type(node->inputs[0]);
@@ -74,7 +74,7 @@ class Matcher {
 
   // The x of which `of.x` is x - mean(x) over the same axes, or kNone.
   ValueId uncentered(const Mean& of) const {
-    const Node* difference = made_by(of.x, "Sub");
+    const Node* difference = made_by(of.x, Op::kSub);
     return difference && mean(difference->inputs[1]) == Mean{difference->inputs[0], of.axes}
                ? difference->inputs[0]
                : kNone;
@@ -82,7 +82,7 @@ class Matcher {
 
   // Of a variance, or a mean of squares, plus epsilon.
   std::optional<InverseSpread> variance(ValueId value) const {
-    const Node* sum = made_by(value, "Add");
+    const Node* sum = made_by(value, Op::kAdd);
     for (size_t side = 0; sum && side < 2; ++side) {
       const std::optional<Mean> centred = difference_of_moments(sum->inputs[side]);
       const std::optional<Mean> of = centred ? centred : mean_of_squares(sum->inputs[side]);
@@ -99,13 +99,13 @@ class Matcher {
 
   // Of the number that a value is divided by.
   std::optional<InverseSpread> divisor(ValueId value) const {
-    if (const Node* root = made_by(value, "Sqrt")) return variance(root->inputs[0]);
+    if (const Node* root = made_by(value, Op::kSqrt)) return variance(root->inputs[0]);
     return power_of_variance(value, 0.5);
   }
 
   // Of the number that a value is multiplied by.
   std::optional<InverseSpread> factor(ValueId value) const {
-    const Node* product = made_by(value, "Mul");
+    const Node* product = made_by(value, Op::kMul);
     if (!product) return unscaled_factor(value);
     for (const size_t side : {0, 1}) {
       std::optional<InverseSpread> spread = unscaled_factor(product->inputs[side]);
@@ -132,7 +132,7 @@ class Matcher {
 
   // The other operand of a Mul that has this one, or kNone.
   ValueId cofactor(ValueId product, ValueId known) const {
-    const Node* node = made_by(product, "Mul");
+    const Node* node = made_by(product, Op::kMul);
     if (!node) return kNone;
     return node->inputs[0] == known ? node->inputs[1] : node->inputs[1] == known ? node->inputs[0] : kNone;
   }
@@ -140,10 +140,10 @@ class Matcher {
  private:
   // The x of x * x, or kNone.
   ValueId base_of_square(ValueId value) const {
-    if (const Node* power = made_by(value, "Pow")) {
+    if (const Node* power = made_by(value, Op::kPow)) {
       return number(power->inputs[1], power->inputs[0]) == 2 ? power->inputs[0] : kNone;
     }
-    const Node* product = made_by(value, "Mul");
+    const Node* product = made_by(value, Op::kMul);
     return product && product->inputs[0] == product->inputs[1] ? product->inputs[0] : kNone;
   }
 
@@ -155,8 +155,8 @@ class Matcher {
 
   // The x of max(x, 0), or the value itself.
   ValueId unclamped(ValueId value) const {
-    if (const Node* relu = made_by(value, "Relu")) return relu->inputs[0];
-    const Node* larger = made_by(value, "Max");
+    if (const Node* relu = made_by(value, Op::kRelu)) return relu->inputs[0];
+    const Node* larger = made_by(value, Op::kMax);
     for (size_t side = 0; larger && side < 2; ++side) {
       if (number(larger->inputs[1 - side], larger->inputs[side]) == 0) return larger->inputs[side];
     }
@@ -165,9 +165,9 @@ class Matcher {
 
   // mean(x * x) - mean(x) * mean(x), as Flax and Keras write a variance.
   std::optional<Mean> difference_of_moments(ValueId value) const {
-    const Node* reshape = made_by(value, "Reshape");
+    const Node* reshape = made_by(value, Op::kReshape);
     const ValueId reshaped = reshape ? value : kNone;
-    const Node* difference = made_by(unclamped(reshape ? reshape->inputs[0] : value), "Sub");
+    const Node* difference = made_by(unclamped(reshape ? reshape->inputs[0] : value), Op::kSub);
     const ValueId centre = difference ? base_of_square(difference->inputs[1]) : kNone;
     // Moments of different shapes would broadcast.
     if (centre == kNone || rewriter_.type(centre).shape != rewriter_.type(difference->inputs[0]).shape) {
@@ -178,15 +178,15 @@ class Matcher {
   }
 
   std::optional<InverseSpread> power_of_variance(ValueId value, double exponent) const {
-    const Node* power = made_by(value, "Pow");
+    const Node* power = made_by(value, Op::kPow);
     return power && number(power->inputs[1], power->inputs[0]) == exponent ? variance(power->inputs[0])
                                                                            : std::nullopt;
   }
 
   std::optional<InverseSpread> unscaled_factor(ValueId value) const {
-    if (const Node* root = made_by(value, "Rsqrt")) return variance(root->inputs[0]);
-    if (const Node* inverse = made_by(value, "Reciprocal")) return divisor(inverse->inputs[0]);
-    const Node* quotient = made_by(value, "Div");
+    if (const Node* root = made_by(value, Op::kRsqrt)) return variance(root->inputs[0]);
+    if (const Node* inverse = made_by(value, Op::kReciprocal)) return divisor(inverse->inputs[0]);
+    const Node* quotient = made_by(value, Op::kDiv);
     if (quotient && number(quotient->inputs[0], quotient->inputs[1]) == 1)
       return divisor(quotient->inputs[1]);
     return power_of_variance(value, -0.5);
@@ -202,31 +202,32 @@ bool has_fixed_rows(const Rewriter& rewriter, const Mean& of) {
   return x.rank() >= of.axes && std::find(x.shape.end() - of.axes, x.shape.end(), kUnknown) == x.shape.end();
 }
 
-bool replace_with(Rewriter& rewriter, Node& node, std::string_view op, const InverseSpread& spread, ValueId x,
+bool replace_with(Rewriter& rewriter, Node& node, Op op, const InverseSpread& spread, ValueId x,
                   ValueId bias = kNone) {
   GraphBuilder& build = rewriter.build;
   Attributes attributes{{"axis", int64_t{-spread.of.axes}}, {"epsilon", spread.epsilon}};
   if (has_fixed_rows(rewriter, {x, spread.of.axes}))
     return rewriter.replace(node, build.op(op, {x, spread.scale, bias}, std::move(attributes)));
   ValueId result = build.op(op, {x}, std::move(attributes));
-  if (spread.scale != kNone) result = build.op("Mul", {result, spread.scale});
-  if (bias != kNone) result = build.op("Add", {result, bias});
+  if (spread.scale != kNone) result = build.op(Op::kMul, {result, spread.scale});
+  if (bias != kNone) result = build.op(Op::kAdd, {result, bias});
   return rewriter.replace(node, result);
 }
 
 // x / spread(x), where x may be centred: PyTorch's form.
 bool recognize_quotient(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
-  for (size_t side = 0; side < (node.op == "Mul" ? 2 : 1); ++side) {
+  for (size_t side = 0; side < (node.op == Op::kMul ? 2 : 1); ++side) {
     const ValueId other = node.inputs[1 - side];
-    const std::optional<InverseSpread> spread = node.op == "Mul" ? match.factor(other) : match.divisor(other);
+    const std::optional<InverseSpread> spread =
+        node.op == Op::kMul ? match.factor(other) : match.divisor(other);
     if (!spread) continue;
     const ValueId x = match.varying(*spread);
     const ValueId dividend = node.inputs[side];
     if (spread->centres ? match.uncentered({dividend, spread->of.axes}) != x : spread->of.x != dividend)
       continue;
-    if (x == kNone) return replace_with(rewriter, node, "RMSNormalization", *spread, spread->of.x);
-    return replace_with(rewriter, node, "LayerNormalization", *spread, x);
+    if (x == kNone) return replace_with(rewriter, node, Op::kRMSNormalization, *spread, spread->of.x);
+    return replace_with(rewriter, node, Op::kLayerNormalization, *spread, x);
   }
   return false;
 }
@@ -238,17 +239,17 @@ struct Shift {
 
 // Of bias - mean * factor, or of -mean * factor + bias. The bias may be left out.
 Shift split_shift(const Matcher& match, ValueId shift, ValueId factor) {
-  if (const Node* difference = match.made_by(shift, "Sub")) {
+  if (const Node* difference = match.made_by(shift, Op::kSub)) {
     return {match.cofactor(difference->inputs[1], factor), difference->inputs[0]};
   }
-  if (const Node* negation = match.made_by(shift, "Neg"))
+  if (const Node* negation = match.made_by(shift, Op::kNeg))
     return {match.cofactor(negation->inputs[0], factor)};
   const auto negated_cofactor = [&](ValueId product) {
     const ValueId other = match.cofactor(product, factor);
-    const Node* negation = other == kNone ? nullptr : match.made_by(other, "Neg");
+    const Node* negation = other == kNone ? nullptr : match.made_by(other, Op::kNeg);
     return negation ? negation->inputs[0] : kNone;
   };
-  const Node* sum = match.made_by(shift, "Add");
+  const Node* sum = match.made_by(shift, Op::kAdd);
   for (size_t side = 0; sum && side < 2; ++side) {
     if (const ValueId mean = negated_cofactor(sum->inputs[side]); mean != kNone)
       return {mean, sum->inputs[1 - side]};
@@ -260,7 +261,7 @@ Shift split_shift(const Matcher& match, ValueId shift, ValueId factor) {
 bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
   const Matcher match(rewriter);
   for (const size_t side : {0, 1}) {
-    const Node* product = match.made_by(node.inputs[side], "Mul");
+    const Node* product = match.made_by(node.inputs[side], Op::kMul);
     if (!product) continue;
     for (const size_t place : {0, 1}) {
       const ValueId x = product->inputs[place];
@@ -272,7 +273,7 @@ bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
       if (mean == kNone || match.mean(mean) != Mean{x, spread->of.axes} ||
           (bias != kNone && !match.is_parameter(bias, spread->of)))
         continue;
-      return replace_with(rewriter, node, "LayerNormalization", *spread, x, bias);
+      return replace_with(rewriter, node, Op::kLayerNormalization, *spread, x, bias);
     }
   }
   return false;
@@ -280,10 +281,10 @@ bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
 
 // A Mul or Add after a normalisation that has no scale or bias yet.
 bool absorb_parameter(Rewriter& rewriter, Node& node) {
-  const size_t slot = node.op == "Mul" ? 1 : 2;
+  const size_t slot = node.op == Op::kMul ? 1 : 2;
   for (const size_t side : {0, 1}) {
     const Node* norm = rewriter.producer(node.inputs[side]);
-    if (!norm || (norm->op != "LayerNormalization" && (slot == 2 || norm->op != "RMSNormalization")))
+    if (!norm || (norm->op != Op::kLayerNormalization && (slot == 2 || norm->op != Op::kRMSNormalization)))
       continue;
     if (norm->outputs.size() > 1 || norm->inputs.size() > slot || !rewriter.has_one_reader(node.inputs[side]))
       continue;
@@ -304,13 +305,14 @@ bool absorb_parameter(Rewriter& rewriter, Node& node) {
 }  // namespace
 
 bool recognize_normalization(Rewriter& rewriter, Node& node) {
-  const std::string_view op = node.op;
-  if ((op != "Mul" && op != "Div" && op != "Add") || !is_plain_float(rewriter.graph, node)) return false;
+  const Op op = node.op;
+  if ((op != Op::kMul && op != Op::kDiv && op != Op::kAdd) || !is_plain_float(rewriter.graph, node))
+    return false;
   // The operators compute their statistics in float32.
   if (rewriter.type(node.outputs[0]).dtype == DType::kFloat64) return false;
-  if (op == "Add" ? recognize_shifted_product(rewriter, node) : recognize_quotient(rewriter, node))
+  if (op == Op::kAdd ? recognize_shifted_product(rewriter, node) : recognize_quotient(rewriter, node))
     return true;
-  return op != "Div" && absorb_parameter(rewriter, node);
+  return op != Op::kDiv && absorb_parameter(rewriter, node);
 }
 
 }  // namespace marquet

@@ -15,7 +15,7 @@ bool is_all(std::span<const int64_t> values, int64_t wanted) {
 
 // One that reads each pixel once, with constant weights.
 bool is_pointwise(const Rewriter& rewriter, const Node& node) {
-  return node.op == "Conv" && is_plain_float(rewriter.graph, node) &&
+  return node.op == Op::kConv && is_plain_float(rewriter.graph, node) &&
          rewriter.graph.constant(node.inputs[1]) &&
          is_all(std::span(rewriter.type(node.inputs[1]).shape).subspan(2), 1) &&
          is_all(node.integers("strides"), 1) && is_all(node.integers("pads"), 0);
@@ -48,21 +48,22 @@ bool swap_order(Rewriter& rewriter, Node& offered, Node earlier) {
 }  // namespace
 
 bool pool_before_pointwise(Rewriter& rewriter, Node& node) {
-  const Node* conv = node.op == "AveragePool" ? rewriter.producer(node.inputs[0], "Conv") : nullptr;
+  const Node* conv = node.op == Op::kAveragePool ? rewriter.producer(node.inputs[0], Op::kConv) : nullptr;
   if (!conv || !is_pointwise(rewriter, *conv) || !rewriter.has_one_reader(node.inputs[0]) ||
       !is_plain_float(rewriter.graph, node) ||
       node.integer("channels_last") != conv->integer("channels_last")) {
     return false;
   }
   // Padding that counts would thin the bias out.
-  const std::string_view auto_pad = node.text("auto_pad", "NOTSET");
+  const std::string_view auto_pad = node.text("auto_pad");
   const bool is_padded = !is_all(node.integers("pads"), 0) || (auto_pad != "NOTSET" && auto_pad != "VALID");
   return !is_padded && !is_all(node.integers("strides"), 1) && !may_be_exact(rewriter, *conv) &&
          swap_order(rewriter, node, *conv);
 }
 
 bool pointwise_before_resize(Rewriter& rewriter, Node& node) {
-  const Node* resize = is_pointwise(rewriter, node) ? rewriter.producer(node.inputs[0], "Resize") : nullptr;
+  const Node* resize =
+      is_pointwise(rewriter, node) ? rewriter.producer(node.inputs[0], Op::kResize) : nullptr;
   if (!resize || !rewriter.has_one_reader(node.inputs[0]) || rewriter.type(resize->inputs[0]).quantization ||
       resize->text("coordinate_transformation_mode") == "tf_crop_and_resize") {
     return false;

@@ -57,7 +57,7 @@ TensorType quantized_type(const Graph& graph, const Node& node, ValueId integers
     convert(zero_points->dtype(), zero_points->bytes(), DType::kInt32, quantization.zero_points.data(),
             scales->count());
   if (scales->count() > 1) {
-    quantization.axis = normalize_axis(node.integer("axis", 1), type.rank());
+    quantization.axis = normalize_axis(node.integer("axis"), type.rank());
     quantization.block_size = node.integer("block_size");
   }
   type.quantization = std::make_shared<const Quantization>(std::move(quantization));
@@ -67,19 +67,20 @@ TensorType quantized_type(const Graph& graph, const Node& node, ValueId integers
 // How many of the first inputs an operator takes its outputs' elements from, unchanged. Picking the greatest
 // counts, since quantising keeps the order.
 size_t moved_inputs(const Graph& graph, const Node& node) {
-  if (node.op == "Concat") return node.inputs.size();
-  if (node.op == "Resize") {
+  if (node.op == Op::kConcat) return node.inputs.size();
+  if (node.op == Op::kResize) {
     return resize_mode_of(node) == ResizeMode::kNearest &&
            node.text("coordinate_transformation_mode") != "tf_crop_and_resize";
   }
-  if (node.op == "Pad") return node.input(2) == kNone || pad_value_of(graph, node) == 0;
-  if (node.op == "MaxPool") return node.outputs.size() == 1;
-  return is_one_of(node.op, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split",
-                             "Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth"});
+  if (node.op == Op::kPad) return node.input(2) == kNone || pad_value_of(graph, node) == 0;
+  if (node.op == Op::kMaxPool) return node.outputs.size() == 1;
+  return is_one_of(node.op,
+                   {Op::kReshape, Op::kFlatten, Op::kSqueeze, Op::kUnsqueeze, Op::kTranspose, Op::kSlice,
+                    Op::kSplit, Op::kGather, Op::kExpand, Op::kTile, Op::kDepthToSpace, Op::kSpaceToDepth});
 }
 
 // The quantised value from which this operator makes a plain one, or kNone.
-ValueId behind(const Rewriter& rewriter, ValueId value, std::string_view op = "Requantize") {
+ValueId behind(const Rewriter& rewriter, ValueId value, Op op = Op::kRequantize) {
   const Node* maker = rewriter.producer(value, op);
   if (!maker || rewriter.type(value).quantization || !rewriter.type(maker->inputs[0]).quantization)
     return kNone;
@@ -88,9 +89,9 @@ ValueId behind(const Rewriter& rewriter, ValueId value, std::string_view op = "R
 
 // Replaces the node by one on these inputs whose outputs are quantised as `like`, each followed by `back`.
 bool replace_as(Rewriter& rewriter, Node& node, std::vector<ValueId> inputs, const TensorType& like,
-                std::string_view back = "Requantize") {
+                Op back = Op::kRequantize) {
   Node quantized;
-  quantized.def = node.def;
+  quantized.become(*node.def);
   quantized.sources = std::exchange(node.sources, {});
   quantized.attributes = node.attributes;
   quantized.inputs = std::move(inputs);
@@ -101,7 +102,7 @@ bool replace_as(Rewriter& rewriter, Node& node, std::vector<ValueId> inputs, con
 }
 
 // Moves elements that are all quantised alike before `back` makes them plain, rather than after.
-bool move_quantized(Rewriter& rewriter, Node& node, std::string_view back) {
+bool move_quantized(Rewriter& rewriter, Node& node, Op back) {
   const size_t moved = moved_inputs(rewriter.graph, node);
   if (moved == 0) return false;
   std::vector<ValueId> inputs = node.inputs;
@@ -112,8 +113,8 @@ bool move_quantized(Rewriter& rewriter, Node& node, std::string_view back) {
       return false;
     }
   }
-  if (node.op == "Pad") {
-    if (back == "Reinterpret") return false;  // It adds a stored zero, not a real one.
+  if (node.op == Op::kPad) {
+    if (back == Op::kReinterpret) return false;  // It adds a stored zero, not a real one.
     if (inputs.size() > 2) inputs[2] = kNone;
   }
   const TensorType like = rewriter.type(inputs[0]);
@@ -124,15 +125,15 @@ bool respell_dequantize(Rewriter& rewriter, Node& node) {
   const ValueId integers = node.inputs[0];
   const TensorType type = quantized_type(rewriter.graph, node, integers);
   if (!type.quantization || !is_real(rewriter.type(node.outputs[0]))) return false;
-  ValueId quantized = behind(rewriter, integers, "Reinterpret");
+  ValueId quantized = behind(rewriter, integers, Op::kReinterpret);
   if (const ConstantPtr constant = rewriter.graph.values[integers].constant) {
     quantized = rewriter.build.constant(constant, type.quantization);
   } else if (!is_activation(type)) {
     return false;
   } else if (quantized == kNone || !stores_alike(rewriter.type(quantized), type)) {
-    quantized = rewriter.build.op_as(type, "Reinterpret", {integers});
+    quantized = rewriter.build.op_as(type, Op::kReinterpret, {integers});
   }
-  return rewriter.replace(node, rewriter.build.op("Requantize", {quantized}));
+  return rewriter.replace(node, rewriter.build.op(Op::kRequantize, {quantized}));
 }
 
 bool respell_quantize(Rewriter& rewriter, Node& node) {
@@ -141,8 +142,8 @@ bool respell_quantize(Rewriter& rewriter, Node& node) {
       node.integer("precision") > static_cast<int64_t>(DType::kFloat32)) {
     return false;
   }
-  const ValueId quantized = rewriter.build.op_as(type, "Requantize", {node.inputs[0]});
-  return rewriter.replace(node, rewriter.build.op("Reinterpret", {quantized}));
+  const ValueId quantized = rewriter.build.op_as(type, Op::kRequantize, {node.inputs[0]});
+  return rewriter.replace(node, rewriter.build.op(Op::kReinterpret, {quantized}));
 }
 
 // Finds the float32 values whose every use ends in the same quantisation, which they can then have from the
@@ -154,9 +155,9 @@ class Wishes {
     for (const State& state : graph.states) wished_[state.after] = kNone;
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
       ValueId wish = kUnread;
-      size_t passed = is_one_of(node->op, {"Relu", "Clip"}) ? 1 : moved_inputs(graph, *node);
+      size_t passed = is_one_of(node->op, {Op::kRelu, Op::kClip}) ? 1 : moved_inputs(graph, *node);
       for (const ValueId output : node->outputs) meet(graph, wish, wished_[output]);
-      if (node->op == "Requantize" && is_activation(graph.type(node->outputs[0]))) {
+      if (node->op == Op::kRequantize && is_activation(graph.type(node->outputs[0]))) {
         wish = node->outputs[0];
         passed = 1;
       }
@@ -193,18 +194,18 @@ class Quantizer {
 
   bool rewrite() {
     if (node_.inputs.empty()) return false;
-    if (node_.op == "Requantize") return skip_floats();
-    if (is_one_of(node_.op, {"Conv", "ConvTranspose", "MatMul"})) return rewrite_product();
-    if (move_quantized(rewriter_, node_, "Requantize")) return true;
+    if (node_.op == Op::kRequantize) return skip_floats();
+    if (is_one_of(node_.op, {Op::kConv, Op::kConvTranspose, Op::kMatMul})) return rewrite_product();
+    if (move_quantized(rewriter_, node_, Op::kRequantize)) return true;
     const ValueId first = behind(rewriter_, inputs_[0]);
     if (first != kNone &&
-        (node_.def->is(kReadsShapeOnly) || node_.op == "ArgMax" || gathers_weights(first))) {
+        (node_.def->is(kReadsShapeOnly) || node_.op == Op::kArgMax || gathers_weights(first))) {
       rewriter_.rewire(node_, 0, first);
       return false;
     }
     if (!wished_.quantization) return false;
-    if (node_.op == "Concat") return rewrite_concat();
-    if (is_one_of(node_.op, {"Add", "Sub", "Mul", "Div", "Min", "Max"})) {
+    if (node_.op == Op::kConcat) return rewrite_concat();
+    if (is_one_of(node_.op, {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMin, Op::kMax})) {
       const bool left = take_activation(0);
       return (take_activation(1) || left) && !would_round_otherwise() && finish();
     }
@@ -249,7 +250,7 @@ class Quantizer {
 
   // A Gather dequantises the rows that it takes from a table with many scales.
   bool gathers_weights(ValueId table) const {
-    return node_.op == "Gather" && rewriter_.graph.constant(table) &&
+    return node_.op == Op::kGather && rewriter_.graph.constant(table) &&
            rewriter_.type(table).quantization->scales.size() > 1;
   }
 
@@ -266,41 +267,40 @@ class Quantizer {
     if (!any) return false;
     for (ValueId& input : inputs_) {
       if (!stores_alike(rewriter_.type(input), wished_))
-        input = rewriter_.build.op_as(wished_, "Requantize", {input});
+        input = rewriter_.build.op_as(wished_, Op::kRequantize, {input});
     }
     return finish();
   }
 
   // The rest are better done on floats, as the file says.
   bool has_integer_form() const {
-    if (node_.op == "Softmax")
-      return type(0).ranked &&
-             normalize_axis(node_.integer("axis", -1), type(0).rank()) == type(0).rank() - 1;
-    if (node_.op == "Resize")
+    if (node_.op == Op::kSoftmax)
+      return type(0).ranked && normalize_axis(node_.integer("axis"), type(0).rank()) == type(0).rank() - 1;
+    if (node_.op == Op::kResize)
       return resize_mode_of(node_) == ResizeMode::kLinear && node_.integer("antialias") == 0;
-    if (node_.op == "AveragePool") return type(0).rank() <= 4;
-    if (node_.op == "ReduceMean") return true;
+    if (node_.op == Op::kAveragePool) return type(0).rank() <= 4;
+    if (node_.op == Op::kReduceMean) return true;
     const auto is_single = [&](ValueId input) {
       return input == kNone || (rewriter_.graph.constant(input) && rewriter_.type(input).count() == 1);
     };
     const bool has_table = dtype_size(type(0).dtype) == 1 && dtype_size(wished_.dtype) == 1;
-    return node_.def->is(kElementwise) && node_.op != "Cast" &&
+    return node_.def->is(kElementwise) && node_.op != Op::kCast &&
            std::all_of(inputs_.begin() + 1, inputs_.end(), is_single) &&
-           (has_table || is_one_of(node_.op, {"Relu", "Clip", "Sigmoid", "Tanh"}));
+           (has_table || is_one_of(node_.op, {Op::kRelu, Op::kClip, Op::kSigmoid, Op::kTanh}));
   }
 
   // Whether sums of products of these weights have one scale each.
   bool sums_integers(const TensorType& weights) const {
     const Quantization& quantization = *weights.quantization;
     const auto dilations = node_.integers("dilations");
-    if (node_.op != "MatMul" && (weights.rank() > 4 || dtype_size(weights.dtype) > 1)) return false;
-    if (node_.op == "ConvTranspose" &&
-        (node_.integer("group", 1) != 1 ||
+    if (node_.op != Op::kMatMul && (weights.rank() > 4 || dtype_size(weights.dtype) > 1)) return false;
+    if (node_.op == Op::kConvTranspose &&
+        (node_.integer("group") != 1 ||
          std::count(dilations.begin(), dilations.end(), 1) != std::ssize(dilations))) {
       return false;
     }
-    const int filter_axis = node_.op == "MatMul" ? weights.rank() - 1 - (node_.integer("transpose_b") != 0)
-                                                 : node_.op == "ConvTranspose";
+    const int filter_axis = node_.op == Op::kMatMul ? weights.rank() - 1 - (node_.integer("transpose_b") != 0)
+                                                    : node_.op == Op::kConvTranspose;
     return quantization.scales.size() == 1 ||
            (quantization.block_size == 0 && weights.rank() > 1 && quantization.axis == filter_axis);
   }
@@ -318,7 +318,8 @@ class Quantizer {
     if (weights == kNone || dtype_size(rewriter_.type(weights).dtype) > 2) return false;
     const bool constant = rewriter_.graph.constant(weights) != nullptr;
     if (!has_plain_bias()) return false;
-    if ((constant || node_.op == "MatMul") && sums_integers(rewriter_.type(weights)) && take_activation(0)) {
+    if ((constant || node_.op == Op::kMatMul) && sums_integers(rewriter_.type(weights)) &&
+        take_activation(0)) {
       inputs_[1] = weights;
       if (const ValueId bias = behind(rewriter_, node_.input(2)); bias != kNone) inputs_[2] = bias;
       if (wished_.quantization && !would_round_otherwise()) return finish();
@@ -341,13 +342,13 @@ class Quantizer {
 
 void quantize_operands(Rewriter& rewriter) {
   const auto is_linear = [](const Node& node) {
-    return node.op == "QuantizeLinear" || node.op == "DequantizeLinear";
+    return node.op == Op::kQuantizeLinear || node.op == Op::kDequantizeLinear;
   };
   if (std::none_of(rewriter.graph.nodes.begin(), rewriter.graph.nodes.end(), is_linear)) return;
   rewriter.sweep([&](Node& node) {
-    if (node.op == "QuantizeLinear") return respell_quantize(rewriter, node);
-    if (node.op == "DequantizeLinear") return respell_dequantize(rewriter, node);
-    return move_quantized(rewriter, node, "Reinterpret");
+    if (node.op == Op::kQuantizeLinear) return respell_quantize(rewriter, node);
+    if (node.op == Op::kDequantizeLinear) return respell_dequantize(rewriter, node);
+    return move_quantized(rewriter, node, Op::kReinterpret);
   });
   const Wishes wishes(rewriter.graph);
   rewriter.sweep([&](Node& node) { return Quantizer(rewriter, node, wishes).rewrite(); });

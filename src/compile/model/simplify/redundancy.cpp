@@ -20,20 +20,20 @@ bool all_equal(std::span<const int64_t> values, int64_t wanted) {
 bool keeps_elements(const Graph& graph, const Node& node) {
   const TensorType& input = graph.type(node.inputs[0]);
   const TensorType& output = graph.type(node.outputs[0]);
-  const std::string_view op = node.op;
+  const Op op = node.op;
   const bool same_shape = input.is_static() && output.ranked && input.shape == output.shape;
-  if (op == "Identity" || op == "Reinterpret" || op == "Requantize" || op == "Cast") return true;
-  if (node.def->is(kReshapes) || op == "Expand" || op == "Tile") return same_shape;
-  if (op == "Concat") return node.inputs.size() == 1;
-  if (op == "Slice") {
+  if (op == Op::kIdentity || op == Op::kReinterpret || op == Op::kRequantize || op == Op::kCast) return true;
+  if (node.def->is(kReshapes) || op == Op::kExpand || op == Op::kTile) return same_shape;
+  if (op == Op::kConcat) return node.inputs.size() == 1;
+  if (op == Op::kSlice) {
     const Constant* steps = graph.constant(node.input(4));
     return same_shape && (node.input(4) == kNone || (steps && all_equal(integers_of(*steps), 1)));
   }
-  if (op == "Transpose" && input.ranked) {
+  if (op == Op::kTranspose && input.ranked) {
     const Dims order = permutation_of(node, input.rank());
     return std::is_sorted(order.begin(), order.end());
   }
-  if (op == "Resize") {
+  if (op == Op::kResize) {
     const auto is_known = [&](ValueId value) { return value == kNone || graph.constant(value) != nullptr; };
     const auto is_usual = [](int64_t size) { return size > 0 && size <= 1 << 16; };
     if (!same_shape || !std::all_of(input.shape.begin(), input.shape.end(), is_usual) ||
@@ -43,16 +43,16 @@ bool keeps_elements(const Graph& graph, const Node& node) {
     return std::all_of(filters.begin(), filters.end(),
                        [](const ResizeFilter& filter) { return filter.identity; });
   }
-  if (op != "Pad" || !output.ranked) return false;
+  if (op != Op::kPad || !output.ranked) return false;
   const std::optional<Padding> padding = padding_of(graph, node);
   return padding && all_equal(padding->before, 0) && all_equal(padding->after, 0);
 }
 
 // Whether the input's partner is a neutral element that adds no axes.
 bool has_neutral_partner(const Rewriter& rewriter, const Node& node, size_t input) {
-  const std::string_view op = node.op;
-  const bool adds = op == "Add" || (input == 0 && op == "Sub");
-  if (!adds && op != "Mul" && (input != 0 || (op != "Div" && op != "Pow"))) return false;
+  const Op op = node.op;
+  const bool adds = op == Op::kAdd || (input == 0 && op == Op::kSub);
+  if (!adds && op != Op::kMul && (input != 0 || (op != Op::kDiv && op != Op::kPow))) return false;
   const ValueId partner = node.inputs[1 - input];
   return rewriter.scalar(partner) == (adds ? 0 : 1) &&
          rewriter.type(partner).rank() <= rewriter.type(node.inputs[input]).rank();
@@ -62,7 +62,7 @@ bool has_neutral_partner(const Rewriter& rewriter, const Node& node, size_t inpu
 bool clears_negative_zero(const Rewriter& rewriter, const Node& node, size_t input) {
   const std::optional<double> partner = rewriter.scalar(node.inputs[1 - input]);
   return is_float(rewriter.type(node.outputs[0]).dtype) && partner == 0 &&
-         std::signbit(*partner) == (node.op == "Sub");
+         std::signbit(*partner) == (node.op == Op::kSub);
 }
 
 // The first of the node's first two inputs that is stored as its output is and passes the test, or kNone.
@@ -92,7 +92,7 @@ struct Hasher {
 
 uint64_t hash_of(const Node& node) {
   Hasher hasher;
-  hasher(static_cast<int64_t>(std::hash<std::string_view>{}(node.op)));
+  hasher(static_cast<int64_t>(node.op));
   for (const ValueId input : node.inputs) hasher(int64_t{input});
   for (const auto& attribute : node.attributes) std::visit(hasher, attribute.second);
   return hasher.state;

@@ -83,7 +83,7 @@ const Node* Rewriter::producer(ValueId value) const {
   return dropped_[producers_[value]] ? nullptr : &graph.nodes[producers_[value]];
 }
 
-const Node* Rewriter::producer(ValueId value, std::string_view op) const {
+const Node* Rewriter::producer(ValueId value, Op op) const {
   const Node* node = producer(value);
   return node && node->op == op ? node : nullptr;
 }
@@ -146,7 +146,7 @@ bool Rewriter::expand(Node& node, std::vector<Node> nodes) {
 
 ValueId Rewriter::rebuild(const Node& model, std::vector<ValueId> inputs) {
   Node node;
-  node.def = model.def;
+  node.become(*model.def);
   node.name = model.name;
   node.attributes = model.attributes;
   node.inputs = std::move(inputs);
@@ -239,10 +239,6 @@ void Rewriter::release(std::vector<ValueId> values, Node* heir) {
     bequeath(graph.nodes[producers_[value]], heir);
     values.insert(values.end(), maker->inputs.begin(), maker->inputs.end());
   }
-}
-
-bool is_one_of(std::string_view op, std::initializer_list<std::string_view> names) {
-  return std::find(names.begin(), names.end(), op) != names.end();
 }
 
 bool is_plain_float(const Graph& graph, const Node& node) {

@@ -31,7 +31,7 @@ class Rewriter {
   const TensorType& type(ValueId value) const { return graph.type(value); }
   // Null for inputs, constants and kNone, and if it is not this operator.
   const Node* producer(ValueId value) const;
-  const Node* producer(ValueId value, std::string_view op) const;
+  const Node* producer(ValueId value, Op op) const;
   // Whether exactly one operand reads it, and it is no output of the graph.
   bool has_one_reader(ValueId value) const { return readers_[value] == 1; }
   // The element of a constant that has just one and is not quantised.
@@ -75,8 +75,6 @@ class Rewriter {
   // report.
   std::vector<bool> faulty_;
 };
-
-bool is_one_of(std::string_view op, std::initializer_list<std::string_view> names);
 
 // Whether every operand is a float that is not quantised.
 bool is_plain_float(const Graph& graph, const Node& node);

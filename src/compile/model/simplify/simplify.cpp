@@ -13,8 +13,8 @@ void tidy(Rewriter& rewriter) {
   constexpr int64_t kLarge = 4096;
   CommonSubexpressions common;
   rewriter.sweep([&](Node& node) {
-    const bool waits = node.op == "DequantizeLinear" || node.op == "Requantize" ||
-                       (node.op == "Transpose" && rewriter.type(node.inputs[0]).count() >= kLarge);
+    const bool waits = node.op == Op::kDequantizeLinear || node.op == Op::kRequantize ||
+                       (node.op == Op::kTranspose && rewriter.type(node.inputs[0]).count() >= kLarge);
     absorb_transposes_in_matmul(rewriter, node);
     return remove_no_op(rewriter, node) || (!waits && fold_constants(rewriter, node)) ||
            fold_known_sizes(rewriter, node) || inline_known_branch(rewriter, node) ||

@@ -43,9 +43,9 @@ struct Channels {
 };
 
 std::optional<Channels> channels_of(const Graph& graph, const Node& layer) {
-  const bool is_matmul = layer.op == "MatMul";
-  const bool is_norm = layer.op == "GroupNormalization";
-  if (!is_matmul && !is_norm && layer.op != "Conv" && layer.op != "ConvTranspose") return std::nullopt;
+  const bool is_matmul = layer.op == Op::kMatMul;
+  const bool is_norm = layer.op == Op::kGroupNormalization;
+  if (!is_matmul && !is_norm && layer.op != Op::kConv && layer.op != Op::kConvTranspose) return std::nullopt;
   const TensorType& weights = graph.type(layer.inputs[1]);
   const TensorType& result = graph.type(layer.outputs[0]);
   if (!graph.constant(layer.inputs[1]) || weights.count() == 0 || result.dtype != DType::kFloat32)
@@ -71,7 +71,7 @@ std::optional<Floats> per_channel(const Graph& graph, ValueId value, const Chann
 }
 
 std::optional<Affine> batch_normalization_of(const Graph& graph, const Node& node) {
-  if (node.op != "BatchNormalization" || graph.type(node.inputs[0]).dtype != DType::kFloat32 ||
+  if (node.op != Op::kBatchNormalization || graph.type(node.inputs[0]).dtype != DType::kFloat32 ||
       graph.type(node.inputs[0]).rank() < 2 || !is_plain_float(graph, node)) {
     return std::nullopt;
   }
@@ -83,7 +83,7 @@ std::optional<Affine> batch_normalization_of(const Graph& graph, const Node& nod
   }
   auto& [scale, shift, mean, variance] = parameters;
   for (size_t channel = 0; channel < scale.size(); ++channel) {
-    const double factor = scale[channel] / std::sqrt(variance[channel] + node.real("epsilon", 1e-5F));
+    const double factor = scale[channel] / std::sqrt(variance[channel] + node.real("epsilon"));
     scale[channel] = static_cast<float>(factor);
     shift[channel] = static_cast<float>(shift[channel] - mean[channel] * factor);
   }
@@ -92,11 +92,11 @@ std::optional<Affine> batch_normalization_of(const Graph& graph, const Node& nod
 
 // For a node that is a Mul, Div, Add or Sub of a value and a constant: the value's place among the inputs.
 std::optional<size_t> variable_of(const Graph& graph, const Node& node) {
-  const std::string_view op = node.op;
-  if (op != "Mul" && op != "Add" && op != "Sub" && op != "Div") return std::nullopt;
+  const Op op = node.op;
+  if (op != Op::kMul && op != Op::kAdd && op != Op::kSub && op != Op::kDiv) return std::nullopt;
   if (!is_plain_float(graph, node)) return std::nullopt;
   if (is_float_constant(graph, node.inputs[1])) return 0;
-  return op != "Div" && is_float_constant(graph, node.inputs[0]) ? std::optional<size_t>(1) : std::nullopt;
+  return op != Op::kDiv && is_float_constant(graph, node.inputs[0]) ? std::optional<size_t>(1) : std::nullopt;
 }
 
 std::optional<Affine> affine_of(const Graph& graph, const Node& node, const Channels& channels) {
@@ -109,19 +109,19 @@ std::optional<Affine> affine_of(const Graph& graph, const Node& node, const Chan
   }
   std::optional<Floats> numbers = per_channel(graph, node.inputs[1 - *place], channels);
   if (!numbers) return std::nullopt;
-  Affine affine{.x = node.inputs[*place], .divides = node.op == "Div"};
-  if (node.op == "Sub" && place == 1) affine.scale = {-1};
+  Affine affine{.x = node.inputs[*place], .divides = node.op == Op::kDiv};
+  if (node.op == Op::kSub && place == 1) affine.scale = {-1};
   for (float& number : *numbers) {
-    if (node.op == "Sub" && place == 0) number = -number;
+    if (node.op == Op::kSub && place == 0) number = -number;
   }
-  (node.op == "Mul" || node.op == "Div" ? affine.scale : affine.shift) = std::move(*numbers);
+  (node.op == Op::kMul || node.op == Op::kDiv ? affine.scale : affine.shift) = std::move(*numbers);
   return affine;
 }
 
 // Of a node that multiplies or divides by one number, and adds no axes.
 std::optional<Affine> scaling_of(const Graph& graph, const Node& node) {
   const std::optional<size_t> place = variable_of(graph, node);
-  if (!place || (node.op != "Mul" && node.op != "Div")) return std::nullopt;
+  if (!place || (node.op != Op::kMul && node.op != Op::kDiv)) return std::nullopt;
   return affine_of(graph, node, {graph.type(node.inputs[*place]).rank(), 1, 1});
 }
 
@@ -134,7 +134,7 @@ bool must_stay_exact(const Graph& graph, const Node& layer, bool is_sensitive) {
 // sum of seven sevenths may fall below 1.
 bool scales_exactly(const Node& layer, const Affine& affine) {
   // A normalisation's scale weighs one term, and is all ones before the first fold.
-  return (layer.op == "GroupNormalization" && !affine.divides) ||
+  return (layer.op == Op::kGroupNormalization && !affine.divides) ||
          std::all_of(affine.scale.begin(), affine.scale.end(), is_power_of_two);
 }
 
@@ -165,10 +165,11 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Affine& affi
     return kNone;
   }
   const Shape& shape = stored.shape();
-  const bool by_row = layer.op == "Conv" || shape.size() == 1 || layer.integer("transpose_b") != 0;
+  const bool by_row = layer.op == Op::kConv || shape.size() == 1 || layer.integer("transpose_b") != 0;
   const int64_t row_size = stored.count() / shape[0];
   const int64_t run = by_row ? 1 : row_size / shape[1];
-  const int64_t rows_per_group = shape[0] / layer.integer("group", 1);
+  const int64_t rows_per_group =
+      layer.op == Op::kConvTranspose ? shape[0] / layer.integer("group") : shape[0];
   Tensor weights(DType::kFloat32, shape);
   for (int64_t row = 0; row < shape[0]; ++row) {
     float* target = weights.mutable_data<float>().data() + row * row_size;
@@ -216,7 +217,7 @@ ValueId layer_with(Rewriter& rewriter, const Node& layer, const Channels& channe
 std::optional<Floats> exact_deviations(const Graph& graph, const Node& node) {
   Floats deviations = floats_of(*graph.constant(node.inputs[4]));
   for (float& number : deviations) {
-    const float variance = number + static_cast<float>(node.real("epsilon", 1e-5F));
+    const float variance = number + static_cast<float>(node.real("epsilon"));
     number = std::sqrt(variance);
     if (static_cast<double>(number) * number != variance) return std::nullopt;
   }
@@ -229,14 +230,14 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity&
   // Attention scales its queries after a reshape and a transpose.
   constexpr size_t kMostMoves = 3;
   const Graph& graph = rewriter.graph;
-  const std::optional<size_t> place = node.op == "BatchNormalization" ? 0 : variable_of(graph, node);
+  const std::optional<size_t> place = node.op == Op::kBatchNormalization ? 0 : variable_of(graph, node);
   if (!place) return false;
   std::vector<ValueId> moved;
   ValueId value = node.inputs[*place];
   const Node* layer = rewriter.producer(value);
   while (layer && rewriter.has_one_reader(value) && moved.size() < kMostMoves &&
          graph.type(value).dtype == DType::kFloat32 &&
-         (layer->def->is(kReshapes) || layer->op == "Transpose")) {
+         (layer->def->is(kReshapes) || layer->op == Op::kTranspose)) {
     moved.push_back(value);
     value = layer->inputs[0];
     layer = rewriter.producer(value);
@@ -247,7 +248,7 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity&
   const std::optional<Affine> affine =
       moved.empty() ? affine_of(graph, node, *channels) : scaling_of(graph, node);
   // Engines don't agree on the last bit of a batch normalisation, so no file depends on it.
-  const bool is_sensitive = node.op != "BatchNormalization" && rounding.of(node.outputs[0]);
+  const bool is_sensitive = node.op != Op::kBatchNormalization && rounding.of(node.outputs[0]);
   ValueId result = affine ? layer_with(rewriter, *layer, *channels, *affine, is_sensitive) : kNone;
   if (result == kNone) return false;
   for (auto step = moved.rbegin(); step != moved.rend(); ++step) {
@@ -261,7 +262,7 @@ bool fold_affine_into_weights(Rewriter& rewriter, Node& node, const Sensitivity&
 
 void fold_input_scale_into_weights(Rewriter& rewriter, Node& node, const Sensitivity& rounding) {
   const Node* product = rewriter.producer(node.input(0));
-  if (node.op == "GroupNormalization") return;
+  if (node.op == Op::kGroupNormalization) return;
   if (!product || !rewriter.has_one_reader(node.inputs[0]) || !channels_of(rewriter.graph, node)) return;
   const std::optional<Affine> scaling = scaling_of(rewriter.graph, *product);
   if (!scaling || std::fabs(scaling->scaled(1, scaling->scale[0])) < 1 / kMostFactor ||
@@ -276,9 +277,9 @@ void fold_input_scale_into_weights(Rewriter& rewriter, Node& node, const Sensiti
 }
 
 void fold_pad_into_conv(Rewriter& rewriter, Node& node) {
-  const Node* pad = node.op == "Conv" ? rewriter.producer(node.inputs[0], "Pad") : nullptr;
+  const Node* pad = node.op == Op::kConv ? rewriter.producer(node.inputs[0], Op::kPad) : nullptr;
   if (!pad || !rewriter.type(node.inputs[0]).ranked || pad_value_of(rewriter.graph, *pad) != 0) return;
-  const std::string_view auto_pad = node.text("auto_pad", "NOTSET");
+  const std::string_view auto_pad = node.text("auto_pad");
   const std::optional<Padding> padding = padding_of(rewriter.graph, *pad);
   if ((auto_pad != "NOTSET" && auto_pad != "VALID") || !padding || padding->mode != PadMode::kConstant ||
       !same_quantization(rewriter.type(pad->inputs[0]), rewriter.type(node.inputs[0]))) {
@@ -310,20 +311,20 @@ bool split_batch_normalization(Rewriter& rewriter, Node& node) {
   Shape shape(rewriter.type(affine->x).rank() - 1, 1);
   shape[0] = std::ssize(affine->scale);
   ValueId result = affine->x;
-  const auto apply = [&](std::string_view op, const Floats& numbers) {
+  const auto apply = [&](Op op, const Floats& numbers) {
     result = rewriter.build.op(op, {result, float_constant(rewriter, numbers, shape)});
   };
   const auto parameter = [&](size_t input) {
     return floats_of(*rewriter.graph.constant(node.inputs[input]));
   };
   if (const std::optional<Floats> deviations = exact_deviations(rewriter.graph, node)) {
-    apply("Sub", parameter(3));
-    apply("Div", *deviations);
-    apply("Mul", parameter(1));
-    apply("Add", parameter(2));
+    apply(Op::kSub, parameter(3));
+    apply(Op::kDiv, *deviations);
+    apply(Op::kMul, parameter(1));
+    apply(Op::kAdd, parameter(2));
   } else {
-    apply("Mul", affine->scale);
-    apply("Add", affine->shift);
+    apply(Op::kMul, affine->scale);
+    apply(Op::kAdd, affine->shift);
   }
   return rewriter.replace(node, result);
 }

@@ -14,12 +14,12 @@ class Widener {
 
   bool is_worth_it(const Node& node) const {
     const OpDef& def = *node.def;
-    if (def.evaluate == nullptr || def.context || def.is(kRandom) || node.op == "BitCast" ||
-        node.op == "Reinterpret")
+    if (def.evaluate == nullptr || def.context || def.is(kRandom) || node.op == Op::kBitCast ||
+        node.op == Op::kReinterpret)
       return false;
     // What only moves elements follows its input, so a table of embeddings stays small.
     const bool moves = def.is(kMovesData) || def.is(kReshapes) || def.is(kWindows) ||
-                       def.is(kReadsShapeOnly) || node.op == "Cast";
+                       def.is(kReadsShapeOnly) || node.op == Op::kCast;
     bool found = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
@@ -57,7 +57,7 @@ class Widener {
   }
 
   ValueId cast(ValueId value, DType to) {
-    return rewriter_.build.op("Cast", {value}, {{"to", static_cast<int64_t>(to)}});
+    return rewriter_.build.op(Op::kCast, {value}, {{"to", static_cast<int64_t>(to)}});
   }
 
   // Its float32 form, unless there is none or that has been dropped.

@@ -61,7 +61,7 @@ Values branch(Call& call) {
   std::sort(captures.begin(), captures.end());
   captures.erase(std::unique(captures.begin(), captures.end()), captures.end());
   Node node;
-  node.op = "If";
+  node.become(Op::kIf);
   node.inputs = joined({condition}, captures);
   node.bodies = {first->finish(captures), second->finish(captures)};
   return call.add_node(std::move(node), call.declared_outputs());
@@ -105,7 +105,7 @@ Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values&
   const size_t outputs = body->graph.outputs.size() - 1;
   const Values captures = body->captured();
   Node node;
-  node.op = "Loop";
+  node.become(Op::kLoop);
   node.inputs = joined(joined({outer.as_scalar(trips), outer.as_scalar(condition)}, initial), captures);
   node.attributes = {{"carried", std::ssize(initial)}};
   if (!rows.empty()) node.set("row_shapes", std::move(rows));
