@@ -1,6 +1,6 @@
 """Measures Marquet beside ONNX Runtime, OpenVINO and LiteRT, and prints Markdown tables.
 
-With no arguments every group runs, in about seven minutes. Names without groups time only those models.
+With no arguments every group runs, in about nine minutes. Names without groups time only those models.
 """
 
 import argparse
@@ -10,13 +10,13 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from bench import machine, tasks
-from bench.cases import DEFAULT_FOLDER, Case, made_cases, matches, unmatched
+from bench.cases import DEFAULT_FOLDER, Case, unmatched
 from bench.engines import MARQUET, PEERS
-from bench.groups import devices, internals, scaling, shapes, speed, startup
+from bench.groups import baseline, changing, devices, internals, scaling, shapes, speed, startup
 from bench.report import Table
 from bench.settings import Settings, on_threads
 from bench.worker import EngineFailure
@@ -30,6 +30,8 @@ GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
     "bf16": speed.bf16,
     "load": startup.load_and_memory,
     "memory": startup.load_and_memory,
+    "resident": startup.resident,
+    "changing": changing.changing,
     "planning": shapes.planning,
     "decoding": shapes.decoding,
     "reference": internals.reference,
@@ -39,6 +41,7 @@ GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
     "opencl": devices.opencl,
     "clblast": devices.clblast,
     "placement": devices.placement,
+    "baseline": baseline.baseline,
 }
 
 
@@ -74,6 +77,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--profile", action="store_true", help="show where Marquet spends its time in the named models")
     add("--models", type=Path, default=DEFAULT_FOLDER, help="what bench.make_models wrote (%(default)s)")
     add("--corpus", type=Path, default=os.environ.get("MARQUET_CORPUS") or None, help="($MARQUET_CORPUS)")
+    add("--baseline", type=Path, metavar="FOLDER", help="compare with the build whose package is in here")
     add("--json", type=Path, metavar="FILE", help="also write the tables here, unrounded")
     return parser
 
@@ -115,10 +119,16 @@ def main() -> int:
         parser.error(f"the corpus {options.corpus} is not a folder")
     if options.profile and not options.names:
         parser.error("--profile needs the name of a model")
-    known = made_cases(options.models) + settings.corpus_cases()
-    if unknown := unmatched(options.names, (case.name for case in known)):
+    if options.baseline:
+        if not (options.baseline / "marquet").is_dir():
+            parser.error(f"the baseline {options.baseline} has no package marquet in it")
+        settings.baselines = [replace(MARQUET, label="baseline", folder=options.baseline.resolve())]
+        options.groups = options.groups or ["baseline"]
+    elif "baseline" in options.groups:
+        parser.error("the group baseline needs --baseline")
+    named = settings.named()
+    if unknown := unmatched(options.names, (case.name for case in named)):
         parser.error(f"no model in {options.models} or the corpus matches {', '.join(unknown)}")
-    named = [case for case in known if options.names and matches(case.name, options.names)]
 
     tables = []
     with closing(settings):

@@ -5,13 +5,19 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from bench.cases import Array, Tensors
+from bench.cases import Array, Case, Tensors
 
 FLOAT_LIMIT = 1e-4
+FLOAT16_LIMIT = 1e-2
+"""Ten times the type's precision: engines round to it at different places."""
 
 
 class Mismatch(Exception):
     """An output is missing, or has another type or shape."""
+
+
+def float_limit(case: Case) -> float:
+    return FLOAT16_LIMIT if case.name.endswith("_float16") else FLOAT_LIMIT
 
 
 def largest_error(actual: Array, expected: Array) -> float:

@@ -29,6 +29,7 @@ IMAGE_SUITE = (
 )
 F32_SUITE = (*IMAGE_SUITE, "minilm")
 INT8_SUITE = ("resnet50_int8", "mobilenet_v2_int8", "minilm_int8")
+SMALL_WEIGHTS_SUITE = ("minilm_4bit", "vit_b16_4bit", "minilm_float16", "resnet50_float16")
 BATCH8_SUITE = tuple(f"{name}_b8" for name in F32_SUITE)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import decoder, tasks
-from bench.agreement import FLOAT_LIMIT, distance, largest_error, rms_error
+from bench.agreement import distance, float_limit, largest_error, rms_error
 from bench.cases import DEFAULT_FOLDER, Case, Tensors, made_case, made_cases, matches, unmatched
 from bench.engines import MARQUET, ONNXRUNTIME_EXACT
 from bench.report import PROBLEM, Row, Table, cell_text
@@ -59,7 +59,7 @@ def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -
     if decoder.empty_cache(sample):
         pairs.extend(decoded(sample, marquet, oracle))
 
-    measure, limit = largest_error, FLOAT_LIMIT
+    measure, limit = largest_error, float_limit(case)
     if case.quantised:
         # One value that rounds the other way changes many in the next layer, so correct engines drift
         # apart. They share the weights' rounding, so they stay closer to each other than to the float model.

@@ -32,6 +32,8 @@ class Engine:
     options: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     """Set before the module is imported."""
+    folder: Path | None = None
+    """Where the module is imported from, in place of the installed one."""
 
     def load(self, path: Path, threads: int) -> Session:
         return self.loader(import_module(self.module), str(path), threads, self.options)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bench import tasks
-from bench.agreement import FLOAT_LIMIT, Mismatch, distance, largest_error, rms_error
-from bench.cases import Case, Tensors
+from bench.agreement import Mismatch, distance, float_limit, largest_error, rms_error
+from bench.cases import Array, Case, Tensors
 from bench.engines import MARQUET, ONNXRUNTIME_EXACT, Engine
 from bench.report import PROBLEM, REMARK, Row, Spread, Table, append_text
 from bench.settings import Settings, interleaved, on_threads
@@ -15,6 +15,11 @@ from bench.worker import EngineFailure
 TURN_SECONDS = 0.04
 QUANTISED_LIMIT = 0.25
 """Tells rounding from a wrong computation, which gives about 1. `bench.check_models` is the tight check."""
+
+
+def tolerance(case: Case) -> tuple[Callable[[Array, Array], float], float]:
+    """How the error of a model's outputs is measured, and the most that it may be."""
+    return (rms_error, QUANTISED_LIMIT) if case.quantised else (largest_error, float_limit(case))
 
 
 def add_times(
@@ -87,7 +92,7 @@ class Race:
         if expected is None:
             append_text(row, REMARK, "outputs not checked: no peer ran")
             return
-        measure, limit = (rms_error, QUANTISED_LIMIT) if case.quantised else (largest_error, FLOAT_LIMIT)
+        measure, limit = tolerance(case)
         for label, actual in outputs.items():
             try:
                 error = distance(actual, expected, measure, case.compared_outputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from bench.cases import F32_SUITE, INT8_SUITE, Case, made_case, matches
+from bench.cases import F32_SUITE, INT8_SUITE, Case, made_case, made_cases, matches
 from bench.corpus import corpus_cases
 from bench.engines import Engine
 from bench.machine import Peak
@@ -22,6 +22,8 @@ class Settings:
     threads: Sequence[int]
     peers: Sequence[Engine]
     rounds: int
+    baselines: Sequence[Engine] = ()
+    """The other build of Marquet, if one is given."""
     peaks: dict[int, Peak] = field(default_factory=dict)
     _workers: dict[str, Worker] = field(default_factory=dict)
 
@@ -36,6 +38,14 @@ class Settings:
     def corpus_cases(self) -> list[Case]:
         cases = corpus_cases(self.corpus) if self.corpus else []
         return [case for case in cases if matches(case.name, self.names)]
+
+    def named(self) -> list[Case]:
+        """The models that the command names, which may be outside the suites."""
+        if not self.names:
+            return []
+        return [
+            case for case in made_cases(self.models) if matches(case.name, self.names)
+        ] + self.corpus_cases()
 
     def suite_and_corpus(self) -> list[Case]:
         return self.made(F32_SUITE + INT8_SUITE) + self.corpus_cases()

@@ -51,11 +51,9 @@ def take_turn(seconds: float) -> float:
     return statistics.median_low(times)
 
 
-def first_run_surcharges(samples: Sequence[Tensors]) -> list[float]:
-    """How much longer each sample takes the first time than afterwards."""
+def time_thrice(samples: Sequence[Tensors]) -> list[list[float]]:
     session, _ = current()
-    timings = [[time_once(session, sample) for _ in range(4)] for sample in samples]
-    return [first - statistics.median(later) for first, *later in timings]
+    return [[time_once(session, sample) for _ in range(3)] for sample in samples]
 
 
 def profile() -> list[dict[str, Any]]:
@@ -78,6 +76,7 @@ def plan_figures() -> dict[str, int]:
 class FirstResult:
     seconds: float
     peak_bytes: int
+    resident_bytes: int
     outputs: Tensors
 
 
@@ -87,10 +86,10 @@ def memory_status(key: str) -> int:
 
 
 def first_result(engine: Engine, path: Path, threads: int, inputs: Tensors) -> FirstResult:
-    """For a fresh process. The peak includes a second run, in which ONNX Runtime lays out its arena."""
+    """For a fresh process. The memory includes a second run, in which ONNX Runtime lays out its arena."""
     resident = memory_status("VmRSS")
     start = perf_counter()
     outputs = load(engine, path, threads, inputs)
     seconds = perf_counter() - start
     outputs_for(inputs)
-    return FirstResult(seconds, memory_status("VmHWM") - resident, outputs)
+    return FirstResult(seconds, memory_status("VmHWM") - resident, memory_status("VmRSS") - resident, outputs)

@@ -8,11 +8,13 @@ import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
 from bench.engines import Engine
@@ -34,7 +36,11 @@ def prepare(engine: Engine) -> None:
     )  # A frozen process cannot notice its parent's end.
     os.dup2(2, 1)  # Standard output is for the report.
     os.environ.update(engine.environment)
-    import_module(engine.module)
+    if engine.folder:
+        sys.path.insert(0, str(engine.folder))
+    source = Path(import_module(engine.module).__file__ or "")
+    if engine.folder and not source.is_relative_to(engine.folder):
+        raise ImportError(f"{engine.module} came from {source.parent}, and not from {engine.folder}")
 
 
 def attempt(task: Callable[[], Result]) -> Result:

@@ -21,16 +21,17 @@ TIMED: dict[str, Recipe] = {
     "resnet18_any_size": partial(vision.classifier_of_any_size, "resnet18"),
     "mobilenet_v2_any_size": partial(vision.classifier_of_any_size, "mobilenet_v2"),
     "distilgpt2": text.distilgpt2,
+    "piper": speech.piper,
+    **{f"{name}_4bit": partial(rewrite.four_bit_weights, name) for name in ("minilm", "vit_b16")},
+    **{f"{name}_float16": partial(rewrite.float16, name) for name in ("minilm", "resnet50")},
 }
 
 AGREEMENT_ONLY: dict[str, Recipe] = {
     "minilm_int8_published": partial(text.published_minilm, file="model_quantized.onnx"),
     "minilm_fused": partial(rewrite.fused_transformer, "minilm_b8"),
-    "minilm_4bit": partial(rewrite.four_bit_weights, "minilm"),
     "minilm_dynamo": text.exported_minilm,
     "minilm_opset23": partial(text.exported_minilm, style=Style(dynamo=True, opset=23)),
     "distilgpt2_torchscript": partial(text.distilgpt2, style=TORCHSCRIPT),
-    "piper": speech.piper,
     "whisper_encoder": speech.whisper_encoder,
     "whisper_decoder": speech.whisper_decoder,
     "detr": vision.detr,

@@ -4,8 +4,10 @@
 import tempfile
 from pathlib import Path
 
+import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.onnx_model import OnnxModel
 from onnxruntime.transformers.optimizer import optimize_model
 
 from bench.cases import Case, Tensors, made_case
@@ -57,6 +59,15 @@ def four_bit_weights(name: str, path: Path) -> Tensors:
     quantizer = MatMulNBitsQuantizer(str(case.path), block_size=32, is_symmetric=False)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
+    return case.make_inputs()
+
+
+def float16(name: str, path: Path) -> Tensors:
+    """The weights and activations are float16, and the inputs and outputs stay float32."""
+    case = source(name, path)
+    model = OnnxModel(onnx.load(case.path))
+    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+    model.save_model_to_file(str(path))
     return case.make_inputs()
 
 
