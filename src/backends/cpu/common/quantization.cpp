@@ -6,31 +6,32 @@
 
 namespace marquet::cpu {
 
-std::optional<Grid> plain_grid(DType dtype) {
+std::optional<QuantParams> plain_params(DType dtype) {
   if (!is_integer(dtype) || dtype_size(dtype) > 2) return std::nullopt;
   const Storage bytes = is_signed(dtype) ? Storage::kInt8 : Storage::kUint8;
   const Storage halves = is_signed(dtype) ? Storage::kInt16 : Storage::kUint16;
-  return Grid{.storage = dtype_size(dtype) == 1 ? bytes : halves,
-              .low = static_cast<int32_t>(lowest_of(dtype)),
-              .high = static_cast<int32_t>(highest_of(dtype))};
+  return QuantParams{.storage = dtype_size(dtype) == 1 ? bytes : halves,
+                     .low = static_cast<int32_t>(lowest_of(dtype)),
+                     .high = static_cast<int32_t>(highest_of(dtype))};
 }
 
-std::optional<Grid> grid_of(const Lowering& lowering, ValueId value) {
+std::optional<QuantParams> quant_params_of(const Lowering& lowering, ValueId value) {
   if (value == kNone) return std::nullopt;
   const TensorType& type = lowering.type(value);
   if (!type.is_tensor() || type.count() <= 0) return std::nullopt;
-  if (!type.quantization) return type.dtype == DType::kFloat32 ? std::optional(Grid{}) : std::nullopt;
+  if (!type.quantization) return type.dtype == DType::kFloat32 ? std::optional(QuantParams{}) : std::nullopt;
   const Quantization& quantization = *type.quantization;
-  std::optional<Grid> grid = plain_grid(type.dtype);
-  if (!grid || quantization.scales.size() != 1) return std::nullopt;
-  grid->scale = quantization.scales[0];
-  grid->zero_point = quantization.zero_points[0];
-  grid->ties_away = quantization.rounding == Quantization::Rounding::kTflite;
-  return grid->zero_point >= grid->low && grid->zero_point <= grid->high ? grid : std::nullopt;
+  std::optional<QuantParams> params = plain_params(type.dtype);
+  if (!params || quantization.scales.size() != 1) return std::nullopt;
+  params->scale = quantization.scales[0];
+  params->zero_point = quantization.zero_points[0];
+  params->ties_away = quantization.rounding == Quantization::Rounding::kTflite;
+  return params->zero_point >= params->low && params->zero_point <= params->high ? params : std::nullopt;
 }
 
-std::optional<Grid> integer_grid_of(const Lowering& lowering, ValueId value) {
-  return value != kNone && lowering.type(value).quantization ? grid_of(lowering, value) : std::nullopt;
+std::optional<QuantParams> integer_params_of(const Lowering& lowering, ValueId value) {
+  return value != kNone && lowering.type(value).quantization ? quant_params_of(lowering, value)
+                                                             : std::nullopt;
 }
 
 int32_t shift_between(Storage from, Storage to) {
@@ -39,7 +40,7 @@ int32_t shift_between(Storage from, Storage to) {
   return from == Storage::kInt8 || from == Storage::kInt16 ? half : -half;
 }
 
-float product_scale(float input, float weights, const Grid& output) {
+float product_scale(float input, float weights, const QuantParams& output) {
   if (!output.ties_away || size_of(output.storage) != 2) return input * weights / output.scale;
   // TFLite's 16-bit kernels keep 15 bits of it, which moves large results by a whole step.
   const FixedPoint factor = fixed_point_of(double{input} * weights / output.scale);
@@ -47,7 +48,8 @@ float product_scale(float input, float weights, const Grid& output) {
   return std::ldexp(static_cast<float>(kept), factor.shift - 15);
 }
 
-std::optional<ByteArithmetic> byte_arithmetic(Op op, const Grid& a, const Grid& b, const Grid& output) {
+std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const QuantParams& b,
+                                              const QuantParams& output) {
   if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
   constexpr float kLargestFactor = 256;
   if (op == Op::kMul) {

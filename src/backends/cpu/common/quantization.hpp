@@ -10,14 +10,16 @@
 namespace marquet::cpu {
 
 // For an integer type of up to 16 bits: the stored integers themselves.
-std::optional<Grid> plain_grid(DType dtype);
+std::optional<QuantParams> plain_params(DType dtype);
 // For a value that is not empty, and is float32 or has one scale and 8 or 16 bits.
-std::optional<Grid> grid_of(const Lowering& lowering, ValueId value);
+std::optional<QuantParams> quant_params_of(const Lowering& lowering, ValueId value);
 // The same, but none for float32.
-std::optional<Grid> integer_grid_of(const Lowering& lowering, ValueId value);
+std::optional<QuantParams> integer_params_of(const Lowering& lowering, ValueId value);
 
-inline bool is_bytes(const std::optional<Grid>& grid) { return grid && size_of(grid->storage) == 1; }
-inline bool same_steps(const Grid& a, const Grid& b) {
+inline bool is_bytes(const std::optional<QuantParams>& params) {
+  return params && size_of(params->storage) == 1;
+}
+inline bool same_steps(const QuantParams& a, const QuantParams& b) {
   return a.storage == b.storage && a.scale == b.scale && a.zero_point == b.zero_point;
 }
 
@@ -25,10 +27,11 @@ inline bool same_steps(const Grid& a, const Grid& b) {
 int32_t shift_between(Storage from, Storage to);
 
 // The output's steps in one unit of a product of two operands' integers.
-float product_scale(float input, float weights, const Grid& output);
+float product_scale(float input, float weights, const QuantParams& output);
 
 // For an Add, Sub or Mul, if float32 can hold its terms well within a step.
-std::optional<ByteArithmetic> byte_arithmetic(Op op, const Grid& a, const Grid& b, const Grid& output);
+std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const QuantParams& b,
+                                              const QuantParams& output);
 
 // An operand whose `inner` axis is contiguous, and whose other axes, taken in order, number evenly spaced
 // rows.

@@ -22,7 +22,7 @@ bool extends(const Lowering& lowering, const Node& node, const std::vector<Value
     return input == kNone || holds(known, input) ||
            (lowering.constant(input) != nullptr && lowering.type(input).count() == 1);
   };
-  return grid_of(lowering, node.outputs[0]) &&
+  return quant_params_of(lowering, node.outputs[0]) &&
          lowering.type(node.outputs[0]).shape == lowering.type(known[0]).shape &&
          std::all_of(node.inputs.begin(), node.inputs.end(), given);
 }
@@ -61,26 +61,26 @@ void tabulate(const Lowering& lowering, const std::vector<ValueId>& known, ByteF
 
 }  // namespace
 
-void take_clamps(const Lowering& lowering, Chain& chain, Grid& grid) {
+void take_clamps(const Lowering& lowering, Chain& chain, QuantParams& params) {
   while (const Node* node = chain.next()) {
     const std::optional<Activation> clamp = activation_of(lowering, *node);
-    const std::optional<Grid> after = integer_grid_of(lowering, node->outputs[0]);
+    const std::optional<QuantParams> after = integer_params_of(lowering, node->outputs[0]);
     if (!clamp || clamp->kind != Activation::Kind::kClamp || node->inputs[0] != chain.value() || !after ||
-        !same_steps(grid, *after)) {
+        !same_steps(params, *after)) {
       return;
     }
     const TensorType stored(DType::kInt32, {2}, lowering.type(node->outputs[0]).quantization);
     const float reals[] = {std::min(clamp->alpha, clamp->beta), clamp->beta};
     int32_t bounds[2];
     from_real(reals, {&stored, bounds});
-    for (int32_t* bound : {&grid.low, &grid.high})
+    for (int32_t* bound : {&params.low, &params.high})
       *bound = std::clamp(std::clamp(*bound, bounds[0], bounds[1]), after->low, after->high);
     chain.advance();
   }
 }
 
 std::optional<ByteFunction> find_byte_function(const Lowering& lowering, ValueId source, NodeId first) {
-  if (!is_bytes(integer_grid_of(lowering, source))) return std::nullopt;
+  if (!is_bytes(integer_params_of(lowering, source))) return std::nullopt;
   const Uses& uses = lowering.uses();
   std::vector<ValueId> known{source};
   std::vector<NodeId> nodes;
@@ -105,7 +105,7 @@ std::optional<ByteFunction> find_byte_function(const Lowering& lowering, ValueId
        id = earliest_reader()) {
     nodes.push_back(id);
     const ValueId result = lowering.node(id).outputs[0];
-    if (is_bytes(grid_of(lowering, result)) &&
+    if (is_bytes(quant_params_of(lowering, result)) &&
         std::all_of(known.begin() + (first == kNone ? 0 : 1), known.end(), is_inner)) {
       function.nodes = nodes;
       function.result = result;

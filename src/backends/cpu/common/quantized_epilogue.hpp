@@ -11,8 +11,8 @@
 
 namespace marquet::cpu {
 
-// Takes in the Relu and Clip nodes that keep the chain's quantisation, by narrowing its grid's bounds.
-void take_clamps(const Lowering& lowering, Chain& chain, Grid& grid);
+// Takes in the Relu and Clip nodes that keep the chain's quantisation, by narrowing its bounds.
+void take_clamps(const Lowering& lowering, Chain& chain, QuantParams& params);
 
 // Elementwise nodes whose 8-bit result depends on one 8-bit value alone, such as x * Sigmoid(x).
 struct ByteFunction {

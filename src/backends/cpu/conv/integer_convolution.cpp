@@ -31,12 +31,12 @@ void fill(uint8_t* to, int64_t bytes, Storage storage, int32_t value) {
 }  // namespace
 
 void Finish::operator()(Rows<const int32_t> sums, int64_t pixel, int64_t filter, Extent extent) const {
-  const Rows<uint8_t> to = output.from(pixel, filter * size_of(grid.storage));
+  const Rows<uint8_t> to = output.from(pixel, filter * size_of(params.storage));
   const Sums scaled{sums, extent, scales == nullptr ? nullptr : scales + filter, shifts + filter};
-  if (row_grids.data != nullptr) {
-    kernels->correct(scaled, weight_sums + filter, row_grids.from(pixel, 0), to);
+  if (row_params.data != nullptr) {
+    kernels->correct(scaled, weight_sums + filter, row_params.from(pixel, 0), to);
   } else {
-    kernels->requantize(scaled, grid, to);
+    kernels->requantize(scaled, params, to);
   }
   if (residual.data != nullptr)
     kernels->combine_bytes({to.data, to.stride}, residual.from(pixel, filter), extent, sum, to);

@@ -14,12 +14,12 @@ namespace marquet::cpu {
 // What turns sums into results, while they are in the cache. Rows are pixels, and each part is optional.
 struct Finish {
   const QuantizeKernels* kernels = nullptr;
-  Grid grid;
+  QuantParams params;
   const float* scales = nullptr;
   const float* shifts = nullptr;
   Rows<uint8_t> output;
   // For an input that was quantised at run time.
-  Rows<const RowGrid> row_grids;
+  Rows<const RowQuantParams> row_params;
   const int32_t* weight_sums = nullptr;
   // After a result of 8 bits.
   Rows<const uint8_t> residual;

@@ -1,12 +1,12 @@
 #include <vector>
 
-#include "backends/cpu/conv/conv_node.hpp"
+#include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/common/quantized_epilogue.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
+#include "backends/cpu/conv/conv_node.hpp"
 #include "backends/cpu/matmul/product_geometry.hpp"
-#include "backends/cpu/common/operands.hpp"
-#include "base/os/float_mode.hpp"
 #include "base/message.hpp"
+#include "base/os/float_mode.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -32,7 +32,7 @@ class DequantizedConvolution final : public Kernel {
   std::unique_ptr<Convolver> convolver;
   const QuantizeKernels& kernels;
   RowOperand input, output;
-  Grid from, to;
+  QuantParams from, to;
   Weights filters;
   std::vector<float> bias;
 
@@ -72,8 +72,8 @@ class DequantizedConvolution final : public Kernel {
 bool lower_dequantized_convolution(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   const ValueId weights = node.inputs[1];
-  const std::optional<Grid> from = grid_of(lowering, node.inputs[0]);
-  const std::optional<Grid> to = grid_of(lowering, node.outputs[0]);
+  const std::optional<QuantParams> from = quant_params_of(lowering, node.inputs[0]);
+  const std::optional<QuantParams> to = quant_params_of(lowering, node.outputs[0]);
   if (!from || !to || (from->storage == Storage::kFloat32 && to->storage == Storage::kFloat32) ||
       lowering.constant(weights) == nullptr || lowering.type(weights).count() == 0 ||
       !node.text("quantize_input").empty()) {

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kDecoded = 1024;
 constexpr int64_t kStored = 16384;
 
-// output = activation(a op b), for operands that each have a grid of their own. `b` is optional.
+// output = activation(a op b), for operands that each have a quantisation of their own. `b` is optional.
 class ElementwiseKernel final : public Kernel {
  public:
   const QuantizeKernels* kernels = nullptr;
@@ -23,7 +23,7 @@ class ElementwiseKernel final : public Kernel {
   int threads = 1;
   Order order;
   std::vector<Shape> shapes;  // The inputs', then the output's.
-  std::vector<Grid> grids;
+  std::vector<QuantParams> params;
   Arithmetic arithmetic = Arithmetic::kAdd;
   Activation activation;
   // Either of these does all of it without decoding.
@@ -50,15 +50,15 @@ class ElementwiseKernel final : public Kernel {
   void run(const Frame& frame) const override {
     nest_.for_each_tile(threads, rows_, columns_, [&](const Nest::Tile& tile, int) {
       const Extent extent{tile.rows, tile.columns};
-      const Rows<uint8_t> to = part<uint8_t>(frame, grids.size() - 1, tile);
+      const Rows<uint8_t> to = part<uint8_t>(frame, params.size() - 1, tile);
       const Rows<const uint8_t> a = part(frame, 0, tile);
       if (table) return kernels->look_up(a, extent, table->data(), to);
       if (bytes) return kernels->combine_bytes(a, part(frame, 1, tile), extent, *bytes, to);
       if (!is_conversion()) return compute(frame, tile, to);
-      if (grids[0].storage == Storage::kFloat32) {
-        kernels->encode({reinterpret_cast<const float*>(a.data), a.stride / 4}, extent, grids[1], to);
+      if (params[0].storage == Storage::kFloat32) {
+        kernels->encode({reinterpret_cast<const float*>(a.data), a.stride / 4}, extent, params[1], to);
       } else {
-        kernels->decode(a, grids[0], extent, {reinterpret_cast<float*>(to.data), to.stride / 4});
+        kernels->decode(a, params[0], extent, {reinterpret_cast<float*>(to.data), to.stride / 4});
       }
     });
   }
@@ -66,20 +66,20 @@ class ElementwiseKernel final : public Kernel {
  private:
   bool repeats(size_t operand) const { return nest_.column_stride(operand) == 0 && nest_.columns() > 1; }
   bool is_conversion() const {
-    return grids.size() == 2 && activation.kind == Activation::Kind::kNone &&
-           (grids[0].storage == Storage::kFloat32 || grids[1].storage == Storage::kFloat32);
+    return params.size() == 2 && activation.kind == Activation::Kind::kNone &&
+           (params[0].storage == Storage::kFloat32 || params[1].storage == Storage::kFloat32);
   }
 
   template <class T = const uint8_t>
   Rows<T> part(const Frame& frame, size_t operand, const Nest::Tile& tile) const {
-    const int64_t size = size_of(grids[operand].storage);
+    const int64_t size = size_of(params[operand].storage);
     return {frame.pointer<T>(static_cast<int>(operand)) + nest_.offset(operand, tile) * size,
             nest_.row_stride(operand) * size};
   }
 
   void decode(const Frame& frame, size_t operand, const Nest::Tile& tile, float* to) const {
     const Rows<float> rows{to, tile.columns};
-    kernels->decode(part(frame, operand, tile), grids[operand],
+    kernels->decode(part(frame, operand, tile), params[operand],
                     {tile.rows, repeats(operand) ? 1 : tile.columns}, rows);
     for (int64_t r = 0; repeats(operand) && r < tile.rows; ++r, to += tile.columns)
       std::fill_n(to + 1, tile.columns - 1, to[0]);
@@ -90,13 +90,13 @@ class ElementwiseKernel final : public Kernel {
     alignas(64) float b[kDecoded];
     const int64_t count = tile.rows * tile.columns;
     decode(frame, 0, tile, a);
-    if (grids.size() == 3) {
+    if (params.size() == 3) {
       decode(frame, 1, tile, b);
       kernels->combine(a, b, count, arithmetic);
     }
     if (activation.kind != Activation::Kind::kNone)
       floats->finish({a, count}, 1, count, {nullptr, {}, activation, nullptr, {}});
-    kernels->encode({a, tile.columns}, {tile.rows, tile.columns}, grids.back(), to);
+    kernels->encode({a, tile.columns}, {tile.rows, tile.columns}, params.back(), to);
   }
 
   Nest nest_;
@@ -161,14 +161,14 @@ class DynamicQuantizeKernel final : public Kernel {
       all = {std::min(all.least, spans[task].least), std::max(all.most, spans[task].most)};
     const float scale = all.most == all.least ? 1 : (all.most - all.least) / 255;
     const float zero = std::rint(-all.least / scale);
-    const Grid grid{Storage::kUint8, scale, zero > 0 ? static_cast<int32_t>(std::min(zero, 255.0F)) : 0, 0,
-                    255};
+    const QuantParams params{Storage::kUint8, scale,
+                             zero > 0 ? static_cast<int32_t>(std::min(zero, 255.0F)) : 0, 0, 255};
     Threads(threads_).for_each(shares, [&](int64_t task, int) {
-      kernels_.encode({values + task * share, 0}, {1, size(task)}, grid,
+      kernels_.encode({values + task * share, 0}, {1, size(task)}, params,
                       {frame.output<uint8_t>() + task * share, 0});
     });
     if (frame.output_count > 1) *frame.output<float>(1) = scale;
-    if (frame.output_count > 2) *frame.output<uint8_t>(2) = static_cast<uint8_t>(grid.zero_point);
+    if (frame.output_count > 2) *frame.output<uint8_t>(2) = static_cast<uint8_t>(params.zero_point);
   }
 
  private:
@@ -187,7 +187,7 @@ bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeI
     const auto function = lowering.constant(input) ? std::nullopt : find_byte_function(lowering, input, id);
     if (!function) continue;
     kernel->table = function->table;
-    kernel->grids = {*grid_of(lowering, input), *grid_of(lowering, function->result)};
+    kernel->params = {*quant_params_of(lowering, input), *quant_params_of(lowering, function->result)};
     return add_elementwise(lowering, target, function->nodes, {input}, function->result, "table_i8",
                            std::move(kernel));
   }
@@ -196,17 +196,18 @@ bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeI
   if (!arithmetic && !activation && node.op != Op::kRequantize) return false;
   const std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + (arithmetic ? 2 : 1));
   for (size_t i = 0; i <= inputs.size(); ++i) {
-    const std::optional<Grid> grid = grid_of(lowering, i < inputs.size() ? inputs[i] : node.outputs[0]);
-    if (!grid) return false;
-    kernel->grids.push_back(*grid);
+    const std::optional<QuantParams> given =
+        quant_params_of(lowering, i < inputs.size() ? inputs[i] : node.outputs[0]);
+    if (!given) return false;
+    kernel->params.push_back(*given);
   }
   Chain chain(lowering, id);
-  std::vector<Grid>& grids = kernel->grids;
-  if (grids.back().storage != Storage::kFloat32) take_clamps(lowering, chain, grids.back());
+  std::vector<QuantParams>& params = kernel->params;
+  if (params.back().storage != Storage::kFloat32) take_clamps(lowering, chain, params.back());
   kernel->activation = activation.value_or(Activation{});
   if (arithmetic) {
     kernel->arithmetic = *arithmetic;
-    kernel->bytes = byte_arithmetic(node.op, grids[0], grids[1], grids[2]);
+    kernel->bytes = byte_arithmetic(node.op, params[0], params[1], params[2]);
   }
   const char* stem = kernel->bytes              ? "arithmetic_i8"
                      : arithmetic || activation ? "elementwise_quantized"

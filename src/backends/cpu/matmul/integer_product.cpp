@@ -19,7 +19,7 @@ int64_t ProductKernel::plan_scratch() {
   int64_t list_bytes = 0;
   if (quantizes != Quantizes::kNo) {
     operand_bytes_ = input_pixels() * shape.channels;
-    list_bytes = (grid_by_row ? input_pixels() : 1) * sizeof(RowGrid);
+    list_bytes = (params_by_row ? input_pixels() : 1) * sizeof(RowQuantParams);
   } else if (weights) {
     operand_bytes_ = checked_mul(convolver->filters->steps * 4, round_up(shape.filters, kernels->lanes));
     list_bytes = 2 * initial.size() * sizeof(int32_t);
@@ -63,8 +63,8 @@ void ProductKernel::run_part(const Frame& frame, int64_t index, uint8_t* scratch
   } else {
     call.finish.residual = residual.in(frame).from(first_row, 0);
   }
-  const RowGrid grid{common_scale.index() < 0 ? 1 : *common_scale.in(frame), call.zero_point};
-  if (corrects) call.finish.row_grids = {&grid, 0};
+  const RowQuantParams params{common_scale.index() < 0 ? 1 : *common_scale.in(frame), call.zero_point};
+  if (corrects) call.finish.row_params = {&params, 0};
   if (filter_scales.index() >= 0) call.finish.scales = filter_scales.in(frame);
   scratch += round_up(convolver->scratch_bytes, kScratchBytes);
   if (quantizes != Quantizes::kNo) quantize_input(call, scratch);
@@ -76,8 +76,8 @@ void ProductKernel::quantize_input(IntegerCall& call, uint8_t* scratch) const {
   const bool symmetric = quantizes == Quantizes::kSymmetric;
   const Rows<const float> reals{reinterpret_cast<const float*>(call.input.data), call.input.stride / 4};
   const Rows<uint8_t> stored{scratch, shape.channels};
-  auto* const grids = reinterpret_cast<RowGrid*>(scratch + operand_bytes_);
-  const int64_t rows = grid_by_row ? 1 : input_pixels();
+  auto* const params = reinterpret_cast<RowQuantParams*>(scratch + operand_bytes_);
+  const int64_t rows = params_by_row ? 1 : input_pixels();
   const int64_t run = reals.stride == shape.channels ? rows : 1;
   for (int64_t first = 0; first < input_pixels(); first += rows) {
     Span span{0, 0};
@@ -86,14 +86,14 @@ void ProductKernel::quantize_input(IntegerCall& call, uint8_t* scratch) const {
       span = {std::min(span.least, part.least), std::max(span.most, part.most)};
     }
     const RowQuantization fit = fit_row(span.least, span.most, symmetric);
-    grids[first] = {fit.scale, fit.zero_point};
+    params[first] = {fit.scale, fit.zero_point};
     finish.kernels->encode(reals.from(first, 0), {rows, shape.channels},
                            {Storage::kInt8, fit.scale, fit.zero_point, symmetric ? -127 : -128, 127, true},
                            stored.from(first, 0));
   }
   call.input = {stored.data, stored.stride};
-  call.zero_point = grids[0].zero_point;
-  call.finish.row_grids = {grids, grid_by_row ? 1 : 0};
+  call.zero_point = params[0].zero_point;
+  call.finish.row_params = {params, params_by_row ? 1 : 0};
 }
 
 void ProductKernel::pack_weights(const Frame& frame, int64_t first_row, IntegerCall& call,

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backends/cpu/common/epilogue.hpp"
-#include "backends/cpu/conv/integer_convolution.hpp"
 #include "backends/cpu/common/quantization.hpp"
+#include "backends/cpu/conv/integer_convolution.hpp"
 #include "backends/cpu/matmul/product_geometry.hpp"
 
 namespace marquet::cpu {
@@ -36,8 +36,9 @@ class ProductKernel final : public Kernel {
   Storage input_storage = Storage::kUint8;
   ZeroPoint zero_point;
   Quantizes quantizes = Quantizes::kNo;
-  bool grid_by_row = false;  // Otherwise by part.
-  // Whether the input's grid comes out of the sums in the finish, rather than being part of `initial`.
+  bool params_by_row = false;  // Otherwise by part.
+  // Whether the input's quantisation comes out of the sums in the finish, rather than being part of
+  // `initial`.
   bool corrects = false;
 
   // Weights that are an input, and are packed on each run.
@@ -66,8 +67,8 @@ class ProductKernel final : public Kernel {
   void pack_weights(const Frame& frame, int64_t first_row, IntegerCall& call, uint8_t* scratch) const;
   int64_t input_pixels() const { return shape.batch * shape.y.input * shape.x.input; }
 
-  // A worker's scratch holds the convolver's, then quantised input or packed weights, then their grids or
-  // sums.
+  // A worker's scratch holds the convolver's, then quantised input or packed weights, then their parameters
+  // or sums.
   int64_t operand_bytes_ = 0;
   int64_t worker_bytes_ = 0;
 };

@@ -29,7 +29,7 @@ class ProductLowering {
     if (!read_input() || !read_weights() || !plan_convolver() || !(plain_ ? take_scaling() : read_scaling()))
       return false;
     ProductKernel& k = *kernel_;
-    if (k.finish.grid.storage == Storage::kFloat32) {
+    if (k.finish.params.storage == Storage::kFloat32) {
       take_float_followers();
     } else if (!plain_) {
       take_quantized_followers();
@@ -67,21 +67,21 @@ class ProductLowering {
     ProductKernel& k = *kernel_;
     const ValueId input = node_.inputs[0];
     k.input = RowOperand::input(lowering_, step_, input, geometry_.input.order, geometry_.input.inner);
-    std::optional<Grid> grid =
-        plain_ ? plain_grid(lowering_.type(input).dtype) : integer_grid_of(lowering_, input);
+    std::optional<QuantParams> params =
+        plain_ ? plain_params(lowering_.type(input).dtype) : integer_params_of(lowering_, input);
     if (const std::string_view kind = node_.text("quantize_input"); !kind.empty()) {
       k.quantizes = kind == "symmetric" ? Quantizes::kSymmetric : Quantizes::kAsymmetric;
-      k.grid_by_row = node_.op == Op::kMatMul;
-      grid = plain_grid(DType::kInt8);
+      k.params_by_row = node_.op == Op::kMatMul;
+      params = plain_params(DType::kInt8);
       ConvShape& shape = geometry_.shape;
       for (int64_t n = 1; n < shape.batch; ++n)
         geometry_.parts.push_back({n * shape.y.input * shape.x.input, 0});
       shape.batch = 1;
     }
-    if (!grid) return false;
-    input_ = *grid;
-    k.input_storage = grid->storage;
-    k.zero_point.value = grid->zero_point;
+    if (!params) return false;
+    input_ = *params;
+    k.input_storage = params->storage;
+    k.zero_point.value = params->zero_point;
     k.corrects = plain_ || k.quantizes != Quantizes::kNo;
     return !plain_ || read_zero_point(node_.input(2), k.zero_point);
   }
@@ -90,7 +90,7 @@ class ProductLowering {
     ProductKernel& k = *kernel_;
     const ValueId weights = node_.inputs[1];
     const TensorType& type = lowering_.type(weights);
-    const std::optional<Grid> range = plain_grid(type.dtype);
+    const std::optional<QuantParams> range = plain_params(type.dtype);
     if (!is_bytes(range) || (!plain_ && !type.quantization)) return false;
     std::vector<int32_t>& zero_points = source_.zero_points;
     if (!plain_) {
@@ -131,10 +131,10 @@ class ProductLowering {
 
   bool plan_convolver() {
     ProductKernel& k = *kernel_;
-    const std::optional<Grid> output =
-        plain_ ? Grid{.storage = Storage::kInt32} : grid_of(lowering_, chain_.value());
+    const std::optional<QuantParams> output =
+        plain_ ? QuantParams{.storage = Storage::kInt32} : quant_params_of(lowering_, chain_.value());
     if (!output || (k.quantizes != Quantizes::kNo && output->storage != Storage::kFloat32)) return false;
-    k.finish.grid = *output;
+    k.finish.params = *output;
     k.finish.kernels = &quantize_kernels(target_.isa);
     k.kernels = &integer_gemm_kernels(target_.isa);
     const ConvShape& shape = k.shape = geometry_.shape;
@@ -178,7 +178,7 @@ class ProductLowering {
     const ValueId bias = node_.input(2);
     const std::optional<std::vector<double>> reals = reals_by_filter(lowering_, bias, filters_);
     if (!reals) return false;
-    const Grid& output = k.finish.grid;
+    const QuantParams& output = k.finish.params;
     const std::vector<float>& weight_scales = lowering_.type(node_.inputs[1]).quantization->scales;
     const Quantization* bias_steps = bias == kNone ? nullptr : lowering_.type(bias).quantization.get();
     const auto entry = [](const std::vector<float>& scales, int64_t n) {
@@ -215,7 +215,7 @@ class ProductLowering {
     const Node* cast = chain_.next(Op::kCast);
     if (cast == nullptr || !is_f32(lowering_, cast->outputs[0])) return true;
     chain_.advance();
-    k.finish.grid = {};
+    k.finish.params = {};
     k.scales.assign(filters_, 1);
     const Node* product = chain_.next(Op::kMul);
     if (product == nullptr || !is_all_f32(lowering_, *product)) return true;
@@ -249,15 +249,15 @@ class ProductLowering {
 
   void take_quantized_followers() {
     ProductKernel& k = *kernel_;
-    take_clamps(lowering_, chain_, k.finish.grid);
+    take_clamps(lowering_, chain_, k.finish.params);
     const Node* sum = chain_.next(Op::kAdd);
     if (sum == nullptr || geometry_.transposed) return;
     const ValueId residual = other_input(*sum, chain_.value());
-    const std::optional<Grid> addend = grid_of(lowering_, residual);
-    const std::optional<Grid> output = grid_of(lowering_, sum->outputs[0]);
+    const std::optional<QuantParams> addend = quant_params_of(lowering_, residual);
+    const std::optional<QuantParams> output = quant_params_of(lowering_, sum->outputs[0]);
     if (!addend || !output || lowering_.type(residual).shape != lowering_.type(chain_.value()).shape) return;
     const std::optional<ByteArithmetic> arithmetic =
-        byte_arithmetic(Op::kAdd, k.finish.grid, *addend, *output);
+        byte_arithmetic(Op::kAdd, k.finish.params, *addend, *output);
     if (!arithmetic) return;
     chain_.advance();
     k.finish.sum = *arithmetic;
@@ -289,7 +289,7 @@ class ProductLowering {
   ProductGeometry geometry_;
   bool plain_;  // The operands are integers that stand for themselves.
   int64_t filters_;
-  Grid input_;
+  QuantParams input_;
   FilterSource source_;
   int64_t room_ = 0;  // What 32 bits leave beyond the largest sum of products.
   std::unique_ptr<ProductKernel> kernel_ = std::make_unique<ProductKernel>();

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "backends/cpu/common/epilogue.hpp"
+#include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/common/quantized_epilogue.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/matmul/product_geometry.hpp"
-#include "backends/cpu/common/operands.hpp"
 #include "base/os/float_mode.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
@@ -99,7 +99,7 @@ class DequantizedMatMul final : public Kernel {
   std::vector<ProductGeometry::Part> parts;
   int threads = 1;
   RowOperand a, b, c, residual, late_residual;
-  Grid a_grid, b_grid, c_grid;
+  QuantParams a_params, b_params, c_params;
   // In place of `b`, for a constant.
   std::shared_ptr<const CodedMatrix> coded;
   Weights packed;
@@ -116,8 +116,8 @@ class DequantizedMatMul final : public Kernel {
     const int64_t panels = divide_up(columns, floats->panel);
     share_ = floats->panel * std::clamp<int64_t>(cache_sizes().l2 / 4 / (depth * floats->panel * 4), 1,
                                                  divide_up(panels, threads));
-    a_at_ = take(a_grid.storage != Storage::kFloat32, rows * depth);
-    c_at_ = take(c_grid.storage != Storage::kFloat32, rows * columns);
+    a_at_ = take(a_params.storage != Storage::kFloat32, rows * depth);
+    c_at_ = take(c_params.storage != Storage::kFloat32, rows * columns);
     b_at_ = take(static_cast<bool>(b), depth * columns);
     packed_at_ = take(b || (coded && rows > kMostVectorRows),
                       b ? packed_size(*floats, depth, columns) : threads * share_ * depth);
@@ -140,16 +140,16 @@ class DequantizedMatMul final : public Kernel {
                       .c = {scratch + c_at_, columns},
                       .epilogue = {bias.data(), residual.in<const float>(frame).from(first, 0), activation,
                                    slopes.in(frame), late_residual.in<const float>(frame).from(first, 0)}};
-      if (a_grid.storage == Storage::kFloat32) {
+      if (a_params.storage == Storage::kFloat32) {
         product.a = a.in<const float>(frame).from(parts[index].input, 0);
       } else {
-        kernels->decode(a.in(frame).from(parts[index].input, 0), a_grid, {rows, depth},
+        kernels->decode(a.in(frame).from(parts[index].input, 0), a_params, {rows, depth},
                         {scratch + a_at_, depth});
       }
-      if (c_grid.storage == Storage::kFloat32) product.c = c.in<float>(frame).from(first, 0);
+      if (c_params.storage == Storage::kFloat32) product.c = c.in<float>(frame).from(first, 0);
       multiply_part(frame, product, parts[index].weights, scratch);
-      if (c_grid.storage != Storage::kFloat32)
-        kernels->encode({product.c.data, columns}, {rows, columns}, c_grid,
+      if (c_params.storage != Storage::kFloat32)
+        kernels->encode({product.c.data, columns}, {rows, columns}, c_params,
                         c.in<uint8_t>(frame).from(first, 0));
     }
   }
@@ -171,7 +171,7 @@ class DequantizedMatMul final : public Kernel {
       });
     }
     if (b) {
-      kernels->decode(b.in(frame).from(first_weights, 0), b_grid, {depth, columns},
+      kernels->decode(b.in(frame).from(first_weights, 0), b_params, {depth, columns},
                       {scratch + b_at_, columns});
       pack(*floats, {scratch + b_at_, depth, columns, columns, 1}, scratch + packed_at_);
     }
@@ -231,9 +231,10 @@ bool lower_dequantized_matmul(Lowering& lowering, const Target& target, NodeId i
   const Node& node = lowering.node(id);
   const ValueId weights = node.inputs[1];
   const std::optional<ProductGeometry> geometry = product_geometry(lowering, node);
-  const std::optional<Grid> a = grid_of(lowering, node.inputs[0]);
-  const std::optional<Grid> b = lowering.constant(weights) != nullptr ? Grid{} : grid_of(lowering, weights);
-  const std::optional<Grid> c = grid_of(lowering, node.outputs[0]);
+  const std::optional<QuantParams> a = quant_params_of(lowering, node.inputs[0]);
+  const std::optional<QuantParams> b =
+      lowering.constant(weights) != nullptr ? QuantParams{} : quant_params_of(lowering, weights);
+  const std::optional<QuantParams> c = quant_params_of(lowering, node.outputs[0]);
   if (!geometry || !a || !b || !c || !node.text("quantize_input").empty()) return false;
   auto kernel = std::make_unique<DequantizedMatMul>();
   DequantizedMatMul& k = *kernel;
@@ -248,9 +249,9 @@ bool lower_dequantized_matmul(Lowering& lowering, const Target& target, NodeId i
   k.parts = geometry->parts;
   k.threads = threads_worth(static_cast<double>(k.rows + 2) * k.depth * divide_up(k.columns, k.floats->lanes),
                             target.threads);
-  k.a_grid = *a;
-  k.b_grid = *b;
-  k.c_grid = *c;
+  k.a_params = *a;
+  k.b_params = *b;
+  k.c_params = *c;
   Step step;
   const auto read = [&](ValueId value, const ProductGeometry::Layout& layout) {
     return RowOperand::input(lowering, step, value, layout.order, layout.inner);
@@ -263,10 +264,10 @@ bool lower_dequantized_matmul(Lowering& lowering, const Target& target, NodeId i
   }
   Chain chain(lowering, id);
   if (c->storage != Storage::kFloat32) {
-    take_clamps(lowering, chain, k.c_grid);
-    if (const auto factor = integer_grid_of(lowering, weights); factor && a->storage != Storage::kFloat32) {
+    take_clamps(lowering, chain, k.c_params);
+    if (const auto factor = integer_params_of(lowering, weights); factor && a->storage != Storage::kFloat32) {
       const float scale = a->scale * factor->scale / product_scale(a->scale, factor->scale, *c);
-      if (std::isnormal(scale)) k.c_grid.scale = scale;
+      if (std::isnormal(scale)) k.c_params.scale = scale;
     }
   } else {
     const FusedEpilogue epilogue = take_float_epilogue(lowering, chain, *geometry, k.bias);

@@ -12,8 +12,8 @@ enum class Storage : uint8_t { kUint8, kInt8, kUint16, kInt16, kFloat32, kInt32 
 
 constexpr int64_t size_of(Storage storage) { return int64_t{1} << (static_cast<int>(storage) / 2); }
 
-// How a tensor stores real numbers. For kFloat32 the rest means nothing.
-struct Grid {
+// Quantisation parameters: how a tensor stores real numbers. For kFloat32 the rest means nothing.
+struct QuantParams {
   Storage storage = Storage::kFloat32;
   float scale = 1;
   int32_t zero_point = 0;
@@ -36,8 +36,8 @@ struct Sums {
   const float* shifts;
 };
 
-// The grids of rows that were quantised at run time.
-struct RowGrid {
+// The parameters of a row that was quantised at run time.
+struct RowQuantParams {
   float scale = 1;
   int32_t zero_point = 0;
 };
@@ -50,7 +50,7 @@ struct ByteArithmetic {
   float a_term = 0;
   float b_term = 0;
   float last_term = 0;
-  Grid output;
+  QuantParams output;
 };
 
 enum class Arithmetic : uint8_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
@@ -75,12 +75,13 @@ struct QuantizeKernels {
   Isa isa;
   int lanes;
   // Between stored numbers and real ones, bit for bit as to_real() and from_real().
-  void (*decode)(Rows<const uint8_t> from, const Grid& grid, Extent extent, Rows<float> to);
-  void (*encode)(Rows<const float> from, Extent extent, const Grid& grid, Rows<uint8_t> to);
-  // Stores sums * scales + shifts, which counts steps of the grid. Ties go to the even step.
-  void (*requantize)(const Sums& sums, const Grid& grid, Rows<uint8_t> to);
+  void (*decode)(Rows<const uint8_t> from, const QuantParams& params, Extent extent, Rows<float> to);
+  void (*encode)(Rows<const float> from, Extent extent, const QuantParams& params, Rows<uint8_t> to);
+  // Stores sums * scales + shifts, which counts quantisation steps. Ties go to the even step.
+  void (*requantize)(const Sums& sums, const QuantParams& params, Rows<uint8_t> to);
   // Takes each row's zero point out of the sums, and stores them as floats or, without scales, as int32.
-  void (*correct)(const Sums& sums, const int32_t* weight_sums, Rows<const RowGrid> grids, Rows<uint8_t> to);
+  void (*correct)(const Sums& sums, const int32_t* weight_sums, Rows<const RowQuantParams> params,
+                  Rows<uint8_t> to);
   // Stores each integer in another storage: unchanged in a wider one, and moved by half the range otherwise.
   void (*restore)(Rows<const uint8_t> from, Storage from_storage, Extent extent, Storage to_storage,
                   Rows<uint8_t> to);
@@ -100,9 +101,9 @@ struct QuantizeKernels {
   void (*find_maximum)(Rows<const uint8_t> from, Storage storage, Extent extent, int64_t* to);
   // to = a * a_weight + b * b_weight
   void (*blend)(const float* a, float a_weight, const float* b, float b_weight, int64_t count, float* to);
-  // The same into bytes, with weights that count steps of their grid. Ties go to the even step.
+  // The same into bytes, with weights that count their quantisation steps. Ties go to the even step.
   void (*blend_to_bytes)(const float* a, float a_weight, const float* b, float b_weight, int64_t count,
-                         const Grid& grid, uint8_t* to);
+                         const QuantParams& params, uint8_t* to);
   void (*softmax)(float* values, int64_t count);
   // Of the values and zero, without NaNs.
   Span (*span)(const float* values, int64_t count);

@@ -31,16 +31,16 @@ void copy_bytes(uint8_t* to, const uint8_t* from, int64_t count, Bytes flip) {
   for (; i < count; ++i) to[i] = from[i] ^ flip[i % 2];
 }
 
-void decode(Rows<const uint8_t> from, const Grid& grid, Extent extent, Rows<float> to) {
-  extent = joined(extent, from.stride / size_of(grid.storage), to.stride);
-  if (grid.storage == Storage::kFloat32) {
+void decode(Rows<const uint8_t> from, const QuantParams& params, Extent extent, Rows<float> to) {
+  extent = joined(extent, from.stride / size_of(params.storage), to.stride);
+  if (params.storage == Storage::kFloat32) {
     for (int64_t r = 0; r < extent.rows; ++r)
       copy_bytes(reinterpret_cast<uint8_t*>(row_of(to, r)), row_of(from, r), extent.columns * 4, Bytes{});
     return;
   }
-  const I32 zero_point = I32{} + grid.zero_point;
-  const F32 scale = splat(grid.scale);
-  with_storage(grid.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+  const I32 zero_point = I32{} + params.zero_point;
+  const F32 scale = splat(params.scale);
+  with_storage(params.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
     for (int64_t r = 0; r < extent.rows; ++r) {
       for_each_part(0, extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
         store(row_of(to, r) + i, to_float(widen(row_as<T>(from, r) + i, lanes) - zero_point) * scale, lanes);
@@ -49,12 +49,12 @@ void decode(Rows<const uint8_t> from, const Grid& grid, Extent extent, Rows<floa
   });
 }
 
-// As store_steps(), for a 16-bit grid.
+// As store_steps(), for 16 bits.
 template <class Steps>
-MARQUET_INLINE void store_wide_steps(uint8_t* to, int64_t count, const Grid& grid, Steps steps) {
-  const F32 least = splat(static_cast<float>(grid.low - grid.zero_point));
-  const F32 most = splat(static_cast<float>(grid.high - grid.zero_point));
-  const int32_t zero_point = grid.zero_point;
+MARQUET_INLINE void store_wide_steps(uint8_t* to, int64_t count, const QuantParams& params, Steps steps) {
+  const F32 least = splat(static_cast<float>(params.low - params.zero_point));
+  const F32 most = splat(static_cast<float>(params.high - params.zero_point));
+  const int32_t zero_point = params.zero_point;
   for_each_part(0, count, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
     const I32 stored = to_int(clamp(steps(i, lanes), least, most)) + zero_point;
     const auto halves = __builtin_convertvector(stored, Vector<int16_t, kVectorBytes / 2>);
@@ -68,9 +68,9 @@ MARQUET_INLINE F32 untied(F32 steps) {
 }
 
 template <bool kTiesAway>
-void encode_rows(Rows<const float> from, Extent extent, const Grid& grid, Rows<uint8_t> to) {
-  const F32 scale = splat(grid.scale);
-  const ByteNarrower narrow(grid);
+void encode_rows(Rows<const float> from, Extent extent, const QuantParams& params, Rows<uint8_t> to) {
+  const F32 scale = splat(params.scale);
+  const ByteNarrower narrow(params);
   for (int64_t r = 0; r < extent.rows; ++r) {
     const float* reals = row_of(from, r);
     const auto steps = [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
@@ -78,26 +78,27 @@ void encode_rows(Rows<const float> from, Extent extent, const Grid& grid, Rows<u
       const F32 number = quotient <= kInfinity ? quotient : F32{};
       return kTiesAway ? untied(number) : number;
     };
-    if (size_of(grid.storage) == 1) {
+    if (size_of(params.storage) == 1) {
       store_steps(row_of(to, r), extent.columns, narrow, steps);
     } else {
-      store_wide_steps(row_of(to, r), extent.columns, grid, steps);
+      store_wide_steps(row_of(to, r), extent.columns, params, steps);
     }
   }
 }
 
-void encode(Rows<const float> from, Extent extent, const Grid& grid, Rows<uint8_t> to) {
-  if (grid.storage == Storage::kFloat32) {
-    return decode({reinterpret_cast<const uint8_t*>(from.data), from.stride * 4}, grid, extent,
+void encode(Rows<const float> from, Extent extent, const QuantParams& params, Rows<uint8_t> to) {
+  if (params.storage == Storage::kFloat32) {
+    return decode({reinterpret_cast<const uint8_t*>(from.data), from.stride * 4}, params, extent,
                   {reinterpret_cast<float*>(to.data), to.stride / 4});
   }
-  extent = joined(extent, from.stride, to.stride / size_of(grid.storage));
-  grid.ties_away ? encode_rows<true>(from, extent, grid, to) : encode_rows<false>(from, extent, grid, to);
+  extent = joined(extent, from.stride, to.stride / size_of(params.storage));
+  params.ties_away ? encode_rows<true>(from, extent, params, to)
+                   : encode_rows<false>(from, extent, params, to);
 }
 
 // Narrowing takes four vectors at once: neighbours in a row while there are that many, then one of four rows.
-void requantize_bytes(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
-  const ByteNarrower narrow(grid);
+void requantize_bytes(const Sums& sums, const QuantParams& params, Rows<uint8_t> to) {
+  const ByteNarrower narrow(params);
   const auto [rows, columns] = sums.extent;
   const int64_t stride = sums.values.stride;
   int64_t n = 0;
@@ -139,16 +140,16 @@ void requantize_bytes(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
   });
 }
 
-void requantize(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
-  if (size_of(grid.storage) == 1) return requantize_bytes(sums, grid, to);
+void requantize(const Sums& sums, const QuantParams& params, Rows<uint8_t> to) {
+  if (size_of(params.storage) == 1) return requantize_bytes(sums, params, to);
   const Sums given = sums;
   for (int64_t r = 0; r < given.extent.rows; ++r) {
     const int32_t* from = row_of(given.values, r);
     const auto steps = [&](int64_t i, auto) MARQUET_INLINE_LAMBDA {
       return fma(to_float(load_as<I32>(from + i)), load(given.scales + i), load(given.shifts + i));
     };
-    if (grid.storage != Storage::kFloat32) {
-      store_wide_steps(row_of(to, r), given.extent.columns, grid, steps);
+    if (params.storage != Storage::kFloat32) {
+      store_wide_steps(row_of(to, r), given.extent.columns, params, steps);
       continue;
     }
     for_each_part(0, given.extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
@@ -157,12 +158,13 @@ void requantize(const Sums& sums, const Grid& grid, Rows<uint8_t> to) {
   }
 }
 
-void correct(const Sums& sums, const int32_t* weight_sums, Rows<const RowGrid> grids, Rows<uint8_t> to) {
+void correct(const Sums& sums, const int32_t* weight_sums, Rows<const RowQuantParams> params,
+             Rows<uint8_t> to) {
   const Sums given = sums;
   for (int64_t r = 0; r < given.extent.rows; ++r) {
     const int32_t* from = row_of(given.values, r);
-    const U32 zero_point = U32{} + static_cast<uint32_t>(row_of(grids, r)->zero_point);
-    const F32 scale = splat(row_of(grids, r)->scale);
+    const U32 zero_point = U32{} + static_cast<uint32_t>(row_of(params, r)->zero_point);
+    const F32 scale = splat(row_of(params, r)->scale);
     auto* stored = reinterpret_cast<float*>(row_of(to, r));
     for_each_part(0, given.extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
       const I32 sum = bits<I32>(load_as<U32>(from + i) - zero_point * load_as<U32>(weight_sums + i));
@@ -398,8 +400,8 @@ void blend(const float* a, float a_weight, const float* b, float b_weight, int64
 }
 
 void blend_to_bytes(const float* a, float a_weight, const float* b, float b_weight, int64_t count,
-                    const Grid& grid, uint8_t* to) {
-  store_steps(to, count, ByteNarrower(grid), [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
+                    const QuantParams& params, uint8_t* to) {
+  store_steps(to, count, ByteNarrower(params), [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
     return fma(load(a + i, lanes), splat(a_weight), load(b + i, lanes) * b_weight);
   });
 }

@@ -145,15 +145,15 @@ MARQUET_INLINE void store_lanes(uint8_t* to, const void* lanes, Part part) {
   copy_short<kLanes * kSize / 2>(to, static_cast<const uint8_t*>(lanes), part.count * kSize);
 }
 
-// Turns numbers of steps from a grid's zero point into its stored bytes.
+// Turns numbers of steps from a zero point into stored bytes.
 class ByteNarrower {
  public:
-  MARQUET_INLINE explicit ByteNarrower(const Grid& grid) {
+  MARQUET_INLINE explicit ByteNarrower(const QuantParams& params) {
     // Signed bytes are narrowed as unsigned ones, half their range higher.
-    const int shift = grid.storage == Storage::kInt8 ? 128 : 0;
-    most_ = splat(static_cast<float>(grid.high - grid.zero_point));
-    zero_point_ = I16{} + static_cast<int16_t>(grid.zero_point + shift);
-    low_ = Bytes{} + static_cast<uint8_t>(grid.low + shift);
+    const int shift = params.storage == Storage::kInt8 ? 128 : 0;
+    most_ = splat(static_cast<float>(params.high - params.zero_point));
+    zero_point_ = I16{} + static_cast<int16_t>(params.zero_point + shift);
+    low_ = Bytes{} + static_cast<uint8_t>(params.low + shift);
     flip_ = Bytes{} + static_cast<uint8_t>(shift);
   }
 

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "backends/cpu/common/quantization.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantization.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -19,8 +19,8 @@ class ResizeKernel final : public Kernel {
   ResizeFilter y{.indices = {0}, .weights = {1}};
   ResizeFilter x = y;
   int64_t channels = 1;
-  Grid from;
-  Grid to;
+  QuantParams from;
+  QuantParams to;
   int threads = 1;
 
   int64_t row_floats() const { return round_up(std::max(x.input, x.output) * channels, 32); }
@@ -81,8 +81,8 @@ class ResizeKernel final : public Kernel {
 
 bool lower_quantized_resize(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const std::optional<Grid> from = grid_of(lowering, node.inputs[0]);
-  const std::optional<Grid> to = grid_of(lowering, node.outputs[0]);
+  const std::optional<QuantParams> from = quant_params_of(lowering, node.inputs[0]);
+  const std::optional<QuantParams> to = quant_params_of(lowering, node.outputs[0]);
   if (!from || !to || (resize_mode_of(node) == ResizeMode::kNearest && same_steps(*from, *to))) return false;
   std::vector<ResizeFilter> filters = resize_filters_of(lowering.graph(), node);
   auto kernel = std::make_unique<ResizeKernel>();

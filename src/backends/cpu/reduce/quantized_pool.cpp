@@ -23,8 +23,8 @@ class PoolKernel final : public Kernel {
   SpatialAxis y;
   SpatialAxis x;
   int64_t channels = 1;
-  Grid from;
-  Grid to;
+  QuantParams from;
+  QuantParams to;
   // TFLite's AveragePool rounds the mean of the stored integers, whatever their zero point.
   bool averages_stored = false;
   int threads = 1;
@@ -88,9 +88,9 @@ class PoolKernel final : public Kernel {
                int64_t count, Rows<uint8_t> results) const {
     constexpr int64_t kSums = 2048;
     alignas(64) float sums[kSums];
-    Grid grid = to;
-    grid.scale = to.scale / from.scale * divisor;
-    if (averages_stored) grid.zero_point = 0;
+    QuantParams params = to;
+    params.scale = to.scale / from.scale * divisor;
+    if (averages_stored) params.zero_point = 0;
     const int64_t width = std::min(channels, kSums);
     for (int64_t pixel = 0; pixel < count; pixel += kSums / width) {
       for (int64_t channel = 0; channel < channels; channel += width) {
@@ -98,7 +98,7 @@ class PoolKernel final : public Kernel {
         kernels->pool_sum(windows.from(pixel, channel * size_of(from.storage)), from.storage,
                           averages_stored ? 0 : from.zero_point, taps, tap_count, extent,
                           {sums, extent.columns});
-        kernels->encode({sums, extent.columns}, extent, grid,
+        kernels->encode({sums, extent.columns}, extent, params,
                         results.from(pixel, channel * size_of(to.storage)));
       }
     }
@@ -111,13 +111,13 @@ class PoolKernel final : public Kernel {
 // Null if the types don't suit. Averages take in the clamps that follow.
 std::unique_ptr<PoolKernel> pool_kernel(const Lowering& lowering, const Node& node, Pooling pooling,
                                         Chain& chain) {
-  const auto grid = [&](ValueId value) {
+  const auto params = [&](ValueId value) {
     const TensorType& type = lowering.type(value);
-    return pooling == Pooling::kMaximum && !type.quantization ? plain_grid(type.dtype)
-                                                              : integer_grid_of(lowering, value);
+    return pooling == Pooling::kMaximum && !type.quantization ? plain_params(type.dtype)
+                                                              : integer_params_of(lowering, value);
   };
-  const std::optional<Grid> from = grid(node.inputs[0]);
-  const std::optional<Grid> to = grid(node.outputs[0]);
+  const std::optional<QuantParams> from = params(node.inputs[0]);
+  const std::optional<QuantParams> to = params(node.outputs[0]);
   if (!from || !to || node.outputs.size() > 1 || lowering.type(node.inputs[0]).count() == 0 ||
       (pooling == Pooling::kMaximum && !same_steps(*from, *to))) {
     return nullptr;

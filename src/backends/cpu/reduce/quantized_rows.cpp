@@ -32,7 +32,7 @@ class AxisKernel : public Kernel {
   Order order;
   Extent extent{};
   int threads;
-  Grid from;
+  QuantParams from;
   RowOperand input, output;
 };
 
@@ -40,7 +40,7 @@ class SoftmaxKernel final : public AxisKernel {
  public:
   using AxisKernel::AxisKernel;
 
-  Grid to;
+  QuantParams to;
 
   // Short rows are decoded and encoded together.
   int64_t rows_at_once() const { return divide_up(1024, extent.columns); }
@@ -75,8 +75,8 @@ class ArgMaxKernel final : public AxisKernel {
 
 bool lower_quantized_softmax(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const std::optional<Grid> from = grid_of(lowering, node.inputs[0]);
-  const std::optional<Grid> to = grid_of(lowering, node.outputs[0]);
+  const std::optional<QuantParams> from = quant_params_of(lowering, node.inputs[0]);
+  const std::optional<QuantParams> to = quant_params_of(lowering, node.outputs[0]);
   if (!from || !to) return false;
   Step step{.nodes = {id}};
   auto kernel = std::make_unique<SoftmaxKernel>(lowering, target, node, step);
@@ -91,8 +91,8 @@ bool lower_quantized_softmax(Lowering& lowering, const Target& target, NodeId id
 bool lower_quantized_argmax(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   const TensorType& type = lowering.type(node.inputs[0]);
-  const std::optional<Grid> from =
-      type.quantization ? grid_of(lowering, node.inputs[0]) : plain_grid(type.dtype);
+  const std::optional<QuantParams> from =
+      type.quantization ? quant_params_of(lowering, node.inputs[0]) : plain_params(type.dtype);
   if (!is_bytes(from) || type.count() == 0 || node.integer("select_last_index") != 0) return false;
   Step step{.nodes = {id}};
   auto kernel = std::make_unique<ArgMaxKernel>(lowering, target, node, step);
