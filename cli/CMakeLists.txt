@@ -2,6 +2,7 @@ marquet_header_library(cli11 CLI/CLI.hpp libcli11-dev)
 marquet_program_library(jpeg jpeglib.h libjpeg-dev)
 marquet_program_library(png png.h libpng-dev)
 marquet_program_library(exif libexif/exif-data.h libexif-dev)
+marquet_program_library(minizip minizip/unzip.h libminizip-dev)
 marquet_program_library(z zlib.h zlib1g-dev)
 
 # The explain page is compiled in, with its style and script inside it.
@@ -22,8 +23,8 @@ file(GLOB picture_sources CONFIGURE_DEPENDS pictures/*.cpp)
 file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp json.cpp tensors.cpp terminal.cpp text.cpp)
 add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
-target_link_libraries(marquet_readers PUBLIC marquet_options marquet_json marquet_protozero
-  PRIVATE marquet_jpeg marquet_png marquet_exif marquet_z)
+target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
+  PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_z)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${reader_sources})
@@ -39,7 +40,7 @@ set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2)
 if(SKBUILD)
   # auditwheel copies these libraries into the wheel, so their licences go with them.
   set(licences ${SKBUILD_METADATA_DIR}/licenses)
-  foreach(name jpeg png exif)
+  foreach(name jpeg png exif minizip)
     install(FILES /usr/share/doc/lib${name}-dev/copyright DESTINATION ${licences} RENAME lib${name}.txt
       COMPONENT runtime OPTIONAL)
   endforeach()

@@ -44,11 +44,11 @@ Shape shape_for_count(int64_t count, const Target& target, const char* noun) {
   const size_t open = std::erase(known, -1);
   const int64_t unit = TensorView(DType::kUint8, "", known).count();
   if (open == 0 ? count != unit : (unit == 0 || count % unit != 0)) {
-    refuse("the file has ", counted(count, noun), ", but shape ", shape, " takes ",
+    refuse("the file has {}, but shape {} takes {}{}", counted(count, noun), shape,
            open == 0 ? "" : "a multiple of ", unit);
   }
   if (open > 1 && count != unit)
-    refuse(counted(count, noun), " fit shape ", shape, " in several ways: give --shape");
+    refuse("{} fit shape {} in several ways: give --shape", counted(count, noun), shape);
   if (open > 0) std::replace(shape.begin(), shape.end(), int64_t{-1}, count / unit);
   return shape;
 }
@@ -56,9 +56,10 @@ Shape shape_for_count(int64_t count, const Target& target, const char* noun) {
 Tensor fit_type(const Tensor& tensor, const Target& target) {
   if (quantizes(target)) return quantize(tensor, target.info);
   if (is_quantized(target.info) && is_real(tensor.dtype())) {
-    refuse("the input is quantised ", target.info.dtype,
-           ", but the file has floats: give --quantize if they are real "
-           "numbers, or save them as integers if they are the stored values");
+    refuse(
+        "the input is quantised {}, but the file has floats: give --quantize if they are real numbers, or "
+        "save them as integers if they are the stored values",
+        target.info.dtype);
   }
   return cast_safely(tensor, target.info.dtype);
 }
@@ -77,7 +78,7 @@ Shape array_shape(const Tensor& array, const Target& target) {
   }
   if (without_ones(shape).size() <= 1 && wanted.size() > shape.size())
     return shape_for_count(array.count(), target, "value");
-  refuse("the file has shape ", shape, ", but the input takes ", wanted);
+  refuse("the file has shape {}, but the input takes {}", shape, wanted);
 }
 
 // Whether a row of that many numbers can fill the last axes of `shape`, with an axis left for the rows.
@@ -103,7 +104,7 @@ Shape table_shape(const NumberTable& table, const Target& target) {
   if (own.size() == 1) {
     if (takes_list || (is_fixed && own[0] == TensorView(DType::kUint8, "", wanted).count()))
       return in_order();
-    refuse(table.unequal_lines, ", so they are not the rows of shape ", wanted);
+    refuse("{}, so they are not the rows of shape {}", table.unequal_lines, wanted);
   }
   const int64_t rows = own[0];
   const int64_t columns = own[1];
@@ -115,8 +116,8 @@ Shape table_shape(const NumberTable& table, const Target& target) {
     return in_order();
 
   const int64_t last = takes_list ? 1 : without_ones(wanted).back();
-  refuse("its rows have ", counted(columns, "number"), ", which don't line up with shape ", wanted,
-         last < 0 ? "" : cat(": that takes ", last, " in a row"),
+  refuse("its rows have {}, which don't line up with shape {}{}{}", counted(columns, "number"), wanted,
+         last < 0 ? "" : formatted(": that takes {} in a row", last),
          rows == last ? ", so rows and columns may be swapped" : "");
 }
 
@@ -134,8 +135,9 @@ Tensor fit_raw(std::string_view content, const Target& target) {
   const DType dtype = quantizes(target) ? DType::kFloat32 : target.info.dtype;
   const int64_t size = dtype_size(dtype);
   if (size == 0 || std::ssize(content) % size != 0)
-    refuse("its ", content.size(), " bytes are no whole number of ", dtype, " values");
-  const Shape shape = shape_for_count(std::ssize(content) / size, target, cat(dtype, " value").c_str());
+    refuse("its {} bytes are no whole number of {} values", content.size(), dtype);
+  const Shape shape =
+      shape_for_count(std::ssize(content) / size, target, formatted("{} value", dtype).c_str());
   return fit_type(tensor_from_bytes(content, dtype, shape), target);
 }
 

@@ -32,7 +32,7 @@ const TensorInfo* find_input(const Infos& inputs, std::string_view name) {
 }
 
 [[noreturn]] void refuse_name(const Infos& inputs, std::string_view name) {
-  refuse("the model has no input ", quote(name), ", only ", names_of(inputs));
+  refuse("the model has no input {}, only {}", quote(name), names_of(inputs));
 }
 
 // The model's inputs, and the overridable ones that the user gives a file by name.
@@ -67,8 +67,8 @@ InputFile parse_file(const Infos& inputs, const std::string& text) {
 // A folder of ONNX's test data holds input_0.pb, input_1.pb and so on, for one run.
 std::vector<InputFile> onnx_test_data(const std::string& folder) {
   std::vector<InputFile> files;
-  while (exists(cat(folder, "/input_", files.size(), ".pb")))
-    files.push_back({"", cat(folder, "/input_", files.size(), ".pb")});
+  while (exists(formatted("{}/input_{}.pb", folder, files.size())))
+    files.push_back({"", formatted("{}/input_{}.pb", folder, files.size())});
   return files;
 }
 
@@ -114,8 +114,8 @@ class SampleReader {
       const auto is_free = [&](const TensorInfo& info) { return !tensors_.contains(info.name); };
       const auto next = std::find_if(inputs_.begin(), inputs_.end(), is_free);
       if (next == inputs_.end())
-        refuse(file.path, " is one file too many: the model's inputs are ", names_of(inputs_));
-      if (inputs_.size() > 1) print_note(cat("input ", quote(next->name), " gets ", file.path));
+        refuse("{} is one file too many: the model's inputs are {}", file.path, names_of(inputs_));
+      if (inputs_.size() > 1) print_note(formatted("input {} gets {}", quote(next->name), file.path));
       about(file.path, [&] { bind(*next, file); });
     }
     return tensors_;
@@ -157,18 +157,19 @@ class SampleReader {
       }
     }
     if (unused.size() == archive.names().size()) return false;
-    if (!unused.empty()) print_note(cat("the model has no inputs for the arrays ", quote_all(unused)));
+    if (!unused.empty())
+      print_note(formatted("the model has no inputs for the arrays {}", quote_all(unused)));
     return true;
   }
 
   static Tensor read_member(const TensorInfo& info, const File& file) {
-    const Npz archive(file.content);
+    Npz archive(file.content);
     const std::vector<std::string>& names = archive.names();
     if (file.member.empty() && names.size() == 1) return archive.read(0);
     const std::string& wanted = file.member.empty() ? info.name : file.member;
     const auto found = std::find(names.begin(), names.end(), wanted);
     if (found == names.end()) {
-      refuse("it has no array ", quote(wanted), ", only ", quote_all(names), ": pick one as ", file.path, ":",
+      refuse("it has no array {}, only {}: pick one as {}:{}", quote(wanted), quote_all(names), file.path,
              names[0]);
     }
     return archive.read(found - names.begin());
@@ -192,7 +193,7 @@ class SampleReader {
   }
 
   void bind(const TensorInfo& info, const File& file) {
-    about(cat("for input ", quote(info.name)), [&] {
+    about(formatted("for input {}", quote(info.name)), [&] {
       if (tensors_.contains(info.name)) refuse("another file has given it already");
       if (info.dtype == DType::kSequence)
         refuse("a sequence can be given from Python or C++, but not from a file");
@@ -224,7 +225,7 @@ Tensor make_input(const TensorInfo& info, const Shape& shape) {
 
 // The sizes that the model's file suggests, and otherwise 1.
 Shape usual_shape(const TensorInfo& info, const Json& description) {
-  if (!info.has_shape) refuse("the model gives no shape for input ", quote(info.name), ": give --shape");
+  if (!info.has_shape) refuse("the model gives no shape for input {}: give --shape", quote(info.name));
   Shape shape = info.shape;
   for (const Json& input : description["inputs"].items()) {
     const std::vector<Json> usual = input["usual_shape"].items();
@@ -233,7 +234,7 @@ Shape usual_shape(const TensorInfo& info, const Json& description) {
   }
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
   print_note(
-      cat("input ", quote(info.name), " has open sizes, and is taken as ", shape, ": --shape sets them"));
+      formatted("input {} has open sizes, and is taken as {}: --shape sets them", quote(info.name), shape));
   return shape;
 }
 
@@ -241,7 +242,7 @@ Shape usual_shape(const TensorInfo& info, const Json& description) {
 Shape shape_without_file(const TensorInfo& info, const Shapes& given, const Arguments& arguments,
                          Json& description) {
   if (info.dtype == DType::kSequence)
-    refuse("no values can be made for input ", quote(info.name), ", a sequence");
+    refuse("no values can be made for input {}, a sequence", quote(info.name));
   if (given.contains(info.name)) return given.at(info.name);
   if (info.has_shape && std::count(info.shape.begin(), info.shape.end(), -1) == 0) return info.shape;
   if (description.is_null()) description = Json::parse(inspect(arguments.model, arguments.options));
@@ -255,7 +256,7 @@ Shapes given_shapes(const Infos& inputs, const InputOptions& options) {
   for (const std::string& text : options.shapes) {
     const size_t equals = text.rfind('=');
     if (equals == std::string::npos && inputs.size() != 1) {
-      throw UsageError(cat("--shape needs NAME= in front, for one of ", names_of(inputs)));
+      throw UsageError(formatted("--shape needs NAME= in front, for one of {}", names_of(inputs)));
     }
     const std::string name = equals == std::string::npos ? inputs[0].name : text.substr(0, equals);
     if (find_input(inputs, name) == nullptr) refuse_name(inputs, name);
@@ -268,7 +269,7 @@ Shapes given_shapes(const Infos& inputs, const InputOptions& options) {
     for (const std::string_view size : split(sizes, 'x')) {
       shape.push_back(parse_integer(size).value_or(-1));
       if (shape.back() < 0)
-        throw UsageError(cat("--shape takes sizes such as 1x3x224x224, not ", quote(text)));
+        throw UsageError(formatted("--shape takes sizes such as 1x3x224x224, not {}", quote(text)));
     }
   }
   return shapes;
@@ -288,7 +289,7 @@ std::vector<Sample> find_samples(const Model& model, const InputOptions& options
       for (const InputFile& one : onnx_test_data(file.path)) shared.push_back(one);
     } else {
       const std::vector<std::string> paths = files_in(file.path);
-      if (paths.empty()) refuse("the folder ", file.path, " has no files");
+      if (paths.empty()) refuse("the folder {} has no files", file.path);
       for (const std::string& path : paths) lists[file.input].push_back(path);
     }
   }
@@ -310,8 +311,8 @@ std::vector<Sample> find_samples(const Model& model, const InputOptions& options
   for (const auto& [input, paths] : lists) {
     for (size_t i = 0; i < std::max(paths.size(), first.size()); ++i) {
       if (i >= paths.size() || i >= first.size() || stem(paths[i]) != stem(first[i])) {
-        refuse("the files of several inputs are paired by name, but ", i < paths.size() ? paths[i] : first[i],
-               " has no partner");
+        refuse("the files of several inputs are paired by name, but {} has no partner",
+               i < paths.size() ? paths[i] : first[i]);
       }
       samples[i].files.push_back({input, paths[i]});
     }
@@ -337,7 +338,7 @@ std::vector<std::string> files_read(const Arguments& arguments, const Model& mod
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
   const std::vector<Sample> samples = find_samples(model, arguments.inputs);
   if (samples.size() > 1)
-    throw UsageError(cat("this command takes the files of one run, not of ", samples.size()));
+    throw UsageError(formatted("this command takes the files of one run, not of {}", samples.size()));
   Tensors tensors = read_sample(samples[0], model, arguments.inputs);
   const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
   Json description;
@@ -345,7 +346,7 @@ Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
   for (const TensorInfo& info : model.inputs()) {
     if (tensors.contains(info.name)) continue;
     if (!arguments.inputs.files.empty())
-      print_note(cat("input ", quote(info.name), " has no file, so it gets made-up values"));
+      print_note(formatted("input {} has no file, so it gets made-up values", quote(info.name)));
     tensors[info.name] = make_input(info, shape_without_file(info, shapes, arguments, description));
   }
   return tensors;

@@ -43,7 +43,7 @@ void add_choice(CLI::App& command, const char* flag, const char* choices, const 
   add(command, flag, choices, help, [=](const std::string& text) {
     const auto names = split(choices, '|');
     const auto found = std::find(names.begin(), names.end(), text);
-    if (found == names.end()) throw UsageError(cat(flag, " takes ", choices, ", not ", quote(text)));
+    if (found == names.end()) throw UsageError(formatted("{} takes {}, not {}", flag, choices, quote(text)));
     take(found - names.begin(), text);
   });
 }
@@ -65,8 +65,8 @@ void add_number(CLI::App& command, const char* flag, const char* help, int least
   add(command, flag, kWhole ? "N" : "X", help, [flag, least, &target](const std::string& text) {
     const double value = parse_real(text).value_or(NAN);
     if (!(value >= least && value <= 1e9) || (kWhole && value != std::floor(value))) {
-      throw UsageError(
-          cat(flag, " takes a ", kWhole ? "whole " : "", "number from ", least, " up, not ", quote(text)));
+      throw UsageError(formatted("{} takes a {}number from {} up, not {}", flag, kWhole ? "whole " : "",
+                                 least, quote(text)));
     }
     target = value;
   });
@@ -80,7 +80,7 @@ void add_per_channel(CLI::App& command, const char* flag, const char* help, std:
       const double divisor = parts.size() == 1 ? 1 : parse_real(trim(parts[1])).value_or(NAN);
       target.push_back(parse_real(trim(parts[0])).value_or(NAN) / divisor);
       if (parts.size() > 2 || !std::isfinite(target.back())) {
-        throw UsageError(cat(flag, " takes numbers or fractions such as 1/255, not ", quote(item)));
+        throw UsageError(formatted("{} takes numbers or fractions such as 1/255, not {}", flag, quote(item)));
       }
     }
   });
@@ -90,7 +90,7 @@ void add_per_channel(CLI::App& command, const char* flag, const char* help, std:
 std::pair<std::string, std::string> assignment(const char* flag, const char* form, const std::string& text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string::npos || equals == 0)
-    throw UsageError(cat(flag, " takes ", form, ", not ", quote(text)));
+    throw UsageError(formatted("{} takes {}, not {}", flag, form, quote(text)));
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
@@ -112,7 +112,8 @@ void set_limit(Arguments& arguments, const std::string& text) {
       {"picture_pixels", &arguments.inputs.picture.most_pixels}};
   const auto [name, value] = assignment("--limit", "NAME=N", text);
   const double number = parse_real(value).value_or(NAN);
-  if (!(number >= 0 && number < 9e18)) throw UsageError(cat("--limit takes a count, not ", quote(value)));
+  if (!(number >= 0 && number < 9e18))
+    throw UsageError(formatted("--limit takes a count, not {}", quote(value)));
   Names names;
   for (const auto& [key, limit] : known) {
     names.emplace_back(key);
@@ -120,7 +121,7 @@ void set_limit(Arguments& arguments, const std::string& text) {
     *limit = static_cast<int64_t>(number);
     return;
   }
-  throw UsageError(cat("there is no limit ", quote(name), ", only ", quote_all(names)));
+  throw UsageError(formatted("there is no limit {}, only {}", quote(name), quote_all(names)));
 }
 
 void add_backend_options(CLI::App& command, Arguments& arguments) {
@@ -128,16 +129,17 @@ void add_backend_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("--json", arguments.json, "Print the result as JSON");
   add_repeated(command, "--plugin", "PATH", "Load a plugin file, or a folder of them",
                append(options.plugins));
-  add_repeated(command, "--backend-option", "BACKEND.KEY=VALUE", "Such as opencl.device=1",
-               [&options](const std::string& text) {
-                 const size_t dot = text.find('.');
-                 const size_t equals = text.find('=');
-                 if (equals == std::string::npos || dot > equals) {
-                   throw UsageError(cat("--backend-option takes BACKEND.KEY=VALUE, not ", quote(text)));
-                 }
-                 options.backend_options[text.substr(0, dot)][text.substr(dot + 1, equals - dot - 1)] =
-                     text.substr(equals + 1);
-               });
+  add_repeated(
+      command, "--backend-option", "BACKEND.KEY=VALUE", "Such as opencl.device=1",
+      [&options](const std::string& text) {
+        const size_t dot = text.find('.');
+        const size_t equals = text.find('=');
+        if (equals == std::string::npos || dot > equals) {
+          throw UsageError(formatted("--backend-option takes BACKEND.KEY=VALUE, not {}", quote(text)));
+        }
+        options.backend_options[text.substr(0, dot)][text.substr(dot + 1, equals - dot - 1)] =
+            text.substr(equals + 1);
+      });
 }
 
 void add_model_options(CLI::App& command, Arguments& arguments) {
@@ -262,7 +264,7 @@ int dispatch(int argc, char** argv) {
   Arguments arguments;
   Against against;
   CLI::App app("Runs, measures and explains ONNX and TFLite models.", "marquet");
-  app.set_version_flag("--version", cat("marquet ", version()));
+  app.set_version_flag("--version", formatted("marquet {}", version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);
 
@@ -272,8 +274,8 @@ int dispatch(int argc, char** argv) {
                                const Names& uses) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, help)->callback([&chosen, function] { chosen = function; });
     std::string footer = "Examples:";
-    for (const std::string& use : uses) footer += cat("\n  marquet ", name, " ", use);
-    examples += cat("\n  marquet ", name, " ", uses.front());
+    for (const std::string& use : uses) footer += formatted("\n  marquet {} {}", name, use);
+    examples += formatted("\n  marquet {} {}", name, uses.front());
     command.footer(footer);
     add_backend_options(command, arguments);
     return command;
@@ -319,7 +321,7 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const bool lacks_command = app.get_subcommands().empty() && argc > 1 && argv[1][0] != '-';
-    throw UsageError(lacks_command ? cat("there is no command ", quote(argv[1])) : error.what());
+    throw UsageError(lacks_command ? formatted("there is no command {}", quote(argv[1])) : error.what());
   }
   if (chosen == nullptr) {
     std::fputs(app.help().c_str(), stderr);

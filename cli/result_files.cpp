@@ -16,7 +16,7 @@ using Names = std::vector<std::string>;
 Names wishes_for(const std::string& name) { return {safe_name(name) == name ? name : "", safe_name(name)}; }
 
 std::string inside(const std::string& folder, const std::string& name) {
-  return cat(folder, folder.ends_with('/') ? "" : "/", name);
+  return formatted("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
 }
 
 Names folders_for(const std::vector<Sample>& samples, const std::string& parent) {
@@ -66,9 +66,10 @@ std::string ResultFiles::path(size_t sample, const std::string& output, std::opt
   if (!item) return inside(folders_[sample], stem + ".npy");
   // The items of "y" make way for an output that is called "y.0".
   const bool makes_way = std::ranges::any_of(stems_, [&](const auto& other) {
-    return other.second == cat(stem, ".", item_in(other.second, stem).value_or(0));
+    return other.second == formatted("{}.{}", stem, item_in(other.second, stem).value_or(0));
   });
-  return inside(folders_[sample], makes_way ? cat(stem, "[", *item, "].npy") : cat(stem, ".", *item, ".npy"));
+  return inside(folders_[sample],
+                makes_way ? formatted("{}[{}].npy", stem, *item) : formatted("{}.{}.npy", stem, *item));
 }
 
 // How many items a sequence has is not known yet, so each that would replace a file counts.

@@ -40,11 +40,11 @@ std::optional<size_t> first_misfit(const Tensor& tensor, const Tensor& result) {
 
 Tensor cast_safely(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  if (tensor.dtype() == DType::kComplex64) refuse("complex numbers can't become ", dtype);
+  if (tensor.dtype() == DType::kComplex64) refuse("complex numbers can't become {}", dtype);
   Tensor result = cast(tensor, dtype);
   if (const std::optional<size_t> place = first_misfit(tensor, result)) {
-    refuse("its value ", significant(numbers_of(tensor)[*place], 10), " (number ", *place + 1,
-           ") doesn't fit ", dtype);
+    refuse("its value {} (number {}) doesn't fit {}", significant(numbers_of(tensor)[*place], 10), *place + 1,
+           dtype);
   }
   return result;
 }
@@ -86,8 +86,7 @@ std::vector<double> numbers_of(const Tensor& tensor) {
 Tensor tensor_from_bytes(std::string_view bytes, DType dtype, Shape shape) {
   const TensorView view(dtype, bytes.empty() ? "" : bytes.data(), std::move(shape));
   if (view.bytes() != std::ssize(bytes)) {
-    refuse("it has ", bytes.size(), " bytes of data, but ", dtype, " ", view.shape(), " takes ",
-           view.bytes());
+    refuse("it has {} bytes of data, but {} {} takes {}", bytes.size(), dtype, view.shape(), view.bytes());
   }
   Tensor tensor(dtype, view.shape());
   bytes.copy(static_cast<char*>(tensor.address()), bytes.size());

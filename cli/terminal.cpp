@@ -27,7 +27,7 @@ void write(FILE* stream, std::string_view text) {
 std::string styled(FILE* stream, const char* style, const std::string& text) {
   const char* no_colour = std::getenv("NO_COLOR");
   if (isatty(fileno(stream)) == 0 || (no_colour != nullptr && *no_colour != '\0')) return text;
-  return cat("\x1b[", style, "m", text, "\x1b[0m");
+  return formatted("{}{}m{}{}", "\x1b[", style, text, "\x1b[0m");
 }
 
 size_t width_of(const std::string& text) {
@@ -56,8 +56,8 @@ void show_progress(size_t done, size_t total) {
   constexpr size_t kWidth = 30;
   const size_t filled = done * kWidth / total;
   write(stderr, done == total ? ""
-                              : cat("[", std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ",
-                                    done, "/", total));
+                              : formatted("[{}{}] {}/{}", std::string(filled, '#'),
+                                          std::string(kWidth - filled, '.'), done, total));
   progress_is_shown = done != total;
 }
 

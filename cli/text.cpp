@@ -1,9 +1,7 @@
 #include "text.hpp"
 
-#include <array>
 #include <cctype>
 #include <charconv>
-#include <cstdio>
 
 namespace marquet::cli {
 namespace {
@@ -26,48 +24,25 @@ std::optional<Number> parse(std::string_view text) {
 
 }  // namespace
 
-Part::Part(const Shape& shape) : text(shape.empty() ? "scalar" : "") {
-  for (const int64_t size : shape)
-    text += (text.empty() ? "" : "x") + (size < 0 ? "?" : std::to_string(size));
-}
-
-std::string join_parts(std::initializer_list<Part> parts) {
-  std::string joined;
-  for (const Part& part : parts) joined += part.text;
-  return joined;
-}
-
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
   std::string joined;
   for (const std::string& item : items) joined.append(&item == items.data() ? "" : separator).append(item);
   return joined;
 }
 
-std::string quote(std::string_view name) { return cat("\"", name, "\""); }
+std::string quote(std::string_view name) { return formatted("\"{}\"", name); }
 
 std::string quote_all(const std::vector<std::string>& names) {
   constexpr size_t kMost = 12;
   std::vector<std::string> quoted;
   for (size_t i = 0; i < std::min(names.size(), kMost); ++i) quoted.push_back(quote(names[i]));
-  if (names.size() > kMost) quoted.push_back(cat("and ", names.size() - kMost, " more"));
+  if (names.size() > kMost) quoted.push_back(formatted("and {} more", names.size() - kMost));
   return names.empty() ? "none" : join(quoted, ", ");
 }
 
 std::string counted(int64_t count, std::string_view noun, std::string_view plural) {
-  if (count == 1) return cat("1 ", noun);
-  return plural.empty() ? cat(count, " ", noun, "s") : cat(count, " ", plural);
-}
-
-std::string significant(double value, int digits) {
-  std::array<char, 40> buffer{};
-  std::snprintf(buffer.data(), buffer.size(), "%.*g", digits, value);
-  return buffer.data();
-}
-
-std::string decimals(double value, int digits) {
-  std::array<char, 340> buffer{};
-  std::snprintf(buffer.data(), buffer.size(), "%.*f", digits, value);
-  return buffer.data();
+  if (count == 1) return formatted("1 {}", noun);
+  return plural.empty() ? formatted("{} {}s", count, noun) : formatted("{} {}", count, plural);
 }
 
 std::string bytes_text(double bytes) { return with_unit(bytes, 1024, {" B", " KiB", " MiB", " GiB"}); }
@@ -127,8 +102,7 @@ std::string printable(std::string_view text) {
     const size_t length = character_length(text);
     const bool escaped =
         length == 0 || lead < 0x20 || lead == 0x7f || (lead == 0xc2 && static_cast<uint8_t>(text[1]) < 0xa0);
-    constexpr const char* kHex = "0123456789abcdef";
-    result += escaped ? std::string{'\\', 'x', kHex[lead / 16], kHex[lead % 16]} : text.substr(0, length);
+    result += escaped ? formatted("\\x{:02x}", lead) : text.substr(0, length);
     text.remove_prefix(escaped ? 1 : length);
   }
   return result;

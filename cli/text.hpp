@@ -7,34 +7,13 @@
 #include <vector>
 
 #include "marquet/tensor.hpp"
+#include "text/format.hpp"
 
 namespace marquet::cli {
 
-// One part of a message.
-struct Part {
-  Part(const char* characters) : text(characters) {}
-  Part(std::string characters) : text(std::move(characters)) {}
-  Part(std::string_view characters) : text(characters) {}
-  template <class T>
-    requires std::is_integral_v<T>
-  Part(T number) : text(std::to_string(number)) {}
-  Part(DType dtype) : text(dtype_name(dtype)) {}
-  // As 1x3x?x?, or "scalar".
-  Part(const Shape& shape);
-
-  std::string text;
-};
-
-std::string join_parts(std::initializer_list<Part> parts);
-
-template <class... Parts>
-std::string cat(const Parts&... parts) {
-  return join_parts({Part(parts)...});
-}
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw InvalidInput(cat(parts...));
+template <class... Args>
+[[noreturn]] void refuse(Format<Args...> format, const Args&... args) {
+  throw InvalidInput(formatted(format, args...));
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator);
@@ -44,8 +23,6 @@ std::string quote_all(const std::vector<std::string>& names);
 // Such as "1 node" and "2 nodes".
 std::string counted(int64_t count, std::string_view noun, std::string_view plural = {});
 
-std::string significant(double value, int digits);
-std::string decimals(double value, int digits);
 // These pick a unit: "1.50 MiB", "25.6 M", "310 us".
 std::string bytes_text(double bytes);
 std::string metric_text(double count);

@@ -26,6 +26,7 @@ function(marquet_program_library name header package)
   target_link_libraries(marquet_${name} INTERFACE ${MARQUET_${name}_LIBRARY})
 endfunction()
 
+marquet_header_library(fmt fmt/format.h libfmt-dev)
 marquet_header_library(protozero protozero/pbf_reader.hpp libprotozero-dev)
 marquet_header_library(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev)
 marquet_header_library(json nlohmann/json.hpp nlohmann-json3-dev)

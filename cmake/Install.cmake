@@ -46,7 +46,7 @@ if(MARQUET_STATIC)
     COMMAND ${CMAKE_LINKER} -r --force-group-allocation --unique=.text.* -o ${merged} "${objects}"
     # GCC's "unique" symbols can be made local only once they are weak.
     COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z[ZGS]* --weaken-symbol=_ZNSt*
-            --weaken-symbol=_ZN7marquet* ${merged}
+            --weaken-symbol=_ZN7marquet* --weaken-symbol=_ZN3fmt* ${merged}
     COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-hidden -G marquet_* -G _ZN7marquet* -G _ZNK7marquet*
             -G _ZT[ISV]N7marquet* ${merged}
     DEPENDS marquet "${objects}" COMMAND_EXPAND_LISTS VERBATIM)

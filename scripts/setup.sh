@@ -31,8 +31,8 @@ need_python_packages() {
 }
 
 need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certificates \
-  libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev \
-  libjpeg-dev libpng-dev libexif-dev zlib1g-dev ocl-icd-opencl-dev
+  libfmt-dev libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev \
+  libjpeg-dev libpng-dev libexif-dev libminizip-dev zlib1g-dev ocl-icd-opencl-dev
 
 # Builds of the same sources in other folders, such as a wheel's, then come from the cache.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_INODECACHE=1 CCACHE_SLOPPINESS=pch_defines,time_macros

@@ -37,10 +37,19 @@ function(marquet_component folder)
 
   # Code that runs once per model is built for size, which is also much quicker to compile. The macro that says
   # so is taken back, or the precompiled header would not apply.
-  list(FILTER sources INCLUDE REGEX "/src/(formats|compile/model/simplify|api/reports|backends/plugin_host)/")
+  list(FILTER sources INCLUDE REGEX "/src/(text|formats|compile/model/simplify|api/reports|backends/plugin_host)/")
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os;-U__OPTIMIZE_SIZE__>")
 endfunction()
+
+marquet_component(text)
+target_link_libraries(marquet_text_headers INTERFACE marquet_fmt)
+target_link_libraries(marquet_objects INTERFACE marquet_fmt)
+# It sets {fmt}'s options before it includes any of it.
+set_source_files_properties(text/format.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# The same code, for the programs, plugins and libraries beside this one.
+add_library(marquet_formatting STATIC $<TARGET_OBJECTS:marquet_text>)
+target_link_libraries(marquet_formatting INTERFACE marquet_text_headers)
 
 marquet_component(base)
 marquet_component(graph USES base)

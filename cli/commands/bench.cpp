@@ -144,7 +144,7 @@ void print_profile(const Profile& profile) {
 void print_summary(const Json& report, const Tensors& inputs) {
   Table table("ll");
   for (const auto& [name, tensor] : inputs)
-    table.add({"input", cat(name, ": ", tensor.dtype(), " ", tensor.shape())});
+    table.add({"input", formatted("{}: {} {}", name, tensor.dtype(), tensor.shape())});
   table.add({"load", seconds_text(report["load_seconds"].number())});
   table.add({"first run", seconds_text(report["first_run_seconds"].number())});
   table.add({"runs", report["runs"].text()});

@@ -57,8 +57,8 @@ Feed transposed(Feed feed) {
 
 void compare(const Tensor& got, const Tensor& expected, const TensorInfo& info) {
   if (got.dtype() != expected.dtype() || got.shape() != expected.shape()) {
-    throw Error(cat("the result is ", got.dtype(), " ", got.shape(), ", not ", expected.dtype(), " ",
-                    expected.shape()));
+    throw Error(formatted("the result is {} {}, not {} {}", got.dtype(), got.shape(), expected.dtype(),
+                          expected.shape()));
   }
   const std::vector<double> ours = numbers_of(got);
   const std::vector<double> theirs = numbers_of(expected);
@@ -70,8 +70,8 @@ void compare(const Tensor& got, const Tensor& expected, const TensorInfo& info) 
   for (size_t i = 0; i < ours.size(); ++i) {
     if (ours[i] == theirs[i] || std::abs(ours[i] - theirs[i]) <= allowed) continue;
     if (std::isnan(ours[i]) && std::isnan(theirs[i])) continue;
-    throw Error(cat("element ", i, " of a result of shape ", got.shape(), " is ", significant(ours[i], 7),
-                    ", not ", significant(theirs[i], 7)));
+    throw Error(formatted("element {} of a result of shape {} is {}, not {}", i, got.shape(),
+                          significant(ours[i], 7), significant(theirs[i], 7)));
   }
 }
 
@@ -114,7 +114,7 @@ std::string try_setting(const Case& tried, Setting setting, Options options, con
   Trial trial(setting);
   trial.output(tried.build(trial));
   const Model reference = Model::build(trial.builder, {.backends = {"reference"}, .threads = 1});
-  if (trial.has_neighbours) options.pin = {{cat(Trial::kNeighbour, "*"), "reference"}};
+  if (trial.has_neighbours) options.pin = {{formatted("{}*", Trial::kNeighbour), "reference"}};
   const Model model = Model::build(trial.builder, options);
   std::string reason = refusal_of(model, trial, backend);
   if (!reason.empty()) return reason;
@@ -143,7 +143,7 @@ Verdict try_case(const Case& tried, const Options& options, const std::string& b
       if (reason.empty()) verdict = {"passed", ""};
       if (setting == Setting::kPlain) verdict.reason = reason;
     } catch (const Error& error) {
-      return {"failed", cat(name, ": ", error.what())};
+      return {"failed", formatted("{}: {}", name, error.what())};
     }
   }
   return verdict;
@@ -184,10 +184,10 @@ int check_command(const Arguments& arguments) {
                              {"cases", rows}}));
   } else {
     table.print();
-    print_line(cat(backend, ": ", passed, " passed, ", failed, " failed, ", refused, " refused"));
+    print_line(formatted("{}: {} passed, {} failed, {} refused", backend, passed, failed, refused));
   }
   if (passed + failed == 0)
-    print_error(cat("backend ", backend, " refused every case, so nothing was checked"));
+    print_error(formatted("backend {} refused every case, so nothing was checked", backend));
   return passed > 0 && failed == 0 ? 0 : 1;
 }
 

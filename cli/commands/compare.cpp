@@ -80,7 +80,7 @@ class Comparison {
     const std::vector<double> a = numbers_of(tested);
     const std::vector<double> b = numbers_of(other);
     if (tested.shape() != other.shape() || a.size() != b.size()) {
-      row.problem = cat("has shape ", tested.shape(), " against ", other.shape());
+      row.problem = formatted("has shape {} against {}", tested.shape(), other.shape());
       return;
     }
     double largest = 0;
@@ -94,15 +94,17 @@ class Comparison {
       if (a[i] != b[i]) row.difference = std::fmax(row.difference, std::abs(a[i] - b[i]));
     }
     row.error = row.difference == 0 ? 0 : row.difference / largest;
-    row.problem =
-        row.error > tolerance_ ? cat("differs by ", significant(row.error, 3), " of its largest value") : "";
+    row.problem = row.error > tolerance_
+                      ? formatted("differs by {} of its largest value", significant(row.error, 3))
+                      : "";
     if (!row.problem.empty() && row.difference == 1 && dtype_size(tested.dtype()) <= 2 &&
         !is_real(tested.dtype())) {
       row.problem += ": one step, as rounding can cause";
     }
     if (tested_has_nan || other_has_nan) {
-      row.problem = cat("has a NaN on ", !other_has_nan ? "the tested side"
-                                                        : (tested_has_nan ? "both sides" : "the other side"));
+      row.problem =
+          formatted("has a NaN on {}",
+                    !other_has_nan ? "the tested side" : (tested_has_nan ? "both sides" : "the other side"));
     }
   }
 
@@ -175,15 +177,15 @@ int compare_command(const Arguments& arguments) {
     const int64_t differing =
         compared - std::erase_if(tensors, [](const Row& row) { return !has_problem(row); });
     tensors.resize(std::min(differing, kListed));
-    print_rows(cat("Tensors that differ: ", differing, " of ", compared,
-                   differing > kListed ? " (--all lists them)" : ""),
+    print_rows(formatted("Tensors that differ: {} of {}{}", differing, compared,
+                         differing > kListed ? " (--all lists them)" : ""),
                tensors);
   }
   print_rows("Outputs", outputs);
-  print_line(first ? cat("First at ", first->op, " ", quote(first->node), ": tensor ", quote(first->tensor),
-                         " ", first->problem, ".")
-                   : cat("The sides agree within ", significant(tolerance, 3), ", at ",
-                         counted(compared, "tensor"), "."));
+  print_line(first ? formatted("First at {} {}: tensor {} {}.", first->op, quote(first->node),
+                               quote(first->tensor), first->problem)
+                   : formatted("The sides agree within {}, at {}.", significant(tolerance, 3),
+                               counted(compared, "tensor")));
   return first ? 1 : 0;
 }
 

@@ -42,7 +42,7 @@ std::string dot_label(const std::vector<std::string>& lines) {
     const std::string text = printable(line.substr(0, kLongest));
     escaped.push_back(replace_all(replace_all(replace_all(text, "\\", "\\\\"), "\"", "\\\""), "&", "&amp;"));
   }
-  return cat("label=\"", join(escaped, "\\n"), "\"");
+  return formatted("label=\"{}\"", join(escaped, "\\n"));
 }
 
 std::string dot_of(const Json& drawing) {
@@ -59,15 +59,15 @@ std::string dot_of(const Json& drawing) {
   }
   size_t count = 0;
   const auto add_node = [&](const std::string& attributes) {
-    dot += cat("  n", count, " [", attributes, "];\n");
-    return cat("n", count++);
+    dot += formatted("  n{} [{}];\n", count, attributes);
+    return formatted("n{}", count++);
   };
   const auto add_edge = [&](const std::string& tensor, const std::string& reader,
                             const std::string& backend) {
     if (!makers.contains(tensor)) return;
     const auto copy = copies.find({tensor, backend});
-    dot += cat("  ", makers[tensor], " -> ", reader,
-               copy == copies.end() ? "" : " [color=red, fontcolor=red, " + copy->second + "]", ";\n");
+    dot += formatted("  {} -> {}{};\n", makers[tensor], reader,
+                     copy == copies.end() ? "" : " [color=red, fontcolor=red, " + copy->second + "]");
   };
 
   for (const std::string& name : drawing["model"]["inputs"].texts())
@@ -76,9 +76,9 @@ std::string dot_of(const Json& drawing) {
   std::vector<std::string> ids;
   for (const Json& node : nodes) {
     const size_t fill = fills.emplace(node["backend"].text(), fills.size()).first->second;
-    ids.push_back(add_node(
-        cat("fillcolor=\"", kFills[fill % std::size(kFills)], "\", ",
-            dot_label({cat(node["op"].text(), " on ", node["backend"].text()), node["name"].text()}))));
+    ids.push_back(add_node(formatted(
+        "fillcolor=\"{}\", {}", kFills[fill % std::size(kFills)],
+        dot_label({formatted("{} on {}", node["op"].text(), node["backend"].text()), node["name"].text()}))));
     for (const std::string& name : node["outputs"].texts()) makers[name] = ids.back();
   }
   makers.erase("");
@@ -96,7 +96,7 @@ void print_nodes(const Json& report) {
   for (const Json& node : report["nodes"].items()) {
     std::vector<std::string> reasons;
     for (const Json& refusal : node["refusals"].items())
-      reasons.push_back(cat(refusal["backend"].text(), ": ", refusal["reason"].text()));
+      reasons.push_back(formatted("{}: {}", refusal["backend"].text(), refusal["reason"].text()));
     table.add({node["partition"].text(), node["backend"].text(), node["op"].text(), node["kernel"].text(),
                node["name"].text(), join(reasons, "; ")});
   }
@@ -113,9 +113,10 @@ void print_transfers(const Json& report) {
     any = true;
   };
   for (const Json& edge : report["edges"].items())
-    add(edge["strategy"].text(), edge, cat(edge["from"].text(), " -> ", edge["to"].text()));
+    add(edge["strategy"].text(), edge, formatted("{} -> {}", edge["from"].text(), edge["to"].text()));
   for (const Json& view : report["views"].items()) {
-    if (!view["zero_copy"].is_true()) add("copy", view, cat(view["op"].text(), " ", view["node"].text()));
+    if (!view["zero_copy"].is_true())
+      add("copy", view, formatted("{} {}", view["op"].text(), view["node"].text()));
   }
   for (const Json& buffer : report["buffers"].items()) {
     if (buffer["strategy"].text() == "copy") add("copy", buffer, "the caller's buffer");
@@ -132,16 +133,18 @@ void print_summary(const Json& report) {
   for (const Json& partition : report["partitions"].items()) ++backends[partition["backend"].text()].second;
   Table table("ll");
   for (const auto& [name, counts] : backends)
-    table.add({name, cat(counted(counts.first, "node"), " in ", counted(counts.second, "partition"))});
+    table.add(
+        {name, formatted("{} in {}", counted(counts.first, "node"), counted(counts.second, "partition"))});
   const std::vector<Json> views = report["views"].items();
   const auto free_views =
       std::count_if(views.begin(), views.end(), [](const Json& view) { return view["zero_copy"].is_true(); });
   if (!views.empty())
-    table.add({"views", cat(free_views, " of ", counted(std::ssize(views), "window"), " need no copy")});
+    table.add(
+        {"views", formatted("{} of {} need no copy", free_views, counted(std::ssize(views), "window"))});
   table.add({"copied", bytes_text(report["copied_bytes"].number()) + " a run"});
   table.add({"reordered", bytes_text(report["reordered_bytes"].number()) + " a run"});
-  table.add({"arenas", cat(bytes_text(report["arena_bytes"].number()), ", for at most ",
-                           bytes_text(report["peak_live_bytes"].number()), " live")});
+  table.add({"arenas", formatted("{}, for at most {} live", bytes_text(report["arena_bytes"].number()),
+                                 bytes_text(report["peak_live_bytes"].number()))});
   print_heading("Summary");
   table.print();
 }

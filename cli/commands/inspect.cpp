@@ -22,7 +22,7 @@ void count_planned_flops(Json& report, const Arguments& arguments) {
                                                          : "at the shapes given");
   } catch (const Error& error) {
     if (!shapes.empty()) throw;
-    report.set("flops_note", cat("unknown without --shape: ", error.what()));
+    report.set("flops_note", formatted("unknown without --shape: {}", error.what()));
   }
 }
 
@@ -30,7 +30,7 @@ std::string shape_text(const Json& shape) {
   if (shape.is_null()) return "any shape";
   std::vector<std::string> sizes;
   for (const Json& size : shape.items()) sizes.push_back(size.is_null() ? "?" : size.text());
-  return cat("[", join(sizes, ", "), "]");
+  return formatted("[{}]", join(sizes, ", "));
 }
 
 void print_tensors(const char* heading, const Json& tensors) {
@@ -38,10 +38,10 @@ void print_tensors(const char* heading, const Json& tensors) {
   for (const Json& tensor : tensors.items()) {
     std::string remark = tensor["optional"].is_true() ? "optional " : "";
     if (!tensor["quantized_axis"].is_null()) {
-      remark += cat("quantised along axis ", tensor["quantized_axis"].text());
+      remark += formatted("quantised along axis {}", tensor["quantized_axis"].text());
     } else if (!tensor["scale"].is_null()) {
-      remark += cat("scale ", significant(tensor["scale"].number(), 7), ", zero point ",
-                    tensor["zero_point"].text());
+      remark += formatted("scale {}, zero point {}", significant(tensor["scale"].number(), 7),
+                          tensor["zero_point"].text());
     }
     table.add({tensor["name"].text(), tensor["dtype"].text(), shape_text(tensor["shape"]), remark});
   }
@@ -54,9 +54,9 @@ void print_report(const std::string& path, const Json& report) {
   summary.add({"format", report["format"].text()});
   summary.add({"file", bytes_text(report["file_bytes"].number())});
   const bool is_whole = report["unsupported"].items().empty();
-  summary.add(
-      {"parameters", cat(is_whole ? "" : "at least ", trim(metric_text(report["parameters"].number())),
-                         ", in ", bytes_text(report["parameter_bytes"].number()))});
+  summary.add({"parameters", formatted("{}{}, in {}", is_whole ? "" : "at least ",
+                                       trim(metric_text(report["parameters"].number())),
+                                       bytes_text(report["parameter_bytes"].number()))});
   std::vector<std::string> arithmetic;
   if (!report["flops"].is_null()) arithmetic.push_back(metric_text(report["flops"].number()) + "FLOP a run");
   if (!report["flops_note"].is_null()) arithmetic.push_back(report["flops_note"].text());

@@ -23,7 +23,7 @@ struct Class {
 };
 
 struct Result {
-  std::string name() const { return item ? cat(output, ".", *item) : output; }
+  std::string name() const { return item ? formatted("{}.{}", output, *item) : output; }
 
   std::string output;
   Tensor tensor;
@@ -45,7 +45,7 @@ std::vector<Result> results_of(const Outputs& outputs, const Model& model, bool 
     const TensorInfo* known = nullptr;
     for (const TensorInfo& info : model.outputs()) known = info.name == name ? &info : known;
     if (known == nullptr && as_reals && !is_real(tensor.dtype())) {
-      refuse("--dequantize works on the model's outputs, and ", quote(name), " is not one");
+      refuse("--dequantize works on the model's outputs, and {} is not one", quote(name));
     }
     const Quantization quantization = known != nullptr ? known->quantization : Quantization{};
     results.push_back(as_reals ? Result{name, dequantize(tensor, quantization), {}}
@@ -85,7 +85,7 @@ void add_top_classes(std::vector<Result>& results, const std::optional<Labels>& 
   bool found = false;
   std::vector<std::string> shapes;
   for (Result& result : results) {
-    shapes.push_back(cat(quote(result.name()), " has shape ", result.tensor.shape()));
+    shapes.push_back(formatted("{} has shape {}", quote(result.name()), result.tensor.shape()));
     const int64_t classes = classes_of(result.tensor);
     const auto names = labels ? labels->for_classes(classes) : std::vector<std::string>();
     if (classes == 0 || !names) continue;
@@ -93,9 +93,9 @@ void add_top_classes(std::vector<Result>& results, const std::optional<Labels>& 
     found = true;
   }
   if (found) return;
-  if (!labels) refuse("no output has one score per class: ", join(shapes, ", "));
-  refuse(run.labels, " has ", counted(labels->size(), "line"),
-         ", but no output has a score for each: ", join(shapes, ", "));
+  if (!labels) refuse("no output has one score per class: {}", join(shapes, ", "));
+  refuse("{} has {}, but no output has a score for each: {}", run.labels, counted(labels->size(), "line"),
+         join(shapes, ", "));
 }
 
 void write_results(std::vector<Result>& results, const ResultFiles& files, size_t sample) {
@@ -149,20 +149,20 @@ void print_values(const Tensor& tensor) {
     const std::vector<double> numbers = numbers_of(tensor);
     const auto [least, most] = std::minmax_element(numbers.begin(), numbers.end());
     const double mean = std::accumulate(numbers.begin(), numbers.end(), 0.0) / std::ssize(numbers);
-    shown.push_back(cat("... (min ", significant(*least, 6), ", max ", significant(*most, 6), ", mean ",
-                        significant(mean, 6), ")"));
+    shown.push_back(formatted("... (min {}, max {}, mean {})", significant(*least, 6), significant(*most, 6),
+                              significant(mean, 6)));
   }
   print_line("  " + join(shown, " "));
 }
 
 void print_result(const Result& result) {
-  print_line(cat(result.name(), ": ", result.tensor.dtype(), " ", result.tensor.shape(),
-                 result.file.empty() ? "" : " -> ", result.file));
+  print_line(formatted("{}: {} {}{}{}", result.name(), result.tensor.dtype(), result.tensor.shape(),
+                       result.file.empty() ? "" : " -> ", result.file));
   if (result.file.empty() && result.top.empty()) print_values(result.tensor);
   for (const std::vector<Class>& row : result.top) {
-    if (result.top.size() > 1) print_line(cat(" row ", &row - result.top.data()));
+    if (result.top.size() > 1) print_line(formatted(" row {}", &row - result.top.data()));
     Table table("rrl");
-    for (const Class& one : row) table.add({decimals(one.score, 4), cat("#", one.index), one.label});
+    for (const Class& one : row) table.add({decimals(one.score, 4), formatted("#{}", one.index), one.label});
     table.print();
   }
 }
@@ -216,14 +216,14 @@ int run_command(const Arguments& arguments) {
       runs.push(Json::object({{"input", sample.title}, {"outputs", run_sample(sample)}}));
     } catch (const Error& error) {
       const std::string message = error.what();
-      print_error(message.starts_with(sample.title) ? message : cat(sample.title, ": ", message));
+      print_error(message.starts_with(sample.title) ? message : formatted("{}: {}", sample.title, message));
       runs.push(Json::object({{"input", sample.title}, {"error", message}}));
       ++failures;
     }
   }
   show_progress(samples.size(), samples.size());
   if (arguments.json) print_json(Json::object({{"runs", runs}}));
-  if (failures > 0) print_error(cat(failures, " of ", counted(std::ssize(samples), "run"), " failed"));
+  if (failures > 0) print_error(formatted("{} of {} failed", failures, counted(std::ssize(samples), "run")));
   return failures > 0 ? 1 : 0;
 }
 

@@ -24,7 +24,7 @@ Sample bytes(Shape shape, DType dtype, float scale, int32_t zero, Rounding round
 void add(Cases& cases, const std::string& op, const std::string& detail, const std::vector<Sample>& inputs,
          const Attributes& attributes = {}, const std::function<std::vector<Symbol>(Trial&)>& rest = {},
          const Sample& like = {}) {
-  cases.push_back({detail.empty() ? op : cat(op, ", ", detail), [=](Trial& trial) {
+  cases.push_back({detail.empty() ? op : formatted("{}, {}", op, detail), [=](Trial& trial) {
                      std::vector<Symbol> operands;
                      operands.reserve(inputs.size());
                      for (const Sample& input : inputs) operands.push_back(trial.input(input));
@@ -189,7 +189,8 @@ void add_movement(Cases& cases) {
 }
 
 void add_quantized(Cases& cases, DType dtype, Rounding rounding) {
-  const std::string form = cat(dtype, rounding == Rounding::kOnnx ? " as in ONNX" : " as in TFLite");
+  const std::string form =
+      formatted("{}{}", dtype, rounding == Rounding::kOnnx ? " as in ONNX" : " as in TFLite");
   const auto data = [&](Shape shape, float scale = 0.02F, int32_t zero = 5) {
     return bytes(std::move(shape), dtype, scale, zero, rounding);
   };
@@ -206,21 +207,21 @@ void add_quantized(Cases& cases, DType dtype, Rounding rounding) {
   const Sample result = data({}, 0.07F, -9);
   const std::pair<std::string, Attribute> pads{"pads", Ints{1, 1, 1, 1}};
   add(cases, "Conv", form, {data({1, 5, 7, 6})}, {pads}, weights({9, 5, 3, 3}, 0), result);
-  add(cases, "Conv", cat("depthwise ", form), {data({1, 9, 7, 6})}, {pads, {"group", 9}},
+  add(cases, "Conv", formatted("depthwise {}", form), {data({1, 9, 7, 6})}, {pads, {"group", 9}},
       weights({9, 1, 3, 3}, 0), result);
   add(cases, "MatMul", form, {data({3, 37})}, {{"transpose_b", 1}}, weights({11, 37}, 0), result);
   add(cases, "Add", form, {data({3, 37}), data({37}, 0.03F, -20)}, {}, {}, result);
   for (const char* op : {"MaxPool", "AveragePool"})
     add(cases, op, form, {data({1, 5, 7, 6})}, {pads, {"kernel_shape", Ints{3, 3}}}, {}, data({}));
   add(cases, "ReduceMean", form, {data({1, 5, 7, 6})}, {}, with_integers({{2, 3}}), data({}, 0.01F));
-  add(cases, "Requantize", cat("to ", form), {floats({3, 37})}, {}, {}, data({}, 0.01F));
-  add(cases, "Requantize", cat("from ", form), {data({3, 37})});
+  add(cases, "Requantize", formatted("to {}", form), {floats({3, 37})}, {}, {}, data({}, 0.01F));
+  add(cases, "Requantize", formatted("from {}", form), {data({3, 37})});
 }
 
 // What goes wrong between nodes: fusion, work in place and views.
 void add_graphs(Cases& cases) {
   for (const std::string op : {"Add", "Mul"}) {
-    cases.push_back({cat("a chain of ", op, " that reads an early result again"), [op](Trial& t) {
+    cases.push_back({formatted("a chain of {} that reads an early result again", op), [op](Trial& t) {
                        const Symbol first = t.op(op, {t.input(floats({3, 5, 7})), t.input(floats({5, 1}))});
                        const Symbol second = t.op(op, {t.input(floats({7})), first});
                        const Symbol third = t.op(op, {second, second});

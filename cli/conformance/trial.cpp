@@ -19,7 +19,7 @@ Tensor random_tensor(const Sample& sample, uint64_t seed) {
   return sample.dtype == DType::kFloat32 ? reals : cast(reals, sample.dtype);
 }
 
-std::string Trial::next_name(std::string_view prefix) { return cat(prefix, names_++); }
+std::string Trial::next_name(std::string_view prefix) { return formatted("{}{}", prefix, names_++); }
 
 Symbol Trial::through_neighbour(Symbol tensor) {
   if (builder.info(tensor).dtype != DType::kFloat32) return tensor;

@@ -11,8 +11,8 @@ namespace marquet::cli {
 namespace {
 
 [[noreturn]] void refuse_shared(const std::string& first, const std::string& second) {
-  throw Error(cat("two results would be written to ", first,
-                  first == second ? "" : ", which is also " + second, ": give each a file of its own"));
+  throw Error(formatted("two results would be written to {}{}: give each a file of its own", first,
+                        first == second ? "" : ", which is also " + second));
 }
 
 }  // namespace
@@ -35,8 +35,8 @@ void check_destinations(const std::vector<std::string>& destinations,
   for (const std::string& source : sources) {
     const std::optional<FileId> id = file_id(source);
     if (!id || !to_replace.contains(*id)) continue;
-    throw Error(cat("writing ", to_replace[*id], " would replace ", source,
-                    ", which this command reads: send the results elsewhere"));
+    throw Error(formatted("writing {} would replace {}, which this command reads: send the results elsewhere",
+                          to_replace[*id], source));
   }
 }
 
@@ -56,7 +56,7 @@ std::vector<std::string> distinct_names(const std::vector<std::vector<std::strin
   for (size_t item = 0; item < wishes.size(); ++item) {
     while (names[item].empty()) {
       const std::string& first = *std::ranges::find_if_not(wishes[item], &std::string::empty);
-      const std::string numbered = cat(first, "_", ++copies[first]);
+      const std::string numbered = formatted("{}_{}", first, ++copies[first]);
       if (spoken_for.insert(numbered).second) names[item] = numbered;
     }
   }

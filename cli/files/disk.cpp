@@ -23,7 +23,7 @@ struct CloseFile {
 using File = std::unique_ptr<FILE, CloseFile>;
 
 [[noreturn]] void fail_on(const std::string& path, const char* verb) {
-  throw Error(cat(path, " can't be ", verb, ": ", std::strerror(errno)));
+  throw Error(formatted("{} can't be {}: {}", path, verb, std::strerror(errno)));
 }
 
 std::string from_utf16(std::string_view content) {
@@ -61,7 +61,7 @@ std::string read_file(const std::string& path) {
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
   static std::set<FileId> written;
   if (const std::optional<FileId> id = file_id(path); id && written.contains(*id))
-    throw Error(cat(path, " can't be written: it is the same file as an earlier result"));
+    throw Error(formatted("{} can't be written: it is the same file as an earlier result", path));
   const File file(std::fopen(path.c_str(), "wb"));
   if (!file) fail_on(path, "written");
   if (const std::optional<FileId> id = file_id(path)) written.insert(*id);
@@ -74,7 +74,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
 void make_folder(const std::string& path) {
   std::error_code error;
   fs::create_directories(path, error);
-  if (error) throw Error(cat("the folder ", path, " can't be made: ", error.message()));
+  if (error) throw Error(formatted("the folder {} can't be made: {}", path, error.message()));
 }
 
 bool exists(const std::string& path) {
@@ -139,9 +139,9 @@ void about(const std::string& subject, const std::function<void()>& work) {
   try {
     work();
   } catch (const InvalidInput& error) {
-    refuse(subject, ": ", error.what());
+    refuse("{}: {}", subject, error.what());
   } catch (const LimitExceeded& error) {
-    throw LimitExceeded(cat(subject, ": ", error.what()));
+    throw LimitExceeded(formatted("{}: {}", subject, error.what()));
   }
 }
 

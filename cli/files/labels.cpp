@@ -35,7 +35,7 @@ Labels::Labels(const std::string& path) {
     for (const std::string_view line : split(text, '\n')) {
       for (std::string_view rest = line; !rest.empty(); rest.remove_prefix(character_length(rest))) {
         if (character_length(rest) == 0)
-          refuse("line ", lines_.size() + 1, " is not UTF-8: save the file as UTF-8");
+          refuse("line {} is not UTF-8: save the file as UTF-8", lines_.size() + 1);
       }
       lines_.emplace_back(trim(line));
     }

@@ -125,20 +125,22 @@ void check_decimal_marks(const std::vector<Row>& rows, std::string_view separato
   bool is_settled = false;
   for (const Row& row : rows) {
     for (const std::string_view cell : row.cells) {
-      const auto place = [&] { return cat(quote(cell), " on line ", row.line); };
+      const auto place = [&] { return formatted("{} on line {}", quote(cell), row.line); };
       if (with_point.empty() && cell.find('.') != kNowhere) with_point = place();
       if (with_comma.empty() && cell.find(',') != kNowhere) with_comma = place();
       if (cell.find_first_of(",.") != kNowhere && !may_group_thousands(cell)) is_settled = true;
     }
   }
   if (!with_comma.empty() && (!is_settled || !with_point.empty())) {
-    refuse("the comma in ", with_comma,
-           " may mark decimals or thousands: write numbers with a decimal point and no grouping");
+    refuse(
+        "the comma in {} may mark decimals or thousands: write numbers with a decimal point and no grouping",
+        with_comma);
   }
   if (!with_point.empty() && !is_settled && separators.ends_with(';')) {
-    refuse("the point in ", with_point,
-           " may mark decimals or thousands: write numbers with no grouping, "
-           "and with commas between them if they have decimal points");
+    refuse(
+        "the point in {} may mark decimals or thousands: write numbers with no grouping, and with commas "
+        "between them if they have decimal points",
+        with_point);
   }
 }
 
@@ -173,8 +175,10 @@ void check_numbered_header(const std::vector<Row>& rows) {
   const std::vector<std::string_view>& first = rows[0].cells;
   if (counts_from_zero(first) && rows.size() > 1 && first.size() > 1 &&
       rows[1].cells.size() == first.size()) {
-    refuse("line ", rows[0].line, " counts up from 0, so it may be a header or data: give --skip-rows ",
-           rows[0].line, " to pass over it, or --skip-rows ", rows[0].line - 1, " to read it");
+    refuse(
+        "line {} counts up from 0, so it may be a header or data: give --skip-rows {} to pass over it, or "
+        "--skip-rows {} to read it",
+        rows[0].line, rows[0].line, rows[0].line - 1);
   }
 }
 
@@ -199,10 +203,10 @@ Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape, bool may_ha
       const std::string text = plain(cell);
       const std::optional<double> real = parse_real(text);
       if (!real) {
-        refuse("line ", row.line, ", column ", &cell - row.cells.data() + 1, " has ",
-               cell.empty() ? "nothing" : quote(cell.substr(0, 40)), " where a number should be",
+        refuse("line {}, column {} has {} where a number should be{}", row.line, &cell - row.cells.data() + 1,
+               cell.empty() ? "nothing" : quote(cell.substr(0, 40)),
                may_have_title && &row == rows.data() && starts_with_word(row)
-                   ? cat(": if it is a title, give --skip-rows ", row.line)
+                   ? formatted(": if it is a title, give --skip-rows {}", row.line)
                    : "");
       }
       reals.push_back(*real);
@@ -250,9 +254,9 @@ NumberTable read_number_table(std::string_view content, std::optional<int> skip_
   NumberTable table{.numbers = parse_cells(rows, shape, !skip_rows),
                     .has_header = header.cells.size() == columns};
   if (odd == rows.end()) return table;
-  table.unequal_lines = cat("line ", odd->line, " has ", counted(std::ssize(odd->cells), "number"),
-                            ", but line ", rows[0].line, " has ", columns);
-  if (separator != kBlanks || has_lists) refuse(table.unequal_lines);
+  table.unequal_lines = formatted("line {} has {}, but line {} has {}", odd->line,
+                                  counted(std::ssize(odd->cells), "number"), rows[0].line, columns);
+  if (separator != kBlanks || has_lists) refuse("{}", table.unequal_lines);
   return table;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "files/zip.hpp"
 #include "marquet/tensor.hpp"
 
 namespace marquet::cli {
@@ -23,12 +24,12 @@ class Npz {
   explicit Npz(std::string_view content);
 
   const std::vector<std::string>& names() const { return names_; }
-  Tensor read(size_t index) const;
+  Tensor read(size_t index);
 
  private:
-  std::string_view content_;
+  Zip archive_;
   std::vector<std::string> names_;
-  std::vector<size_t> entries_;  // Where each member's record in the zip directory starts.
+  std::vector<const Zip::Member*> members_;
 };
 
 }  // namespace marquet::cli

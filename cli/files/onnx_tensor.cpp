@@ -98,7 +98,7 @@ NamedTensor read_onnx_tensor(std::string_view content) try {
   }
   if (types.size() != 1 || types[0] <= 0 || types[0] > UINT8_MAX) refuse("it is not an ONNX tensor");
   const auto dtype = static_cast<DType>(types[0]);
-  if (dtype_size(dtype) == 0) refuse("it has ONNX's type ", types[0], ", which Marquet doesn't have");
+  if (dtype_size(dtype) == 0) refuse("it has ONNX's type {}, which Marquet doesn't have", types[0]);
   for (const int64_t value : integers) append_bytes(bytes, value, dtype_size(dtype));
   return {name, tensor_from_bytes(unpack(bytes, dtype, shape), dtype, shape)};
 } catch (const protozero::exception&) {

@@ -24,7 +24,7 @@ class BmpDecoder final : public Decoder {
     const size_t header_bytes = field(0, 4);
     const bool is_core = header_bytes == kCoreHeaderBytes;
     if (!is_core && header_bytes < kInfoHeaderBytes)
-      refuse("the picture is damaged: its BMP header has ", header_bytes, " bytes");
+      refuse("the picture is damaged: its BMP header has {} bytes", header_bytes);
     const int64_t height = is_core ? field(6, 2) : static_cast<int32_t>(field(8, 4));
     is_top_down_ = height < 0;
     header_.height = std::abs(height);
@@ -41,7 +41,7 @@ class BmpDecoder final : public Decoder {
       palette_ = slice(content, header_end, pixels_start_ - header_end);
       colour_bytes_ = is_core ? 3 : 4;
     } else if (bits_ != 16 && bits_ != 24 && bits_ != 32) {
-      refuse("the picture is damaged or of a rare kind: it has ", bits_, " bits a pixel");
+      refuse("the picture is damaged or of a rare kind: it has {} bits a pixel", bits_);
     } else if (compression != kPlain) {
       const int count = compression == kAlphaBitFields || header_bytes >= kAlphaHeaderBytes ? 4 : 3;
       for (int channel = 0; channel < count; ++channel)
@@ -83,7 +83,7 @@ class BmpDecoder final : public Decoder {
     const int64_t bit = x * bits_;
     const size_t index = static_cast<uint8_t>(row[bit / 8] << bit % 8) >> (8 - bits_);
     if (index >= palette_.size() / colour_bytes_)
-      refuse("the picture is damaged: its palette has no colour ", index);
+      refuse("the picture is damaged: its palette has no colour {}", index);
     return little_endian(palette_, index * colour_bytes_, 3);
   }
 

@@ -42,7 +42,7 @@ class JpegDecoder final : public Decoder {
       jpeg_read_header(&info_, TRUE);
     });
     if (info_.out_color_space == JCS_UNKNOWN)
-      refuse("the picture has ", info_.num_components, " channels, so it is not grey, RGB or CMYK");
+      refuse("the picture has {} channels, so it is not grey, RGB or CMYK", info_.num_components);
     header_ = {.height = info_.image_height,
                .width = info_.image_width,
                .channels = info_.out_color_space == JCS_GRAYSCALE ? 1 : 3,
@@ -80,12 +80,12 @@ class JpegDecoder final : public Decoder {
   void call(const Calls& calls) {
     if (ends_without_jump(jump_, calls)) return;
     if (info_.input_scan_number > kMostScans)
-      throw LimitExceeded(cat("the picture has more than ", kMostScans, " scans"));
+      throw LimitExceeded(formatted("the picture has more than {} scans", kMostScans));
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
     if (errors_.msg_code == JWRN_JPEG_EOF) refuse("the picture is cut off");
     char message[JMSG_LENGTH_MAX];
     errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message);
-    refuse("the picture is damaged or of a rare kind: ", message);
+    refuse("the picture is damaged or of a rare kind: {}", message);
   }
 
   // After most warnings, libjpeg makes up the pixels that it can't decode.

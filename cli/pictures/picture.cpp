@@ -30,13 +30,13 @@ const Format* format_of(std::string_view content) {
 }
 
 void check_size(const PictureHeader& header, int64_t most_pixels) {
-  const std::string size = cat("the picture is ", header.width, "x", header.height, " pixels");
-  if (header.width == 0 || header.height == 0) refuse(size, ", so it is empty");
+  const std::string size = formatted("the picture is {}x{} pixels", header.width, header.height);
+  if (header.width == 0 || header.height == 0) refuse("{}, so it is empty", size);
   if (std::max(header.width, header.height) > kLongestSide)
-    throw LimitExceeded(cat(size, ", and no side may be longer than ", kLongestSide));
+    throw LimitExceeded(formatted("{}, and no side may be longer than {}", size, kLongestSide));
   if (header.width * header.height > most_pixels)
     throw LimitExceeded(
-        cat(size, ", more than ", most_pixels, " in all: --limit picture_pixels=N allows more"));
+        formatted("{}, more than {} in all: --limit picture_pixels=N allows more", size, most_pixels));
 }
 
 // Which axes of an input hold what. Any others are batch axes.
@@ -50,7 +50,7 @@ bool counts_channels(int64_t size) { return size == 1 || size == 3 || size == 4;
 
 Axes find_axes(const Shape& shape, const std::string& layout) {
   const int rank = std::ssize(shape);
-  if (rank < 2) refuse("a picture doesn't fit an input of shape ", shape, ": give --shape, such as 1x28x28");
+  if (rank < 2) refuse("a picture doesn't fit an input of shape {}: give --shape, such as 1x28x28", shape);
   if (rank == 2) return {0, 1, -1};
   const Axes first{rank - 2, rank - 1, rank - 3};
   const Axes last{rank - 3, rank - 2, rank - 1};
@@ -59,7 +59,7 @@ Axes find_axes(const Shape& shape, const std::string& layout) {
   const bool may_be_last = counts_channels(shape[last.channels]);
   if (may_be_first != may_be_last) return may_be_first ? first : last;
   if (rank == 3 && shape[0] < 0 && shape[2] > 0) return {1, 2, -1};
-  refuse("shape ", shape, " doesn't tell where a picture's 1, 3 or 4 channels go: give --layout or --shape");
+  refuse("shape {} doesn't tell where a picture's 1, 3 or 4 channels go: give --layout or --shape", shape);
 }
 
 // How one of the stored picture's two axes lies in the tensor.
@@ -156,13 +156,13 @@ Tensor read_picture(std::string_view content, const TensorInfo& input, const Sha
   if (axes.channels >= 0 && shape[axes.channels] < 0) shape[axes.channels] = header.channels < 3 ? 1 : 3;
   const int64_t channels = axes.channels < 0 ? 1 : shape[axes.channels];
   if (!counts_channels(channels))
-    refuse("a picture has 1, 3 or 4 channels, but shape ", wanted, " has ", channels);
+    refuse("a picture has 1, 3 or 4 channels, but shape {} has {}", wanted, channels);
   const std::array<Placement, 2> places = placements(header.orientation, axes);
   int64_t& height = shape[places[0].axis];
   int64_t& width = shape[places[1].axis];
   if (height < 0) height = header.height;
   if (width < 0) width = header.width;
-  if (height == 0 || width == 0) refuse("shape ", wanted, " has no room for a picture");
+  if (height == 0 || width == 0) refuse("shape {} has no room for a picture", wanted);
 
   Extent rows{.start = 0, .count = header.height, .size = height};
   Extent columns{.start = 0, .count = header.width, .size = width};
@@ -172,7 +172,7 @@ Tensor read_picture(std::string_view content, const TensorInfo& input, const Sha
     columns = cropped(header.width, 1.0 * header.height * width / height, width, places[1].is_reversed);
   }
   if (height != header.height || width != header.width)
-    print_note(cat("pictures are ", crops ? "cropped and resized" : "stretched", " to the input's size"));
+    print_note(formatted("pictures are {} to the input's size", crops ? "cropped and resized" : "stretched"));
 
   const PixelValues values(header, channels, input, options.picture, options.quantize);
   const Tensor tensor(values.dtype(), shape);

@@ -45,7 +45,7 @@ std::vector<double> per_channel(const char* flag, const std::vector<double>& giv
                                 int64_t channels) {
   if (given.size() <= 1) return std::vector<double>(channels, given.empty() ? usual : given[0]);
   if (std::ssize(given) != channels)
-    refuse(flag, " has ", given.size(), " values, for ", counted(channels, "channel"));
+    refuse("{} has {} values, for {}", flag, given.size(), counted(channels, "channel"));
   return given;
 }
 
@@ -80,7 +80,7 @@ PixelValues::PixelValues(const PictureHeader& header, int channels, const Tensor
       scale_(per_channel("--scale", options.scale, 1, channels)) {
   if (is_quantized(input) && !quantizes_ && input.dtype != DType::kUint8) {
     if (input.dtype != DType::kInt8)
-      refuse("a quantised ", input.dtype, " input needs --mean and --scale, or --quantize");
+      refuse("a quantised {} input needs --mean and --scale, or --quantize", input.dtype);
     print_note("the int8 input gets each pixel less 128: for other values, give --mean and --scale");
     std::ranges::fill(mean_, 128);
   }
@@ -89,10 +89,11 @@ PixelValues::PixelValues(const PictureHeader& header, int channels, const Tensor
   const int range = pixel_range(header, channels, meant, options);
   gain_ = static_cast<double>(range) / header.white;
   if (is_real(input.dtype) && !is_scaled(options))
-    print_note(cat("pixels go in as 0 to ", range, ": many models need --mean and --scale"));
+    print_note(formatted("pixels go in as 0 to {}: many models need --mean and --scale", range));
   if (std::ranges::all_of(mean_, [](double value) { return value > 0 && value < 1; })) {
-    print_note(cat("--mean is taken from pixels of 0 to ", range,
-                   ": a mean given for pixels of 0 to 1 needs multiplying by ", range));
+    print_note(formatted(
+        "--mean is taken from pixels of 0 to {}: a mean given for pixels of 0 to 1 needs multiplying by {}",
+        range, range));
   }
 }
 
@@ -110,8 +111,8 @@ Tensor PixelValues::of(std::span<const double> samples) const {
   if (quantizes_) return dtype() == input_.dtype ? quantize(reals, input_) : reals;
   Tensor result = cast(reals, input_.dtype);
   if (const std::optional<size_t> place = first_misfit(reals, result)) {
-    refuse("a pixel's value of ", significant(values[*place], 7), " doesn't fit ", input_.dtype,
-           ": --pixel-range, --mean and --scale set the values");
+    refuse("a pixel's value of {} doesn't fit {}: --pixel-range, --mean and --scale set the values",
+           significant(values[*place], 7), input_.dtype);
   }
   return result;
 }

@@ -104,7 +104,7 @@ class PngDecoder final : public Decoder {
   void call(const Calls& calls) {
     if (ends_without_jump(jump_, calls)) return;
     if (is_cut_off_) refuse("the picture is cut off");
-    refuse("the picture is damaged: ", message_);
+    refuse("the picture is damaged: {}", message_);
   }
 
   std::string_view unread_;

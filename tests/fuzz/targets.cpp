@@ -36,7 +36,7 @@ void load_and_run(std::string_view content) {
 }
 
 void read_npz(std::string_view content) {
-  const cli::Npz archive(content);
+  cli::Npz archive(content);
   for (size_t index = 0; index < archive.names().size(); ++index) archive.read(index);
 }
 
@@ -114,8 +114,8 @@ bool Target::accepts(std::string_view content) const try {
 const Target& target_named(std::string_view argument) {
   std::string names;
   for (const Target& target : kTargets) {
-    if (argument == cli::cat("--target=", target.name)) return target;
-    names += cli::cat(" ", target.name);
+    if (argument == formatted("--target={}", target.name)) return target;
+    names += formatted(" {}", target.name);
   }
   std::fprintf(stderr, "the first argument must be --target=NAME, with one of:%s\n", names.c_str());
   std::exit(2);

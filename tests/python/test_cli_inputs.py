@@ -1,5 +1,10 @@
 """The files that `marquet run` reads, other than pictures."""
 
+import io
+import struct
+import zipfile
+from unittest import mock
+
 import marquet
 import ml_dtypes
 import numpy as np
@@ -14,6 +19,27 @@ X = np.float32([[1.5, -2, 3], [4, 0.25, 6]])
 SUBTRACT = "g (float[3] a, float[3] b) => (float[3] y) { y = Sub(a, b) }"
 
 
+def zipped(name="x.npy", method=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        archive.writestr("notes.txt", "not an array")
+        archive.writestr(name, npy(X))
+    return buffer.getvalue()
+
+
+def with_zip64(limit):
+    """Lowers one of the limits past which an archive takes zip64's form."""
+    with mock.patch.object(zipfile, limit, 0):
+        return zipped()
+
+
+def with_directory_field(offset, value):
+    """Overwrites four bytes of the array's record in the directory."""
+    content = bytearray(zipped())
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + offset, value)
+    return bytes(content)
+
+
 FILES = {
     "plain.npy": npy(X),
     "fortran.npy": npy(np.asfortranarray(X)),
@@ -24,6 +50,7 @@ FILES = {
     "misnamed.dat": npy(X),
     "named.npz": saved(np.savez, other=X + 1, x=X),
     "compressed.npz": saved(np.savez_compressed, X),
+    "zip64_directory.npz": with_zip64("ZIP_FILECOUNT_LIMIT"),
     "raw_data.pb": onnx.numpy_helper.from_array(X).SerializeToString(),
     "float_data.pb": onnx.helper.make_tensor("x", onnx.TensorProto.FLOAT, X.shape, X).SerializeToString(),
     "bfloat16.pb": onnx.helper.make_tensor("t", onnx.TensorProto.BFLOAT16, X.shape, X).SerializeToString(),
@@ -48,6 +75,17 @@ def test_each_form_of_a_file_gives_the_same_tensor(cli, name):
     assert_array_equal(cli.result("-i", cli.write(name, FILES[name])), X[None], strict=True)
 
 
+def test_zip64_sizes_are_read_or_blamed_on_an_old_minizip(cli):
+    cli.model(echo("float", [2, 3]))
+    file = cli.write("x.npz", with_zip64("ZIP64_LIMIT"))
+    try:
+        result = cli.result("-i", file)
+    except AssertionError as failure:
+        assert "minizip is too old" in str(failure)
+    else:
+        assert_array_equal(result, X)
+
+
 BAD_FILES = {
     "empty.npy": (b"", "empty"),
     "cut.npy": (npy(X)[:-1], "23 bytes"),
@@ -59,6 +97,12 @@ BAD_FILES = {
     "several.npz": (saved(np.savez, p=X, q=X), "several.npz:p"),
     "cut.npz": (FILES["named.npz"][:-30], "cut off"),
     "damaged.npz": (FILES["named.npz"].replace(X.tobytes(), bytes(24)), "checksum"),
+    "no_arrays.npz": (zipped("sheet.xml"), "no NumPy arrays"),
+    "bzip2.npz": (zipped(method=zipfile.ZIP_BZIP2), "other than deflate"),
+    "bad_record.npz": (with_directory_field(0, 0), "directory is damaged"),
+    "encrypted.npz": (with_directory_field(8, 1), "encrypted"),
+    "huge.npz": (with_directory_field(24, 1 << 30), "too small to hold it"),
+    "far.npz": (with_directory_field(42, 1 << 31), "its header differs"),
     "cut.pb": (FILES["raw_data.pb"][:-3], "cut off"),
     "short.bin": (X.tobytes()[:-4], "5 float32 values"),
     "unknown.dat": (X.tobytes(), "--format"),

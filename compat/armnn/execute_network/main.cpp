@@ -15,6 +15,7 @@
 #include "flags.hpp"
 #include "marquet/marquet.hpp"
 #include "tensors.hpp"
+#include "text/format.hpp"
 
 namespace marquet::execute_network {
 namespace {
@@ -26,8 +27,9 @@ using Names = std::vector<std::string>;
 using Numbers = std::vector<double>;
 using Tensors = std::vector<Tensor>;
 
-void require(bool holds, const std::string& otherwise) {
-  if (!holds) throw std::runtime_error(otherwise);
+template <class... Args>
+void require(bool holds, Format<Args...> format, const Args&... args) {
+  if (!holds) throw std::runtime_error(formatted(format, args...));
 }
 
 Options plain_options() { return {.backends = {"reference"}, .threads = 1}; }
@@ -60,9 +62,8 @@ Numbers read_numbers(const std::string& path, const Port& port) {
     const std::string text = cli::decode_text(content);
     numbers = numbers_of(cli::read_number_list(text.substr(text.rfind(':') + 1)));
   });
-  require(numbers.size() == port.info.GetNumElements(), path + " has " + std::to_string(numbers.size()) +
-                                                            " numbers, but \"" + port.name + "\" has " +
-                                                            std::to_string(port.info.GetNumElements()));
+  require(numbers.size() == port.info.GetNumElements(), "{} has {} numbers, but \"{}\" has {}", path,
+          numbers.size(), port.name, port.info.GetNumElements());
   return numbers;
 }
 
@@ -78,8 +79,8 @@ Tensor read_input(const std::string& path, const Port& port, bool quantize) {
   }
   Tensor tensor = tensor_of(numbers, port.dtype);
   require(is_real(port.dtype) || numbers_of(tensor) == numbers,
-          path + " has numbers that are not " + dtype_name(port.dtype) + ", as \"" + port.name + "\" needs" +
-              (port.info.IsQuantized() ? "; -q quantises them" : ""));
+          "{} has numbers that are not {}, as \"{}\" needs{}", path, dtype_name(port.dtype), port.name,
+          port.info.IsQuantized() ? "; -q quantises them" : "");
   return tensor;
 }
 
@@ -138,7 +139,7 @@ std::vector<Port> choose(const std::vector<TensorInfo>& infos, const Names& name
 struct Source {
   explicit Source(const Flags& flags) : path(flags.text("model-path")) {
     require(!path.ends_with(".armnn"),
-            path + ": Marquet doesn't read .armnn files; use the model that it was made from");
+            "{}: Marquet doesn't read .armnn files; use the model that it was made from", path);
     const Model model = Model::load(path, plain_options());
     files = model.files();
     inputs = choose(model.inputs(), flags.list("input-name"), "input");
@@ -161,7 +162,7 @@ struct Source {
     }
     for (const Port& port : inputs) {
       require(shapes.empty() || shapes.at(port.name) == port.info.GetShape(),
-              "--input-tensor-shape differs from the model's shape for \"" + port.name + "\"");
+              "--input-tensor-shape differs from the model's shape for \"{}\"", port.name);
     }
   }
 
@@ -268,7 +269,7 @@ std::vector<Tensors> input_sets(const std::vector<Port>& ports, const Flags& fla
     return zeros;
   }
   require(!ports.empty() && files.size() % ports.size() == 0,
-          "--input-tensor-data needs a file for each of the " + std::to_string(ports.size()) + " inputs");
+          "--input-tensor-data needs a file for each of the {} inputs", ports.size());
   std::vector<Tensors> sets(files.size() / ports.size());
   for (size_t i = 0; i < files.size(); ++i) {
     sets[i / ports.size()].push_back(
@@ -283,7 +284,7 @@ class OutputFiles {
   OutputFiles(const Flags& flags, const std::string& flag, size_t outputs, size_t iterations)
       : paths_(flags.list(flag)), skipped_(outputs * iterations - paths_.size()) {
     require(paths_.empty() || paths_.size() == outputs || skipped_ == 0,
-            "--" + flag + " needs a file for each of the " + std::to_string(outputs) + " outputs");
+            "--{} needs a file for each of the {} outputs", flag, outputs);
   }
 
   // Called for each output of each iteration in turn. Empty if that one has no file.

@@ -14,15 +14,16 @@ using marquet::DType;
 using marquet::Symbol;
 using Ints = std::vector<int64_t>;
 
-void require(bool holds, const std::string& otherwise) {
-  if (!holds) throw marquet::InvalidModel(otherwise);
+template <class... Args>
+void require(bool holds, marquet::Format<Args...> format, const Args&... args) {
+  if (!holds) throw marquet::InvalidModel(formatted(format, args...));
 }
 
 // The operator for an enumerator, from a list in the enumeration's order.
 template <class Enum>
 const char* pick(Enum value, std::initializer_list<const char*> names) {
   const auto index = static_cast<size_t>(value);
-  require(index < names.size(), "the descriptor has the unknown operation " + std::to_string(index));
+  require(index < names.size(), "the descriptor has the unknown operation {}", index);
   return names.begin()[index];
 }
 
@@ -100,7 +101,7 @@ int64_t channels_last(DataLayout layout) { return layout == DataLayout::NHWC ? 1
 
 Ints image_shape(const Site& site) {
   Ints sizes = shape(site, 0);
-  require(sizes.size() == 4, "the input needs 4 dimensions, but is " + detail::text_of(sizes));
+  require(sizes.size() == 4, "the input needs 4 dimensions, but is {}", sizes);
   return sizes;
 }
 
@@ -129,9 +130,8 @@ void convolve(Site& site, const Convolution2dDescriptor& how, bool depthwise) {
   const bool is_last = how.m_DataLayout == DataLayout::NHWC;
   const int64_t channels = image_shape(site)[is_last ? 3 : 1];
   const Ints sizes = shape(site, 1);
-  require(sizes.size() == 4 && (!depthwise || sizes[0] == 1),
-          "the weights can't be " + detail::text_of(sizes) +
-              (depthwise ? ": they are 1 x height x width x outputs" : ": they have 4 dimensions"));
+  require(sizes.size() == 4 && (!depthwise || sizes[0] == 1), "the weights can't be {}{}", sizes,
+          depthwise ? ": they are 1 x height x width x outputs" : ": they have 4 dimensions");
   Symbol weights = real(site, 1);
   if (depthwise || is_last) {
     weights = transposed(site, weights, depthwise ? Ints{3, 0, 1, 2} : Ints{0, 3, 1, 2});
@@ -144,7 +144,7 @@ void convolve(Site& site, const Convolution2dDescriptor& how, bool depthwise) {
 
 void connect_fully(Site& site, const FullyConnectedDescriptor& how) {
   const Ints sizes = shape(site, 1);
-  require(sizes.size() == 2, "the weights need 2 dimensions, but are " + detail::text_of(sizes));
+  require(sizes.size() == 2, "the weights need 2 dimensions, but are {}", sizes);
   const int64_t summed_axis = how.m_TransposeWeightMatrix ? 1 : 0;
   site.finish("MatMul", {reshaped(site, real(site, 0), {-1, sizes[summed_axis]}), real(site, 1), bias(site)},
               {{"transpose_b", summed_axis}});
@@ -264,7 +264,7 @@ void concatenate(Site& site, const OriginsDescriptor& how) {
   std::vector<uint32_t> views(how.GetNumViews());
   std::iota(views.begin(), views.end(), 0);
   for (const uint32_t view : views) {
-    require(shape(site, view).size() == rank, "input " + std::to_string(view) + " lacks the views' rank");
+    require(shape(site, view).size() == rank, "input {} lacks the views' rank", view);
     for (uint32_t i = 0; i < rank; ++i) axis = how.GetViewOrigin(view)[i] != 0 ? i : axis;
   }
   std::stable_sort(views.begin(), views.end(), [&](uint32_t a, uint32_t b) {
@@ -391,8 +391,7 @@ IConnectableLayer* INetwork::AddDepthwiseConvolution2dLayer(const DepthwiseConvo
   modernise_depthwise(held[0]);
   const auto lowering = [how, sizes = detail::shape_of(weights.GetShape())](Site& site) {
     require(sizes[1] == image_shape(site)[how.m_DataLayout == DataLayout::NHWC ? 3 : 1],
-            "the weights can't be " + detail::text_of(sizes) +
-                ": they are multiplier x channels x height x width");
+            "the weights can't be {}: they are multiplier x channels x height x width", sizes);
     convolve(site, how, true);
   };
   return network_->add("DepthwiseConvolution2d", name, 1, lowering, std::move(held));

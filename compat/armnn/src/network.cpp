@@ -11,7 +11,7 @@ namespace {
 template <class List>
 auto& entry(List& list, unsigned int index, const std::string& owner, const char* what) {
   if (index < list.size()) return list[index];
-  throw InvalidArgumentException(owner + " has no " + what + " " + std::to_string(index));
+  throw InvalidArgumentException(formatted("{} has no {} {}", owner, what, index));
 }
 
 }  // namespace
@@ -67,10 +67,10 @@ struct Layer final : IConnectableLayer {
   }
 
   std::string label() const {
-    return kind + " layer " + (name.empty() ? std::to_string(index) : quote(name));
+    return name.empty() ? formatted("{} layer {}", kind, index) : formatted("{} layer {}", kind, quote(name));
   }
   // Layers' names may be missing or the same, which nodes' can't.
-  std::string node_name() const { return (name.empty() ? kind : name) + "@" + std::to_string(index); }
+  std::string node_name() const { return formatted("{}@{}", name.empty() ? kind : name, index); }
 
   const Network* network = nullptr;
   size_t index = 0;
@@ -90,7 +90,7 @@ IConnectableLayer& OutputSlot::GetOwningIConnectableLayer() const { return *owne
 
 int OutputSlot::Connect(IInputSlot& destination) {
   auto& slot = static_cast<InputSlot&>(destination);
-  const std::string subject = "input slot " + std::to_string(slot.index) + " of " + slot.owner->label();
+  const std::string subject = formatted("input slot {} of {}", slot.index, slot.owner->label());
   if (slot.source != nullptr) throw InvalidArgumentException(subject + " is already connected");
   if (slot.owner->network != owner->network)
     throw InvalidArgumentException(subject + " is of another network");
@@ -189,8 +189,8 @@ std::vector<const Layer*> in_order(const Network& network) {
     visit = Visit::kOpen;
     for (const InputSlot& slot : layer->inputs) {
       if (slot.source == nullptr) {
-        throw LayerValidationException(layer->label() + ": input slot " + std::to_string(slot.index) +
-                                       " is not connected");
+        throw LayerValidationException(
+            formatted("{}: input slot {} is not connected", layer->label(), slot.index));
       }
       const Layer* source = slot.source->owner;
       if (visits[source->index] == Visit::kOpen)
@@ -251,7 +251,7 @@ class Walk {
 
   // Checks a result against its slot's info, and bridges the differences that Arm NN allows.
   Symbol as_declared(Symbol symbol, const OutputSlot& slot) {
-    const std::string subject = "output slot " + std::to_string(slot.index);
+    const std::string subject = formatted("output slot {}", slot.index);
     const TensorInfo info = info_of(slot);
     const TensorShape& declared = info.GetShape();
     if (!infers_ && !declared.AreAllDimensionsSpecified()) {
@@ -294,7 +294,7 @@ IConnectableLayer* add_port(Network& network, bool is_input, LayerBindingId id, 
   const char* kind = is_input ? "Input" : "Output";
   for (const auto& layer : network.layers) {
     if (layer->binding != id || layer->kind != kind) continue;
-    throw InvalidArgumentException(layer->label() + " already has the binding id " + std::to_string(id));
+    throw InvalidArgumentException(formatted("{} already has the binding id {}", layer->label(), id));
   }
   IConnectableLayer* layer =
       network.add(kind, name, is_input ? 0 : 1, std::move(lowering), {}, is_input ? 1 : 0);

@@ -135,7 +135,7 @@ std::string dot_of(const Program& program) {
   std::map<std::string, std::string> makers;
   size_t boxes = 0;
   const auto add = [&](const marquet::NodeInfo& node) {
-    const std::string box = "n" + std::to_string(boxes++);
+    const std::string box = formatted("n{}", boxes++);
     text += "  " + box + " [label=" + quote(node.op + " " + node.name) + "];\n";
     for (const std::string& input : node.inputs) {
       if (makers.contains(input)) text += "  " + makers[input] + " -> " + box + ";\n";

@@ -40,8 +40,8 @@ void fix_inputs(std::vector<marquet::TensorInfo>& inputs, const Shapes* shapes) 
     if (const auto given = unused.extract(input.name)) {
       const marquet::Shape sizes = shape_of(given.mapped());
       if (input.has_shape && !fits(input.shape, sizes)) {
-        throw marquet::InvalidInput("input " + quote(input.name) + " is " + text_of(input.shape) + ", not " +
-                                    text_of(sizes));
+        throw marquet::InvalidInput(
+            formatted("input {} is {}, not {}", quote(input.name), input.shape, sizes));
       }
       input.shape = sizes;
       input.has_shape = true;
@@ -98,7 +98,7 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
 
 const ParsedModel& subgraph_of(const Parsed& model, size_t subgraph) {
   if (!model) throw ParseException("no model has been parsed");
-  if (subgraph != 0) throw ParseException("only subgraph 0 can be run, not " + std::to_string(subgraph));
+  if (subgraph != 0) throw ParseException(formatted("only subgraph 0 can be run, not {}", subgraph));
   return *model;
 }
 

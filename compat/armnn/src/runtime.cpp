@@ -35,7 +35,7 @@ class Profiler final : public IProfiler {
     int events = 0;
     // The caller closes the event.
     const auto open_event = [&](const std::string& name, const std::vector<double>& times) {
-      const std::string number = "_#" + std::to_string(++events);
+      const std::string number = formatted("_#{}", ++events);
       out << quote(name + number) << R"(: {"type": "Event", )" << quote("Wall clock time" + number)
           << R"(: {"type": "Measurement", "raw": [)";
       for (size_t i = 0; i < times.size(); ++i) out << (i > 0 ? ", " : "") << microseconds(times[i]);
@@ -69,7 +69,7 @@ class Profiler final : public IProfiler {
   // Made from whole numbers, so that no locale changes the decimal point.
   static std::string microseconds(double seconds) {
     const auto nanoseconds = static_cast<int64_t>(seconds * 1e9);
-    return std::to_string(nanoseconds / 1000) + "." + std::to_string(1000 + nanoseconds % 1000).substr(1);
+    return formatted("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
   }
 
   static std::string label(const marquet::StepTime& step) {
@@ -186,7 +186,7 @@ class Side {
   }
 
  private:
-  std::string label(LayerBindingId id) const { return what_ + " with binding id " + std::to_string(id); }
+  std::string label(LayerBindingId id) const { return formatted("{} with binding id {}", what_, id); }
 
   unsigned int place(LayerBindingId id) const {
     for (unsigned int i = 0; i < ports_.size(); ++i) {
@@ -197,7 +197,7 @@ class Side {
 
   marquet::Tensor& imported(unsigned int index) {
     if (index < imported_.size() && imported_[index].has_value()) return imported_[index];
-    throw InvalidArgumentException("there is no imported " + what_ + " " + std::to_string(index));
+    throw InvalidArgumentException(formatted("there is no imported {} {}", what_, index));
   }
 
   // Applications often give the right bytes under another shape.
@@ -289,7 +289,7 @@ struct __attribute__((visibility("hidden"))) IRuntime::State {
 
   std::shared_ptr<detail::Loaded> at(NetworkId id) {
     if (auto network = find(id)) return network;
-    throw InvalidArgumentException("no network with id " + std::to_string(id) + " is loaded");
+    throw InvalidArgumentException(formatted("no network with id {} is loaded", id));
   }
 
   detail::Device device;

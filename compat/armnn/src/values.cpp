@@ -32,7 +32,7 @@ const TypeRow& row_of(DataType type) {
   for (const TypeRow& row : kTypes) {
     if (row.type == type) return row;
   }
-  throw InvalidArgumentException(std::to_string(static_cast<int>(type)) + " is not a DataType");
+  throw InvalidArgumentException(formatted("{} is not a DataType", static_cast<int>(type)));
 }
 
 unsigned int checked_product(unsigned int a, unsigned int b) {
@@ -51,7 +51,7 @@ TensorShape::TensorShape(Dimensionality dimensionality) : dimensionality_(dimens
 
 TensorShape::TensorShape(unsigned int rank, bool specified) : rank_(rank) {
   if (rank == 0 || rank > MaxNumOfTensorDimensions) {
-    throw InvalidArgumentException("a TensorShape has 1 to 6 dimensions, not " + std::to_string(rank));
+    throw InvalidArgumentException(formatted("a TensorShape has 1 to 6 dimensions, not {}", rank));
   }
   std::fill_n(open_.begin(), rank, !specified);
 }
@@ -79,8 +79,7 @@ TensorShape::TensorShape(std::initializer_list<unsigned int> sizes, std::initial
 
 unsigned int TensorShape::checked(unsigned int axis) const {
   if (axis < rank_) return axis;
-  throw InvalidArgumentException("a shape of " + std::to_string(rank_) + " dimensions has no dimension " +
-                                 std::to_string(axis));
+  throw InvalidArgumentException(formatted("a shape of {} dimensions has no dimension {}", rank_, axis));
 }
 
 bool TensorShape::operator==(const TensorShape& other) const {
@@ -126,13 +125,13 @@ PermutationVector::PermutationVector(const ValueType* axes, SizeType count) {
   axes_.assign(axes, axes + count);
   for (ValueType axis = 0; axis < count; ++axis) {
     if (std::find(begin(), end(), axis) != end()) continue;
-    throw InvalidArgumentException("a PermutationVector lacks axis " + std::to_string(axis));
+    throw InvalidArgumentException(formatted("a PermutationVector lacks axis {}", axis));
   }
 }
 
 PermutationVector::ValueType PermutationVector::operator[](SizeType index) const {
   if (index < GetSize()) return axes_[index];
-  throw InvalidArgumentException("the PermutationVector has no entry " + std::to_string(index));
+  throw InvalidArgumentException(formatted("the PermutationVector has no entry {}", index));
 }
 
 Status OriginsDescriptor::SetViewOriginCoord(uint32_t view, uint32_t axis, uint32_t value) {
@@ -143,7 +142,7 @@ Status OriginsDescriptor::SetViewOriginCoord(uint32_t view, uint32_t axis, uint3
 
 const uint32_t* OriginsDescriptor::GetViewOrigin(uint32_t view) const {
   if (view < GetNumViews()) return origins_[view].data();
-  throw InvalidArgumentException("the descriptor has no view " + std::to_string(view));
+  throw InvalidArgumentException(formatted("the descriptor has no view {}", view));
 }
 
 const char* GetDataTypeName(DataType type) { return row_of(type).name; }
@@ -208,7 +207,7 @@ marquet::Quantization quantization_of(const TensorInfo& info) {
 TensorShape armnn_shape(const marquet::Shape& shape) {
   if (shape.empty()) return TensorShape(Dimensionality::Scalar);
   if (shape.size() > MaxNumOfTensorDimensions || *std::max_element(shape.begin(), shape.end()) > UINT_MAX) {
-    throw marquet::Unsupported("a TensorShape can't hold " + text_of(shape));
+    throw marquet::Unsupported(formatted("a TensorShape can't hold {}", shape));
   }
   TensorShape result(shape.size(), false);
   for (unsigned int axis = 0; axis < shape.size(); ++axis) {
@@ -246,17 +245,8 @@ void cast(const marquet::TensorView& source, const marquet::TensorView& result) 
   marquet::Model::build(builder, {.threads = 1}).run_into({{"from", source}}, {{"to", result}});
 }
 
-std::string text_of(const marquet::Shape& shape) {
-  std::string text;
-  for (const int64_t size : shape) {
-    if (!text.empty()) text += 'x';
-    text += size < 0 ? "?" : std::to_string(size);
-  }
-  return text.empty() ? "scalar" : text;
-}
-
 std::string text_of(const TensorInfo& info) {
-  return std::string(GetDataTypeName(info.GetDataType())) + " " + text_of(shape_of(info.GetShape()));
+  return formatted("{} {}", GetDataTypeName(info.GetDataType()), shape_of(info.GetShape()));
 }
 
 std::string quote(const std::string& name) {

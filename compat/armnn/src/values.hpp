@@ -5,6 +5,11 @@
 
 #include "armnn/Tensor.hpp"
 #include "marquet/tensor.hpp"
+#include "text/format.hpp"
+
+namespace armnn {
+using marquet::formatted;
+}
 
 namespace armnn::detail {
 
@@ -22,7 +27,6 @@ PermutationVector inverse(const PermutationVector& axes);
 // Converts the stored values to the type of `result`, which has the same shape.
 void cast(const marquet::TensorView& source, const marquet::TensorView& result);
 
-std::string text_of(const marquet::Shape& shape);
 std::string text_of(const TensorInfo& info);
 // In quotes, and escaped for JSON and DOT.
 std::string quote(const std::string& name);
