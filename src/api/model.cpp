@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <list>
 
-#include "base/os/cores.hpp"
-#include "base/interruption.hpp"
-#include "api/reports/explain.hpp"
 #include "api/backends.hpp"
+#include "api/reports/explain.hpp"
+#include "base/interruption.hpp"
+#include "base/os/cores.hpp"
 #include "runtime/session.hpp"
 
 namespace marquet {
@@ -149,11 +149,9 @@ std::vector<std::string> Model::files() const {
 }
 
 uint64_t Model::fingerprint() const {
-  const std::hash<std::string_view> hash;
   std::string hashes;
-  for (const FileBytes& file : impl_->engine->imported().files)
-    hashes += cat(hash({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()}), " ");
-  return hash(hashes);
+  for (const FileBytes& file : impl_->engine->imported().files) hashes += cat(file.hash(), " ");
+  return std::hash<std::string_view>()(hashes);
 }
 
 Outputs Model::run(const Bindings& inputs, const RunOptions& options) const {

@@ -18,11 +18,13 @@ MemoryBudget::Scope::~Scope() { budget_in_scope = outer_; }
 std::shared_ptr<void> MemoryBudget::charge(int64_t bytes) {
   const MemoryBudget* budget = budget_in_scope;
   if (budget == nullptr) return nullptr;
-  if (bytes > budget->limit_ - budget->held()) {
-    fail(Fault::kLimit, bytes, " more bytes of packed weights, beside ", budget->held(),
-         ", would pass the memory_bytes limit of ", budget->limit_);
-  }
-  *budget->held_ += bytes;
+  int64_t before = budget->held();
+  do {
+    if (bytes > budget->limit_ - before) {
+      fail(Fault::kLimit, bytes, " more bytes of packed weights, beside ", before,
+           ", would pass the memory_bytes limit of ", budget->limit_);
+    }
+  } while (!budget->held_->compare_exchange_weak(before, before + bytes));
   return {budget->held_.get(), [held = budget->held_, bytes](void*) { *held -= bytes; }};
 }
 

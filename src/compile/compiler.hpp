@@ -1,40 +1,20 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "backend_api/backend.hpp"
 #include "base/memory_budget.hpp"
+#include "compile/packed_cache.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
-
-// Packed weights and device programs, which all of a model's plans share.
-class PackedCache {
- public:
-  std::shared_ptr<const void> find(const std::vector<ConstantPtr>& constants, std::string_view tag,
-                                   const std::function<std::shared_ptr<const void>()>& make);
-  // Drops what was made from constants that no longer exist.
-  void purge();
-
- private:
-  struct Entry {
-    std::vector<std::weak_ptr<const Constant>> constants;
-    std::shared_ptr<const void> packed;
-    bool expired() const;
-  };
-  std::unordered_map<std::string, Entry> entries_;
-};
 
 // Indices into a Compiler's lists.
 using BackendId = int32_t;
 using KindId = int32_t;
 inline constexpr KindId kHostKind = 0;
 
-// What the stages of one model share. One thread plans with it at a time.
+// What the stages of one model share. Several threads may plan with it at once.
 struct Compiler {
   Compiler(std::vector<ChosenBackend> chosen, Options given);
 

@@ -15,6 +15,8 @@
 #include "base/interruption.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
+#include "formats/file_parts.hpp"
+#include "graph/convert.hpp"
 
 namespace marquet {
 namespace {
@@ -124,7 +126,7 @@ FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartChec
     fail(Fault::kLimit, path, ": reading the file's ", size, " bytes would pass the memory_bytes limit");
   }
   // Not in huge pages: most of it is read once, and a busy or virtual machine can be slow to find them.
-  std::shared_ptr<void> memory = allocate_aligned(size);
+  const std::shared_ptr<void> memory = allocate_aligned(size);
   const std::span content(static_cast<std::byte*>(memory.get()), file.size());
   for (size_t offset = 0; offset < content.size(); offset += kChunkBytes) {
     const std::span chunk = content.subspan(offset, std::min(kChunkBytes, content.size() - offset));
@@ -132,7 +134,7 @@ FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartChec
     file.read(offset, chunk);
   }
   file.expect_still(content);
-  return {content, std::move(memory), path};
+  return {content, memory, path, std::make_shared<FileParts>(memory)};
 }
 
 FileBytes FileBytes::map(const std::string& path) {
@@ -140,31 +142,51 @@ FileBytes FileBytes::map(const std::string& path) {
   if (file.size() == 0) return {{}, nullptr, path};
   std::shared_ptr<void> mapping = file.map();
   const std::span content(static_cast<const std::byte*>(mapping.get()), file.size());
-  return {content, std::move(mapping), path, true};
+  return {content, std::move(mapping), path};
 }
 
 FileBytes FileBytes::copy(std::span<const std::byte> bytes) {
-  std::shared_ptr<void> memory = allocate_aligned(std::ssize(bytes));
+  const std::shared_ptr<void> memory = allocate_aligned(std::ssize(bytes));
   auto* start = static_cast<std::byte*>(memory.get());
   std::copy(bytes.begin(), bytes.end(), start);
-  return {{start, bytes.size()}, std::move(memory), {}};
+  return {{start, bytes.size()}, memory, {}, std::make_shared<FileParts>(memory)};
 }
 
 ConstantPtr FileBytes::constant(std::span<const std::byte> part, DType dtype, Shape shape) const {
   for (const int64_t size : shape) require(size >= 0, "a constant has the size ", size);
-  const int64_t needed = checked_mul(element_count(shape), dtype_size(dtype));
+  const int64_t needed = stored_size(dtype, shape);
   require(needed == std::ssize(part), dtype, " data of shape ", shape, " takes ", needed,
           " bytes, but the file has ", part.size());
   if (part.empty()) return std::make_shared<Constant>(Tensor(dtype, std::move(shape)));
-  const auto is_not_0_or_1 = [](std::byte byte) { return byte > std::byte{1}; };
-  if (dtype == DType::kBool && std::any_of(part.begin(), part.end(), is_not_0_or_1)) {
-    Tensor truths(dtype, std::move(shape));
-    std::transform(part.begin(), part.end(), truths.mutable_data<bool>().begin(),
-                   [](std::byte byte) { return byte != std::byte{0}; });
-    return std::make_shared<Constant>(std::move(truths));
+  const std::shared_ptr<const StoredBytes> stored =
+      parts ? parts->take(part)
+            : std::make_shared<StoredBytes>(StoredBytes::Held(owner, part.data()), needed,
+                                            StoredBytes::Origin{.mapped = true});
+  if (dtype == DType::kBool) {
+    const StoredBytes::Held held = stored->hold();
+    if (std::any_of(held.get(), held.get() + needed, [](std::byte byte) { return byte > std::byte{1}; })) {
+      Tensor truths(dtype, std::move(shape));
+      convert(DType::kUint8, held.get(), dtype, truths.address(), needed);
+      return std::make_shared<Constant>(std::move(truths));
+    }
   }
-  const TensorView view(dtype, static_cast<const void*>(part.data()), std::move(shape));
-  return std::make_shared<Constant>(Tensor(view, owner), mapped);
+  return std::make_shared<Constant>(dtype, std::move(shape),
+                                    dtype_bits(dtype) < 8 ? Encoding::kPacked : Encoding::kPlain, stored);
+}
+
+void FileBytes::seal() const {
+  if (parts) parts->seal();
+}
+
+size_t FileBytes::hash() const {
+  const StoredBytes::Held whole = parts ? parts->hold(bytes) : StoredBytes::Held(owner, bytes.data());
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(whole.get()), bytes.size()});
+}
+
+int64_t stored_size(DType dtype, const Shape& shape) {
+  const int64_t count = element_count(shape);
+  const int bits = dtype_bits(dtype);
+  return bits < 8 ? checked_add(checked_mul(count, bits), 7) / 8 : checked_mul(count, dtype_size(dtype));
 }
 
 }  // namespace marquet

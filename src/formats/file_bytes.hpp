@@ -8,12 +8,14 @@
 
 namespace marquet {
 
+class FileParts;
+
 // The content of a file, or a copy of a caller's bytes. They start on a 64-byte boundary.
 struct FileBytes {
-  std::span<const std::byte> bytes;
+  std::span<const std::byte> bytes;  // What has become a constant must be read through that.
   std::shared_ptr<const void> owner;
-  std::string path;  // Empty for a caller's bytes.
-  bool mapped = false;
+  std::string path;                    // Empty for a caller's bytes.
+  std::shared_ptr<FileParts> parts{};  // Null for a mapped file.
 
   static constexpr size_t kStartBytes = 512;
   using StartCheck = void(const std::string& path, std::span<const std::byte> start);
@@ -28,8 +30,16 @@ struct FileBytes {
 
   static FileBytes copy(std::span<const std::byte> bytes);
 
-  // A constant on a part of the bytes, with no copy. Throws unless the part's size matches the shape.
+  // A constant on a part of the bytes, in which elements narrower than a byte are packed. Only a small one
+  // is a copy. Throws unless the part's size matches the shape.
   ConstantPtr constant(std::span<const std::byte> part, DType dtype, Shape shape) const;
+  // Ends the first import. From then on, the bytes may be used by several threads.
+  void seal() const;
+  // Of all the bytes, released ones included.
+  size_t hash() const;
 };
+
+// The size of these elements in a file.
+int64_t stored_size(DType dtype, const Shape& shape);
 
 }  // namespace marquet

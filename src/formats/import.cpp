@@ -90,6 +90,7 @@ ImportedModel import_model(const FileBytes& file, const ImportOptions& options) 
     ImportedModel model =
         is_tflite(start_of(file.bytes)) ? import_tflite(file, options) : import_onnx(file, options);
     model.files.insert(model.files.begin(), file);
+    for (const FileBytes& opened : model.files) opened.seal();
     return model;
   } catch (const Error& error) {
     if (file.path.empty()) throw;

@@ -76,6 +76,14 @@ float decode_half(uint16_t code) {
   return std::bit_cast<float>((small & subnormal) | (~small & normal) | (code & 0x8000U) << 16);
 }
 
+uint32_t undo_decode_half(uint32_t bits) {
+  const uint32_t magnitude = bits & 0x7FFFFFFFU;
+  const uint32_t sign = bits >> 16 & 0x8000U;
+  if (magnitude >= 0x7F800000U) return sign | (magnitude >> 13 & 0x7FFFU);
+  if (magnitude >= 113U << 23) return sign | ((magnitude >> 13) - (112U << 10));
+  return sign | static_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p24F);
+}
+
 float decode_power(uint8_t code) { return code == 0xFF ? kNan : std::ldexp(1.0F, code - 127); }
 
 // Rounds up, which is Cast's default for float8_e8m0.
@@ -230,11 +238,19 @@ void store_reals(DType to, const Run& run, bool saturate) {
 // Steps through the scales and zero points of a tensor's elements, in row-major order.
 class ScaleWalk {
  public:
-  explicit ScaleWalk(const TensorRef& tensor) : quantization_(*tensor.quantization()) {
+  explicit ScaleWalk(const TensorType& type, int64_t first = 0) : quantization_(*type.quantization) {
     if (quantization_.scales.size() == 1) return;
-    const std::span<const int64_t> shape = tensor.shape();
+    const std::span<const int64_t> shape = type.shape;
     length_ = shape[quantization_.axis];
     inner_ = element_count(shape.subspan(quantization_.axis + 1));
+    if (first == 0) return;
+    const int64_t line = first / inner_;
+    within_ = first % inner_;
+    along_ = line % length_;
+    if (const int64_t block = quantization_.block_size; block > 0) {
+      in_block_ = along_ % block;
+      block_start_ = (line / length_ * ((length_ - 1) / block + 1) + along_ / block) * inner_;
+    }
   }
 
   // Calls `body(i, scale, zero_point)` for each of the next `count` elements.
@@ -299,10 +315,36 @@ void convert(DType from, const void* source, DType to, void* target, int64_t cou
 
 void to_real(const TensorRef& source, float* target) {
   convert(source.dtype(), source.data, DType::kFloat32, target, source.count());
-  if (!source.quantization()) return;
-  ScaleWalk(source).take(source.count(), [&](int64_t i, float scale, int32_t zero) {
-    target[i] = (target[i] - static_cast<float>(zero)) * scale;
+  if (source.quantization()) dequantize(*source.type, 0, source.count(), target);
+}
+
+void dequantize(const TensorType& type, int64_t first, int64_t count, float* numbers) {
+  ScaleWalk(type, first).take(count, [&](int64_t i, float scale, int32_t zero) {
+    numbers[i] = (numbers[i] - static_cast<float>(zero)) * scale;
   });
+}
+
+void read_real_range(const ConstantReader& reader, const TensorType& type, int64_t first, int64_t count,
+                     float* target) {
+  reader.read_floats(first, count, target);
+  if (type.quantization) dequantize(type, first, count, target);
+}
+
+void unpack_narrow(const std::byte* packed, DType dtype, int64_t first, int64_t count, void* target) {
+  const int bits = dtype_bits(dtype);
+  const int mask = (1 << bits) - 1;
+  const int sign = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t bit = (first + i) * bits;
+    const int element = std::to_integer<int>(packed[bit >> 3]) >> (bit & 7) & mask;
+    static_cast<std::byte*>(target)[i] = static_cast<std::byte>((element ^ sign) - sign);
+  }
+}
+
+void narrow_exactly(const float* source, DType to, uint16_t* target, int64_t count) {
+  const Run run{source, target, count};
+  if (to == DType::kBfloat16) return run.map<uint32_t, uint16_t>([](uint32_t bits) { return bits >> 16; });
+  run.map<uint32_t, uint16_t>([](uint32_t bits) { return undo_decode_half(bits); });
 }
 
 void from_real(const float* source, const TensorRef& target) {
@@ -312,7 +354,7 @@ void from_real(const float* source, const TensorRef& target) {
   const bool ties_away = target.quantization()->rounding == Quantization::Rounding::kTflite;
   const auto lowest = static_cast<double>(lowest_of(dtype));
   const auto highest = static_cast<double>(highest_of(dtype));
-  ScaleWalk walk(target);
+  ScaleWalk walk(*target.type);
   double chunk[kChunk];
   for (int64_t done = 0; done < count; done += kChunk) {
     const int64_t run = std::min(kChunk, count - done);
@@ -333,8 +375,20 @@ std::vector<int64_t> integers_of(const Constant& constant) {
 
 std::vector<float> floats_of(const Constant& constant) {
   std::vector<float> values(constant.count());
-  convert(constant.dtype(), constant.bytes(), DType::kFloat32, values.data(), constant.count());
+  ConstantReader(constant).read_floats(0, constant.count(), values.data());
   return values;
+}
+
+bool are_finite(const Constant& constant) {
+  const ConstantReader reader(constant);
+  float numbers[kChunk];
+  for (int64_t done = 0; done < constant.count(); done += kChunk) {
+    const int64_t run = std::min(kChunk, constant.count() - done);
+    reader.read_floats(done, run, numbers);
+    if (!std::all_of(numbers, numbers + run, [](float number) { return std::isfinite(number); }))
+      return false;
+  }
+  return true;
 }
 
 std::optional<double> scalar_of(const Constant* constant) {

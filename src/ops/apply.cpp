@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
+#include "graph/derived_constants.hpp"
 #include "ops/attributes.hpp"
+#include "ops/geometry/windows.hpp"
 #include "ops/sizes.hpp"
 
 namespace marquet {
@@ -113,6 +115,18 @@ void fold_dynamic(Graph& graph, const Node& node, const Limits& limits) {
   }
 }
 
+// The node's result, if that is its input's bytes or can take their place. Otherwise null.
+ConstantPtr derive(const Graph& graph, const Node& node) {
+  if (node.input(0) == kNone || changes_quantization(graph, node)) return nullptr;
+  const ConstantPtr& source = graph.values[node.inputs[0]].constant;
+  const TensorType& result = graph.type(node.outputs[0]);
+  if (node.def->is(kReshapes)) return reshaped(source, result.shape);
+  if (widens_constant(graph, node)) return widened(source);
+  if (node.op == Op::kTranspose && result.count() > 1)
+    return transposed(source, permutation_of(node, result.rank()));
+  return nullptr;
+}
+
 }  // namespace
 
 void blame(const Node& node, const Error& error) { fail(fault_of(error), node.label(), ": ", error.what()); }
@@ -207,6 +221,12 @@ bool can_fold(const Graph& graph, const Node& node) {
   });
 }
 
+bool widens_constant(const Graph& graph, const Node& node) {
+  return node.op == Op::kCast && graph.constant(node.inputs[0]) != nullptr &&
+         widens_in_place(*graph.constant(node.inputs[0])) &&
+         graph.type(node.outputs[0]).dtype == DType::kFloat32;
+}
+
 bool is_too_slow_to_fold(const Graph& graph, const Node& node, const Limits& limits) {
   constexpr double kFlopsPerByte = 4;
   return flops_of(graph, node) > kFlopsPerByte * static_cast<double>(limits.folded_bytes);
@@ -217,22 +237,13 @@ void fold(Graph& graph, const Node& node, const Limits& limits) {
     fold_dynamic(graph, node, limits);
     return;
   }
-  if (node.def->is(kReshapes) && !changes_quantization(graph, node)) {
-    const ConstantPtr source = graph.values[node.inputs[0]].constant;
-    Value& value = graph.values[node.outputs[0]];
-    const TensorView same_bytes(source->dtype(), source->bytes(), value.type.shape);
-    value.constant =
-        source->shape() == value.type.shape ? source : std::make_shared<Constant>(Tensor(same_bytes, source));
+  if (ConstantPtr derived = derive(graph, node)) {
+    graph.values[node.outputs[0]].constant = std::move(derived);
     return;
   }
-  // An aligned copy that is made here is dropped afterwards, unlike the one in Constant::tensor().
   std::vector<Tensor> operands(node.inputs.size());
   for (size_t i = 0; i < node.inputs.size() && !node.def->is(kReadsShapeOnly); ++i) {
-    const Constant* constant = graph.constant(node.inputs[i]);
-    if (constant == nullptr) continue;
-    const TensorView stored(constant->dtype(), constant->bytes(), constant->shape());
-    const bool aligned = reinterpret_cast<uintptr_t>(constant->bytes()) % dtype_size(constant->dtype()) == 0;
-    operands[i] = aligned ? Tensor(stored, nullptr) : Tensor::copy_of(stored);
+    if (const Constant* constant = graph.constant(node.inputs[i])) operands[i] = constant->decode();
   }
   for (const ValueId output : node.outputs) {
     operands.emplace_back(graph.type(output).dtype, graph.type(output).shape);

@@ -50,6 +50,8 @@ bool is_dynamic(const Graph& graph, const Node& node);
 bool can_fold(const Graph& graph, const Node& node);
 // Makes them constants, after which the node must be dropped.
 void fold(Graph& graph, const Node& node, const Limits& limits);
+// Whether it casts a constant to float32 that can stay in its 16 bits, so that folding it copies nothing.
+bool widens_constant(const Graph& graph, const Node& node);
 // A few small constants can ask for any amount of arithmetic, and most loads have no timeout.
 bool is_too_slow_to_fold(const Graph& graph, const Node& node, const Limits& limits);
 

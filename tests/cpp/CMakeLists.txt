@@ -58,7 +58,8 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     ${src}/backend_api/*.cpp ${src}/api/model.cpp)
   list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
   add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}
-    ${src}/backends/cpu/common/weights.cpp ${src}/graph/constant.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
+    ${src}/backends/cpu/common/weights.cpp ${src}/compile/packed_cache.cpp ${src}/graph/constant.cpp
+    ${src}/graph/stored_bytes.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
   target_compile_options(load_sanitized_test PRIVATE -g1 -fsanitize=thread)
   target_link_options(load_sanitized_test PRIVATE -fsanitize=thread)
   target_link_libraries(load_sanitized_test PRIVATE marquet_testing)

@@ -66,7 +66,8 @@ struct Totals {
     const DType dtype = constant->dtype();
     if (!is_float(dtype) && dtype_bits(dtype) > 16 && !graph.type(value).quantization) return;
     parameters += constant->count();
-    parameter_bytes += (constant->count() * dtype_bits(dtype) + 7) / 8;
+    const Constant& stored = constant->blocks() != nullptr ? *constant->blocks()->codes : *constant;
+    parameter_bytes += (constant->count() * stored.stored_bits() + 7) / 8;
   }
 
   // A node that may yet be decomposed or folded is not held against the model.

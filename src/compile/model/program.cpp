@@ -47,7 +47,8 @@ class ProgramMaker {
   std::unique_ptr<const Program> make() {
     verify_in_debug_builds(graph_);
     simplify(graph_, is_body_, compiler_.options.limits,
-             [&](const Node& node) { return wants_float32(node); });
+             {.wants_float32 = [&](const Node& node) { return wants_float32(node); },
+              .reads_encodings = reads_encodings()});
     verify_in_debug_builds(graph_);
     assignments_ = place(graph_, compiler_);
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
@@ -77,6 +78,13 @@ class ProgramMaker {
         return chosen.backend->prefers_float32();
     }
     return false;
+  }
+
+  // A backend that prefers float32 takes its constants in any encoding.
+  bool reads_encodings() const {
+    return std::ranges::all_of(compiler_.backends, [](const ChosenBackend& chosen) {
+      return !chosen.backend || chosen.backend->prefers_float32();
+    });
   }
 
   Register register_for(ValueId value) {

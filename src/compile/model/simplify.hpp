@@ -7,11 +7,18 @@
 
 namespace marquet {
 
+// What the model's backends would rather be given.
+struct Preferences {
+  // Whether a node of 16-bit floats should become float32.
+  std::function<bool(const Node&)> wants_float32;
+  // Whether weights in blocks should be encoded float32 constants, and not quantised integers.
+  bool reads_encodings = false;
+};
+
 // Applies the rewrites that hold on every backend and for every input shape, to this graph but not to its
 // nodes' bodies. Inputs keep their ids; outputs and states keep their order, types and meaning. A node that
-// takes another's work absorbs its name. Nodes of 16-bit floats become float32 where `wants_float32` says so.
-void simplify(Graph& graph, bool is_body, const Limits& limits,
-              const std::function<bool(const Node&)>& wants_float32);
+// takes another's work absorbs its name.
+void simplify(Graph& graph, bool is_body, const Limits& limits, const Preferences& preferences);
 
 // Drops the nodes that no output or state needs, and the constants that nothing reads.
 void remove_dead_code(Graph& graph);

@@ -22,13 +22,6 @@ struct TensorProto {
   Ints integers;     // Of int32_data, int64_data or uint64_data.
   bool is_external = false;
   std::map<std::string_view, std::string_view> external;
-
-  // With narrow elements packed.
-  int64_t stored_bytes() const {
-    const int64_t count = element_count(shape);
-    return dtype_bits(dtype) < 8 ? checked_add(checked_mul(count, dtype_bits(dtype)), 7) / 8
-                                 : checked_mul(count, dtype_size(dtype));
-  }
 };
 
 namespace {
@@ -52,15 +45,6 @@ TensorProto parse_tensor(std::string_view message) {
   }
   tensor.dtype = element_type(type_number);
   return tensor;
-}
-
-ConstantPtr from_stored(const FileBytes& file, std::span<const std::byte> bytes, const TensorProto& tensor) {
-  if (dtype_bits(tensor.dtype) >= 8) return file.constant(bytes, tensor.dtype, tensor.shape);
-  require(std::ssize(bytes) == tensor.stored_bytes(), tensor.dtype, " data of shape ", tensor.shape,
-          " takes ", tensor.stored_bytes(), " bytes, but the file has ", bytes.size());
-  Tensor unpacked(tensor.dtype, tensor.shape);
-  unpack_narrow(bytes.data(), tensor.dtype, unpacked.count(), static_cast<std::byte*>(unpacked.address()));
-  return std::make_shared<Constant>(std::move(unpacked));
 }
 
 // What raw_data would hold for a tensor that lists its elements. An integer holds an element's bits, or a
@@ -111,17 +95,6 @@ Ints sparse_places(const Constant& indices, int64_t count, const Shape& shape) {
 
 }  // namespace
 
-void unpack_narrow(const std::byte* packed, DType dtype, int64_t count, std::byte* target) {
-  const int bits = dtype_bits(dtype);
-  const int mask = (1 << bits) - 1;
-  const int sign = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
-  for (int64_t index = 0; index < count; ++index) {
-    const int64_t bit = index * bits;
-    const int element = std::to_integer<int>(packed[bit >> 3]) >> (bit & 7) & mask;
-    target[index] = static_cast<std::byte>((element ^ sign) - sign);
-  }
-}
-
 void TensorReader::admit(DType dtype, const Shape& shape) {
   if (std::ssize(shape) > limits_.rank) {
     fail(Fault::kLimit, "the tensor has ", shape.size(), " axes, past the rank limit of ", limits_.rank);
@@ -139,11 +112,11 @@ ConstantPtr TensorReader::external(const TensorProto& tensor) {
   const FileBytes& file = external_.open(location == tensor.external.end() ? "" : location->second);
   const int64_t offset = external_number(tensor, "offset", 0);
   int64_t length = external_number(tensor, "length", 0);
-  if (length == 0) length = tensor.stored_bytes();
+  if (length == 0) length = stored_size(tensor.dtype, tensor.shape);
   require(offset <= std::ssize(file.bytes) && length <= std::ssize(file.bytes) - offset,
           "the external data file ", Quoted{file.path}, " is cut off (truncated): it has ", file.bytes.size(),
           " bytes, but the tensor takes ", length, " from offset ", offset);
-  return from_stored(file, file.bytes.subspan(offset, length), tensor);
+  return file.constant(file.bytes.subspan(offset, length), tensor.dtype, tensor.shape);
 }
 
 ConstantPtr TensorReader::dense(std::string_view message) {
@@ -151,13 +124,13 @@ ConstantPtr TensorReader::dense(std::string_view message) {
   admit(tensor.dtype, tensor.shape);
   if (tensor.is_external) return external(tensor);
   const bool is_listed = !tensor.float_runs.empty() || !tensor.integers.empty();
-  if (!is_listed) return from_stored(file_, as_bytes(tensor.raw.value_or("")), tensor);
+  if (!is_listed) return file_.constant(as_bytes(tensor.raw.value_or("")), tensor.dtype, tensor.shape);
   require(tensor.raw.value_or("").empty(), "the tensor has both raw and listed elements");
   if (tensor.dtype == DType::kFloat32 && tensor.float_runs.size() == 1) {
-    return from_stored(file_, as_bytes(tensor.float_runs[0]), tensor);
+    return file_.constant(as_bytes(tensor.float_runs[0]), tensor.dtype, tensor.shape);
   }
   const FileBytes raw = raw_form(tensor);
-  return from_stored(raw, raw.bytes, tensor);
+  return raw.constant(raw.bytes, tensor.dtype, tensor.shape);
 }
 
 ConstantPtr TensorReader::sparse(std::string_view message) {

@@ -29,7 +29,4 @@ class TensorReader {
   int64_t held_bytes_ = 0;
 };
 
-// Spreads elements that are narrower than a byte, lowest bits first, to one byte each.
-void unpack_narrow(const std::byte* packed, DType dtype, int64_t count, std::byte* target);
-
 }  // namespace marquet::onnx

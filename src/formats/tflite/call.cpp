@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/convert.hpp"
+#include "graph/derived_constants.hpp"
 
 namespace marquet::tflite {
 namespace {
@@ -194,7 +195,7 @@ ValueId Call::transpose(ValueId value, const Ints& order) const {
   }
   const ConstantPtr constant = builder.graph().values[value].constant;
   if (constant && std::is_sorted(long_axes.begin(), long_axes.end())) {
-    return builder.constant(scope.import.file.view(constant, result.dtype, shape), result.quantization);
+    return builder.constant(reinterpreted(constant, result.dtype, shape), result.quantization);
   }
   result.shape = shape;
   return relabel(op("Transpose", {value}, {{"perm", order}}), result);
@@ -237,8 +238,7 @@ ValueId weights_for(const Call& call, ValueId input, ValueId weights) {
       type.quantization->zero_points[0] != 0) {
     return weights;
   }
-  return call.builder.constant(call.scope.import.file.view(constant, DType::kInt8, type.shape),
-                               type.quantization);
+  return call.builder.constant(reinterpreted(constant, DType::kInt8, type.shape), type.quantization);
 }
 
 ValueId bias_for(const Call& call, ValueId input, ValueId weights, ValueId bias) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <limits>
 
 #include "base/dims.hpp"
@@ -65,17 +64,6 @@ QuantizationPtr read_scaling(const Table& table, const Shape& shape) {
   // Some converters give a bias the axis of its weights.
   if (count > 1 && shape.size() != 1) scaling.axis = table[schema::quantization::kAxis];
   return std::make_shared<const Quantization>(std::move(scaling));
-}
-
-// Narrow integers fill each byte from its low bits.
-void unpack(std::span<const std::byte> packed, const Tensor& target) {
-  const int bits = dtype_bits(target.dtype());
-  const int sign = is_signed(target.dtype()) ? 1 << (bits - 1) : 0;
-  auto* elements = static_cast<int8_t*>(target.address());
-  for (int64_t i = 0; i < target.count(); ++i) {
-    const int field = (static_cast<int>(packed[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
-    elements[i] = static_cast<int8_t>((field ^ sign) - sign);
-  }
 }
 
 bool is_plain_text(std::string_view text) {
@@ -299,30 +287,21 @@ ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
   const DType dtype = tensor.type.dtype;
   const std::span<const std::byte> stored = buffer(tensor.table[schema::tensor::kBuffer]);
   const int64_t count = element_count(tensor.shape);
-  const int bits = dtype == kBool ? 8 : dtype_bits(dtype);
   if (const Table sparsity = tensor.table[schema::tensor::kSparsity]) {
-    if (bits < 8 || dtype == kBool) unsupported("sparse ", dtype, " tensors are not supported");
+    if (dtype_bits(dtype) < 8 || dtype == kBool) unsupported("sparse ", dtype, " tensors are not supported");
     Tensor dense = allocate(dtype, tensor.shape);
     densify(sparsity, stored, dense);
     return std::make_shared<const Constant>(std::move(dense));
   }
   if (count == 0) return std::make_shared<const Constant>(allocate(dtype, tensor.shape));
   if (stored.empty()) return nullptr;
-  const int64_t needed = checked_add(checked_mul(count, bits), 7) / 8;
+  const int64_t needed = stored_size(dtype, tensor.shape);
   require(std::ssize(stored) == needed, "its buffer has ", stored.size(), " bytes, but ", dtype, " ",
           tensor.shape, " needs ", needed);
-  if (bits >= 8 && dtype != kBool) {
-    allocated_ = checked_add(allocated_, needed);
-    if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");
-    return file_.constant(stored, dtype, tensor.shape);
-  }
-  Tensor elements = allocate(dtype, tensor.shape);
-  if (dtype == kBool) {
-    convert(kUint8, stored.data(), kBool, elements.address(), count);
-  } else {
-    unpack(stored, elements);
-  }
-  return std::make_shared<const Constant>(std::move(elements));
+  // A narrow element may yet be spread to a byte.
+  allocated_ = checked_add(allocated_, std::max(needed, count));
+  if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");
+  return file_.constant(stored, dtype, tensor.shape);
 }
 
 ConstantPtr ModelFile::constant(const FileTensor& tensor) {
@@ -333,16 +312,6 @@ ConstantPtr ModelFile::constant(const FileTensor& tensor) {
     blame_tensor(tensor, error);
   }
   return kept;
-}
-
-ConstantPtr ModelFile::view(const ConstantPtr& constant, DType dtype, Shape shape) const {
-  const std::byte* start = constant->bytes();
-  if (!std::less()(start, file_.bytes.data()) &&
-      std::less()(start, file_.bytes.data() + file_.bytes.size())) {
-    const size_t size = constant->count() * dtype_size(dtype);
-    return file_.constant({start, size}, dtype, std::move(shape));
-  }
-  return std::make_shared<const Constant>(Tensor(TensorView(dtype, start, std::move(shape)), constant));
 }
 
 }  // namespace marquet::tflite

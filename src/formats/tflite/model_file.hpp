@@ -69,10 +69,8 @@ class ModelFile {
   std::vector<Signature> signatures() const;
   std::map<std::string, std::string> metadata() const;
 
-  // Dense and one element to a byte at least. Null if the file has no data for the tensor.
+  // Dense. Null if the file has no data for the tensor.
   ConstantPtr constant(const FileTensor& tensor);
-  // The same bytes under another shape or element type of the same size.
-  ConstantPtr view(const ConstantPtr& constant, DType dtype, Shape shape) const;
   // Counts towards the memory limit.
   Tensor allocate(DType dtype, const Shape& shape);
 

@@ -50,28 +50,6 @@ void infer_gather(const Inference& rule) {
   rule.set_shape(0, std::move(shape));
 }
 
-// The real numbers of elements [first, first + count) of a quantised tensor.
-void dequantize_slice(const TensorRef& tensor, int64_t first, int64_t count, float* target) {
-  load(tensor, first, count, target);
-  const Quantization& quantization = *tensor.quantization();
-  const bool single = quantization.scales.size() == 1;
-  const AroundAxis around(single ? Dims{1, tensor.count()} : Dims(tensor.shape()),
-                          single ? 0 : quantization.axis);
-  const int64_t block = single ? 0 : quantization.block_size;
-  const int64_t blocks = block == 0 ? 0 : (around.length - 1) / block + 1;
-  for (int64_t done = 0; done < count;) {
-    const int64_t line = (first + done) / around.inner;
-    const int64_t within = (first + done) % around.inner;
-    const int64_t along = line % around.length;
-    int64_t entry =
-        block == 0 ? along : (line / around.length * blocks + along / block) * around.inner + within;
-    for (const int64_t end = std::min(count, done + around.inner - within); done < end; ++done) {
-      target[done] = (target[done] - quantization.zero_points[entry]) * quantization.scales[entry];
-      if (block != 0) ++entry;
-    }
-  }
-}
-
 void evaluate_gather(const Evaluation& call) {
   const TensorRef data = call.input(0);
   const TensorRef output = call.output(0);
@@ -87,7 +65,8 @@ void evaluate_gather(const Evaluation& call) {
     for (const int64_t index : indices.subspan(outer / (around.outer / batches) * per_batch, per_batch)) {
       const int64_t slice = outer * around.length + checked_index(index, around.length);
       if (dequantizes) {
-        dequantize_slice(data, slice * around.inner, around.inner, reinterpret_cast<float*>(target));
+        load(data, slice * around.inner, around.inner, reinterpret_cast<float*>(target));
+        dequantize(*data.type, slice * around.inner, around.inner, reinterpret_cast<float*>(target));
       } else {
         copy_slice(target, data.as<std::byte>() + slice * slice_bytes, slice_bytes);
       }

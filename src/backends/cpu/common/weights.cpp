@@ -3,12 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 #include <new>
+#include <optional>
 
-#include "base/os/locks.hpp"
 #include "base/memory_budget.hpp"
 #include "base/message.hpp"
+#include "base/os/locks.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet::cpu {
@@ -84,6 +84,38 @@ Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, 
   });
 }
 
+Weights pack_floats(Lowering& lowering, ValueId constant, std::string_view tag, int64_t count,
+                    const FloatPacker& pack, const PackOptions& options) {
+  return lowering.packed<float>({constant}, tag, [&] {
+    const Constant& source = *lowering.constant(constant);
+    const bool is_float32 = lowering.type(constant).dtype == DType::kFloat32;
+    const ConstantReader reader(source);
+    std::vector<float> decoded;
+    if (!is_float32 || source.encoding() != Encoding::kPlain) decoded = real_weights(lowering, constant);
+    const auto* weights = decoded.empty() ? reinterpret_cast<const float*>(reader.stored()) : decoded.data();
+    std::optional<FlushedWeights> flushed;
+    if (options.is_permutation && is_float32 && source.can_release())
+      flushed.emplace(reinterpret_cast<const std::byte*>(weights), source.count(), options.threads);
+
+    const bool halves = options.keeps_float16 && source.encoding() == Encoding::kFloat16;
+    const std::shared_ptr<void> packed =
+        allocate_weights(checked_mul(count, halves ? sizeof(uint16_t) : sizeof(float)));
+    std::vector<float> wide(halves ? count : 0);
+    pack(weights, halves ? wide.data() : static_cast<float*>(packed.get()));
+    if (halves) narrow_exactly(wide.data(), DType::kFloat16, static_cast<uint16_t*>(packed.get()), count);
+    if (flushed && flushed->are_few()) {
+      release_permuted(source, {.packed = packed,
+                                .dtype = halves ? DType::kFloat16 : DType::kFloat32,
+                                .count = count,
+                                .first_copy = options.first_copy,
+                                .pack = pack,
+                                .flushed = std::move(*flushed)});
+    }
+    source.drop_pages();
+    return std::static_pointer_cast<float>(packed);
+  });
+}
+
 std::string quantization_tag(const TensorType& type) {
   const Quantization* given = type.quantization.get();
   if (given == nullptr) return {};
@@ -93,7 +125,8 @@ std::string quantization_tag(const TensorType& type) {
 
 std::vector<float> real_weights(const Lowering& lowering, ValueId constant) {
   std::vector<float> reals(lowering.type(constant).count());
-  to_real({&lowering.type(constant), lowering.constant(constant)->tensor().address()}, reals.data());
+  read_real_range(ConstantReader(*lowering.constant(constant)), lowering.type(constant), 0, std::ssize(reals),
+                  reals.data());
   return reals;
 }
 
@@ -103,7 +136,7 @@ Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count) {
   const bool repeats = stored.count() != count;
   return pack_weights(lowering, {constant}, repeats ? cat("spread ", count) : "floats", count,
                       [&](float* to) {
-                        std::memcpy(to, stored.bytes(), stored.count() * sizeof(float));
+                        ConstantReader(stored).read(0, stored.count(), to);
                         if (repeats) std::fill_n(to + 1, count - 1, to[0]);
                       });
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend_api/backend.hpp"
+#include "backends/cpu/common/release.hpp"
 
 namespace marquet::cpu {
 
@@ -23,6 +24,22 @@ using Weights = std::shared_ptr<const float>;
 // pages in the model's file are given back afterwards.
 Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, std::string_view tag,
                      int64_t count, const std::function<void(float*)>& fill);
+
+struct PackOptions {
+  // Whether the packer only moves weights, each to at least one place. It may flush subnormals, and write
+  // zeros and ones between them. The constant is then released, and restored by packing its indices: so the
+  // packer is kept, and must own all that it reads.
+  bool is_permutation = false;
+  // The packed floats before this one are computed from the weights, and the permutation is the rest.
+  int64_t first_copy = 0;
+  // For a permutation of a constant that is encoded in float16: the result holds float16s, as many.
+  bool keeps_float16 = false;
+  Threads threads = Threads();
+};
+
+// The `count` floats that `pack` makes of a constant of any encoding and quantisation.
+Weights pack_floats(Lowering& lowering, ValueId constant, std::string_view tag, int64_t count,
+                    const FloatPacker& pack, const PackOptions& options);
 
 // A float32 constant of `count` elements, or its one element `count` times. Null for kNone.
 Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count);

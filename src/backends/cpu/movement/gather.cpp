@@ -1,4 +1,4 @@
-#include <cstring>
+#include <optional>
 
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/moves.hpp"
@@ -9,20 +9,30 @@
 namespace marquet::cpu {
 namespace {
 
+bool dequantizes(const Lowering& lowering, const Node& node) {
+  return lowering.constant(node.inputs[0]) != nullptr && lowering.type(node.inputs[0]).quantization &&
+         lowering.type(node.outputs[0]).dtype == DType::kFloat32;
+}
+
 // Its first input is the indices. The second is the data, unless that is constant and read where it is
 // stored.
 class GatherKernel final : public Kernel {
  public:
   GatherKernel(const Lowering& lowering, const Target& target, const Node& node, int axis, Order order)
       : kernels_(copy_kernels(target.isa)),
-        table_(lowering.graph().values[node.inputs[0]].constant),
         index_type_(lowering.type(node.inputs[1]).dtype),
         count_(lowering.type(node.inputs[1]).count()),
         threads_(threads_for(lowering.type(node.outputs[0]).bytes() / 4, 1, target.threads)) {
     const TensorType& data = lowering.type(node.inputs[0]);
     size_ = data.shape[axis];
-    block_bytes_ = dense_strides(data.shape, order)[axis] * dtype_size(data.dtype);
-    rows_ = data.bytes() / (size_ * block_bytes_);
+    block_ = dense_strides(data.shape, order)[axis];
+    block_bytes_ = block_ * dtype_size(lowering.type(node.outputs[0]).dtype);
+    rows_ = data.count() / (size_ * block_);
+    if (const Constant* table = lowering.constant(node.inputs[0])) {
+      table_.emplace(*table);
+      if (dequantizes(lowering, node)) quantized_ = data;
+      decodes_ = table->encoding() != Encoding::kPlain || quantized_.has_value();
+    }
   }
 
   void run(const Frame& frame) const override {
@@ -34,7 +44,8 @@ class GatherKernel final : public Kernel {
       }
       if (index < 0) index += size_;
     }
-    const std::byte* data = table_ ? table_->bytes() : frame.input<std::byte>(1);
+    if (decodes_) return decode(indices, frame.output<std::byte>());
+    const std::byte* data = table_ ? table_->stored() : frame.input<std::byte>(1);
     const bool by_rows = rows_ >= count_ || Nest::is_shared_evenly(rows_, threads_);
     share_out(threads_, by_rows ? rows_ : count_, [&](int64_t begin, int64_t end, int) {
       const int64_t row = by_rows ? begin : 0;
@@ -48,12 +59,29 @@ class GatherKernel final : public Kernel {
   }
 
  private:
+  void decode(const int64_t* indices, std::byte* output) const {
+    share_out(threads_, rows_ * count_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t first = (i / count_ * size_ + indices[i % count_]) * block_;
+        void* target = output + i * block_bytes_;
+        if (quantized_) {
+          read_real_range(*table_, *quantized_, first, block_, static_cast<float*>(target));
+        } else {
+          table_->read(first, block_, target);
+        }
+      }
+    });
+  }
+
   const CopyKernels& kernels_;
-  ConstantPtr table_;
+  std::optional<ConstantReader> table_;
+  std::optional<TensorType> quantized_;  // Of a table whose real numbers are wanted.
+  bool decodes_ = false;
   DType index_type_;
   int64_t count_;
   int threads_;
   int64_t size_ = 0;
+  int64_t block_ = 0;  // The elements that one index takes from each row.
   int64_t block_bytes_ = 0;
   int64_t rows_ = 0;
 };
@@ -81,7 +109,7 @@ bool lower_gather(Lowering& lowering, const Target& target, NodeId id) {
   const TensorType& data = lowering.type(node.inputs[0]);
   const TensorType& indices = lowering.type(node.inputs[1]);
   if (node.integer("batch_dims") != 0 || data.count() == 0 ||
-      !stores_alike(lowering, node.inputs[0], node.outputs[0])) {
+      !(stores_alike(lowering, node.inputs[0], node.outputs[0]) || dequantizes(lowering, node))) {
     return false;
   }
   const int axis = normalize_axis(node.integer("axis"), data.rank());

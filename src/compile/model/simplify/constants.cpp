@@ -42,8 +42,10 @@ ConstantPtr partial_shape(const Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 bool fold_constants(Rewriter& rewriter, Node& node) {
-  return can_fold(rewriter.graph, node) &&
-         !is_too_slow_to_fold(rewriter.graph, node, rewriter.build.limits()) && rewriter.fold(node);
+  const Graph& graph = rewriter.graph;
+  return can_fold(graph, node) &&
+         (widens_constant(graph, node) || !is_too_slow_to_fold(graph, node, rewriter.build.limits())) &&
+         rewriter.fold(node);
 }
 
 bool fold_known_sizes(Rewriter& rewriter, Node& node) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/convert.hpp"
-
 namespace marquet {
 namespace {
 
@@ -40,13 +38,14 @@ std::vector<ValueId> outputs_that_lead_on(const Rewriter& rewriter) {
 bool has_round_numbers(const Constant& weights) {
   constexpr int kMostBits = 16;
   constexpr int64_t kChunk = 256;
-  if (weights.dtype() != DType::kFloat32) return false;
+  if (weights.dtype() != DType::kFloat32 || weights.blocks() != nullptr) return false;
+  const ConstantReader reader(weights);
   double largest = 0;
   double unit = 1;  // All the numbers so far are multiples of it.
   float numbers[kChunk];
   for (int64_t first = 0; first < weights.count(); first += kChunk) {
     const int64_t count = std::min(kChunk, weights.count() - first);
-    convert(DType::kFloat32, weights.bytes() + first * sizeof(float), DType::kFloat32, numbers, count);
+    reader.read(first, count, numbers);
     for (const double number : std::span(numbers, count)) {
       if (!std::isfinite(number)) return false;
       largest = std::max(largest, std::fabs(number));

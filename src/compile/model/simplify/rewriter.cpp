@@ -123,7 +123,16 @@ bool Rewriter::fold(Node& node) {
     }
   };
   const bool sized = node.def->evaluate != nullptr;
-  if (sized && !node.def->is(kReshapes)) charge();
+  if (widens_constant(graph, node)) {
+    // It costs nothing unless a kernel reads it in place, as it may for each of many casts of one constant.
+    widened_bytes_ = checked_add(widened_bytes_, type(node.inputs[0]).bytes());
+    if (widened_bytes_ > build.limits().memory_bytes) {
+      fail(Fault::kLimit, node.label(), ": the 16-bit constants would pass the memory_bytes limit of ",
+           build.limits().memory_bytes);
+    }
+  } else if (sized && !node.def->is(kReshapes)) {
+    charge();
+  }
   try {
     marquet::fold(graph, node, build.limits());
   } catch (const Error&) {

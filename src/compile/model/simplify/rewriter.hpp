@@ -63,6 +63,7 @@ class Rewriter {
   void release(std::vector<ValueId> values, Node* heir);
 
   int64_t folded_bytes_ = 0;
+  int64_t widened_bytes_ = 0;
   std::vector<Node> pending_;  // The next is last.
   size_t first_built_ = 0;     // Of the nodes that the current rule has added.
   std::vector<bool> dropped_;  // By node; the rest are by value.

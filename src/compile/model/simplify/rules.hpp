@@ -45,6 +45,12 @@ bool sink_transposes(Rewriter& rewriter, Node& node);
 // widening.cpp: a sweep, which says whether it changed anything.
 bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
 
+// blocks.cpp
+// A sweep that gives MatMul and Gather quantised integers in place of constants that are encoded in blocks.
+void spell_out_blocks(Rewriter& rewriter);
+// Makes such a constant of a DequantizeLinear in blocks.
+bool encode_dequantized_blocks(Rewriter& rewriter, Node& node);
+
 // qdq.cpp: sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
 void quantize_operands(Rewriter& rewriter);
 

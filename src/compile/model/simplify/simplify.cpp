@@ -22,6 +22,15 @@ void tidy(Rewriter& rewriter) {
   });
 }
 
+void settle_blocks(Rewriter& rewriter, bool reads_encodings) {
+  if (!reads_encodings) return spell_out_blocks(rewriter);
+  const auto is_in_blocks = [](const Node& node) {
+    return node.op == Op::kDequantizeLinear && node.integer("block_size") > 0;
+  };
+  if (std::ranges::any_of(rewriter.graph.nodes, is_in_blocks))
+    rewriter.sweep([&](Node& node) { return encode_dequantized_blocks(rewriter, node); });
+}
+
 void fold_and_recognize(Rewriter& rewriter) {
   const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
   const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter);
@@ -68,12 +77,12 @@ void list_once(std::vector<std::string>& names) {
 
 }  // namespace
 
-void simplify(Graph& graph, bool is_body, const Limits& limits,
-              const std::function<bool(const Node&)>& wants_float32) {
+void simplify(Graph& graph, bool is_body, const Limits& limits, const Preferences& preferences) {
   remove_dead_code(graph);
   Rewriter rewriter(graph, limits, is_body);
   tidy(rewriter);
-  if (widen_halves(rewriter, wants_float32)) tidy(rewriter);
+  if (widen_halves(rewriter, preferences.wants_float32)) tidy(rewriter);
+  settle_blocks(rewriter, preferences.reads_encodings);
   quantize_operands(rewriter);
   fold_and_recognize(rewriter);
   cancel_moves(rewriter);

@@ -5,6 +5,7 @@
 
 #include "compile/model/simplify/rules.hpp"
 #include "graph/convert.hpp"
+#include "graph/derived_constants.hpp"
 #include "ops/geometry/pad.hpp"
 
 namespace marquet {
@@ -141,12 +142,12 @@ bool scales_exactly(const Node& layer, const Affine& affine) {
 // Adding such a number and taking it away again is a way to round, which a merged bias would undo.
 bool is_rounding_shift(float shift) { return std::isfinite(shift) && std::fabs(shift) >= 0x1p22F; }
 
-void scale_run(std::span<float> numbers, float by, bool divides) {
-  if (divides) {
-    for (float& number : numbers) number /= by;
-  } else {
-    for (float& number : numbers) number *= by;
-  }
+// Scaled weights are float32, which would undo the saving of an encoding. A MatMul of large ones does better
+// to scale its result.
+bool stays_encoded(const Node& layer, const Constant& weights) {
+  constexpr int64_t kMostWidened = int64_t{1} << 16;
+  return weights.blocks() != nullptr || (weights.encoding() != Encoding::kPlain && layer.op == Op::kMatMul &&
+                                         weights.count() > kMostWidened);
 }
 
 // The layer's weights with each output channel's scaled, or kNone if that can't or shouldn't be done.
@@ -159,7 +160,7 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Affine& affi
   if (!is_float_constant(rewriter.graph, value) || layer.attribute("quantize_input")) return kNone;
   const Constant& stored = *rewriter.graph.constant(value);
   const auto is_moderate = [&](float by) { return std::fabs(affine.scaled(1, by)) <= kMostFactor; };
-  if (!std::all_of(scale.begin(), scale.end(), is_moderate) ||
+  if (stays_encoded(layer, stored) || !std::all_of(scale.begin(), scale.end(), is_moderate) ||
       (!rewriter.has_one_reader(value) && stored.count() > kMostShared) ||
       !rewriter.spend(rewriter.type(value).bytes())) {
     return kNone;
@@ -167,25 +168,16 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Affine& affi
   const Shape& shape = stored.shape();
   const bool by_row = layer.op == Op::kConv || shape.size() == 1 || layer.integer("transpose_b") != 0;
   const int64_t row_size = stored.count() / shape[0];
-  const int64_t run = by_row ? 1 : row_size / shape[1];
-  const int64_t rows_per_group =
-      layer.op == Op::kConvTranspose ? shape[0] / layer.integer("group") : shape[0];
-  Tensor weights(DType::kFloat32, shape);
-  for (int64_t row = 0; row < shape[0]; ++row) {
-    float* target = weights.mutable_data<float>().data() + row * row_size;
-    convert(DType::kFloat32, stored.bytes() + row * row_size * sizeof(float), DType::kFloat32, target,
-            row_size);
-    if (by_row || scale.size() == 1) {
-      scale_run(std::span(target, row_size), at(scale, row), affine.divides);
-      continue;
-    }
-    const float* factors = scale.data() + row / rows_per_group * shape[1];
-    for (int64_t column = 0; column < shape[1]; ++column) {
-      scale_run(std::span(target + column * run, run), factors[column], affine.divides);
-    }
+  Scaling scaling{.factor = [scale](int64_t row) { return at(scale, row); },
+                  .run = scale.size() == 1 ? stored.count() : row_size,
+                  .divides = affine.divides};
+  if (!by_row && scale.size() > 1) {
+    const int64_t columns = shape[1];
+    const int64_t runs_per_group = shape[0] / layer.integer("group", 1) * columns;
+    scaling.run = row_size / columns;
+    scaling.factor = [=](int64_t run) { return scale[run / runs_per_group * columns + run % columns]; };
   }
-  stored.drop_pages();
-  return rewriter.build.constant(std::move(weights));
+  return rewriter.build.constant(scaled(rewriter.graph.values[value].constant, std::move(scaling)));
 }
 
 // Builds the layer with the affine map applied to its result, or returns kNone.
