@@ -15,6 +15,9 @@
 
 namespace marquet {
 
+class GraphBuilder;
+struct Group;
+
 // One partition, with every shape static, as its backend turns it into steps. Each node must end up in a
 // step, as a window, left to the reference kernel or failed. Steps may be added in any order.
 // Nodes whose outputs are all empty are not among them; inputs may be empty.
@@ -32,6 +35,9 @@ class Lowering {
   virtual bool is_open(NodeId node) const = 0;
   // The only node that needs the value, if it is open and the value is no output; otherwise kNone.
   virtual NodeId sole_consumer(ValueId value) const = 0;
+  // The group that the node is in, which the backend has accepted. Null if there is none, or one of its nodes
+  // is no longer open. A backend may do less than a group in one step, or more.
+  virtual const Group* group(NodeId node) const = 0;
   // The order in which the value is written. Row-major while no step or window that writes it is known.
   virtual Order order(ValueId value) const = 0;
 
@@ -66,7 +72,7 @@ class Lowering {
 
 // A copy within one memory kind, between two layouts. The source's strides may be zero or negative.
 struct StridedCopy {
-  Shape shape;
+  Dims shape;
   int64_t element_bytes = 0;
   Dims from;
   Dims to;
@@ -90,6 +96,13 @@ class Backend {
   // Why it can't run the node, or empty if it can. Sizes may still be unknown: a limit on them is applied in
   // lower(). A dynamic node (see ops/apply.hpp) that it accepts is run by the host on its behalf.
   virtual std::string refusal(const Graph& graph, const Node& node) const = 0;
+  // For a composite node that it accepts but would rather have in other parts: builds the same outputs from
+  // nodes that it accepts too, as OpDef::decompose does. Returns none to keep the node.
+  virtual std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const;
+  // Whether the fusion pass is to run on its partitions, and whether it would do a group of groups.hpp in one
+  // step. The answer holds for a size class, so a limit on sizes is applied in lower().
+  virtual bool takes_groups() const { return false; }
+  virtual bool accepts(const Graph& graph, const Group& group) const;
   virtual void lower(Lowering& lowering) = 0;
   // Whether the nodes of 16-bit floats that it accepts are better given to it in float32.
   virtual bool prefers_float32() const { return false; }

@@ -47,7 +47,7 @@ TEST(CpuCopy, AgreesWithThePlainCopyAndTouchesNothingElse) {
     for (const cpu::Isa isa : cpu::machine_isas()) {
       std::vector<std::byte> got(expected.size());
       const cpu::Copier copier({isa, static_cast<int>(trial.between(1, 3))},
-                               {shape, bytes, from.strides, to.strides});
+                               {Dims(shape), bytes, from.strides, to.strides});
       copier.run(&source[from.start * bytes], got.data());
       ASSERT_EQ(std::memcmp(got.data(), expected.data(), got.size()), 0) << cpu::isa_name(isa);
     }

@@ -227,7 +227,8 @@ class MockBackend final : public Backend {
 
   std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {
     if (!spec_.has_copy_kernel) return nullptr;
-    auto kernel = std::make_unique<MockKernel>(spec_, *meter_, copy.shape, [](float a, float) { return a; });
+    auto kernel = std::make_unique<MockKernel>(spec_, *meter_, Shape(copy.shape.begin(), copy.shape.end()),
+                                               [](float a, float) { return a; });
     kernel->strides = {copy.from, copy.to};
     kernel->copies = true;
     return kernel;

@@ -2,9 +2,12 @@
 #include <cstdlib>
 
 #include "backend_api/builtin.hpp"
-#include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/attention/attention.hpp"
+#include "backends/cpu/common/lowerers.hpp"
+#include "backends/cpu/elementwise/translate.hpp"
 #include "backends/cpu/movement/copier.hpp"
 #include "base/interruption.hpp"
+#include "ops/geometry/attention.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -22,9 +25,6 @@ constexpr Lowerer* kLowerers[] = {
     // Quantised operands.
     lower_quantized,
 
-    // Attention, which starts with a product.
-    lower_attention,
-
     // Float convolutions and matrix products.
     lower_convolution,
     lower_matmul,
@@ -35,6 +35,40 @@ constexpr Lowerer* kLowerers[] = {
     // What only rearranges memory.
     lower_window,
 };
+
+bool accepts_product(const Graph& graph, const ProductGroup& group) {
+  const TensorType& result = graph.type(group.result);
+  const ValueId residual = group.epilogue.operand(FusedOp::Kind::kResidual);
+  return (group.prologue.empty() || result.rank() <= 4) &&
+         (residual == kNone || graph.type(residual).shape == result.shape);
+}
+
+bool accepts_epilogue(const Graph& graph, const EpilogueGroup& group) {
+  const Node& main = graph.nodes[group.main()];
+  if (group.epilogue.find(FusedOp::Kind::kClamp) == nullptr)
+    return is_one_of(main.op, {Op::kGroupNormalization, Op::kInstanceNormalization});
+  return main.def->is(kElementwise) ||
+         is_one_of(main.op, {Op::kRequantize, Op::kAveragePool, Op::kReduceMean, Op::kReduceSum});
+}
+
+bool lower_any_group(Lowering& lowering, const Target& target, const Group& group) {
+  switch (group.kind) {
+    case Group::Kind::kAttention:
+      return lower_group(lowering, target, *group.as<AttentionGroup>());
+    case Group::Kind::kElementwise:
+      return lower_group(lowering, target, *group.as<ElementwiseGroup>());
+    case Group::Kind::kLookup:
+      return lower_group(lowering, target, *group.as<LookupGroup>());
+    case Group::Kind::kNormalization:
+      return lower_group(lowering, target, *group.as<NormalizationGroup>());
+    case Group::Kind::kShuffle:
+      return lower_group(lowering, target, *group.as<ShuffleGroup>());
+    case Group::Kind::kProduct:
+    case Group::Kind::kEpilogue:
+      break;
+  }
+  return false;
+}
 
 Isa parse_isa(std::string_view name, std::string_view origin) {
   if (const std::optional<Isa> isa = isa_named(name)) return *isa;
@@ -79,10 +113,27 @@ class CpuBackend final : public Backend {
   bool prefers_float32() const override { return true; }
   bool resizes() const override { return true; }
 
+  std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const override {
+    return node.op == Op::kAttention ? build_joined_attention(builder, node) : std::vector<ValueId>();
+  }
+
+  bool takes_groups() const override { return true; }
+
+  bool accepts(const Graph& graph, const Group& group) const override {
+    if (const auto* product = group.as<ProductGroup>()) return accepts_product(graph, *product);
+    if (const auto* with_epilogue = group.as<EpilogueGroup>()) return accepts_epilogue(graph, *with_epilogue);
+    if (const auto* attention = group.as<AttentionGroup>()) return attention->scores.size() <= kMostScoreOps;
+    const auto translates = [&](NodeId id) { return Translator::can_translate(graph, graph.nodes[id]); };
+    return group.kind != Group::Kind::kElementwise ||
+           std::all_of(group.nodes.begin(), group.nodes.end(), translates);
+  }
+
   void lower(Lowering& lowering) override {
     for (const NodeId id : lowering.nodes()) {
       if (!lowering.is_open(id)) continue;
       check_interruption();
+      const Group* group = lowering.group(id);
+      if (group != nullptr && lower_any_group(lowering, target_, *group)) continue;
       const auto takes = [&](Lowerer* lowerer) { return lowerer(lowering, target_, id); };
       if (std::none_of(std::begin(kLowerers), std::end(kLowerers), takes)) lowering.leave(id);
     }

@@ -102,13 +102,16 @@ std::string describe_refusals(const Node& node, const Assignment& assignment, co
   return text;
 }
 
-// Appends the node's decomposition, which writes the node's own outputs. False if it has none.
-bool append_decomposition(Graph& graph, const Node& node, const Limits& limits) {
+// Appends the node's decomposition, or else what the backend rewrites it as, so that it writes the node's own
+// outputs. False if there is none.
+bool append_decomposition(Graph& graph, const Node& node, const Limits& limits,
+                          const Backend* rewriter = nullptr) {
   GraphBuilder builder(graph, limits);
   builder.set_source(node.name);
   const size_t first = graph.nodes.size();
   const auto first_value = static_cast<ValueId>(graph.values.size());
-  std::vector<ValueId> results = node.def->decompose(builder, node);
+  std::vector<ValueId> results =
+      rewriter != nullptr ? rewriter->rewrite(builder, node) : node.def->decompose(builder, node);
   if (results.size() < node.outputs.size()) return false;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const TensorType wanted = graph.type(node.outputs[i]);
@@ -164,6 +167,17 @@ bool append_in_parts(Graph& graph, const Node& node, const Compiler& compiler, B
   return taken;
 }
 
+// Appends the parts in which the backend would rather have a node that it accepts, or nothing.
+bool append_rewritten(Graph& graph, const Node& node, const Compiler& compiler, BackendId id) {
+  const size_t first = graph.nodes.size();
+  const size_t values = graph.values.size();
+  if (append_decomposition(graph, node, compiler.options.limits, compiler.backends[id].backend.get()))
+    return true;
+  graph.nodes.resize(first);
+  graph.values.resize(values);
+  return false;
+}
+
 void decompose_refused(Graph& graph, const Compiler& compiler, const Pins& pins) {
   constexpr int kDepth = 3;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
@@ -173,7 +187,10 @@ void decompose_refused(Graph& graph, const Compiler& compiler, const Pins& pins)
     const BackendId pinned = node.def->decompose ? pins.backend_for(node) : kNone;
     for (BackendId id = 0; node.def->decompose && !decomposed && id < std::ssize(compiler.backends); ++id) {
       if (pinned == kNone ? !compiler.backends[id].listed : id != pinned) continue;
-      if (refusal_by(compiler, id, graph, node).empty()) break;
+      if (refusal_by(compiler, id, graph, node).empty()) {
+        decomposed = append_rewritten(graph, node, compiler, id);
+        break;
+      }
       decomposed = append_in_parts(graph, node, compiler, id, kDepth);
     }
     if (!decomposed) graph.nodes.push_back(std::move(node));

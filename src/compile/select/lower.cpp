@@ -4,6 +4,7 @@
 #include <numeric>
 #include <queue>
 
+#include "compile/select/fuse/fuse.hpp"
 #include "compile/select/schedule.hpp"
 #include "compile/select/window_orders.hpp"
 #include "ops/apply.hpp"
@@ -45,6 +46,7 @@ class Round final : public Lowering {
         uses_(uses),
         compiler_(compiler),
         open_(schedule.graph.nodes.size()),
+        groups_(open_.size()),
         graph_values_(schedule.graph.values.size()),
         writer_(graph_values_, kNone) {}
 
@@ -54,7 +56,9 @@ class Round final : public Lowering {
       const size_t first_task = schedule_.tasks.size();
       const size_t failed = failures_.size();
       for (const NodeId id : partition.nodes) open_[id] = true;
-      compiler_.backends[partition.backend].backend->lower(*this);
+      Backend& backend = *compiler_.backends[partition.backend].backend;
+      fuse(graph(), uses_, partition.nodes, backend, groups_);
+      backend.lower(*this);
       for (const NodeId id : partition.nodes) {
         if (open_[id] && failures_.size() == failed) misuse(id, "was neither lowered nor failed");
         open_[id] = false;
@@ -69,6 +73,7 @@ class Round final : public Lowering {
   std::span<const NodeId> nodes() const override { return partition_->nodes; }
   const Uses& uses() const override { return uses_; }
   bool is_open(NodeId id) const override { return id != kNone && open_[id]; }
+  const Group* group(NodeId id) const override { return open_group(groups_, *this, id); }
   Order order(ValueId value) const override { return schedule_.orders[value]; }
 
   NodeId sole_consumer(ValueId value) const override {
@@ -220,6 +225,7 @@ class Round final : public Lowering {
   Compiler& compiler_;
   const Partition* partition_ = nullptr;
   std::vector<bool> open_;
+  Groups groups_;
   int64_t graph_values_;
   std::vector<int32_t> writer_;  // Per value, a task of the right partition.
   std::vector<Failure> failures_;

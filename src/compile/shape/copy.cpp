@@ -209,7 +209,7 @@ class Handover final : public Kernel {
 StridedCopy geometry_of(const Schedule& schedule, const Link& link, int64_t& from_offset,
                         int64_t& to_offset) {
   const Shape& from_shape = schedule.type(link.from).shape;
-  StridedCopy copy{schedule.type(link.to).shape, dtype_size(schedule.type(link.to).dtype),
+  StridedCopy copy{Dims(schedule.type(link.to).shape), dtype_size(schedule.type(link.to).dtype),
                    Dims(schedule.pieces[link.from].strides), Dims(schedule.pieces[link.to].strides)};
   if (link.form == Link::Form::kPart) {
     const Placing& placing = schedule.placings[link.placing];
@@ -217,7 +217,7 @@ StridedCopy geometry_of(const Schedule& schedule, const Link& link, int64_t& fro
     for (size_t axis = 0; axis < copy.from.size(); ++axis) copy.from[axis] *= placing.step[axis];
   } else if (link.form == Link::Form::kGather) {
     to_offset = offset_of(schedule.placings[link.placing].origin, copy.to);
-    copy.shape = from_shape;
+    copy.shape = Dims(from_shape);
   } else if (link.form == Link::Form::kTranspose) {
     const Dims before = std::exchange(copy.from, {});
     for (const int64_t axis :
@@ -226,7 +226,7 @@ StridedCopy geometry_of(const Schedule& schedule, const Link& link, int64_t& fro
     }
   } else if (link.form == Link::Form::kReshape) {
     copy.to = reshaped_strides(copy.shape, copy.to, from_shape).value();
-    copy.shape = from_shape;
+    copy.shape = Dims(from_shape);
   }
   return copy;
 }
@@ -269,7 +269,8 @@ LinkCopy make_copy(const Schedule& schedule, const Link& link, const PlanRequest
                 " of backend ", compiler.backends[link.backend].name, " can't be mapped or transferred");
   }
   auto kernel = std::make_unique<HostCopy>(
-      copy.shape, End{compiler.kinds[from_kind].get(), copy.from, dtype_size(from_type.dtype)},
+      Shape(copy.shape.begin(), copy.shape.end()),
+      End{compiler.kinds[from_kind].get(), copy.from, dtype_size(from_type.dtype)},
       End{compiler.kinds[to_kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
   result.moved_bytes = kernel->moved_bytes();
   result.kernel = std::move(kernel);

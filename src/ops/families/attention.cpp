@@ -1,4 +1,4 @@
-// Attention and RotaryEmbedding.
+// Attention, JoinedAttention and RotaryEmbedding.
 
 #include "ops/geometry/attention.hpp"
 
@@ -17,7 +17,9 @@ namespace {
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 // What the fourth output holds. The two steps are the cap and the mask, in the node's order.
-enum Stage : uint8_t { kProducts, kFirstStep, kSecondStep, kProbabilities };
+enum ScorePhase : uint8_t { kProducts, kFirstStep, kSecondStep, kProbabilities };
+
+bool is_joined(const Node& node) { return node.op == Op::kJoinedAttention; }
 
 bool masks_first(const Node& node) { return node.integer("mask_before_softcap") != 0; }
 
@@ -50,7 +52,7 @@ void write_heads(const Evaluation& call, Doubles values, const Dims& shape) {
 }
 
 ValueId build_heads(GraphBuilder& builder, ValueId x, int64_t heads) {
-  if (builder.type(x).rank() == 4) return x;
+  if (builder.type(x).rank() != 3) return x;
   const ValueId split = builder.op(Op::kReshape, {x, builder.integers({0, 0, heads, -1})});
   return builder.op(Op::kTranspose, {split}, {{"perm", Ints{0, 2, 1, 3}}});
 }
@@ -85,9 +87,10 @@ void infer_attention(const Inference& rule) {
           "softmax_precision is not a float type");
   if (!rule.type(kAttentionQuery).ranked) return;
   const int rank = rule.rank(kAttentionQuery);
+  const int key_rank = is_joined(rule.node) ? 4 : rank;
   const AttentionShape shape =
-      attention_shape_of(rule.node, rule.shape(kAttentionQuery), shape_of_rank(rule, kAttentionKey, rank),
-                         shape_of_rank(rule, kAttentionValue, rank),
+      attention_shape_of(rule.node, rule.shape(kAttentionQuery), shape_of_rank(rule, kAttentionKey, key_rank),
+                         shape_of_rank(rule, kAttentionValue, key_rank),
                          has_past ? shape_of_rank(rule, kAttentionPastKey, 4) : Shape{});
   expect_shape(rule, kAttentionPastKey, {shape.batch, shape.key_heads, shape.past, shape.head_size});
   expect_shape(rule, kAttentionPastValue, {shape.batch, shape.key_heads, shape.past, shape.value_size});
@@ -106,6 +109,7 @@ void infer_attention(const Inference& rule) {
 // The past keys or values, followed by the new ones.
 Doubles read_cache(const Evaluation& call, const AttentionShape& shape, size_t input, size_t past_input) {
   const Doubles fresh = read_heads(call, input, "kv_num_heads");
+  if (is_joined(call.node)) return fresh;
   const Doubles past = read_reals(call.input(past_input), call.scratch);
   if (past.empty()) return fresh;
   const Doubles all = call.scratch.take<double>(std::ssize(past) + std::ssize(fresh));
@@ -178,12 +182,12 @@ void evaluate_attention(const Evaluation& call) {
   const int64_t total = shape.total();
   const Doubles scores = scratch.take<double>(total);
   const Mask mask(call, shape);
-  const Stage masking = masks_first(call.node) ? kFirstStep : kSecondStep;
+  const ScorePhase masking = masks_first(call.node) ? kFirstStep : kSecondStep;
   const int64_t reported = report.empty() ? kNone : call.node.integer("qk_matmul_output_mode");
   const int64_t rows =
       results.empty() && report.empty() ? 0 : shape.batch * shape.query_heads * shape.queries;
   for (int64_t row = 0; row < rows; ++row) {
-    const auto reach = [&](Stage stage) {
+    const auto reach = [&](ScorePhase stage) {
       if (stage == reported) std::copy(scores.begin(), scores.end(), report.begin() + row * total);
     };
     count_work(total * (shape.head_size + shape.value_size));
@@ -195,7 +199,7 @@ void evaluate_attention(const Evaluation& call) {
                                     keys.data() + (first_key + key) * shape.head_size, shape.head_size);
     }
     reach(kProducts);
-    for (const Stage step : {kFirstStep, kSecondStep}) {
+    for (const ScorePhase step : {kFirstStep, kSecondStep}) {
       if (step == masking) {
         mask.apply(head / shape.query_heads, head % shape.query_heads, row % shape.queries, scores);
       } else if (shape.softcap > 0) {
@@ -269,6 +273,14 @@ ValueId build_masked(GraphBuilder& builder, const Node& node, const AttentionSha
   return scores;
 }
 
+// The past keys or values, followed by the new ones.
+ValueId build_cache(GraphBuilder& builder, const Node& node, size_t input, size_t past_input) {
+  const ValueId fresh = build_heads(builder, node.inputs[input], node.integer("kv_num_heads"));
+  const ValueId past = node.input(past_input);
+  return past == kNone || is_joined(node) ? fresh
+                                          : builder.op(Op::kConcat, {past, fresh}, {{"axis", int64_t{2}}});
+}
+
 std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node) {
   if (!can_compute_in_parts(builder, node, {DType::kBool, DType::kInt64})) return {};
   const ValueId mask = node.input(kAttentionMask);
@@ -276,20 +288,15 @@ std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node
   const AttentionShape shape = attention_shape_of(builder.graph(), node);
   if (shape.query_heads <= 0 || shape.key_heads <= 0 || shape.head_size <= 0) return {};
   const DType dtype = builder.type(node.inputs[kAttentionQuery]).dtype;
-  const auto cache = [&](size_t input, size_t past_input) {
-    const ValueId fresh = build_heads(builder, node.inputs[input], shape.key_heads);
-    const ValueId past = node.input(past_input);
-    return past == kNone ? fresh : builder.op(Op::kConcat, {past, fresh}, {{"axis", int64_t{2}}});
-  };
-  const ValueId keys = cache(kAttentionKey, kAttentionPastKey);
-  const ValueId values = cache(kAttentionValue, kAttentionPastValue);
+  const ValueId keys = build_cache(builder, node, kAttentionKey, kAttentionPastKey);
+  const ValueId values = build_cache(builder, node, kAttentionValue, kAttentionPastValue);
   const ValueId queries =
       builder.op(Op::kMul, {build_heads(builder, node.inputs[kAttentionQuery], shape.query_heads),
                             builder.scalar(dtype, shape.scale)});
   const ValueId hidden = builder.scalar(dtype, kHidden);
   ValueId stages[4];
   stages[kProducts] = build_grouped_product(builder, shape, queries, keys, 1);
-  for (const Stage step : {kFirstStep, kSecondStep}) {
+  for (const ScorePhase step : {kFirstStep, kSecondStep}) {
     const ValueId scores = stages[step] = stages[step - 1];
     if ((step == kFirstStep) == masks_first(node)) {
       stages[step] = build_masked(builder, node, shape, scores, hidden);
@@ -427,14 +434,28 @@ std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Nod
   return {packed ? builder.op(Op::kReshape, {result, builder.integers({0, 0, type.shape[2]})}) : result};
 }
 
+constexpr std::string_view kAttentionAttributes =
+    "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
+    "softcap:float softmax_precision:int mask_before_softcap:int";
+
 constexpr OpDef kOps[] = {
     {.op = Op::kAttention,
      .summary = "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
                 "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden.",
      .inputs = {3, 7},
      .outputs = {1, 4},
-     .attributes = "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
-                   "softcap:float softmax_precision:int mask_before_softcap:int",
+     .attributes = kAttentionAttributes,
+     .flags = kComputesInFloat,
+     .infer = infer_attention,
+     .evaluate = evaluate_attention,
+     .decompose = decompose_attention,
+     .flops = attention_flops},
+    {.op = Op::kJoinedAttention,
+     .summary = "Attention whose keys and values have 4 axes, and start with the past ones already. Of "
+                "`past_key` and "
+                "`past_value`, only the shapes count.",
+     .inputs = {3, 7},
+     .attributes = kAttentionAttributes,
      .flags = kComputesInFloat,
      .infer = infer_attention,
      .evaluate = evaluate_attention,
@@ -479,6 +500,10 @@ AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> que
   shape.queries = q[2];
   shape.keys = std::max(k[2], v[2]);
   shape.past = past_key.empty() ? 0 : past_key[2];
+  if (is_joined(node) && shape.keys != kUnknown) {
+    require(shape.past <= shape.keys, "there are ", shape.past, " past keys, but ", shape.keys, " in all");
+    shape.keys = shape.past == kUnknown ? kUnknown : shape.keys - shape.past;
+  }
   checked_add(shape.past, shape.keys);
   shape.head_size = std::max(q[3], k[3]);
   shape.value_size = v[3];
@@ -487,6 +512,29 @@ AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> que
   shape.scale = node.real("scale", 1 / std::sqrt(static_cast<double>(std::max<int64_t>(shape.head_size, 1))));
   shape.softcap = std::max(node.real("softcap"), 0.0);
   return shape;
+}
+
+std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& node) {
+  const bool has_cache = node.input(kAttentionPastKey) != kNone || node.outputs.size() > 1;
+  const auto fits = [&](ValueId value) {
+    const TensorType& type = builder.graph().type(value);
+    return type.dtype == DType::kFloat32 && !type.quantization &&
+           (type.ranked || node.integer("kv_num_heads") == 0);
+  };
+  const auto fits_past = [&](size_t input) { return node.input(input) == kNone || fits(node.inputs[input]); };
+  if (!has_cache || node.outputs.size() > 3 || !fits(node.inputs[kAttentionKey]) ||
+      !fits(node.inputs[kAttentionValue]) || !fits_past(kAttentionPastKey) ||
+      !fits_past(kAttentionPastValue)) {
+    return {};
+  }
+  std::vector<ValueId> inputs = node.inputs;
+  const ValueId keys = inputs[kAttentionKey] = build_cache(builder, node, kAttentionKey, kAttentionPastKey);
+  const ValueId values = inputs[kAttentionValue] =
+      build_cache(builder, node, kAttentionValue, kAttentionPastValue);
+  std::vector<ValueId> outputs{builder.op(Op::kJoinedAttention, std::move(inputs), node.attributes), keys,
+                               values};
+  outputs.resize(node.outputs.size());
+  return outputs;
 }
 
 std::span<const OpDef> attention_ops() { return kOps; }

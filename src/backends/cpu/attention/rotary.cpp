@@ -1,9 +1,9 @@
 // RotaryEmbedding.
 
-#include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/elementwise.hpp"
 #include "base/message.hpp"
 
 namespace marquet::cpu {
@@ -12,20 +12,29 @@ namespace {
 // Its inputs are the node's, and all but the first are dense.
 class RotationKernel final : public Kernel {
  public:
-  RotationKernel(const Lowering& lowering, const Target& target, const Node& node)
-      : kernels_(elementwise_kernels(target.isa)),
-        has_positions_(node.input(3) != kNone),
-        threads_(threads_for(lowering.type(node.inputs[0]).count(), 2, target.threads)) {
-    const Shape& shape = lowering.type(node.inputs[0]).shape;
-    const Shape& cache = lowering.type(node.inputs[1]).shape;
-    const Shape& tokens = has_positions_ ? lowering.type(node.inputs[3]).shape : cache;
+  struct Setup {
+    const ElementwiseKernels* kernels;
+    ValueId input;
+    ValueId cosines;
+    ValueId positions;  // May be kNone.
+    int64_t heads;      // Of an input with three axes.
+    bool interleaved;
+    int threads;
+  };
+
+  RotationKernel(const Setup& setup, const Shapes& shapes)
+      : kernels_(*setup.kernels), has_positions_(setup.positions != kNone) {
+    const std::span<const int64_t> shape = shapes.of(setup.input);
+    const std::span<const int64_t> cache = shapes.of(setup.cosines);
+    const std::span<const int64_t> tokens = has_positions_ ? shapes.of(setup.positions) : cache;
+    threads_ = threads_for(element_count(shape), 2, setup.threads);
     packed_ = shape.size() == 3;
     batch_ = shape[0];
     steps_ = shape[packed_ ? 1 : 2];
-    job_.rows = packed_ ? node.integer("num_heads") : shape[1];
+    job_.rows = packed_ ? setup.heads : shape[1];
     job_.columns = packed_ ? shape[2] / job_.rows : shape[3];
     job_.pairs = cache.back();
-    job_.interleaved = node.integer("interleaved") != 0;
+    job_.interleaved = setup.interleaved;
     cached_ = cache[0];
     tokens_ = {tokens[0] == 1 ? 0 : tokens[1], tokens[1] == 1 ? 0 : 1, 0};
     positions_ = tokens[0] * tokens[1];
@@ -72,7 +81,7 @@ class RotationKernel final : public Kernel {
 
   const ElementwiseKernels& kernels_;
   bool has_positions_;
-  int threads_;
+  int threads_ = 1;
   bool packed_ = false;  // Whether the heads share the last axis.
   int64_t batch_ = 1;
   int64_t steps_ = 1;
@@ -101,8 +110,15 @@ bool lower_rotation(Lowering& lowering, const Target& target, NodeId id) {
             .outputs = {{node.outputs[0], order, ~last}},
             .in_place = {{0, 0}}};
   if (node.input(3) != kNone) step.inputs.push_back({node.inputs[3]});
-  return add_step(lowering, std::move(step), "rotary_f32", elementwise_kernels(target.isa).isa,
-                  std::make_unique<RotationKernel>(lowering, target, node));
+  const RotationKernel::Setup setup{.kernels = &elementwise_kernels(target.isa),
+                                    .input = node.inputs[0],
+                                    .cosines = node.inputs[1],
+                                    .positions = node.input(3),
+                                    .heads = node.integer("num_heads"),
+                                    .interleaved = node.integer("interleaved") != 0,
+                                    .threads = target.threads};
+  return add_step(lowering, std::move(step), "rotary_f32", setup.kernels->isa,
+                  resizing<RotationKernel>(setup));
 }
 
 }  // namespace marquet::cpu

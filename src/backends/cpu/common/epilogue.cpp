@@ -15,18 +15,11 @@ ValueId next_operand(const Lowering& lowering, const Chain& chain, Op op) {
 
 }  // namespace
 
-bool varies_only_along(const Lowering& lowering, ValueId value, const Shape& shape, int axis) {
-  const TensorType& type = lowering.type(value);
-  const int own_axis = axis - (static_cast<int>(shape.size()) - type.rank());
-  if (type.rank() > std::ssize(shape)) return false;
-  return type.count() == 1 || (own_axis >= 0 && own_axis < type.rank() &&
-                               type.count() == type.shape[own_axis] && type.count() == shape[axis]);
-}
-
 void FusedEpilogue::take(const Lowering& lowering, Chain& chain, int channel_axis) {
   const Shape& shape = lowering.type(chain.value()).shape;
   const auto by_channel = [&](ValueId value) {
-    return lowering.constant(value) != nullptr && varies_only_along(lowering, value, shape, channel_axis);
+    return lowering.constant(value) != nullptr &&
+           varies_only_along(lowering.graph(), value, shape, channel_axis);
   };
   const auto whole = [&](ValueId value) { return value != kNone && lowering.type(value).shape == shape; };
   const auto take_operand = [&](ValueId& part, Op op, auto fits) {

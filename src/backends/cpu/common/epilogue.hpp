@@ -9,9 +9,6 @@
 
 namespace marquet::cpu {
 
-// Whether `value`, broadcast to `shape`, has one element for each index of `axis` or one for all.
-bool varies_only_along(const Lowering& lowering, ValueId value, const Shape& shape, int axis);
-
 // The values of an Epilogue; kNone where there is none.
 struct FusedEpilogue {
   ValueId bias = kNone;

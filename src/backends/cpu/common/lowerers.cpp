@@ -11,8 +11,8 @@ struct Offer {
 };
 
 constexpr Offer kOffers[] = {
-    {Op::kAdd, lower_added_normalization},
-    {Op::kConcat, lower_shuffle},
+    {Op::kAttention, lower_attention},
+    {Op::kJoinedAttention, lower_attention},
     {Op::kLayerNormalization, lower_layer_normalization},
     {Op::kRMSNormalization, lower_layer_normalization},
     {Op::kInstanceNormalization, lower_group_normalization},
@@ -46,7 +46,7 @@ bool lower_vector_ops(Lowering& lowering, const Target& target, NodeId id) {
     if (offer.op == def.op && offer.lowerer(lowering, target, id)) return true;
   }
   if (def.is(kReduces)) return lower_reduction(lowering, target, id);
-  return def.is(kElementwise) && lower_elementwise(lowering, target, id);
+  return def.is(kElementwise) && lower_group(lowering, target, ElementwiseGroup(lowering.graph(), id));
 }
 
 }  // namespace marquet::cpu

@@ -18,12 +18,10 @@ struct Target {
   bool winograd = true;
 };
 
-// Each open node is offered, in order, to these in turn. One that returns true has dealt with it, and perhaps
-// with later nodes too; one that returns false has added nothing. To fuse what comes before its main node, a
-// family takes the first node of the pattern.
+// An open node that no group's step has dealt with is offered to these in turn. One that returns true has
+// dealt with it, and perhaps with later nodes too; one that returns false has added nothing.
 using Lowerer = bool(Lowering& lowering, const Target& target, NodeId id);
 Lowerer lower_quantized;
-Lowerer lower_attention;
 Lowerer lower_convolution;
 Lowerer lower_matmul;
 Lowerer lower_vector_ops;

@@ -39,6 +39,9 @@ struct Move {
   std::vector<Loop> loops{};  // At most kMaxRank.
 };
 
+// Adds a loop to the copy, unless it has one turn.
+void append(StridedCopy& copy, const Move::Loop& loop, const Dims& from_strides, const Dims& to_strides);
+
 // Takes operands with any strides.
 class MoveKernel final : public Kernel {
  public:
@@ -65,8 +68,57 @@ class MoveKernel final : public Kernel {
   std::vector<Bound> bound_;
 };
 
-// Adds a step that makes the node's output, in this order, from its first input. False if a move has too many
-// loops.
+// What a step of a single move from its input knows for a size class. A type derived from it says the rest in
+// terms of the input's and the output's shapes: fits(from, to), for_each_loop(from, to, visit) and
+// start(from).
+struct MoveSetup {
+  MoveSetup(const Lowering& lowering, const Target& chosen, NodeId id)
+      : target(chosen),
+        input(lowering.node(id).inputs[0]),
+        output(lowering.node(id).outputs[0]),
+        element_bytes(dtype_size(lowering.type(output).dtype)) {}
+
+  Target target;
+  ValueId input;
+  ValueId output;
+  int64_t element_bytes;
+};
+
+// Unlike a MoveKernel, it takes one allocation to make.
+template <class Setup>
+class SingleMoveKernel final : public Kernel {
+ public:
+  SingleMoveKernel(const Setup& setup, const Shapes& shapes)
+      : setup_(setup), from_(shapes.of(setup.input)), to_(shapes.of(setup.output)) {}
+
+  static bool fits(const Setup& setup, const Shapes& shapes) {
+    return setup.fits(shapes.of(setup.input), shapes.of(setup.output));
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    StridedCopy copy{.shape = {}, .element_bytes = setup_.element_bytes, .from = {}, .to = {}};
+    setup_.for_each_loop(from_, to_,
+                         [&](const Move::Loop& loop) { append(copy, loop, inputs[0], outputs[0]); });
+    offset_ = setup_.start(from_).in(inputs[0]) * setup_.element_bytes;
+    copier_ = Copier(setup_.target, copy);
+  }
+
+  void run(const Frame& frame) const override {
+    copier_.run(frame.input<std::byte>(0) + offset_, frame.output<std::byte>());
+  }
+
+ private:
+  Setup setup_;
+  int64_t offset_ = 0;
+  Copier copier_;
+  Dims from_;
+  Dims to_;
+};
+
+// The step, without its kernel, that makes the node's output in this order from its first input.
+Step move_step(const Lowering& lowering, NodeId id, Order order);
+
+// Adds that step. False if a move has too many loops.
 bool add_moves(Lowering& lowering, const Target& target, std::string_view stem, NodeId id, Order order,
                std::vector<Move> moves, MoveKernel::Element filler = {});
 

@@ -3,6 +3,8 @@
 // Loops over one shape for several strided operands, cut into tiles and shared among threads.
 
 #include <algorithm>
+#include <array>
+#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -40,16 +42,39 @@ class Nest {
   };
 
   Nest() = default;
-  // `strides` has an entry for each operand.
-  Nest(std::span<const int64_t> shape, Order order, std::vector<Dims> strides);
+  // `stride(operand, axis)` gives the strides.
+  template <class Stride>
+  Nest(std::span<const int64_t> shape, Order order, size_t operands, const Stride& stride)
+      : operands_(operands) {
+    int axes[kMaxRank];  // The innermost of each merged run.
+    int64_t sizes[kMaxRank];
+    size_t runs = 0;
+    for (size_t place = 0; place < shape.size(); ++place) {
+      const int axis = order[place];
+      if (shape[axis] == 1) continue;
+      bool merges = runs > 0;
+      for (size_t operand = 0; merges && operand < operands; ++operand)
+        merges = stride(operand, axes[runs - 1]) == stride(operand, axis) * shape[axis];
+      if (!merges) sizes[runs++] = 1;
+      sizes[runs - 1] *= shape[axis];
+      axes[runs - 1] = axis;
+    }
+    int64_t* next = set_sizes({sizes, runs});
+    for (size_t operand = 0; operand < operands; ++operand) {
+      next += rank_ - runs;
+      for (size_t run = 0; run < runs; ++run) *next++ = stride(operand, axes[run]);
+    }
+  }
+  // With the strides of each operand.
+  Nest(std::span<const int64_t> shape, Order order, std::initializer_list<std::span<const int64_t>> strides);
 
-  const Dims& sizes() const { return sizes_; }
-  const Dims& strides(size_t operand) const { return strides_[operand]; }
+  std::span<const int64_t> sizes() const { return {table(), rank_}; }
+  std::span<const int64_t> strides(size_t operand) const { return {table() + (operand + 1) * rank_, rank_}; }
   int64_t planes() const { return planes_; }
-  int64_t rows() const { return sizes_[sizes_.size() - 2]; }
-  int64_t columns() const { return sizes_.back(); }
-  int64_t row_stride(size_t operand) const { return strides_[operand][sizes_.size() - 2]; }
-  int64_t column_stride(size_t operand) const { return strides_[operand].back(); }
+  int64_t rows() const { return sizes()[rank_ - 2]; }
+  int64_t columns() const { return sizes().back(); }
+  int64_t row_stride(size_t operand) const { return strides(operand)[rank_ - 2]; }
+  int64_t column_stride(size_t operand) const { return strides(operand).back(); }
 
   int64_t count() const { return planes_ * rows() * columns(); }
   // The element with this number, counted in memory order.
@@ -63,15 +88,15 @@ class Nest {
   void prefer_rows(size_t operand, int64_t stride);
 
   int64_t offset(size_t operand, const Tile& tile) const {
-    const Dims& strides = strides_[operand];
-    size_t axis = sizes_.size() - 2;
-    int64_t sum = tile.row * strides[axis] + tile.column * strides[axis + 1];
+    const std::span<const int64_t> steps = strides(operand);
+    size_t axis = rank_ - 2;
+    int64_t sum = tile.row * steps[axis] + tile.column * steps[axis + 1];
     int64_t plane = tile.plane;
-    for (; axis > 1; plane /= sizes_[axis]) {
+    for (; axis > 1; plane /= sizes()[axis]) {
       --axis;
-      sum += plane % sizes_[axis] * strides[axis];
+      sum += plane % sizes()[axis] * steps[axis];
     }
-    return sum + plane * strides[0];
+    return sum + plane * steps[0];
   }
 
   // Calls `body(tile, worker)` for tiles of at most this size that cover all planes.
@@ -108,9 +133,17 @@ class Nest {
   }
 
  private:
-  Dims sizes_;
-  std::vector<Dims> strides_;
+  // Makes room for the table, in which the strides start as zeros, and returns where they go.
+  int64_t* set_sizes(std::span<const int64_t> sizes);
+  const int64_t* table() const { return large_.empty() ? small_.data() : large_.data(); }
+
+  size_t rank_ = 2;
+  size_t operands_ = 0;
   int64_t planes_ = 1;
+  // The sizes, then each operand's strides. Steps are bound for every new shape, so the usual table takes no
+  // allocation.
+  std::array<int64_t, 21> small_{};
+  std::vector<int64_t> large_;
 };
 
 }  // namespace marquet::cpu

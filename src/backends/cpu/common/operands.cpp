@@ -39,6 +39,19 @@ Dims collapsed(std::span<const int64_t> shape, AxisMask axes) {
   return sizes;
 }
 
+AxisMask varying_axes(std::span<const int64_t> shape, int rank) {
+  AxisMask axes = 0;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1) axes |= axis_bit(rank - static_cast<int>(shape.size()) + axis);
+  }
+  return axes;
+}
+
+const Node* only_reader(const Lowering& lowering, ValueId value) {
+  const std::span<const NodeId> readers = lowering.uses().consumers(value);
+  return readers.size() == 1 && !lowering.uses().is_output(value) ? &lowering.node(readers[0]) : nullptr;
+}
+
 Operand by_rows(const Lowering& lowering, ValueId value, Order order) {
   return {value, order, ~axis_bit(innermost_axis(lowering.type(value).shape, order))};
 }
@@ -55,6 +68,14 @@ bool add_step(Lowering& lowering, Step step, std::string_view stem, Isa isa, std
   step.kernel = std::move(kernel);
   lowering.add(std::move(step));
   return true;
+}
+
+bool add_step(Lowering& lowering, Step step, std::string_view stem, Isa isa, Resize resize) {
+  SizedKernel first = resize(GraphShapes(lowering.graph()));
+  if (first.kernel == nullptr) return false;
+  step.scratch_bytes = first.scratch_bytes;
+  step.resize = std::move(resize);
+  return add_step(lowering, std::move(step), stem, isa, std::move(first.kernel));
 }
 
 }  // namespace marquet::cpu

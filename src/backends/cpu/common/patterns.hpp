@@ -7,25 +7,19 @@
 #include <vector>
 
 #include "backend_api/backend.hpp"
-#include "backends/cpu/microkernels/activation.hpp"
+#include "backend_api/values.hpp"
 
 namespace marquet::cpu {
 
-// Whether the value is there, and is a plain float32 tensor.
-bool is_f32(const Lowering& lowering, ValueId value);
-// Whether all of the node's operands are, and none is empty.
-bool is_all_f32(const Lowering& lowering, const Node& node);
-
-// The value of a float32 constant with one element.
-std::optional<float> scalar_constant(const Lowering& lowering, ValueId value);
+inline bool is_f32(const Lowering& lowering, ValueId value) { return is_f32(lowering.graph(), value); }
+inline bool is_all_f32(const Lowering& lowering, const Node& node) {
+  return is_all_f32(lowering.graph(), node);
+}
 
 // The other input of a node that has two.
 inline ValueId other_input(const Node& node, ValueId value) {
   return node.inputs[node.inputs[0] == value ? 1 : 0];
 }
-
-// What one node does to its first input, in real numbers, if an Activation can say it. Types are not checked.
-std::optional<Activation> activation_of(const Lowering& lowering, const Node& node);
 
 // Nodes that one step will do, and the value that they end with. Nothing else needs the values between them.
 // Copy it to try a pattern that may not match.

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "backend_api/backend.hpp"
+#include "backend_api/groups.hpp"
 #include "backends/cpu/microkernels/quantize.hpp"
 
 namespace marquet::cpu {
@@ -21,6 +21,13 @@ inline bool is_bytes(const std::optional<QuantParams>& params) {
 }
 inline bool same_steps(const QuantParams& a, const QuantParams& b) {
   return a.storage == b.storage && a.scale == b.scale && a.zero_point == b.zero_point;
+}
+
+// Applies a kClamp or kSumClamp, unless it is null.
+inline void narrow(QuantParams& params, const FusedOp* clamp) {
+  if (clamp == nullptr) return;
+  params.low = clamp->low;
+  params.high = clamp->high;
 }
 
 // What `restore` adds to each integer.

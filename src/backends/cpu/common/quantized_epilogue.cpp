@@ -63,7 +63,7 @@ void tabulate(const Lowering& lowering, const std::vector<ValueId>& known, ByteF
 
 void take_clamps(const Lowering& lowering, Chain& chain, QuantParams& params) {
   while (const Node* node = chain.next()) {
-    const std::optional<Activation> clamp = activation_of(lowering, *node);
+    const std::optional<Activation> clamp = activation_of(lowering.graph(), *node);
     const std::optional<QuantParams> after = integer_params_of(lowering, node->outputs[0]);
     if (!clamp || clamp->kind != Activation::Kind::kClamp || node->inputs[0] != chain.value() || !after ||
         !same_steps(params, *after)) {

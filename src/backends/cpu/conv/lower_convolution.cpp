@@ -301,7 +301,7 @@ bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
   if (!conv || conv->depth || conv->shape.taps() > 1 || conv->shape.groups > 1) return false;
   const auto by_channel = [&](ValueId value) {
     return lowering.constant(value) != nullptr &&
-           varies_only_along(lowering, value, shape, conv->axes.channel);
+           varies_only_along(lowering.graph(), value, shape, conv->axes.channel);
   };
   const Activation::Kind kind = prologue.clamp.kind;
   if ((kind != Activation::Kind::kNone && kind != Activation::Kind::kClamp) ||

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/common/quantized_epilogue.hpp"
+#include "backends/cpu/common/quantization.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
@@ -16,71 +17,76 @@ constexpr int64_t kDecoded = 1024;
 constexpr int64_t kStored = 16384;
 
 // output = activation(a op b), for operands that each have a quantisation of their own. `b` is optional.
-class ElementwiseKernel final : public Kernel {
- public:
+struct Setup {
   const QuantizeKernels* kernels = nullptr;
   const GemmKernels* floats = nullptr;
   int threads = 1;
   Order order;
-  std::vector<Shape> shapes;  // The inputs', then the output's.
-  std::vector<QuantParams> params;
+  ValueId output = kNone;
+  std::vector<Broadcast> broadcasts;
+  std::vector<QuantParams> params;  // The inputs', then the output's.
   Arithmetic arithmetic = Arithmetic::kAdd;
   Activation activation;
   // Either of these does all of it without decoding.
   std::optional<ByteArithmetic> bytes;
-  std::optional<std::array<uint8_t, 256>> table;
+  std::vector<uint8_t> table;
+};
+
+class QuantizedKernel final : public Kernel {
+ public:
+  QuantizedKernel(std::shared_ptr<const Setup> setup, const Shapes& shapes)
+      : setup_(std::move(setup)),
+        shape_(shapes.of(setup_->output)),
+        threads_(threads_for(element_count(shape_), looks_up() ? 1 : 2, setup_->threads)) {}
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    const Shape& shape = shapes.back();
-    std::vector<Dims> strides;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Dims& spread = strides.emplace_back(shape.size());
-      for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
-        if (shapes[i][axis] > 1) spread[shape.size() - shapes[i].size() + axis] = inputs[i][axis];
-      }
-    }
-    strides.push_back(outputs[0]);
-    nest_ = Nest(shape, order, std::move(strides));
-    if (repeats(0) || repeats(1)) bytes.reset();
-    const int64_t most = bytes || table || is_conversion() ? kStored : kDecoded;
+    nest_ = Nest(shape_, setup_->order, inputs.size() + 1, [&](size_t i, int axis) {
+      return i < inputs.size() ? setup_->broadcasts[i].stride(inputs[i], axis) : outputs[0][axis];
+    });
+    combines_bytes_ = setup_->bytes && !repeats(0) && !repeats(1);
+    const int64_t most = combines_bytes_ || looks_up() || is_conversion() ? kStored : kDecoded;
     columns_ = std::min(nest_.columns(), most);
     rows_ = most / columns_;
   }
 
   void run(const Frame& frame) const override {
-    nest_.for_each_tile(threads, rows_, columns_, [&](const Nest::Tile& tile, int) {
+    nest_.for_each_tile(threads_, rows_, columns_, [&](const Nest::Tile& tile, int) {
       const Extent extent{tile.rows, tile.columns};
-      const Rows<uint8_t> to = part<uint8_t>(frame, params.size() - 1, tile);
+      const Rows<uint8_t> to = part<uint8_t>(frame, setup_->params.size() - 1, tile);
       const Rows<const uint8_t> a = part(frame, 0, tile);
-      if (table) return kernels->look_up(a, extent, table->data(), to);
-      if (bytes) return kernels->combine_bytes(a, part(frame, 1, tile), extent, *bytes, to);
+      if (looks_up()) return setup_->kernels->look_up(a, extent, setup_->table.data(), to);
+      if (combines_bytes_)
+        return setup_->kernels->combine_bytes(a, part(frame, 1, tile), extent, *setup_->bytes, to);
       if (!is_conversion()) return compute(frame, tile, to);
-      if (params[0].storage == Storage::kFloat32) {
-        kernels->encode({reinterpret_cast<const float*>(a.data), a.stride / 4}, extent, params[1], to);
+      if (setup_->params[0].storage == Storage::kFloat32) {
+        setup_->kernels->encode({reinterpret_cast<const float*>(a.data), a.stride / 4}, extent,
+                                setup_->params[1], to);
       } else {
-        kernels->decode(a, params[0], extent, {reinterpret_cast<float*>(to.data), to.stride / 4});
+        setup_->kernels->decode(a, setup_->params[0], extent,
+                                {reinterpret_cast<float*>(to.data), to.stride / 4});
       }
     });
   }
 
  private:
+  bool looks_up() const { return !setup_->table.empty(); }
   bool repeats(size_t operand) const { return nest_.column_stride(operand) == 0 && nest_.columns() > 1; }
   bool is_conversion() const {
-    return params.size() == 2 && activation.kind == Activation::Kind::kNone &&
-           (params[0].storage == Storage::kFloat32 || params[1].storage == Storage::kFloat32);
+    return setup_->params.size() == 2 && setup_->activation.kind == Activation::Kind::kNone &&
+           (setup_->params[0].storage == Storage::kFloat32 || setup_->params[1].storage == Storage::kFloat32);
   }
 
   template <class T = const uint8_t>
   Rows<T> part(const Frame& frame, size_t operand, const Nest::Tile& tile) const {
-    const int64_t size = size_of(params[operand].storage);
+    const int64_t size = size_of(setup_->params[operand].storage);
     return {frame.pointer<T>(static_cast<int>(operand)) + nest_.offset(operand, tile) * size,
             nest_.row_stride(operand) * size};
   }
 
   void decode(const Frame& frame, size_t operand, const Nest::Tile& tile, float* to) const {
     const Rows<float> rows{to, tile.columns};
-    kernels->decode(part(frame, operand, tile), params[operand],
-                    {tile.rows, repeats(operand) ? 1 : tile.columns}, rows);
+    setup_->kernels->decode(part(frame, operand, tile), setup_->params[operand],
+                            {tile.rows, repeats(operand) ? 1 : tile.columns}, rows);
     for (int64_t r = 0; repeats(operand) && r < tile.rows; ++r, to += tile.columns)
       std::fill_n(to + 1, tile.columns - 1, to[0]);
   }
@@ -90,15 +96,19 @@ class ElementwiseKernel final : public Kernel {
     alignas(64) float b[kDecoded];
     const int64_t count = tile.rows * tile.columns;
     decode(frame, 0, tile, a);
-    if (params.size() == 3) {
+    if (setup_->params.size() == 3) {
       decode(frame, 1, tile, b);
-      kernels->combine(a, b, count, arithmetic);
+      setup_->kernels->combine(a, b, count, setup_->arithmetic);
     }
-    if (activation.kind != Activation::Kind::kNone)
-      floats->finish({a, count}, 1, count, {nullptr, {}, activation, nullptr, {}});
-    kernels->encode({a, tile.columns}, {tile.rows, tile.columns}, params.back(), to);
+    if (setup_->activation.kind != Activation::Kind::kNone)
+      setup_->floats->finish({a, count}, 1, count, {nullptr, {}, setup_->activation, nullptr, {}});
+    setup_->kernels->encode({a, tile.columns}, {tile.rows, tile.columns}, setup_->params.back(), to);
   }
 
+  std::shared_ptr<const Setup> setup_;
+  Dims shape_;
+  int threads_;
+  bool combines_bytes_ = false;
   Nest nest_;
   int64_t rows_ = 1;
   int64_t columns_ = 1;
@@ -119,34 +129,44 @@ Operand broadcast_operand(const Lowering& lowering, ValueId value, const Shape& 
 }
 
 bool add_elementwise(Lowering& lowering, const Target& target, std::vector<NodeId> nodes,
-                     const std::vector<ValueId>& inputs, ValueId output, std::string_view stem,
-                     std::unique_ptr<ElementwiseKernel> kernel) {
+                     const std::vector<ValueId>& inputs, ValueId output, std::string_view stem, Setup setup) {
   const TensorType& type = lowering.type(output);
   Step step{.nodes = std::move(nodes)};
   const auto is_whole = [&](ValueId value) {
     return lowering.type(value).shape == type.shape && !lowering.constant(value);
   };
   if (const auto whole = std::find_if(inputs.begin(), inputs.end(), is_whole); whole != inputs.end())
-    kernel->order = lowering.order(*whole);
+    setup.order = lowering.order(*whole);
   for (const ValueId input : inputs) {
     if (is_whole(input) && dtype_size(lowering.type(input).dtype) == dtype_size(type.dtype))
       step.in_place.emplace_back(step.inputs.size(), 0);
-    step.inputs.push_back(broadcast_operand(lowering, input, type.shape, kernel->order));
-    kernel->shapes.push_back(lowering.type(input).shape);
+    step.inputs.push_back(broadcast_operand(lowering, input, type.shape, setup.order));
+    setup.broadcasts.emplace_back(lowering.type(input).shape, type.rank());
   }
-  step.outputs = {by_rows(lowering, output, kernel->order)};
-  kernel->shapes.push_back(type.shape);
-  kernel->kernels = &quantize_kernels(target.isa);
-  kernel->floats = &gemm_kernels(target.isa);
-  kernel->threads = threads_for(type.count(), kernel->table ? 1 : 2, target.threads);
-  const Isa isa = kernel->kernels->isa;
-  return add_step(lowering, std::move(step), stem, isa, std::move(kernel));
+  step.outputs = {by_rows(lowering, output, setup.order)};
+  setup.output = output;
+  setup.kernels = &quantize_kernels(target.isa);
+  setup.floats = &gemm_kernels(target.isa);
+  setup.threads = target.threads;
+  const Isa isa = setup.kernels->isa;
+  return add_step(lowering, std::move(step), stem, isa,
+                  resizing<QuantizedKernel>(std::make_shared<const Setup>(std::move(setup))));
 }
 
 class DynamicQuantizeKernel final : public Kernel {
  public:
-  DynamicQuantizeKernel(const QuantizeKernels& kernels, int64_t count, int threads)
-      : kernels_(kernels), count_(count), threads_(threads) {}
+  struct Setup {
+    const QuantizeKernels* kernels;
+    ValueId input;
+    int threads;
+  };
+
+  DynamicQuantizeKernel(const Setup& setup, const Shapes& shapes)
+      : kernels_(*setup.kernels),
+        count_(element_count(shapes.of(setup.input))),
+        threads_(threads_for(count_, 2, setup.threads)) {}
+
+  int64_t scratch_bytes() const { return threads_ * int64_t{sizeof(Span)}; }
 
   void run(const Frame& frame) const override {
     const auto* values = frame.input<float>(0);
@@ -179,40 +199,42 @@ class DynamicQuantizeKernel final : public Kernel {
 
 }  // namespace
 
+bool lower_group(Lowering& lowering, const Target& target, const LookupGroup& group) {
+  const std::optional<QuantParams> from = quant_params_of(lowering, group.input);
+  const std::optional<QuantParams> to = quant_params_of(lowering, group.result);
+  if (!from || !to) return false;
+  Setup setup;
+  setup.table = group.table;
+  setup.params = {*from, *to};
+  return add_elementwise(lowering, target, group.nodes, {group.input}, group.result, "table_i8",
+                         std::move(setup));
+}
+
 bool lower_quantized_elementwise(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (!node.def->is(kElementwise) && node.op != Op::kRequantize) return false;
-  auto kernel = std::make_unique<ElementwiseKernel>();
-  for (const ValueId input : node.inputs) {
-    const auto function = lowering.constant(input) ? std::nullopt : find_byte_function(lowering, input, id);
-    if (!function) continue;
-    kernel->table = function->table;
-    kernel->params = {*quant_params_of(lowering, input), *quant_params_of(lowering, function->result)};
-    return add_elementwise(lowering, target, function->nodes, {input}, function->result, "table_i8",
-                           std::move(kernel));
-  }
+  Setup setup;
   const std::optional<Arithmetic> arithmetic = arithmetic_of(node.op);
-  const std::optional<Activation> activation = activation_of(lowering, node);
+  const std::optional<Activation> activation = activation_of(lowering.graph(), node);
   if (!arithmetic && !activation && node.op != Op::kRequantize) return false;
   const std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + (arithmetic ? 2 : 1));
   for (size_t i = 0; i <= inputs.size(); ++i) {
     const std::optional<QuantParams> given =
         quant_params_of(lowering, i < inputs.size() ? inputs[i] : node.outputs[0]);
     if (!given) return false;
-    kernel->params.push_back(*given);
+    setup.params.push_back(*given);
   }
-  Chain chain(lowering, id);
-  std::vector<QuantParams>& params = kernel->params;
-  if (params.back().storage != Storage::kFloat32) take_clamps(lowering, chain, params.back());
-  kernel->activation = activation.value_or(Activation{});
+  const auto group = group_of<EpilogueGroup>(lowering, id);
+  std::vector<QuantParams>& params = setup.params;
+  narrow(params.back(), group.epilogue.find(FusedOp::Kind::kClamp));
+  setup.activation = activation.value_or(Activation{});
   if (arithmetic) {
-    kernel->arithmetic = *arithmetic;
-    kernel->bytes = byte_arithmetic(node.op, params[0], params[1], params[2]);
+    setup.arithmetic = *arithmetic;
+    setup.bytes = byte_arithmetic(node.op, params[0], params[1], params[2]);
   }
-  const char* stem = kernel->bytes              ? "arithmetic_i8"
+  const char* stem = setup.bytes                ? "arithmetic_i8"
                      : arithmetic || activation ? "elementwise_quantized"
                                                 : "requantize";
-  return add_elementwise(lowering, target, chain.nodes(), inputs, chain.value(), stem, std::move(kernel));
+  return add_elementwise(lowering, target, group.nodes, inputs, group.result, stem, std::move(setup));
 }
 
 bool lower_dynamic_quantize(Lowering& lowering, const Target& target, NodeId id) {
@@ -220,14 +242,13 @@ bool lower_dynamic_quantize(Lowering& lowering, const Target& target, NodeId id)
   const int64_t count = lowering.type(node.inputs[0]).count();
   if (!is_f32(lowering, node.inputs[0]) || count == 0) return false;
   const Order order = lowering.order(node.inputs[0]);
-  const int threads = threads_for(count, 2, target.threads);
-  Step step{
-      .nodes = {id}, .inputs = {{node.inputs[0], order}}, .scratch_bytes = threads * int64_t{sizeof(Span)}};
+  Step step{.nodes = {id}, .inputs = {{node.inputs[0], order}}};
   for (const ValueId output : node.outputs)
     step.outputs.push_back({output, step.outputs.empty() ? order : Order()});
   const QuantizeKernels& kernels = quantize_kernels(target.isa);
   return add_step(lowering, std::move(step), "dynamic_quantize", kernels.isa,
-                  std::make_unique<DynamicQuantizeKernel>(kernels, count, threads));
+                  resizing<DynamicQuantizeKernel>(DynamicQuantizeKernel::Setup{
+                      .kernels = &kernels, .input = node.inputs[0], .threads = target.threads}));
 }
 
 }  // namespace marquet::cpu

@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "backends/cpu/common/patterns.hpp"
+#include "backend_api/values.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-using Source = Program::Source;
+using Source = ElementwiseProgram::Source;
 
 enum class Operands : uint8_t {
   kReal,
@@ -31,25 +31,6 @@ constexpr Direct kDirect[] = {
     {Op::kDiv, Operation::kDivide},
     {Op::kMin, Operation::kMin},
     {Op::kMax, Operation::kMax},
-    {Op::kPRelu, Operation::kPRelu},
-    {Op::kAbs, Operation::kAbs},
-    {Op::kNeg, Operation::kNegate},
-    {Op::kSign, Operation::kSign},
-    {Op::kFloor, Operation::kFloor},
-    {Op::kCeil, Operation::kCeil},
-    {Op::kRound, Operation::kRound},
-    {Op::kSqrt, Operation::kSqrt},
-    {Op::kRsqrt, Operation::kRsqrt},
-    {Op::kReciprocal, Operation::kReciprocal},
-    {Op::kExp, Operation::kExp},
-    {Op::kLog, Operation::kLog},
-    {Op::kSin, Operation::kSin},
-    {Op::kCos, Operation::kCos},
-    {Op::kErf, Operation::kErf},
-    {Op::kSoftplus, Operation::kSoftplus},
-    {Op::kSoftsign, Operation::kSoftsign},
-    {Op::kMish, Operation::kMish},
-    {Op::kIsNaN, Operation::kIsNan},
     {Op::kEqual, Operation::kEqual, Operands::kCompared},
     {Op::kLess, Operation::kLess, Operands::kCompared},
     {Op::kLessOrEqual, Operation::kLessOrEqual, Operands::kCompared},
@@ -59,9 +40,6 @@ constexpr Direct kDirect[] = {
     {Op::kOr, Operation::kMax, Operands::kTruths},
     {Op::kXor, Operation::kNotEqual, Operands::kTruths},
 };
-
-// Operators on floats that take a few operations, or one with parameters.
-constexpr Op kComposed[] = {Op::kClip, Op::kElu, Op::kSelu, Op::kSwish, Op::kThresholdedRelu};
 
 const Direct* direct_of(const Node& node) {
   for (const Direct& direct : kDirect) {
@@ -92,20 +70,20 @@ bool holds_small_integers(const Constant* constant) {
 
 }  // namespace
 
-bool Translator::can_translate(const Lowering& lowering, const Node& node) {
+bool Translator::can_translate(const Graph& graph, const Node& node) {
   const auto is_plain = [&](ValueId value) {
-    return value == kNone || (lowering.type(value).is_tensor() && !lowering.type(value).quantization);
+    return value == kNone || (graph.type(value).is_tensor() && !graph.type(value).quantization);
   };
   if (node.outputs.size() != 1 || !is_plain(node.outputs[0]) ||
       !std::all_of(node.inputs.begin(), node.inputs.end(), is_plain)) {
     return false;
   }
-  const DType from = lowering.type(node.inputs[0]).dtype;
-  const DType to = lowering.type(node.outputs[0]).dtype;
+  const DType from = graph.type(node.inputs[0]).dtype;
+  const DType to = graph.type(node.outputs[0]).dtype;
   if (const Direct* direct = direct_of(node)) {
     if (direct->operands == Operands::kReal) return from == DType::kFloat32;
-    return fits_float(from) || holds_small_integers(lowering.constant(node.inputs[0])) ||
-           holds_small_integers(lowering.constant(node.inputs[1]));
+    return fits_float(from) || holds_small_integers(graph.constant(node.inputs[0])) ||
+           holds_small_integers(graph.constant(node.inputs[1]));
   }
   if (node.op == Op::kNot) return true;
   if (node.op == Op::kWhere) return to == DType::kFloat32 || to == DType::kBool;
@@ -117,14 +95,14 @@ bool Translator::can_translate(const Lowering& lowering, const Node& node) {
   }
   if (from != DType::kFloat32) return false;
   if (node.op == Op::kPow)
-    return is_f32(lowering, node.inputs[1]) || holds_small_integers(lowering.constant(node.inputs[1]));
-  return activation_of(lowering, node) ||
-         std::find(std::begin(kComposed), std::end(kComposed), node.op) != std::end(kComposed);
+    return is_f32(graph, node.inputs[1]) || holds_small_integers(graph.constant(node.inputs[1]));
+  return node.op == Op::kClip || activation_of(graph, node) ||
+         elementwise_kernels(Isa::kScalar).function(node.op) != nullptr;
 }
 
 void Translator::add(const Node& node) {
   known_.emplace_back(node.outputs[0], translate(node));
-  program.dtype = lowering_.type(node.outputs[0]).dtype;
+  program.output = node.outputs[0];
 }
 
 Source Translator::source_of(ValueId value) {
@@ -132,20 +110,24 @@ Source Translator::source_of(ValueId value) {
     if (known == value) return source;
   }
   if (const std::optional<double> scalar = scalar_of(lowering_.constant(value))) return number(*scalar);
-  const TensorType& type = lowering_.type(value);
-  known_.emplace_back(value, Source{Source::Kind::kInput, static_cast<int>(inputs.size())});
-  inputs.push_back(value);
-  program.inputs.push_back({type.dtype, Dims(type.shape)});
+  known_.emplace_back(value, Source{Source::Kind::kInput, static_cast<int>(program.inputs.size())});
+  program.inputs.push_back(value);
   return known_.back().second;
 }
 
 Source Translator::emit(Operation operation, Source a, Source b, Source c) {
-  program.instructions.push_back({operation, {}, {a, b, c}});
+  program.instructions.push_back({.operation = operation, .sources = {a, b, c}});
   return {Source::Kind::kResult, static_cast<int>(program.instructions.size()) - 1};
 }
 
-Source Translator::activate(Activation activation, Source x, Operation operation) {
-  const Source result = emit(operation, x);
+Source Translator::call(Op op, Source a, Source b) {
+  const Source result = emit(Operation::kActivate, a, b);
+  program.instructions.back().function = kernels_.function(op);
+  return result;
+}
+
+Source Translator::activate(Activation activation, Source x) {
+  const Source result = emit(Operation::kActivate, x);
   program.instructions.back().activation = activation;
   return result;
 }
@@ -156,7 +138,7 @@ Source Translator::sum(const Node& node) {
   for (const int i : {0, 1}) {
     if (terms[i].kind != Source::Kind::kResult || terms[i].index + 1 != std::ssize(program.instructions))
       continue;
-    Program::Instruction& last = program.instructions.back();
+    ElementwiseProgram::Instruction& last = program.instructions.back();
     if (last.operation != Operation::kMultiply || lowering_.uses().consumers(node.inputs[i]).size() != 1)
       continue;
     last.operation = Operation::kMultiplyAdd;
@@ -172,21 +154,20 @@ Source Translator::power(const Node& node) {
   const Source exponent = source_of(node.inputs[1]);
   const float given = exponent.kind == Source::Kind::kNumber ? exponent.number : 0;
   const float size = std::abs(given);
-  if (size == 0.5F) return emit(given > 0 ? Operation::kSqrt : Operation::kRsqrt, x);
-  if (size < 1 || size > kMostFactors || size != std::floor(size))
-    return emit(Operation::kPower, x, exponent);
+  if (size == 0.5F) return call(given > 0 ? Op::kSqrt : Op::kRsqrt, x);
+  if (size < 1 || size > kMostFactors || size != std::floor(size)) return call(Op::kPow, x, exponent);
   if (given == 1) return activate({}, x);
   Source result = x;
   for (int factors = 1; factors < size; ++factors) result = emit(Operation::kMultiply, result, x);
   // Inverted last, so that the power of a whole number is rounded once.
-  return given < 0 ? emit(Operation::kReciprocal, result) : result;
+  return given < 0 ? call(Op::kReciprocal, result) : result;
 }
 
 Source Translator::translate(const Node& node) {
   if (node.op == Op::kAdd) return sum(node);
   if (node.op == Op::kPow) return power(node);
   const Source x = source_of(node.inputs[0]);
-  if (const std::optional<Activation> activation = activation_of(lowering_, node))
+  if (const std::optional<Activation> activation = activation_of(lowering_.graph(), node))
     return activate(*activation, x);
   const Source y = node.input(1) == kNone ? Source{} : source_of(node.inputs[1]);
   const Source z = node.input(2) == kNone ? Source{} : source_of(node.inputs[2]);
@@ -202,21 +183,13 @@ Source Translator::translate(const Node& node) {
     const Source raised = y.kind == Source::Kind::kNone ? activate({}, x) : emit(Operation::kMax, x, y);
     return z.kind == Source::Kind::kNone ? raised : emit(Operation::kMin, raised, z);
   }
-  const auto elu = [&](Source input, double below, double above) {
-    return activate({.alpha = static_cast<float>(below), .beta = static_cast<float>(above)}, input,
-                    Operation::kElu);
+  const Source result = call(node.op, x, y);
+  ElementwiseProgram::Instruction& last = program.instructions.back();
+  const auto attribute = [&](const char* name) {
+    return name == nullptr ? 0 : static_cast<float>(node.real(name));
   };
-  if (node.op == Op::kSelu) {
-    const double gamma = node.real("gamma");
-    return elu(x, gamma * node.real("alpha"), gamma);
-  }
-  const double alpha = node.real("alpha");
-  if (node.op == Op::kElu) return elu(x, alpha, 1);
-  if (node.op == Op::kSwish) {
-    return emit(Operation::kMultiply, x,
-                activate({Activation::Kind::kSigmoid}, emit(Operation::kMultiply, x, number(alpha))));
-  }
-  return emit(Operation::kSelect, emit(Operation::kLess, number(alpha), x), x, number(0));
+  last.activation = {.alpha = attribute(last.function->alpha), .beta = attribute(last.function->beta)};
+  return result;
 }
 
 }  // namespace marquet::cpu

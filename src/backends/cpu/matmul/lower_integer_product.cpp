@@ -220,7 +220,8 @@ class ProductLowering {
     const Node* product = chain_.next(Op::kMul);
     if (product == nullptr || !is_all_f32(lowering_, *product)) return true;
     const ValueId scale = other_input(*product, chain_.value());
-    if (!varies_only_along(lowering_, scale, lowering_.type(chain_.value()).shape, geometry_.channel_axis))
+    if (!varies_only_along(lowering_.graph(), scale, lowering_.type(chain_.value()).shape,
+                           geometry_.channel_axis))
       return true;
     chain_.advance();
     if (lowering_.type(scale).count() == 1) {

@@ -258,7 +258,7 @@ class MatMulLowering {
       const TensorType& type = lowering_.type(bias);
       const int own_column = column - (static_cast<int>(k.c.shape.size()) - type.rank());
       const bool has_columns = k.columns == 1 || (own_column >= 0 && type.shape[own_column] == k.columns);
-      if (varies_only_along(lowering_, bias, k.c.shape, column) &&
+      if (varies_only_along(lowering_.graph(), bias, k.c.shape, column) &&
           (has_columns || lowering_.constant(bias))) {
         epilogue_.bias = bias;
       } else {

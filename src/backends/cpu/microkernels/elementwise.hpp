@@ -7,30 +7,16 @@
 
 #include "backends/cpu/microkernels/gemm.hpp"
 
+namespace marquet {
+enum class Op : uint16_t;
+}
+
 namespace marquet::cpu {
 
+// What other work is composed from. An operator that needs no composing is an ElementwiseFunction instead.
 enum class Operation : uint8_t {
   // Of one operand.
   kActivate,
-  kAbs,
-  kNegate,
-  kSign,
-  kFloor,
-  kCeil,
-  kRound,
-  kSqrt,
-  kRsqrt,
-  kReciprocal,
-  kExp,
-  kLog,
-  kSin,
-  kCos,
-  kErf,
-  kElu,  // x > 0 ? beta * x : alpha * (e^x - 1)
-  kSoftplus,
-  kSoftsign,
-  kMish,
-  kIsNan,
   // Of two.
   kAdd,
   kSubtract,
@@ -38,8 +24,6 @@ enum class Operation : uint8_t {
   kDivide,
   kMin,
   kMax,
-  kPower,
-  kPRelu,
   kEqual,
   kNotEqual,
   kLess,
@@ -49,7 +33,7 @@ enum class Operation : uint8_t {
   kSelect,
 };
 
-struct Tile {
+struct TileOperand {
   const float* data = nullptr;
   int64_t stride = 0;
   // Whether each row is one value. Only for operations of several operands, or tiles of one column.
@@ -58,12 +42,25 @@ struct Tile {
 
 struct Mapping {
   Operation operation = Operation::kActivate;
-  Activation activation{};  // Its alpha and beta serve kElu too.
-  Tile operands[3]{};
+  Activation activation{};  // Its alpha and beta are a function's parameters too.
+  TileOperand operands[3]{};
   Rows<float> result{};  // May be an operand that doesn't repeat.
   int64_t rows = 1;
   int64_t columns = 1;
 };
+
+// An operator on float32 operands.
+struct ElementwiseFunction {
+  Op op;
+  void (*map)(const Mapping& mapping);
+  int cost;  // Roughly, in passes of an addition.
+  // The attributes that it takes as the mapping's alpha and beta, or null.
+  const char* alpha;
+  const char* beta;
+};
+
+// The cost of a function like Exp.
+inline constexpr int kTranscendental = 5;
 
 // Turns pairs of each row by the same angles: (x0, x1), (x2, x3)... or else the two halves of its first 2 *
 // pairs.
@@ -86,6 +83,8 @@ struct ElementwiseKernels {
   Isa isa;
   int lanes;
   void (*map)(const Mapping& mapping);
+  // Null if the operator has none. All instruction sets have the same ones.
+  const ElementwiseFunction* (*function)(Op op);
   void (*rotate)(const Rotation& rotation);
   Widening* from_uint8;
   Widening* from_int8;

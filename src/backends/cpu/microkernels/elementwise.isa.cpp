@@ -2,6 +2,7 @@
 
 #include "backends/cpu/microkernels/simd_functions.hpp"
 #include "backends/cpu/microkernels/tile.hpp"
+#include "graph/op_code.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
@@ -60,60 +61,78 @@ F32 power(F32 base, F32 exponent) {
   return base;
 }
 
+// `Function` takes kInputs vectors, or one vector and the two attributes. With kSeveral for kUnroll, it takes
+// Several too, which hides the latency of a long polynomial.
+template <int kInputs = 1, int kUnroll = 1, class Function>
+constexpr ElementwiseFunction entry(Op op, int cost, Function, const char* alpha = nullptr,
+                                    const char* beta = nullptr) {
+  const auto map = [](const Mapping& mapping) {
+    if constexpr (requires { Function{}(F32{}, 0.0F, 0.0F); }) {
+      map_rows<1, kUnroll>(mapping, [given = mapping.activation](auto x) MARQUET_INLINE_LAMBDA {
+        return Function{}(x, given.alpha, given.beta);
+      });
+    } else {
+      map_rows<kInputs, kUnroll>(mapping, Function{});
+    }
+  };
+  return {.op = op, .map = map, .cost = cost, .alpha = alpha, .beta = beta};
+}
+
+// A line here is all that this backend needs for another elementwise operator.
+// clang-format off
+constexpr ElementwiseFunction kFunctions[] = {
+    entry(Op::kAbs, 1, [](F32 x) { return abs(x); }),
+    entry(Op::kNeg, 1, [](F32 x) { return -x; }),
+    entry(Op::kSign, 1, [](F32 x) { return x > 0.0F ? splat(1) : x < 0.0F ? splat(-1) : x; }),
+    entry(Op::kFloor, 1, [](F32 x) { return floor(x); }),
+    entry(Op::kCeil, 1, [](F32 x) { return -floor(-x); }),
+    entry(Op::kRound, 1, [](F32 x) { return round(x); }),
+    entry(Op::kSqrt, 1, [](F32 x) { return sqrt(x); }),
+    entry(Op::kRsqrt, 1, [](F32 x) { return 1.0F / sqrt(x); }),
+    entry(Op::kReciprocal, 1, [](F32 x) { return 1.0F / x; }),
+    entry(Op::kIsNaN, 1, [](F32 x) { return truth(is_nan(x)); }),
+    entry(Op::kThresholdedRelu, 1, [](F32 x, float alpha, float) { return x > alpha ? x : F32{}; }, "alpha"),
+    entry(Op::kExp, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return exp(x); }),
+    entry(Op::kLog, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return log(x); }),
+    entry<1, kSeveral>(Op::kSin, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return shifted_sin(x, 0); }),
+    entry<1, kSeveral>(Op::kCos, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return shifted_sin(x, 1); }),
+    entry<1, kSeveral>(Op::kErf, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return erf(x); }),
+    entry(Op::kSoftplus, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return softplus(x); }),
+    entry(Op::kSoftsign, kTranscendental, [](F32 x) { return x / (1.0F + abs(x)); }),
+    entry(Op::kElu, kTranscendental, [](F32 x, float alpha, float) MARQUET_INLINE_LAMBDA {
+      return x > 0.0F ? x : decay_minus_one(x) * alpha;
+    }, "alpha"),
+    entry(Op::kSelu, kTranscendental, [](F32 x, float alpha, float gamma) MARQUET_INLINE_LAMBDA {
+      return x > 0.0F ? x * gamma : decay_minus_one(x) * (gamma * alpha);
+    }, "alpha", "gamma"),
+    entry<1, kSeveral>(Op::kSwish, kTranscendental, [](auto x, float alpha, float) MARQUET_INLINE_LAMBDA {
+      return times(x, sigmoid(times(x, alpha)));
+    }, "alpha"),
+    entry(Op::kMish, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA {
+      // tanh(ln(1 + e)) is n / (n + 2), where n = e * (e + 2).
+      const F32 growth = exp(min(splat(20), x));
+      const F32 above = growth * (growth + 2.0F);
+      return x * (above / (above + 2.0F));
+    }),
+    entry<2>(Op::kPRelu, 1, [](F32 a, F32 b) { return leaky_relu(a, b); }),
+    entry<2>(Op::kPow, 10 * kTranscendental, [](F32 a, F32 b) { return power(a, b); }),
+};
+// clang-format on
+
+const ElementwiseFunction* function_of(Op op) {
+  for (const ElementwiseFunction& function : kFunctions) {
+    if (function.op == op) return &function;
+  }
+  return nullptr;
+}
+
 void map(const Mapping& mapping) {
-  const auto unary = [&](auto function) { map_rows<1, 1>(mapping, function); };
-  const auto in_fours = [&](auto function) { map_rows<1, kSeveral>(mapping, function); };
   const auto binary = [&](auto function) { map_rows<2, 1>(mapping, function); };
   const auto arithmetic = [&](auto function) { map_rows<2, 4>(mapping, function); };
-  const float alpha = mapping.activation.alpha;
-  const float beta = mapping.activation.beta;
   switch (mapping.operation) {
     case Operation::kActivate:
-      return with_activation(mapping.activation, in_fours);
-    case Operation::kAbs:
-      return unary([](F32 x) { return abs(x); });
-    case Operation::kNegate:
-      return unary([](F32 x) { return -x; });
-    case Operation::kSign:
-      return unary([](F32 x) { return x > 0.0F ? splat(1) : x < 0.0F ? splat(-1) : x; });
-    case Operation::kFloor:
-      return unary([](F32 x) { return floor(x); });
-    case Operation::kCeil:
-      return unary([](F32 x) { return -floor(-x); });
-    case Operation::kRound:
-      return unary([](F32 x) { return round(x); });
-    case Operation::kSqrt:
-      return unary([](F32 x) { return sqrt(x); });
-    case Operation::kRsqrt:
-      return unary([](F32 x) { return 1.0F / sqrt(x); });
-    case Operation::kReciprocal:
-      return unary([](F32 x) { return 1.0F / x; });
-    case Operation::kExp:
-      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return exp(x); });
-    case Operation::kLog:
-      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return log(x); });
-    case Operation::kSin:
-    case Operation::kCos:
-      return in_fours([quarters = mapping.operation == Operation::kSin ? 0 : 1](auto x)
-                          MARQUET_INLINE_LAMBDA { return shifted_sin(x, quarters); });
-    case Operation::kErf:
-      return in_fours([](auto x) MARQUET_INLINE_LAMBDA { return erf(x); });
-    case Operation::kElu:
-      return unary([=](F32 x)
-                       MARQUET_INLINE_LAMBDA { return x > 0.0F ? x * beta : decay_minus_one(x) * alpha; });
-    case Operation::kSoftplus:
-      return unary([](F32 x) MARQUET_INLINE_LAMBDA { return softplus(x); });
-    case Operation::kSoftsign:
-      return unary([](F32 x) { return x / (1.0F + abs(x)); });
-    case Operation::kMish:
-      return unary([](F32 x) MARQUET_INLINE_LAMBDA {
-        // tanh(ln(1 + e)) is n / (n + 2), where n = e * (e + 2).
-        const F32 growth = exp(min(splat(20), x));
-        const F32 above = growth * (growth + 2.0F);
-        return x * (above / (above + 2.0F));
-      });
-    case Operation::kIsNan:
-      return unary([](F32 x) { return truth(is_nan(x)); });
+      return with_activation(mapping.activation,
+                             [&](auto function) { map_rows<1, kSeveral>(mapping, function); });
     case Operation::kAdd:
       return arithmetic([](F32 a, F32 b) { return a + b; });
     case Operation::kSubtract:
@@ -126,10 +145,6 @@ void map(const Mapping& mapping) {
       return binary([](F32 a, F32 b) { return min_or_nan(a, b); });
     case Operation::kMax:
       return binary([](F32 a, F32 b) { return max_or_nan(a, b); });
-    case Operation::kPower:
-      return binary([](F32 a, F32 b) { return power(a, b); });
-    case Operation::kPRelu:
-      return binary([](F32 a, F32 b) { return leaky_relu(a, b); });
     case Operation::kEqual:
       return binary([](F32 a, F32 b) { return truth(a == b); });
     case Operation::kNotEqual:
@@ -252,8 +267,9 @@ constexpr Narrowing* to_float16 = nullptr;
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(ElementwiseKernels) = {
-    kIsa,           kLanes,         map,     rotate,       widen<uint8_t>, widen<int8_t>, widen<int16_t>,
-    widen<int32_t>, widen<int64_t>, to_bool, from_float16, to_float16};
+MARQUET_KERNEL_TABLE(ElementwiseKernels) = {kIsa,           kLanes,         map,           function_of,
+                                            rotate,         widen<uint8_t>, widen<int8_t>, widen<int16_t>,
+                                            widen<int32_t>, widen<int64_t>, to_bool,       from_float16,
+                                            to_float16};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
+#include "backend_api/activation.hpp"
 #include "backends/cpu/common/isa.hpp"
-#include "backends/cpu/microkernels/activation.hpp"
 
 namespace marquet::cpu {
 

@@ -76,8 +76,9 @@ struct LocalNormalization {
   float* squares;  // Room for columns + size.
 };
 
-// Turns scores into e^(scale * score + mask - the largest of these in the row), in place.
-struct Weighing {
+// A softmax without its division: turns scores into e^(scale * score + mask - the largest of these in the
+// row), in place.
+struct UnnormalizedSoftmax {
   Rows<float> scores;
   Rows<const float> mask;  // May be absent.
   int64_t rows;
@@ -97,7 +98,7 @@ struct ReductionKernels {
   void (*softmax_columns)(const Softmax& softmax);
   void (*normalize_rows)(const RowNormalization& normalization);
   void (*normalize_locally)(const LocalNormalization& normalization);
-  void (*weigh)(const Weighing& weighing);
+  void (*unnormalized_softmax)(const UnnormalizedSoftmax& softmax);
 };
 
 const ReductionKernels& reduction_kernels(Isa cap);

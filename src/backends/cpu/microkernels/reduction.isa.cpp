@@ -349,8 +349,8 @@ void normalize_rows(const RowNormalization& given) {
 }
 
 // All peaks come first, so that no row's terms wait for one.
-void weigh(const Weighing& given) {
-  const Weighing job = given;
+void unnormalized_softmax(const UnnormalizedSoftmax& given) {
+  const UnnormalizedSoftmax job = given;
   for (int64_t row = 0; row < job.rows; ++row) {
     float* scores = job.scores.data + row * job.scores.stride;
     const float* mask = job.mask.data + row * job.mask.stride;
@@ -395,7 +395,7 @@ void normalize_locally(const LocalNormalization& given) {
 }  // namespace
 
 MARQUET_KERNEL_TABLE(ReductionKernels) = {
-    kIsa,         kLanes,          fold_rows,      fold_columns,      search_rows, search_columns,
-    softmax_rows, softmax_columns, normalize_rows, normalize_locally, weigh};
+    kIsa,         kLanes,          fold_rows,      fold_columns,      search_rows,         search_columns,
+    softmax_rows, softmax_columns, normalize_rows, normalize_locally, unnormalized_softmax};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -4,7 +4,7 @@
 // tails included (docs/cpu-backend.md has the bounds). NaN gives NaN. The coefficients are minimax fits of
 // the relative error. Templates take an F32 or Several.
 
-#include "backends/cpu/microkernels/activation.hpp"
+#include "backend_api/activation.hpp"
 #include "backends/cpu/microkernels/simd_several.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {

@@ -21,16 +21,13 @@ class CopyKernel final : public Kernel {
 
 Copier::Copier(const Target& target, const StridedCopy& copy) : kernels_(&copy_kernels(target.isa)) {
   int64_t element = copy.element_bytes;
-  std::vector<Dims> strides{copy.from, copy.to};
-  for (Dims& side : strides) {
-    for (int64_t& stride : side) stride *= element;
-  }
-  nest_ = Nest(copy.shape, order_of(copy.shape, copy.to), std::move(strides));
+  nest_ = Nest(copy.shape, order_of(copy.shape, copy.to), 2,
+               [&](size_t side, int axis) { return (side == kFrom ? copy.from : copy.to)[axis] * element; });
   // A very short contiguous run moves as one element.
   const int64_t run = nest_.columns() * element;
   if (nest_.column_stride(kFrom) == element && nest_.column_stride(kTo) == element &&
       (run == 2 || run == 4 || run == 8)) {
-    Dims sizes = nest_.sizes();
+    Dims sizes(nest_.sizes());
     sizes.back() = 1;
     nest_ = Nest(sizes, {}, {nest_.strides(kFrom), nest_.strides(kTo)});
     element = run;

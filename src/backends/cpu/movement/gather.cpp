@@ -18,34 +18,43 @@ bool dequantizes(const Lowering& lowering, const Node& node) {
 // stored.
 class GatherKernel final : public Kernel {
  public:
-  GatherKernel(const Lowering& lowering, const Target& target, const Node& node, int axis, Order order)
-      : kernels_(copy_kernels(target.isa)),
-        index_type_(lowering.type(node.inputs[1]).dtype),
-        count_(lowering.type(node.inputs[1]).count()),
-        threads_(threads_for(lowering.type(node.outputs[0]).bytes() / 4, 1, target.threads)) {
-    const TensorType& data = lowering.type(node.inputs[0]);
-    size_ = data.shape[axis];
-    block_ = dense_strides(data.shape, order)[axis];
-    block_bytes_ = block_ * dtype_size(lowering.type(node.outputs[0]).dtype);
-    rows_ = data.count() / (size_ * block_);
-    if (const Constant* table = lowering.constant(node.inputs[0])) {
-      table_.emplace(*table);
-      if (dequantizes(lowering, node)) quantized_ = data;
-      decodes_ = table->encoding() != Encoding::kPlain || quantized_.has_value();
-    }
+  struct Setup {
+    const CopyKernels& kernels;
+    ValueId data;
+    ValueId indices;
+    DType index_type;
+    int64_t element_bytes;  // Of the output.
+    int axis;
+    Order order;
+    int threads;
+    std::optional<ConstantReader> table{};
+    std::optional<TensorType> quantized{};  // Of a table whose real numbers are wanted.
+    bool decodes = false;
+  };
+
+  GatherKernel(std::shared_ptr<const Setup> setup, const Shapes& shapes)
+      : setup_(std::move(setup)), count_(element_count(shapes.of(setup_->indices))) {
+    const std::span<const int64_t> data = shapes.of(setup_->data);
+    size_ = data[setup_->axis];
+    block_ = dense_strides(data, setup_->order)[setup_->axis];
+    block_bytes_ = block_ * setup_->element_bytes;
+    rows_ = element_count(data) / (size_ * block_);
+    threads_ = threads_for(rows_ * count_ * block_bytes_ / int64_t{sizeof(float)}, 1, setup_->threads);
   }
+
+  int64_t scratch_bytes() const { return checked_mul(count_, sizeof(int64_t)); }
 
   void run(const Frame& frame) const override {
     int64_t* indices = frame.scratch<int64_t>();
-    convert(index_type_, frame.input<std::byte>(0), DType::kInt64, indices, count_);
+    convert(setup_->index_type, frame.input<std::byte>(0), DType::kInt64, indices, count_);
     for (int64_t& index : std::span(indices, count_)) {
       if (index < -size_ || index >= size_) {
         fail(Fault::kInvalidInput, "index ", index, " is outside an axis of size ", size_);
       }
       if (index < 0) index += size_;
     }
-    if (decodes_) return decode(indices, frame.output<std::byte>());
-    const std::byte* data = table_ ? table_->stored() : frame.input<std::byte>(1);
+    if (setup_->decodes) return decode(indices, frame.output<std::byte>());
+    const std::byte* data = setup_->table ? setup_->table->stored() : frame.input<std::byte>(1);
     const bool by_rows = rows_ >= count_ || Nest::is_shared_evenly(rows_, threads_);
     share_out(threads_, by_rows ? rows_ : count_, [&](int64_t begin, int64_t end, int) {
       const int64_t row = by_rows ? begin : 0;
@@ -53,8 +62,8 @@ class GatherKernel final : public Kernel {
       const BlockGather part{
           indices + first, by_rows ? count_ : end - begin, block_bytes_,         block_bytes_,
           block_bytes_,    by_rows ? end - begin : rows_,  size_ * block_bytes_, count_ * block_bytes_};
-      kernels_.gather(part, data + row * part.from_row,
-                      frame.output<std::byte>() + row * part.to_row + first * block_bytes_);
+      setup_->kernels.gather(part, data + row * part.from_row,
+                             frame.output<std::byte>() + row * part.to_row + first * block_bytes_);
     });
   }
 
@@ -64,22 +73,18 @@ class GatherKernel final : public Kernel {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t first = (i / count_ * size_ + indices[i % count_]) * block_;
         void* target = output + i * block_bytes_;
-        if (quantized_) {
-          read_real_range(*table_, *quantized_, first, block_, static_cast<float*>(target));
+        if (setup_->quantized) {
+          read_real_range(*setup_->table, *setup_->quantized, first, block_, static_cast<float*>(target));
         } else {
-          table_->read(first, block_, target);
+          setup_->table->read(first, block_, target);
         }
       }
     });
   }
 
-  const CopyKernels& kernels_;
-  std::optional<ConstantReader> table_;
-  std::optional<TensorType> quantized_;  // Of a table whose real numbers are wanted.
-  bool decodes_ = false;
-  DType index_type_;
+  std::shared_ptr<const Setup> setup_;
   int64_t count_;
-  int threads_;
+  int threads_ = 1;
   int64_t size_ = 0;
   int64_t block_ = 0;  // The elements that one index takes from each row.
   int64_t block_bytes_ = 0;
@@ -87,19 +92,35 @@ class GatherKernel final : public Kernel {
 };
 
 // One constant index picks a slab, whatever the data's strides.
+struct Slab : MoveSetup {
+  int axis;
+  int64_t index;
+  bool drops_axis;
+
+  bool fits(std::span<const int64_t> from, std::span<const int64_t> /*to*/) const {
+    return index >= -from[axis] && index < from[axis];
+  }
+
+  template <class Visit>
+  void for_each_loop(std::span<const int64_t> from, std::span<const int64_t> /*to*/,
+                     const Visit& visit) const {
+    for (int other = 0; other < std::ssize(from); ++other) {
+      if (other != axis)
+        visit(
+            {.count = from[other], .from = {other}, .to = {drops_axis && other > axis ? other - 1 : other}});
+    }
+  }
+
+  Along start(std::span<const int64_t> from) const { return {axis, index < 0 ? index + from[axis] : index}; }
+};
+
 bool lower_slab(Lowering& lowering, const Target& target, NodeId id, int axis, int64_t index) {
   const Node& node = lowering.node(id);
-  const TensorType& data = lowering.type(node.inputs[0]);
-  const bool drops_axis = lowering.type(node.inputs[1]).rank() == 0;
-  Move move{.from_origin = Dims(data.rank())};
-  move.from_origin[axis] = index < 0 ? index + data.shape[axis] : index;
-  for (int other = 0; other < data.rank(); ++other) {
-    if (other != axis)
-      move.loop(data.shape[other], {other}, {drops_axis && other > axis ? other - 1 : other});
-  }
-  const Order order =
-      without_axes(lowering.order(node.inputs[0]), data.rank(), drops_axis ? axis_bit(axis) : 0);
-  return add_moves(lowering, target, "gather_slab", id, order, {move});
+  const Slab slab{MoveSetup(lowering, target, id), axis, index, lowering.type(node.inputs[1]).rank() == 0};
+  const Order order = without_axes(lowering.order(slab.input), lowering.type(slab.input).rank(),
+                                   slab.drops_axis ? axis_bit(axis) : 0);
+  return add_step(lowering, move_step(lowering, id, order), "gather_slab", copy_kernels(target.isa).isa,
+                  resizing<SingleMoveKernel<Slab>>(slab));
 }
 
 }  // namespace
@@ -119,13 +140,24 @@ bool lower_gather(Lowering& lowering, const Target& target, NodeId id) {
     return lower_slab(lowering, target, id, axis, static_cast<int64_t>(*index));
   }
   const Order order = indices.rank() == 1 ? lowering.order(node.inputs[0]) : Order();
-  Step step{.nodes = {id},
-            .inputs = {{node.inputs[1]}},
-            .outputs = {{node.outputs[0], order}},
-            .scratch_bytes = checked_mul(indices.count(), sizeof(int64_t))};
+  Step step{.nodes = {id}, .inputs = {{node.inputs[1]}}, .outputs = {{node.outputs[0], order}}};
   if (!is_table) step.inputs.push_back({node.inputs[0], order});
-  return add_step(lowering, std::move(step), "gather", copy_kernels(target.isa).isa,
-                  std::make_unique<GatherKernel>(lowering, target, node, axis, order));
+  const CopyKernels& kernels = copy_kernels(target.isa);
+  GatherKernel::Setup setup{.kernels = kernels,
+                            .data = node.inputs[0],
+                            .indices = node.inputs[1],
+                            .index_type = indices.dtype,
+                            .element_bytes = dtype_size(lowering.type(node.outputs[0]).dtype),
+                            .axis = axis,
+                            .order = order,
+                            .threads = target.threads};
+  if (const Constant* table = lowering.constant(node.inputs[0])) {
+    setup.table.emplace(*table);
+    if (dequantizes(lowering, node)) setup.quantized = data;
+    setup.decodes = table->encoding() != Encoding::kPlain || setup.quantized.has_value();
+  }
+  return add_step(lowering, std::move(step), "gather", kernels.isa,
+                  resizing<GatherKernel>(std::make_shared<const GatherKernel::Setup>(std::move(setup))));
 }
 
 }  // namespace marquet::cpu

@@ -63,6 +63,29 @@ std::optional<MoveKernel::Element> filler_of(const Lowering& lowering, const Nod
   return filler;
 }
 
+// Expand and Tile.
+struct Repetition : MoveSetup {
+  using MoveSetup::MoveSetup;
+
+  template <class Visit>
+  static void for_each_loop(std::span<const int64_t> from, std::span<const int64_t> to, const Visit& visit) {
+    const int added = static_cast<int>(to.size() - from.size());
+    for (int axis = 0; axis < std::ssize(to); ++axis) {
+      const int64_t size = axis < added ? 1 : from[axis - added];
+      visit({.count = to[axis] / size, .from = {}, .to = {axis, size}});
+      visit({.count = size, .from = {axis - added}, .to = {axis}});
+    }
+  }
+
+  static bool fits(std::span<const int64_t> from, std::span<const int64_t> to) {
+    int loops = 0;
+    for_each_loop(from, to, [&](const Move::Loop& loop) { loops += loop.count == 1 ? 0 : 1; });
+    return loops <= kMaxRank;
+  }
+
+  static Along start(std::span<const int64_t> /*from*/) { return {}; }
+};
+
 }  // namespace
 
 bool lower_pad(Lowering& lowering, const Target& target, NodeId id) {
@@ -100,17 +123,10 @@ bool lower_pad(Lowering& lowering, const Target& target, NodeId id) {
 bool lower_repetition(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (!moves_bytes(lowering, node)) return false;
-  const Shape& from = lowering.type(node.inputs[0]).shape;
-  const Shape& to = lowering.type(node.outputs[0]).shape;
-  const int added = static_cast<int>(to.size() - from.size());
-  Move move;
-  for (int axis = 0; axis < std::ssize(to); ++axis) {
-    const int64_t size = axis < added ? 1 : from[axis - added];
-    move.loop(to[axis] / size, {}, {axis, size});
-    move.loop(size, {axis - added}, {axis});
-  }
-  const Order order = added == 0 ? lowering.order(node.inputs[0]) : Order();
-  return add_moves(lowering, target, "repeat", id, order, {move});
+  const bool keeps_rank = lowering.type(node.inputs[0]).rank() == lowering.type(node.outputs[0]).rank();
+  return add_step(lowering, move_step(lowering, id, keeps_rank ? lowering.order(node.inputs[0]) : Order()),
+                  "repeat", copy_kernels(target.isa).isa,
+                  resizing<SingleMoveKernel<Repetition>>(Repetition(lowering, target, id)));
 }
 
 bool lower_depth_and_space(Lowering& lowering, const Target& target, NodeId id) {

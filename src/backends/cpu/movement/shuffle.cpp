@@ -4,29 +4,17 @@
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/microkernels/copy.hpp"
-#include "ops/geometry/windows.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-// Takes in a Reshape that splits `axis` into its halves, a Transpose that deals them out, and a Reshape back.
-bool take_shuffle(const Lowering& lowering, Chain& chain, int axis) {
-  const Shape& whole = lowering.type(chain.value()).shape;
-  if (chain.next(Op::kReshape) == nullptr) return false;
-  chain.advance();
-  const Shape& split = lowering.type(chain.value()).shape;
-  const Node* transpose = chain.next(Op::kTranspose);
-  if (transpose == nullptr || std::ssize(split) < axis + 2 ||
-      !std::equal(whole.begin(), whole.begin() + axis, split.begin()) || split[axis] != 2 ||
-      2 * split[axis + 1] != whole[axis]) {
-    return false;
-  }
-  Dims permutation = permutation_of(*transpose, static_cast<int>(split.size()));
-  std::swap(permutation[axis], permutation[axis + 1]);
-  chain.advance();
-  if (!Order(permutation).row_major() || chain.next(Op::kReshape) == nullptr) return false;
-  chain.advance();
-  return lowering.type(chain.value()).shape == whole;
+// Whether the first Reshape splits the axis into its halves, and the second joins them again.
+bool deals_halves(const Lowering& lowering, const ShuffleGroup& group) {
+  const Shape& whole = lowering.type(lowering.node(group.main()).outputs[0]).shape;
+  const Shape& split = lowering.type(lowering.node(group.nodes[1]).outputs[0]).shape;
+  const int axis = group.axis;
+  return std::equal(whole.begin(), whole.begin() + axis, split.begin()) && split[axis] == 2 &&
+         2 * split[axis + 1] == whole[axis] && lowering.type(group.result).shape == whole;
 }
 
 class ZipKernel final : public Kernel {
@@ -66,24 +54,22 @@ class ZipKernel final : public Kernel {
 
 }  // namespace
 
-bool lower_shuffle(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& node = lowering.node(id);
-  if (node.inputs.size() != 2) return false;
+bool lower_group(Lowering& lowering, const Target& target, const ShuffleGroup& group) {
+  const Node& node = lowering.node(group.main());
   const TensorType& half = lowering.type(node.inputs[0]);
-  const int axis = normalize_axis(node.integer("axis"), half.rank());
+  const int axis = group.axis;
   const Order order = lowering.order(node.inputs[1]);
-  Chain chain(lowering, id);
   if (innermost_axis(half.shape, order) != axis || half.shape != lowering.type(node.inputs[1]).shape ||
-      (dtype_size(half.dtype) != 1 && dtype_size(half.dtype) != 4) || !take_shuffle(lowering, chain, axis)) {
+      (dtype_size(half.dtype) != 1 && dtype_size(half.dtype) != 4) || !deals_halves(lowering, group)) {
     return false;
   }
-  for (const NodeId member : chain.nodes()) {
+  for (const NodeId member : group.nodes) {
     if (!stores_alike(lowering, node.inputs[0], lowering.node(member).outputs[0])) return false;
   }
   if (!stores_alike(lowering, node.inputs[0], node.inputs[1])) return false;
-  Step step{.nodes = chain.nodes(),
+  Step step{.nodes = group.nodes,
             .inputs = {by_rows(lowering, node.inputs[0], order), by_rows(lowering, node.inputs[1], order)},
-            .outputs = {by_rows(lowering, chain.value(), order)}};
+            .outputs = {by_rows(lowering, group.result, order)}};
   return add_step(lowering, std::move(step), "concat_shuffle", copy_kernels(target.isa).isa,
                   std::make_unique<ZipKernel>(target, half, axis, order));
 }

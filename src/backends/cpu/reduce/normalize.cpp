@@ -13,115 +13,53 @@ namespace {
 
 float epsilon_of(const Node& node) { return static_cast<float>(node.real("epsilon")); }
 
-int first_normalized_axis(const Lowering& lowering, const Node& node) {
-  return normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
-}
-
-// Whether the value is one scale or bias for all the rows of a layer or RMS normalisation.
-bool is_row_parameter(const Lowering& lowering, const Node& norm, ValueId value) {
-  if (scalar_constant(lowering, value)) return true;
-  const std::span<const int64_t> shape = lowering.type(norm.inputs[0]).shape;
-  const std::span<const int64_t> row = shape.subspan(first_normalized_axis(lowering, norm));
-  const std::span<const int64_t> own = lowering.type(value).shape;
-  const int64_t count = element_count(row);
-  return element_count(own) == count && element_count(own.last(std::min(own.size(), row.size()))) == count;
-}
-
-// Whether it is a layer or RMS normalisation with one scale and bias for all rows.
-bool normalizes_rows(const Lowering& lowering, const Node& node) {
-  if (node.op != Op::kLayerNormalization && node.op != Op::kRMSNormalization) return false;
-  if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
-  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId value) {
-    return value == kNone || is_row_parameter(lowering, node, value);
-  });
-}
-
 // Its inputs start with x and the addend, if any. A second output is their sum.
 class LayerNormKernel final : public Kernel {
  public:
-  LayerNormKernel(Lowering& lowering, const Target& target, const Node& node, Step& step)
-      : kernels_(reduction_kernels(target.isa)),
-        order_(step.inputs[0].order),
-        adds_(step.inputs.size() == 2),
-        centres_(node.op == Op::kLayerNormalization),
-        epsilon_(epsilon_of(node)) {
-    const TensorType& type = lowering.type(node.inputs[0]);
-    rows_ = collapsed(type.shape, ~step.inputs[0].strided);
-    columns_ = type.count() / element_count(rows_);
-    threads_ = threads_for(type.count(), 3, target.threads);
-    scale_ = Parameter::vector(lowering, step, node.input(1), columns_);
-    bias_ = Parameter::vector(lowering, step, node.input(2), columns_);
+  struct Setup {
+    const ReductionKernels& kernels;
+    ValueId output;
+    int first_axis;  // Of a row.
+    Order order;
+    bool adds;
+    bool centres;
+    float epsilon;
+    int threads;
+    Parameter scale{};
+    Parameter bias{};
+  };
+
+  LayerNormKernel(std::shared_ptr<const Setup> setup, const Shapes& shapes)
+      : setup_(std::move(setup)), rows_(shapes.of(setup_->output)) {
+    threads_ = threads_for(element_count(rows_), 3, setup_->threads);
+    for (size_t axis = setup_->first_axis; axis < rows_.size(); ++axis)
+      columns_ *= std::exchange(rows_[axis], 1);
   }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    nest_ = Nest(rows_, order_, {inputs[0], inputs[adds_ ? 1 : 0], outputs.back(), outputs[0]});
+    nest_ = Nest(rows_, setup_->order, {inputs[0], inputs[setup_->adds ? 1 : 0], outputs.back(), outputs[0]});
   }
 
   void run(const Frame& frame) const override {
+    const Setup& setup = *setup_;
     nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int) {
       const auto rows = [&]<class T>(T* data, int operand) {
         return Rows<T>{data + nest_.offset(operand, tile), nest_.column_stride(operand)};
       };
-      kernels_.normalize_rows(
-          {rows(frame.input<float>(0), 0), adds_ ? rows(frame.input<float>(1), 1) : Rows<const float>{},
+      setup.kernels.normalize_rows(
+          {rows(frame.input<float>(0), 0), setup.adds ? rows(frame.input<float>(1), 1) : Rows<const float>{},
            rows(frame.output<float>(frame.output_count - 1), 2), rows(frame.output<float>(), 3), tile.columns,
-           columns_, scale_.in(frame), bias_.in(frame), epsilon_, centres_});
+           columns_, setup.scale.in(frame), setup.bias.in(frame), setup.epsilon, setup.centres});
     });
   }
 
  private:
-  const ReductionKernels& kernels_;
-  Order order_;
-  bool adds_;
-  bool centres_;
-  float epsilon_;
-  Dims rows_;
+  std::shared_ptr<const Setup> setup_;
   int64_t columns_ = 1;
   int threads_ = 1;
-  Parameter scale_;
-  Parameter bias_;
   Nest nest_;
+  Dims rows_;
 };
-
-// Takes in a Mul and an Add by column, which simplification has left because the row's length was open. They
-// become the inputs that `norm` lacks.
-void take_parameters(const Lowering& lowering, Chain& chain, Node& norm) {
-  for (const size_t slot : {1, 2}) {
-    const Node* next = chain.next(slot == 1 ? Op::kMul : Op::kAdd);
-    if (next == nullptr || norm.input(slot) != kNone || norm.input(2) != kNone ||
-        !is_all_f32(lowering, *next) ||
-        lowering.type(next->outputs[0]).shape != lowering.type(chain.value()).shape) {
-      continue;
-    }
-    const ValueId parameter = other_input(*next, chain.value());
-    if (lowering.constant(parameter) == nullptr || !is_row_parameter(lowering, norm, parameter)) continue;
-    norm.inputs.resize(slot, kNone);
-    norm.inputs.push_back(parameter);
-    chain.advance();
-  }
-}
-
-bool add_layer_normalization(Lowering& lowering, const Target& target, NodeId id, NodeId addition) {
-  Node node = lowering.node(id);
-  Chain chain(lowering, id);
-  take_parameters(lowering, chain, node);
-  const int rank = lowering.type(node.inputs[0]).rank();
-  const AxisMask row = axis_range(first_normalized_axis(lowering, node), rank);
-  const std::vector<ValueId> terms =
-      addition == kNone ? std::vector{node.inputs[0]} : lowering.node(addition).inputs;
-  const Order order = with_inside(lowering.order(terms[0]), rank, row);
-  Step step{.nodes = chain.nodes(), .outputs = {{chain.value(), order, ~row}}};
-  for (const ValueId term : terms) step.inputs.push_back({term, order, ~row});
-  if (addition != kNone) {
-    step.nodes.push_back(addition);
-    if (lowering.sole_consumer(node.inputs[0]) != id) step.outputs.push_back({node.inputs[0], order, ~row});
-  }
-  auto kernel = std::make_unique<LayerNormKernel>(lowering, target, node, step);
-  if (std::count(node.inputs.begin(), node.inputs.end(), terms[0]) <= 1)
-    step.in_place = {{0, step.outputs.size() - 1}};
-  return add_step(lowering, std::move(step), addition == kNone ? "layer_norm_f32" : "add_layer_norm_f32",
-                  reduction_kernels(target.isa).isa, std::move(kernel));
-}
 
 // Takes each image as a matrix: pixels by channels if channels are innermost, and otherwise the reverse.
 class GroupNormKernel final : public Kernel {
@@ -216,13 +154,13 @@ class GroupNormKernel final : public Kernel {
     const int64_t height = divide_up(kTileFloats, columns);
     for (int64_t row = 0; row < rows; row += height) {
       const auto by_channel = [&](const float* values) {
-        return is_planar() ? Tile{values + row, 1, true} : Tile{values};
+        return is_planar() ? TileOperand{values + row, 1, true} : TileOperand{values};
       };
       const Rows<float> part = y.from(row, 0);
-      const auto map = [&](Operation operation, Tile a, Tile b, Tile c) {
+      const auto map = [&](Operation operation, TileOperand a, TileOperand b, TileOperand c) {
         elementwise_.map({operation, activation_, {a, b, c}, part, std::min(height, rows - row), columns});
       };
-      const Tile so_far{part.data, part.stride};
+      const TileOperand so_far{part.data, part.stride};
       map(Operation::kSubtract, {x.from(row, 0).data, x.stride}, by_channel(means), {});
       if (divides) map(Operation::kDivide, so_far, by_channel(deviations), {});
       map(Operation::kMultiplyAdd, so_far, by_channel(factors), by_channel(bias_.in(frame) + first));
@@ -311,28 +249,53 @@ bool lower_local_normalization(Lowering& lowering, const Target& target, NodeId 
                   std::move(kernel));
 }
 
-bool lower_layer_normalization(Lowering& lowering, const Target& target, NodeId id) {
-  return normalizes_rows(lowering, lowering.node(id)) && add_layer_normalization(lowering, target, id, kNone);
+bool lower_group(Lowering& lowering, const Target& target, const NormalizationGroup& group) {
+  const Node& node = lowering.node(group.main());
+  const std::span<const int64_t> shape = lowering.type(group.result).shape;
+  const int rank = static_cast<int>(shape.size());
+  const int first_axis = normalize_axis(node.integer("axis"), rank);
+  const AxisMask row = axis_range(first_axis, rank);
+  const bool adds = group.addition != kNone;
+  const std::vector<ValueId> terms =
+      adds ? lowering.node(group.addition).inputs : std::vector{node.inputs[0]};
+  const Order order = with_inside(lowering.order(terms[0]), rank, row);
+  Step step{.nodes = group.nodes, .outputs = {{group.result, order, ~row}}};
+  for (const ValueId term : terms) step.inputs.push_back({term, order, ~row});
+  if (group.writes_sum) step.outputs.push_back({node.inputs[0], order, ~row});
+  if (std::count(node.inputs.begin(), node.inputs.end(), terms[0]) <= 1)
+    step.in_place = {{0, step.outputs.size() - 1}};
+
+  const int64_t columns = element_count(shape.subspan(first_axis));
+  bool spreads = false;
+  const auto parameter = [&](size_t input, FusedOp::Kind kind) {
+    const ValueId value = node.input(input) != kNone ? node.inputs[input] : group.epilogue.operand(kind);
+    spreads |= value != kNone && lowering.type(value).count() != columns;
+    return Parameter::vector(lowering, step, value, columns);
+  };
+  const ReductionKernels& kernels = reduction_kernels(target.isa);
+  auto setup = std::make_shared<const LayerNormKernel::Setup>(
+      LayerNormKernel::Setup{.kernels = kernels,
+                             .output = group.result,
+                             .first_axis = first_axis,
+                             .order = order,
+                             .adds = adds,
+                             .centres = node.op == Op::kLayerNormalization,
+                             .epsilon = epsilon_of(node),
+                             .threads = target.threads,
+                             .scale = parameter(1, FusedOp::Kind::kScale),
+                             .bias = parameter(2, FusedOp::Kind::kBias)});
+  const char* stem = adds ? "add_layer_norm_f32" : "layer_norm_f32";
+  // One number that is spread over a row serves only rows of this length.
+  if (spreads) {
+    return add_step(lowering, std::move(step), stem, kernels.isa,
+                    std::make_unique<LayerNormKernel>(std::move(setup), GraphShapes(lowering.graph())));
+  }
+  return add_step(lowering, std::move(step), stem, kernels.isa, resizing<LayerNormKernel>(std::move(setup)));
 }
 
-bool lower_added_normalization(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& addition = lowering.node(id);
-  if (!is_all_f32(lowering, addition) ||
-      lowering.type(addition.inputs[0]).shape != lowering.type(addition.inputs[1]).shape) {
-    return false;
-  }
-  for (const NodeId reader : lowering.uses().consumers(addition.outputs[0])) {
-    const Node& node = lowering.node(reader);
-    // With constant parameters, the normalisation can't depend on another reader of the sum.
-    const auto is_fixed = [&](ValueId value) {
-      return value == kNone || lowering.constant(value) != nullptr;
-    };
-    if (lowering.is_open(reader) && normalizes_rows(lowering, node) && is_fixed(node.input(1)) &&
-        is_fixed(node.input(2))) {
-      return add_layer_normalization(lowering, target, reader, id);
-    }
-  }
-  return false;
+bool lower_layer_normalization(Lowering& lowering, const Target& target, NodeId id) {
+  return normalizes_rows(lowering.graph(), lowering.node(id)) &&
+         lower_group(lowering, target, NormalizationGroup(lowering.graph(), id));
 }
 
 bool lower_group_normalization(Lowering& lowering, const Target& target, NodeId id) {
@@ -350,11 +313,11 @@ bool lower_group_normalization(Lowering& lowering, const Target& target, NodeId 
   const Order order = interleaved ? Order::channels_last(type.rank()) : Order();
   const int row_axis = interleaved ? last_spatial : 1;
   const AxisMask strided = axis_bit(0) | axis_bit(row_axis);
-  Chain chain(lowering, id);
-  const Activation activation = chain.take_activation();
-  Step step{.nodes = chain.nodes(),
+  const auto group = group_of<EpilogueGroup>(lowering, id);
+  const Activation activation = group.epilogue.activation();
+  Step step{.nodes = group.nodes,
             .inputs = {{node.inputs[0], order, strided}},
-            .outputs = {{chain.value(), order, strided}}};
+            .outputs = {{group.result, order, strided}}};
   if (std::count(node.inputs.begin(), node.inputs.end(), node.inputs[0]) == 1) step.in_place = {{0, 0}};
   auto kernel = std::make_unique<GroupNormKernel>(lowering, target, node, activation, row_axis, step);
   return add_step(lowering, std::move(step), "group_norm_f32", reduction_kernels(target.isa).isa,

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/common/quantized_epilogue.hpp"
+#include "backends/cpu/common/quantization.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
 #include "ops/geometry/reduce.hpp"
 #include "ops/geometry/spatial.hpp"
@@ -108,9 +108,9 @@ class PoolKernel final : public Kernel {
   int64_t to_stride_ = 0;
 };
 
-// Null if the types don't suit. Averages take in the clamps that follow.
+// Null if the types don't suit.
 std::unique_ptr<PoolKernel> pool_kernel(const Lowering& lowering, const Node& node, Pooling pooling,
-                                        Chain& chain) {
+                                        const EpilogueGroup& group) {
   const auto params = [&](ValueId value) {
     const TensorType& type = lowering.type(value);
     return pooling == Pooling::kMaximum && !type.quantization ? plain_params(type.dtype)
@@ -126,7 +126,7 @@ std::unique_ptr<PoolKernel> pool_kernel(const Lowering& lowering, const Node& no
   kernel->pooling = pooling;
   kernel->from = *from;
   kernel->to = *to;
-  if (pooling != Pooling::kMaximum) take_clamps(lowering, chain, kernel->to);
+  narrow(kernel->to, group.epilogue.find(FusedOp::Kind::kClamp));
   return kernel;
 }
 
@@ -149,8 +149,8 @@ bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Pooling pooling = node.op == Op::kMaxPool                  ? Pooling::kMaximum
                           : node.integer("count_include_pad") != 0 ? Pooling::kMeanWithPads
                                                                    : Pooling::kMean;
-  Chain chain(lowering, id);
-  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, chain);
+  const auto group = group_of<EpilogueGroup>(lowering, id);
+  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
   const Spatial spatial = spatial_of(lowering.graph(), node);
   if (kernel == nullptr || spatial.rank > 2) return false;
   kernel->batch = spatial.batch;
@@ -166,9 +166,9 @@ bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
       pooling == Pooling::kMean && kernel->to.ties_away && same_steps(kernel->from, kernel->to);
   const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
   const int channel = spatial.channels_last ? spatial.rank + 1 : 1;
-  Step step{.nodes = chain.nodes()};
+  Step step{.nodes = group.nodes};
   kernel->input = RowOperand::input(lowering, step, node.inputs[0], order, channel);
-  kernel->output = RowOperand::output(lowering, step, chain.value(), order, channel);
+  kernel->output = RowOperand::output(lowering, step, group.result, order, channel);
   return add_pool(lowering, target, std::move(step), std::move(kernel));
 }
 
@@ -177,8 +177,8 @@ bool lower_quantized_reduction(Lowering& lowering, const Target& target, NodeId 
   const Pooling pooling = node.op == Op::kReduceMax   ? Pooling::kMaximum
                           : node.op == Op::kReduceSum ? Pooling::kSum
                                                       : Pooling::kMean;
-  Chain chain(lowering, id);
-  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, chain);
+  const auto group = group_of<EpilogueGroup>(lowering, id);
+  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
   if (kernel == nullptr) return false;
   const TensorType& type = lowering.type(node.inputs[0]);
   const AxisMask reduced = reduced_axes(lowering.graph(), node);
@@ -196,10 +196,10 @@ bool lower_quantized_reduction(Lowering& lowering, const Target& target, NodeId 
   kernel->x.input = window;
   for (const int64_t axis : inside) outside.push_back(axis);
   order = Order(outside);
-  const bool keeps = lowering.type(chain.value()).rank() == type.rank();
-  Step step{.nodes = chain.nodes(),
+  const bool keeps = lowering.type(group.result).rank() == type.rank();
+  Step step{.nodes = group.nodes,
             .inputs = {{node.inputs[0], order}},
-            .outputs = {{chain.value(), keeps ? order : without_axes(order, type.rank(), reduced)}}};
+            .outputs = {{group.result, keeps ? order : without_axes(order, type.rank(), reduced)}}};
   return add_pool(lowering, target, std::move(step), std::move(kernel));
 }
 

@@ -15,44 +15,58 @@ namespace {
 // Threads that share columns get whole cache lines.
 constexpr int64_t kColumnGrain = 32;
 
-// What is common to steps that work along some axes of one input, for each index of the others.
-class AxisKernel : public Kernel {
- public:
-  AxisKernel(const Lowering& lowering, const Target& target, NodeId id, AxisMask axes, double passes)
-      : kernels_(reduction_kernels(target.isa)), axes_(axes), id_(id) {
-    const Node& node = lowering.node(id);
-    const TensorType& input = lowering.type(node.inputs[0]);
-    shape_ = Dims(input.shape);
-    keeps_axes_ = lowering.type(node.outputs[0]).rank() == input.rank();
-    threads_ = threads_for(input.count(), passes, target.threads);
-    order_ = lowering.order(node.inputs[0]);
-    // Rows much shorter than a vector are better turned into columns first.
-    constexpr int64_t kShortRow = 4;
-    constexpr int64_t kManyRows = 64;
-    const int64_t length = element_count(collapsed(shape_, ~axes));
-    if (length <= kShortRow && input.count() >= kManyRows * length && works_along_rows()) {
-      order_ = with_inside(order_, input.rank(), ~axes);
-    }
-    along_rows_ = works_along_rows();
+// Rows much shorter than a vector are better turned into columns first.
+bool has_many_short_rows(std::span<const int64_t> shape, AxisMask axes) {
+  constexpr int64_t kShortRow = 4;
+  constexpr int64_t kManyRows = 64;
+  const int64_t length = element_count(collapsed(shape, ~axes));
+  return length <= kShortRow && element_count(shape) >= kManyRows * length;
+}
+
+// How a step works along some axes of one input, for each index of the others.
+struct AxisSetup {
+  AxisSetup(const Lowering& lowering, const Target& target, NodeId id, AxisMask worked)
+      : kernels(&reduction_kernels(target.isa)),
+        input(lowering.node(id).inputs[0]),
+        axes(worked),
+        order(lowering.order(input)),
+        threads(target.threads) {
+    const TensorType& type = lowering.type(input);
+    const auto works_along_rows = [&] { return (axes & axis_bit(innermost_axis(type.shape, order))) != 0; };
+    keeps_axes = lowering.type(lowering.node(id).outputs[0]).rank() == type.rank();
+    if (works_along_rows()) turns_rows = has_many_short_rows(type.shape, axes);
+    if (turns_rows == true) order = with_inside(order, type.rank(), ~axes);
+    along_rows = works_along_rows();
   }
 
-  // The step, without its kernel.
-  Step step(const Lowering& lowering) const {
-    const Node& node = lowering.node(id_);
-    const Order order = without_axes(order_, static_cast<int>(shape_.size()), keeps_axes_ ? 0 : axes_);
-    return {.nodes = {id_},
-            .inputs = {by_rows(lowering, node.inputs[0], order_)},
-            .outputs = {by_rows(lowering, node.outputs[0], order)}};
+  const ReductionKernels* kernels;
+  ValueId input;
+  AxisMask axes;
+  Order order;
+  int threads;
+  bool keeps_axes = true;
+  bool along_rows = false;
+  std::optional<bool> turns_rows;  // None if the input arrives by columns.
+};
+
+class AxisKernel : public Kernel {
+ public:
+  AxisKernel(const AxisSetup& setup, const Shapes& shapes, double passes)
+      : setup_(setup),
+        shape_(shapes.of(setup.input)),
+        threads_(threads_for(element_count(shape_), passes, setup.threads)) {}
+
+  static bool fits(const AxisSetup& setup, const Shapes& shapes) {
+    return !setup.turns_rows || *setup.turns_rows == has_many_short_rows(shapes.of(setup.input), setup.axes);
   }
-  Isa isa() const { return kernels_.isa; }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
     Dims output;
     for (int axis = 0, next = 0; axis < std::ssize(shape_); ++axis) {
-      output.push_back(keeps_axes_ || (axes_ & axis_bit(axis)) == 0 ? outputs[0][next++] : 0);
+      output.push_back(setup_.keeps_axes || (setup_.axes & axis_bit(axis)) == 0 ? outputs[0][next++] : 0);
     }
-    kept_ = Nest(collapsed(shape_, axes_), order_, {inputs[0], output});
-    worked_ = Nest(collapsed(shape_, ~axes_), order_, {inputs[0], output});
+    kept_ = Nest(collapsed(shape_, setup_.axes), setup_.order, {inputs[0], output});
+    worked_ = Nest(collapsed(shape_, ~setup_.axes), setup_.order, {inputs[0], output});
   }
 
  protected:
@@ -69,35 +83,28 @@ class AxisKernel : public Kernel {
   // Calls `body(input_offset, output_offset, matrix)`.
   template <class Body>
   void for_each_matrix(const Body& body) const {
-    const Nest& down = along_rows_ ? kept_ : worked_;
-    kept_.for_each_run(threads_, along_rows_ ? 1 : kColumnGrain, [&](const Nest::Tile& tile, int) {
+    const Nest& down = setup_.along_rows ? kept_ : worked_;
+    kept_.for_each_run(threads_, setup_.along_rows ? 1 : kColumnGrain, [&](const Nest::Tile& tile, int) {
       body(kept_.offset(kInput, tile), kept_.offset(kOutput, tile),
-           Matrix{along_rows_ ? tile.columns : worked_.columns(),
-                  along_rows_ ? worked_.columns() : tile.columns, down.column_stride(kInput),
+           Matrix{setup_.along_rows ? tile.columns : worked_.columns(),
+                  setup_.along_rows ? worked_.columns() : tile.columns, down.column_stride(kInput),
                   down.column_stride(kOutput)});
     });
   }
 
-  const ReductionKernels& kernels_;
-  bool along_rows_ = false;
+  AxisSetup setup_;
+  Dims shape_;
   Nest worked_;
 
  private:
-  bool works_along_rows() const { return (axes_ & axis_bit(innermost_axis(shape_, order_))) != 0; }
-
-  AxisMask axes_;
-  NodeId id_;
-  Dims shape_;
-  Order order_;
-  bool keeps_axes_ = true;
-  int threads_ = 1;
+  int threads_;
   Nest kept_;
 };
 
 struct Reduction {
   Op op;
   Fold fold;
-  std::optional<Operation> afterwards{};
+  std::optional<Op> afterwards{};
 };
 
 constexpr Reduction kReductions[] = {
@@ -106,29 +113,29 @@ constexpr Reduction kReductions[] = {
     {Op::kReduceMax, Fold::kMax},
     {Op::kReduceMin, Fold::kMin},
     {Op::kReduceL1, Fold::kSumOfMagnitudes},
-    {Op::kReduceL2, Fold::kSumOfSquares, Operation::kSqrt},
+    {Op::kReduceL2, Fold::kSumOfSquares, Op::kSqrt},
     {Op::kReduceSumSquare, Fold::kSumOfSquares},
-    {Op::kReduceLogSum, Fold::kSum, Operation::kLog},
+    {Op::kReduceLogSum, Fold::kSum, Op::kLog},
     {Op::kReduceProd, Fold::kProduct},
 };
 
 class ReduceKernel final : public AxisKernel {
  public:
-  ReduceKernel(const Lowering& lowering, const Target& target, NodeId id, const Reduction& reduction)
-      : AxisKernel(lowering, target, id, reduced_axes(lowering.graph(), lowering.node(id)), 0.5),
-        elementwise_(elementwise_kernels(target.isa)),
-        reduction_(reduction) {
-    const Node& node = lowering.node(id);
-    if (node.op == Op::kReduceMean) {
-      const int64_t terms = lowering.type(node.inputs[0]).count() / lowering.type(node.outputs[0]).count();
-      divisor_ = static_cast<float>(terms);
-    }
+  struct Setup : AxisSetup {
+    const Reduction* reduction;
+    const ElementwiseFunction* afterwards;
+  };
+
+  ReduceKernel(const Setup& setup, const Shapes& shapes)
+      : AxisKernel(setup, shapes, 0.5), fold_(setup.reduction->fold), afterwards_(setup.afterwards) {
+    if (setup.reduction->op == Op::kReduceMean)
+      divisor_ = static_cast<float>(element_count(collapsed(shape_, ~setup.axes)));
   }
 
   void run(const Frame& frame) const override {
-    const auto fold = along_rows_ ? kernels_.fold_rows : kernels_.fold_columns;
+    const auto fold = setup_.along_rows ? setup_.kernels->fold_rows : setup_.kernels->fold_columns;
     for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
-      Folding folding{reduction_.fold, {}, matrix.rows, matrix.columns, frame.output<float>() + to};
+      Folding folding{fold_, {}, matrix.rows, matrix.columns, frame.output<float>() + to};
       int64_t left = worked_.planes() * worked_.rows();
       worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
         folding.x = {frame.input<float>(0) + from + worked_.offset(kInput, tile), matrix.input_stride};
@@ -136,29 +143,36 @@ class ReduceKernel final : public AxisKernel {
         fold(folding);
         folding.continues = true;
       });
-      if (!reduction_.afterwards) return;
-      elementwise_.map({.operation = *reduction_.afterwards,
-                        .operands = {{folding.results}},
+      if (afterwards_ == nullptr) return;
+      afterwards_->map({.operands = {{folding.results}},
                         .result = {folding.results},
-                        .columns = along_rows_ ? matrix.rows : matrix.columns});
+                        .columns = setup_.along_rows ? matrix.rows : matrix.columns});
     });
   }
 
  private:
-  const ElementwiseKernels& elementwise_;
-  const Reduction& reduction_;
+  Fold fold_;
+  const ElementwiseFunction* afterwards_;
   float divisor_ = 1;
 };
 
 class SearchKernel final : public AxisKernel {
  public:
-  SearchKernel(const Lowering& lowering, const Target& target, NodeId id, int axis)
-      : AxisKernel(lowering, target, id, axis_bit(axis), 2),
-        smallest_(lowering.node(id).op == Op::kArgMin),
-        last_(lowering.node(id).integer("select_last_index") != 0) {}
+  struct Setup : AxisSetup {
+    bool smallest;
+    bool last;
+  };
+
+  SearchKernel(const Setup& setup, const Shapes& shapes)
+      : AxisKernel(setup, shapes, 2), smallest_(setup.smallest), last_(setup.last) {}
+
+  // The kernels count in 32 bits.
+  static bool fits(const Setup& setup, const Shapes& shapes) {
+    return element_count(shapes.of(setup.input)) <= INT32_MAX / 2 && AxisKernel::fits(setup, shapes);
+  }
 
   void run(const Frame& frame) const override {
-    const auto search = along_rows_ ? kernels_.search_rows : kernels_.search_columns;
+    const auto search = setup_.along_rows ? setup_.kernels->search_rows : setup_.kernels->search_columns;
     for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
       search({{frame.input<float>(0) + from, matrix.input_stride},
               matrix.rows,
@@ -176,12 +190,15 @@ class SearchKernel final : public AxisKernel {
 
 class SoftmaxKernel final : public AxisKernel {
  public:
-  SoftmaxKernel(const Lowering& lowering, const Target& target, NodeId id, int axis)
-      : AxisKernel(lowering, target, id, axis_bit(axis), 6),
-        logarithm_(lowering.node(id).op == Op::kLogSoftmax) {}
+  struct Setup : AxisSetup {
+    bool logarithm;
+  };
+
+  SoftmaxKernel(const Setup& setup, const Shapes& shapes)
+      : AxisKernel(setup, shapes, 6), logarithm_(setup.logarithm) {}
 
   void run(const Frame& frame) const override {
-    const auto softmax = along_rows_ ? kernels_.softmax_rows : kernels_.softmax_columns;
+    const auto softmax = setup_.along_rows ? setup_.kernels->softmax_rows : setup_.kernels->softmax_columns;
     for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
       softmax({{frame.input<float>(0) + from, matrix.input_stride},
                {frame.output<float>() + to, matrix.output_stride},
@@ -195,12 +212,16 @@ class SoftmaxKernel final : public AxisKernel {
   bool logarithm_;
 };
 
-bool add_axis_step(Lowering& lowering, std::string_view stem, std::unique_ptr<AxisKernel> kernel,
+template <class K>
+bool add_axis_step(Lowering& lowering, NodeId id, std::string_view stem, const typename K::Setup& setup,
                    bool in_place = false) {
-  Step step = kernel->step(lowering);
+  const Order order =
+      without_axes(setup.order, lowering.type(setup.input).rank(), setup.keeps_axes ? 0 : setup.axes);
+  Step step{.nodes = {id},
+            .inputs = {by_rows(lowering, setup.input, setup.order)},
+            .outputs = {by_rows(lowering, lowering.node(id).outputs[0], order)}};
   if (in_place) step.in_place = {{0, 0}};
-  const Isa isa = kernel->isa();
-  return add_step(lowering, std::move(step), stem, isa, std::move(kernel));
+  return add_step(lowering, std::move(step), stem, setup.kernels->isa, resizing<K>(setup));
 }
 
 bool has_real_input(const Lowering& lowering, const Node& node) {
@@ -214,29 +235,29 @@ bool lower_reduction(Lowering& lowering, const Target& target, NodeId id) {
   if (!has_real_input(lowering, node) || !is_f32(lowering, node.outputs[0])) return false;
   for (const Reduction& reduction : kReductions) {
     if (reduction.op != node.op) continue;
-    return add_axis_step(lowering, "reduce_f32",
-                         std::make_unique<ReduceKernel>(lowering, target, id, reduction));
+    const AxisSetup axes(lowering, target, id, reduced_axes(lowering.graph(), node));
+    const ElementwiseFunction* afterwards =
+        reduction.afterwards ? elementwise_kernels(target.isa).function(*reduction.afterwards) : nullptr;
+    return add_axis_step<ReduceKernel>(lowering, id, "reduce_f32", {axes, &reduction, afterwards});
   }
   return false;
 }
 
 bool lower_search(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const TensorType& input = lowering.type(node.inputs[0]);
-  if (!has_real_input(lowering, node) || input.count() > INT32_MAX / 2 ||
-      lowering.type(node.outputs[0]).dtype != DType::kInt64) {
-    return false;
-  }
-  const int axis = normalize_axis(node.integer("axis"), input.rank());
-  return add_axis_step(lowering, "search_f32", std::make_unique<SearchKernel>(lowering, target, id, axis));
+  if (!has_real_input(lowering, node) || lowering.type(node.outputs[0]).dtype != DType::kInt64) return false;
+  const int axis = normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
+  const AxisSetup axes(lowering, target, id, axis_bit(axis));
+  return add_axis_step<SearchKernel>(lowering, id, "search_f32",
+                                     {axes, node.op == Op::kArgMin, node.integer("select_last_index") != 0});
 }
 
 bool lower_softmax(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
   if (!is_all_f32(lowering, node)) return false;
   const int axis = normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
-  return add_axis_step(lowering, "softmax_f32", std::make_unique<SoftmaxKernel>(lowering, target, id, axis),
-                       true);
+  const AxisSetup axes(lowering, target, id, axis_bit(axis));
+  return add_axis_step<SoftmaxKernel>(lowering, id, "softmax_f32", {axes, node.op == Op::kLogSoftmax}, true);
 }
 
 }  // namespace marquet::cpu

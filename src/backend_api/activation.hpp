@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace marquet::cpu {
+namespace marquet {
 
 // A function of one value that kernels apply before they store it.
 struct Activation {
@@ -24,4 +24,4 @@ struct Activation {
   float beta = 0;
 };
 
-}  // namespace marquet::cpu
+}  // namespace marquet
