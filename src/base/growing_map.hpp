@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -22,7 +23,7 @@ class GrowingMap {
 
   // The key's value, and whether it is the one given.
   std::pair<Mapped&, bool> try_emplace(Key key, Mapped value) {
-    if (2 * entries_.size() >= slots_.size()) grow();
+    reserve(entries_.size() + 1);
     const uint32_t hash = hash_of(key);
     Slot& slot = slots_[place_of(key, hash)];
     const bool is_new = slot.number == 0;
@@ -34,6 +35,10 @@ class GrowingMap {
   }
 
   Mapped& operator[](Key key) { return try_emplace(std::move(key), {}).first; }
+
+  void reserve(size_t count) {
+    if (2 * count > slots_.size()) grow(std::bit_ceil(2 * count));
+  }
 
  private:
   struct Slot {
@@ -51,9 +56,12 @@ class GrowingMap {
     }
   }
 
-  void grow() {
-    for (const Slot slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-      if (slot.number != 0) slots_[place_of(entries_[slot.number - 1].first, slot.hash)] = slot;
+  void grow(size_t size) {
+    for (const Slot slot : std::exchange(slots_, std::vector<Slot>(size))) {
+      if (slot.number == 0) continue;
+      size_t place = slot.hash & (size - 1);
+      while (slots_[place].number != 0) place = (place + 1) & (size - 1);
+      slots_[place] = slot;
     }
   }
 

@@ -1,6 +1,7 @@
 #include "formats/file_parts.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/scratch.hpp"
@@ -21,8 +22,9 @@ std::shared_ptr<const StoredBytes> FileParts::take(std::span<const std::byte> ra
   const auto next = first_after(range.data());
   const bool overlaps = next != owners_.end() && next->first < range.data() + size;
   if (overlaps && next->first == range.data() && next->second->size() == size) return next->second;
-  if (overlaps || sealed_ || size < kLeastOwned)
-    return std::make_shared<StoredBytes>(copy(range), size, StoredBytes::Origin());
+  if (overlaps || sealed_) return std::make_shared<StoredBytes>(copy(range), size, StoredBytes::Origin());
+  if (size < kLeastOwned)
+    return std::make_shared<StoredBytes>(copy_small(range), size, StoredBytes::Origin());
   // It runs when the owner has been released, or when nothing of the file is read any more.
   const auto discard = [memory = memory_, size](const std::byte* start) mutable {
     discard_pages(start, size);
@@ -46,6 +48,20 @@ StoredBytes::Held FileParts::hold(std::span<const std::byte> range) const {
     if (holder->parts.emplace_back(owner->second->hold()).get() != owner->first) return copy(range);
   }
   return {holder, range.data()};
+}
+
+StoredBytes::Held FileParts::copy_small(std::span<const std::byte> range) {
+  constexpr size_t kAlignment = 16;
+  constexpr size_t kBlockBytes = size_t{32} << 10;
+  const size_t size = (range.size() + kAlignment - 1) / kAlignment * kAlignment;
+  if (size > room_.size()) {
+    // A tensor that lists its elements is a file of its own, and its only part.
+    const size_t bytes = block_ ? kBlockBytes : size;
+    block_ = allocate_aligned(static_cast<int64_t>(bytes));
+    room_ = {static_cast<std::byte*>(block_.get()), bytes};
+  }
+  std::copy(range.begin(), range.end(), room_.begin());
+  return {block_, std::exchange(room_, room_.subspan(size)).data()};
 }
 
 StoredBytes::Held FileParts::copy(std::span<const std::byte> range) const {

@@ -29,9 +29,12 @@ class FileParts {
   // The first owner whose range ends after this address.
   Owners::const_iterator first_after(const std::byte* address) const;
   StoredBytes::Held copy(std::span<const std::byte> range) const;
+  StoredBytes::Held copy_small(std::span<const std::byte> range);
 
   std::shared_ptr<const void> memory_;
-  Owners owners_;  // By where they start.
+  Owners owners_;                // By where they start.
+  std::shared_ptr<void> block_;  // Small copies lie side by side in it.
+  std::span<std::byte> room_;
   bool sealed_ = false;
 };
 

@@ -141,7 +141,7 @@ void Call::finish() const {
   }
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (inputs_[index] != kNone && !inputs_read_[index]) {
-      unsupported("input ", index, " (", Quoted{node_.inputs[index]}, ") is not supported");
+      unsupported("input ", index, " (", Quoted{node_.inputs[index].name}, ") is not supported");
     }
   }
 }

@@ -51,7 +51,9 @@ class Call : public Composer {
   size_t declared_outputs() const { return node_.outputs.size(); }
   // Up to the last that has a name, and at least 1.
   size_t output_count() const;
-  bool wants(size_t output) const { return output < node_.outputs.size() && !node_.outputs[output].empty(); }
+  bool wants(size_t output) const {
+    return output < node_.outputs.size() && !node_.outputs[output].name.empty();
+  }
 
   bool has(std::string_view key) const;
   // Null if it is absent. Without `kind`, any will do.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
-#include "base/growing_map.hpp"
 #include "base/interruption.hpp"
 #include "formats/import.hpp"
 #include "formats/onnx/survey.hpp"
@@ -13,6 +13,8 @@ namespace {
 
 // Stands for a value that something unsupported would have made. Nodes that read one are passed over.
 constexpr ValueId kLost = -2;
+// Stands for a name that a scope has not defined.
+constexpr ValueId kUndefined = -3;
 // Thrown when a subgraph has such a value as an output.
 struct LostOutput {};
 
@@ -49,41 +51,49 @@ struct Frame {
 class Scope final : public Surroundings {
  public:
   // Values take the file's names if `names_values`, which is so for one scope of each draft.
-  Scope(Session& session, const Frame& frame, Draft& draft, const Scope* outer, bool names_values)
-      : session_(session), frame_(frame), draft_(draft), outer_(outer), names_values_(names_values) {}
+  Scope(Session& session, const Frame& frame, const GraphProto& graph, Draft& draft, const Scope* outer,
+        bool names_values)
+      : session_(session),
+        frame_(frame),
+        graph_(graph),
+        draft_(draft),
+        outer_(outer),
+        names_values_(names_values),
+        values_(graph.name_count, kUndefined) {}
 
   TensorReader& tensors() const override { return session_.tensors; }
 
   Values expand(const GraphProto& graph, Draft& draft, const Values& arguments) const override {
-    Scope inner(session_, frame_, draft, this, &draft != &draft_);
+    Scope inner(session_, frame_, graph, draft, this, &draft != &draft_);
     Initializers initializers;
-    inner.add_initializers(graph, initializers);
+    inner.add_initializers(initializers);
     auto argument = arguments.begin();
     for (const ValueInfo& input : graph.inputs) {
       if (argument != arguments.end()) {
-        inner.values_[input.name] = *argument++;
+        inner.values_[inner.number_of(input.name)] = *argument++;
       } else {
-        require(inner.values_.find(input.name) != nullptr, "the subgraph's input ", Quoted{input.name},
+        require(inner.own(input.name) != nullptr, "the subgraph's input ", Quoted{input.name},
                 " gets no value");
       }
     }
     require(argument == arguments.end(), "the subgraph has ", graph.inputs.size(), " inputs, but needs ",
             arguments.size());
-    const Values outputs = inner.add_nodes(graph);
+    const Values outputs = inner.add_nodes();
     if (std::count(outputs.begin(), outputs.end(), kLost) > 0) throw LostOutput{};
     require(std::count(outputs.begin(), outputs.end(), kNone) == 0, "an output of the subgraph has no value");
     return outputs;
   }
 
   // Reads those that `constants` lacks.
-  void add_initializers(const GraphProto& graph, Initializers& constants) {
-    constants.resize(graph.initializers.size());
+  void add_initializers(Initializers& constants) {
+    constants.resize(graph_.initializers.size());
     for (size_t i = 0; i < constants.size(); ++i) {
-      const auto& [name, message, sparse] = graph.initializers[i];
-      require(values_.try_emplace(name, kLost).second, "initialiser ", Quoted{name}, " is defined twice");
+      const auto& [name, message, sparse, number] = graph_.initializers[i];
+      require(std::exchange(values_[number], kLost) == kUndefined, "initialiser ", Quoted{name},
+              " is defined twice");
       try {
         if (!constants[i]) constants[i] = sparse ? tensors().sparse(message) : tensors().dense(message);
-        define(name, draft_.builder.constant(constants[i]));
+        define({name, number}, draft_.builder.constant(constants[i]));
       } catch (const Error& error) {
         session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), name);
       }
@@ -91,30 +101,41 @@ class Scope final : public Surroundings {
   }
 
   // Returns the graph's outputs.
-  Values add_nodes(const GraphProto& graph) {
+  Values add_nodes() {
     const std::string source = draft_.builder.source();
-    for (const NodeProto& node : graph.nodes) add_node(node);
+    for (const NodeProto& node : graph_.nodes) add_node(node);
     draft_.builder.set_source(source);
     Values outputs;
-    for (const ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
+    for (const ValueInfo& output : graph_.outputs)
+      outputs.push_back(find({output.name, number_of(output.name)}));
     return outputs;
   }
 
-  void define(std::string_view name, ValueId value) {
-    values_[name] = names_values_ && value >= 0 ? draft_.builder.named(value, std::string(name)) : value;
-  }
+  // For a name that its graph defines.
+  void define(std::string_view name, ValueId value) { define({name, number_of(name)}, value); }
 
   // Null unless this scope itself defines the name.
-  const ValueId* own(std::string_view name) const { return values_.find(name); }
+  const ValueId* own(std::string_view name) const {
+    const int32_t* number = graph_.numbers.find(name);
+    return number == nullptr || values_[*number] == kUndefined ? nullptr : &values_[*number];
+  }
 
  private:
-  ValueId find(std::string_view name) const {
-    if (name.empty()) return kNone;
-    for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-      if (const ValueId* value = scope->own(name))
+  int32_t number_of(std::string_view name) const { return *graph_.numbers.find(name); }
+
+  void define(const Operand& defined, ValueId value) {
+    values_[defined.number] =
+        names_values_ && value >= 0 ? draft_.builder.named(value, std::string(defined.name)) : value;
+  }
+
+  ValueId find(const Operand& read) const {
+    if (read.name.empty()) return kNone;
+    if (values_[read.number] != kUndefined) return values_[read.number];
+    for (const Scope* scope = outer_; scope != nullptr; scope = scope->outer_) {
+      if (const ValueId* value = scope->own(read.name))
         return *value < 0 ? *value : draft_.capture(scope->draft_, *value);
     }
-    invalid("value ", Quoted{name}, " is not defined by any node, input or initialiser");
+    invalid("value ", Quoted{read.name}, " is not defined by any node, input or initialiser");
   }
 
   void add_node(const NodeProto& node) {
@@ -131,7 +152,8 @@ class Scope final : public Surroundings {
       outputs.clear();
     }
     for (size_t index = 0; index < node.outputs.size(); ++index) {
-      if (!node.outputs[index].empty()) define(node.outputs[index], outputs.empty() ? kLost : outputs[index]);
+      if (!node.outputs[index].name.empty())
+        define(node.outputs[index], outputs.empty() ? kLost : outputs[index]);
     }
   }
 
@@ -145,14 +167,15 @@ class Scope final : public Surroundings {
   // Returns nothing for a node that is passed over.
   Values convert(const NodeProto& node) {
     Values inputs;
-    for (const std::string_view name : node.inputs) inputs.push_back(find(name));
+    inputs.reserve(node.inputs.size());
+    for (const Operand& input : node.inputs) inputs.push_back(find(input));
     const Meaning meaning = meaning_of(node, session_.model, session_.options);
     if (!meaning || std::count(inputs.begin(), inputs.end(), kLost) > 0) return {};
     Values outputs = meaning.function != nullptr ? call_function(node, *meaning.function, inputs)
                                                  : call_operator(node, meaning, std::move(inputs));
     for (size_t index = 0; index < node.outputs.size(); ++index) {
-      if (!node.outputs[index].empty() && (index >= outputs.size() || outputs[index] == kNone)) {
-        unsupported("output ", index, " (", Quoted{node.outputs[index]}, ") is not supported");
+      if (!node.outputs[index].name.empty() && (index >= outputs.size() || outputs[index] == kNone)) {
+        unsupported("output ", index, " (", Quoted{node.outputs[index].name}, ") is not supported");
       }
     }
     return outputs;
@@ -194,11 +217,11 @@ class Scope final : public Surroundings {
               Quoted{argument.name});
       frame.attributes[argument.name] = argument.value;
     }
-    Scope inner(session_, frame, draft_, nullptr, false);
+    Scope inner(session_, frame, body, draft_, nullptr, false);
     for (size_t index = 0; index < body.inputs.size(); ++index) {
       inner.define(body.inputs[index].name, index < inputs.size() ? inputs[index] : kNone);
     }
-    return inner.add_nodes(body);
+    return inner.add_nodes();
   }
 
   std::vector<Argument> arguments_of(const NodeProto& node) const {
@@ -232,10 +255,11 @@ class Scope final : public Surroundings {
 
   Session& session_;
   const Frame& frame_;
+  const GraphProto& graph_;
   Draft& draft_;
   const Scope* outer_;
   bool names_values_;
-  GrowingMap<std::string_view, ValueId> values_;
+  Values values_;  // By number.
 };
 
 Port port_of(const ValueInfo& info) { return {std::string(info.name), info.type, info.axis_names, {}}; }
@@ -304,14 +328,17 @@ ImportedModel import_source(Source source, const Overrides& overrides) {
                   result.unsupported};
   Draft draft(options.limits);
   const Frame frame{model.opsets};
-  Scope scope(session, frame, draft, nullptr, true);
-  scope.add_initializers(model.graph, source.initializers);
+  // Converters add a few more.
+  draft.graph.values.reserve(model.graph.name_count + model.graph.name_count / 8);
+  draft.graph.nodes.reserve(model.graph.nodes.size() + model.graph.nodes.size() / 8);
+  Scope scope(session, frame, model.graph, draft, nullptr, true);
+  scope.add_initializers(source.initializers);
   add_inputs(session, scope, draft, overrides, result);
   for (const ValueInfo& output : model.graph.outputs) {
     require(!output.name.empty(), "an output has no name");
     result.outputs.push_back(port_of(output));
   }
-  draft.graph.outputs = scope.add_nodes(model.graph);
+  draft.graph.outputs = scope.add_nodes();
   std::erase(draft.graph.outputs, kLost);
   require(!result.outputs.empty(), "the graph has no outputs");
   result.graph = std::move(draft.graph);

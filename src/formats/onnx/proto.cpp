@@ -95,13 +95,16 @@ void append_floats(std::string_view bytes, Reals& list) {
 
 class Parser {
  public:
-  explicit Parser(const Limits& limits) : limits_(limits) {}
+  Parser(const Limits& limits, std::pmr::memory_resource& memory) : limits_(limits), memory_(memory) {}
 
   GraphProto graph(std::string_view message) {
     if (depth_++ > limits_.nesting) {
       fail(Fault::kLimit, "subgraphs pass the nesting limit of ", limits_.nesting);
     }
     GraphProto graph;
+    size_t nodes = 0;
+    for (Fields field(message); field.next();) nodes += field.tag() == 1 ? 1 : 0;
+    graph.nodes.reserve(std::min<size_t>(nodes, kMostReserved));
     for (Fields field(message); field.next();) {
       const uint32_t tag = field.tag();
       if (tag == 1) graph.nodes.push_back(node(field.bytes()));
@@ -136,23 +139,40 @@ class Parser {
   }
 
  private:
+  // An empty node takes two bytes of a file, and is found to be invalid only when it is read.
+  static constexpr size_t kMostReserved = size_t{1} << 18;
+
+  // Moves the names from `first` on out of a list that nested graphs use too.
+  std::span<Operand> keep(Names& names, size_t first) {
+    const size_t count = names.size() - first;
+    if (count == 0) return {};
+    auto* kept = static_cast<Operand*>(memory_.allocate(count * sizeof(Operand), alignof(Operand)));
+    for (size_t i = 0; i < count; ++i) std::construct_at(kept + i, Operand{.name = names[first + i]});
+    names.resize(first);
+    return {kept, count};
+  }
+
   NodeProto node(std::string_view message) {
     if (++nodes_ > limits_.nodes) {
       fail(Fault::kLimit, "the model passes the nodes limit of ", limits_.nodes);
     }
     NodeProto node;
+    const size_t first_input = inputs_.size();
+    const size_t first_output = outputs_.size();
     for (Fields field(message); field.next();) {
       const uint32_t tag = field.tag();
-      if (tag == 1) node.inputs.push_back(field.bytes());
-      if (tag == 2) node.outputs.push_back(field.bytes());
+      if (tag == 1) inputs_.push_back(field.bytes());
+      if (tag == 2) outputs_.push_back(field.bytes());
       if (tag == 3) node.name = field.bytes();
       if (tag == 4) node.op = field.bytes();
       if (tag == 5) node.attributes.push_back(attribute(field.bytes()));
       if (tag == 7) node.domain = domain_named(field.bytes());
       if (tag == 8) node.overload = field.bytes();
     }
-    for (const std::string_view output : node.outputs) {
-      if (node.name.empty()) node.name = output;
+    node.inputs = keep(inputs_, first_input);
+    node.outputs = keep(outputs_, first_output);
+    for (const Operand& output : node.outputs) {
+      if (node.name.empty()) node.name = output.name;
     }
     require(!node.op.empty(), "node ", Quoted{node.name}, " has no operator");
     return node;
@@ -219,6 +239,9 @@ class Parser {
   }
 
   const Limits& limits_;
+  std::pmr::memory_resource& memory_;
+  Names inputs_;  // Of the nodes that are being read.
+  Names outputs_;
   int64_t depth_ = 0;
   int64_t nodes_ = 0;
 };
@@ -229,24 +252,14 @@ std::string NodeProto::full_op() const { return domain.empty() ? std::string(op)
 
 std::string NodeProto::label() const { return cat(full_op(), " ", Quoted{name}); }
 
-Names NodeProto::reads() const {
-  Names names = inputs;
-  std::erase(names, std::string_view());
-  for (const AttributeProto& attribute : attributes) {
-    if (!attribute.graph) continue;
-    names.insert(names.end(), attribute.graph->outer_names.begin(), attribute.graph->outer_names.end());
-  }
-  return names;
-}
-
 const FunctionProto* ModelProto::function(const NodeProto& node) const {
   const auto found = functions.find({node.domain, node.op, node.overload});
   return found == functions.end() ? nullptr : &found->second;
 }
 
 ModelProto parse_model(std::string_view file, const Limits& limits) {
-  Parser parser(limits);
   ModelProto model;
+  Parser parser(limits, *model.operands);
   bool has_graph = false;
   for (Fields field(file); field.next();) {
     const uint32_t tag = field.tag();

@@ -4,11 +4,14 @@
 
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/growing_map.hpp"
 #include "graph/graph.hpp"
 #include "marquet/options.hpp"
 
@@ -48,20 +51,24 @@ struct AttributeProto {
   std::unique_ptr<GraphProto> graph;
 };
 
+// A mention of a value. Each name is looked up once, and then goes by its number in the graph's `numbers`.
+struct Operand {
+  std::string_view name;  // Empty for one that is left out.
+  int32_t number = kNone;
+};
+
 struct NodeProto {
   std::string_view name;  // The file's, or else the first output's.
   std::string_view op;
   std::string_view domain;
   std::string_view overload;
-  Names inputs;  // Empty for one that is left out, as in `outputs`.
-  Names outputs;
+  std::span<Operand> inputs;  // In the model's `operands`.
+  std::span<Operand> outputs;
   std::vector<AttributeProto> attributes;
 
   // "Conv" or "com.microsoft.QGemm".
   std::string full_op() const;
   std::string label() const;
-  // The inputs that are present, and what its graphs read from outside themselves.
-  Names reads() const;
 };
 
 struct ValueInfo {
@@ -75,6 +82,7 @@ struct Initializer {
   std::string_view name;
   std::string_view message;
   bool sparse = false;
+  int32_t number = kNone;
 };
 
 struct GraphProto {
@@ -83,6 +91,9 @@ struct GraphProto {
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   Names outer_names;  // What it reads but doesn't define.
+  // Of every name that it defines or reads, from 0.
+  GrowingMap<std::string_view, int32_t> numbers;
+  int32_t name_count = 0;
 };
 
 struct FunctionProto {
@@ -93,6 +104,8 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> operands =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
   int64_t ir_version = 0;
   Opsets opsets;
   GraphProto graph;
@@ -112,8 +125,8 @@ std::pair<std::string_view, std::string_view> parse_entry(std::string_view messa
 // Throws Unsupported for strings, complex128 and numbers that are newer than this reader.
 DType element_type(int64_t number);
 
-// Sorts the nodes, keeping their order where it is valid, and fills in `outer_names`. Throws if a value is
-// defined twice or depends on itself.
+// Numbers the names, sorts the nodes, keeping their order where it is valid, and fills in `outer_names`.
+// Throws if a value is defined twice or depends on itself.
 void order_nodes(GraphProto& graph);
 
 }  // namespace marquet::onnx

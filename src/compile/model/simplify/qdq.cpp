@@ -341,10 +341,7 @@ class Quantizer {
 }  // namespace
 
 void quantize_operands(Rewriter& rewriter) {
-  const auto is_linear = [](const Node& node) {
-    return node.op == Op::kQuantizeLinear || node.op == Op::kDequantizeLinear;
-  };
-  if (std::none_of(rewriter.graph.nodes.begin(), rewriter.graph.nodes.end(), is_linear)) return;
+  if (!rewriter.has_any({Op::kQuantizeLinear, Op::kDequantizeLinear})) return;
   rewriter.sweep([&](Node& node) {
     if (node.op == Op::kQuantizeLinear) return respell_quantize(rewriter, node);
     if (node.op == Op::kDequantizeLinear) return respell_dequantize(rewriter, node);

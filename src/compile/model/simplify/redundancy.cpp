@@ -98,6 +98,22 @@ uint64_t hash_of(const Node& node) {
   return hasher.state;
 }
 
+std::string_view bytes_of(const Constant& constant) {
+  return {reinterpret_cast<const char*>(constant.bytes()),
+          static_cast<size_t>(constant.count() * dtype_size(constant.dtype()))};
+}
+
+uint64_t hash_of(const Constant& constant) {
+  Hasher hasher{std::hash<std::string_view>()(bytes_of(constant))};
+  hasher(static_cast<int64_t>(constant.dtype()));
+  hasher(constant.shape());
+  return hasher.state;
+}
+
+bool are_equal(const Constant& a, const Constant& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && bytes_of(a) == bytes_of(b);
+}
+
 bool compute_alike(const Graph& graph, const Node& a, const Node& b) {
   const auto stored_alike = [&](ValueId first, ValueId second) {
     const TensorType& x = graph.type(first);
@@ -133,11 +149,9 @@ bool CommonSubexpressions::merge(Rewriter& rewriter, Node& node) {
     const Constant* constant = rewriter.graph.constant(value);
     if (!constant || rewriter.type(value).quantization || rewriter.type(value).bytes() > kSmallBytes)
       continue;
-    std::string key = cat(constant->dtype(), " ", constant->shape(), " ");
-    if (constant->count() > 0)
-      key.append(reinterpret_cast<const char*>(constant->bytes()), rewriter.type(value).bytes());
-    const ValueId first = constants_.try_emplace(std::move(key), value).first;
-    if (first != value) rewriter.rewire(node, input, first);
+    const ValueId first = constants_.try_emplace(hash_of(*constant), value).first;
+    if (first != value && are_equal(*rewriter.graph.constant(first), *constant))
+      rewriter.rewire(node, input, first);
   }
   ValueId& latest = results_.try_emplace(hash_of(node), kNone).first;
   const Node* twin = rewriter.producer(latest);

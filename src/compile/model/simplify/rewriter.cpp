@@ -36,35 +36,28 @@ Rewriter::Rewriter(Graph& rewritten, const Limits& limits, bool body)
     : graph(rewritten), is_body(body), build(rewritten, without_node_limit(limits)) {}
 
 void Rewriter::sweep(const Rule& rule) {
-  pending_.assign(std::make_move_iterator(graph.nodes.rbegin()), std::make_move_iterator(graph.nodes.rend()));
+  // The two lists change places at each sweep, so that no new memory is touched.
+  offered_.swap(graph.nodes);
   graph.nodes.clear();
+  graph.nodes.reserve(offered_.size());
   dropped_.clear();
   readers_.clear();
   producers_.clear();
   replacements_.clear();
   better_known_.clear();
   catch_up();
-  for (const Node& node : pending_) count_readers(node);
+  for (const Node& node : offered_) count_readers(node);
   for_each_result(graph, [&](ValueId value) { ++readers_[value]; });
 
-  while (!pending_.empty()) {
-    check_interruption();
-    Node node = std::move(pending_.back());
-    pending_.pop_back();
-    refresh(node);
-    first_built_ = graph.nodes.size();
-    build.set_source(node.name);
-    if (is_unread(node)) {
-      replace(node, std::span<const ValueId>());
-    } else if (const bool faulty = faulty_[node.outputs[0]]; faulty || !rule(node)) {
-      catch_up();
-      for (const ValueId output : node.outputs) {
-        if (!faulty) producers_[output] = static_cast<NodeId>(graph.nodes.size());
-      }
-      graph.nodes.push_back(std::move(node));
-      dropped_.push_back(false);
+  for (Node& node : offered_) {
+    offer(node, rule);
+    while (!expanded_.empty()) {
+      Node part = std::move(expanded_.back());
+      expanded_.pop_back();
+      offer(part, rule);
     }
   }
+  offered_.clear();
 
   for_each_result(graph, [&](ValueId& value) {
     if (replacements_[value] != kNone) value = replacements_[value];
@@ -76,6 +69,27 @@ void Rewriter::sweep(const Rule& rule) {
     ++kept;
   }
   graph.nodes.resize(kept);
+}
+
+void Rewriter::offer(Node& node, const Rule& rule) {
+  check_interruption();
+  refresh(node);
+  first_built_ = graph.nodes.size();
+  build.set_source(node.name);
+  if (is_unread(node)) {
+    replace(node, std::span<const ValueId>());
+  } else if (const bool faulty = faulty_[node.outputs[0]]; faulty || !rule(node)) {
+    catch_up();
+    for (const ValueId output : node.outputs) {
+      if (!faulty) producers_[output] = static_cast<NodeId>(graph.nodes.size());
+    }
+    graph.nodes.push_back(std::move(node));
+    dropped_.push_back(false);
+  }
+}
+
+bool Rewriter::has_any(std::initializer_list<Op> ops) const {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) { return is_one_of(node.op, ops); });
 }
 
 const Node* Rewriter::producer(ValueId value) const {
@@ -148,7 +162,7 @@ bool Rewriter::expand(Node& node, std::vector<Node> nodes) {
   for (auto part = nodes.rbegin(); part != nodes.rend(); ++part) {
     count_readers(*part);
     for (const ValueId output : part->outputs) better_known_[output] = true;
-    pending_.push_back(std::move(*part));
+    expanded_.push_back(std::move(*part));
   }
   return replace(node, std::span<const ValueId>());
 }

@@ -21,6 +21,8 @@ class Rewriter {
   Rewriter(Graph& rewritten, const Limits& limits, bool body);
 
   void sweep(const Rule& rule);
+  // Between sweeps, so that one which would find nothing can be left out.
+  bool has_any(std::initializer_list<Op> ops) const;
 
   Graph& graph;
   const bool is_body;  // Of a control-flow node, so that other nodes go on with its outputs.
@@ -55,6 +57,7 @@ class Rewriter {
   bool spend(int64_t bytes);
 
  private:
+  void offer(Node& node, const Rule& rule);
   void catch_up();
   void count_readers(const Node& node);
   void refresh(Node& node);
@@ -64,9 +67,10 @@ class Rewriter {
 
   int64_t folded_bytes_ = 0;
   int64_t widened_bytes_ = 0;
-  std::vector<Node> pending_;  // The next is last.
-  size_t first_built_ = 0;     // Of the nodes that the current rule has added.
-  std::vector<bool> dropped_;  // By node; the rest are by value.
+  std::vector<Node> offered_;
+  std::vector<Node> expanded_;  // What comes before the next of those, the first last.
+  size_t first_built_ = 0;      // Of the nodes that the current rule has added.
+  std::vector<bool> dropped_;   // By node; the rest are by value.
   std::vector<int32_t> readers_;
   std::vector<NodeId> producers_;
   std::vector<ValueId> replacements_;

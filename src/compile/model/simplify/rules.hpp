@@ -2,8 +2,6 @@
 
 // The rewrites, each a Rewriter::Rule. Those that return nothing change the offered node in place.
 
-#include <string>
-
 #include "base/growing_map.hpp"
 #include "compile/model/simplify/exactness.hpp"
 #include "compile/model/simplify/rewriter.hpp"
@@ -26,8 +24,8 @@ class CommonSubexpressions {
   bool merge(Rewriter& rewriter, Node& node);
 
  private:
-  GrowingMap<std::string, ValueId> constants_;
-  GrowingMap<uint64_t, ValueId> results_;  // By hash, the first output of the latest such node.
+  GrowingMap<uint64_t, ValueId> constants_;  // By hash, the first such constant.
+  GrowingMap<uint64_t, ValueId> results_;    // By hash, the first output of the latest such node.
 };
 
 // layout.cpp

@@ -23,12 +23,9 @@ void tidy(Rewriter& rewriter) {
 }
 
 void settle_blocks(Rewriter& rewriter, bool reads_encodings) {
-  if (!reads_encodings) return spell_out_blocks(rewriter);
-  const auto is_in_blocks = [](const Node& node) {
-    return node.op == Op::kDequantizeLinear && node.integer("block_size") > 0;
-  };
-  if (std::ranges::any_of(rewriter.graph.nodes, is_in_blocks))
+  if (reads_encodings && rewriter.has_any({Op::kDequantizeLinear}))
     rewriter.sweep([&](Node& node) { return encode_dequantized_blocks(rewriter, node); });
+  if (!reads_encodings && rewriter.has_any({Op::kMatMul, Op::kGather})) spell_out_blocks(rewriter);
 }
 
 void fold_and_recognize(Rewriter& rewriter) {
@@ -43,6 +40,8 @@ void fold_and_recognize(Rewriter& rewriter) {
 }
 
 void cancel_moves(Rewriter& rewriter) {
+  const auto moves = [](const Node& node) { return node.op == Op::kTranspose || node.def->is(kReshapes); };
+  if (std::ranges::none_of(rewriter.graph.nodes, moves)) return;
   const std::vector<bool> transposed = find_transposed_values(rewriter.graph);
   rewriter.sweep([&](Node& node) {
     unwrap_matrix_transpose(rewriter, node);
@@ -53,7 +52,12 @@ void cancel_moves(Rewriter& rewriter) {
   });
 }
 
+// It also folds what cancel_moves() has built on constants.
 void fold_into_weights(Rewriter& rewriter) {
+  if (!rewriter.has_any({Op::kConv, Op::kConvTranspose, Op::kMatMul, Op::kGroupNormalization,
+                         Op::kBatchNormalization, Op::kTranspose, Op::kReshape})) {
+    return;
+  }
   const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
   rewriter.sweep([&](Node& node) {
     fold_pad_into_conv(rewriter, node);
@@ -65,6 +69,7 @@ void fold_into_weights(Rewriter& rewriter) {
 
 // After batch norm has been folded, which a move would part from its convolution.
 void shrink_pointwise(Rewriter& rewriter) {
+  if (!rewriter.has_any({Op::kAveragePool, Op::kResize})) return;
   rewriter.sweep([&](Node& node) {
     return pool_before_pointwise(rewriter, node) || pointwise_before_resize(rewriter, node);
   });

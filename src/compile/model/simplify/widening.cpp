@@ -1,12 +1,17 @@
 // Runs the float16 and bfloat16 parts of a graph in float32, with conversions only at their edges and where
 // a discontinuous operator would show that a rounding had been left out.
 
+#include <algorithm>
 #include <utility>
 
 #include "compile/model/simplify/rules.hpp"
 
 namespace marquet {
 namespace {
+
+bool is_half_type(const TensorType& type) {
+  return type.dtype == DType::kFloat16 || type.dtype == DType::kBfloat16;
+}
 
 class Widener {
  public:
@@ -51,10 +56,7 @@ class Widener {
   }
 
  private:
-  bool is_half(ValueId value) const {
-    if (value == kNone) return false;
-    return rewriter_.type(value).dtype == DType::kFloat16 || rewriter_.type(value).dtype == DType::kBfloat16;
-  }
+  bool is_half(ValueId value) const { return value != kNone && is_half_type(rewriter_.type(value)); }
 
   ValueId cast(ValueId value, DType to) {
     return rewriter_.build.op(Op::kCast, {value}, {{"to", static_cast<int64_t>(to)}});
@@ -79,6 +81,9 @@ class Widener {
 }  // namespace
 
 bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted) {
+  if (std::ranges::none_of(rewriter.graph.values,
+                           [](const Value& value) { return is_half_type(value.type); }))
+    return false;
   Widener widener(rewriter);
   bool changed = false;
   rewriter.sweep([&](Node& node) {
