@@ -132,7 +132,7 @@ Attributes Call::all_attributes() {
 }
 
 Values Call::same_op(Values inputs, Attributes attributes) {
-  return op_with_outputs(output_count(), name(), std::move(inputs), std::move(attributes));
+  return op_with_outputs(output_count(), namesake(), std::move(inputs), std::move(attributes));
 }
 
 void Call::finish() const {

@@ -36,6 +36,8 @@ class Call : public Composer {
 
   const Surroundings& surroundings() const { return surroundings_; }
   std::string_view name() const { return node_.op; }
+  // The graph's operator of that name. Throws Unsupported if there is none.
+  Op namesake() const { return definition_named(name()).op; }
   // Of the node's domain.
   int64_t opset() const { return opset_; }
 

@@ -70,30 +70,29 @@ Values Composer::add_node(Node node, size_t outputs) {
   }
 }
 
-Values Composer::op_with_outputs(size_t outputs, std::string_view name, Values inputs,
-                                 Attributes attributes) {
+Values Composer::op_with_outputs(size_t outputs, Op code, Values inputs, Attributes attributes) {
   Node node;
-  node.become(definition_named(name));
+  node.become(code);
   node.inputs = std::move(inputs);
   node.attributes = std::move(attributes);
   return add_node(std::move(node), outputs);
 }
 
-ValueId Composer::op(std::string_view name, Values inputs, Attributes attributes) {
-  return op_with_outputs(1, name, std::move(inputs), std::move(attributes))[0];
+ValueId Composer::op(Op code, Values inputs, Attributes attributes) {
+  return op_with_outputs(1, code, std::move(inputs), std::move(attributes))[0];
 }
 
 ValueId Composer::cast(ValueId x, DType to) {
-  return x == kNone || dtype(x) == to ? x : op("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+  return x == kNone || dtype(x) == to ? x : op(Op::kCast, {x}, {{"to", static_cast<int64_t>(to)}});
 }
 
-ValueId Composer::reduce(std::string_view name, ValueId x, ValueId axes, bool keep_axes) {
+ValueId Composer::reduce(Op code, ValueId x, ValueId axes, bool keep_axes) {
   Attributes attributes{{"keepdims", int64_t{keep_axes}}};
   if (axes != kNone && type(axes).count() <= 0) attributes.emplace_back("noop_with_empty_axes", int64_t{1});
-  return op(name, {x, axes}, std::move(attributes));
+  return op(code, {x, axes}, std::move(attributes));
 }
 
-ValueId Composer::pool_whole(std::string_view reduction, ValueId x) {
+ValueId Composer::pool_whole(Op reduction, ValueId x) {
   return op(reduction, {x, axes_from(x, 2)},
             {{"keepdims", int64_t{1}}, {"noop_with_empty_axes", int64_t{1}}, {"pools", int64_t{1}}});
 }
@@ -104,7 +103,7 @@ ValueId Composer::size(ValueId x, int64_t axis) {
 }
 
 ValueId Composer::axes_from(ValueId x, int64_t first) {
-  if (!type(x).ranked) return op("Range", {integer(first), op("Size", {shape(x)}), integer(1)});
+  if (!type(x).ranked) return op(Op::kRange, {integer(first), op(Op::kSize, {shape(x)}), integer(1)});
   require(rank(x) >= first, "the input needs at least ", first, " axes, but has shape ", type(x).shape);
   Ints axes(rank(x) - first);
   std::iota(axes.begin(), axes.end(), first);
@@ -112,11 +111,11 @@ ValueId Composer::axes_from(ValueId x, int64_t first) {
 }
 
 ValueId Composer::range(ValueId count) {
-  return op("Range", {scalar_like(count, 0), as_scalar(count), scalar_like(count, 1)});
+  return op(Op::kRange, {scalar_like(count, 0), as_scalar(count), scalar_like(count, 1)});
 }
 
 ValueId Composer::reshape_like(ValueId x, ValueId model) {
-  return op("Reshape", {x, shape(model)}, {{"allowzero", int64_t{1}}});
+  return op(Op::kReshape, {x, shape(model)}, {{"allowzero", int64_t{1}}});
 }
 
 ValueId Composer::as_scalar(ValueId x) {
@@ -128,7 +127,7 @@ ValueId Composer::flattened(ValueId x) {
 }
 
 ValueId Composer::unsqueeze(ValueId x, const Ints& axes) {
-  return axes.empty() ? x : op("Unsqueeze", {x, integers(axes)});
+  return axes.empty() ? x : op(Op::kUnsqueeze, {x, integers(axes)});
 }
 
 ValueId Composer::move_axis(ValueId x, int64_t from, int64_t to) {
@@ -143,7 +142,7 @@ ValueId Composer::move_axis(ValueId x, int64_t from, int64_t to) {
 }
 
 ValueId Composer::slice(ValueId x, int64_t axis, ValueId start, ValueId end) {
-  return op("Slice", {x, start, end, integers({axis})});
+  return op(Op::kSlice, {x, start, end, integers({axis})});
 }
 
 }  // namespace marquet::onnx

@@ -72,46 +72,48 @@ class Composer {
   ValueId floats(const Reals& values);
 
   Values add_node(Node node, size_t outputs);
-  Values op_with_outputs(size_t outputs, std::string_view name, Values inputs, Attributes attributes = {});
-  ValueId op(std::string_view name, Values inputs, Attributes attributes = {});
+  Values op_with_outputs(size_t outputs, Op code, Values inputs, Attributes attributes = {});
+  ValueId op(Op code, Values inputs, Attributes attributes = {});
 
   // These four return `a` when `b` is kNone.
-  ValueId add(ValueId a, ValueId b) { return b == kNone ? a : op("Add", {a, b}); }
-  ValueId sub(ValueId a, ValueId b) { return b == kNone ? a : op("Sub", {a, b}); }
-  ValueId mul(ValueId a, ValueId b) { return b == kNone ? a : op("Mul", {a, b}); }
-  ValueId div(ValueId a, ValueId b) { return b == kNone ? a : op("Div", {a, b}); }
+  ValueId add(ValueId a, ValueId b) { return b == kNone ? a : op(Op::kAdd, {a, b}); }
+  ValueId sub(ValueId a, ValueId b) { return b == kNone ? a : op(Op::kSub, {a, b}); }
+  ValueId mul(ValueId a, ValueId b) { return b == kNone ? a : op(Op::kMul, {a, b}); }
+  ValueId div(ValueId a, ValueId b) { return b == kNone ? a : op(Op::kDiv, {a, b}); }
   ValueId scaled(ValueId x, double factor) { return factor == 1 ? x : mul(x, scalar_like(x, factor)); }
   ValueId shifted(ValueId x, double term) { return term == 0 ? x : add(x, scalar_like(x, term)); }
-  ValueId where(ValueId condition, ValueId a, ValueId b) { return op("Where", {condition, a, b}); }
+  ValueId where(ValueId condition, ValueId a, ValueId b) { return op(Op::kWhere, {condition, a, b}); }
   // Passes kNone on, as do as_scalar() and flattened().
   ValueId cast(ValueId x, DType to);
   // A float of fewer than 32 bits as float32, and anything else as it is.
   ValueId widened(ValueId x) { return x != kNone && is_small_float(dtype(x)) ? cast(x, DType::kFloat32) : x; }
-  ValueId reduce(std::string_view name, ValueId x, ValueId axes, bool keep_axes = true);
+  ValueId reduce(Op code, ValueId x, ValueId axes, bool keep_axes = true);
   // Reduces the axes after the batch and the channels, none of which may be empty.
-  ValueId pool_whole(std::string_view reduction, ValueId x);
+  ValueId pool_whole(Op reduction, ValueId x);
 
-  ValueId shape(ValueId x) { return op("Shape", {x}); }
+  ValueId shape(ValueId x) { return op(Op::kShape, {x}); }
   // One axis's size, as a vector of one.
   ValueId size(ValueId x, int64_t axis);
   // The axes of x from `first` on.
   ValueId axes_from(ValueId x, int64_t first);
   // 0, 1, ... up to a count that has one element.
   ValueId range(ValueId count);
-  ValueId filled(ValueId sizes, ValueId element) { return op("ConstantOfShape", {sizes, element}); }
+  ValueId filled(ValueId sizes, ValueId element) { return op(Op::kConstantOfShape, {sizes, element}); }
 
   // A size of 0 copies the input's.
-  ValueId reshape(ValueId x, const Ints& sizes) { return op("Reshape", {x, integers(sizes)}); }
+  ValueId reshape(ValueId x, const Ints& sizes) { return op(Op::kReshape, {x, integers(sizes)}); }
   ValueId reshape_like(ValueId x, ValueId model);
   ValueId as_scalar(ValueId x);
   ValueId flattened(ValueId x);
   ValueId unsqueeze(ValueId x, const Ints& axes);
-  ValueId squeeze(ValueId x, int64_t axis) { return op("Squeeze", {x, integers({axis})}); }
-  ValueId transpose(ValueId x, Ints order) { return op("Transpose", {x}, {{"perm", std::move(order)}}); }
+  ValueId squeeze(ValueId x, int64_t axis) { return op(Op::kSqueeze, {x, integers({axis})}); }
+  ValueId transpose(ValueId x, Ints order) { return op(Op::kTranspose, {x}, {{"perm", std::move(order)}}); }
   ValueId move_axis(ValueId x, int64_t from, int64_t to);
-  ValueId concat(Values parts, int64_t axis = 0) { return op("Concat", std::move(parts), {{"axis", axis}}); }
+  ValueId concat(Values parts, int64_t axis = 0) {
+    return op(Op::kConcat, std::move(parts), {{"axis", axis}});
+  }
   ValueId gather(ValueId x, ValueId index, int64_t axis = 0) {
-    return op("Gather", {x, index}, {{"axis", axis}});
+    return op(Op::kGather, {x, index}, {{"axis", axis}});
   }
   ValueId slice(ValueId x, int64_t axis, ValueId start, ValueId end);
 

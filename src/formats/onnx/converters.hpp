@@ -43,7 +43,7 @@ inline constexpr std::string_view kConvAttributes = "auto_pad dilations group ke
 // alpha * a * b + beta * c, with alpha, transA and transB from the node. `c` may be kNone.
 ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta);
 // Softmax, LogSoftmax or Hardmax. Before opset 13 they take all the axes from `axis` on together.
-ValueId softmax_of_opset(Call& call, std::string_view op, ValueId x, int64_t axis, int64_t opset);
+ValueId softmax_of_opset(Call& call, Op op, ValueId x, int64_t axis, int64_t opset);
 // To float32. The scale and the zero point, which may be kNone, are each one number, a vector along `axis`,
 // or a tensor that broadcasts.
 ValueId dequantize(Call& call, ValueId x, ValueId scale, ValueId zero_point, int64_t axis);

@@ -29,7 +29,7 @@ void tabulated(Call& call, Function function, Attributes attributes = {}) {
   }
   const Knots knots = tabulate(function, {call.type(call.input(0)).quantization->scales[0], 0},
                                {call.declared().quantization->scales[0], 0});
-  call.set(call.op("TabulatedFunction",
+  call.set(call.op(Op::kTabulatedFunction,
                    {call.stored(call.input(0)), call.builder.constant(Tensor::copy_of({knots, {kKnots}}))}));
 }
 
@@ -51,11 +51,11 @@ void inverse_root(Call& call) {
 }
 
 // The tables for these give 15 fraction bits.
-bool squash_by_table(Call& call, std::string_view op, double factor = 1) {
+bool squash_by_table(Call& call, Op op, double factor = 1) {
   if (!is_tabulated(call) || !(factor > 0) ||
       std::abs(call.declared().quantization->scales[0] * 32768 - 1) > 1e-3)
     return false;
-  call.set(call.op(cat("Tabulated", op), {call.stored(call.input(0))},
+  call.set(call.op(definition_named(cat("Tabulated", name_of(op))).op, {call.stored(call.input(0))},
                    {{"scale", call.type(call.input(0)).quantization->scales[0] * factor}}));
   return true;
 }
@@ -80,24 +80,24 @@ void bounded(Call& call) {
   call.set(call.clip(call.input(0), kLow, kHigh, call.declared()));
 }
 
-void not_equal(Call& call) { call.emit("Not", {call.op("Equal", call.inputs())}); }
+void not_equal(Call& call) { call.emit(Op::kNot, {call.op(Op::kEqual, call.inputs())}); }
 
-void square(Call& call) { call.emit("Mul", {call.input(0), call.input(0)}); }
+void square(Call& call) { call.emit(Op::kMul, {call.input(0), call.input(0)}); }
 
 void squared_difference(Call& call) {
-  const ValueId difference = call.op("Sub", call.inputs());
-  call.emit("Mul", {difference, difference});
+  const ValueId difference = call.op(Op::kSub, call.inputs());
+  call.emit(Op::kMul, {difference, difference});
 }
 
 void add_n(Call& call) {
   ValueId sum = call.input(0);
-  for (size_t i = 1; i < call.input_count(); ++i) sum = call.op("Add", {sum, call.input(i)});
+  for (size_t i = 1; i < call.input_count(); ++i) sum = call.op(Op::kAdd, {sum, call.input(i)});
   call.set(sum);
 }
 
 void leaky_relu(Call& call) {
   constexpr Scalar<float> kAlpha{0};
-  call.emit("LeakyRelu", {call.input(0)}, {{"alpha", double{call.options[kAlpha]}}});
+  call.emit(Op::kLeakyRelu, {call.input(0)}, {{"alpha", double{call.options[kAlpha]}}});
 }
 
 void gelu(Call& call) {
@@ -116,46 +116,46 @@ void right_shift(Call& call) {
   const ValueId count = call.stored(call.input(1));
   const DType dtype = call.type(input).dtype;
   const ValueId held =
-      call.op("Clip", {count, call.number(count, 0), call.number(count, dtype_bits(dtype) - 1)});
+      call.op(Op::kClip, {count, call.number(count, 0), call.number(count, dtype_bits(dtype) - 1)});
   const ValueId divisor =
-      call.op("BitShift", {call.builder.scalar(DType::kUint64, 1), call.cast(held, DType::kUint64)},
+      call.op(Op::kBitShift, {call.builder.scalar(DType::kUint64, 1), call.cast(held, DType::kUint64)},
               {{"direction", "LEFT"}});
   call.set(call.cast(
-      call.op("FloorDiv", {call.cast(input, DType::kInt64), call.cast(divisor, DType::kInt64)}), dtype));
+      call.op(Op::kFloorDiv, {call.cast(input, DType::kInt64), call.cast(divisor, DType::kInt64)}), dtype));
 }
 
 void left_shift(Call& call) {
   const auto bits = [&](size_t input) { return call.cast(call.stored(call.input(input)), DType::kUint64); };
   call.set(
-      call.cast(call.op("BitShift", {bits(0), bits(1)}, {{"direction", "LEFT"}}), call.declared().dtype));
+      call.cast(call.op(Op::kBitShift, {bits(0), bits(1)}, {{"direction", "LEFT"}}), call.declared().dtype));
 }
 
 void bitwise_and(Call& call) {
-  call.emit(call.declared().dtype == DType::kBool ? "And" : "BitwiseAnd", call.inputs());
+  call.emit(call.declared().dtype == DType::kBool ? Op::kAnd : Op::kBitwiseAnd, call.inputs());
 }
 
 // SELECT's condition may be a vector along the first axis. Both forms pick stored integers.
 void select(Call& call) {
   ValueId condition = call.input(0);
   const int rank = call.type(call.input(1)).rank();
-  if (call.target == "rows" && call.type(condition).rank() == 1 && rank > 1) {
+  if (call.variant == "rows" && call.type(condition).rank() == 1 && rank > 1) {
     Ints shape(rank, 1);
     shape[0] = -1;
     condition = call.reshape(condition, call.ints(shape));
-  } else if (call.target == "rows" && !(call.type(condition).ranked && call.type(call.input(1)).ranked)) {
-    const auto rank_of = [&](ValueId value) { return call.op("Shape", {call.sizes(value)}); };
-    const ValueId missing = call.op("Sub", {rank_of(call.input(1)), rank_of(condition)});
+  } else if (call.variant == "rows" && !(call.type(condition).ranked && call.type(call.input(1)).ranked)) {
+    const auto rank_of = [&](ValueId value) { return call.op(Op::kShape, {call.sizes(value)}); };
+    const ValueId missing = call.op(Op::kSub, {rank_of(call.input(1)), rank_of(condition)});
     const ValueId ones =
-        call.op("ConstantOfShape", {call.op("Max", {missing, call.ints({0})}), call.ints({1})});
+        call.op(Op::kConstantOfShape, {call.op(Op::kMax, {missing, call.ints({0})}), call.ints({1})});
     condition = call.reshape(condition, call.join({call.sizes(condition), ones}));
   }
-  call.set(call.op("Where", {condition, call.stored(call.input(1)), call.stored(call.input(2))}));
+  call.set(call.op(Op::kWhere, {condition, call.stored(call.input(1)), call.stored(call.input(2))}));
 }
 
 void cast(Call& call) { call.set(call.cast(call.stored(call.input(0)), call.declared().dtype)); }
 
 void bitcast(Call& call) {
-  call.set(call.op("RegroupBytes", {call.stored(call.input(0))},
+  call.set(call.op(Op::kRegroupBytes, {call.stored(call.input(0))},
                    {{"to", static_cast<int64_t>(call.declared().dtype)}}));
 }
 
@@ -174,7 +174,7 @@ void quantize(Call& call) {
     input =
         call.relabel(input, {call.type(input).dtype, call.type(input).shape, call.input_tensor(0).scaling});
   }
-  call.set(call.builder.op_as(result, "Requantize", {input}));
+  call.set(call.builder.op_as(result, Op::kRequantize, {input}));
 }
 
 // Rounds to a grid of 2^bits levels over a range that is moved so that 0 is on the grid.
@@ -191,32 +191,30 @@ void fake_quant(Call& call) {
   const float zero = std::round(std::clamp(first - call.options[kLow] / scale, first, last));
   const float low = (first - zero) * scale;
   ValueId value = call.clip(call.input(0), low, (last - zero) * scale, call.declared());
-  const auto apply = [&](std::string_view op, float operand) {
-    value = call.op(op, {value, call.number(value, operand)});
-  };
-  apply("Sub", low);
-  apply("Mul", 1 / scale);
-  apply("Add", 0.5F);
-  value = call.op("Floor", {value});
-  apply("Mul", scale);
-  apply("Add", low);
+  const auto apply = [&](Op op, float operand) { value = call.op(op, {value, call.number(value, operand)}); };
+  apply(Op::kSub, low);
+  apply(Op::kMul, 1 / scale);
+  apply(Op::kAdd, 0.5F);
+  value = call.op(Op::kFloor, {value});
+  apply(Op::kMul, scale);
+  apply(Op::kAdd, low);
   call.set(value);
 }
 
 void softmax(Call& call) {
   constexpr Scalar<float> kBeta{0};
-  if (squash_by_table(call, "Softmax", call.options[kBeta])) return;
+  if (squash_by_table(call, Op::kSoftmax, call.options[kBeta])) return;
   ValueId input = call.input(0);
   if (const float beta = call.options[kBeta]; beta != 1)
-    input = call.op("Mul", {input, call.number(input, beta)});
-  call.emit("Softmax", {input}, {{"axis", -1}});
+    input = call.op(Op::kMul, {input, call.number(input, beta)});
+  call.emit(Op::kSoftmax, {input}, {{"axis", -1}});
 }
 
-void log_softmax(Call& call) { call.emit("LogSoftmax", {call.input(0)}, {{"axis", -1}}); }
+void log_softmax(Call& call) { call.emit(Op::kLogSoftmax, {call.input(0)}, {{"axis", -1}}); }
 
 void l2_normalization(Call& call) {
   constexpr Scalar<int8_t> kActivation{0};
-  call.emit_activated(call.options[kActivation], "LpNormalization", {call.input(0)},
+  call.emit_activated(call.options[kActivation], Op::kLpNormalization, {call.input(0)},
                       {{"axis", -1}, {"epsilon", 1e-6}});
 }
 
@@ -225,7 +223,7 @@ void local_response_normalization(Call& call) {
   constexpr Scalar<int32_t> kRadius{0};
   constexpr Scalar<float> kBias{1}, kAlpha{2}, kBeta{3};
   const int64_t size = 2 * int64_t{call.options[kRadius]} + 1;
-  call.emit("LRN", {call.input(0)},
+  call.emit(Op::kLRN, {call.input(0)},
             {{"channels_last", 1},
              {"size", size},
              {"bias", double{call.options[kBias]}},
@@ -257,7 +255,7 @@ void arg_extreme(Call& call) {
 
 void cumsum(Call& call) {
   constexpr Scalar<bool> kExclusive{0}, kReverse{1};
-  call.emit("CumSum", {call.input(0), call.reshape(call.indices(1), call.ints({}))},
+  call.emit(Op::kCumSum, {call.input(0), call.reshape(call.indices(1), call.ints({}))},
             {{"exclusive", int64_t{call.options[kExclusive]}}, {"reverse", int64_t{call.options[kReverse]}}});
 }
 
@@ -267,9 +265,10 @@ void bucketize(Call& call) {
   const std::vector<float> boundaries = call.options[kBoundaries];
   require(std::is_sorted(boundaries.begin(), boundaries.end()), "the boundaries are not sorted");
   const ValueId limits = call.builder.constant(Tensor::copy_of({boundaries, {std::ssize(boundaries)}}));
-  const ValueId column = call.op("Unsqueeze", {call.cast(call.input(0), DType::kFloat64), call.ints({-1})});
-  const ValueId reached = call.op("GreaterOrEqual", {column, call.cast(limits, DType::kFloat64)});
-  call.emit("ReduceSum", {call.cast(reached, DType::kInt32), call.ints({-1})}, {{"keepdims", 0}});
+  const ValueId column =
+      call.op(Op::kUnsqueeze, {call.cast(call.input(0), DType::kFloat64), call.ints({-1})});
+  const ValueId reached = call.op(Op::kGreaterOrEqual, {column, call.cast(limits, DType::kFloat64)});
+  call.emit(Op::kReduceSum, {call.cast(reached, DType::kInt32), call.ints({-1})}, {{"keepdims", 0}});
 }
 
 ValueId random_numbers(const Call& call, ValueId shape, std::string_view distribution) {
@@ -285,118 +284,118 @@ ValueId random_numbers(const Call& call, ValueId shape, std::string_view distrib
   const uint64_t copy = call.scope.import.random_copies[&call.source]++;
   if (first != 0 || second != 0)
     attributes.emplace_back("seed", static_cast<int64_t>(((first * 65599 + second) & 0xFFFFFF) | copy << 24));
-  return call.op("Random", {shape}, std::move(attributes));
+  return call.op(Op::kRandom, {shape}, std::move(attributes));
 }
 
-void random(Call& call) { call.set(random_numbers(call, call.list(0), call.target)); }
+void random(Call& call) { call.set(random_numbers(call, call.list(0), call.variant)); }
 
 // Each sample is the number of classes whose cumulative probability a uniform number has reached.
 void multinomial(Call& call) {
   const ValueId logits = call.input(0);
   require(call.rank(logits) == 2, "the logits have shape ", call.type(logits).shape, ", not two axes");
   const ValueId sums =
-      call.op("CumSum", {call.op("Softmax", {logits}), call.builder.scalar(DType::kInt64, 1)});
-  const ValueId limits = call.op("Div", {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});
+      call.op(Op::kCumSum, {call.op(Op::kSoftmax, {logits}), call.builder.scalar(DType::kInt64, 1)});
+  const ValueId limits = call.op(Op::kDiv, {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});
   const ValueId shape = call.join({call.sizes(logits, 0, 1), call.list(1), call.ints({1})});
-  const ValueId reached = call.op("GreaterOrEqual", {random_numbers(call, shape, "uniform"),
-                                                     call.op("Unsqueeze", {limits, call.ints({1})})});
-  call.emit("ReduceSum", {call.cast(reached, call.declared().dtype), call.ints({2})}, {{"keepdims", 0}});
+  const ValueId reached = call.op(Op::kGreaterOrEqual, {random_numbers(call, shape, "uniform"),
+                                                        call.op(Op::kUnsqueeze, {limits, call.ints({1})})});
+  call.emit(Op::kReduceSum, {call.cast(reached, call.declared().dtype), call.ints({2})}, {{"keepdims", 0}});
 }
 
 // A real transform along the last axis, and then a complex one along the axis before.
 void rfft_2d(Call& call) {
   const auto length = [&](int64_t axis) {
-    return call.op("Gather", {call.list(1), call.builder.scalar(DType::kInt64, axis)});
+    return call.op(Op::kGather, {call.list(1), call.builder.scalar(DType::kInt64, axis)});
   };
   const auto axis = [&](int64_t from_end) { return call.builder.scalar(DType::kInt64, from_end); };
-  const ValueId signal = call.op("Unsqueeze", {call.input(0), call.ints({-1})});
-  const ValueId rows = call.op("DFT", {signal, length(1), axis(-2)}, {{"onesided", 1}});
-  const ValueId pairs = call.op("DFT", {rows, length(0), axis(-3)});
-  call.set(call.op("RegroupBytes", {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
+  const ValueId signal = call.op(Op::kUnsqueeze, {call.input(0), call.ints({-1})});
+  const ValueId rows = call.op(Op::kDFT, {signal, length(1), axis(-2)}, {{"onesided", 1}});
+  const ValueId pairs = call.op(Op::kDFT, {rows, length(0), axis(-3)});
+  call.set(call.op(Op::kRegroupBytes, {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
 }
 
 constexpr Operator kOperators[] = {
-    {0, "ADD", activated, 11, "Add"},
+    {0, "ADD", activated, 11, Op::kAdd},
     {6, "DEQUANTIZE", dequantize},
-    {8, "FLOOR", direct, 0, "Floor"},
+    {8, "FLOOR", direct, 0, Op::kFloor},
     {11, "L2_NORMALIZATION", l2_normalization, 12},
     {13, "LOCAL_RESPONSE_NORMALIZATION", local_response_normalization, 13},
-    {14, "LOGISTIC", squashing, 0, "Sigmoid"},
-    {18, "MUL", activated, 21, "Mul"},
-    {19, "RELU", direct, 0, "Relu"},
+    {14, "LOGISTIC", squashing, 0, Op::kSigmoid},
+    {18, "MUL", activated, 21, Op::kMul},
+    {19, "RELU", direct, 0, Op::kRelu},
     {20, "RELU_N1_TO_1", bounded<-1, 1>},
     {21, "RELU6", bounded<0, 6>},
     {25, "SOFTMAX", softmax, 9},
-    {28, "TANH", squashing, 0, "Tanh"},
-    {40, "MEAN", reduce, 27, "ReduceMean"},
-    {41, "SUB", activated, 28, "Sub"},
-    {42, "DIV", activated, 29, "Div"},
-    {47, "EXP", exponential, 0, "Exp"},
+    {28, "TANH", squashing, 0, Op::kTanh},
+    {40, "MEAN", reduce, 27, Op::kReduceMean},
+    {41, "SUB", activated, 28, Op::kSub},
+    {42, "DIV", activated, 29, Op::kDiv},
+    {47, "EXP", exponential, 0, Op::kExp},
     {50, "LOG_SOFTMAX", log_softmax},
     {53, "CAST", cast},
-    {54, "PRELU", direct, 0, "PRelu"},
-    {55, "MAXIMUM", extreme, 0, "Max"},
-    {56, "ARG_MAX", arg_extreme, 0, "ArgMax"},
-    {57, "MINIMUM", extreme, 0, "Min"},
-    {58, "LESS", direct, 0, "Less"},
-    {59, "NEG", direct, 0, "Neg"},
-    {61, "GREATER", direct, 0, "Greater"},
-    {62, "GREATER_EQUAL", direct, 0, "GreaterOrEqual"},
-    {63, "LESS_EQUAL", direct, 0, "LessOrEqual"},
-    {64, "SELECT", select, 0, "rows"},
-    {66, "SIN", direct, 0, "Sin"},
-    {71, "EQUAL", direct, 0, "Equal"},
+    {54, "PRELU", direct, 0, Op::kPRelu},
+    {55, "MAXIMUM", extreme, 0, Op::kMax},
+    {56, "ARG_MAX", arg_extreme, 0, Op::kArgMax},
+    {57, "MINIMUM", extreme, 0, Op::kMin},
+    {58, "LESS", direct, 0, Op::kLess},
+    {59, "NEG", direct, 0, Op::kNeg},
+    {61, "GREATER", direct, 0, Op::kGreater},
+    {62, "GREATER_EQUAL", direct, 0, Op::kGreaterOrEqual},
+    {63, "LESS_EQUAL", direct, 0, Op::kLessOrEqual},
+    {64, "SELECT", select, 0, Op::kCustom, "rows"},
+    {66, "SIN", direct, 0, Op::kSin},
+    {71, "EQUAL", direct, 0, Op::kEqual},
     {72, "NOT_EQUAL", not_equal},
-    {73, "LOG", logarithm, 0, "Log"},
-    {74, "SUM", reduce, 27, "ReduceSum"},
-    {75, "SQRT", direct, 0, "Sqrt"},
-    {76, "RSQRT", inverse_root, 0, "Rsqrt"},
-    {78, "POW", direct, 0, "Pow"},
-    {79, "ARG_MIN", arg_extreme, 0, "ArgMin"},
+    {73, "LOG", logarithm, 0, Op::kLog},
+    {74, "SUM", reduce, 27, Op::kReduceSum},
+    {75, "SQRT", direct, 0, Op::kSqrt},
+    {76, "RSQRT", inverse_root, 0, Op::kRsqrt},
+    {78, "POW", direct, 0, Op::kPow},
+    {79, "ARG_MIN", arg_extreme, 0, Op::kArgMin},
     {80, "FAKE_QUANT", fake_quant, 58},
-    {81, "REDUCE_PROD", reduce, 27, "ReduceProd"},
-    {82, "REDUCE_MAX", reduce, 27, "ReduceMax"},
-    {84, "LOGICAL_OR", direct, 0, "Or"},
-    {86, "LOGICAL_AND", direct, 0, "And"},
-    {87, "LOGICAL_NOT", direct, 0, "Not"},
-    {89, "REDUCE_MIN", reduce, 27, "ReduceMin"},
-    {90, "FLOOR_DIV", direct, 0, "FloorDiv"},
-    {91, "REDUCE_ANY", reduce, 27, "ReduceMax"},
+    {81, "REDUCE_PROD", reduce, 27, Op::kReduceProd},
+    {82, "REDUCE_MAX", reduce, 27, Op::kReduceMax},
+    {84, "LOGICAL_OR", direct, 0, Op::kOr},
+    {86, "LOGICAL_AND", direct, 0, Op::kAnd},
+    {87, "LOGICAL_NOT", direct, 0, Op::kNot},
+    {89, "REDUCE_MIN", reduce, 27, Op::kReduceMin},
+    {90, "FLOOR_DIV", direct, 0, Op::kFloorDiv},
+    {91, "REDUCE_ANY", reduce, 27, Op::kReduceMax},
     {92, "SQUARE", square},
-    {95, "FLOOR_MOD", direct, 0, "Mod"},
+    {95, "FLOOR_MOD", direct, 0, Op::kMod},
     {98, "LEAKY_RELU", leaky_relu, 75},
     {99, "SQUARED_DIFFERENCE", squared_difference},
-    {101, "ABS", direct, 0, "Abs"},
-    {104, "CEIL", direct, 0, "Ceil"},
+    {101, "ABS", direct, 0, Op::kAbs},
+    {104, "CEIL", direct, 0, Op::kCeil},
     {106, "ADD_N", add_n},
-    {108, "COS", direct, 0, "Cos"},
-    {111, "ELU", direct, 0, "Elu"},
+    {108, "COS", direct, 0, Op::kCos},
+    {111, "ELU", direct, 0, Op::kElu},
     {114, "QUANTIZE", quantize},
-    {116, "ROUND", direct, 0, "Round"},
-    {117, "HARD_SWISH", direct, 0, "HardSwish"},
+    {116, "ROUND", direct, 0, Op::kRound},
+    {117, "HARD_SWISH", direct, 0, Op::kHardSwish},
     {123, "SELECT_V2", select},
     {128, "CUMSUM", cumsum, 102},
     {131, "RFFT2D", rfft_2d},
-    {133, "IMAG", direct, 0, "Imag"},
-    {134, "REAL", direct, 0, "Real"},
-    {135, "COMPLEX_ABS", direct, 0, "ComplexAbs"},
-    {140, "REDUCE_ALL", reduce, 27, "ReduceMin"},
-    {146, "RANDOM_STANDARD_NORMAL", random, 114, "normal"},
+    {133, "IMAG", direct, 0, Op::kImag},
+    {134, "REAL", direct, 0, Op::kReal},
+    {135, "COMPLEX_ABS", direct, 0, Op::kComplexAbs},
+    {140, "REDUCE_ALL", reduce, 27, Op::kReduceMin},
+    {146, "RANDOM_STANDARD_NORMAL", random, 114, Op::kCustom, "normal"},
     {147, "BUCKETIZE", bucketize, 115},
-    {148, "RANDOM_UNIFORM", random, 114, "uniform"},
+    {148, "RANDOM_UNIFORM", random, 114, Op::kCustom, "uniform"},
     {149, "MULTINOMIAL", multinomial, 114},
-    {150, "GELU", gelu, 116, "Gelu"},
+    {150, "GELU", gelu, 116, Op::kGelu},
     {152, "RELU_0_TO_1", bounded<0, 1>},
-    {156, "ATAN2", direct, 0, "Atan2"},
-    {158, "SIGN", direct, 0, "Sign"},
+    {156, "ATAN2", direct, 0, Op::kAtan2},
+    {158, "SIGN", direct, 0, Op::kSign},
     {159, "BITCAST", bitcast},
-    {160, "BITWISE_XOR", direct, 0, "BitwiseXor"},
+    {160, "BITWISE_XOR", direct, 0, Op::kBitwiseXor},
     {161, "RIGHT_SHIFT", right_shift},
-    {163, "STABLEHLO_ADD", direct, 0, "Add"},
-    {165, "STABLEHLO_MULTIPLY", direct, 0, "Mul"},
-    {166, "STABLEHLO_MAXIMUM", extreme, 0, "Max"},
+    {163, "STABLEHLO_ADD", direct, 0, Op::kAdd},
+    {165, "STABLEHLO_MULTIPLY", direct, 0, Op::kMul},
+    {166, "STABLEHLO_MAXIMUM", extreme, 0, Op::kMax},
     {176, "STABLEHLO_AND", bitwise_and},
-    {181, "STABLEHLO_MINIMUM", extreme, 0, "Min"},
+    {181, "STABLEHLO_MINIMUM", extreme, 0, Op::kMin},
     {207, "STABLEHLO_SHIFT_LEFT", left_shift},
 };
 

@@ -30,7 +30,8 @@ Call::Call(Scope& owner, const FileOperator& translated, const Operator* row)
       source(translated),
       builder(owner.frame.builder),
       options(row != nullptr ? translated.options(row->options) : Table{}),
-      target(row != nullptr ? row->target : "") {}
+      target(row != nullptr ? row->target : Op::kCustom),
+      variant(row != nullptr ? row->variant : "") {}
 
 Binding Call::binding(size_t index) const {
   require(has(index), "input ", index, " is missing");
@@ -104,7 +105,7 @@ void Call::set(ValueId value) {
   const TensorType made = type(value);
   if (made.quantization && made.dtype == wanted.dtype) wanted.quantization = tensor.scaling;
   if (made.dtype != wanted.dtype && made.real_dtype() == wanted.real_dtype()) {
-    value = builder.op_as(wanted, "Requantize", {value});
+    value = builder.op_as(wanted, Op::kRequantize, {value});
   }
   set_as_made(relabel(value, wanted));
 }
@@ -124,18 +125,17 @@ void Call::set(const Binding& bound) {
   scope.write(source.outputs[outputs_set_++], bound);
 }
 
-void Call::emit(std::string_view name, std::vector<ValueId> operands, Attributes attributes) {
-  emit_activated(kNoActivation, name, std::move(operands), std::move(attributes));
+void Call::emit(Op code, std::vector<ValueId> operands, Attributes attributes) {
+  emit_activated(kNoActivation, code, std::move(operands), std::move(attributes));
 }
 
-void Call::emit_activated(int activation, std::string_view name, std::vector<ValueId> operands,
-                          Attributes attributes) {
+void Call::emit_activated(int activation, Op code, std::vector<ValueId> operands, Attributes attributes) {
   const TensorType& result = declared(outputs_set_);
-  set(activate(activation, builder.op_as(result, name, std::move(operands), std::move(attributes))));
+  set(activate(activation, builder.op_as(result, code, std::move(operands), std::move(attributes))));
 }
 
-ValueId Call::op(std::string_view name, std::vector<ValueId> operands, Attributes attributes) const {
-  return builder.op(name, std::move(operands), std::move(attributes));
+ValueId Call::op(Op code, std::vector<ValueId> operands, Attributes attributes) const {
+  return builder.op(code, std::move(operands), std::move(attributes));
 }
 
 int Call::rank(ValueId value) const {
@@ -151,11 +151,11 @@ std::optional<Ints> Call::known(ValueId value) const {
 }
 
 ValueId Call::cast(ValueId value, DType dtype) const {
-  return type(value).dtype == dtype ? value : op("Cast", {value}, {{"to", static_cast<int64_t>(dtype)}});
+  return type(value).dtype == dtype ? value : op(Op::kCast, {value}, {{"to", static_cast<int64_t>(dtype)}});
 }
 
 ValueId Call::real(ValueId value) const {
-  return type(value).quantization ? op("Requantize", {value}) : value;
+  return type(value).quantization ? op(Op::kRequantize, {value}) : value;
 }
 
 ValueId Call::sizes(ValueId value, int64_t first, int64_t end) const {
@@ -165,15 +165,15 @@ ValueId Call::sizes(ValueId value, int64_t first, int64_t end) const {
                     of.shape.begin() + std::min<int64_t>(end, of.rank()));
     if (std::find(part.begin(), part.end(), kUnknown) == part.end()) return ints(part);
   }
-  return op("Shape", {value}, {{"start", first}, {"end", end}});
+  return op(Op::kShape, {value}, {{"start", first}, {"end", end}});
 }
 
 ValueId Call::reshape(ValueId value, ValueId shape) const {
-  return op("Reshape", {value, shape}, {{"allowzero", 1}});
+  return op(Op::kReshape, {value, shape}, {{"allowzero", 1}});
 }
 
 ValueId Call::slice(ValueId value, int64_t axis, int64_t first, int64_t end) const {
-  return op("Slice", {value, ints({first}), ints({end}), ints({axis})});
+  return op(Op::kSlice, {value, ints({first}), ints({end}), ints({axis})});
 }
 
 ValueId Call::transpose(ValueId value, const Ints& order) const {
@@ -198,18 +198,18 @@ ValueId Call::transpose(ValueId value, const Ints& order) const {
     return builder.constant(reinterpreted(constant, result.dtype, shape), result.quantization);
   }
   result.shape = shape;
-  return relabel(op("Transpose", {value}, {{"perm", order}}), result);
+  return relabel(op(Op::kTranspose, {value}, {{"perm", order}}), result);
 }
 
 ValueId Call::clip(ValueId value, double low, double high, const TensorType& result) const {
-  if (low == 0 && high == kInfinity) return builder.op_as(result, "Relu", {value});
-  return builder.op_as(result, "Clip", {value, number(value, low), number(value, high)});
+  if (low == 0 && high == kInfinity) return builder.op_as(result, Op::kRelu, {value});
+  return builder.op_as(result, Op::kClip, {value, number(value, low), number(value, high)});
 }
 
 ValueId Call::activate(int activation, ValueId value) const {
   const TensorType result = type(value);
   if (activation == kNoActivation) return value;
-  if (activation == kTanh) return builder.op_as(result, "Tanh", {value});
+  if (activation == kTanh) return builder.op_as(result, Op::kTanh, {value});
   const auto [low, high] = bounds_of(activation);
   return saturates_within(result, low, high) ? value : clip(value, low, high, result);
 }

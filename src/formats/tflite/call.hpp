@@ -18,8 +18,10 @@ struct Operator {
   int code;               // kCustomCode for one that goes by its name.
   std::string_view name;  // TFLite's.
   void (*translate)(Call&);
-  int options = 0;            // As FileOperator::options() takes it.
-  std::string_view target{};  // For a translation that serves several operators: the graph's.
+  int options = 0;  // As FileOperator::options() takes it.
+  // For a translation that serves several operators: the graph's, or a word that tells them apart.
+  Op target = Op::kCustom;
+  std::string_view variant{};
 };
 
 std::span<const Operator> arithmetic_operators();
@@ -48,7 +50,8 @@ class Call {
   const FileOperator& source;
   GraphBuilder& builder;
   const Table options;
-  const std::string_view target;
+  const Op target;
+  const std::string_view variant;
 
   size_t input_count() const { return source.inputs.size(); }
   size_t output_count() const { return source.outputs.size(); }
@@ -79,13 +82,12 @@ class Call {
   // Defines it whatever type the file declares.
   void set_as_made(ValueId value);
   // Defines it as a new node's result, in the declared type.
-  void emit(std::string_view name, std::vector<ValueId> operands, Attributes attributes = {});
+  void emit(Op code, std::vector<ValueId> operands, Attributes attributes = {});
   // Likewise, followed by a fused activation.
-  void emit_activated(int activation, std::string_view name, std::vector<ValueId> operands,
-                      Attributes attributes = {});
+  void emit_activated(int activation, Op code, std::vector<ValueId> operands, Attributes attributes = {});
 
   // Building blocks. They work on sizes that are known only at run time, and fold on the others.
-  ValueId op(std::string_view name, std::vector<ValueId> operands, Attributes attributes = {}) const;
+  ValueId op(Op code, std::vector<ValueId> operands, Attributes attributes = {}) const;
   TensorType type(ValueId value) const { return builder.type(value); }
   int rank(ValueId value) const;
   std::optional<Ints> known(ValueId value) const;
@@ -98,7 +100,9 @@ class Call {
   ValueId stored(ValueId value) const { return relabel(value, TensorType(type(value).dtype)); }
   // The sizes of the axes from `first` up to `end`, as a vector.
   ValueId sizes(ValueId value, int64_t first = 0, int64_t end = kMaxRank) const;
-  ValueId join(std::vector<ValueId> vectors) const { return op("Concat", std::move(vectors), {{"axis", 0}}); }
+  ValueId join(std::vector<ValueId> vectors) const {
+    return op(Op::kConcat, std::move(vectors), {{"axis", 0}});
+  }
   ValueId reshape(ValueId value, ValueId shape) const;
   ValueId slice(ValueId value, int64_t axis, int64_t first, int64_t end) const;
   // Also for weights that are quantised along an axis. Copies no constant whose elements keep their order.

@@ -104,7 +104,7 @@ struct Body {
 
 ValueId truth_of(GraphBuilder& builder, ValueId value) {
   require(value != kNone && builder.type(value).dtype == DType::kBool, "the condition is not a bool");
-  return builder.op("Reshape", {value, builder.integers({})});
+  return builder.op(Op::kReshape, {value, builder.integers({})});
 }
 
 // Runs one of the subgraphs. The operands start with a test for each subgraph but the last.
@@ -160,7 +160,7 @@ void branch(Call& call) {
   std::vector<Binding> operands;
   for (int64_t i = 0; i + 1 < std::ssize(subgraphs); ++i) {
     const ValueId test =
-        call.source.code == kIf ? call.input(0) : call.op("Equal", {call.list(0), call.ints({i})});
+        call.source.code == kIf ? call.input(0) : call.op(Op::kEqual, {call.list(0), call.ints({i})});
     operands.push_back({truth_of(call.builder, test)});
   }
   for (const Binding& argument : bindings_from(call, 1)) operands.push_back(argument);

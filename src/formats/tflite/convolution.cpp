@@ -66,7 +66,7 @@ void convolve(Call& call, const Window& window, int activation, const Ints& orde
   for (auto& attribute : window.attributes()) attributes.push_back(std::move(attribute));
   attributes.emplace_back("group", channels / per_group);
   const ValueId bias = bias_for(call, input, weights, call.optional(2));
-  call.emit_activated(activation, "Conv", {input, weights, bias}, std::move(attributes));
+  call.emit_activated(activation, Op::kConv, {input, weights, bias}, std::move(attributes));
 }
 
 void conv_2d(Call& call) {
@@ -93,13 +93,11 @@ void conv_3d(Call& call) {
 
 // The padding before one axis is that of the convolution which would take the output back to the input.
 ValueId transposed_padding(const Call& call, const Window& window, size_t axis, int64_t reach, ValueId size) {
-  const auto with = [&](std::string_view op, ValueId a, int64_t b) {
-    return call.op(op, {a, call.ints({b})});
-  };
+  const auto with = [&](Op op, ValueId a, int64_t b) { return call.op(op, {a, call.ints({b})}); };
   if (!window.same) return call.ints({0});
   const int64_t stride = window.strides[axis];
-  const ValueId last_step = with("Mod", with("Sub", size, 1), stride);
-  return with("Div", with("Max", call.op("Sub", {call.ints({reach - 1}), last_step}), 0), 2);
+  const ValueId last_step = with(Op::kMod, with(Op::kSub, size, 1), stride);
+  return with(Op::kDiv, with(Op::kMax, call.op(Op::kSub, {call.ints({reach - 1}), last_step}), 0), 2);
 }
 
 // `weights` are input channels, output channels, kernel axes, and `sizes` the output's spatial ones.
@@ -142,7 +140,7 @@ void convolve_transposed(Call& call, const Window& window, int activation, Value
   }
   attributes.emplace_back("output_padding", extra);
   const ValueId result =
-      call.activate(activation, call.builder.op_as(call.declared(), "ConvTranspose",
+      call.activate(activation, call.builder.op_as(call.declared(), Op::kConvTranspose,
                                                    {input, weights, bias_for(call, input, weights, bias)},
                                                    std::move(attributes)));
   if (settled) {
@@ -150,7 +148,7 @@ void convolve_transposed(Call& call, const Window& window, int activation, Value
     return;
   }
   const ValueId spatial = call.ints(axes == 2 ? Ints{1, 2} : Ints{1, 2, 3});
-  call.set(call.op("Slice", {result, starts, call.op("Add", {starts, sizes}), spatial}));
+  call.set(call.op(Op::kSlice, {result, starts, call.op(Op::kAdd, {starts, sizes}), spatial}));
 }
 
 // The inputs are the output's shape, the weights, the data and a bias.
@@ -195,8 +193,9 @@ void convolution_2d_transpose_bias(Call& call) {
     sizes = call.ints({declared[1], declared[2]});
   } else {
     const ValueId strides = call.ints(window.strides);
-    sizes = call.op("Mul", {call.sizes(input, 1, 3), strides});
-    if (!window.same) sizes = call.op("Add", {sizes, call.op("Sub", {call.sizes(weights, 2, 4), strides})});
+    sizes = call.op(Op::kMul, {call.sizes(input, 1, 3), strides});
+    if (!window.same)
+      sizes = call.op(Op::kAdd, {sizes, call.op(Op::kSub, {call.sizes(weights, 2, 4), strides})});
   }
   convolve_transposed(call, window, kNoActivation, input, weights, call.optional(2), sizes);
 }
@@ -224,8 +223,8 @@ void pool_2d(Call& call) {
 }
 
 void l2_pool_2d(Call& call) {
-  const ValueId squares = call.op("Mul", {call.input(0), call.input(0)});
-  call.emit_activated(call.options[pool::kActivation], "Sqrt", {pool::over(call, squares)});
+  const ValueId squares = call.op(Op::kMul, {call.input(0), call.input(0)});
+  call.emit_activated(call.options[pool::kActivation], Op::kSqrt, {pool::over(call, squares)});
 }
 
 void pool_3d(Call& call) {
@@ -271,7 +270,8 @@ void fully_connected(Call& call) {
     scaling->rounding = Quantization::Rounding::kOnnx;
     result.quantization = std::move(scaling);
   }
-  const ValueId product = call.builder.op_as(result, "MatMul", {input, weights, bias}, std::move(attributes));
+  const ValueId product =
+      call.builder.op_as(result, Op::kMatMul, {input, weights, bias}, std::move(attributes));
   call.set(call.activate(call.options[kActivation], product));
 }
 
@@ -284,7 +284,7 @@ void batch_matmul(Call& call) {
     const auto centred = [&](ValueId value) {
       const QuantizationPtr scaling = call.type(value).quantization;
       const ValueId wide = call.cast(call.stored(value), DType::kInt32);
-      return call.op("Sub", {wide, call.number(wide, scaling ? scaling->zero_points[0] : 0)});
+      return call.op(Op::kSub, {wide, call.number(wide, scaling ? scaling->zero_points[0] : 0)});
     };
     left = centred(left);
     right = centred(right);
@@ -292,7 +292,7 @@ void batch_matmul(Call& call) {
   Attributes attributes = dynamic_range(call, left, right, call.options[kAsymmetric]);
   attributes.emplace_back("transpose_a", int64_t{call.options[kTransposeLeft]});
   attributes.emplace_back("transpose_b", int64_t{call.options[kTransposeRight]});
-  call.emit("MatMul", {left, right}, std::move(attributes));
+  call.emit(Op::kMatMul, {left, right}, std::move(attributes));
 }
 
 void resize(Call& call, bool align_corners, bool half_pixel, Attributes attributes) {
@@ -302,7 +302,7 @@ void resize(Call& call, bool align_corners, bool half_pixel, Attributes attribut
   attributes.emplace_back("axes", Ints{1, 2});
   attributes.emplace_back("coordinate_transformation_mode",
                           align_corners ? "align_corners" : (half_pixel ? "half_pixel" : "asymmetric"));
-  call.set(call.builder.op_as(call.input_tensor(0).type, "Resize", {input, kNone, kNone, call.list(1)},
+  call.set(call.builder.op_as(call.input_tensor(0).type, Op::kResize, {input, kNone, kNone, call.list(1)},
                               std::move(attributes)));
 }
 
@@ -324,21 +324,21 @@ void resize_nearest(Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {1, "AVERAGE_POOL_2D", pool_2d, 5, "AveragePool"},
+    {1, "AVERAGE_POOL_2D", pool_2d, 5, Op::kAveragePool},
     {3, "CONV_2D", conv_2d, 1},
     {4, "DEPTHWISE_CONV_2D", depthwise_conv_2d, 2},
     {9, "FULLY_CONNECTED", fully_connected, 8},
-    {12, "L2_POOL_2D", l2_pool_2d, 5, "AveragePool"},
-    {17, "MAX_POOL_2D", pool_2d, 5, "MaxPool"},
+    {12, "L2_POOL_2D", l2_pool_2d, 5, Op::kAveragePool},
+    {17, "MAX_POOL_2D", pool_2d, 5, Op::kMaxPool},
     {23, "RESIZE_BILINEAR", resize_bilinear, 15},
     {67, "TRANSPOSE_CONV", transpose_conv, 49},
     {97, "RESIZE_NEAREST_NEIGHBOR", resize_nearest, 74},
     {126, "BATCH_MATMUL", batch_matmul, 101},
     {132, "CONV_3D", conv_3d, 106},
     {141, "CONV_3D_TRANSPOSE", conv_3d_transpose, 106},
-    {kCustomCode, "AveragePool3D", pool_3d, 0, "AveragePool"},
+    {kCustomCode, "AveragePool3D", pool_3d, 0, Op::kAveragePool},
     {kCustomCode, "Convolution2DTransposeBias", convolution_2d_transpose_bias},
-    {kCustomCode, "MaxPool3D", pool_3d, 0, "MaxPool"},
+    {kCustomCode, "MaxPool3D", pool_3d, 0, Op::kMaxPool},
 };
 
 }  // namespace

@@ -12,9 +12,9 @@ namespace {
 void non_max_suppression(Call& call) {
   std::vector<ValueId> inputs = call.inputs();
   for (size_t i = 2; i < inputs.size(); ++i) inputs[i] = call.reshape(inputs[i], call.ints({}));
-  const std::vector<ValueId> results = call.builder.op_with_outputs(3, "SoftNonMaxSuppression", inputs);
+  const std::vector<ValueId> results = call.builder.op_with_outputs(3, Op::kSoftNonMaxSuppression, inputs);
   call.set(results[0]);
-  if (call.target == "with scores") call.set(results[1]);
+  if (call.variant == "with scores") call.set(results[1]);
   call.set(results[2]);
 }
 
@@ -31,14 +31,14 @@ void detection_post_process(Call& call) {
       input = call.real(input);
   }
   for (const ValueId result :
-       call.builder.op_with_outputs(4, "DetectionPostProcess", inputs, std::move(attributes))) {
+       call.builder.op_with_outputs(4, Op::kDetectionPostProcess, inputs, std::move(attributes))) {
     call.set_as_made(result);
   }
 }
 
 constexpr Operator kOperators[] = {
     {120, "NON_MAX_SUPPRESSION_V4", non_max_suppression},
-    {121, "NON_MAX_SUPPRESSION_V5", non_max_suppression, 0, "with scores"},
+    {121, "NON_MAX_SUPPRESSION_V5", non_max_suppression, 0, Op::kCustom, "with scores"},
     {kCustomCode, "TFLite_Detection_PostProcess", detection_post_process},
 };
 

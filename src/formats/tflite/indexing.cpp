@@ -15,10 +15,10 @@ ValueId as_scalar(const Call& call, ValueId value) { return call.reshape(value, 
 
 // 0, 1, ... up to the one element of `size`.
 ValueId count_up(const Call& call, ValueId size) {
-  return call.op("Range", {index_scalar(call, 0), as_scalar(call, size), index_scalar(call, 1)});
+  return call.op(Op::kRange, {index_scalar(call, 0), as_scalar(call, size), index_scalar(call, 1)});
 }
 
-ValueId column(const Call& call, ValueId value) { return call.op("Unsqueeze", {value, call.ints({-1})}); }
+ValueId column(const Call& call, ValueId value) { return call.op(Op::kUnsqueeze, {value, call.ints({-1})}); }
 
 void gather(Call& call) {
   constexpr Scalar<int32_t> kAxis{0}, kBatchAxes{1};
@@ -28,7 +28,7 @@ void gather(Call& call) {
   if (dtype_bits(call.type(table).dtype) < 8 && call.declared().dtype == DType::kInt8) {
     table = call.cast(call.stored(table), DType::kInt8);
   }
-  call.set(call.op("Gather", {table, indices},
+  call.set(call.op(Op::kGather, {table, indices},
                    {{"axis", call.options[kAxis]},
                     {"batch_dims", batch_axes < 0 ? batch_axes + call.rank(indices) : batch_axes}}));
 }
@@ -38,27 +38,28 @@ void embedding_lookup(Call& call) {
   if (call.declared().dtype == DType::kFloat32 && call.type(table).quantization) {
     table = weights_for(call, call.builder.scalar(DType::kFloat32, 0), table);
   }
-  const ValueId rows = call.op("Gather", {table, call.indices(0)});
+  const ValueId rows = call.op(Op::kGather, {table, call.indices(0)});
   call.set(is_float(call.declared().dtype) ? call.cast(call.real(rows), call.declared().dtype) : rows);
 }
 
-void gather_nd(Call& call) { call.set(call.op("GatherND", {call.input(0), call.indices(1)})); }
+void gather_nd(Call& call) { call.set(call.op(Op::kGatherND, {call.input(0), call.indices(1)})); }
 
 // Updates that meet add up.
 void scatter_nd(Call& call) {
   const ValueId updates = call.stored(call.input(1));
-  const ValueId zeros = call.op("ConstantOfShape", {call.list(2), call.number(updates, 0)});
+  const ValueId zeros = call.op(Op::kConstantOfShape, {call.list(2), call.number(updates, 0)});
   const bool flags = call.type(updates).dtype == DType::kBool;
-  call.set(call.op("ScatterND", {zeros, call.indices(0), updates}, {{"reduction", flags ? "max" : "add"}}));
+  call.set(
+      call.op(Op::kScatterND, {zeros, call.indices(0), updates}, {{"reduction", flags ? "max" : "add"}}));
 }
 
 void sparse_to_dense(Call& call) {
   ValueId indices = call.indices(0);
   if (call.rank(indices) < 2) indices = call.reshape(indices, call.ints({-1, 1}));
   const ValueId filled =
-      call.op("ConstantOfShape", {call.list(1), as_scalar(call, call.stored(call.input(3)))});
-  const ValueId values = call.op("Expand", {call.stored(call.input(2)), call.sizes(indices, 0, 1)});
-  call.set(call.op("ScatterND", {filled, indices, values}));
+      call.op(Op::kConstantOfShape, {call.list(1), as_scalar(call, call.stored(call.input(3)))});
+  const ValueId values = call.op(Op::kExpand, {call.stored(call.input(2)), call.sizes(indices, 0, 1)});
+  call.set(call.op(Op::kScatterND, {filled, indices, values}));
 }
 
 // What a segment with no members holds.
@@ -73,21 +74,21 @@ void reduce_segments(Call& call, ValueId count) {
   const ValueId data = call.input(0);
   const ValueId ids = call.indices(1);
   const ValueId shape =
-      call.join({call.op("Add", {count, call.ints({1})}), call.sizes(data, call.rank(ids))});
-  const ValueId start =
-      call.op("ConstantOfShape", {shape, call.number(data, identity_of(call.target, call.type(data).dtype))});
+      call.join({call.op(Op::kAdd, {count, call.ints({1})}), call.sizes(data, call.rank(ids))});
+  const ValueId start = call.op(Op::kConstantOfShape,
+                                {shape, call.number(data, identity_of(call.variant, call.type(data).dtype))});
   const ValueId places =
-      call.op("Max", {call.op("Add", {ids, index_scalar(call, 1)}), index_scalar(call, 0)});
-  const ValueId all =
-      call.op("ScatterND", {start, column(call, places), data}, {{"reduction", std::string(call.target)}});
+      call.op(Op::kMax, {call.op(Op::kAdd, {ids, index_scalar(call, 1)}), index_scalar(call, 0)});
+  const ValueId all = call.op(Op::kScatterND, {start, column(call, places), data},
+                              {{"reduction", std::string(call.variant)}});
   call.set(call.slice(all, 0, 1, INT64_MAX));
 }
 
 void unsorted_segments(Call& call) { reduce_segments(call, call.list(2)); }
 
 void sorted_segments(Call& call) {
-  const ValueId last = call.op("ReduceMax", {call.join({call.list(1), call.ints({-1})})});
-  reduce_segments(call, call.op("Add", {last, call.ints({1})}));
+  const ValueId last = call.op(Op::kReduceMax, {call.join({call.list(1), call.ints({-1})})});
+  reduce_segments(call, call.op(Op::kAdd, {last, call.ints({1})}));
 }
 
 // An index outside the depth, a negative one too, sets nothing.
@@ -99,20 +100,20 @@ void one_hot(Call& call) {
   Ints shape(rank, 1);
   shape[axis] = -1;
   const ValueId classes = call.reshape(count_up(call, call.indices(1)), call.ints(shape));
-  const ValueId hot = call.op("Equal", {call.op("Unsqueeze", {indices, call.ints({axis})}), classes});
-  call.set(call.op("Where", {hot, as_scalar(call, call.stored(call.input(2))),
-                             as_scalar(call, call.stored(call.input(3)))}));
+  const ValueId hot = call.op(Op::kEqual, {call.op(Op::kUnsqueeze, {indices, call.ints({axis})}), classes});
+  call.set(call.op(Op::kWhere, {hot, as_scalar(call, call.stored(call.input(2))),
+                                as_scalar(call, call.stored(call.input(3)))}));
 }
 
 ValueId diagonal_mask(const Call& call, ValueId rows, ValueId columns) {
-  return call.op("Equal", {column(call, count_up(call, rows)), count_up(call, columns)});
+  return call.op(Op::kEqual, {column(call, count_up(call, rows)), count_up(call, columns)});
 }
 
 void matrix_diag(Call& call) {
   const ValueId diagonal = call.stored(call.input(0));
   const ValueId size = call.sizes(diagonal, call.rank(diagonal) - 1);
-  call.set(
-      call.op("Where", {diagonal_mask(call, size, size), column(call, diagonal), call.number(diagonal, 0)}));
+  call.set(call.op(Op::kWhere,
+                   {diagonal_mask(call, size, size), column(call, diagonal), call.number(diagonal, 0)}));
 }
 
 void matrix_set_diag(Call& call) {
@@ -121,23 +122,26 @@ void matrix_set_diag(Call& call) {
   const int rank = call.rank(input);
   require(rank >= 2, "the input has shape ", call.type(input).shape, ", not a matrix's");
   const ValueId rows = call.sizes(input, rank - 2, rank - 1);
-  const ValueId missing = call.op("Sub", {rows, call.sizes(diagonal, rank - 2)});
+  const ValueId missing = call.op(Op::kSub, {rows, call.sizes(diagonal, rank - 2)});
   const ValueId per_row =
-      call.op("Pad", {diagonal, call.join({call.ints({0}), missing}), kNone, call.ints({-1})});
-  call.set(call.op("Where",
+      call.op(Op::kPad, {diagonal, call.join({call.ints({0}), missing}), kNone, call.ints({-1})});
+  call.set(call.op(Op::kWhere,
                    {diagonal_mask(call, rows, call.sizes(input, rank - 1)), column(call, per_row), input}));
 }
 
-void where(Call& call) { call.set(call.transpose(call.op("NonZero", {call.stored(call.input(0))}), {1, 0})); }
+void where(Call& call) {
+  call.set(call.transpose(call.op(Op::kNonZero, {call.stored(call.input(0))}), {1, 0}));
+}
 
 void unique(Call& call) {
-  const auto found = call.builder.op_with_outputs(3, "Unique", {call.stored(call.input(0))}, {{"sorted", 0}});
+  const auto found =
+      call.builder.op_with_outputs(3, Op::kUnique, {call.stored(call.input(0))}, {{"sorted", 0}});
   call.set(found[0]);
   call.set(call.cast(found[2], call.declared(1).dtype));
 }
 
 void top_k(Call& call) {
-  const auto found = call.builder.op_with_outputs(2, "TopK", {call.stored(call.input(0)), call.list(1)});
+  const auto found = call.builder.op_with_outputs(2, Op::kTopK, {call.stored(call.input(0)), call.list(1)});
   call.set(found[0]);
   call.set(call.cast(found[1], call.declared(1).dtype));
 }
@@ -153,12 +157,12 @@ void reverse_sequence(Call& call) {
   }
   Ints back(rank);
   for (int place = 0; place < rank; ++place) back[order[place]] = place;
-  call.set(call.transpose(call.op("ReverseSequence", {call.transpose(input, order), call.list(1)}), back));
+  call.set(call.transpose(call.op(Op::kReverseSequence, {call.transpose(input, order), call.list(1)}), back));
 }
 
 void dynamic_update_slice(Call& call) {
   const ValueId input = call.input(0);
-  call.set(call.op("UpdateSlice", {input, call.relabel(call.input(1), call.type(input)), call.list(2)}));
+  call.set(call.op(Op::kUpdateSlice, {input, call.relabel(call.input(1), call.type(input)), call.list(2)}));
 }
 
 constexpr Operator kOperators[] = {
@@ -174,12 +178,12 @@ constexpr Operator kOperators[] = {
     {113, "MATRIX_DIAG", matrix_diag},
     {115, "MATRIX_SET_DIAG", matrix_set_diag},
     {122, "SCATTER_ND", scatter_nd},
-    {125, "SEGMENT_SUM", sorted_segments, 0, "add"},
+    {125, "SEGMENT_SUM", sorted_segments, 0, Op::kCustom, "add"},
     {151, "DYNAMIC_UPDATE_SLICE", dynamic_update_slice},
-    {153, "UNSORTED_SEGMENT_PROD", unsorted_segments, 0, "mul"},
-    {154, "UNSORTED_SEGMENT_MAX", unsorted_segments, 0, "max"},
-    {155, "UNSORTED_SEGMENT_SUM", unsorted_segments, 0, "add"},
-    {157, "UNSORTED_SEGMENT_MIN", unsorted_segments, 0, "min"},
+    {153, "UNSORTED_SEGMENT_PROD", unsorted_segments, 0, Op::kCustom, "mul"},
+    {154, "UNSORTED_SEGMENT_MAX", unsorted_segments, 0, Op::kCustom, "max"},
+    {155, "UNSORTED_SEGMENT_SUM", unsorted_segments, 0, Op::kCustom, "add"},
+    {157, "UNSORTED_SEGMENT_MIN", unsorted_segments, 0, Op::kCustom, "min"},
 };
 
 }  // namespace

@@ -27,10 +27,10 @@ void reshape(Call& call) {
 void squeeze(Call& call) {
   constexpr List<int32_t> kAxes{0};
   const Ints axes = call.options.integers(kAxes);
-  call.set(call.op("Squeeze", {call.input(0), axes.empty() ? kNone : call.ints(axes)}));
+  call.set(call.op(Op::kSqueeze, {call.input(0), axes.empty() ? kNone : call.ints(axes)}));
 }
 
-void expand_dims(Call& call) { call.set(call.op("Unsqueeze", {call.input(0), call.list(1)})); }
+void expand_dims(Call& call) { call.set(call.op(Op::kUnsqueeze, {call.input(0), call.list(1)})); }
 
 void transpose(Call& call) {
   Ints order = call.fixed(1, "the permutation");
@@ -55,7 +55,7 @@ void concatenation(Call& call) {
       part = call.relabel(part, call.declared());
     if (call.type(part).ranked && call.rank(part) == 0) part = call.reshape(part, call.ints({1}));
   }
-  call.emit_activated(call.options[kActivation], "Concat", parts, {{"axis", call.options[kAxis]}});
+  call.emit_activated(call.options[kActivation], Op::kConcat, parts, {{"axis", call.options[kAxis]}});
 }
 
 void pack(Call& call) {
@@ -64,9 +64,9 @@ void pack(Call& call) {
   require(call.options[kCount] == std::ssize(parts), "it has ", parts.size(), " inputs, not ",
           call.options[kCount]);
   for (ValueId& part : parts) {
-    part = call.op("Unsqueeze", {call.relabel(part, call.declared()), call.ints({call.options[kAxis]})});
+    part = call.op(Op::kUnsqueeze, {call.relabel(part, call.declared()), call.ints({call.options[kAxis]})});
   }
-  call.emit("Concat", parts, {{"axis", call.options[kAxis]}});
+  call.emit(Op::kConcat, parts, {{"axis", call.options[kAxis]}});
 }
 
 // The options of UNPACK, SPLIT and SPLIT_V start with the number of parts.
@@ -74,14 +74,14 @@ std::vector<ValueId> parts_of(const Call& call, ValueId input, int64_t axis, Val
   constexpr Scalar<int32_t> kCount{0};
   call.require_outputs(call.options[kCount]);
   require(call.output_count() > 0, "it has no outputs");
-  return call.builder.op_with_outputs(call.output_count(), "Split", {input, sizes}, {{"axis", axis}});
+  return call.builder.op_with_outputs(call.output_count(), Op::kSplit, {input, sizes}, {{"axis", axis}});
 }
 
 void unpack(Call& call) {
   constexpr Scalar<int32_t> kAxis{1};
   const int64_t axis = call.options[kAxis];
   for (const ValueId part : parts_of(call, call.input(0), axis, call.ints(Ints(call.output_count(), 1)))) {
-    call.set(call.op("Squeeze", {part, call.ints({axis})}));
+    call.set(call.op(Op::kSqueeze, {part, call.ints({axis})}));
   }
 }
 
@@ -91,7 +91,7 @@ void split(Call& call) {
   require(call.output_count() > 0, "it has no outputs");
   // Sizes that are spelled out make an uneven split an error.
   const ValueId counts = call.ints(Ints(call.output_count(), static_cast<int64_t>(call.output_count())));
-  const ValueId sizes = call.op("Div", {call.sizes(input, axis, axis + 1), counts});
+  const ValueId sizes = call.op(Op::kDiv, {call.sizes(input, axis, axis + 1), counts});
   for (const ValueId part : parts_of(call, input, axis, sizes)) call.set(part);
 }
 
@@ -102,9 +102,9 @@ void split_v(Call& call) {
   ValueId sizes = call.list(1);
   const std::optional<Ints> listed = call.known(sizes);
   if (!listed || std::find(listed->begin(), listed->end(), -1) != listed->end()) {
-    const ValueId others = call.op("Add", {call.op("ReduceSum", {sizes}), call.ints({1})});
-    const ValueId rest = call.op("Sub", {call.sizes(input, axis, axis + 1), others});
-    sizes = call.op("Where", {call.op("Equal", {sizes, call.ints({-1})}), rest, sizes});
+    const ValueId others = call.op(Op::kAdd, {call.op(Op::kReduceSum, {sizes}), call.ints({1})});
+    const ValueId rest = call.op(Op::kSub, {call.sizes(input, axis, axis + 1), others});
+    sizes = call.op(Op::kWhere, {call.op(Op::kEqual, {sizes, call.ints({-1})}), rest, sizes});
   }
   for (const ValueId part : parts_of(call, input, axis, sizes)) call.set(part);
 }
@@ -114,9 +114,9 @@ void slice(Call& call) {
   const ValueId input = call.input(0);
   const ValueId begin = call.list(1);
   const ValueId size = call.list(2);
-  const ValueId to_end = call.op("Equal", {size, call.ints({-1})});
-  const ValueId end = call.op("Where", {to_end, call.ints({kFarEnd}), call.op("Add", {begin, size})});
-  const ValueId result = call.op("Slice", {input, begin, end});
+  const ValueId to_end = call.op(Op::kEqual, {size, call.ints({-1})});
+  const ValueId end = call.op(Op::kWhere, {to_end, call.ints({kFarEnd}), call.op(Op::kAdd, {begin, size})});
+  const ValueId result = call.op(Op::kSlice, {input, begin, end});
   const std::optional<Ints> starts = call.known(begin);
   const std::optional<Ints> sizes = call.known(size);
   const Shape shape = call.type(result).shape;
@@ -177,38 +177,38 @@ void strided_slice(Call& call) {
     Tensor flags(DType::kBool, {count});
     for (int64_t entry = 0; entry < count; ++entry)
       flags.mutable_data<bool>()[entry] = (mask >> entry & 1) != 0;
-    list = call.op("Where", {call.builder.constant(std::move(flags)), replacement(), list});
+    list = call.op(Op::kWhere, {call.builder.constant(std::move(flags)), replacement(), list});
   };
   const auto by_direction = [&](int64_t forwards, int64_t backwards) {
-    return call.op(
-        "Where", {call.op("Greater", {step, call.ints({0})}), call.ints({forwards}), call.ints({backwards})});
+    return call.op(Op::kWhere, {call.op(Op::kGreater, {step, call.ints({0})}), call.ints({forwards}),
+                                call.ints({backwards})});
   };
-  if (call.options[kEndIsOffset]) end = call.op("Add", {begin, end});
+  if (call.options[kEndIsOffset]) end = call.op(Op::kAdd, {begin, end});
   replace(begin, kFromStart, [&] { return by_direction(0, kFarEnd); });
   replace(end, kToEnd, [&] { return by_direction(kFarEnd, -kFarEnd); });
   replace(end, kShrink, [&] {
-    const ValueId last = call.op("Equal", {begin, call.ints({-1})});
-    return call.op("Where", {last, call.ints({kFarEnd}), call.op("Add", {begin, call.ints({1})})});
+    const ValueId last = call.op(Op::kEqual, {begin, call.ints({-1})});
+    return call.op(Op::kWhere, {last, call.ints({kFarEnd}), call.op(Op::kAdd, {begin, call.ints({1})})});
   });
   replace(step, kShrink, [&] { return call.ints({1}); });
 
   const auto cutting = [&](ValueId list) {
-    return std::ssize(plan.entries) == count ? list : call.op("Gather", {list, call.ints(plan.entries)});
+    return std::ssize(plan.entries) == count ? list : call.op(Op::kGather, {list, call.ints(plan.entries)});
   };
   if (!plan.axes.empty()) {
-    value = call.op("Slice", {value, cutting(begin), cutting(end), call.ints(plan.axes), cutting(step)});
+    value = call.op(Op::kSlice, {value, cutting(begin), cutting(end), call.ints(plan.axes), cutting(step)});
   }
-  if (!plan.dropped.empty()) value = call.op("Squeeze", {value, call.ints(plan.dropped)});
-  if (!plan.added.empty()) value = call.op("Unsqueeze", {value, call.ints(plan.added)});
+  if (!plan.dropped.empty()) value = call.op(Op::kSqueeze, {value, call.ints(plan.dropped)});
+  if (!plan.added.empty()) value = call.op(Op::kUnsqueeze, {value, call.ints(plan.added)});
   call.set(value);
 }
 
 void reverse(Call& call) {
   const ValueId axes = call.list(1);
   const auto each = [&](int64_t number) {
-    return call.op("Expand", {call.ints({number}), call.sizes(axes)});
+    return call.op(Op::kExpand, {call.ints({number}), call.sizes(axes)});
   };
-  call.set(call.op("Slice", {call.input(0), each(-1), each(-kFarEnd), axes, each(-1)}));
+  call.set(call.op(Op::kSlice, {call.input(0), each(-1), each(-kFarEnd), axes, each(-1)}));
 }
 
 // TFLite has a pair for each axis. The graph has all the starts, then all the ends.
@@ -225,7 +225,7 @@ void pad(Call& call) {
   const ValueId input = call.input(0);
   ValueId filler = kNone;
   if (call.has(2)) filler = call.reshape(call.relabel(call.input(2), call.type(input)), call.ints({}));
-  call.set(call.op("Pad", {input, pads_of(call, 1), filler}));
+  call.set(call.op(Op::kPad, {input, pads_of(call, 1), filler}));
 }
 
 void mirror_pad(Call& call) {
@@ -233,7 +233,7 @@ void mirror_pad(Call& call) {
   const int mode = call.options[kMode];
   require(mode == 0 || mode == 1, "the mode number ", mode, " is neither REFLECT nor SYMMETRIC");
   call.set(
-      call.op("Pad", {call.input(0), pads_of(call, 1)}, {{"mode", mode == 0 ? "reflect" : "symmetric"}}));
+      call.op(Op::kPad, {call.input(0), pads_of(call, 1)}, {{"mode", mode == 0 ? "reflect" : "symmetric"}}));
 }
 
 void with_list(Call& call) { call.set(call.op(call.target, {call.input(0), call.list(1)})); }
@@ -274,9 +274,9 @@ void space_to_batch(Call& call) {
   const int64_t blocked = blocked_axes(call);
   const ValueId blocks = call.list(1);
   const ValueId padded =
-      call.op("Pad", {call.input(0), pads_of(call, 2), kNone, call.ints(counting(1, blocked + 1))});
+      call.op(Op::kPad, {call.input(0), pads_of(call, 2), kNone, call.ints(counting(1, blocked + 1))});
   const ValueId batch = call.sizes(padded, 0, 1);
-  const ValueId places = call.op("Div", {call.sizes(padded, 1, blocked + 1), blocks});
+  const ValueId places = call.op(Op::kDiv, {call.sizes(padded, 1, blocked + 1), blocks});
   const ValueId rest = call.sizes(padded, blocked + 1);
   std::vector<ValueId> cut{batch};
   for (int64_t axis = 0; axis < blocked; ++axis) {
@@ -285,66 +285,66 @@ void space_to_batch(Call& call) {
   cut.push_back(rest);
   const ValueId moved =
       call.transpose(call.reshape(padded, call.join(cut)), blocks_first(blocked, call.rank(padded)));
-  call.set(call.reshape(moved,
-                        call.join({call.op("Mul", {batch, call.op("ReduceProd", {blocks})}), places, rest})));
+  call.set(call.reshape(
+      moved, call.join({call.op(Op::kMul, {batch, call.op(Op::kReduceProd, {blocks})}), places, rest})));
 }
 
 void batch_to_space(Call& call) {
   const int64_t blocked = blocked_axes(call);
   const ValueId input = call.input(0);
   const ValueId blocks = call.list(1);
-  const ValueId batch = call.op("Div", {call.sizes(input, 0, 1), call.op("ReduceProd", {blocks})});
+  const ValueId batch = call.op(Op::kDiv, {call.sizes(input, 0, 1), call.op(Op::kReduceProd, {blocks})});
   const Ints forward = blocks_first(blocked, call.rank(input));
   Ints order(forward.size());
   for (int64_t place = 0; place < std::ssize(order); ++place) order[forward[place]] = place;
   const ValueId moved =
       call.transpose(call.reshape(input, call.join({blocks, batch, call.sizes(input, 1)})), order);
-  const ValueId space = call.op("Mul", {call.sizes(input, 1, blocked + 1), blocks});
+  const ValueId space = call.op(Op::kMul, {call.sizes(input, 1, blocked + 1), blocks});
   const ValueId whole = call.reshape(moved, call.join({batch, space, call.sizes(input, blocked + 1)}));
   const ValueId crops = pads_of(call, 2);
-  const ValueId ends = call.op("Sub", {space, call.slice(crops, 0, blocked, kFarEnd)});
-  call.set(
-      call.op("Slice", {whole, call.slice(crops, 0, 0, blocked), ends, call.ints(counting(1, blocked + 1))}));
+  const ValueId ends = call.op(Op::kSub, {space, call.slice(crops, 0, blocked, kFarEnd)});
+  call.set(call.op(Op::kSlice,
+                   {whole, call.slice(crops, 0, 0, blocked), ends, call.ints(counting(1, blocked + 1))}));
 }
 
 void shape(Call& call) { call.set(call.cast(call.sizes(call.input(0)), call.declared().dtype)); }
 
 void rank(Call& call) {
-  call.set(call.cast(call.op("Size", {call.sizes(call.input(0))}), call.declared().dtype));
+  call.set(call.cast(call.op(Op::kSize, {call.sizes(call.input(0))}), call.declared().dtype));
 }
 
 void fill(Call& call) {
   call.set(
-      call.op("ConstantOfShape", {call.list(0), call.reshape(call.stored(call.input(1)), call.ints({}))}));
+      call.op(Op::kConstantOfShape, {call.list(0), call.reshape(call.stored(call.input(1)), call.ints({}))}));
 }
 
 void zeros_like(Call& call) {
-  call.set(call.op("ConstantOfShape",
+  call.set(call.op(Op::kConstantOfShape,
                    {call.sizes(call.input(0)), call.builder.scalar(call.declared().real_dtype(), 0)}));
 }
 
 void range(Call& call) {
   const auto scalar = [&](size_t input) { return call.reshape(call.input(input), call.ints({})); };
-  call.emit("Range", {scalar(0), scalar(1), scalar(2)});
+  call.emit(Op::kRange, {scalar(0), scalar(1), scalar(2)});
 }
 
 void broadcast_args(Call& call) {
-  const ValueId length = call.op("Max", {call.sizes(call.list(0)), call.sizes(call.list(1))});
+  const ValueId length = call.op(Op::kMax, {call.sizes(call.list(0)), call.sizes(call.list(1))});
   const auto lined_up = [&](ValueId sizes) {
-    const ValueId pads = call.join({call.op("Sub", {length, call.sizes(sizes)}), call.ints({0})});
-    return call.op("Pad", {sizes, pads, call.number(sizes, 1)});
+    const ValueId pads = call.join({call.op(Op::kSub, {length, call.sizes(sizes)}), call.ints({0})});
+    return call.op(Op::kPad, {sizes, pads, call.number(sizes, 1)});
   };
   const ValueId first = lined_up(call.list(0));
   const ValueId second = lined_up(call.list(1));
-  call.set(call.cast(call.op("Where", {call.op("Equal", {first, call.ints({1})}), second, first}),
+  call.set(call.cast(call.op(Op::kWhere, {call.op(Op::kEqual, {first, call.ints({1})}), second, first}),
                      call.declared().dtype));
 }
 
 constexpr Operator kOperators[] = {
     {2, "CONCATENATION", concatenation, 10},
-    {5, "DEPTH_TO_SPACE", rearrange_depth, 94, "DepthToSpace"},
+    {5, "DEPTH_TO_SPACE", rearrange_depth, 94, Op::kDepthToSpace},
     {22, "RESHAPE", reshape, 17},
-    {26, "SPACE_TO_DEPTH", rearrange_depth, 19, "SpaceToDepth"},
+    {26, "SPACE_TO_DEPTH", rearrange_depth, 19, Op::kSpaceToDepth},
     {34, "PAD", pad},
     {37, "BATCH_TO_SPACE_ND", batch_to_space},
     {38, "SPACE_TO_BATCH_ND", space_to_batch},
@@ -354,7 +354,7 @@ constexpr Operator kOperators[] = {
     {49, "SPLIT", split, 35},
     {60, "PADV2", pad},
     {65, "SLICE", slice},
-    {69, "TILE", with_list, 0, "Tile"},
+    {69, "TILE", with_list, 0, Op::kTile},
     {70, "EXPAND_DIMS", expand_dims},
     {77, "SHAPE", shape},
     {83, "PACK", pack, 59},
@@ -367,7 +367,7 @@ constexpr Operator kOperators[] = {
     {105, "REVERSE_V2", reverse},
     {110, "RANK", rank},
     {124, "DENSIFY", densify},
-    {130, "BROADCAST_TO", with_list, 0, "Expand"},
+    {130, "BROADCAST_TO", with_list, 0, Op::kExpand},
     {145, "BROADCAST_ARGS", broadcast_args},
 };
 

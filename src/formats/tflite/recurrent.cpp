@@ -25,14 +25,14 @@ ValueId concat(const Call& call, std::vector<ValueId> parts, int64_t axis) {
     require(part != kNone, "a tensor of weights is missing");
     part = call.real(part);
   }
-  return call.op("Concat", std::move(parts), {{"axis", axis}});
+  return call.op(Op::kConcat, std::move(parts), {{"axis", axis}});
 }
 
 ValueId with_axis(const Call& call, ValueId value, int64_t axis) {
-  return call.op("Unsqueeze", {value, call.ints({axis})});
+  return call.op(Op::kUnsqueeze, {value, call.ints({axis})});
 }
 ValueId without_axis(const Call& call, ValueId value, int64_t axis) {
-  return call.op("Squeeze", {value, call.ints({axis})});
+  return call.op(Op::kSqueeze, {value, call.ints({axis})});
 }
 
 struct Direction {
@@ -41,10 +41,10 @@ struct Direction {
   bool reverse = false;
 
   // Runs the graph's LSTM or RNN, whose outputs and states have an axis for the direction.
-  std::vector<ValueId> run(const Call& call, std::string_view op, std::vector<ValueId> weights,
+  std::vector<ValueId> run(const Call& call, Op op, std::vector<ValueId> weights,
                            const std::vector<ValueId>& states, ValueId x, Attributes attributes) const {
     weights[2] = concat(
-        call, {weights[2], call.op("ConstantOfShape", {call.sizes(weights[2]), call.number(x, 0)})}, 0);
+        call, {weights[2], call.op(Op::kConstantOfShape, {call.sizes(weights[2]), call.number(x, 0)})}, 0);
     std::vector<ValueId> inputs{x, with_axis(call, weights[0], 0), with_axis(call, weights[1], 0),
                                 with_axis(call, weights[2], 0), kNone};
     const int state_axis = time_major ? 0 : 1;
@@ -102,7 +102,7 @@ std::vector<ValueId> plain_lstm(const Call& call, const Lstm& lstm) {
   if (operands[kPeepholes + 1] != kNone) weights.push_back(stacked(kPeepholes));
   Attributes attributes;
   if (lstm.cell_clip > 0) attributes.emplace_back("cell_clip", lstm.cell_clip);
-  return lstm.run(call, "LSTM", weights, {operands[kHidden], operands[kCell]}, operands[kX],
+  return lstm.run(call, Op::kLSTM, weights, {operands[kHidden], operands[kCell]}, operands[kX],
                   std::move(attributes));
 }
 
@@ -184,20 +184,20 @@ void one_way_lstm(Call& call, Lstm lstm) {
 // The inputs are x, the last output, all gates' weights, their bias and the last cell state.
 void basic_lstm(Call& call) {
   const ValueId joined =
-      call.builder.op_as(call.declared(2), "Concat", {call.input(0), call.input(1)}, {{"axis", -1}});
+      call.builder.op_as(call.declared(2), Op::kConcat, {call.input(0), call.input(1)}, {{"axis", -1}});
   const ValueId sums = call.builder.op_as(
-      call.declared(3), "MatMul",
+      call.declared(3), Op::kMatMul,
       {joined, call.input(2), bias_for(call, joined, call.input(2), call.input(3))}, {{"transpose_b", 1}});
   const std::vector<ValueId> gates =
-      call.builder.op_with_outputs(4, "Split", {call.real(sums)}, {{"axis", -1}});
+      call.builder.op_with_outputs(4, Op::kSplit, {call.real(sums)}, {{"axis", -1}});
   const auto gated = [&](ValueId gate, ValueId value) {
-    return call.op("Mul", {call.op("Sigmoid", {gate}), value});
+    return call.op(Op::kMul, {call.op(Op::kSigmoid, {gate}), value});
   };
   const ValueId cell =
-      call.builder.op_as(call.declared(1), "Add",
-                         {gated(gates[0], call.op("Tanh", {gates[1]})), gated(gates[2], call.input(4))});
-  const ValueId output =
-      call.builder.op_as(call.declared(0), "Mul", {call.op("Sigmoid", {gates[3]}), call.op("Tanh", {cell})});
+      call.builder.op_as(call.declared(1), Op::kAdd,
+                         {gated(gates[0], call.op(Op::kTanh, {gates[1]})), gated(gates[2], call.input(4))});
+  const ValueId output = call.builder.op_as(call.declared(0), Op::kMul,
+                                            {call.op(Op::kSigmoid, {gates[3]}), call.op(Op::kTanh, {cell})});
   if (call.input_tensor(1).variable) keep(call, 1, output);
   if (call.input_tensor(4).variable) keep(call, 4, cell);
   for (const ValueId result : {output, cell, joined, sums}) call.set(result);
@@ -267,7 +267,7 @@ ValueId run_rnn(Call& call, const Direction& direction, ValueId x, size_t first,
   const ValueId input_weights =
       more_weights == kNone ? weights(first) : concat(call, {weights(first), more_weights}, 1);
   const std::vector<ValueId> results =
-      direction.run(call, "RNN", {input_weights, weights(first + 1), call.input(first + 2)},
+      direction.run(call, Op::kRNN, {input_weights, weights(first + 1), call.input(first + 2)},
                     {call.input(first + 3)}, x, std::move(attributes));
   keep(call, first + 3, results[1]);
   return results[0];
@@ -321,16 +321,16 @@ void svdf(Call& call) {
   Attributes attributes = dynamic_range(call, input, over_features, call.options[kAsymmetric]);
   attributes.emplace_back("transpose_b", 1);
   const ValueId newest =
-      call.builder.op_as(call.type(state), "MatMul", {input, over_features}, std::move(attributes));
+      call.builder.op_as(call.type(state), Op::kMatMul, {input, over_features}, std::move(attributes));
   const ValueId older = call.slice(call.reshape(state, call.ints({-1, filters, memory})), 2, 1, memory);
-  const ValueId history = call.op("Concat", {older, with_axis(call, newest, 2)}, {{"axis", 2}});
+  const ValueId history = call.op(Op::kConcat, {older, with_axis(call, newest, 2)}, {{"axis", 2}});
   keep(call, 4, history);
 
   const ValueId terms =
-      call.reshape(call.op("Mul", {history, over_time}), call.ints({-1, filters / rank, rank * memory}));
-  ValueId sums = call.op("ReduceSum", {terms, call.ints({2})}, {{"keepdims", 0}});
+      call.reshape(call.op(Op::kMul, {history, over_time}), call.ints({-1, filters / rank, rank * memory}));
+  ValueId sums = call.op(Op::kReduceSum, {terms, call.ints({2})}, {{"keepdims", 0}});
   if (const ValueId bias = bias_for(call, state, over_time, call.optional(3)); bias != kNone)
-    sums = call.op("Add", {sums, call.real(bias)});
+    sums = call.op(Op::kAdd, {sums, call.real(bias)});
   // TFLite's integer kernel leaves the activation to the output's range.
   call.set(call.type(input).quantization ? sums : call.activate(call.options[kActivation], sums));
 }

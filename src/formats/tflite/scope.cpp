@@ -125,7 +125,7 @@ ValueId Frame::relabel(ValueId value, const TensorType& type) {
     check_quantization({type.dtype, constant->shape(), type.quantization});
     return builder.constant(constant, type.quantization);
   }
-  return builder.op_as(type, "Reinterpret", {value});
+  return builder.op_as(type, Op::kReinterpret, {value});
 }
 
 std::string variable_name(const Subgraph& subgraph, int64_t tensor) {

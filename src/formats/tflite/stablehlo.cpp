@@ -19,7 +19,7 @@ Ints per_axis(Ints list, size_t count, int64_t otherwise) {
 
 ValueId range(const Call& call, int64_t first, ValueId end, int64_t step) {
   const auto scalar = [&](ValueId value) { return call.reshape(value, call.ints({})); };
-  return call.op("Range", {scalar(call.ints({first})), scalar(end), scalar(call.ints({step}))});
+  return call.op(Op::kRange, {scalar(call.ints({first})), scalar(end), scalar(call.ints({step}))});
 }
 
 ValueId filler_of(const Call& call, size_t input) {
@@ -31,9 +31,9 @@ ValueId dilated(const Call& call, ValueId value, const Ints& steps, ValueId fill
   for (int64_t axis = 0; axis < std::ssize(steps); ++axis) {
     require(steps[axis] > 0, "the dilation ", steps[axis], " is not positive");
     if (steps[axis] == 1) continue;
-    const ValueId gaps = call.op("Pad", {call.op("Unsqueeze", {value, call.ints({axis + 1})}),
-                                         call.ints({0, steps[axis] - 1}), filler, call.ints({axis + 1})});
-    const ValueId size = call.op("Mul", {call.sizes(value, axis, axis + 1), call.ints({steps[axis]})});
+    const ValueId gaps = call.op(Op::kPad, {call.op(Op::kUnsqueeze, {value, call.ints({axis + 1})}),
+                                            call.ints({0, steps[axis] - 1}), filler, call.ints({axis + 1})});
+    const ValueId size = call.op(Op::kMul, {call.sizes(value, axis, axis + 1), call.ints({steps[axis]})});
     const ValueId shape = call.join({call.sizes(value, 0, axis), size, call.sizes(value, axis + 1)});
     value = call.slice(call.reshape(gaps, shape), axis, 0, 1 - steps[axis]);
   }
@@ -53,17 +53,22 @@ void pad(Call& call) {
   Ints steps = list(kBetween);
   for (int64_t& step : steps) ++step;
   const ValueId filler = filler_of(call, 1);
-  call.set(call.op("Pad", {dilated(call, input, steps, filler),
-                           call.join({call.ints(list(kBefore)), call.ints(list(kAfter))}), filler}));
+  call.set(call.op(Op::kPad, {dilated(call, input, steps, filler),
+                              call.join({call.ints(list(kBefore)), call.ints(list(kAfter))}), filler}));
 }
 
 // A way to combine two elements, under the names that the graph's operators have for it.
 struct Combination {
-  std::string_view binary, reduce, scatter;
+  Op binary, reduce;
+  std::string_view scatter;
 };
-constexpr Combination kSum{"Add", "ReduceSum", "add"}, kProduct{"Mul", "ReduceProd", "mul"},
-    kLeast{"Min", "ReduceMin", "min"}, kMost{"Max", "ReduceMax", "max"}, kAll{"And", "ReduceMin", "min"},
-    kAny{"Or", "ReduceMax", "max"}, kSecond{"", "", "none"};
+constexpr Combination kSum{Op::kAdd, Op::kReduceSum, "add"};
+constexpr Combination kProduct{Op::kMul, Op::kReduceProd, "mul"};
+constexpr Combination kLeast{Op::kMin, Op::kReduceMin, "min"};
+constexpr Combination kMost{Op::kMax, Op::kReduceMax, "max"};
+constexpr Combination kAll{Op::kAnd, Op::kReduceMin, "min"};
+constexpr Combination kAny{Op::kOr, Op::kReduceMax, "max"};
+constexpr Combination kSecond{Op::kCustom, Op::kCustom, "none"};
 
 // What a subgraph of two scalars does with them.
 Combination combination_of(const Call& call, int64_t index) {
@@ -87,7 +92,7 @@ Combination combination_of(const Call& call, int64_t index) {
 // All the combinations are associative, so a window is reduced one axis at a time.
 void reduce_windows(Call& call, ValueId value, const Combination& combination, Ints window, Ints strides,
                     Ints dilations) {
-  if (combination.reduce.empty()) unsupported("its subgraph doesn't combine its inputs");
+  if (combination.reduce == Op::kCustom) unsupported("its subgraph doesn't combine its inputs");
   const size_t rank = call.rank(value);
   window = per_axis(window, rank, 1);
   strides = per_axis(strides, rank, 1);
@@ -97,12 +102,12 @@ void reduce_windows(Call& call, ValueId value, const Combination& combination, I
             "window sizes and strides must be positive");
     if (window[axis] == 1 && strides[axis] == 1) continue;
     const int64_t last = (window[axis] - 1) * dilations[axis];
-    const ValueId starts =
-        range(call, 0, call.op("Sub", {call.sizes(value, axis, axis + 1), call.ints({last})}), strides[axis]);
-    const ValueId taps = call.op("Add", {call.op("Unsqueeze", {starts, call.ints({1})}),
-                                         range(call, 0, call.ints({last + 1}), dilations[axis])});
+    const ValueId starts = range(
+        call, 0, call.op(Op::kSub, {call.sizes(value, axis, axis + 1), call.ints({last})}), strides[axis]);
+    const ValueId taps = call.op(Op::kAdd, {call.op(Op::kUnsqueeze, {starts, call.ints({1})}),
+                                            range(call, 0, call.ints({last + 1}), dilations[axis])});
     value = call.op(combination.reduce,
-                    {call.op("Gather", {value, taps}, {{"axis", axis}}), call.ints({axis + 1})},
+                    {call.op(Op::kGather, {value, taps}, {{"axis", axis}}), call.ints({axis + 1})},
                     {{"keepdims", 0}});
   }
   call.set(call.op(combination.binary, {value, filler_of(call, 1)}));
@@ -127,7 +132,8 @@ void padded_reduce_window(Call& call) {
   value = dilated(call, value, per_axis(call.options[kInputDilations], rank, 1), filler);
   const ValueId pairs =
       call.reshape(call.ints(per_axis(call.options[kPadding], 2 * rank, 0)), call.ints({rank, 2}));
-  value = call.op("Pad", {value, call.reshape(call.transpose(pairs, {1, 0}), call.ints({2 * rank})), filler});
+  value =
+      call.op(Op::kPad, {value, call.reshape(call.transpose(pairs, {1, 0}), call.ints({2 * rank})), filler});
   reduce_windows(call, value, combination_of(call, call.options[kBody]), call.options[kWindow],
                  call.options[kStrides], call.options[kWindowDilations]);
 }
@@ -149,7 +155,7 @@ struct Windows {
 // operand; without it, an element outside gets the place just past the end.
 ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows, bool inside) {
   ValueId starts = call.indices(1);
-  if (windows.entry_axis == call.rank(starts)) starts = call.op("Unsqueeze", {starts, call.ints({-1})});
+  if (windows.entry_axis == call.rank(starts)) starts = call.op(Op::kUnsqueeze, {starts, call.ints({-1})});
   const int64_t entry_axis = normalize_axis(windows.entry_axis, call.rank(starts));
   const int64_t rank = call.rank(starts) - 1 + std::ssize(windows.window_axes);
   require(windows.sizes.size() == shape.size() &&
@@ -157,12 +163,12 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
           "its axis lists don't fit the operand's shape ", shape);
   const auto number = [&](int64_t value) { return call.reshape(call.ints({value}), call.ints({})); };
   const auto start_of = [&](int64_t entry) {
-    const ValueId start = call.op("Gather", {starts, number(entry)}, {{"axis", entry_axis}});
+    const ValueId start = call.op(Op::kGather, {starts, number(entry)}, {{"axis", entry_axis}});
     return windows.window_axes.empty() ? start
-                                       : call.op("Unsqueeze", {start, call.ints(windows.window_axes)});
+                                       : call.op(Op::kUnsqueeze, {start, call.ints(windows.window_axes)});
   };
   const Dims strides = row_major_strides(shape);
-  ValueId places = call.op("Mul", {start_of(0), number(0)});
+  ValueId places = call.op(Op::kMul, {start_of(0), number(0)});
   ValueId outside = call.builder.scalar(DType::kBool, 0);
   size_t window_axis = 0;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
@@ -171,22 +177,22 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
     const auto entry = std::find(windows.start_axes.begin(), windows.start_axes.end(), axis);
     ValueId index =
         entry == windows.start_axes.end() ? number(0) : start_of(entry - windows.start_axes.begin());
-    if (inside) index = call.op("Clip", {index, number(0), number(shape[axis] - windows.sizes[axis])});
+    if (inside) index = call.op(Op::kClip, {index, number(0), number(shape[axis] - windows.sizes[axis])});
     if (!contains(windows.dropped_axes, axis)) {
       require(window_axis < windows.window_axes.size(), "it lists too few window axes");
       Ints along(rank, 1);
       along[normalize_axis(windows.window_axes[window_axis++], rank)] = windows.sizes[axis];
       index = call.op(
-          "Add", {index, call.reshape(range(call, 0, number(windows.sizes[axis]), 1), call.ints(along))});
+          Op::kAdd, {index, call.reshape(range(call, 0, number(windows.sizes[axis]), 1), call.ints(along))});
     }
     if (!inside) {
-      const ValueId beyond = call.op("Or", {call.op("Less", {index, number(0)}),
-                                            call.op("GreaterOrEqual", {index, number(shape[axis])})});
-      outside = call.op("Or", {outside, beyond});
+      const ValueId beyond = call.op(Op::kOr, {call.op(Op::kLess, {index, number(0)}),
+                                               call.op(Op::kGreaterOrEqual, {index, number(shape[axis])})});
+      outside = call.op(Op::kOr, {outside, beyond});
     }
-    places = call.op("Add", {places, call.op("Mul", {index, number(strides[axis])})});
+    places = call.op(Op::kAdd, {places, call.op(Op::kMul, {index, number(strides[axis])})});
   }
-  return inside ? places : call.op("Where", {outside, number(element_count(shape)), places});
+  return inside ? places : call.op(Op::kWhere, {outside, number(element_count(shape)), places});
 }
 
 Shape fixed_shape(const Call& call, size_t input) {
@@ -201,8 +207,8 @@ void gather(Call& call) {
   const Table& options = call.options;
   const Windows windows{options[kWindowAxes], options[kDroppedAxes], options[kStartAxes], options[kEntryAxis],
                         options[kSizes]};
-  call.set(call.op("Gather", {call.reshape(call.input(0), call.ints({-1})),
-                              flat_places(call, fixed_shape(call, 0), windows, true)}));
+  call.set(call.op(Op::kGather, {call.reshape(call.input(0), call.ints({-1})),
+                                 flat_places(call, fixed_shape(call, 0), windows, true)}));
 }
 
 void scatter(Call& call) {
@@ -219,10 +225,10 @@ void scatter(Call& call) {
     windows.sizes.push_back(
         dropped ? 1 : updates[normalize_axis(windows.window_axes[next++], std::ssize(updates))]);
   }
-  const ValueId places = call.op("Unsqueeze", {flat_places(call, shape, windows, false), call.ints({-1})});
+  const ValueId places = call.op(Op::kUnsqueeze, {flat_places(call, shape, windows, false), call.ints({-1})});
   const ValueId with_spare =
-      call.op("Pad", {call.reshape(call.stored(call.input(0)), call.ints({-1})), call.ints({0, 1})});
-  const ValueId updated = call.op("ScatterND", {with_spare, places, call.stored(call.input(2))},
+      call.op(Op::kPad, {call.reshape(call.stored(call.input(0)), call.ints({-1})), call.ints({0, 1})});
+  const ValueId updated = call.op(Op::kScatterND, {with_spare, places, call.stored(call.input(2))},
                                   {{"reduction", std::string(combination_of(call, options[kBody]).scatter)}});
   call.set(call.reshape(call.slice(updated, 0, 0, -1), call.ints(shape)));
 }

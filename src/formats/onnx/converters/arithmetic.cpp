@@ -37,19 +37,19 @@ Values prelu(Call& call) {
   return call.same_op({x, slope}, {});
 }
 
-ValueId combine_inputs(Call& call, std::string_view op) {
+ValueId combine_inputs(Call& call, Op op) {
   ValueId result = call.input(0);
   for (size_t index = 1; index < call.input_count(); ++index)
     result = call.op(op, {result, call.input(index)});
   return result;
 }
 
-Values extreme(Call& call) { return {combine_inputs(call, call.name())}; }
+Values extreme(Call& call) { return {combine_inputs(call, call.namesake())}; }
 
-Values sum(Call& call) { return {combine_inputs(call, "Add")}; }
+Values sum(Call& call) { return {combine_inputs(call, Op::kAdd)}; }
 
 Values mean(Call& call) {
-  const ValueId total = combine_inputs(call, "Add");
+  const ValueId total = combine_inputs(call, Op::kAdd);
   return {call.div(total, call.scalar_like(total, static_cast<double>(call.input_count())))};
 }
 
@@ -66,12 +66,12 @@ Values shrink(Call& call) {
   const ValueId real = is_float(call.dtype(x)) ? x : call.cast(x, DType::kFloat64);
   const double bias = call.float_attribute("bias", 0);
   const ValueId is_large = call.op(
-      "Greater", {call.op("Abs", {real}), call.scalar_like(real, call.float_attribute("lambd", 0.5))});
-  const ValueId shrunk = call.sub(real, call.scaled(call.op("Sign", {real}), bias));
+      Op::kGreater, {call.op(Op::kAbs, {real}), call.scalar_like(real, call.float_attribute("lambd", 0.5))});
+  const ValueId shrunk = call.sub(real, call.scaled(call.op(Op::kSign, {real}), bias));
   return {call.cast(call.where(is_large, shrunk, call.scalar_like(real, 0)), call.dtype(x))};
 }
 
-Values gated_unit(Call& call, std::string_view activation, std::string_view attributes) {
+Values gated_unit(Call& call, Op activation, std::string_view attributes) {
   const ValueId gate = call.input(0);
   const ValueId value = call.input(1);
   require(call.dtype(gate) == call.dtype(value) && shapes_agree(call.type(gate), call.type(value)),
@@ -83,7 +83,7 @@ Values gated_unit(Call& call, std::string_view activation, std::string_view attr
 Values cast_to(Call& call, DType dtype) {
   Attributes attributes = call.attributes("round_mode saturate");
   attributes.emplace_back("to", static_cast<int64_t>(dtype));
-  return {call.op("Cast", {call.input(0)}, std::move(attributes))};
+  return {call.op(Op::kCast, {call.input(0)}, std::move(attributes))};
 }
 
 Values cast(Call& call) {
@@ -112,7 +112,7 @@ Values log_cum_sum_exp(Call& call) {
 
 Values top_k(Call& call) {
   const ValueId k = call.has("k") ? call.integers({call.int_attribute("k")}) : call.input(1);
-  return call.op_with_outputs(2, "TopK", {call.input(0), k}, call.attributes("axis largest sorted"));
+  return call.op_with_outputs(2, Op::kTopK, {call.input(0), k}, call.attributes("axis largest sorted"));
 }
 
 Values matmul(Call& call) { return call.same_op({call.input(0), call.input(1)}, {}); }
@@ -133,7 +133,7 @@ Values affine(Call& call) {
 // alpha * f(beta * x)
 Values scaled_function(Call& call) {
   const ValueId x = call.scaled(call.input(0), call.float_attribute("beta"));
-  const ValueId y = call.op(call.name() == "ScaledTanh" ? "Tanh" : "Softplus", {x});
+  const ValueId y = call.op(call.name() == "ScaledTanh" ? Op::kTanh : Op::kSoftplus, {x});
   return {call.scaled(y, call.float_attribute("alpha"))};
 }
 
@@ -158,7 +158,7 @@ constexpr Converter kConverters[] = {
     {"DFT", dft},
     {"Div", binary},
     {"Equal", binary},
-    {"GeGLU", [](Call& call) { return gated_unit(call, "Gelu", "approximate"); }},
+    {"GeGLU", [](Call& call) { return gated_unit(call, Op::kGelu, "approximate"); }},
     {"Gemm", gemm_node},
     {"Greater", binary},
     {"ImageScaler", image_scaler},
@@ -187,7 +187,7 @@ constexpr Converter kConverters[] = {
     {"Shrink", shrink},
     {"Sub", binary},
     {"Sum", sum},
-    {"SwiGLU", [](Call& call) { return gated_unit(call, "Swish", "alpha"); }},
+    {"SwiGLU", [](Call& call) { return gated_unit(call, Op::kSwish, "alpha"); }},
     {"TopK", top_k},
     {"Xor", binary},
 };
@@ -208,8 +208,8 @@ ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta) {
     unsupported("alpha and beta must be whole numbers for ", call.dtype(a), " inputs");
   }
   const ValueId bias = c == kNone || beta == 0 ? kNone : call.scaled(c, beta);
-  if (alpha == 1) return call.op("MatMul", {a, b, bias}, std::move(attributes));
-  return call.add(call.scaled(call.op("MatMul", {a, b}, std::move(attributes)), alpha), bias);
+  if (alpha == 1) return call.op(Op::kMatMul, {a, b, bias}, std::move(attributes));
+  return call.add(call.scaled(call.op(Op::kMatMul, {a, b}, std::move(attributes)), alpha), bias);
 }
 
 std::span<const Converter> arithmetic_converters() { return kConverters; }

@@ -41,17 +41,17 @@ ValueId windowed_mask(Call& call, const Values& inputs, int64_t left, int64_t ri
   const ValueId positions = call.add(call.unsqueeze(call.range(queries), {1}), offset);
   const ValueId places = call.range(keys);
   ValueId seen = kNone;
-  const auto bound = [&](std::string_view comparison, int64_t distance) {
+  const auto bound = [&](Op comparison, int64_t distance) {
     // No sequence is as long as this, and it keeps the sum from overflowing.
     constexpr int64_t kFar = int64_t{1} << 61;
     const ValueId edge = call.add(positions, call.integer(std::clamp(distance, -kFar, kFar)));
     const ValueId within = call.op(comparison, {places, edge});
-    seen = seen == kNone ? within : call.op("And", {seen, within});
+    seen = seen == kNone ? within : call.op(Op::kAnd, {seen, within});
   };
-  if (left >= 0) bound("GreaterOrEqual", -left);
-  if (right >= 0) bound("LessOrEqual", right);
+  if (left >= 0) bound(Op::kGreaterOrEqual, -left);
+  if (right >= 0) bound(Op::kLessOrEqual, right);
   if (mask == kNone) return seen;
-  if (call.dtype(mask) == DType::kBool) return call.op("And", {seen, mask});
+  if (call.dtype(mask) == DType::kBool) return call.op(Op::kAnd, {seen, mask});
   const ValueId bias = is_float(call.dtype(mask)) ? mask : call.cast(mask, call.dtype(query));
   return call.where(seen, bias, call.scalar_like(bias, -std::numeric_limits<double>::infinity()));
 }
@@ -81,7 +81,7 @@ Values standard_attention(Call& call) {
 
 Values linear_attention(Call& call) {
   call.disregard("chunk_size");
-  return call.op_with_outputs(std::max<size_t>(call.output_count(), 2), call.name(), call.inputs(),
+  return call.op_with_outputs(std::max<size_t>(call.output_count(), 2), call.namesake(), call.inputs(),
                               call.attributes("kv_num_heads q_num_heads scale update_rule v_num_heads"));
 }
 
@@ -107,10 +107,10 @@ ValueId keys_in_range(Call& call, ValueId bounds, const Operands& operands) {
   const ValueId keys = call.range(call.add(call.size(operands.key, -2), past));
   const ValueId ends = call.slice(bounds, 0, call.integers({0}), batch);
   const ValueId starts =
-      call.where(call.op("Equal", {call.size(bounds, 0), twice}),
+      call.where(call.op(Op::kEqual, {call.size(bounds, 0), twice}),
                  call.slice(call.concat({bounds, bounds}), 0, batch, twice), call.integer(0));
-  return call.op("And", {call.op("Less", {keys, call.unsqueeze(ends, {1})}),
-                         call.op("GreaterOrEqual", {keys, call.unsqueeze(starts, {1})})});
+  return call.op(Op::kAnd, {call.op(Op::kLess, {keys, call.unsqueeze(ends, {1})}),
+                            call.op(Op::kGreaterOrEqual, {keys, call.unsqueeze(starts, {1})})});
 }
 
 // What to add to the scores, or kNone.
@@ -120,7 +120,7 @@ ValueId score_bias(Call& call, const Operands& operands, ValueId mask, ValueId b
   const int rank = call.rank(mask);
   if (rank < 1 || rank > 3) unsupported("a mask of shape ", call.type(mask).shape, " is not supported");
   const ValueId seen = rank == 1 ? keys_in_range(call, call.cast(mask, DType::kInt64), operands)
-                                 : call.op("Greater", {mask, call.scalar_like(mask, 0)});
+                                 : call.op(Op::kGreater, {mask, call.scalar_like(mask, 0)});
   const ValueId terms =
       call.where(seen, call.scalar_like(operands.query, 0), call.scalar_like(operands.query, filter));
   return call.add(call.unsqueeze(terms, rank == 3 ? Ints{1} : Ints{1, 2}), bias);
@@ -142,7 +142,7 @@ Values attend(Call& call, const Operands& operands, ValueId bias, bool causal, b
                       bias,
                       operands.past_key,
                       operands.past_value};
-  Values outputs = call.op_with_outputs(presents ? 3 : 1, "Attention", inputs, std::move(attributes));
+  Values outputs = call.op_with_outputs(presents ? 3 : 1, Op::kAttention, inputs, std::move(attributes));
   if (is_by_head) outputs[0] = packed(call, outputs[0]);
   return outputs;
 }
@@ -152,7 +152,7 @@ Values self_attention(Call& call, ValueId projections, ValueId mask, ValueId pas
   call.refuse_unless_zero("do_rotary past_present_share_buffer rotary_embedding_dim");
   const ValueId sizes =
       call.has("qkv_hidden_sizes") ? call.integers(call.ints_attribute("qkv_hidden_sizes")) : kNone;
-  const Values parts = call.op_with_outputs(3, "Split", {projections, sizes}, {{"axis", int64_t{-1}}});
+  const Values parts = call.op_with_outputs(3, Op::kSplit, {projections, sizes}, {{"axis", int64_t{-1}}});
   Operands operands{parts[0], parts[1], parts[2]};
   if (past != kNone) {
     operands.past_key = call.gather(past, call.integer(0));
@@ -165,7 +165,7 @@ Values self_attention(Call& call, ValueId projections, ValueId mask, ValueId pas
 }
 
 Values attention(Call& call) {
-  const ValueId projections = call.op("MatMul", {call.input(0), call.input(1), call.optional_input(2)});
+  const ValueId projections = call.op(Op::kMatMul, {call.input(0), call.input(1), call.optional_input(2)});
   return self_attention(call, projections, call.optional_input(3), call.optional_input(4),
                         call.optional_input(5));
 }
@@ -181,7 +181,8 @@ Values quantized_attention(Call& call) {
 // new keys than queries. Where there aren't, the mending is of no rows, and folds away when it is planned.
 ValueId with_last_query_unmasked(Call& call, Operands operands, ValueId bias, ValueId result) {
   const ValueId queries = call.size(operands.query, 1);
-  const ValueId rows = call.cast(call.op("Greater", {call.size(operands.key, -2), queries}), DType::kInt64);
+  const ValueId rows =
+      call.cast(call.op(Op::kGreater, {call.size(operands.key, -2), queries}), DType::kInt64);
   if (scalar_of(call.constant_of(rows)) == 0.0) return result;
   const ValueId split = call.sub(queries, rows);
   operands.query = call.slice(operands.query, 1, split, queries);
@@ -226,7 +227,7 @@ int64_t rotated_size(Call& call, ValueId cosines) {
 // Batch x sequence, counting on from each batch entry's first position, or from one for all.
 ValueId positions_from(Call& call, ValueId first, ValueId batch, ValueId length) {
   const ValueId positions = call.add(call.reshape(first, {-1, 1}), call.range(length));
-  return call.op("Expand", {positions, call.concat({batch, length})});
+  return call.op(Op::kExpand, {positions, call.concat({batch, length})});
 }
 
 // ONNX Runtime steps through a cache by the pairs that it turns, however wide the cache is declared.
@@ -235,7 +236,7 @@ ValueId cache_of_width(Call& call, ValueId cache, int64_t pairs) {
   const ValueId rows = call.size(cache, 0);
   const ValueId width = call.integers({pairs});
   const ValueId used = call.slice(call.flattened(cache), 0, call.integers({0}), call.mul(rows, width));
-  return call.op("Reshape", {used, call.concat({rows, width})});
+  return call.op(Op::kReshape, {used, call.concat({rows, width})});
 }
 
 Values rotary_embedding(Call& call) {
@@ -256,8 +257,8 @@ Values rotary_embedding(Call& call) {
   // The caches then give the heads' size.
   const ValueId heads =
       call.transpose(call.reshape(x, {0, 0, -1, rotated_size(call, caches[0])}), {0, 2, 1, 3});
-  return {
-      packed(call, call.op(call.name(), {heads, caches[0], caches[1], positions}, std::move(attributes)))};
+  return {packed(call,
+                 call.op(call.namesake(), {heads, caches[0], caches[1], positions}, std::move(attributes)))};
 }
 
 // Its caches may be longer than their contents, and each batch entry has its own length. So new keys are
@@ -277,7 +278,7 @@ class GroupQueryAttention {
     total_ = call_.flattened(call_.cast(call_.input(6), DType::kInt64));
     // A first prompt is padded at its end, and starts at 0.
     const ValueId ends = call_.shifted(call_.flattened(call_.cast(call_.input(5), DType::kInt64)), 1);
-    starts_ = call_.op("Max", {call_.sub(ends, length), call_.integer(0)});
+    starts_ = call_.op(Op::kMax, {call_.sub(ends, length), call_.integer(0)});
     positions_ = positions_from(call_, starts_, call_.size(operands.query, 0), length);
 
     const ValueId turns = rotary_positions(call_.size(operands.query, 0), length);
@@ -288,7 +289,7 @@ class GroupQueryAttention {
     add_sink(inputs);
     Attributes attributes = scale_of(call_);
     attributes.emplace_back("softcap", call_.float_attribute("softcap", 0));
-    return {packed(call_, call_.op("Attention", inputs, std::move(attributes))), keys, values};
+    return {packed(call_, call_.op(Op::kAttention, inputs, std::move(attributes))), keys, values};
   }
 
  private:
@@ -299,7 +300,7 @@ class GroupQueryAttention {
     }
     const ValueId all = by_head(call_, call_.input(0), heads_ + 2 * key_heads_);
     const Values parts = call_.op_with_outputs(
-        3, "Split", {all, call_.integers({heads_, key_heads_, key_heads_})}, {{"axis", int64_t{1}}});
+        3, Op::kSplit, {all, call_.integers({heads_, key_heads_, key_heads_})}, {{"axis", int64_t{1}}});
     return {parts[0], parts[1], parts[2]};
   }
 
@@ -307,7 +308,7 @@ class GroupQueryAttention {
     const double epsilon =
         call_.float_attribute(epsilon_key, call_.float_attribute("qk_norm_epsilon", 1e-6F));
     if (call_.optional_input(weights) == kNone) return x;
-    return call_.op("RMSNormalization", {x, call_.input(weights)}, {{"epsilon", epsilon}});
+    return call_.op(Op::kRMSNormalization, {x, call_.input(weights)}, {{"epsilon", epsilon}});
   }
 
   // Of position_ids, a first prompt reads the first alone, and all its batch entries count on from there.
@@ -315,7 +316,7 @@ class GroupQueryAttention {
   ValueId rotary_positions(ValueId batch, ValueId length) {
     if (call_.optional_input(9) == kNone) return positions_;
     const ValueId given = call_.flattened(call_.input(9));
-    const ValueId is_first_prompt = call_.op("Equal", {total_, length});
+    const ValueId is_first_prompt = call_.op(Op::kEqual, {total_, length});
     const ValueId places =
         call_.add(call_.unsqueeze(call_.mul(call_.range(batch), length), {1}), call_.range(length));
     const ValueId zero = call_.integer(0);
@@ -328,20 +329,21 @@ class GroupQueryAttention {
     const Values inputs{x, call_.optional_input(7), call_.optional_input(8), positions};
     if (!call_.flag("do_rotary")) return x;
     return call_.op(
-        "RotaryEmbedding", inputs,
+        Op::kRotaryEmbedding, inputs,
         {{"interleaved", interleaved}, {"rotary_embedding_dim", rotated_size(call_, call_.input(7))}});
   }
 
   // Lengthens an axis to at least `length`.
   ValueId padded(ValueId x, int64_t axis, ValueId length) {
-    const ValueId growth = call_.op("Max", {call_.sub(length, call_.size(x, axis)), call_.integer(0)});
-    return call_.op("Pad", {x, call_.concat({call_.integers({0}), growth}), kNone, call_.integers({axis})});
+    const ValueId growth = call_.op(Op::kMax, {call_.sub(length, call_.size(x, axis)), call_.integer(0)});
+    return call_.op(Op::kPad,
+                    {x, call_.concat({call_.integers({0}), growth}), kNone, call_.integers({axis})});
   }
 
   ValueId cached(ValueId fresh, size_t past_input) {
     const ValueId past = call_.optional_input(past_input);
     if (past == kNone) return padded(fresh, 2, total_);
-    return call_.op("TensorScatter", {padded(past, 2, total_), fresh, starts_});
+    return call_.op(Op::kTensorScatter, {padded(past, 2, total_), fresh, starts_});
   }
 
   // What to add to the scores.
@@ -349,10 +351,11 @@ class GroupQueryAttention {
     const ValueId places = call_.range(call_.size(keys, 2));
     const ValueId own = call_.unsqueeze(positions_, {1, 3});
     ValueId seen = call_.int_attribute("causal", 1) != 0
-                       ? call_.op("LessOrEqual", {places, own})
-                       : call_.op("Less", {places, call_.unsqueeze(ends, {1, 2, 3})});
+                       ? call_.op(Op::kLessOrEqual, {places, own})
+                       : call_.op(Op::kLess, {places, call_.unsqueeze(ends, {1, 2, 3})});
     if (const int64_t window = call_.int_attribute("local_window_size", -1); window >= 0) {
-      seen = call_.op("And", {seen, call_.op("Greater", {places, call_.sub(own, call_.integer(window))})});
+      seen =
+          call_.op(Op::kAnd, {seen, call_.op(Op::kGreater, {places, call_.sub(own, call_.integer(window))})});
     }
     const ValueId bias = call_.optional_input(10);
     return call_.where(seen,
@@ -369,7 +372,7 @@ class GroupQueryAttention {
     for (const size_t index : {1, 2}) inputs[index] = padded(inputs[index], 2, one_more);
     inputs[3] = padded(inputs[3], 3, one_more);
     if (sinks == kNone) return;
-    inputs[3] = call_.where(call_.op("Less", {call_.range(one_more), count}), inputs[3],
+    inputs[3] = call_.where(call_.op(Op::kLess, {call_.range(one_more), count}), inputs[3],
                             call_.unsqueeze(sinks, {1, 2}));
   }
 

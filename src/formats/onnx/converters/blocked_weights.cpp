@@ -113,7 +113,7 @@ Values matmul_n_bits(Call& call) {
   const ValueId a = call.input(0);
   const Values inputs{call.cast(a, DType::kFloat32), weights,
                       call.cast(call.optional_input(5), DType::kFloat32)};
-  return {call.cast(call.op("MatMul", inputs, {{"transpose_b", int64_t{1}}}), call.dtype(a))};
+  return {call.cast(call.op(Op::kMatMul, inputs, {{"transpose_b", int64_t{1}}}), call.dtype(a))};
 }
 
 Values gather_block_quantized(Call& call) {

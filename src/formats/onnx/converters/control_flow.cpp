@@ -201,7 +201,7 @@ Values batched_scan(Call& call, const Values& operands, size_t states) {
     Values results = add_scan(call, entry, initial, inputs, length);
     for (size_t index = states; index < results.size() && lengths != kNone; ++index) {
       const ValueId pads = entry.concat({entry.integers({0}), entry.sub(longest, length)});
-      results[index] = entry.op("Pad", {results[index], pads, kNone, entry.integers({0})});
+      results[index] = entry.op(Op::kPad, {results[index], pads, kNone, entry.integers({0})});
     }
     return joined({entry.condition}, results);
   });
@@ -234,7 +234,7 @@ Values scan(Call& call) {
     ValueId& result = results[states + index];
     if (output_directions[index] != 0) {
       const ValueId back = call.integers({-1});
-      result = call.op("Slice", {result, back, call.integers({INT64_MIN}), call.integers({0}), back});
+      result = call.op(Op::kSlice, {result, back, call.integers({INT64_MIN}), call.integers({0}), back});
     }
     result = call.move_axis(result, 0, output_axes[index]);
   }
@@ -243,7 +243,7 @@ Values scan(Call& call) {
 
 Values sequence_map(Call& call) {
   const GraphProto& graph = subgraph(call, "body");
-  const ValueId length = call.op("SequenceLength", {call.input(0)});
+  const ValueId length = call.op(Op::kSequenceLength, {call.input(0)});
   const Values operands = required_inputs(call, 0);
   Values empty_lists;
   return add_loop(call, length, kNone, empty_lists, {}, [&](Iteration& body) {
@@ -251,14 +251,14 @@ Values sequence_map(Call& call) {
     for (const ValueId operand : operands) {
       const ValueId whole = body.capture(operand);
       const bool is_list = body.type(whole).dtype == DType::kSequence;
-      arguments.push_back(is_list ? body.op("SequenceAt", {whole, body.index}) : whole);
+      arguments.push_back(is_list ? body.op(Op::kSequenceAt, {whole, body.index}) : whole);
     }
     Values results{body.condition};
     empty_lists.clear();
     for (const ValueId item : call.surroundings().expand(graph, body.draft(), arguments)) {
       empty_lists.push_back(
-          call.op("SequenceEmpty", {}, {{"dtype", static_cast<int64_t>(body.dtype(item))}}));
-      results.push_back(body.op("SequenceInsert", {body.carry(call.type(empty_lists.back())), item}));
+          call.op(Op::kSequenceEmpty, {}, {{"dtype", static_cast<int64_t>(body.dtype(item))}}));
+      results.push_back(body.op(Op::kSequenceInsert, {body.carry(call.type(empty_lists.back())), item}));
     }
     return results;
   });

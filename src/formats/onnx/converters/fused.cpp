@@ -12,25 +12,26 @@ namespace {
 ValueId activated(Call& call, ValueId x, const Reals& parameters) {
   const std::string_view name = call.text_attribute("activation");
   if (name.empty()) return x;
-  if (name == "Clip") {
+  const OpDef* known = find_op(name);
+  const Op op = known != nullptr ? known->op : Op::kCustom;
+  if (op == Op::kClip) {
     require(parameters.size() == 2, "Clip needs 2 parameters, not ", parameters.size());
-    return call.op(name, {x, call.scalar_like(x, parameters[0]), call.scalar_like(x, parameters[1])});
+    return call.op(op, {x, call.scalar_like(x, parameters[0]), call.scalar_like(x, parameters[1])});
   }
-  const Names known{"Elu",  "HardSigmoid", "HardSwish", "LeakyRelu", "Relu",           "Selu",
-                    "Tanh", "Sigmoid",     "Softplus",  "Softsign",  "ThresholdedRelu"};
-  if (std::find(known.begin(), known.end(), name) == known.end()) {
+  if (!is_one_of(op, {Op::kElu, Op::kHardSigmoid, Op::kHardSwish, Op::kLeakyRelu, Op::kRelu, Op::kSelu,
+                      Op::kTanh, Op::kSigmoid, Op::kSoftplus, Op::kSoftsign, Op::kThresholdedRelu})) {
     unsupported("the activation ", Quoted{name}, " is not supported");
   }
   Attributes attributes;
   // HardSwish is stored with the parameters of the HardSigmoid inside it.
-  if (!parameters.empty() && name != "HardSwish") attributes.emplace_back("alpha", parameters[0]);
-  if (parameters.size() > 1 && name != "HardSwish")
-    attributes.emplace_back(name == "Selu" ? "gamma" : "beta", parameters[1]);
-  return call.op(name, {x}, std::move(attributes));
+  if (!parameters.empty() && op != Op::kHardSwish) attributes.emplace_back("alpha", parameters[0]);
+  if (parameters.size() > 1 && op != Op::kHardSwish)
+    attributes.emplace_back(op == Op::kSelu ? "gamma" : "beta", parameters[1]);
+  return call.op(op, {x}, std::move(attributes));
 }
 
 Values fused_conv(Call& call) {
-  const ValueId y = call.op("Conv", {call.input(0), call.input(1), call.optional_input(2)},
+  const ValueId y = call.op(Op::kConv, {call.input(0), call.input(1), call.optional_input(2)},
                             call.attributes(kConvAttributes));
   const AttributeProto* parameters = call.find("activation_params", AttributeProto::Kind::kFloats);
   return {activated(call, call.add(y, call.optional_input(3)),
@@ -60,22 +61,23 @@ Values fused_matmul(Call& call) {
     }
     operands.push_back(x);
   }
-  return {call.scaled(call.op("MatMul", operands, std::move(attributes)), call.float_attribute("alpha", 1))};
+  return {
+      call.scaled(call.op(Op::kMatMul, operands, std::move(attributes)), call.float_attribute("alpha", 1))};
 }
 
 Values channels_last_max_pool(Call& call) {
   Attributes attributes = call.attributes("auto_pad ceil_mode dilations kernel_shape pads strides");
   attributes.emplace_back("channels_last", int64_t{1});
-  return {call.op("MaxPool", {call.input(0)}, std::move(attributes))};
+  return {call.op(Op::kMaxPool, {call.input(0)}, std::move(attributes))};
 }
 
 Values gelu(Call& call) {
   const ValueId x = call.add(call.input(0), call.optional_input(1));
-  return {call.op("Gelu", {x}, {{"approximate", call.name() == "FastGelu" ? "tanh" : "none"}})};
+  return {call.op(Op::kGelu, {x}, {{"approximate", call.name() == "FastGelu" ? "tanh" : "none"}})};
 }
 
 Values quick_gelu(Call& call) {
-  return {call.op("Swish", {call.input(0)}, {{"alpha", call.float_attribute("alpha", 1.702F)}})};
+  return {call.op(Op::kSwish, {call.input(0)}, {{"alpha", call.float_attribute("alpha", 1.702F)}})};
 }
 
 Attributes epsilon_of(Call& call) { return {{"epsilon", call.float_attribute("epsilon", 1e-12F)}}; }
@@ -87,7 +89,7 @@ ValueId skip_sum(Call& call, size_t bias) {
 
 Values skip_layer_normalization(Call& call) {
   const ValueId sum = skip_sum(call, 4);
-  Values outputs = call.op_with_outputs(call.wants(1) || call.wants(2) ? 3 : 1, "LayerNormalization",
+  Values outputs = call.op_with_outputs(call.wants(1) || call.wants(2) ? 3 : 1, Op::kLayerNormalization,
                                         {sum, call.input(2), call.optional_input(3)}, epsilon_of(call));
   outputs.resize(3, kNone);
   outputs.push_back(sum);
@@ -96,11 +98,11 @@ Values skip_layer_normalization(Call& call) {
 
 Values skip_rms_normalization(Call& call) {
   const ValueId sum = skip_sum(call, 3);
-  return {call.op("RMSNormalization", {sum, call.input(2)}, epsilon_of(call)), kNone, kNone, sum};
+  return {call.op(Op::kRMSNormalization, {sum, call.input(2)}, epsilon_of(call)), kNone, kNone, sum};
 }
 
 Values rms_normalization(Call& call) {
-  return {call.op("RMSNormalization", call.inputs(), call.attributes("axis epsilon stash_type"))};
+  return {call.op(Op::kRMSNormalization, call.inputs(), call.attributes("axis epsilon stash_type"))};
 }
 
 // Inputs 2 to 6 are three tables, the scale and the bias. The quantised form has their scales from input 8 on
@@ -119,14 +121,14 @@ Values embed_layer_normalization(Call& call) {
   ValueId sum = call.add(rows(2, tokens), rows(3, positions));
   if (const ValueId segments = call.optional_input(1); segments != kNone)
     sum = call.add(sum, rows(4, segments));
-  const ValueId y =
-      call.op("LayerNormalization", {sum, real(call.input(5), 5), real(call.input(6), 6)}, epsilon_of(call));
+  const ValueId y = call.op(Op::kLayerNormalization, {sum, real(call.input(5), 5), real(call.input(6), 6)},
+                            epsilon_of(call));
 
   // It repeats whether the second output is there.
   call.disregard("mask_index_type");
   const ValueId mask = call.optional_input(7);
   const ValueId lengths = mask == kNone ? call.filled(call.size(tokens, 0), call.scalar(DType::kInt32, 0))
-                                        : call.reduce("ReduceSum", mask, call.integers({1}), false);
+                                        : call.reduce(Op::kReduceSum, mask, call.integers({1}), false);
   return {y, lengths, sum};
 }
 

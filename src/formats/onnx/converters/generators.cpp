@@ -37,7 +37,7 @@ Values cosine_window(Call& call, double a0, double a1, double a2) {
   const ValueId period = call.shifted(call.as_scalar(size), call.int_attribute("periodic", 1) != 0 ? 0 : -1);
   const ValueId angles = call.div(call.scaled(call.range(size), 2 * std::numbers::pi), period);
   const auto term = [&](double weight, double frequency) {
-    return call.scaled(call.op("Cos", {call.scaled(angles, frequency)}), weight);
+    return call.scaled(call.op(Op::kCos, {call.scaled(angles, frequency)}), weight);
   };
   const ValueId window = call.shifted(call.sub(term(a2, 2), term(a1, 1)), a0);
   return {call.cast(window, call.dtype_attribute("output_datatype", DType::kFloat32))};
@@ -56,7 +56,7 @@ Values range(Call& call) {
     require(is_float(stash), "stash_type is ", stash);
     for (ValueId& operand : operands) operand = call.cast(operand, stash);
   }
-  return {call.cast(call.op("Range", operands), dtype)};
+  return {call.cast(call.op(Op::kRange, operands), dtype)};
 }
 
 // `a` and `b` are the bounds of a uniform distribution, or the mean and deviation of a normal one.
@@ -67,7 +67,7 @@ ValueId random(Call& call, ValueId shape, DType dtype, const char* distribution,
     attributes.emplace_back("seed",
                             seed->kind == Kind::kInt ? static_cast<double>(seed->integer) : seed->real);
   }
-  return call.op("Random", {shape}, std::move(attributes));
+  return call.op(Op::kRandom, {shape}, std::move(attributes));
 }
 
 ValueId random_fractions(Call& call, ValueId shape) {
@@ -90,20 +90,20 @@ Values random_tensor(Call& call) {
 Values bernoulli(Call& call) {
   const ValueId x = call.input(0);
   const ValueId hits =
-      call.op("Less", {random_fractions(call, call.shape(x)), call.cast(x, DType::kFloat32)});
+      call.op(Op::kLess, {random_fractions(call, call.shape(x)), call.cast(x, DType::kFloat32)});
   return {call.cast(hits, call.dtype_attribute("dtype", call.dtype(x)))};
 }
 
 // A sample's class is the number of cumulative probabilities that a uniform draw reaches.
 Values multinomial(Call& call) {
   const ValueId x = call.cast(call.input(0), DType::kFloat32);
-  const ValueId sums = call.op("CumSum", {call.op("Softmax", {x}), call.integer(1)});
+  const ValueId sums = call.op(Op::kCumSum, {call.op(Op::kSoftmax, {x}), call.integer(1)});
   const ValueId bounds = call.div(sums, call.gather(sums, call.integers({-1}), 1));
   const ValueId draws = random_fractions(
       call, call.concat({call.size(x, 0), call.integers({call.int_attribute("sample_size", 1), 1})}));
-  const ValueId reached = call.op("LessOrEqual", {call.unsqueeze(bounds, {1}), draws});
+  const ValueId reached = call.op(Op::kLessOrEqual, {call.unsqueeze(bounds, {1}), draws});
   const DType dtype = call.dtype_attribute("dtype", DType::kInt32);
-  return {call.reduce("ReduceSum", call.cast(reached, dtype), call.integers({2}), false)};
+  return {call.reduce(Op::kReduceSum, call.cast(reached, dtype), call.integers({2}), false)};
 }
 
 Values dropout(Call& call) {
@@ -118,7 +118,7 @@ Values dropout(Call& call) {
   }
   ratio = ratio == kNone ? call.scalar(DType::kFloat32, 0.5) : call.cast(ratio, DType::kFloat32);
   ratio = call.as_scalar(call.where(training, ratio, call.scalar_like(ratio, 0)));
-  const ValueId mask = call.op("GreaterOrEqual", {random_fractions(call, call.shape(x)), ratio});
+  const ValueId mask = call.op(Op::kGreaterOrEqual, {random_fractions(call, call.shape(x)), ratio});
   const ValueId share = call.cast(call.sub(call.scalar_like(ratio, 1), ratio), call.dtype(x));
   return {call.where(mask, call.div(x, share), call.scalar_like(x, 0)), mask};
 }

@@ -9,7 +9,7 @@ namespace marquet::onnx {
 namespace {
 
 Values global_pool(Call& call) {
-  return {call.pool_whole(call.name() == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", call.input(0))};
+  return {call.pool_whole(call.name() == "GlobalMaxPool" ? Op::kReduceMax : Op::kReduceMean, call.input(0))};
 }
 
 // The first versions give the norm's order as a float.
@@ -24,8 +24,8 @@ Values global_lp_pool(Call& call) {
   const ValueId x = call.input(0);
   const auto p = static_cast<double>(norm_order(call));
   require(p > 0, "p must be positive");
-  const ValueId powers = call.op("Pow", {call.op("Abs", {x}), call.scalar_like(x, p)});
-  return {call.op("Pow", {call.pool_whole("ReduceSum", powers), call.scalar_like(x, 1 / p)})};
+  const ValueId powers = call.op(Op::kPow, {call.op(Op::kAbs, {x}), call.scalar_like(x, p)});
+  return {call.op(Op::kPow, {call.pool_whole(Op::kReduceSum, powers), call.scalar_like(x, 1 / p)})};
 }
 
 Values lp_pool(Call& call) {
@@ -44,7 +44,7 @@ Values roi_align(Call& call) {
 
 Values softmax(Call& call) {
   const int64_t axis = call.int_attribute("axis", call.opset() < 13 ? 1 : -1);
-  return {softmax_of_opset(call, call.name(), call.input(0), axis, call.opset())};
+  return {softmax_of_opset(call, call.namesake(), call.input(0), axis, call.opset())};
 }
 
 struct Moments {
@@ -53,9 +53,9 @@ struct Moments {
 };
 
 Moments moments_of(Call& call, ValueId x, ValueId axes) {
-  const ValueId mean = call.reduce("ReduceMean", x, axes);
+  const ValueId mean = call.reduce(Op::kReduceMean, x, axes);
   const ValueId centred = call.sub(x, mean);
-  return {mean, call.reduce("ReduceMean", call.mul(centred, centred), axes)};
+  return {mean, call.reduce(Op::kReduceMean, call.mul(centred, centred), axes)};
 }
 
 // With the statistics of the batch itself.
@@ -71,7 +71,7 @@ Values training_batch_normalization(Call& call, double epsilon, double momentum)
   };
   const Values inputs{x, call.input(1), call.input(2), statistic(batch.mean, 3),
                       statistic(batch.variance, 4)};
-  return {call.op("BatchNormalization", inputs, {{"epsilon", epsilon}}), running(batch.mean, 3),
+  return {call.op(Op::kBatchNormalization, inputs, {{"epsilon", epsilon}}), running(batch.mean, 3),
           running(batch.variance, 4)};
 }
 
@@ -81,10 +81,10 @@ Values batch_normalization(Call& call) {
   if (call.flag("training_mode")) return training_batch_normalization(call, epsilon, momentum);
   if (call.opset() < 7) call.disregard("is_test");
   if (call.int_attribute("spatial", 1) != 0 || call.rank(call.input(1)) == 1) {
-    return {call.op("BatchNormalization", call.inputs(), {{"epsilon", epsilon}})};
+    return {call.op(Op::kBatchNormalization, call.inputs(), {{"epsilon", epsilon}})};
   }
   // Statistics for each element, rather than each channel.
-  const ValueId factor = call.div(call.input(1), call.op("Sqrt", {call.shifted(call.input(4), epsilon)}));
+  const ValueId factor = call.div(call.input(1), call.op(Op::kSqrt, {call.shifted(call.input(4), epsilon)}));
   return {call.add(call.mul(call.sub(call.input(0), call.input(3)), factor), call.input(2))};
 }
 
@@ -96,7 +96,7 @@ Values group_normalization(Call& call) {
   const auto per_channel = [&](ValueId value) {
     if (call.opset() >= 21) return value;
     const ValueId repeats = call.div(call.size(x, 1), call.size(value, 0));
-    return call.flattened(call.op("Expand", {call.unsqueeze(value, {1}), repeats}));
+    return call.flattened(call.op(Op::kExpand, {call.unsqueeze(value, {1}), repeats}));
   };
   return call.same_op({x, per_channel(call.input(1)), per_channel(call.input(2))},
                       call.attributes("epsilon num_groups stash_type"));
@@ -111,7 +111,7 @@ Values mean_variance_normalization(Call& call) {
   const Moments moments = moments_of(call, x, axes.empty() ? kNone : call.integers(axes));
   ValueId y = call.sub(x, moments.mean);
   if (call.int_attribute("normalize_variance", 1) != 0) {
-    y = call.div(y, call.shifted(call.op("Sqrt", {moments.variance}), epsilon));
+    y = call.div(y, call.shifted(call.op(Op::kSqrt, {moments.variance}), epsilon));
   }
   return {call.cast(y, call.dtype(call.input(0)))};
 }
@@ -139,18 +139,18 @@ Values causal_convolution(Call& call) {
   }
   const ValueId samples = call.concat({past, x}, 2);
   // Conv refuses to give no samples, so an empty chunk is lengthened by one, whose result is dropped.
-  const ValueId spare = call.op("Max", {call.sub(call.integers({1}), call.size(x, 2)), call.integer(0)});
+  const ValueId spare = call.op(Op::kMax, {call.sub(call.integers({1}), call.size(x, 2)), call.integer(0)});
   const bool may_be_empty = call.known_size(x, 2) <= 0;
   const ValueId filler =
       call.filled(call.concat({call.size(x, 0), call.size(x, 1), spare}), call.scalar_like(x, 0));
   const ValueId signal = may_be_empty ? call.concat({samples, filler}, 2) : samples;
   ValueId y =
-      call.op("Conv", {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
+      call.op(Op::kConv, {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
               {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
   if (may_be_empty) y = call.slice(y, 2, spare, call.integers({INT64_MAX}));
   if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
     require(activation == "silu" || activation == "swish", "there is no activation ", Quoted{activation});
-    y = call.op("Swish", {y});
+    y = call.op(Op::kSwish, {y});
   }
   // This refuses a state of the wrong length, where only a run can tell.
   if (!call.type(past).is_static() || taps == kUnknown) y = call.reshape_like(y, x);
@@ -169,7 +169,7 @@ ValueId negative_log_likelihood(Call& call, ValueId log_probabilities) {
   const ValueId zero = call.scalar_like(log_probabilities, 0);
   ValueId ignored = kNone;
   if (call.has("ignore_index")) {
-    ignored = call.op("Equal", {labels, call.integer(call.int_attribute("ignore_index"))});
+    ignored = call.op(Op::kEqual, {labels, call.integer(call.int_attribute("ignore_index"))});
     labels = call.where(ignored, call.integer(0), labels);
   }
   const auto kept = [&](ValueId value) {
@@ -179,20 +179,21 @@ ValueId negative_log_likelihood(Call& call, ValueId log_probabilities) {
   const ValueId weights = class_weights != kNone ? call.gather(class_weights, labels)
                                                  : call.filled(call.shape(labels), call.scalar_like(zero, 1));
   const ValueId picked =
-      call.op("GatherElements", {log_probabilities, call.unsqueeze(labels, {1})}, {{"axis", int64_t{1}}});
-  const ValueId losses = kept(call.mul(call.op("Neg", {call.squeeze(picked, 1)}), weights));
+      call.op(Op::kGatherElements, {log_probabilities, call.unsqueeze(labels, {1})}, {{"axis", int64_t{1}}});
+  const ValueId losses = kept(call.mul(call.op(Op::kNeg, {call.squeeze(picked, 1)}), weights));
 
   const std::string_view reduction = call.text_attribute("reduction", "mean");
   if (reduction == "none") return losses;
   require(reduction == "sum" || reduction == "mean", "there is no reduction ", Quoted{reduction});
-  const ValueId total = call.reduce("ReduceSum", losses, kNone, false);
-  return reduction == "sum" ? total : call.div(total, call.reduce("ReduceSum", kept(weights), kNone, false));
+  const ValueId total = call.reduce(Op::kReduceSum, losses, kNone, false);
+  return reduction == "sum" ? total
+                            : call.div(total, call.reduce(Op::kReduceSum, kept(weights), kNone, false));
 }
 
 Values likelihood_loss(Call& call) { return {negative_log_likelihood(call, call.input(0))}; }
 
 Values cross_entropy_loss(Call& call) {
-  const ValueId log_probabilities = call.op("LogSoftmax", {call.input(0)}, {{"axis", int64_t{1}}});
+  const ValueId log_probabilities = call.op(Op::kLogSoftmax, {call.input(0)}, {{"axis", int64_t{1}}});
   return {negative_log_likelihood(call, log_probabilities), log_probabilities};
 }
 
@@ -218,11 +219,11 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-ValueId softmax_of_opset(Call& call, std::string_view op, ValueId x, int64_t axis, int64_t opset) {
+ValueId softmax_of_opset(Call& call, Op op, ValueId x, int64_t axis, int64_t opset) {
   const TensorType type = call.type(x);
   if (opset >= 13 || axis == -1 || (type.ranked && axis == type.rank() - 1))
     return call.op(op, {x}, {{"axis", axis}});
-  const ValueId rows = call.op("Flatten", {x}, {{"axis", axis}});
+  const ValueId rows = call.op(Op::kFlatten, {x}, {{"axis", axis}});
   return call.reshape_like(call.op(op, {rows}, {{"axis", int64_t{1}}}), x);
 }
 

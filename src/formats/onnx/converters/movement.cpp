@@ -25,12 +25,12 @@ Values split(Call& call) {
           "num_outputs differs from the number of outputs, ", parts);
   ValueId sizes = call.cast(call.list_operand(1, "split"), DType::kInt64);
   if (sizes != kNone && call.type(sizes).count() == 0) sizes = kNone;
-  return call.op_with_outputs(parts, "Split", {call.input(0), sizes}, call.attributes("axis"));
+  return call.op_with_outputs(parts, Op::kSplit, {call.input(0), sizes}, call.attributes("axis"));
 }
 
 Values slice(Call& call) {
-  return {call.op("Slice", {call.input(0), call.list_operand(1, "starts"), call.list_operand(2, "ends"),
-                            call.list_operand(3, "axes"), call.optional_input(4)})};
+  return {call.op(Op::kSlice, {call.input(0), call.list_operand(1, "starts"), call.list_operand(2, "ends"),
+                               call.list_operand(3, "axes"), call.optional_input(4)})};
 }
 
 Values pad(Call& call) {
@@ -50,7 +50,7 @@ Values tile(Call& call) {
     return call.flattened(call.cast(call.input(index), DType::kInt64));
   };
   const ValueId ones = call.filled(call.shape(call.shape(x)), call.integer(1));
-  return call.same_op({x, call.op("ScatterElements", {ones, operand(2), operand(1)})}, {});
+  return call.same_op({x, call.op(Op::kScatterElements, {ones, operand(2), operand(1)})}, {});
 }
 
 // The mean of each element and the updates that go to it.
@@ -68,22 +68,24 @@ ValueId scatter_mean(Call& call, bool by_slices) {
   const auto sum = [&](ValueId own, ValueId sent) {
     Attributes attributes = axis;
     attributes.emplace_back("reduction", "add");
-    return call.op(call.name(), {own, indices, sent}, std::move(attributes));
+    return call.op(call.namesake(), {own, indices, sent}, std::move(attributes));
   };
   const auto ones = [&](ValueId x) { return call.filled(call.shape(x), call.scalar_like(x, 1)); };
   const ValueId counts = sum(ones(data), ones(updates));
   if (is_float(dtype)) return call.cast(call.div(sum(data, updates), counts), dtype);
   // Each term is divided first, so that the result is exact where the sum would overflow.
-  const ValueId update_counts = call.op(by_slices ? "GatherND" : "GatherElements", {counts, indices}, axis);
-  const auto sum_of = [&](std::string_view op) {
+  const ValueId update_counts =
+      call.op(by_slices ? Op::kGatherND : Op::kGatherElements, {counts, indices}, axis);
+  const auto sum_of = [&](Op op) {
     return sum(call.op(op, {data, counts}), call.op(op, {updates, update_counts}));
   };
-  const ValueId quotients = sum_of("FloorDiv");
-  return call.cast(call.add(quotients, call.div(sum_of("Mod"), counts)), dtype);
+  const ValueId quotients = sum_of(Op::kFloorDiv);
+  return call.cast(call.add(quotients, call.div(sum_of(Op::kMod), counts)), dtype);
 }
 
 Values scatter(Call& call) {
-  if (call.name() == "Scatter") return {call.op("ScatterElements", call.inputs(), call.attributes("axis"))};
+  if (call.name() == "Scatter")
+    return {call.op(Op::kScatterElements, call.inputs(), call.attributes("axis"))};
   const bool by_slices = call.name() == "ScatterND";
   if (call.text_attribute("reduction") == "mean") return {scatter_mean(call, by_slices)};
   return call.same_op(call.inputs(), call.attributes(by_slices ? "reduction" : "axis reduction"));
@@ -95,7 +97,7 @@ Values center_crop_pad(Call& call) {
   const ValueId growth = call.sub(call.cast(call.input(1), DType::kInt64), call.gather(call.shape(x), axes));
   // Division rounds towards zero, so an odd element is added to or taken from the end.
   const ValueId before = call.div(growth, call.integer(2));
-  return {call.op("Pad", {x, call.concat({before, call.sub(growth, before)}), kNone, axes})};
+  return {call.op(Op::kPad, {x, call.concat({before, call.sub(growth, before)}), kNone, axes})};
 }
 
 // An experiment of the early opsets. The border is left, top, right, bottom; `scale` is a height and a width.
@@ -108,7 +110,7 @@ Values crop(Call& call) {
   const ValueId ends =
       call.has("scale") ? call.add(starts, call.integers(call.ints_attribute("scale")))
                         : call.sub(call.gather(call.shape(x), axes), call.integers({border[3], border[2]}));
-  return {call.op("Slice", {x, starts, ends, axes})};
+  return {call.op(Op::kSlice, {x, starts, ends, axes})};
 }
 
 // Upsample, and Resize before opset 11. "nearest" rounds down on axes that grow and up on those that shrink.
@@ -117,7 +119,7 @@ ValueId resize_by_scales(Call& call, ValueId scales) {
   const std::string mode(given == "bilinear" ? "linear" : given);
   const auto resize = [&](ValueId x, ValueId factors, const char* rounding) {
     return call.op(
-        "Resize", {x, kNone, factors},
+        Op::kResize, {x, kNone, factors},
         {{"mode", mode}, {"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", rounding}});
   };
   bool may_shrink = call.name() == "Resize" && mode == "nearest";
@@ -127,8 +129,8 @@ ValueId resize_by_scales(Call& call, ValueId scales) {
   }
   if (!may_shrink) return resize(call.input(0), scales, "floor");
   const ValueId one = call.scalar_like(scales, 1);
-  const ValueId shrunk = resize(call.input(0), call.op("Min", {scales, one}), "ceil");
-  return resize(shrunk, call.op("Max", {scales, one}), "floor");
+  const ValueId shrunk = resize(call.input(0), call.op(Op::kMin, {scales, one}), "ceil");
+  return resize(shrunk, call.op(Op::kMax, {scales, one}), "floor");
 }
 
 Values upsample(Call& call) {

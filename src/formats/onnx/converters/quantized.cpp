@@ -24,7 +24,7 @@ ValueId real_input(Call& call, size_t index, int64_t axis = 0) {
 Values quantized_output(Call& call, ValueId real, size_t index, size_t like) {
   ValueId zero_point = parameter(call, call.optional_input(index + 1));
   if (zero_point == kNone) zero_point = call.scalar_like(call.input(like), 0);
-  return {call.op("QuantizeLinear", {real, scale_input(call, index), zero_point})};
+  return {call.op(Op::kQuantizeLinear, {real, scale_input(call, index), zero_point})};
 }
 
 // An int32 bias has the product of the scales of inputs 0 and 3.
@@ -34,7 +34,7 @@ ValueId real_bias(Call& call, size_t index) {
   const ValueId scale = call.mul(scale_input(call, 1), scale_input(call, 4));
   // QGemm's may have one number for all columns, whose scales differ.
   if (call.rank(scale) == 1 && (call.type(bias).rank() != 1 || call.known_size(bias, 0) <= 1))
-    bias = call.op("Expand", {bias, call.shape(scale)});
+    bias = call.op(Op::kExpand, {bias, call.shape(scale)});
   return dequantize(call, bias, scale, kNone, -1);
 }
 
@@ -51,11 +51,12 @@ Values image_output(Call& call, ValueId real, size_t index) {
 
 Values conv(Call& call) {
   const Values inputs{image_input(call), real_input(call, 3), real_bias(call, 8)};
-  return image_output(call, call.op("Conv", inputs, call.attributes(kConvAttributes)), 6);
+  return image_output(call, call.op(Op::kConv, inputs, call.attributes(kConvAttributes)), 6);
 }
 
 Values matmul(Call& call) {
-  return quantized_output(call, call.op("MatMul", {real_input(call, 0, -2), real_input(call, 3, -1)}), 6, 0);
+  return quantized_output(call, call.op(Op::kMatMul, {real_input(call, 0, -2), real_input(call, 3, -1)}), 6,
+                          0);
 }
 
 Values qgemm(Call& call) {
@@ -66,34 +67,34 @@ Values qgemm(Call& call) {
 }
 
 // QLinearAdd gives Add.
-std::string_view float_name(const Call& call) {
-  return call.name().substr(std::string_view("QLinear").size());
+Op float_op(const Call& call) {
+  return definition_named(call.name().substr(std::string_view("QLinear").size())).op;
 }
 
 Values binary(Call& call) {
-  return quantized_output(call, call.op(float_name(call), {real_input(call, 0), real_input(call, 3)}), 6, 0);
+  return quantized_output(call, call.op(float_op(call), {real_input(call, 0), real_input(call, 3)}), 6, 0);
 }
 
 Values activation(Call& call) {
-  return quantized_output(call, call.op(float_name(call), {real_input(call, 0)}, call.attributes("alpha")), 3,
+  return quantized_output(call, call.op(float_op(call), {real_input(call, 0)}, call.attributes("alpha")), 3,
                           0);
 }
 
 Values softmax(Call& call) {
   const int64_t opset = call.int_attribute("opset");
   const ValueId y =
-      softmax_of_opset(call, "Softmax", real_input(call, 0), call.int_attribute("axis", -1), opset);
+      softmax_of_opset(call, Op::kSoftmax, real_input(call, 0), call.int_attribute("axis", -1), opset);
   return quantized_output(call, y, 3, 0);
 }
 
 Values average_pool(Call& call) {
   const Attributes attributes =
       call.attributes("auto_pad ceil_mode count_include_pad kernel_shape pads strides");
-  return image_output(call, call.op("AveragePool", {image_input(call)}, attributes), 3);
+  return image_output(call, call.op(Op::kAveragePool, {image_input(call)}, attributes), 3);
 }
 
 Values global_average_pool(Call& call) {
-  return image_output(call, call.pool_whole("ReduceMean", image_input(call)), 3);
+  return image_output(call, call.pool_whole(Op::kReduceMean, image_input(call)), 3);
 }
 
 Values concat(Call& call) {
@@ -114,7 +115,7 @@ Values matmul_integer_to_float(Call& call) {
 }
 
 Values dynamic_matmul(Call& call) {
-  const Values a = call.op_with_outputs(3, "DynamicQuantizeLinear", {call.input(0)});
+  const Values a = call.op_with_outputs(3, Op::kDynamicQuantizeLinear, {call.input(0)});
   const ValueId product =
       integer_product(call, {a[0], a[1], a[2]}, {call.input(1), call.input(2), call.optional_input(3)});
   return {call.add(product, call.optional_input(4))};
@@ -129,7 +130,7 @@ Values dynamic_lstm(Call& call) {
   };
   Values inputs{call.input(0), weights(1, 8), weights(2, 10)};
   for (size_t index = 3; index < 8; ++index) inputs.push_back(call.optional_input(index));
-  return call.op_with_outputs(call.output_count(), "LSTM", inputs, recurrent_attributes(call));
+  return call.op_with_outputs(call.output_count(), Op::kLSTM, inputs, recurrent_attributes(call));
 }
 
 constexpr Converter kConverters[] = {
@@ -163,17 +164,17 @@ ValueId dequantize(Call& call, ValueId x, ValueId scale, ValueId zero_point, int
     return call.mul(call.sub(call.cast(x, DType::kFloat32), call.cast(zero_point, DType::kFloat32)), scale);
   }
   if (call.rank(scale) == 0 && zero_point_rank == 0)
-    return call.op("DequantizeLinear", {x, scale, zero_point});
-  if (call.rank(scale) == 0) scale = call.op("Expand", {scale, call.shape(zero_point)});
+    return call.op(Op::kDequantizeLinear, {x, scale, zero_point});
+  if (call.rank(scale) == 0) scale = call.op(Op::kExpand, {scale, call.shape(zero_point)});
   if (zero_point != kNone && zero_point_rank == 0)
-    zero_point = call.op("Expand", {zero_point, call.shape(scale)});
-  return call.op("DequantizeLinear", {x, scale, zero_point}, {{"axis", axis}});
+    zero_point = call.op(Op::kExpand, {zero_point, call.shape(scale)});
+  return call.op(Op::kDequantizeLinear, {x, scale, zero_point}, {{"axis", axis}});
 }
 
 ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOperand& b) {
   const auto scale = [&](ValueId value) { return call.cast(parameter(call, value), DType::kFloat32); };
-  const ValueId sums = call.op("MatMulInteger", {a.integers, b.integers, parameter(call, a.zero_point),
-                                                 parameter(call, b.zero_point)});
+  const ValueId sums = call.op(Op::kMatMulInteger, {a.integers, b.integers, parameter(call, a.zero_point),
+                                                    parameter(call, b.zero_point)});
   const ValueId factor = call.mul(scale(a.scale), scale(b.scale));
   return call.mul(call.cast(sums, DType::kFloat32), factor);
 }
