@@ -181,6 +181,137 @@ typedef struct marquet_pads {
   int64_t after[MARQUET_MAX_RANK];
 } marquet_pads;
 
+/* ---- Fused groups (added in a later release) ---- */
+
+enum {
+  MARQUET_ACTIVATION_NONE = 0,
+  MARQUET_ACTIVATION_CLAMP = 1,      /* min(max(x, alpha), beta). Relu has the bounds 0 and infinity. */
+  MARQUET_ACTIVATION_LEAKY_RELU = 2, /* x < 0 ? alpha * x : x */
+  MARQUET_ACTIVATION_SIGMOID = 3,
+  MARQUET_ACTIVATION_TANH = 4,
+  MARQUET_ACTIVATION_SILU = 5,         /* x * sigmoid(x) */
+  MARQUET_ACTIVATION_HARD_SIGMOID = 6, /* alpha * x + beta, clamped to [0, 1] */
+  MARQUET_ACTIVATION_HARD_SWISH = 7,   /* x times the above */
+  MARQUET_ACTIVATION_GELU = 8,
+  MARQUET_ACTIVATION_GELU_TANH = 9
+};
+
+/* What a part of a prologue or an epilogue does to x, the value so far. Each kind comes at most once, and in
+ * this order. "By channel" is one element for each index of the group's `axis`, or one for all. */
+enum {
+  MARQUET_FUSED_CAST = 0, /* The integer sums as float32. */
+  /* These take and give float32. */
+  MARQUET_FUSED_SCALE = 1,    /* x * operand, or x * (operand * factor). By channel. */
+  MARQUET_FUSED_BIAS = 2,     /* x + operand, a constant by channel. */
+  MARQUET_FUSED_RESIDUAL = 3, /* x + operand, which may be broadcast. */
+  /* If there is an operand, it is a constant by channel in place of LEAKY_RELU's alpha. */
+  MARQUET_FUSED_ACTIVATION = 4,
+  MARQUET_FUSED_LATE_RESIDUAL = 5, /* x + operand, of one shape. */
+  /* These take and give integers with one scale. */
+  MARQUET_FUSED_CLAMP = 6, /* The stored integers, to [low, high]. */
+  /* x + operand, of one shape and one 8-bit type. They and the output each have their own quantisation. */
+  MARQUET_FUSED_SUM = 7,
+  MARQUET_FUSED_SUM_CLAMP = 8, /* As CLAMP. */
+  MARQUET_FUSED_LOOKUP = 9     /* table[the stored byte, unsigned]. */
+};
+
+/* It keeps the shape of x. The members that its kind doesn't name are zero. */
+typedef struct marquet_fused_op {
+  size_t size;
+  int32_t kind;
+  int32_t activation;
+  const marquet_value* input; /* x */
+  const marquet_value* output;
+  const marquet_value* operand;
+  const marquet_value* factor; /* A constant. With it, the operand has one element. */
+  float alpha;
+  float beta;
+  int32_t low;
+  int32_t high;
+  const uint8_t* table;
+} marquet_fused_op;
+
+enum {
+  MARQUET_SCORE_SCALE = 0, /* By `number`. */
+  MARQUET_SCORE_ADD = 1,   /* Of the mask. */
+  MARQUET_SCORE_TANH = 2,
+  MARQUET_SCORE_KEEP_WHERE = 3, /* The scores where the mask is false become `number`. */
+  MARQUET_SCORE_FILL_WHERE = 4  /* Those where it is true do. */
+};
+
+/* Something that is done to attention's scores before the softmax. */
+typedef struct marquet_score_op {
+  size_t size;
+  int32_t kind;
+  float number;
+  const marquet_value* mask; /* It broadcasts to the scores, and has an element for each key. */
+} marquet_score_op;
+
+/* softmax(score_ops(query * key)) * value, in float32. The products broadcast as MatMul does, and the scores
+ * have the output's batch axes. */
+typedef struct marquet_attention {
+  size_t size;
+  /* Their last two axes are queries by depth, depth by keys and keys by width, or the reverse if transposed.
+   */
+  const marquet_value* query;
+  const marquet_value* key;
+  const marquet_value* value;
+  int32_t transpose_query;
+  int32_t transpose_key;
+  int32_t transpose_value;
+  int32_t zeroes_nan; /* Whether the softmax gives 0 where it would give NaN. */
+  int64_t score_op_count;
+  const marquet_score_op* const* score_ops;
+} marquet_attention;
+
+enum {
+  /* A Conv, ConvTranspose, MatMul, ConvInteger or MatMulInteger, with a prologue or an epilogue. The node's
+   * own bias stays its input. Only a float32 Conv of one tap and one group has a prologue, and it pads
+   * afterwards: a SCALE, then perhaps a BIAS and an ACTIVATION that clamps. That scale may also be a computed
+   * gate, with an element for each channel of each image. */
+  MARQUET_GROUP_PRODUCT = 0,
+  /* A float32 LayerNormalization or RMSNormalization, with the Add before it, or with a SCALE and a BIAS in
+   * place of inputs that it lacks. Those are constants with an element for each of a row's, or one for all.
+   */
+  MARQUET_GROUP_NORMALIZATION = 1,
+  /* A pool, a reduction, a group or instance normalisation or a quantised elementwise node, with an
+   * ACTIVATION or a CLAMP. */
+  MARQUET_GROUP_EPILOGUE = 2,
+  /* The two MatMul nodes around a Softmax that exporters write, with their scales and masks. */
+  MARQUET_GROUP_ATTENTION = 3,
+  /* Elementwise nodes without quantisation, whose results have one shape, in an order in which they can run.
+   * The values that pass between them are float32 or bool. */
+  MARQUET_GROUP_ELEMENTWISE = 4,
+  /* Elementwise nodes whose 8-bit output is table[the stored byte of the input, unsigned]. */
+  MARQUET_GROUP_LOOKUP = 5,
+  /* A Concat of two inputs along `axis`, a Reshape, a Transpose that swaps that axis with the next, and a
+   * Reshape, in this order. It is a channel shuffle if the sizes fit, which is for lower() to check. */
+  MARQUET_GROUP_SHUFFLE = 6
+};
+
+/* Nodes of one partition that one step can do. Of their results, only `output` and `sum` are needed
+ * elsewhere. */
+typedef struct marquet_group {
+  size_t size;
+  int32_t kind;
+  /* For a product, the output's axis of filters or columns, or one past its last if it has none. */
+  int32_t axis;
+  int64_t node_count;
+  const marquet_node* const* nodes; /* As a step lists them, the main one first. */
+  /* The main node's first input; or what the prologue, the attention or the lookup starts from. */
+  const marquet_value* input;
+  const marquet_value* output;
+  int64_t prologue_count;
+  const marquet_fused_op* const* prologue;
+  int64_t epilogue_count;
+  const marquet_fused_op* const* epilogue;
+  /* The others are NULL for the kinds that lack them. */
+  const marquet_node* addition; /* Of two tensors of one shape, which makes a normalisation's input. */
+  const marquet_value* sum;     /* Its result, if the step must write that too. */
+  const marquet_attention* attention;
+  const uint8_t* table;
+} marquet_group;
+
 /* ---- Memory ---- */
 
 /* A place in a buffer. In addressable memory, it is the pointer (char*)buffer + offset. Never grows. */
@@ -396,6 +527,12 @@ typedef struct marquet_backend {
    * it when the next action is another backend's or its own, and before a run ends in any way. */
   marquet_error* (*wait)(void* self, void* queue);
   void (*destroy_queue)(void* self, void* queue);
+
+  /* Added in a later release. Before each lower(), the host finds groups among the partition's nodes, and
+   * this says whether the backend would do one in a single step. A refused group is offered again without the
+   * last part of its epilogue, and an elementwise group grows only until it is refused. What is left over may
+   * join other groups. Without this function, there are no groups. */
+  int32_t (*accepts)(void* self, const marquet_group* group);
 } marquet_backend;
 
 /* The least precision that a backend may compute in. More is always allowed, and tensors keep their types. */
@@ -477,6 +614,15 @@ typedef struct marquet_host {
   /* For run(): calls task(data, i) for each i below `count` on the model's threads, and waits for all. */
   void (*parallel_for)(const marquet_frame* frame, int64_t count, void (*task)(void* data, int64_t index),
                        void* data);
+
+  /* Added in a later release. */
+
+  /* For lower(): the accepted group that the node is in. NULL if there is none, or one of its nodes is no
+   * longer open. Its nodes may still be lowered one by one. */
+  const marquet_group* (*group)(marquet_lowering* lowering, const marquet_node* node);
+  /* The node's attribute, or else its operator's default. NULL for a default that is 0 or empty, or that
+   * depends on the operands. */
+  const marquet_attribute* (*attribute_or_default)(const marquet_node* node, const char* name);
 } marquet_host;
 
 /* The one symbol that a plugin exports. It may be called more than once, and from any thread,

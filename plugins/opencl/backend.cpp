@@ -91,6 +91,7 @@ struct Backend {
       return;
     }
     Step step(target, lowering, node);
+    if (const Group group = host->group(lowering, node)) step.take_in(group);
     family_of(node).lower(step);
   } catch (const Failure& failure) {
     host->fail(lowering, node, failure.what());
@@ -113,6 +114,13 @@ const marquet_backend* make_backend(const marquet_settings& settings) {
   table.memory_kind_count = 1;
   table.memory_kinds = &backend->kind;
   table.supports = [](void*, Node node) { return guarded([&] { check_node(node); }); };
+  table.accepts = [](void*, Group group) -> int32_t {
+    try {
+      return accepts(group);
+    } catch (const std::exception&) {
+      return false;
+    }
+  };
   table.lower = [](void* self, const marquet_partition* partition, marquet_lowering* lowering) {
     return guarded([&] {
       for (const Node node : std::span(partition->nodes, partition->node_count)) {
@@ -143,6 +151,7 @@ marquet_error* create(const marquet_settings* settings, const marquet_backend** 
 
 const marquet_plugin* marquet_plugin_entry(const marquet_host* host) {
   static const marquet_plugin plugin{sizeof plugin, MARQUET_PLUGIN_ABI, "opencl", opencl::create};
+  if (!MARQUET_HAS(host, attribute_or_default)) return nullptr;
   opencl::host = host;
   return &plugin;
 }

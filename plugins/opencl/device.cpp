@@ -173,7 +173,7 @@ void Device::build(const std::string& file, const std::string& macros, const std
                    Program& result) const {
   const bool has_window = file == "product" || file == "channelwise";
   const std::string source =
-      text(kernel_source("parameters.h"), kernel_source("common.cl"),
+      text(kernel_source("functions.h"), kernel_source("parameters.h"), kernel_source("common.cl"),
            has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
   const std::string options =
       text("-cl-std=CL1.2 -w -DLANES=", traits_.lanes, " -DTILE_ROWS=", traits_.tile_rows,

@@ -1,5 +1,6 @@
 // Elementwise operators, with broadcasting.
 
+#include <algorithm>
 #include <cmath>
 
 #include "lowering.hpp"
@@ -10,26 +11,24 @@ namespace {
 struct Entry {
   std::string_view op;
   int code;
-  bool takes_integers = false;
-  float alpha = 0;  // The defaults of these attributes.
+  // What the code takes, for an operator that has no attributes of these names.
+  float alpha = 0;
   float beta = 0;
 };
 
 // clang-format off
+#define ENTRY(name, formula) {#name, k##name},
 constexpr Entry kEntries[] = {
-    {"Cast", kIdentity, true}, {"Requantize", kIdentity}, {"Expand", kIdentity, true},
-    {"Relu", kClip, false, 0, INFINITY}, {"Clip", kClip, false, -INFINITY, INFINITY},
-    {"LeakyRelu", kLeakyRelu, false, 0.01F}, {"HardSigmoid", kHardSigmoid, false, 0.2F, 0.5F},
-    {"HardSwish", kHardSwish}, {"Sigmoid", kSigmoid}, {"Swish", kSwish, false, 1}, {"Tanh", kTanh}, 
-    {"Gelu", kGelu}, {"Abs", kAbs, true}, {"Neg", kNeg, true}, {"Sign", kSign}, {"Ceil", kCeil}, {"Floor", kFloor},
-    {"Round", kRound}, {"Sqrt", kSqrt}, {"Rsqrt", kRsqrt}, {"Reciprocal", kReciprocal}, {"Exp", kExp},
-    {"Log", kLog}, {"Sin", kSin}, {"Cos", kCos}, {"Erf", kErf}, {"Elu", kElu, false, 1},
-    {"Softplus", kSoftplus}, {"Mish", kMish},
-    {"IsNaN", kIsNaN}, {"Not", kNot, true}, {"Add", kAdd, true}, {"Sub", kSub, true}, {"Mul", kMul, true},
-    {"Div", kDiv}, {"Pow", kPow}, {"Min", kMin, true}, {"Max", kMax, true}, {"PRelu", kPRelu},
-    {"And", kAnd, true}, {"Or", kOr, true}, {"Equal", kEqual, true}, {"Less", kLess, true},
-    {"LessOrEqual", kLessOrEqual, true}, {"Greater", kGreater, true}, {"GreaterOrEqual", kGreaterOrEqual, true},
-    {"Where", kWhere, true}};
+    {"Cast", kIdentity}, {"Requantize", kIdentity}, {"Expand", kIdentity},
+    {"Relu", kClip, 0, INFINITY}, {"Clip", kClip, -INFINITY, INFINITY}, {"HardSwish", kHardSwish, 1.0F / 6, 0.5F},
+    {"LeakyRelu", kLeakyRelu}, {"HardSigmoid", kHardSigmoid}, {"Sigmoid", kSigmoid}, {"Swish", kSwish},
+    {"Tanh", kTanh}, {"Gelu", kGelu}, {"Not", kNot}, {"And", kAnd}, {"Or", kOr},
+    VECTOR_FUNCTIONS(ENTRY) LANE_FUNCTIONS(ENTRY)};
+
+// The codes that integers.cl has.
+constexpr int kIntegerCodes[] = {
+    kIdentity, kAbs, kNeg, kNot, kAdd, kSub, kMul, kMin, kMax, kAnd, kOr,
+    kEqual, kLess, kLessOrEqual, kGreater, kGreaterOrEqual, kWhere};
 // clang-format on
 
 const Entry* entry_of(Node node) {
@@ -45,9 +44,10 @@ int arity_of(Node node) {
 
 Function function_of(Node node) {
   const Entry& entry = *entry_of(node);
-  Function function{entry.code, static_cast<float>(host->real(node, "alpha", entry.alpha)),
-                    static_cast<float>(host->real(node, "beta", entry.beta))};
-  if (std::string_view(host->text(node, "approximate", "")) == "tanh") function.code = kGeluTanh;
+  Function function{.code = entry.code,
+                    .alpha = entry.alpha + real_of(node, "alpha"),
+                    .beta = entry.beta + real_of(node, "beta")};
+  if (text_of(node, "approximate") == "tanh") function.code = kGeluTanh;
   for (int i = 1; is(node, "Clip") && i < node->input_count; ++i) {
     if (node->inputs[i] == nullptr) continue;
     need(node->inputs[i]->constant != nullptr, "Clip's bounds must be constant");
@@ -67,7 +67,7 @@ bool computes_in_integers(Node node) {
 void check(Node node) {
   for (int i = 0; i < arity_of(node); ++i) format_of(node->inputs[i]);
   format_of(node->outputs[0]);
-  need(!computes_in_integers(node) || entry_of(node)->takes_integers,
+  need(!computes_in_integers(node) || std::ranges::count(kIntegerCodes, entry_of(node)->code) > 0,
        "this operator is not supported on plain integers");
   function_of(node);
 }
@@ -78,7 +78,7 @@ void lower(Step& step) {
   std::unique_ptr<Launch> launch = step.target.launch(integers ? "integers" : "elementwise");
   Elementwise parameters{};
   parameters.function = function_of(node);
-  parameters.activation = step.fuse_activation();
+  parameters.activation = step.activation;
   int64_t largest = 0;
   for (int i = arity_of(node); i-- > 0;) {
     const Value input = step.values[i] = node->inputs[i];

@@ -16,8 +16,23 @@ int64_t count_of(const Sizes& shape) {
   return count;
 }
 
-int axis_of(Node node, int64_t otherwise) {
-  const int64_t axis = host->integer(node, "axis", otherwise);
+int64_t integer_of(Node node, const char* name) {
+  const marquet_attribute* attribute = host->attribute_or_default(node, name);
+  return attribute == nullptr ? 0 : attribute->integers[0];
+}
+
+float real_of(Node node, const char* name) {
+  const marquet_attribute* attribute = host->attribute_or_default(node, name);
+  return attribute == nullptr ? 0 : static_cast<float>(attribute->reals[0]);
+}
+
+std::string_view text_of(Node node, const char* name) {
+  const marquet_attribute* attribute = host->attribute_or_default(node, name);
+  return attribute == nullptr ? "" : attribute->text;
+}
+
+int axis_of(Node node) {
+  const int64_t axis = integer_of(node, "axis");
   return static_cast<int>(axis < 0 ? axis + node->inputs[0]->rank : axis);
 }
 
@@ -106,31 +121,6 @@ Nest make_nest(const Sizes& shape, const std::array<Sizes, kSlots>& strides, int
 
 int64_t turns_of(const Nest& nest, int lanes) {
   return nest.count / nest.size[0] * divide_up(nest.size[0], lanes);
-}
-
-void Step::take_in(Node next) {
-  nodes.push_back(next);
-  values[kY] = next->outputs[0];
-}
-
-void Step::fuse_residual() {
-  const Value result = values[kY];
-  const Node next = follower();
-  if (next == nullptr || !is(next, "Add") || !is_float32(result) || !is_float32(next->outputs[0])) return;
-  const Value other = next->inputs[next->inputs[0] == result ? 1 : 0];
-  if (other == result || !is_float32(other) || shape_of(next->outputs[0]) != shape_of(result)) return;
-  values[kD] = other;
-  take_in(next);
-}
-
-Function Step::fuse_activation() {
-  const Node next = follower();
-  if (next == nullptr || next->inputs[0] != values[kY] || !is_float32(values[kY]) ||
-      !is_float32(next->outputs[0]))
-    return {};
-  const Function activation = activation_of(next);
-  if (activation.code != kIdentity) take_in(next);
-  return activation;
 }
 
 void Step::describe(Format* formats) const {

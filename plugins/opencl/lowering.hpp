@@ -9,6 +9,7 @@
 namespace opencl {
 
 using Node = const marquet_node*;
+using Group = const marquet_group*;
 using Value = const marquet_value*;
 using Sizes = std::vector<int64_t>;
 using Order = std::vector<int32_t>;  // Empty for row-major.
@@ -32,13 +33,8 @@ struct Step {
     values[kY] = node->outputs[0];
   }
 
-  // The only reader of the output, if it can be fused.
-  Node follower() const { return host->sole_consumer(lowering, values[kY]); }
-  void take_in(Node next);
-  // Takes in an Add of the output and a tensor that broadcasts to it, which becomes operand d.
-  void fuse_residual();
-  // Takes in an activation of the output, if one follows.
-  Function fuse_activation();
+  // Makes it the step of a group that accepts() has accepted. An addend becomes operand d.
+  void take_in(Group group);
   // Lays the output out as this input is, if their ranks are equal.
   void follow(Value input);
   // Writes the format of each operand that is present.
@@ -51,6 +47,8 @@ struct Step {
   std::vector<Node> nodes;
   std::array<Value, kSlots> values{};
   std::array<Order, kSlots> orders{};
+  Function activation{};
+  const marquet_fused_op* clamp = nullptr;  // Of a quantised output.
   bool in_place = false;
   bool tunable = false;
 };
@@ -67,7 +65,11 @@ inline bool operator==(const Format& a, const Format& b) {
 // Empty for null.
 Sizes shape_of(Value value);
 int64_t count_of(const Sizes& shape);
-int axis_of(Node node, int64_t otherwise);
+// An attribute, or else its default.
+int64_t integer_of(Node node, const char* name);
+float real_of(Node node, const char* name);
+std::string_view text_of(Node node, const char* name);
+int axis_of(Node node);
 // Of a float32 or quantised constant, as a real number.
 double real_element(Value constant, int64_t index = 0);
 
@@ -92,6 +94,8 @@ struct Family {
   void (*lower)(Step&);  // Adds the step, or throws the reason to fail its node.
 };
 extern const Family kElementwise, kGather, kResample, kRows, kProducts, kPools;
+
+bool accepts(Group group);
 
 // Null if the copy is beyond the kernel.
 std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy);

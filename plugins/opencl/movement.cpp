@@ -9,7 +9,7 @@ namespace opencl {
 namespace {
 
 void check_gather(Node node) {
-  need(host->integer(node, "batch_dims", 0) == 0, "batch_dims is not supported");
+  need(integer_of(node, "batch_dims") == 0, "batch_dims is not supported");
   need(node->inputs[0]->element_bytes <= 8, "elements of more than 8 bytes are not supported");
   need(node->inputs[1]->dtype == kInt32 || node->inputs[1]->dtype == kInt64,
        "indices must be int32 or int64");
@@ -20,7 +20,7 @@ void check_gather(Node node) {
 
 void lower_gather(Step& step) {
   const Node node = step.nodes[0];
-  const int axis = axis_of(node, 0);
+  const int axis = axis_of(node);
   const Sizes data = shape_of(step.values[0] = node->inputs[0]);
   const Sizes indices = shape_of(step.values[1] = node->inputs[1]);
   const Sizes shape = shape_of(node->outputs[0]);
@@ -67,8 +67,8 @@ int append_taps(Node node, int axis, std::vector<Tap>& table) {
     const int64_t cropped = std::max<int64_t>(-pads->before[axis], 0);
     const int64_t kept = node->inputs[0]->shape[axis] - cropped + std::min<int64_t>(pads->after[axis], 0);
     for (int64_t i = 0; i < outputs; ++i) {
-      const int64_t index = padded_index(host->text(node, "mode", "constant"),
-                                         i - std::max<int64_t>(pads->before[axis], 0), kept);
+      const int64_t index =
+          padded_index(text_of(node, "mode"), i - std::max<int64_t>(pads->before[axis], 0), kept);
       table.push_back({static_cast<int>(index < 0 ? -1 : index + cropped), 1});
     }
     return 1;

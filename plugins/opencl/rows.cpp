@@ -23,7 +23,7 @@ void check(Node node) {
   real_format_of(node->inputs[0]);
   real_format_of(node->outputs[0]);
   need(node->output_count == 1, "only the first output is supported");
-  need(host->integer(node, "p", 2) == 2, "only the L2 norm is supported");
+  need(!is(node, "LpNormalization") || integer_of(node, "p") == 2, "only the L2 norm is supported");
   for (int i = 1; scales(kind_of(node)) && i < node->input_count; ++i) {
     if (node->inputs[i] != nullptr) real_format_of(node->inputs[i]);
   }
@@ -32,7 +32,7 @@ void check(Node node) {
 // One bit for each axis along which a row runs.
 int64_t row_axes(Node node, int kind) {
   if (kind < kSoftmax) return host->reduced_axes(node);
-  const int64_t first = int64_t{1} << axis_of(node, -1);
+  const int64_t first = int64_t{1} << axis_of(node);
   return scales(kind) ? (int64_t{1} << node->inputs[0]->rank) - first : first;
 }
 
@@ -64,7 +64,7 @@ void lower(Step& step) {
   step.follow(step.values[kA] = node->inputs[0]);
   for (int i = 1; scales(kind) && i < node->input_count; ++i) step.values[i] = node->inputs[i];
   step.describe(parameters.formats);
-  parameters.epsilon = static_cast<float>(host->real(node, "epsilon", kind == kL2Norm ? 0 : 1e-5));
+  parameters.epsilon = real_of(node, "epsilon");
   std::unique_ptr<Launch> launch = step.target.launch("rows");
   launch->on_bind = [parameters, axes, shapes = step.shapes(), device = step.target.device.traits()](
                         Launch& bound, const Strides& given) mutable {

@@ -115,25 +115,6 @@ int integer_bias(Value bias, int64_t channel, double unit, bool tflite) {
   return static_cast<int>(sum);
 }
 
-// Takes in the clamps that keep the quantisation, as TFLite's fused activations do.
-void fuse_clamps(Step& step, Window& window) {
-  const Format format = format_of(step.values[kY]);
-  window.low = format.dtype == kInt8 ? -128 : 0;
-  window.high = window.low + 255;
-  const Node next = step.follower();
-  if (next == nullptr || next->inputs[0] != step.values[kY]) return;
-  const Function clamp = activation_of(next);
-  if (clamp.code != kClip || !(format_of(next->outputs[0]) == format) || !(clamp.alpha <= clamp.beta)) return;
-  const auto stored = [&, low = window.low](float bound) {
-    const float steps =
-        format.ties_away ? std::round(bound / format.scale) : std::nearbyint(bound / format.scale);
-    return static_cast<int>(std::clamp<double>(double{steps} + format.zero_point, low, low + 255));
-  };
-  window.low = stored(clamp.alpha);
-  window.high = stored(clamp.beta);
-  step.take_in(next);
-}
-
 }  // namespace
 
 bool has_half_weights(const Step& step) {
@@ -169,7 +150,7 @@ int64_t pack_weights(Step& step, Launch& launch, const Window& window, const Wei
 }
 
 void check_product_types(Node node) {
-  need(host->text(node, "quantize_input", "")[0] == 0, "dynamic range quantisation is not supported");
+  need(text_of(node, "quantize_input").empty(), "dynamic range quantisation is not supported");
   const Value weights = node->inputs[1];
   const Value bias = input_of(node, 2);
   const char* mixed = "the input and the weights must be both float32 or both quantised";
@@ -203,7 +184,9 @@ std::vector<int32_t> requantization_table(Step& step, Window& window, int64_t ch
        "the sums may pass 32 bits");
   const Format from = format_of(node->inputs[0]);
   const Format to = format_of(node->outputs[0]);
-  if (to.scale != 0) fuse_clamps(step, window);
+  const int least = to.dtype == kInt8 ? INT8_MIN : 0;
+  window.low = step.clamp != nullptr ? step.clamp->low : least;
+  window.high = step.clamp != nullptr ? step.clamp->high : least + UINT8_MAX;
 
   // Kernels read whole vectors of it.
   window.table_width = static_cast<int>(channels) + PANEL_COLUMNS;

@@ -60,7 +60,7 @@ void read_images(const marquet_spatial& spatial, const std::array<Sizes, kSlots>
 
 bool is_quantized(Node node) { return node->inputs[0]->quantization != nullptr; }
 
-// Fuses what follows, and sets the operands and their formats, but for the weights.
+// Sets the operands and their formats, but for the weights.
 // Returns the table of a quantised product.
 std::vector<int32_t> take_operands(Step& step, Window& window, int64_t channels, int weights_axis) {
   const Node node = step.nodes[0];
@@ -71,8 +71,7 @@ std::vector<int32_t> take_operands(Step& step, Window& window, int64_t channels,
   } else {
     step.values[kC] = input_of(node, 2);
   }
-  step.fuse_residual();
-  window.activation = step.fuse_activation();
+  window.activation = step.activation;
   step.describe(window.formats);
   step.tunable = true;
   return table;
@@ -169,8 +168,8 @@ void lower_convolution(Step& step) {
 struct Matrices {
   explicit Matrices(Node node) : a(shape_of(node->inputs[0])), b(shape_of(node->inputs[1])) {
     const Sizes result = shape_of(node->outputs[0]);
-    transpose_a = has_rows() && host->integer(node, "transpose_a", 0) != 0;
-    transpose_b = has_columns() && host->integer(node, "transpose_b", 0) != 0;
+    transpose_a = has_rows() && integer_of(node, "transpose_a") != 0;
+    transpose_b = has_columns() && integer_of(node, "transpose_b") != 0;
     batch.assign(result.begin(), result.end() - has_rows() - has_columns());
     rows = has_rows() ? result[batch.size()] : 1;
     columns = has_columns() ? result.back() : 1;
@@ -246,9 +245,9 @@ void lower_pool(Step& step) {
   const marquet_spatial spatial = read_geometry(node, window);
   window.columns = static_cast<int>(spatial.channels);
   window.takes_maximum = is(node, "MaxPool");
-  window.counts_padding = host->integer(node, "count_include_pad", 0) != 0;
+  window.counts_padding = integer_of(node, "count_include_pad") != 0;
   step.values[kA] = node->inputs[0];
-  window.activation = step.fuse_activation();
+  window.activation = step.activation;
   step.describe(window.formats);
   // TFLite averages the stored integers.
   if (Format& to = window.formats[kY]; to.ties_away && !window.counts_padding && window.formats[kA] == to)

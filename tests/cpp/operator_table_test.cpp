@@ -18,6 +18,16 @@ constexpr std::string_view kIntroduction = R"(# Operators
 
 This page is generated from the code. After changing an operator, write it again with
 `MARQUET_UPDATE_DOCS=1 ctest --test-dir build/dev -R operator_table`.
+
+A new elementwise operator, tuned on `cpu` and `opencl` and imported from ONNX, takes this page and an entry in each of five files.
+
+| file | entry |
+| --- | --- |
+| `src/ops/families/unary.cpp` or `binary.cpp` | Its definition, with its attributes' defaults and its reference formula |
+| `src/formats/onnx/converters/unchanged.cpp` | Its name in ONNX |
+| `src/backends/cpu/microkernels/elementwise.isa.cpp` | Its formula on vectors, in `kFunctions` |
+| `plugins/opencl/kernels/functions.h` | Its formula in OpenCL C |
+| `tests/python/exact_functions.py` | For a function of one value, its exact form and error bound, which every backend is tested against |
 )";
 
 // A section of names, wrapped as the other pages are.

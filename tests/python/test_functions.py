@@ -37,6 +37,8 @@ def test_function(name, load_options):
     loaded = load(
         model([node_of(name, "x")], [info("x", FINITE, open_sizes=True)], "y", opset=24), **load_options
     )
+    (row,) = loaded.explain({"x": FINITE.shape})["nodes"]
+    assert row["kernel"].startswith("elementwise") == (load_options["backends"] == ["cpu"])
     exact, bound = expectation(name)
     # Short inputs go through the loops for single vectors and for part of one.
     for part in [slice(None), slice(5, None, 2111), slice(9000, None, 9001)]:

@@ -9,6 +9,7 @@ import marquet
 import numpy as np
 import pytest
 from command_line import CommandLine
+from exact_functions import FUNCTIONS
 from small_models import model_bytes
 
 ROOT = Path(__file__).parents[2]
@@ -174,6 +175,37 @@ def test_exact_quotients_and_roots_stay_whole(driver, tmp_path, quirk):
         np.load(tmp_path / "out/quotient.npy"), [*whole, 0, np.inf, 0, np.inf, np.nan]
     )
     np.testing.assert_array_equal(np.load(tmp_path / "out/root.npy"), [*whole, 0, 1, 1, np.inf, 0])
+
+
+def test_every_function_has_a_kernel():
+    net = marquet.Builder()
+    x = net.input("x", np.float32, (203,))
+    for name, function in FUNCTIONS.items():
+        net.output(name, net.op(function.op, [x], dict(function.attributes)))
+    values = np.linspace(-9, 9, 203, dtype=np.float32) + np.float32(0.01)
+    for name, result in load(net).run({"x": values}).items():
+        with np.errstate(invalid="ignore"):
+            exact = FUNCTIONS[name].exact(np.float64(values))
+        np.testing.assert_allclose(result, exact, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def test_the_groups_that_it_accepts_become_one_step_each(driver, tmp_path):
+    source = """g (float[3, 4] x, float[4, 5] w, float[3, 1] r) => (float[3, 5] y) {
+        product = MatMul(x, w)
+        sum = Add(product, r)
+        gate = HardSigmoid(sum)
+        gated = Mul(sum, gate)
+        shifted = Add(gated, r)
+        y = Tanh(shifted)
+    }"""
+    feeds = {"x": noise(3, 4), "w": noise(4, 5), "r": noise(3, 1)}
+    assert_agrees(load(model_bytes(source)), model_bytes(source), feeds)
+    cli = driver()
+    cli.model(source)
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    told = cli("run", "model.onnx", "-i", "feeds.npz", "--backends", "opencl")
+    # The third packs the weights.
+    assert told.stderr.count("<kernel>") == 3
 
 
 def test_a_norm_divides_exactly():

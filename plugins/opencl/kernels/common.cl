@@ -1,4 +1,4 @@
-// The start of every program, after parameters.h. A work-item handles vectors of LANES elements.
+// The start of every program, after the headers. A work-item handles vectors of LANES elements.
 
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)
@@ -190,7 +190,7 @@ OUTLINED Reals activate_any(constant Function* f, Reals x) {
   switch (f->code) {
     case kLeakyRelu: return x < 0.0f ? f->alpha * x : x;
     case kHardSigmoid: return least(most(f->alpha * x + f->beta, 0.0f), 1.0f);
-    case kHardSwish: return x * least(most(x * (1.0f / 6) + 0.5f, 0.0f), 1.0f);
+    case kHardSwish: return x * least(most(f->alpha * x + f->beta, 0.0f), 1.0f);
     case kSigmoid: return sigmoid(x);
     case kSwish: return x * sigmoid(f->alpha * x);
     case kTanh: return tanh(x);

@@ -4,48 +4,16 @@
 
 static float softplus(float x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }
 
-// These are long and rare, so they are compiled once and not for each lane.
+#define CASE(name, formula) case k##name: return formula;
+
 OUTLINED float apply_to_lane(constant Function* f, float a, float b) {
-  switch (f->code) {
-    case kLog: return log(a);
-    case kSin: return sin(a);
-    case kCos: return cos(a);
-    case kErf: return erf(a);
-    case kElu: return a < 0 ? f->alpha * expm1(a) : a;
-    case kSoftplus: return softplus(a);
-    case kMish: return a * tanh(softplus(a));
-    default: return b == 2 ? a * a : pow(a, b);
-  }
+  switch (f->code) { LANE_FUNCTIONS(CASE) }
+  return a;
 }
 
 static Reals apply(constant Function* f, Reals a, Reals b, Reals c) {
   if (f->code <= kGeluTanh) return activate(f, a);
-  switch (f->code) {
-    case kAbs: return fabs(a);
-    case kNeg: return -a;
-    case kSign: return a > 0.0f ? (Reals)1.0f : a < 0.0f ? (Reals)-1.0f : a;
-    case kCeil: return ceil(a);
-    case kFloor: return floor(a);
-    case kRound: return rint(a);
-    case kSqrt: return root(a);
-    case kRsqrt: return divide(1.0f, root(a));
-    case kReciprocal: return divide(1.0f, a);
-    case kExp: return exponential(a);
-    case kIsNaN: return TRUTH(a != a);
-    case kAdd: return a + b;
-    case kSub: return a - b;
-    case kMul: return a * b;
-    case kDiv: return divide(a, b);
-    case kMin: return least(a, b);
-    case kMax: return most(a, b);
-    case kPRelu: return a < 0.0f ? a * b : a;
-    case kEqual: return TRUTH(a == b);
-    case kLess: return TRUTH(a < b);
-    case kLessOrEqual: return TRUTH(a <= b);
-    case kGreater: return TRUTH(a > b);
-    case kGreaterOrEqual: return TRUTH(a >= b);
-    case kWhere: return a != 0.0f ? b : c;
-  }
+  switch (f->code) { VECTOR_FUNCTIONS(CASE) }
   float firsts[LANES];
   float seconds[LANES];
   store_vector(a, 0, firsts);

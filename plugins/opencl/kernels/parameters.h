@@ -3,6 +3,10 @@
 #ifndef MARQUET_OPENCL_PARAMETERS_H_
 #define MARQUET_OPENCL_PARAMETERS_H_
 
+#ifndef __OPENCL_VERSION__
+#include "functions.h"
+#endif
+
 #define NEST_AXES 8
 #define PANEL_COLUMNS 32 /* Packed weights lie in panels, whose rows are 128 bytes of floats. */
 #define CHANNELWISE_PIXELS 4
@@ -15,13 +19,14 @@ enum { kA, kB, kC, kD, kY, kSlots };
 enum { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kInt64 = 7, kBool = 9, kFloat16 = 10 };
 
 /* clang-format off */
+#define FUNCTION_CODE(name, formula) k##name,
 enum {
   kIdentity,
   /* Those that can be fused into another kernel. */
   kClip, kLeakyRelu, kHardSigmoid, kHardSwish, kSigmoid, kSwish, kTanh, kGelu, kGeluTanh,
-  kAbs, kNeg, kSign, kCeil, kFloor, kRound, kSqrt, kRsqrt, kReciprocal, kExp, kLog, kSin, kCos, kErf, kElu,
-  kSoftplus, kMish, kIsNaN, kNot, kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kAnd, kOr,
-  kEqual, kLess, kLessOrEqual, kGreater, kGreaterOrEqual, kWhere
+  /* Those that take only truth values. */
+  kNot, kAnd, kOr,
+  VECTOR_FUNCTIONS(FUNCTION_CODE) LANE_FUNCTIONS(FUNCTION_CODE)
 };
 
 enum {

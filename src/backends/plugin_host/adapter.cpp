@@ -1,8 +1,9 @@
 #include "backends/plugin_host/adapter.hpp"
 
-#include "ops/apply.hpp"
 #include "backends/plugin_host/description.hpp"
+#include "backends/plugin_host/group_description.hpp"
 #include "backends/plugin_host/parts.hpp"
+#include "ops/apply.hpp"
 
 namespace marquet::plugin {
 namespace {
@@ -51,6 +52,14 @@ class PluginBackend final : public Backend {
       return "a plugin can't run control flow, sequences or what has unplanned shapes";
     marquet_error* reason = table_.supports(table_.self, Description(graph).node(node));
     return reason == nullptr ? "" : take(reason).message;
+  }
+
+  bool takes_groups() const override { return table_.accepts != nullptr && loss().reason().empty(); }
+
+  bool accepts(const Graph& graph, const Group& group) const override {
+    Description description(graph);
+    const GroupDescription given(graph, group, description);
+    return table_.accepts(table_.self, &given) != 0;
   }
 
   std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backends/plugin_host/boundary.hpp"
+#include "ops/attributes.hpp"
 #include "ops/geometry/pad.hpp"
 #include "ops/geometry/reduce.hpp"
 #include "ops/geometry/resize.hpp"
@@ -51,6 +52,7 @@ struct Description::OfNode : marquet_node {
   std::vector<const marquet_value*> operands;
   std::vector<marquet_attribute> attribute_list;
   std::vector<const marquet_attribute*> attribute_pointers;
+  std::vector<marquet_attribute> defaults;
 
   // Made when asked for.
   mutable std::unique_ptr<marquet_spatial> spatial;
@@ -88,6 +90,14 @@ marquet_attribute describe_attribute(const std::string& name, const Attribute& v
 const marquet_attribute* find_attribute(const marquet_node* node, const char* name) {
   for (const marquet_attribute* attribute : std::span(node->attributes, node->attribute_count)) {
     if (std::strcmp(attribute->name, name) == 0) return attribute;
+  }
+  return nullptr;
+}
+
+const marquet_attribute* find_attribute_or_default(const marquet_node* node, const char* name) {
+  if (const marquet_attribute* given = find_attribute(node, name)) return given;
+  for (const marquet_attribute& attribute : static_cast<const OfNode*>(node)->defaults) {
+    if (std::strcmp(attribute.name, name) == 0) return &attribute;
   }
   return nullptr;
 }
@@ -183,6 +193,7 @@ auto or_null(const marquet_node* node, Arguments... arguments) {
 
 void offer_descriptions(marquet_host& host) {
   host.attribute = find_attribute;
+  host.attribute_or_default = find_attribute_or_default;
   host.integer = [](const marquet_node* node, const char* name, int64_t otherwise) {
     const marquet_attribute* found = find_attribute_of_kind(node, name, MARQUET_ATTRIBUTE_INTEGER);
     return found ? found->integers[0] : otherwise;
@@ -225,6 +236,8 @@ const marquet_node* Description::node(const Node& source) {
     made.attribute_list.push_back(describe_attribute(name, given));
   for (const marquet_attribute& attribute : made.attribute_list)
     made.attribute_pointers.push_back(&attribute);
+  for (const auto& [name, given] : default_attributes(source.op))
+    made.defaults.push_back(describe_attribute(name, given));
   const bool is_window = source.def->is(kReshapes) || source.def->is(kWindows);
   static_cast<marquet_node&>(made) = {sizeof(marquet_node),
                                       made.op_name.c_str(),

@@ -2,9 +2,10 @@
 
 #include <unordered_set>
 
-#include "graph/names.hpp"
 #include "backends/plugin_host/description.hpp"
+#include "backends/plugin_host/group_description.hpp"
 #include "backends/plugin_host/parts.hpp"
+#include "graph/names.hpp"
 
 namespace marquet::plugin {
 namespace {
@@ -59,6 +60,12 @@ class Session {
   const marquet_node* sole_consumer(const marquet_value* value) {
     const NodeId id = lowering_.sole_consumer(description_.id_of(value));
     return id == kNone ? nullptr : description_.node(lowering_.node(id));
+  }
+
+  const marquet_group* group(const marquet_node* node) {
+    const Group* found = lowering_.group(id_of(node));
+    if (found == nullptr) return nullptr;
+    return &groups_.try_emplace(found, lowering_.graph(), *found, description_).first->second;
   }
 
   void order(const marquet_value* value, int32_t* axes) {
@@ -208,6 +215,7 @@ class Session {
   Lowering& lowering_;
   int64_t alignment_;
   Description description_;
+  std::unordered_map<const Group*, GroupDescription> groups_;
   std::vector<const marquet_node*> nodes_;
   std::vector<const marquet_value*> inputs_;
   std::vector<const marquet_value*> outputs_;
@@ -252,6 +260,7 @@ marquet_error* packed(marquet_lowering* lowering, const marquet_packing* packing
 void offer_lowering(marquet_host& host) {
   offer<&Session::is_open>(host.is_open);
   offer<&Session::sole_consumer>(host.sole_consumer);
+  offer<&Session::group>(host.group);
   offer<&Session::order>(host.order);
   offer<&Session::temporary>(host.temporary);
   offer<&Session::window>(host.window);

@@ -133,7 +133,7 @@ constexpr OpDef kOps[] = {
                 "takes a "
                 "float32 or quantised value.",
      .inputs = {2, 4},
-     .attributes = "mode:string",
+     .attributes = "mode:string=constant",
      .flags = kMovesData,
      .shape_inputs = 0b1010,
      .infer = infer_pad,
