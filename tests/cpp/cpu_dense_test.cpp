@@ -267,20 +267,28 @@ TEST(CpuConv, WinogradAlongRows) {
   EXPECT_TRUE(run_trials(20, build).contains("winograd_rows_f32"));
 }
 
+void test_depthwise(Trial& trial, int64_t multiplier) {
+  Convolution conv = any_convolution(trial, 50, 1);
+  conv.groups = ++conv.channels;
+  conv.filters = conv.channels * multiplier;
+  if (trial.one_in(3)) {
+    conv.add_any_axes(trial, 26);
+  } else {
+    const int64_t taps = trial.pick({3, 5, 7});
+    for (const int64_t size : {9, 42}) conv.add_axis(trial, size, taps, trial.between(1, 2), 1);
+  }
+  conv.test(trial);
+}
+
 TEST(CpuConv, Depthwise) {
-  const auto build = [](Trial& trial) {
-    Convolution conv = any_convolution(trial, 50, 1);
-    conv.groups = ++conv.channels;
-    conv.filters = conv.channels * trial.pick({1, 1, 1, 1, 2, 3});
-    if (trial.one_in(3)) {
-      conv.add_any_axes(trial, 26);
-    } else {
-      const int64_t taps = trial.pick({3, 5, 7});
-      for (const int64_t size : {9, 42}) conv.add_axis(trial, size, taps, trial.between(1, 2), 1);
-    }
-    conv.test(trial);
-  };
-  EXPECT_EQ(run_trials(80, build), Kernels{"depthwise_f32"});
+  EXPECT_EQ(run_trials(60, [](Trial& trial) { test_depthwise(trial, 1); }), Kernels{"depthwise_f32"});
+}
+
+// Repeating the channels may cost more than a product for each of them.
+TEST(CpuConv, DepthwiseWithAMultiplier) {
+  Kernels kernels = run_trials(30, [](Trial& trial) { test_depthwise(trial, trial.between(2, 3)); });
+  kernels.erase("conv_f32");
+  EXPECT_EQ(kernels, Kernels{"depthwise_f32"});
 }
 
 TEST(CpuConv, ThreeDimensions) {

@@ -170,7 +170,7 @@ Agreement add_bytes(QuantizedTrial& trial, const Problem& problem) {
 }
 
 // What a step with a float32 result takes in.
-void add_float_followers(QuantizedTrial& trial, const Problem& problem, Symbol result) {
+void add_float_epilogue(QuantizedTrial& trial, const Problem& problem, Symbol result) {
   Builder& builder = trial.builder;
   const Shape shape = builder.info(result).shape;
   Shape by_channel(shape.size(), 1);
@@ -249,7 +249,7 @@ TEST(CpuQuantizedProducts, SixteenBitActivations) {
 }
 
 TEST(CpuQuantizedProducts, SumsBeyondThirtyTwoBits) {
-  try_quantized(8, {"conv_dequantized", "matmul_coded"}, [](QuantizedTrial& trial) {
+  try_quantized(8, {"conv_dequantized", "matmul_weight_only"}, [](QuantizedTrial& trial) {
     const Problem problem = trial.one_in(2)
                                 ? Problem{"MatMul", {5, 1500}, {1500, 9}, {}, 1, 9, 1500 * 1500}
                                 : Problem{"Conv", {1, 200, 4, 4}, {9, 200, 3, 3}, {}, 0, 9, 1800 * 1800};
@@ -302,8 +302,8 @@ TEST(CpuQuantizedProducts, DynamicQuantization) {
     const Symbol sums = builder.op(problem.op + "Integer", {input[0], weights, input[2]}, problem.attributes);
     const Shape scales = is_matmul && trial.one_in(2) ? Shape{problem.filters} : Shape{};
     const Symbol scale = builder.op("Mul", {input[1], trial.constant(scales, 0.005F, 0.01F)});
-    add_float_followers(trial, problem,
-                        builder.op("Mul", {builder.op("Cast", {sums}, {{"to", int64_t{1}}}), scale}));
+    add_float_epilogue(trial, problem,
+                       builder.op("Mul", {builder.op("Cast", {sums}, {{"to", int64_t{1}}}), scale}));
     return Agreement{};
   });
 }
@@ -316,7 +316,7 @@ TEST(CpuQuantizedProducts, DynamicRange) {
     // Whole numbers keep the inputs clear of the ties between steps, which either side may round its own way.
     Tensor values(DType::kFloat32, problem.input);
     for (float& value : values.mutable_data<float>()) value = trial.pick({-3.0F, 0.0F, 11.0F, 17.0F, 29.0F});
-    add_float_followers(
+    add_float_epilogue(
         trial, problem,
         trial.builder.op(problem.op, {trial.input(values), weights, trial.constant({problem.filters})},
                          problem.attributes));
@@ -325,7 +325,7 @@ TEST(CpuQuantizedProducts, DynamicRange) {
 }
 
 TEST(CpuQuantizedProducts, WeightsAlone) {
-  try_quantized(80, {"matmul_coded", "matmul_dequantized", "conv_f32"}, [](QuantizedTrial& trial) {
+  try_quantized(80, {"matmul_weight_only", "matmul_f32", "conv_f32"}, [](QuantizedTrial& trial) {
     const Problem problem =
         trial.one_in(5) ? any_convolution(trial) : any_matmul(trial, true, trial.one_in(4));
     const DType dtype = trial.pick({DType::kInt8, DType::kUint8, DType::kInt4, DType::kUint4});
@@ -342,9 +342,9 @@ TEST(CpuQuantizedProducts, WeightsAlone) {
       weights = trial.builder.constant(values, blocks);
     }
     const Symbol bias = trial.one_in(2) ? trial.constant({problem.filters}) : Symbol{};
-    add_float_followers(trial, problem,
-                        trial.builder.op(problem.op, {trial.strided_input(problem.input), weights, bias},
-                                         problem.attributes));
+    add_float_epilogue(trial, problem,
+                       trial.builder.op(problem.op, {trial.strided_input(problem.input), weights, bias},
+                                        problem.attributes));
     return Agreement{};
   });
 }

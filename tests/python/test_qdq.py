@@ -193,7 +193,7 @@ def test_weights_alone_stay_quantised(load_options):
         "DequantizeLinear", net.random.integers(-8, 8, (10, 6), np.int8), blocks, axis=0, block_size=4
     )
     product = net.op("MatMul", net.op("Conv", "x", net.quantized_weights(5, 8, 1, 1)), weights)
-    assert computing(agree(net.model(product), load_options, step=1e-5)) == ["conv_f32", "matmul_coded"]
+    assert computing(agree(net.model(product), load_options, step=1e-5)) == ["conv_f32", "matmul_weight_only"]
 
 
 def small_network():

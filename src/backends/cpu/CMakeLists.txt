@@ -85,6 +85,7 @@ endfunction()
 # Float convolutions and matrix products.
 marquet_kernel_family(gemm GemmKernels scalar avx2 avx512 neon)
 marquet_kernel_family(half HalfKernels avx512bf16 neonfp16)
+marquet_kernel_family(weight_only WeightOnlyKernels scalar avx2 avx512 neon)
 marquet_kernel_family(winograd WinogradKernels scalar avx2 avx512 neon)
 marquet_kernel_family(depthwise DepthwiseKernels scalar avx2 avx512 neon)
 
@@ -107,3 +108,7 @@ if(wide_objects)
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${wide_objects}" "-DISAS=${marquet_isas}"
                    -P ${PROJECT_SOURCE_DIR}/tests/cpp/check_kernel_symbols.cmake)
 endif()
+
+# Times each method of convolution, for scripts/fit-convolution-costs.
+add_executable(time_convolutions EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/time_convolutions.cpp)
+target_link_libraries(time_convolutions PRIVATE marquet_objects marquet_options)

@@ -21,13 +21,22 @@ bool lower_window(Lowering& lowering, const Target&, NodeId id) {
   return true;
 }
 
-constexpr Lowerer* kLowerers[] = {
-    // Quantised operands.
-    lower_quantized,
+bool lower_product(Lowering& lowering, const Target& target, const ProductGroup& group) {
+  const bool is_matmul = is_one_of(lowering.node(group.main()).op, {Op::kMatMul, Op::kMatMulInteger});
+  return (is_matmul ? lower_matmul : lower_convolution)(lowering, target, group);
+}
 
-    // Float convolutions and matrix products.
-    lower_convolution,
-    lower_matmul,
+bool lower_bare_product(Lowering& lowering, const Target& target, NodeId id) {
+  return is_product(lowering.node(id).op) &&
+         lower_product(lowering, target, ProductGroup(lowering.graph(), id));
+}
+
+constexpr Lowerer* kLowerers[] = {
+    // Convolutions and matrix products.
+    lower_bare_product,
+
+    // Other nodes with quantised operands.
+    lower_quantized,
 
     // Everything else that has a kernel.
     lower_vector_ops,
@@ -64,6 +73,7 @@ bool lower_any_group(Lowering& lowering, const Target& target, const Group& grou
     case Group::Kind::kShuffle:
       return lower_group(lowering, target, *group.as<ShuffleGroup>());
     case Group::Kind::kProduct:
+      return lower_product(lowering, target, *group.as<ProductGroup>());
     case Group::Kind::kEpilogue:
       break;
   }

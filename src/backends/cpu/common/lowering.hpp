@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "backend_api/backend.hpp"
+#include "backend_api/groups.hpp"
 #include "backends/cpu/common/isa.hpp"
 
 namespace marquet::cpu {
@@ -22,9 +22,11 @@ struct Target {
 // dealt with it, and perhaps with later nodes too; one that returns false has added nothing.
 using Lowerer = bool(Lowering& lowering, const Target& target, NodeId id);
 Lowerer lower_quantized;
-Lowerer lower_convolution;
-Lowerer lower_matmul;
 Lowerer lower_vector_ops;
+
+// Likewise for the products of any number type, with their prologues and epilogues.
+bool lower_convolution(Lowering& lowering, const Target& target, const ProductGroup& group);
+bool lower_matmul(Lowering& lowering, const Target& target, const ProductGroup& group);
 
 // Such as "winograd_f32_avx512", from "winograd_f32".
 std::string kernel_name(std::string_view stem, Isa isa);

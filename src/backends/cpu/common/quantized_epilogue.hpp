@@ -1,28 +1,27 @@
 #pragma once
 
-// The nodes after a quantised result that its step can do too.
+// What a product's step does to its quantised result.
 
-#include <array>
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/common/patterns.hpp"
+#include "backend_api/groups.hpp"
 #include "backends/cpu/common/quantization.hpp"
 
 namespace marquet::cpu {
 
-// Takes in the Relu and Clip nodes that keep the chain's quantisation, by narrowing its bounds.
-void take_clamps(const Lowering& lowering, Chain& chain, QuantParams& params);
+struct QuantizedEpilogue {
+  // Of the product's own result, with any clamp as its bounds. If it is float32 or int32, the rest is empty.
+  QuantParams params;
+  std::optional<ByteArithmetic> sum{};  // With a residual.
+  std::vector<uint8_t> table{};
 
-// Elementwise nodes whose 8-bit result depends on one 8-bit value alone, such as x * Sigmoid(x).
-struct ByteFunction {
-  std::vector<NodeId> nodes;
-  ValueId result = kNone;
-  std::array<uint8_t, 256> table{};  // From their reference kernels.
+  // Does the sum and the table in place.
+  void apply(const QuantizeKernels& kernels, Rows<uint8_t> result, Rows<const uint8_t> residual,
+             Extent extent) const;
 };
 
-// The longest one that starts with the node `first` or, given kNone, that leaves no other reader of `source`.
-std::optional<ByteFunction> find_byte_function(const Lowering& lowering, ValueId source,
-                                               NodeId first = kNone);
+// Cuts from the group what it can't do. None if no kernel can store the product's result.
+std::optional<QuantizedEpilogue> take_quantized_epilogue(const Lowering& lowering, ProductGroup& group);
 
 }  // namespace marquet::cpu

@@ -6,14 +6,6 @@ namespace marquet::cpu {
 namespace {
 
 constexpr std::pair<Op, Lowerer*> kOffers[] = {
-    {Op::kConv, lower_integer_product},
-    {Op::kConv, lower_dequantized_convolution},
-    {Op::kConvTranspose, lower_integer_product},
-    {Op::kConvTranspose, lower_dequantized_convolution},
-    {Op::kConvInteger, lower_integer_product},
-    {Op::kMatMul, lower_integer_product},
-    {Op::kMatMul, lower_dequantized_matmul},
-    {Op::kMatMulInteger, lower_integer_product},
     {Op::kDynamicQuantizeLinear, lower_dynamic_quantize},
     {Op::kMaxPool, lower_quantized_pool},
     {Op::kAveragePool, lower_quantized_pool},

@@ -6,11 +6,6 @@
 
 namespace marquet::cpu {
 
-// Conv, ConvTranspose, MatMul, ConvInteger and MatMulInteger, with sums of integers.
-Lowerer lower_integer_product;
-// Those that are done in float32: with mixed operands, or with sums that 32 bits can't hold.
-Lowerer lower_dequantized_convolution;
-Lowerer lower_dequantized_matmul;
 // Requantize and the elementwise operators.
 Lowerer lower_quantized_elementwise;
 Lowerer lower_dynamic_quantize;

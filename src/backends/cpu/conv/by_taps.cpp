@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -21,31 +21,32 @@ struct Reached {
   int64_t end;
 };
 
-double share_reached(const ConvAxis& axis) {
-  double reached = 0;
+// Over all the taps.
+int64_t outputs_reached(const ConvAxis& axis) {
+  int64_t reached = 0;
   for (int64_t tap = 0; tap < axis.kernel; ++tap)
-    reached += static_cast<double>(Reached(axis, tap).end - Reached(axis, tap).begin);
-  return reached / static_cast<double>(axis.kernel * axis.output);
+    reached += Reached(axis, tap).end - Reached(axis, tap).begin;
+  return reached;
 }
 
 // A task takes a band of output rows and a range of filters through all the taps.
 class TapConvolver final : public Convolver {
  public:
-  TapConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape), kernels_(gemm_kernels(options.isa)), rows_(shape.batch * shape.y.output) {
-    const int64_t panels = divide_up(shape.filters, kernels_.panel);
-    threads_ = threads_worth(static_cast<double>(shape.pixels()) * packed_floats() / kernels_.lanes,
-                             options.threads);
-    bands_ = divide_up(rows_, kMaxBlockRows / shape.x.output);
+  explicit TapConvolver(const ConvProblem& problem)
+      : shape_(problem.shape), kernels_(gemm_kernels(problem.isa)), rows_(shape_.batch * shape_.y.output) {
+    const int64_t panels = divide_up(shape_.filters, kernels_.panel);
+    threads_ =
+        threads_worth(times(shape_.pixels(), shape_.taps(), tap_floats() / kernels_.lanes), problem.threads);
+    bands_ = divide_up(rows_, kMaxBlockRows / shape_.x.output);
     if (panels < threads_) bands_ = std::min(round_up(bands_, threads_), rows_);
     columns_ = std::min<int64_t>(divide_up(panels, threads_), 4) * kernels_.panel;
-    worker_floats_ = round_up(divide_up(rows_, bands_) * shape.x.output * columns_, kScratchUnit);
+    worker_floats_ = round_up(divide_up(rows_, bands_) * shape_.x.output * columns_, kScratchFloats);
+    traits_ = {.method = "conv_by_taps",
+               .scratch_bytes = checked_mul(worker_floats_, threads_ * sizeof(float)),
+               .packing = "conv_by_taps",
+               .packed_floats = shape_.taps() * tap_floats(),
+               .float16 = problem.float16_filters};
   }
-
-  const char* method() const override { return "conv_by_taps"; }
-  int64_t packed_floats() const override { return shape_.taps() * tap_floats(); }
-  int64_t scratch_floats() const override { return worker_floats_ * threads_; }
-  bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t taps = shape_.taps();
@@ -65,7 +66,7 @@ class TapConvolver final : public Convolver {
           std::fill_n(call.output.pixels(n, y, x).data + filter, part.columns, 0.0F);
       });
       for (int64_t tap = 0; tap < shape_.taps(); ++tap)
-        add_tap(call, part, tap, call.scratch + worker * worker_floats_);
+        add_tap(call, part, tap, call.scratch_as<float>() + worker * worker_floats_);
       for_each_row(part, [&](int64_t n, int64_t y) {
         kernels_.finish(call.output.pixels(n, y, 0).from(0, filter), shape_.x.output, part.columns,
                         call.epilogue(n, y, 0).from(0, filter));
@@ -101,7 +102,7 @@ class TapConvolver final : public Convolver {
       }
     });
     if (count == 0) return;
-    const PackedMatrix filters{call.filters + tap * tap_floats(), shape_.channels, shape_.filters};
+    const PackedMatrix filters = matrix_from(call, tap * tap_floats(), shape_.channels, shape_.filters);
     multiply_block(
         kernels_,
         {pixels, nullptr, 1, count, filters.slice(part.filter, part.columns), {products, part.columns}, {}});
@@ -126,18 +127,24 @@ class TapConvolver final : public Convolver {
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_by_taps(const ConvShape& shape, const ConvOptions& options) {
-  // Adding a tap's products to the output costs as much as this many more channels.
-  constexpr double kAddition = 24;
-  if (shape.groups != 1 || shape.taps() == 1 || shape.channels < 32 || shape.filters < 16 ||
-      shape.x.output > kMaxBlockRows || !options.constant_filters) {
-    return nullptr;
+std::optional<ConvWork> count_by_taps(const ConvProblem& problem) {
+  // Each tap's product must be long enough to repay setting it up.
+  constexpr int64_t kLeastChannels = 32;
+  constexpr int64_t kLeastFilters = 16;
+  const ConvShape& shape = problem.shape;
+  if (shape.groups != 1 || shape.taps() == 1 || shape.channels < kLeastChannels ||
+      shape.filters < kLeastFilters || shape.x.output > kMaxBlockRows || !problem.constant_filters) {
+    return std::nullopt;
   }
-  const double cost =
-      share_reached(shape.y) * share_reached(shape.x) * (1 + kAddition / static_cast<double>(shape.channels));
-  const int direct_rate =
-      product_kernels(options.isa, options.allows_halves, shape.channels, shape.filters).word_values;
-  return cost * direct_rate < 0.8 ? std::make_unique<TapConvolver>(shape, options) : nullptr;
+  const int64_t vectors = divide_up(shape.filters, gemm_kernels(problem.isa).lanes);
+  const int64_t rows = shape.batch * outputs_reached(shape.y);
+  const double pixels = times(rows, outputs_reached(shape.x));
+  return ConvWork{.products = times(pixels, shape.channels, vectors),
+                  .filters = times(shape.taps(), shape.channels, vectors),
+                  .outputs = times(pixels + times(shape.pixels()), vectors),
+                  .calls = times(rows, shape.x.kernel)};
 }
+
+ConvolverPtr plan_by_taps(const ConvProblem& problem) { return std::make_unique<TapConvolver>(problem); }
 
 }  // namespace marquet::cpu

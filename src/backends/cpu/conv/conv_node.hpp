@@ -1,6 +1,6 @@
 #pragma once
 
-// A convolution node's geometry, as the float and the integer kernels take it.
+// A convolution node's geometry, as the kernels take it.
 
 #include <optional>
 

@@ -1,42 +1,20 @@
 #pragma once
 
-// Float convolutions over channels-last images. One of one dimension has a height of 1.
+// Convolutions of every number type. A ConvProblem says what is wanted, plan_convolution compares the methods
+// that can do it by their costs (methods.cpp), and the Convolver that it returns runs the cheapest.
 
-#include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
+#include <type_traits>
 
+#include "backends/cpu/conv/conv_shape.hpp"
 #include "backends/cpu/matmul/gemm.hpp"
+#include "backends/cpu/matmul/integer_gemm.hpp"
 
 namespace marquet::cpu {
 
-// Output o reads input o * stride - pad + tap * dilation; what lies outside the input is zero.
-struct ConvAxis {
-  int64_t input = 1;
-  int64_t output = 1;
-  int64_t kernel = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad = 0;
-
-  // The inputs from the first to the last that `outputs` neighbouring outputs read.
-  int64_t reach(int64_t outputs) const { return (outputs - 1) * stride + (kernel - 1) * dilation + 1; }
-  bool padded() const { return pad > 0 || reach(output) - pad > input; }
-};
-
-// No size is zero.
-struct ConvShape {
-  int64_t batch = 1;
-  ConvAxis y;
-  ConvAxis x;
-  int64_t channels = 1;
-  int64_t filters = 1;
-  int64_t groups = 1;
-
-  int64_t taps() const { return y.kernel * x.kernel; }
-  int64_t pixels() const { return batch * y.output * x.output; }
-  bool depthwise() const { return groups > 1 && groups == channels; }
-};
-
+// In elements.
 struct ImageStrides {
   int64_t batch = 0;
   int64_t row = 0;
@@ -44,111 +22,168 @@ struct ImageStrides {
   int64_t channel = 1;
 };
 
-template <class T>
+// `Void` is void or const void.
+template <class Void>
 struct Image {
-  T* data = nullptr;
+  template <class T>
+  using Element = std::conditional_t<std::is_const_v<Void>, const T, T>;
+
+  Void* data = nullptr;
   ImageStrides strides;
   int64_t ring = 0;  // If not 0, only this many rows are kept, each taking the place of the oldest.
 
-  // The pixels of a row from `x` on. An absent image gives absent rows.
-  Rows<T> pixels(int64_t n, int64_t y, int64_t x) const {
+  // For float32: the pixels of a row from `x` on. An absent image gives absent rows.
+  Rows<Element<float>> pixels(int64_t n, int64_t y, int64_t x) const {
     if (ring != 0) y %= ring;
-    return {data == nullptr ? nullptr : data + n * strides.batch + y * strides.row + x * strides.pixel,
+    if (data == nullptr) return {nullptr, strides.pixel};
+    return {static_cast<Element<float>*>(data) + n * strides.batch + y * strides.row + x * strides.pixel,
             strides.pixel};
   }
+  // All the pixels, which lie evenly spaced unless both the input and the output are float32.
+  Rows<Element<uint8_t>> bytes(Storage storage) const {
+    return {static_cast<Element<uint8_t>*>(data), strides.pixel * size_of(storage)};
+  }
 };
+using InputImage = Image<const void>;
+using OutputImage = Image<void>;
 
 struct ConvCall {
-  Image<const float> input;
-  Image<float> output;
-  const float* filters = nullptr;  // Packed.
-  // Applied to the input, by channel, as it is read.
-  Affine prologue;
+  InputImage input;
+  OutputImage output;
+  InputImage residual;
+  void* scratch = nullptr;
+
+  // For methods that multiply floats.
+  const void* filters = nullptr;  // Packed.
+  Affine prologue;                // Applied to the input, by channel, as it is read.
   int64_t scale_batch_stride = 0;
-  // As in Epilogue.
   const float* bias = nullptr;
-  Image<const float> residual;
+  // For those that multiply integers. The images and the epilogue are the call's own.
+  const IntegerCall* integers = nullptr;
+
+  // For a float32 result, as in Epilogue.
   Activation activation;
   const float* slopes = nullptr;
-  Image<const float> late_residual;
-  float* scratch = nullptr;
+  InputImage late_residual;
 
+  template <class T>
+  T* scratch_as() const {
+    return static_cast<T*>(scratch);
+  }
   Epilogue epilogue(int64_t n, int64_t y, int64_t x) const {
     return {bias, residual.pixels(n, y, x), activation, slopes, late_residual.pixels(n, y, x)};
   }
+  IntegerCall integer_call() const {
+    IntegerCall call = *integers;
+    const Storage result = call.quantized->params.storage;
+    call.output = output.bytes(result);
+    if (result == Storage::kFloat32) call.epilogue = epilogue(0, 0, 0);
+    if (call.quantized->sum) call.quantized_residual = residual.bytes(result);
+    return call;
+  }
 };
 
-struct ConvOptions {
+struct ConvProblem {
+  ConvShape shape;
   Isa isa = Isa::kScalar;
   int threads = 1;
-  bool has_prologue = false;
-  // Whether packing happens only once, and so may allocate.
-  bool constant_filters = true;
-  bool allows_halves = false;
   bool allows_winograd = true;
-  // Plan for run_row() on one thread, in place of run().
+  // Plan for run_row(), in place of run().
   bool by_rows = false;
+  // Anything but float32 is multiplied in integers.
+  Storage input = Storage::kFloat32;
+
+  // For floats.
+  bool has_prologue = false;
+  bool constant_filters = true;  // Packing then happens only once, and so may allocate.
+  bool float16_filters = false;  // They are stored so, and should stay that small.
+  bool allows_halves = false;
+
+  // For integers, whose packing decides how they are multiplied, and so comes first: what the packer makes of
+  // the filters, once for each name.
+  std::function<std::shared_ptr<const IntegerFilters>(std::string_view name, const FilterPacker&)> packed{};
+
+  bool multiplies_floats() const { return input == Storage::kFloat32; }
 };
 
-// One method, planned for one shape.
+// One method, planned for one problem.
 class Convolver {
  public:
+  struct Traits {
+    const char* method = "";
+    int64_t scratch_bytes = 0;
+    bool reads_planes = false;         // The input may have a pixel stride of 1, not a channel stride of 1.
+    bool overwrites_residual = false;  // The output may be the very memory of the residual.
+
+    // For floats. The name covers all that the packing depends on, besides the filters and their shape.
+    std::string packing{};
+    int64_t packed_floats = 0;
+    int64_t first_copy = 0;    // From this float on, the packing is the weights in another order.
+    bool float16 = false;      // The packed floats are narrowed to float16 before it runs.
+    bool uses_halves = false;  // It multiplies 16-bit floats.
+
+    // For integers.
+    std::shared_ptr<const IntegerFilters> filters{};
+    Storage multiplies =
+        Storage::kFloat32;  // What it turns the input into, whose zero point must be cancelled.
+  };
+
   virtual ~Convolver() = default;
 
-  // These two also name the packing, which depends on nothing else but the filters, groups and dilations.
-  virtual const char* method() const = 0;
-  virtual bool uses_halves() const { return false; }
-  virtual int64_t packed_floats() const = 0;
-  // From [filter][channel of its group][y][x].
-  virtual void pack(const float* filters, float* packed, Threads threads) const = 0;
-  virtual int64_t scratch_floats() const = 0;
-  // Whether the input may have a pixel stride of 1 in place of a channel stride of 1.
-  virtual bool reads_planes() const { return false; }
-  // Whether the output may be the very memory of the residual.
-  virtual bool overwrites_residual() const { return true; }
+  const Traits& traits() const { return traits_; }
+  // For floats, from [filter][channel of its group][y][x].
+  virtual void pack(const float* /*filters*/, float* /*packed*/, Threads /*threads*/) const {}
   // Fixes the input's strides, before the first run.
   virtual void bind(const ImageStrides& /*input*/) {}
   virtual void run(const ConvCall& call) const = 0;
+  // If it was planned `by_rows`: makes one row on this thread, perhaps into a ring. The input may be a ring
+  // too, unless the method reads a window through offsets, as the direct one does.
+  virtual void run_row(const ConvCall& /*call*/, int64_t /*n*/, int64_t /*y*/) const {}
+
+ protected:
+  // The packed filters from this float on.
+  const void* filters_from(const ConvCall& call, int64_t index) const {
+    return PackedMatrix{.data = call.filters, .float16 = traits_.float16}.at(index);
+  }
+  PackedMatrix matrix_from(const ConvCall& call, int64_t index, int64_t depth, int64_t columns) const {
+    return {
+        .data = filters_from(call, index), .depth = depth, .columns = columns, .float16 = traits_.float16};
+  }
+
+  Traits traits_;
 };
 
-// A method that can also make one row at a time, into a ring. Its input may be a ring unless it reads a
-// window through offsets, as the direct method does.
-class RowConvolver : public Convolver {
- public:
-  virtual void run_row(const ConvCall& call, int64_t n, int64_t y) const = 0;
-};
+using ConvolverPtr = std::unique_ptr<Convolver>;
 
-// One that can also make a part of a row.
-class PixelConvolver : public RowConvolver {
- public:
-  virtual void run_pixels(const ConvCall& call, int64_t n, int64_t y, int64_t begin, int64_t end) const = 0;
-};
+// The cheapest method.
+ConvolverPtr plan_convolution(const ConvProblem& problem);
 
-// The cheapest method. With a prologue, it is always the direct one.
-std::unique_ptr<Convolver> plan_convolution(const ConvShape& shape, const ConvOptions& options);
-
-// A product whose rows are the input's patches, read where they lie.
-std::unique_ptr<PixelConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options);
-// These are null for a shape that they can't do, or would do slower.
-std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options);
-std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options);
-std::unique_ptr<Convolver> plan_by_taps(const ConvShape& shape, const ConvOptions& options);
-// Also for groups whose channels fit a vector, with as many filters.
-std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options);
+// The rest turn other problems into that one.
 
 // Input i adds to output i * stride - pad + tap * dilation, and filters are [channel][filter of its
-// group][y][x]. The packing also depends on the strides and dilations.
-std::unique_ptr<Convolver> plan_transposed(const ConvShape& shape, const ConvOptions& options);
+// group][y][x].
+ConvolverPtr plan_transposed(const ConvProblem& problem);
+// The same for integers, with one group and no dilation, and without residuals or an activation. It has a
+// filter of its own for each of the output's and each phase of the strides, so its filter n belongs to the
+// output's n % shape.filters.
+ConvolverPtr plan_integer_transposed(const ConvProblem& problem, Storage output);
 
-// A convolution in three dimensions, of which `shape` has the last two. An image's batch stride is that of
-// its slices, which run on evenly from one volume to the next.
-std::unique_ptr<Convolver> plan_volume(const ConvShape& shape, const ConvAxis& depth,
-                                       const ConvOptions& options);
+// Floats in three dimensions, of which the problem has the last two. An image's batch stride is that of its
+// slices, which run on evenly from one volume to the next.
+ConvolverPtr plan_volume(const ConvProblem& problem, const ConvAxis& depth);
+
+// A float convolver, between an input or an output that is quantised and floats in scratch.
+ConvolverPtr with_dequantization(const ConvProblem& problem, ConvolverPtr floats, const QuantParams& input,
+                                 const QuantizedEpilogue& output);
+
+// An integer problem with a float32 input, of which each image is quantised and given to what `plan` makes.
+ConvolverPtr with_dynamic_range(const ConvProblem& problem, DynamicRange range,
+                                const std::function<ConvolverPtr(const ConvProblem&)>& plan);
 
 // Planes cost a cache line for each channel of a patch, which only a few channels can afford.
 inline constexpr int64_t kMostPlanes = 7;
 
-// Keeps each thread's scratch on cache lines of its own.
-inline constexpr int64_t kScratchUnit = 32;
+// kScratchBytes, in floats.
+inline constexpr int64_t kScratchFloats = kScratchBytes / sizeof(float);
 
 }  // namespace marquet::cpu

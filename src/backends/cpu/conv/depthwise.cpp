@@ -2,37 +2,43 @@
 
 #include <algorithm>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 
 namespace marquet::cpu {
 namespace {
 
 constexpr int64_t kMaxKernelHeight = 64;
 
-class DepthwiseConvolver final : public RowConvolver {
+class DepthwiseConvolver final : public Convolver {
  public:
-  DepthwiseConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape),
-        gemm_(gemm_kernels(options.isa)),
-        kernels_(depthwise_kernels(options.isa)),
-        multiplier_(shape.filters / shape.channels),
-        group_(shape.channels / shape.groups),
-        rows_(shape.batch * shape.y.output) {
-    const int64_t vectors = divide_up(shape.filters, gemm_.lanes);
-    threads_ = threads_worth(static_cast<double>(shape.pixels()) * vectors * (shape.taps() * group_ + 8),
-                             options.by_rows ? 1 : options.threads);
+  explicit DepthwiseConvolver(const ConvProblem& problem)
+      : shape_(problem.shape),
+        gemm_(gemm_kernels(problem.isa)),
+        kernels_(depthwise_kernels(problem.isa)),
+        multiplier_(shape_.filters / shape_.channels),
+        group_(shape_.channels / shape_.groups),
+        rows_(shape_.batch * shape_.y.output) {
+    const int64_t vectors = divide_up(shape_.filters, gemm_.lanes);
+    // Loading and storing a result take as long as this many taps.
+    constexpr int64_t kOutputTaps = 8;
+    threads_ =
+        threads_worth(times(shape_.pixels(), vectors, shape_.taps() * group_ + kOutputTaps), problem.threads);
     row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
     block_channels_ = divide_up(vectors, divide_up(threads_, row_blocks_)) * gemm_.lanes;
+    const char* method = group_ == 1 ? "depthwise" : "conv_small_groups";
+    traits_ = {.method = method,
+               .scratch_bytes = checked_mul(repeated_floats(), sizeof(float)),
+               .packing = method,
+               .packed_floats = packed_size(gemm_, shape_.taps() * group_, shape_.filters)};
   }
 
-  const char* method() const override { return group_ == 1 ? "depthwise" : "conv_small_groups"; }
-  int64_t packed_floats() const override {
-    return packed_size(gemm_, shape_.taps() * group_, shape_.filters);
-  }
-  bool overwrites_residual() const override { return false; }
-
-  int64_t scratch_floats() const override {
-    return multiplier_ == 1 ? 0 : shape_.batch * shape_.y.input * shape_.x.input * shape_.filters;
+  ConvWork work() const {
+    const int64_t vectors = divide_up(shape_.filters, gemm_.lanes);
+    // Channels are repeated one float at a time.
+    return {.products = times(shape_.pixels(), vectors, shape_.taps() * group_),
+            .inputs = times(repeated_floats()),
+            .outputs = times(shape_.pixels(), vectors),
+            .calls = times(rows_, vectors)};
   }
 
   void pack(const float* filters, float* packed, Threads) const override {
@@ -46,8 +52,8 @@ class DepthwiseConvolver final : public RowConvolver {
   }
 
   void run(const ConvCall& call) const override {
-    const Image<const float> input =
-        multiplier_ == 1 ? call.input : repeat_channels(call.input, call.scratch);
+    const InputImage input =
+        multiplier_ == 1 ? call.input : repeat_channels(call.input, call.scratch_as<float>());
     Threads(threads_).for_each(
         row_blocks_ * divide_up(shape_.filters, block_channels_), [&](int64_t task, int) {
           const int64_t block = task % row_blocks_;
@@ -62,10 +68,14 @@ class DepthwiseConvolver final : public RowConvolver {
   }
 
  private:
+  int64_t repeated_floats() const {
+    return multiplier_ == 1 ? 0 : checked_mul(shape_.batch * shape_.y.input * shape_.x.input, shape_.filters);
+  }
+
   void pack_groups(const float* filters, float* packed) const {
     const int64_t lanes = gemm_.lanes;
     const int64_t width = shape_.x.kernel;
-    std::fill_n(packed, packed_floats(), 0.0F);
+    std::fill_n(packed, traits_.packed_floats, 0.0F);
     for (int64_t filter = 0; filter < shape_.filters; ++filter) {
       float* lane = packed + filter / lanes * lanes * shape_.taps() * group_ + filter % lanes;
       for (int64_t c = 0; c < group_; ++c) {
@@ -77,7 +87,7 @@ class DepthwiseConvolver final : public RowConvolver {
     }
   }
 
-  Image<const float> repeat_channels(const Image<const float>& input, float* scratch) const {
+  InputImage repeat_channels(const InputImage& input, float* scratch) const {
     const int64_t row_floats = shape_.x.input * shape_.filters;
     Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
       Rows<const float> from = input.pixels(row / shape_.y.input, row % shape_.y.input, 0);
@@ -89,7 +99,7 @@ class DepthwiseConvolver final : public RowConvolver {
     return {scratch, {shape_.y.input * row_floats, row_floats, shape_.filters}};
   }
 
-  void convolve(const ConvCall& call, const Image<const float>& input, int64_t first_row, int64_t end_row,
+  void convolve(const ConvCall& call, const InputImage& input, int64_t first_row, int64_t end_row,
                 int64_t channel) const {
     const SplitEpilogue split(call.epilogue(0, 0, 0));
     const bool in_registers = !split.has_rest && call.residual.data == nullptr;
@@ -112,7 +122,7 @@ class DepthwiseConvolver final : public RowConvolver {
       const int64_t n = index / shape_.y.output;
       const int64_t y = index % shape_.y.output;
       row.row_count = 0;
-      row.filters = call.filters + channel * row.taps;
+      row.filters = static_cast<const float*>(call.filters) + channel * row.taps;
       for (int64_t tap = 0; tap < shape_.y.kernel; ++tap) {
         const int64_t source = y * shape_.y.stride - shape_.y.pad + tap * shape_.y.dilation;
         if (source < 0) {
@@ -143,15 +153,20 @@ class DepthwiseConvolver final : public RowConvolver {
 
 }  // namespace
 
-std::unique_ptr<RowConvolver> plan_depthwise(const ConvShape& shape, const ConvOptions& options) {
-  const int64_t lanes = gemm_kernels(options.isa).lanes;
+std::optional<ConvWork> count_depthwise(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  const int64_t lanes = gemm_kernels(problem.isa).lanes;
   const int64_t group = shape.channels / shape.groups;
   // A channel with a vector of filters to itself is better off as a group.
   const bool is_depthwise = shape.depthwise() && shape.filters / shape.channels < lanes;
   const bool has_small_groups = shape.groups > 1 && shape.filters == shape.channels && lanes % group == 0 &&
                                 shape.x.kernel == 3 && shape.x.stride <= 2 && shape.x.dilation == 1;
-  if (!(is_depthwise || has_small_groups) || shape.y.kernel > kMaxKernelHeight) return nullptr;
-  return std::make_unique<DepthwiseConvolver>(shape, options);
+  if (!(is_depthwise || has_small_groups) || shape.y.kernel > kMaxKernelHeight) return std::nullopt;
+  return DepthwiseConvolver(problem).work();
+}
+
+ConvolverPtr plan_depthwise(const ConvProblem& problem) {
+  return std::make_unique<DepthwiseConvolver>(problem);
 }
 
 }  // namespace marquet::cpu

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -14,46 +14,53 @@ struct PixelRun {
   int64_t count;
 };
 
-// Whether dot products along the rows of a patch take fewer operations than tiles that waste lanes or, with
-// one vector of filters, wait for their sums. Only the filters' shape counts, since the packing follows from
-// this.
-bool is_narrow(const ConvShape& shape, int lanes) {
-  if (shape.groups > 1 || shape.filters > lanes || (shape.x.kernel > 1 && shape.x.dilation > 1)) return false;
-  constexpr int64_t kReductionCost = 8;
-  const int64_t dot = shape.y.kernel * divide_up(shape.x.kernel * shape.channels, lanes) + kReductionCost;
-  return shape.filters * dot * 5 < shape.taps() * shape.channels * 6;
-}
-
 // The pixels of the output are taken in blocks. Where the input has padding or a prologue, the part that a
 // block reads is first staged in scratch, so the product itself never meets an edge.
 class DirectConvolver final : public PixelConvolver {
  public:
-  DirectConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape),
-        kernels_(product_kernels(options.isa, options.allows_halves && shape.groups == 1, shape.channels,
-                                 shape.filters)),
-        words_(shape.channels / kernels_.word_values),
-        depth_(shape.taps() * words_ / shape.groups),
-        columns_(shape.filters / shape.groups),
-        converts_(options.has_prologue || kernels_.word_values > 1),
-        narrow_(is_narrow(shape, kernels_.lanes)) {
-    const bool padded = shape.y.padded() || shape.x.padded();
-    staging_ = padded || (converts_ && shape.taps() > 1) || (narrow_ && shape.x.kernel > 1)
+  DirectConvolver(const ConvProblem& problem, bool narrow)
+      : shape_(problem.shape),
+        kernels_(product_kernels(problem.isa, problem.allows_halves && shape_.groups == 1, shape_.channels,
+                                 shape_.filters)),
+        words_(shape_.channels / kernels_.word_values),
+        depth_(shape_.taps() * words_ / shape_.groups),
+        columns_(shape_.filters / shape_.groups),
+        converts_(problem.has_prologue || kernels_.word_values > 1),
+        narrow_(narrow) {
+    const bool padded = shape_.y.padded() || shape_.x.padded();
+    staging_ = padded || (converts_ && shape_.taps() > 1) || (narrow_ && shape_.x.kernel > 1)
                    ? Staging::kRectangle
                : converts_ ? Staging::kPixels
                            : Staging::kNone;
-    choose_blocks(options);
+    choose_blocks(problem);
+    const char* method = narrow_ ? "conv_narrow" : "conv";
+    traits_ = {.method = method,
+               .scratch_bytes = checked_mul(staged_floats_, threads_ * sizeof(float)),
+               .reads_planes = !converts_ && !narrow_,
+               .overwrites_residual = !narrow_,
+               .packing = method,
+               .packed_floats = narrow_ ? columns_ * shape_.y.kernel * padded_segment()
+                                        : shape_.groups * packed_size(kernels_, depth_, columns_),
+               .float16 = problem.float16_filters && !narrow_ && kernels_.word_values == 1,
+               .uses_halves = kernels_.word_values > 1};
   }
 
-  const char* method() const override { return narrow_ ? "conv_narrow" : "conv"; }
-  bool uses_halves() const override { return kernels_.word_values > 1; }
-  bool overwrites_residual() const override { return !narrow_; }
-  int64_t packed_floats() const override {
-    return narrow_ ? columns_ * shape_.y.kernel * padded_segment()
-                   : shape_.groups * packed_size(kernels_, depth_, columns_);
+  ConvWork work() const {
+    // A tile of one vector has too few sums to hide the latency of a multiply-add.
+    constexpr double kOneVectorSlowdown = 1.2;
+    const int64_t lanes = kernels_.lanes;
+    const int64_t vectors = narrow_ ? columns_ : shape_.groups * divide_up(columns_, lanes);
+    const int64_t steps = narrow_ ? shape_.y.kernel * padded_segment() / lanes : depth_;
+    const int64_t staged = staging_ == Staging::kRectangle ? shape_.batch * shape_.y.input * shape_.x.input
+                           : staging_ == Staging::kPixels  ? shape_.pixels()
+                                                           : 0;
+    return {.products = times(shape_.pixels(), steps, vectors,
+                              !narrow_ && columns_ <= lanes ? kOneVectorSlowdown : 1),
+            .filters = times(steps, vectors),
+            .inputs = times(staged, shape_.channels) / lanes,
+            .outputs = times(shape_.pixels(), vectors),
+            .calls = shape_.groups == 1 ? 0 : times(pixel_blocks_, shape_.groups)};
   }
-  int64_t scratch_floats() const override { return staged_floats_ * threads_; }
-  bool reads_planes() const override { return !converts_ && !narrow_; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     if (narrow_) return pack_narrow(filters, packed);
@@ -96,7 +103,7 @@ class DirectConvolver final : public PixelConvolver {
       const int64_t first = block / blocks_in_period_ * period_ + start;
       const int64_t count = std::min(block_pixels_, period_ - start);
       const float* patches[kMaxBlockRows];
-      float* scratch = call.scratch + worker * staged_floats_;
+      float* scratch = call.scratch_as<float>() + worker * staged_floats_;
       const PixelRun pixels = locate(first, count);
       if (staging_ == Staging::kRectangle)
         stage_rectangles(call, pixels, locate(first + count - 1, 1), scratch);
@@ -118,8 +125,8 @@ class DirectConvolver final : public PixelConvolver {
     for (int64_t x = begin; x < end; x += block_pixels_) {
       const PixelRun run{n, y, x, std::min(block_pixels_, end - x)};
       if (staging_ == Staging::kRectangle)
-        stage_rectangles(call, run, {n, y, x + run.count - 1, 1}, call.scratch);
-      find_patches(call, run, call.scratch, patches);
+        stage_rectangles(call, run, {n, y, x + run.count - 1, 1}, call.scratch_as<float>());
+      find_patches(call, run, call.scratch_as<float>(), patches);
       multiply_patches(call, patches, run, 0);
     }
   }
@@ -130,7 +137,7 @@ class DirectConvolver final : public PixelConvolver {
   int64_t padded_segment() const { return round_up(shape_.x.kernel * shape_.channels, kernels_.lanes); }
 
   void pack_narrow(const float* filters, float* packed) const {
-    std::fill_n(packed, packed_floats(), 0.0F);
+    std::fill_n(packed, traits_.packed_floats, 0.0F);
     for (int64_t filter = 0; filter < columns_; ++filter) {
       for (int64_t c = 0; c < shape_.channels; ++c) {
         for (int64_t y = 0; y < shape_.y.kernel; ++y) {
@@ -143,7 +150,7 @@ class DirectConvolver final : public PixelConvolver {
     }
   }
 
-  void choose_blocks(const ConvOptions& options) {
+  void choose_blocks(const ConvProblem& problem) {
     const int64_t width = shape_.x.output;
     const int64_t image = shape_.y.output * width;
     int64_t row_bytes = staging_ == Staging::kNone ? 0 : words_ * sizeof(float);
@@ -153,15 +160,15 @@ class DirectConvolver final : public PixelConvolver {
     }
     const int64_t all_columns =
         shape_.groups == 1 ? columns_ : shape_.groups * round_up(columns_, kernels_.lanes);
-    const Blocking blocking = choose_blocking(kernels_, shape_.pixels(), depth_, all_columns,
-                                              options.by_rows ? 1 : options.threads, row_bytes);
+    const Blocking blocking =
+        choose_blocking(kernels_, shape_.pixels(), depth_, all_columns, problem.threads, row_bytes);
     threads_ = blocking.threads;
     // With groups, a block of filters is a number of groups.
     block_filters_ = shape_.groups == 1 ? blocking.columns
                                         : divide_up(shape_.groups, divide_up(all_columns, blocking.columns));
     filter_blocks_ = divide_up(shape_.groups == 1 ? columns_ : shape_.groups, block_filters_);
     period_ = shape_.pixels();
-    block_pixels_ = options.by_rows ? std::min(width, blocking.rows) : blocking.rows;
+    block_pixels_ = problem.by_rows ? std::min(width, blocking.rows) : blocking.rows;
     if (staging_ == Staging::kPixels) staged_floats_ = block_pixels_ * words_;
     if (staging_ == Staging::kRectangle) {
       // Whole images, whole rows of one image, or part of one row.
@@ -170,7 +177,7 @@ class DirectConvolver final : public PixelConvolver {
       int64_t pixels = width;
       if (block_pixels_ >= image) {
         images = block_pixels_ / image;
-      } else if (!options.by_rows && width <= std::min(2 * block_pixels_, kMaxBlockRows) && rows > 1) {
+      } else if (!problem.by_rows && width <= std::min(2 * block_pixels_, kMaxBlockRows) && rows > 1) {
         const int64_t most = std::min(divide_up(block_pixels_, width), kMaxBlockRows / width);
         rows = divide_up(rows, divide_up(rows, most));
         period_ = image;
@@ -184,14 +191,14 @@ class DirectConvolver final : public PixelConvolver {
       staged_width_ = shape_.x.reach(pixels);
       staged_floats_ = images * staged_height_ * staged_width_ * words_;
     }
-    staged_floats_ = round_up(staged_floats_, kScratchUnit);
+    staged_floats_ = round_up(staged_floats_, kScratchFloats);
     blocks_in_period_ = divide_up(period_, block_pixels_);
     pixel_blocks_ = shape_.pixels() / period_ * blocks_in_period_;
   }
 
   // How many pixels of an output-shaped image lie evenly spaced: all, one image's or one row's.
-  template <class T>
-  int64_t even_pixels(const Image<T>& image) const {
+  template <class Void>
+  int64_t even_pixels(const Image<Void>& image) const {
     if (image.data == nullptr) return shape_.pixels();
     const int64_t width = shape_.x.output;
     if (shape_.y.output > 1 && image.strides.row != width * image.strides.pixel) return width;
@@ -211,8 +218,7 @@ class DirectConvolver final : public PixelConvolver {
       run.count = std::min(count, shape_.x.output - run.x);
       Rows<const float> from;
       if (staging_ == Staging::kRectangle) {
-        from = Image<const float>{scratch, read_}.pixels(run.n - start.n, (run.y - start.y) * shape_.y.stride,
-                                                         0);
+        from = InputImage{scratch, read_}.pixels(run.n - start.n, (run.y - start.y) * shape_.y.stride, 0);
       } else {
         from = call.input.pixels(run.n, run.y * shape_.y.stride - shape_.y.pad,
                                  run.x * shape_.x.stride - shape_.x.pad);
@@ -276,14 +282,14 @@ class DirectConvolver final : public PixelConvolver {
     Epilogue epilogue = call.epilogue(at.n, at.y, at.x);
     if (narrow_) {
       kernels_.multiply_narrow({patches, at.count, shape_.y.kernel, shape_.y.dilation * read_.row,
-                                shape_.x.kernel * shape_.channels, call.filters, columns_, call.bias,
-                                output});
+                                shape_.x.kernel * shape_.channels, static_cast<const float*>(call.filters),
+                                columns_, call.bias, output});
       epilogue.bias = nullptr;
       return kernels_.finish(output, at.count, columns_, epilogue);
     }
     const auto multiply = [&](int64_t group, int64_t column, int64_t columns) {
-      const PackedMatrix filters{call.filters + group * packed_size(kernels_, depth_, columns_), depth_,
-                                 columns_};
+      const PackedMatrix filters =
+          matrix_from(call, group * packed_size(kernels_, depth_, columns_), depth_, columns_);
       const int64_t filter = group * columns_ + column;
       multiply_block(
           kernels_, {patches, offsets_.empty() ? nullptr : &offsets_[group * depth_], read_.channel, at.count,
@@ -320,8 +326,30 @@ class DirectConvolver final : public PixelConvolver {
 
 }  // namespace
 
-std::unique_ptr<PixelConvolver> plan_direct(const ConvShape& shape, const ConvOptions& options) {
-  return std::make_unique<DirectConvolver>(shape, options);
+std::optional<ConvWork> count_direct(const ConvProblem& problem) {
+  // A pipeline's depthwise layers read rings of rows, which offsets can't follow.
+  if (problem.by_rows && problem.shape.depthwise()) return std::nullopt;
+  return DirectConvolver(problem, false).work();
+}
+
+ConvolverPtr plan_direct(const ConvProblem& problem) {
+  return std::make_unique<DirectConvolver>(problem, false);
+}
+
+std::optional<ConvWork> count_narrow(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  if (shape.groups > 1 || shape.filters > gemm_kernels(problem.isa).lanes ||
+      (shape.x.kernel > 1 && shape.x.dilation > 1))
+    return std::nullopt;
+  return DirectConvolver(problem, true).work();
+}
+
+ConvolverPtr plan_narrow(const ConvProblem& problem) {
+  return std::make_unique<DirectConvolver>(problem, true);
+}
+
+std::unique_ptr<PixelConvolver> plan_pixels(const ConvShape& shape, Isa isa) {
+  return std::make_unique<DirectConvolver>(ConvProblem{.shape = shape, .isa = isa, .by_rows = true}, false);
 }
 
 }  // namespace marquet::cpu

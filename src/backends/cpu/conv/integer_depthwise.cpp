@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/conv/integer_convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -11,21 +11,25 @@ constexpr int64_t kMostReach = 256;
 
 // A task takes a strip of an image's columns and channels from top to bottom. It pairs each input row once,
 // into a ring that holds as many rows as an output reads.
-class DepthwiseConvolver final : public IntegerConvolver {
+class IntegerDepthwiseConvolver final : public Convolver {
  public:
-  explicit DepthwiseConvolver(const IntegerProblem& problem)
+  explicit IntegerDepthwiseConvolver(const ConvProblem& problem)
       : shape_(problem.shape),
         kernels_(integer_gemm_kernels(problem.isa)),
         input_(problem.input),
         pairs_(divide_up(shape_.x.kernel, 2)),
         pair_distance_(2 * shape_.x.dilation / shape_.x.stride),
         ring_(shape_.y.kernel * shape_.y.dilation) {
-    method = "depthwise";
-    filters = problem.packed("depthwise",
-                             [&] { return pack_depthwise_filters(kernels_, shape_, *problem.source); });
+    traits_.method = "depthwise";
+    traits_.filters = problem.packed("depthwise", [&](const FilterSource& source) {
+      return pack_depthwise_filters(kernels_, shape_, source);
+    });
+    traits_.multiplies = Storage::kInt16;
     const int64_t vectors = divide_up(shape_.channels, kernels_.lanes);
+    // Pairing an input and finishing a sum take as long as this many steps.
+    constexpr int64_t kPixelSteps = 6;
     threads_ =
-        threads_worth(static_cast<double>(shape_.pixels()) * vectors * (filters->steps + 6), problem.threads);
+        threads_worth(times(shape_.pixels(), vectors, traits_.filters->steps + kPixelSteps), problem.threads);
     // The ring and a row of sums share the first-level cache with the input and the output. Channels come in
     // whole cache lines where there are that many.
     const int64_t words = cache_sizes().l1 * 3 / 4 / sizeof(int32_t) / (shape_.y.kernel + 1);
@@ -41,14 +45,16 @@ class DepthwiseConvolver final : public IntegerConvolver {
     row_words_ = channels_ * positions(pixels_);
     worker_bytes_ =
         round_up(checked_mul(ring_ * row_words_ + channels_ * pixels_, sizeof(int32_t)), kScratchBytes);
-    scratch_bytes = checked_mul(worker_bytes_, threads_);
+    traits_.scratch_bytes = checked_mul(worker_bytes_, threads_);
   }
 
-  void run(const IntegerCall& call) const override {
+  void run(const ConvCall& call) const override {
+    const IntegerCall integers = call.integer_call();
     Threads(threads_).for_each(shape_.batch * bands_ * strips_, [&](int64_t task, int worker) {
       const int64_t band = task / strips_ % bands_;
       const int64_t slices = divide_up(shape_.channels, channels_);
-      run_strip(call, reinterpret_cast<int32_t*>(call.scratch + worker * worker_bytes_),
+      run_strip(integers, call.input.bytes(input_),
+                reinterpret_cast<int32_t*>(call.scratch_as<uint8_t>() + worker * worker_bytes_),
                 task / strips_ / bands_, band * shape_.y.output / bands_,
                 (band + 1) * shape_.y.output / bands_, task % strips_ / slices * pixels_,
                 task % slices * channels_);
@@ -58,14 +64,14 @@ class DepthwiseConvolver final : public IntegerConvolver {
  private:
   int64_t positions(int64_t pixels) const { return pixels + (pairs_ - 1) * pair_distance_; }
 
-  void run_strip(const IntegerCall& call, int32_t* ring, int64_t n, int64_t top, int64_t bottom, int64_t x,
-                 int64_t channel) const {
+  void run_strip(const IntegerCall& call, Rows<const uint8_t> input, int32_t* ring, int64_t n, int64_t top,
+                 int64_t bottom, int64_t x, int64_t channel) const {
     const ConvAxis& down = shape_.y;
     const ConvAxis& across = shape_.x;
     const Extent extent{std::min(pixels_, across.output - x), std::min(channels_, shape_.channels - channel)};
     PairedRow row{.pixels = {},
                   .storage = input_,
-                  .outside = call.zero_point,
+                  .outside = call.input.zero_point,
                   .width = 0,
                   .channels = extent.columns,
                   .first = x * across.stride - across.pad,
@@ -77,11 +83,11 @@ class DepthwiseConvolver final : public IntegerConvolver {
     const int64_t vectors = divide_up(extent.columns, kernels_.lanes);
     const DepthwiseProduct product{
         taps,
-        filters->steps,
+        traits_.filters->steps,
         row.positions,
         extent.rows,
         vectors,
-        reinterpret_cast<const int16_t*>(call.panels) + channel * filters->steps * 2,
+        static_cast<const int16_t*>(traits_.filters->panels.get()) + channel * traits_.filters->steps * 2,
         call.initial + channel,
         {ring + ring_ * row_words_, vectors * kernels_.lanes}};
     // The row of the padded input that each place in the ring holds.
@@ -99,8 +105,8 @@ class DepthwiseConvolver final : public IntegerConvolver {
             const int64_t source = padded - down.pad;
             const bool inside = source >= 0 && source < down.input;
             row.width = inside ? across.input : 0;
-            row.pixels = call.input.from(inside ? (n * down.input + source) * across.input : 0,
-                                         channel * size_of(input_));
+            row.pixels =
+                input.from(inside ? (n * down.input + source) * across.input : 0, channel * size_of(input_));
             kernels_.pair_row(row);
           }
           for (int64_t pair = 0; pair < pairs_; ++pair)
@@ -130,15 +136,23 @@ class DepthwiseConvolver final : public IntegerConvolver {
 
 }  // namespace
 
-std::unique_ptr<IntegerConvolver> plan_integer_depthwise(const IntegerProblem& problem) {
+std::optional<ConvWork> count_integer_depthwise(const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   const bool pairs_line_up = shape.x.kernel <= 2 || 2 * shape.x.dilation % shape.x.stride == 0;
   if (!shape.depthwise() || shape.filters != shape.channels || problem.input == Storage::kUint16 ||
       !pairs_line_up || shape.y.kernel * shape.y.dilation > kMostReach ||
       shape.y.kernel * divide_up(shape.x.kernel, 2) > kMostTaps) {
-    return nullptr;
+    return std::nullopt;
   }
-  return std::make_unique<DepthwiseConvolver>(problem);
+  const int64_t vectors = divide_up(shape.channels, integer_gemm_kernels(problem.isa).lanes);
+  return ConvWork{.products = times(shape.pixels(), shape.y.kernel * divide_up(shape.x.kernel, 2), vectors),
+                  .inputs = times(shape.batch, shape.y.reach(shape.y.output), shape.x.output, vectors),
+                  .outputs = times(shape.pixels(), vectors),
+                  .calls = times(shape.batch, shape.y.output, vectors)};
+}
+
+ConvolverPtr plan_integer_depthwise(const ConvProblem& problem) {
+  return std::make_unique<IntegerDepthwiseConvolver>(problem);
 }
 
 }  // namespace marquet::cpu

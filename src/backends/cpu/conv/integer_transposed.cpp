@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "backends/cpu/conv/integer_convolution.hpp"
+#include "backends/cpu/conv/convolution.hpp"
 #include "base/message.hpp"
 
 namespace marquet::cpu {
@@ -20,41 +20,42 @@ ConvAxis by_positions(const ConvAxis& axis) {
 }
 
 // An ordinary convolution that computes the phases side by side, which are then dealt out to their pixels.
-class TransposedConvolver final : public IntegerConvolver {
+class IntegerTransposedConvolver final : public Convolver {
  public:
-  TransposedConvolver(const IntegerProblem& problem, int64_t output_bytes)
-      : shape_(problem.shape), phased_(shape_), pixel_bytes_(shape_.filters * output_bytes) {
+  IntegerTransposedConvolver(const ConvProblem& problem, Storage output)
+      : shape_(problem.shape),
+        phased_(shape_),
+        output_(output),
+        pixel_bytes_(shape_.filters * size_of(output)) {
     phased_.y = by_positions(shape_.y);
     phased_.x = by_positions(shape_.x);
     phased_.filters = checked_mul(shape_.filters, shape_.y.stride * shape_.x.stride);
-    std::vector<uint8_t> weights;
-    FilterSource source;
-    IntegerProblem inner = problem;
+    ConvProblem inner = problem;
     inner.shape = phased_;
-    inner.source = &source;
-    inner.packed = [&](std::string_view name, const std::function<IntegerFilters()>& pack) {
-      return problem.packed(cat(name, " transposed ", Dims{shape_.y.stride, shape_.x.stride}), [&] {
-        source = rearrange(*problem.source, weights);
-        return pack();
-      });
+    inner.packed = [&](std::string_view name, const FilterPacker& pack) {
+      return problem.packed(cat(name, " transposed ", Dims{shape_.y.stride, shape_.x.stride}),
+                            [&](const FilterSource& given) {
+                              std::vector<uint8_t> weights;
+                              return pack(rearrange(given, weights));
+                            });
     };
-    inner_ = plan_integer_convolution(inner);
-    method = "conv_transpose";
-    filters = inner_->filters;
-    multiplies = inner_->multiplies;
-    scratch_bytes =
-        checked_add(inner_->scratch_bytes, checked_mul(phased_.pixels(), phased_.filters * output_bytes));
+    inner_ = plan_convolution(inner);
+    traits_ = inner_->traits();
+    traits_.method = "conv_transpose";
+    traits_.scratch_bytes =
+        checked_add(traits_.scratch_bytes, checked_mul(phased_.pixels(), phased_.filters * size_of(output)));
   }
 
-  void bind(int64_t pixel_stride) override { inner_->bind(pixel_stride); }
+  void bind(const ImageStrides& input) override { inner_->bind(input); }
 
-  void run(const IntegerCall& call) const override {
+  void run(const ConvCall& call) const override {
     const ConvAxis& y = shape_.y;
     const ConvAxis& x = shape_.x;
-    IntegerCall inner = call;
-    const Rows<uint8_t> phases{call.scratch + inner_->scratch_bytes, y.stride * x.stride * pixel_bytes_};
-    inner.finish.output = phases;
+    ConvCall inner = call;
+    inner.output = {.data = call.scratch_as<uint8_t>() + inner_->traits().scratch_bytes,
+                    .strides = {.pixel = phased_.filters}};
     inner_->run(inner);
+    const Rows<uint8_t> phases = inner.output.bytes(output_);
     const int64_t top = y.pad - floor_divide(y.pad, y.stride) * y.stride;
     const int64_t left = x.pad - floor_divide(x.pad, x.stride) * x.stride;
     for (int64_t row = 0; row < shape_.batch * y.output; ++row) {
@@ -63,8 +64,8 @@ class TransposedConvolver final : public IntegerConvolver {
       for (int64_t first = 0; first < std::min(x.stride, x.output); ++first) {
         const int64_t across = first + left;
         const int64_t phase = down % y.stride * x.stride + across % x.stride;
-        const Rows<uint8_t> to = call.finish.output.from(row * x.output + first, 0);
-        call.finish.kernels->restore(
+        const Rows<uint8_t> to = call.output.bytes(output_).from(row * x.output + first, 0);
+        call.integers->kernels->restore(
             {phases.from(position + across / x.stride, phase * pixel_bytes_).data, phases.stride},
             Storage::kUint8, {divide_up(x.output - first, x.stride), pixel_bytes_}, Storage::kUint8,
             {to.data, to.stride * x.stride});
@@ -97,15 +98,15 @@ class TransposedConvolver final : public IntegerConvolver {
 
   ConvShape shape_;
   ConvShape phased_;
+  Storage output_;
   int64_t pixel_bytes_;
-  std::unique_ptr<IntegerConvolver> inner_;
+  ConvolverPtr inner_;
 };
 
 }  // namespace
 
-std::unique_ptr<IntegerConvolver> plan_integer_transposed(const IntegerProblem& problem,
-                                                          int64_t output_bytes) {
-  return std::make_unique<TransposedConvolver>(problem, output_bytes);
+ConvolverPtr plan_integer_transposed(const ConvProblem& problem, Storage output) {
+  return std::make_unique<IntegerTransposedConvolver>(problem, output);
 }
 
 }  // namespace marquet::cpu

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "backends/cpu/conv/integer_convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
+#include "backends/cpu/conv/pixel_blocks.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -28,11 +29,11 @@ int64_t most_tiles(const IntegerKernels& kernels, const ConvShape& shape) {
 // An odd number of cache lines, so that the 36 matrices fall on different sets of the cache.
 int64_t matrix_stride(int64_t bytes) { return round_up(bytes, 128) + 64; }
 
-// Exact, unlike its float namesake: see kernels/integer_winograd.hpp. Filters are transformed as they are
-// used, since stored transformed they would take eight times the memory.
-class WinogradConvolver final : public IntegerConvolver {
+// Exact, unlike its float namesake: see microkernels/integer_winograd.hpp. Filters are transformed as they
+// are used, since stored transformed they would take eight times the memory.
+class IntegerWinogradConvolver final : public Convolver {
  public:
-  WinogradConvolver(const IntegerProblem& problem, std::shared_ptr<const IntegerFilters> packed)
+  IntegerWinogradConvolver(const ConvProblem& problem, std::shared_ptr<const IntegerFilters> packed)
       : shape_(problem.shape),
         kernels_(integer_gemm_kernels(problem.isa)),
         input_(problem.input),
@@ -40,9 +41,9 @@ class WinogradConvolver final : public IntegerConvolver {
         row_halves_(round_up(shape_.channels, 2 * kernels_.lanes)),
         offsets_(steps_),
         zeros_(kernels_.panel) {
-    method = "winograd";
-    filters = std::move(packed);
-    multiplies = Storage::kUint8;
+    traits_.method = "winograd";
+    traits_.filters = std::move(packed);
+    traits_.multiplies = Storage::kUint8;
     for (int64_t step = 0; step < steps_; ++step) offsets_[step] = 4 * step;
     const ConvShape tiles = tiled(shape_);
     const int64_t panels = divide_up(shape_.filters, kernels_.panel);
@@ -61,33 +62,33 @@ class WinogradConvolver final : public IntegerConvolver {
     // The staged input is done with before the rest is needed.
     const int64_t rest =
         kWinogradSide * filter_stride_ + kMatrices * product_stride_ + kWinogradOutputs * sum_row_ * 4;
-    worker_bytes_ =
-        round_up(kMatrices * input_stride_ + std::max(rest, blocks_.staged_bytes(multiplies)), kScratchBytes);
-    scratch_bytes = checked_mul(worker_bytes_, threads_);
+    worker_bytes_ = round_up(
+        kMatrices * input_stride_ + std::max(rest, blocks_.staged_bytes(traits_.multiplies)), kScratchBytes);
+    traits_.scratch_bytes = checked_mul(worker_bytes_, threads_);
   }
 
-  void run(const IntegerCall& call) const override {
-    Threads(threads_).for_each(
-        blocks_.count() * divide_up(shape_.filters, part_), [&](int64_t task, int worker) {
-          const PixelBlocks::Block block = blocks_[task % blocks_.count()];
-          uint8_t* const inputs = call.scratch + worker * worker_bytes_;
-          uint8_t* const weights = inputs + kMatrices * input_stride_;
-          auto* const products = reinterpret_cast<int32_t*>(weights + kWinogradSide * filter_stride_);
-          transform_inputs(call, block, weights, reinterpret_cast<int16_t*>(inputs));
-          const int64_t first = task / blocks_.count() * part_;
-          for (int64_t n = first; n < std::min(first + part_, shape_.filters); n += kernels_.panel) {
-            const int64_t columns = std::min<int64_t>(kernels_.panel, shape_.filters - n);
-            multiply(call, block.rows * block.pixels, n, divide_up(columns, kernels_.lanes), inputs, weights,
-                     products);
-            transform_outputs(call, block, n, columns, products);
-          }
-        });
+  void run(const ConvCall& call) const override {
+    const IntegerCall integers = call.integer_call();
+    Threads(threads_).for_each(blocks_.count() * divide_up(shape_.filters, part_), [&](int64_t task,
+                                                                                       int worker) {
+      const PixelBlock block = blocks_[task % blocks_.count()];
+      uint8_t* const inputs = call.scratch_as<uint8_t>() + worker * worker_bytes_;
+      uint8_t* const weights = inputs + kMatrices * input_stride_;
+      auto* const products = reinterpret_cast<int32_t*>(weights + kWinogradSide * filter_stride_);
+      transform_inputs(call, block, weights, reinterpret_cast<int16_t*>(inputs));
+      const int64_t first = task / blocks_.count() * part_;
+      for (int64_t n = first; n < std::min(first + part_, shape_.filters); n += kernels_.panel) {
+        const int64_t columns = std::min<int64_t>(kernels_.panel, shape_.filters - n);
+        multiply(block.rows * block.pixels, n, divide_up(columns, kernels_.lanes), inputs, weights, products);
+        transform_outputs(integers, block, n, columns, products);
+      }
+    });
   }
 
  private:
-  void transform_inputs(const IntegerCall& call, const PixelBlocks::Block& block, uint8_t* staged,
+  void transform_inputs(const ConvCall& call, const PixelBlock& block, uint8_t* staged,
                         int16_t* inputs) const {
-    blocks_.stage(call, input_, block, multiplies, staged);
+    blocks_.stage(call, input_, block, traits_.multiplies, staged);
     const int64_t row_stride = blocks_.staged_x().input * shape_.channels;
     for (int64_t y = 0; y < block.rows; ++y) {
       kernels_.transform_inputs({staged + y * kWinogradOutputs * row_stride,
@@ -99,10 +100,10 @@ class WinogradConvolver final : public IntegerConvolver {
     }
   }
 
-  void multiply(const IntegerCall& call, int64_t tiles, int64_t filter, int64_t vectors,
-                const uint8_t* inputs, uint8_t* weights, int32_t* products) const {
+  void multiply(int64_t tiles, int64_t filter, int64_t vectors, const uint8_t* inputs, uint8_t* weights,
+                int32_t* products) const {
     const uint8_t* rows[kMostTiles];
-    const int weight_bytes = filters->form->weight_bytes;
+    const int weight_bytes = traits_.filters->form->weight_bytes;
     IntegerProduct product{};
     product.a_rows = rows;
     product.a_offsets = offsets_.data();
@@ -111,8 +112,9 @@ class WinogradConvolver final : public IntegerConvolver {
     product.vectors = vectors;
     product.initial = zeros_.data();
     for (int y = 0; y < kWinogradSide; ++y) {
-      kernels_.transform_filters({call.panels + filter * filters->steps * 2 * weight_bytes, weight_bytes,
-                                  steps_, vectors, y, reinterpret_cast<int16_t*>(weights),
+      kernels_.transform_filters({static_cast<const uint8_t*>(traits_.filters->panels.get()) +
+                                      filter * traits_.filters->steps * 2 * weight_bytes,
+                                  weight_bytes, steps_, vectors, y, reinterpret_cast<int16_t*>(weights),
                                   filter_stride_ / 2});
       for (int x = 0; x < kWinogradSide; ++x, inputs += input_stride_, products += product_stride_ / 4) {
         for (int64_t tile = 0; tile < tiles; ++tile) rows[tile] = inputs + tile * row_halves_ * 2;
@@ -123,8 +125,8 @@ class WinogradConvolver final : public IntegerConvolver {
     }
   }
 
-  void transform_outputs(const IntegerCall& call, const PixelBlocks::Block& block, int64_t filter,
-                         int64_t columns, int32_t* products) const {
+  void transform_outputs(const IntegerCall& call, const PixelBlock& block, int64_t filter, int64_t columns,
+                         int32_t* products) const {
     int32_t* const sums = products + kMatrices * product_stride_ / 4;
     const int64_t x = block.x * kWinogradOutputs;
     const int64_t pixels = std::min(block.pixels * kWinogradOutputs, shape_.x.output - x);
@@ -162,43 +164,43 @@ class WinogradConvolver final : public IntegerConvolver {
   int64_t worker_bytes_ = 0;
 };
 
-// Compares estimates, in steps of the wide form on one vector.
-bool saves_time(const IntegerKernels& kernels, const ConvShape& shape) {
-  const ProductForm& bytes = kernels.bytes;
-  // What the direct method takes for as many weights. Dot products also run a third nearer to their peak than
-  // the short products here do. Arm's wide form is two instructions.
-  double step = bytes.multiply == nullptr ? 1 : bytes.short_sums ? 0.8 : 1.5 / bytes.unit;
-  if (bytes.input == Storage::kInt8) step /= 2;
-  const auto steps = static_cast<double>(shape.channels) / 2;
-  const auto vectors = static_cast<double>(divide_up(shape.filters, kernels.lanes));
-  const ConvShape tiles = tiled(shape);
-  const auto blocks = static_cast<double>(PixelBlocks(tiles, most_tiles(kernels, shape), 1).count());
-  const double per_tile = kMatrices * (steps + 2) * vectors + 160 * steps / kernels.lanes + 100 * vectors;
-  return tiles.pixels() * per_tile + blocks * 100 * steps * vectors <
-         0.9 * step * 9 * steps * vectors * shape.pixels();
-}
-
 }  // namespace
 
-std::unique_ptr<IntegerConvolver> plan_integer_winograd(const IntegerProblem& problem) {
+std::optional<ConvWork> count_integer_winograd(const ConvProblem& problem) {
   const IntegerKernels& kernels = integer_gemm_kernels(problem.isa);
   const ConvShape& shape = problem.shape;
   const auto fits = [](const ConvAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (!problem.allows_winograd || !fits(shape.y) || !fits(shape.x) || shape.groups != 1 ||
-      shape.channels % 2 != 0 || size_of(problem.input) != 1 || !saves_time(kernels, shape)) {
-    return nullptr;
+      shape.channels % 2 != 0 || size_of(problem.input) != 1) {
+    return std::nullopt;
   }
-  auto filters = problem.packed("winograd", [&] {
-    IntegerFilters packed = pack_filters(kernels, kernels.mixed, shape, *problem.source);
-    if (144 * packed.largest_weight > INT16_MAX || 255 * packed.largest_side >= 1 << 25)
+  const ConvShape tiles = tiled(shape);
+  const int64_t steps = shape.channels / 2;
+  const int64_t vectors = divide_up(shape.filters, kernels.lanes);
+  const int64_t blocks = PixelBlocks(tiles, most_tiles(kernels, shape), 1).count();
+  return ConvWork{.products = times(tiles.pixels(), kMatrices, steps, vectors),
+                  .filters = times(blocks, shape.taps(), steps, vectors),
+                  .inputs = times(tiles.pixels(), kMatrices, divide_up(steps, kernels.lanes)),
+                  .outputs = times(tiles.pixels(), kWinogradOutputs * kWinogradOutputs, vectors)};
+}
+
+ConvolverPtr plan_integer_winograd(const ConvProblem& problem) {
+  const IntegerKernels& kernels = integer_gemm_kernels(problem.isa);
+  auto filters = problem.packed("winograd", [&](const FilterSource& source) {
+    // The transform makes a weight up to this many times larger, and sums must stay within WinogradOutputs'
+    // bound.
+    constexpr int64_t kWeightGrowth = 144;
+    constexpr int64_t kMostSum = 1 << 25;
+    IntegerFilters packed = pack_filters(kernels, kernels.mixed, problem.shape, source);
+    if (kWeightGrowth * packed.largest_weight > INT16_MAX || UINT8_MAX * packed.largest_side >= kMostSum)
       return IntegerFilters{};
     return packed.extra_steps.empty() ? std::move(packed)
-                                      : pack_filters(kernels, kernels.wide, shape, *problem.source);
+                                      : pack_filters(kernels, kernels.wide, problem.shape, source);
   });
-  return filters->form == nullptr ? nullptr
-                                  : std::make_unique<WinogradConvolver>(problem, std::move(filters));
+  if (filters->form == nullptr) return nullptr;
+  return std::make_unique<IntegerWinogradConvolver>(problem, std::move(filters));
 }
 
 }  // namespace marquet::cpu

@@ -1,329 +1,312 @@
-#include "backends/cpu/common/epilogue.hpp"
-#include "backends/cpu/common/lowering.hpp"
-#include "backends/cpu/conv/conv_node.hpp"
-#include "backends/cpu/conv/pipeline.hpp"
+#include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/conv/conv_step.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/message.hpp"
-#include "base/os/float_mode.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-struct ImageOperand {
-  Parameter data;
-  ImageStrides strides;
+using Kind = FusedOp::Kind;
 
-  void bind(std::span<const Dims> inputs, const ImageAxes& axes) {
-    if (data.index() >= 0) strides = axes.pick(inputs[data.index()]);
-  }
-  Image<const float> in(const Frame& frame) const { return {data.in(frame), strides}; }
-};
-
-// What one convolution reads, besides its input.
-struct Layer {
-  ImageAxes axes;
-  ImageOperand residual, late_residual;
-  Parameter filters, scale, shift, bias, slopes;
-  ConvCall fixed;
-
-  void bind(std::span<const Dims> inputs) {
-    residual.bind(inputs, axes);
-    late_residual.bind(inputs, axes);
-  }
-
-  ConvCall call_in(const Frame& frame) const {
-    ConvCall call = fixed;
-    call.filters = filters.in(frame);
-    call.prologue.scale = scale.in(frame);
-    call.prologue.shift = shift.in(frame);
-    call.bias = bias.in(frame);
-    call.residual = residual.in(frame);
-    call.slopes = slopes.in(frame);
-    call.late_residual = late_residual.in(frame);
-    return call;
-  }
-};
-
-// One convolution, or a pipeline of several.
-class ConvKernel final : public Kernel {
- public:
-  ImageOperand input;
-  std::vector<Layer> layers;
-  std::unique_ptr<Convolver> convolver;
-  std::optional<RowPipeline> pipeline;
-
-  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    input.bind(inputs, layers.front().axes);
-    for (Layer& layer : layers) layer.bind(inputs);
-    layers.back().fixed.output.strides = layers.back().axes.pick(outputs[0]);
-    pipeline ? pipeline->bind(input.strides) : convolver->bind(input.strides);
-    has_scratch_ = scratch_floats() > 0;
-  }
-
-  void run(const Frame& frame) const override {
-    const SubnormalsAsZeros flushing;
-    if (pipeline) return run_pipeline(frame);
-    ConvCall call = layers[0].call_in(frame);
-    call.input = input.in(frame);
-    call.output.data = frame.output<float>();
-    if (has_scratch_) call.scratch = frame.scratch<float>();
-    if (packs()) {
-      float* packed = call.scratch + round_up(convolver->scratch_floats(), kScratchUnit);
-      convolver->pack(call.filters, packed, frame.threads);
-      call.filters = packed;
-    }
-    convolver->run(call);
-  }
-
-  int64_t scratch_floats() const {
-    if (pipeline) return pipeline->scratch_floats();
-    return round_up(convolver->scratch_floats(), kScratchUnit) + (packs() ? convolver->packed_floats() : 0);
-  }
-
- private:
-  // Filters that are an input are packed on each run, after the convolver's own scratch.
-  bool packs() const { return layers[0].filters.index() >= 0; }
-
-  void run_pipeline(const Frame& frame) const {
-    ConvCall calls[RowPipeline::kMostStages];
-    for (size_t i = 0; i < layers.size(); ++i) calls[i] = layers[i].call_in(frame);
-    calls[0].input = input.in(frame);
-    calls[layers.size() - 1].output.data = frame.output<float>();
-    pipeline->run({calls, layers.size()}, frame.scratch<float>());
-  }
-
-  bool has_scratch_ = false;
-};
-
-// Quantised constant weights are dequantised as they are packed.
-std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
-  if ((node.op != Op::kConv && node.op != Op::kConvTranspose) || !node.text("quantize_input").empty())
-    return std::nullopt;
-  const auto fits = [&](ValueId value) {
-    return is_f32(lowering, value) && lowering.type(value).count() > 0;
-  };
-  const TensorType& filters = lowering.type(node.inputs[1]);
-  const bool coded =
-      filters.quantization && filters.count() > 0 && lowering.constant(node.inputs[1]) != nullptr;
-  const bool floats =
-      fits(node.inputs[0]) && fits(node.outputs[0]) && (node.input(2) == kNone || fits(node.inputs[2]));
-  return floats && (coded || fits(node.inputs[1])) ? read_conv_node(lowering, node) : std::nullopt;
-}
-
-// As a depthwise convolution.
-std::optional<ConvNode> read_max_pool(const Lowering& lowering, const Node& node) {
-  if (node.outputs.size() > 1 || !is_all_f32(lowering, node)) return std::nullopt;
-  std::optional<ConvNode> pool = read_conv_node(lowering, node);
-  if (pool) pool->shape.groups = pool->shape.channels;
-  return pool;
-}
-
-// What a pointwise convolution does to its input as it reads it.
-struct FusedPrologue {
-  ValueId input = kNone;
-  ValueId scale = kNone;
-  ValueId shift = kNone;
-  Activation clamp;
-};
-
-bool reads_planes(const Lowering& lowering, ValueId input, const ConvNode& conv, const Convolver& convolver) {
-  const int64_t channels = conv.shape.channels;
-  return channels > 1 && channels <= kMostPlanes && convolver.reads_planes() && conv.shape.x.input > 1 &&
-         dense_strides(lowering.type(input).shape, lowering.order(input))[conv.axes.x] == 1;
-}
-
-std::string name_of(const char* method, bool halves) { return cat(method, "_", halves ? kHalfName : "f32"); }
-
-Parameter pack_filters(Lowering& lowering, const Target& target, Step& step, ValueId filters,
-                       const ConvNode& conv, const Convolver& convolver) {
-  if (lowering.constant(filters) == nullptr) return {step, {filters}};
-  const ConvShape& shape = conv.shape;
-  Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel, shape.x.dilation > 1};
-  if (conv.transposed) {
-    for (const ConvAxis& axis : {shape.y, shape.x}) {
-      form.push_back(axis.stride);
-      form.push_back(axis.dilation);
-    }
-  }
-  const std::string tag = cat(name_of(convolver.method(), convolver.uses_halves()), " ", form);
-  return Parameter(
-      pack_weights(lowering, {filters}, tag + quantization_tag(lowering.type(filters)),
-                   convolver.packed_floats(), [&](float* packed) {
-                     const std::vector<float> reals =
-                         is_f32(lowering, filters) ? std::vector<float>() : real_weights(lowering, filters);
-                     convolver.pack(reals.empty() ? stored_floats(lowering, filters) : reals.data(), packed,
-                                    Threads(target.threads));
-                   }));
-}
-
-// A convolution with the nodes around it that it does.
+// A convolution with the nodes around it that it does. In a pipeline, it may be a max pool instead.
 struct FusedConv {
-  const Node* node;
+  ProductGroup group;
   ConvNode conv;
-  FusedPrologue prologue;
-  FusedEpilogue epilogue;
-
-  Operand image(ValueId value) const {
-    return {value, conv.order, ~(AxisMask{1} << conv.axes.channel | (conv.depth ? 1 : 0))};
-  }
 };
 
-// Takes in the epilogue of the convolution that the chain ends with.
-FusedConv fuse(const Lowering& lowering, Chain& chain, const ConvNode& conv, const FusedPrologue& prologue) {
-  FusedConv fused{&lowering.node(chain.nodes().back()), conv, prologue, {}};
-  fused.epilogue.bias = fused.node->input(2);
-  fused.epilogue.take(lowering, chain, conv.axes.channel);
+bool has_float_filters(const Lowering& lowering, const Node& node) {
+  // Quantised constants are dequantised as they are packed.
+  const ValueId filters = node.inputs[1];
+  return node.op != Op::kConvInteger && node.text("quantize_input").empty() &&
+         (is_f32(lowering, filters) ||
+          (lowering.type(filters).quantization && lowering.constant(filters) != nullptr));
+}
+
+std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
+  const auto is_empty = [&](ValueId value) { return lowering.type(value).count() == 0; };
+  if (is_empty(node.inputs[0]) || is_empty(node.inputs[1]) || is_empty(node.outputs[0])) return std::nullopt;
+  return read_conv_node(lowering, node);
+}
+
+bool can_join_pipeline(const Lowering& lowering, const FusedConv& fused) {
+  const Node& node = lowering.node(fused.group.main());
+  return node.op == Op::kConv && !fused.conv.depth && has_float_filters(lowering, node) &&
+         lowering.constant(node.inputs[1]) != nullptr && is_f32(lowering, node.inputs[0]) &&
+         is_f32(lowering, node.outputs[0]) && (node.input(2) == kNone || is_f32(lowering, node.inputs[2]));
+}
+
+// The convolution or max pool that alone reads the value, if a pipeline could do it.
+std::optional<FusedConv> next_layer(const Lowering& lowering, ValueId value) {
+  const NodeId id = lowering.sole_consumer(value);
+  if (id == kNone || lowering.uses().consumers(value).size() != 1) return std::nullopt;
+  const Node& node = lowering.node(id);
+  if (node.inputs[0] != value) return std::nullopt;
+  if (node.op == Op::kMaxPool && node.outputs.size() == 1 && is_all_f32(lowering, node)) {
+    std::optional<ConvNode> pool = read_conv_node(lowering, node);
+    if (pool) pool->shape.groups = pool->shape.channels;
+    if (!pool || !RowPipeline::can_pool(pool->shape)) return std::nullopt;
+    return FusedConv{.group = ProductGroup(lowering.graph(), id), .conv = *pool};
+  }
+  const std::optional<ConvNode> conv = node.op == Op::kConv ? read_convolution(lowering, node) : std::nullopt;
+  if (!conv) return std::nullopt;
+  FusedConv fused{.group = group_of<ProductGroup>(lowering, id), .conv = *conv};
+  if (!fused.group.prologue.empty() || !can_join_pipeline(lowering, fused)) return std::nullopt;
   return fused;
 }
 
-// Takes in the convolutions and pools after the first for as long as a pipeline pays.
-void extend(const Lowering& lowering, const Target& target, Chain& chain, std::vector<FusedConv>& convs) {
-  const auto is_plain = [&](const Node& node, const ConvNode& conv) {
-    return !conv.transposed && !conv.depth && lowering.constant(node.inputs[1]) != nullptr;
-  };
-  if (!is_plain(*convs[0].node, convs[0].conv)) return;
-  std::vector<ConvShape> shapes{convs[0].conv.shape};
-  for (const Node* node = chain.next(); node != nullptr; node = chain.next()) {
-    const bool pools = node->op == Op::kMaxPool;
-    const std::optional<ConvNode> conv =
-        pools ? read_max_pool(lowering, *node) : read_convolution(lowering, *node);
-    if (!conv || conv->axes != convs[0].conv.axes) return;
-    if (pools ? !RowPipeline::can_pool(conv->shape) : !is_plain(*node, *conv)) return;
-    shapes.push_back(conv->shape);
-    if (node->inputs[0] != chain.value() || !RowPipeline::pays(shapes, target.threads)) return;
-    chain.advance();
-    convs.push_back(pools ? FusedConv{node, *conv, {}, {}} : fuse(lowering, chain, *conv, {}));
+// The convolution, and the layers after it for as long as a pipeline pays.
+std::vector<FusedConv> find_pipeline(const Lowering& lowering, const Target& target, const FusedConv& first) {
+  std::vector<FusedConv> layers{first};
+  if (!can_join_pipeline(lowering, first)) return layers;
+  std::vector<ConvShape> shapes{first.conv.shape};
+  while (std::optional<FusedConv> next = next_layer(lowering, layers.back().group.result)) {
+    shapes.push_back(next->conv.shape);
+    if (next->conv.axes != first.conv.axes || !RowPipeline::pays(shapes, target.threads)) break;
+    layers.push_back(std::move(*next));
   }
+  return layers;
 }
 
-Layer make_layer(Lowering& lowering, const Target& target, Step& step, const FusedConv& fused,
-                 const Convolver& convolver) {
-  const auto& [node, conv, prologue, epilogue] = fused;
-  const ConvShape& shape = conv.shape;
-  Layer layer;
-  layer.axes = conv.axes;
-  layer.filters = pack_filters(lowering, target, step, node->inputs[1], conv, convolver);
-  layer.scale = Parameter::vector(lowering, step, prologue.scale, shape.channels);
-  layer.shift = Parameter::vector(lowering, step, prologue.shift, shape.channels);
-  if (prologue.scale != kNone && lowering.type(prologue.scale).count() > shape.channels) {
-    layer.fixed.scale_batch_stride = shape.channels;
-  }
-  layer.fixed.prologue.bounds = bounds_of(prologue.clamp);
-  layer.bias = Parameter::vector(lowering, step, epilogue.bias, shape.filters);
-  layer.residual.data = {step, fused.image(epilogue.residual)};
-  layer.fixed.activation = epilogue.activation;
-  layer.slopes = Parameter::vector(lowering, step, epilogue.slopes, shape.filters);
-  layer.late_residual.data = {step, fused.image(epilogue.late_residual)};
-  return layer;
-}
+// Makes one step. Each lower_ function returns false for what it can't do, and has then added nothing.
+class ConvLowering {
+ public:
+  ConvLowering(Lowering& lowering, const Target& target, FusedConv fused, const QuantizedEpilogue& result)
+      : lowering_(lowering),
+        target_(target),
+        first_(std::move(fused)),
+        node_(lowering.node(first_.group.main())),
+        result_(result) {}
 
-// The chain ends with the convolution.
-void add_step(Lowering& lowering, const Target& target, Chain chain, const ConvNode& conv,
-              const FusedPrologue& prologue) {
-  const size_t main_node = chain.nodes().size() - 1;
-  std::vector<FusedConv> convs{fuse(lowering, chain, conv, prologue)};
-  extend(lowering, target, chain, convs);
-
-  auto kernel = std::make_unique<ConvKernel>();
-  const bool constant_filters = lowering.constant(convs[0].node->inputs[1]) != nullptr;
-  const ConvOptions options{
-      .isa = target.isa,
-      .threads = target.threads,
-      .has_prologue = prologue.scale != kNone,
-      .constant_filters = constant_filters,
-      .allows_halves = target.precision == kHalfPrecision && constant_filters && !conv.transposed,
-      .allows_winograd = target.winograd};
-  if (convs.size() > 1) {
-    kernel->pipeline.emplace(options);
-  } else {
-    kernel->convolver = conv.depth        ? plan_volume(conv.shape, *conv.depth, options)
-                        : conv.transposed ? plan_transposed(conv.shape, options)
-                                          : plan_convolution(conv.shape, options);
-  }
-  Step step;
-  bool halves = false;
-  for (const FusedConv& fused : convs) {
-    if (fused.node->op == Op::kMaxPool) {
-      kernel->pipeline->add_max_pool(fused.conv.shape);
-      kernel->layers.emplace_back().axes = fused.conv.axes;
-      continue;
+  bool lower_integers() {
+    const ConvNode& conv = first_.conv;
+    const ConvShape& shape = conv.shape;
+    const FilterLayout layout{
+        .shape = shape,
+        .filter_axis = conv.transposed ? 1 : 0,
+        .filter_stride = shape.taps() * (conv.transposed ? 1 : shape.channels / shape.groups),
+        .channel_stride = shape.taps() * (conv.transposed ? shape.filters : 1)};
+    const std::optional<IntegerOperands> operands = read_integer_operands(lowering_, step_, node_, layout);
+    if (!operands || lowering_.constant(operands->weights) == nullptr ||
+        operands->weight_zero_points.empty() || conv.depth ||
+        (conv.transposed && !prepare_integer_transposed())) {
+      return false;
     }
-    const Convolver& convolver = kernel->pipeline
-                                     ? kernel->pipeline->add(fused.conv.shape, fused.prologue.scale != kNone)
-                                     : *kernel->convolver;
-    if (kernel->layers.empty()) {
-      const Operand planes{prologue.input, lowering.order(prologue.input), ~(AxisMask{1} << conv.axes.x)};
-      kernel->input.data = {step, reads_planes(lowering, prologue.input, conv, convolver)
-                                      ? planes
-                                      : fused.image(prologue.input)};
+    ConvProblem problem = problem_of(first_);
+    problem.input = operands->input.storage;
+    problem.packed = [&](std::string_view name, const FilterPacker& pack) {
+      return pack_integer_weights(lowering_, *operands, name, pack, !conv.transposed);
+    };
+    const auto plan = [&](const ConvProblem& part) {
+      return conv.transposed ? plan_integer_transposed(part, result_.params.storage) : plan_convolution(part);
+    };
+    kernel_->convolver = operands->dynamic_range == DynamicRange::kNone
+                             ? plan(problem)
+                             : with_dynamic_range(problem, operands->dynamic_range, plan);
+    const Convolver::Traits& traits = kernel_->convolver->traits();
+    std::optional<Requantizer> requantizer =
+        Requantizer::make(lowering_, target_, step_, first_.group, *operands, result_,
+                          {.filters = traits.filters.get(),
+                           .multiplies = traits.multiplies,
+                           .repeats = conv.transposed ? shape.y.stride * shape.x.stride : 1});
+    if (!requantizer) return false;
+    require_even_pixels();
+    add_input(traits);
+    add_layer(first_).requantizer = std::move(requantizer);
+    return finish(first_, cat(traits.method, size_of(problem.input) == 1 ? "_i8" : "_i16"),
+                  integer_gemm_kernels(target_.isa).isa);
+  }
+
+  bool lower_floats() {
+    const std::optional<QuantParams> input = quant_params_of(lowering_, first_.group.input);
+    if (!input || !has_float_filters(lowering_, node_)) return false;
+    const std::vector<FusedConv> layers = find_pipeline(lowering_, target_, first_);
+    if (layers.size() > 1) return lower_pipeline(layers);
+    const ConvNode& conv = first_.conv;
+    const bool converts = input->storage != Storage::kFloat32 || result_.params.storage != Storage::kFloat32;
+    if (converts && conv.depth) return false;
+    const ConvProblem problem = problem_of(first_);
+    ConvolverPtr convolver = conv.depth        ? plan_volume(problem, *conv.depth)
+                             : conv.transposed ? plan_transposed(problem)
+                                               : plan_convolution(problem);
+    if (converts) {
+      convolver = with_dequantization(problem, std::move(convolver), *input, result_);
+      require_even_pixels();
     }
-    const Layer& layer = kernel->layers.emplace_back(make_layer(lowering, target, step, fused, convolver));
-    if (&fused == &convs.back() && convolver.overwrites_residual()) layer.residual.data.allow_in_place(step);
-    halves |= convolver.uses_halves();
+    kernel_->convolver = std::move(convolver);
+    const Convolver::Traits& traits = kernel_->convolver->traits();
+    add_input(traits);
+    if (!add_float_layer(first_, kernel_->convolver)) return false;
+    if (traits.overwrites_residual) kernel_->layers[0].residual.allow_in_place(step_);
+    return converts ? finish(first_, traits.method, gemm_kernels(target_.isa).isa)
+                    : finish_floats(first_, traits.method, traits.uses_halves);
   }
-  step.kernel_name =
-      kernel_name(name_of(kernel->pipeline ? "conv_pipeline" : kernel->convolver->method(), halves),
-                  halves ? half_kernels(target.isa)->isa : gemm_kernels(target.isa).isa);
-  step.nodes = chain.nodes();
-  std::swap(step.nodes[0], step.nodes[main_node]);
-  step.outputs = {convs.back().image(chain.value())};
-  step.scratch_bytes = checked_mul(kernel->scratch_floats(), sizeof(float));
-  step.kernel = std::move(kernel);
-  lowering.add(std::move(step));
-}
 
-// Whether the value is computed, and has an element for each channel of each image, as a squeeze-and-excite
-// gate.
-bool is_gate(const Lowering& lowering, ValueId value, const ConvNode& conv, int rank) {
-  Shape gate(rank, 1);
-  gate[0] = conv.shape.batch;
-  gate[conv.axes.channel] = conv.shape.channels;
-  return lowering.constant(value) == nullptr && lowering.type(value).shape == gate;
-}
+ private:
+  // Its phases are dealt out to their pixels after they are finished, which leaves no room for more.
+  bool prepare_integer_transposed() {
+    constexpr int64_t kMostPhases = 64;
+    const ConvShape& shape = first_.conv.shape;
+    if (result_.params.storage == Storage::kFloat32) first_.group.cut(Kind::kResidual);
+    if (result_.sum) {
+      first_.group.cut(Kind::kSum);
+      result_ = {.params = result_.params};
+    }
+    return shape.groups == 1 && shape.y.stride * shape.x.stride <= kMostPhases && shape.y.dilation == 1 &&
+           shape.x.dilation == 1;
+  }
 
-// A Mul by channel, then perhaps an Add by channel and a clamp, in front of a pointwise convolution.
-bool lower_with_prologue(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& product = lowering.node(id);
-  const Shape& shape = lowering.type(product.outputs[0]).shape;
-  if (shape.size() < 3 || !is_all_f32(lowering, product)) return false;
-  const int data = lowering.type(product.inputs[0]).shape == shape ? 0 : 1;
-  FusedPrologue prologue{product.inputs[data], product.inputs[1 - data], kNone, {}};
-  Chain chain(lowering, id);
-  if (const Node* sum = chain.next(Op::kAdd); sum != nullptr && is_all_f32(lowering, *sum)) {
-    prologue.shift = other_input(*sum, chain.value());
-    chain.advance();
+  bool lower_pipeline(const std::vector<FusedConv>& layers) {
+    RowPipeline& pipeline = kernel_->pipeline.emplace(target_.isa, target_.threads);
+    bool halves = false;
+    for (const FusedConv& fused : layers) {
+      if (lowering_.node(fused.group.main()).op == Op::kMaxPool) {
+        pipeline.add_max_pool(fused.conv.shape);
+        add_layer(fused);
+        continue;
+      }
+      const std::shared_ptr<const Convolver> convolver = pipeline.add(problem_of(fused));
+      if (&fused == &layers.front()) add_input(convolver->traits());
+      if (!add_float_layer(fused, convolver)) return false;
+      if (&fused == &layers.back() && convolver->traits().overwrites_residual)
+        kernel_->layers.back().residual.allow_in_place(step_);
+      halves |= convolver->traits().uses_halves;
+    }
+    return finish_floats(layers.back(), "conv_pipeline", halves);
   }
-  prologue.clamp = chain.take_activation();
-  const Node* node = chain.next(Op::kConv);
-  if (node == nullptr || node->inputs[0] != chain.value() || lowering.type(prologue.input).shape != shape)
-    return false;
-  const std::optional<ConvNode> conv = read_convolution(lowering, *node);
-  if (!conv || conv->depth || conv->shape.taps() > 1 || conv->shape.groups > 1) return false;
-  const auto by_channel = [&](ValueId value) {
-    return lowering.constant(value) != nullptr &&
-           varies_only_along(lowering.graph(), value, shape, conv->axes.channel);
-  };
-  const Activation::Kind kind = prologue.clamp.kind;
-  if ((kind != Activation::Kind::kNone && kind != Activation::Kind::kClamp) ||
-      (!by_channel(prologue.scale) &&
-       !is_gate(lowering, prologue.scale, *conv, static_cast<int>(shape.size()))) ||
-      (prologue.shift != kNone && !by_channel(prologue.shift))) {
-    return false;
+
+  ConvProblem problem_of(const FusedConv& fused) const {
+    const Constant* filters = lowering_.constant(lowering_.node(fused.group.main()).inputs[1]);
+    return {.shape = fused.conv.shape,
+            .isa = target_.isa,
+            .threads = target_.threads,
+            .allows_winograd = target_.winograd,
+            .has_prologue = !fused.group.prologue.empty(),
+            .constant_filters = filters != nullptr,
+            .float16_filters = filters != nullptr && filters->encoding() == Encoding::kFloat16,
+            .allows_halves = target_.precision == kHalfPrecision && filters != nullptr &&
+                             !fused.conv.transposed && is_f32(lowering_, fused.group.input) &&
+                             is_f32(lowering_, fused.group.result)};
   }
-  chain.advance();
-  add_step(lowering, target, std::move(chain), *conv, prologue);
-  return true;
-}
+
+  // The innermost axis of pixels that is longer than 1, or else any.
+  int pixel_axis(ValueId value) const {
+    const ImageAxes& axes = first_.conv.axes;
+    Dims pixels(lowering_.type(value).shape);
+    pixels[axes.channel] = 1;
+    const int axis = innermost_axis(pixels, first_.conv.order);
+    return axis < 0 ? axes.x : axis;
+  }
+
+  void require_even_pixels() {
+    kernel_->even_pixels = {.input = pixel_axis(first_.group.input),
+                            .output = pixel_axis(first_.group.result)};
+  }
+
+  Operand image(const ConvNode& conv, ValueId value) const {
+    if (value == kNone) return {};
+    const AxisMask packed = axis_bit(conv.axes.channel) | (conv.depth ? axis_bit(0) : 0);
+    return {.value = value,
+            .order = conv.order,
+            .strided = kernel_->even_pixels ? axis_bit(pixel_axis(value)) : ~packed};
+  }
+
+  void add_input(const Convolver::Traits& traits) {
+    const ConvNode& conv = first_.conv;
+    const ValueId input = first_.group.input;
+    const int64_t channels = conv.shape.channels;
+    const bool planar = channels > 1 && channels <= kMostPlanes && traits.reads_planes &&
+                        conv.shape.x.input > 1 &&
+                        dense_strides(lowering_.type(input).shape, lowering_.order(input))[conv.axes.x] == 1;
+    kernel_->input = {
+        step_,
+        planar ? Operand{.value = input, .order = lowering_.order(input), .strided = ~axis_bit(conv.axes.x)}
+               : image(conv, input)};
+  }
+
+  ConvLayer& add_layer(const FusedConv& fused) {
+    const FusedOps& epilogue = fused.group.epilogue;
+    const ValueId sum = epilogue.operand(Kind::kSum);
+    ConvLayer& layer = kernel_->layers.emplace_back();
+    layer.axes = fused.conv.axes;
+    layer.residual = {step_, image(fused.conv, sum != kNone ? sum : epilogue.operand(Kind::kResidual))};
+    layer.fixed.activation = epilogue.activation();
+    layer.slopes =
+        Parameter::vector(lowering_, step_, epilogue.operand(Kind::kActivation), fused.conv.shape.filters);
+    layer.late_residual = {step_, image(fused.conv, epilogue.operand(Kind::kLateResidual))};
+    step_.nodes.insert(step_.nodes.end(), fused.group.nodes.begin(), fused.group.nodes.end());
+    return layer;
+  }
+
+  bool add_float_layer(const FusedConv& fused, const std::shared_ptr<const Convolver>& convolver) {
+    const Node& node = lowering_.node(fused.group.main());
+    const ConvShape& shape = fused.conv.shape;
+    const std::optional<Parameter> bias = float_bias(
+        lowering_, step_, node.input(2) != kNone ? node.inputs[2] : fused.group.epilogue.operand(Kind::kBias),
+        shape.filters);
+    if (!bias) return false;
+    ConvLayer& layer = add_layer(fused);
+    layer.bias = *bias;
+    layer.filters = pack_filters(node.inputs[1], shape, convolver);
+    const FusedOps& prologue = fused.group.prologue;
+    const ValueId scale = prologue.operand(Kind::kScale);
+    layer.scale = Parameter::vector(lowering_, step_, scale, shape.channels);
+    layer.shift = Parameter::vector(lowering_, step_, prologue.operand(Kind::kBias), shape.channels);
+    if (scale != kNone && lowering_.type(scale).count() > shape.channels)
+      layer.fixed.scale_batch_stride = shape.channels;
+    layer.fixed.prologue.bounds = bounds_of(prologue.activation());
+    return true;
+  }
+
+  Parameter pack_filters(ValueId filters, const ConvShape& shape,
+                         const std::shared_ptr<const Convolver>& convolver) {
+    if (lowering_.constant(filters) == nullptr) return {step_, {filters}};
+    const Convolver::Traits& traits = convolver->traits();
+    const Threads threads(target_.threads);
+    const Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel, traits.uses_halves};
+    return Parameter(pack_floats(lowering_, filters,
+                                 cat(traits.packing, " ", form, quantization_tag(lowering_.type(filters))),
+                                 traits.packed_floats,
+                                 [convolver, threads](const float* weights, float* packed) {
+                                   convolver->pack(weights, packed, threads);
+                                 },
+                                 {.is_permutation = !traits.uses_halves,
+                                  .first_copy = traits.first_copy,
+                                  .keeps_float16 = traits.float16,
+                                  .threads = threads}));
+  }
+
+  bool finish_floats(const FusedConv& last, const char* method, bool halves) {
+    return finish(last, cat(method, "_", halves ? kHalfName : "f32"),
+                  halves ? half_kernels(target_.isa)->isa : gemm_kernels(target_.isa).isa);
+  }
+
+  bool finish(const FusedConv& last, std::string_view stem, Isa isa) {
+    step_.outputs = {image(last.conv, last.group.result)};
+    step_.scratch_bytes = kernel_->scratch_bytes();
+    return add_step(lowering_, std::move(step_), stem, isa, std::move(kernel_));
+  }
+
+  Lowering& lowering_;
+  const Target& target_;
+  FusedConv first_;
+  const Node& node_;
+  QuantizedEpilogue result_;
+  std::unique_ptr<ConvKernel> kernel_ = std::make_unique<ConvKernel>();
+  Step step_;
+};
 
 }  // namespace
 
-bool lower_convolution(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& node = lowering.node(id);
-  if (node.op == Op::kMul) return lower_with_prologue(lowering, target, id);
-
+bool lower_convolution(Lowering& lowering, const Target& target, const ProductGroup& group) {
+  const Node& node = lowering.node(group.main());
   const std::optional<ConvNode> conv = read_convolution(lowering, node);
-  if (conv) add_step(lowering, target, Chain(lowering, id), *conv, {node.inputs[0], kNone, kNone, {}});
-  return conv.has_value();
+  if (!conv) return false;
+  FusedConv fused{.group = group, .conv = *conv};
+  const std::optional<QuantizedEpilogue> result = take_quantized_epilogue(lowering, fused.group);
+  if (!result) return false;
+  return (is_integer(lowering.type(node.inputs[1]).dtype) &&
+          ConvLowering(lowering, target, fused, *result).lower_integers()) ||
+         ConvLowering(lowering, target, std::move(fused), *result).lower_floats();
 }
 
 }  // namespace marquet::cpu

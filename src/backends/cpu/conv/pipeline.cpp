@@ -30,12 +30,12 @@ bool RowPipeline::pays(std::span<const ConvShape> shapes, int threads) {
   const bool starts =
       reads_rings(first) || (first.groups == 1 && (first.channels <= kMostPlanes || first.x.stride > 1));
   const int64_t between = last.batch * last.y.input * last.x.input * last.channels;
-  if (shapes.size() > kMostStages || !starts || !reads_rings(last) || between / threads < l2_floats)
+  if (shapes.size() > kMostLayers || !starts || !reads_rings(last) || between / threads < l2_floats)
     return false;
   // A short row reads all of its weights for few pixels, which only a trip to memory outweighs.
   const int64_t least_width = (between / threads < 3 * l2_floats ? 4 : 2) * kTileRows;
   int64_t resident = 0;
-  // The first stage's rows that two threads both make, where their shares of an image meet.
+  // The first layer's rows that two threads both make, where their shares of an image meet.
   int64_t overlap = 0;
   int64_t step = 1;
   for (const ConvShape& shape : shapes) {
@@ -50,13 +50,11 @@ bool RowPipeline::pays(std::span<const ConvShape> shapes, int threads) {
   return resident <= l2_floats * 3 / 4 && overlap * meetings * 16 <= first.batch * first.y.output;
 }
 
-Convolver& RowPipeline::add(const ConvShape& shape, bool has_prologue) {
-  ConvOptions options = options_;
-  options.by_rows = true;
-  options.has_prologue = has_prologue;
-  std::unique_ptr<RowConvolver> depthwise = plan_depthwise(shape, options);
-  append(shape, depthwise ? std::move(depthwise) : plan_direct(shape, options));
-  return *stages_.back().convolver;
+std::shared_ptr<const Convolver> RowPipeline::add(ConvProblem problem) {
+  problem.by_rows = true;
+  problem.threads = 1;
+  append(problem.shape, plan_convolution(problem));
+  return layers_.back().convolver;
 }
 
 bool RowPipeline::can_pool(const ConvShape& shape) {
@@ -70,17 +68,18 @@ bool RowPipeline::can_pool(const ConvShape& shape) {
 
 void RowPipeline::add_max_pool(const ConvShape& shape) { append(shape, nullptr); }
 
-void RowPipeline::append(const ConvShape& shape, std::unique_ptr<RowConvolver> convolver) {
+void RowPipeline::append(const ConvShape& shape, std::shared_ptr<Convolver> convolver) {
   const int64_t ring_at = thread_floats_;
-  const int64_t scratch_at = ring_at + (stages_.empty() ? 0 : ring_floats(shape));
-  thread_floats_ = round_up(scratch_at + (convolver ? convolver->scratch_floats() : 0), kScratchUnit);
-  stages_.push_back({shape, std::move(convolver), ring_at, scratch_at});
+  const int64_t scratch_at = ring_at + (layers_.empty() ? 0 : ring_floats(shape));
+  const int64_t own_bytes = convolver ? convolver->traits().scratch_bytes : 0;
+  thread_floats_ = round_up(scratch_at + divide_up(own_bytes, sizeof(float)), kScratchFloats);
+  layers_.push_back({shape, std::move(convolver), ring_at, scratch_at});
 }
 
 void RowPipeline::bind(const ImageStrides& input) {
-  for (Stage& stage : stages_) {
-    if (stage.convolver)
-      stage.convolver->bind(&stage == &stages_.front() ? input : ring_strides(stage.shape));
+  for (Layer& layer : layers_) {
+    if (layer.convolver)
+      layer.convolver->bind(&layer == &layers_.front() ? input : ring_strides(layer.shape));
   }
 }
 
@@ -106,45 +105,45 @@ void RowPipeline::pool_row(const ConvShape& shape, const ConvCall& call, int64_t
 }
 
 void RowPipeline::run(std::span<const ConvCall> calls, float* scratch) const {
-  const ConvShape& last = stages_.back().shape;
+  const ConvShape& last = layers_.back().shape;
   const int64_t height = last.y.output;
-  const int64_t shares = last.batch % options_.threads == 0 ? last.batch : options_.threads;
-  Threads(options_.threads).for_each(shares, [&](int64_t share, int worker) {
+  const int64_t shares = last.batch % threads_ == 0 ? last.batch : threads_;
+  Threads(threads_).for_each(shares, [&](int64_t share, int worker) {
     float* own = scratch + worker * thread_floats_;
-    ConvCall linked[kMostStages];
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      const Stage& stage = stages_[i];
+    ConvCall linked[kMostLayers];
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const Layer& layer = layers_[i];
       linked[i] = calls[i];
-      linked[i].scratch = own + stage.scratch_at;
+      linked[i].scratch = own + layer.scratch_at;
       if (i == 0) continue;
-      linked[i - 1].output = {own + stage.ring_at, ring_strides(stage.shape), stage.shape.y.reach(1)};
-      linked[i].input = {own + stage.ring_at, ring_strides(stage.shape), stage.shape.y.reach(1)};
+      linked[i - 1].output = {own + layer.ring_at, ring_strides(layer.shape), layer.shape.y.reach(1)};
+      linked[i].input = {own + layer.ring_at, ring_strides(layer.shape), layer.shape.y.reach(1)};
     }
     const int64_t end = last.batch * height * (share + 1) / shares;
     for (int64_t row = last.batch * height * share / shares; row < end;) {
       const int64_t count = std::min(end - row, height - row % height);
-      run_rows({linked, stages_.size()}, row / height, row % height, row % height + count);
+      run_rows({linked, layers_.size()}, row / height, row % height, row % height + count);
       row += count;
     }
   });
 }
 
-// A stage makes its next row as soon as the one before has made all that it reads, and no sooner does that
+// A layer makes its next row as soon as the one before has made all that it reads, and no sooner does that
 // one go on.
 void RowPipeline::run_rows(std::span<const ConvCall> calls, int64_t n, int64_t begin, int64_t end) const {
-  const size_t last = stages_.size() - 1;
-  int64_t next[kMostStages] = {};
+  const size_t last = layers_.size() - 1;
+  int64_t next[kMostLayers] = {};
   next[last] = begin;
   for (size_t i = last; next[last] < end;) {
-    const ConvAxis& axis = stages_[i].shape.y;
+    const ConvAxis& axis = layers_[i].shape.y;
     const int64_t top = next[i] * axis.stride - axis.pad;
     if (i > 0) next[i - 1] = std::max(next[i - 1], top);
     if (i > 0 && next[i - 1] < std::min(top + axis.reach(1), axis.input)) {
       --i;
     } else {
-      const Stage& stage = stages_[i];
-      stage.convolver ? stage.convolver->run_row(calls[i], n, next[i])
-                      : pool_row(stage.shape, calls[i], n, next[i]);
+      const Layer& layer = layers_[i];
+      layer.convolver ? layer.convolver->run_row(calls[i], n, next[i])
+                      : pool_row(layer.shape, calls[i], n, next[i]);
       ++next[i];
       i = std::min(i + 1, last);
     }

@@ -9,7 +9,7 @@
 #include <cmath>
 #include <vector>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/winograd_guard.hpp"
 #include "base/os/locks.hpp"
 
@@ -59,57 +59,56 @@ const Transforms& transforms_for(int64_t kernel) {
 // With a dilation of d, a span of 4d outputs is d interleaved tiles. A task has some spans of some rows.
 class RowWinogradConvolver final : public Convolver {
  public:
-  RowWinogradConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape),
-        gemm_(gemm_kernels(options.isa)),
-        kernels_(winograd_kernels(options.isa)),
-        transforms_(transforms_for(shape.x.kernel)),
-        pieces_(divide_up(shape.x.kernel - transforms_.taps(), kTile) + 1),
-        depth_(shape.y.kernel * pieces_ * shape.channels),
-        spans_(divide_up(shape.x.output, kTile * shape.x.dilation)),
-        direct_(plan_direct(shape, {.isa = options.isa, .by_rows = true})) {
-    const int64_t dilation = shape.x.dilation;
-    threads_ = threads_worth(product_cost() * shape.pixels() / kTile, options.threads);
-    const int64_t tiles = shape.batch * shape.y.output * spans_ * dilation;
+  explicit RowWinogradConvolver(const ConvProblem& problem)
+      : shape_(problem.shape),
+        gemm_(gemm_kernels(problem.isa)),
+        kernels_(winograd_kernels(problem.isa)),
+        transforms_(transforms_for(shape_.x.kernel)),
+        pieces_(divide_up(shape_.x.kernel - transforms_.taps(), kTile) + 1),
+        depth_(shape_.y.kernel * pieces_ * shape_.channels),
+        spans_(divide_up(shape_.x.output, kTile * shape_.x.dilation)),
+        direct_(plan_pixels(shape_, problem.isa)) {
+    const int64_t dilation = shape_.x.dilation;
+    threads_ = threads_worth(tile_products() * shape_.pixels() / kTile, problem.threads);
+    const int64_t tiles = shape_.batch * shape_.y.output * spans_ * dilation;
     // Few channels and filters leave room for more rows, which then share the rows under them.
     const int64_t tile_bytes =
-        transforms_.points * (shape.channels + std::min(shape.filters, kBlockFilters)) * sizeof(float);
+        transforms_.points * (shape_.channels + std::min(shape_.filters, kBlockFilters)) * sizeof(float);
     const int64_t most =
         std::clamp(cache_sizes().l2 / 2 / tile_bytes, kBlockTiles, kMaxBlockRows - kBlockTiles);
     const int64_t wanted = divide_up(tiles, round_up(divide_up(tiles, most), threads_));
     span_blocks_ = divide_up(spans_, divide_up(wanted, dilation));
     block_spans_ = divide_up(spans_, span_blocks_);
-    row_blocks_ = divide_up(shape.y.output, std::max<int64_t>(wanted / (block_spans_ * dilation), 1));
-    block_rows_ = divide_up(shape.y.output, row_blocks_);
-    row_floats_ = (block_spans_ + pieces_ - 1) * dilation * shape.channels;
-    point_floats_ = round_up(shape.y.reach(block_rows_) * row_floats_, kScratchUnit) + kScratchUnit;
-    sum_floats_ = (block_tiles() | 1) * std::min(round_up(shape.filters, 16), kBlockFilters);
+    row_blocks_ = divide_up(shape_.y.output, std::max<int64_t>(wanted / (block_spans_ * dilation), 1));
+    block_rows_ = divide_up(shape_.y.output, row_blocks_);
+    row_floats_ = (block_spans_ + pieces_ - 1) * dilation * shape_.channels;
+    point_floats_ = round_up(shape_.y.reach(block_rows_) * row_floats_, kScratchFloats) + kScratchFloats;
+    sum_floats_ = (block_tiles() | 1) * std::min(round_up(shape_.filters, 16), kBlockFilters);
     // The sums' place first serves as a pixel of zeros.
     const int64_t own_floats =
-        transforms_.points * (point_floats_ + sum_floats_) + round_up(shape.channels, kScratchUnit);
-    magnitudes_at_ = std::max(own_floats, direct_->scratch_floats());
-    const int64_t magnitudes = (shape.y.reach(block_rows_) + 1) * mixed_pixels(block_spans_);
-    thread_floats_ = magnitudes_at_ + round_up(magnitudes, kScratchUnit);
+        transforms_.points * (point_floats_ + sum_floats_) + round_up(shape_.channels, kScratchFloats);
+    magnitudes_at_ = std::max<int64_t>(own_floats, direct_->traits().scratch_bytes / sizeof(float));
+    const int64_t magnitudes = (shape_.y.reach(block_rows_) + 1) * mixed_pixels(block_spans_);
+    thread_floats_ = magnitudes_at_ + round_up(magnitudes, kScratchFloats);
+    traits_ = {.method = "winograd_rows",
+               .scratch_bytes = checked_mul(thread_floats_, threads_ * sizeof(float)),
+               .packing = "winograd_rows",
+               .packed_floats = verdict_at() + 1,
+               .first_copy = direct_at()};
   }
 
-  // Costs are counted in vector multiply-adds, for one tile.
-  bool beats(const GemmKernels& direct) const {
-    constexpr double kCallCost = 60;
-    const double points = transforms_.points;
-    const double inputs = static_cast<double>(shape_.y.reach(block_rows_)) * row_floats_ / shape_.channels;
-    const double input_cost = points * (points + 4) * divide_up(shape_.channels, gemm_.lanes) + kCallCost;
-    const double output_cost = (points + 8) * kTile * filter_vectors() + kCallCost;
-    // The filters are larger, and are read once for each block.
-    const double cost =
-        product_cost() * (1 + 3.0 / block_tiles()) + input_cost * inputs / block_tiles() + output_cost;
-    const double outputs = static_cast<double>(shape_.x.output) / (spans_ * shape_.x.dilation);
-    return cost < 0.8 * outputs * shape_.taps() * shape_.channels * filter_vectors() / direct.word_values;
+  ConvWork work() const {
+    const int64_t points = transforms_.points;
+    const double tiles = times(shape_.batch, shape_.y.output, spans_, shape_.x.dilation);
+    const double blocks = times(shape_.batch, row_blocks_, span_blocks_);
+    const double input_tiles = times(blocks, shape_.y.reach(block_rows_), row_floats_ / shape_.channels);
+    // The transforms are small dense matrices.
+    return {.products = tiles * tile_products(),
+            .filters = blocks * tile_products(),
+            .inputs = times(input_tiles, points * points, divide_up(shape_.channels, gemm_.lanes)),
+            .outputs = times(tiles, points * kTile, filter_vectors()),
+            .calls = input_tiles + times(tiles, divide_up(shape_.filters, kBlockFilters))};
   }
-
-  const char* method() const override { return "winograd_rows"; }
-  int64_t packed_floats() const override { return verdict_at() + 1; }
-  int64_t scratch_floats() const override { return thread_floats_ * threads_; }
-  bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override;
 
@@ -129,22 +128,23 @@ class RowWinogradConvolver final : public Convolver {
     Threads(threads_).for_each(shape_.batch * row_blocks_ * span_blocks_, [&](int64_t task, int worker) {
       const int64_t across = task % span_blocks_;
       const int64_t down = task / span_blocks_ % row_blocks_;
-      Block block{task / span_blocks_ / row_blocks_,
-                  shape_.y.output * down / row_blocks_,
-                  0,
-                  spans_ * across / span_blocks_,
-                  0,
-                  call.scratch + worker * thread_floats_};
+      SpanBlock block{task / span_blocks_ / row_blocks_,
+                      shape_.y.output * down / row_blocks_,
+                      0,
+                      spans_ * across / span_blocks_,
+                      0,
+                      call.scratch_as<float>() + worker * thread_floats_};
       block.rows = shape_.y.output * (down + 1) / row_blocks_ - block.y;
       block.spans = spans_ * (across + 1) / span_blocks_ - block.span;
-      if (call.filters[verdict_at()] == 0) {
+      const auto* const filters = static_cast<const float*>(call.filters);
+      if (filters[verdict_at()] == 0) {
         for (int64_t row = 0; row < block.rows; ++row) convolve_directly(call, block, row, 0, block.spans);
         return;
       }
       transform_inputs(call.input, block);
       for (int64_t filter = 0; filter < shape_.filters; filter += kBlockFilters) {
         const int64_t count = std::min(kBlockFilters, shape_.filters - filter);
-        multiply(call.filters, block, filter, count);
+        multiply(filters, block, filter, count);
         write_outputs(call, block, filter, count);
       }
       for (int64_t row = 0; row < block.rows; ++row) redo_unsuited_spans(call, block, row);
@@ -152,7 +152,7 @@ class RowWinogradConvolver final : public Convolver {
   }
 
  private:
-  struct Block {
+  struct SpanBlock {
     int64_t n;
     int64_t y;
     int64_t rows;
@@ -163,11 +163,11 @@ class RowWinogradConvolver final : public Convolver {
 
   int64_t block_tiles() const { return block_rows_ * block_spans_ * shape_.x.dilation; }
   double filter_vectors() const { return divide_up(shape_.filters, gemm_.lanes); }
-  double product_cost() const { return transforms_.points * filter_vectors() * depth_; }
-  float* sums_of(const Block& block) const { return block.inputs + transforms_.points * point_floats_; }
+  double tile_products() const { return transforms_.points * filter_vectors() * depth_; }
+  float* sums_of(const SpanBlock& block) const { return block.inputs + transforms_.points * point_floats_; }
   // After the transformed filters come the direct method's, then a float that is 0 if only those may be used.
   int64_t direct_at() const { return transforms_.points * packed_size(gemm_, depth_, shape_.filters); }
-  int64_t verdict_at() const { return direct_at() + direct_->packed_floats(); }
+  int64_t verdict_at() const { return direct_at() + direct_->traits().packed_floats; }
 
   // A tile mixes this many pixels of a row, a dilation apart. Its outputs may not read the last few.
   int64_t tile_reach() const { return (pieces_ - 1) * kTile + transforms_.points; }
@@ -175,7 +175,7 @@ class RowWinogradConvolver final : public Convolver {
     return ((spans - 1) * kTile + tile_reach()) * shape_.x.dilation;
   }
   // Of the pixels that the block mixes, for each input row. Row -1 is working room.
-  float* magnitudes_of(const Block& block, int64_t row) const {
+  float* magnitudes_of(const SpanBlock& block, int64_t row) const {
     return block.inputs + magnitudes_at_ + (row + 1) * mixed_pixels(block.spans);
   }
 
@@ -188,7 +188,7 @@ class RowWinogradConvolver final : public Convolver {
     }
   }
 
-  void transform_inputs(const Image<const float>& input, const Block& block) const {
+  void transform_inputs(const InputImage& input, const SpanBlock& block) const {
     float* zeros = sums_of(block);
     std::fill_n(zeros, shape_.channels, 0.0F);
     for (int64_t row = 0; row < shape_.y.reach(block.rows); ++row) {
@@ -235,7 +235,7 @@ class RowWinogradConvolver final : public Convolver {
     return range;
   }
 
-  void redo_unsuited_spans(const ConvCall& call, const Block& block, int64_t row) const {
+  void redo_unsuited_spans(const ConvCall& call, const SpanBlock& block, int64_t row) const {
     const int64_t dilation = shape_.x.dilation;
     const int64_t pixels = mixed_pixels(block.spans);
     const float* columns = magnitudes_of(block, row * shape_.y.stride);
@@ -263,16 +263,16 @@ class RowWinogradConvolver final : public Convolver {
   }
 
   // The row and the spans are counted within the block, whose transformed inputs are overwritten.
-  void convolve_directly(ConvCall call, const Block& block, int64_t row, int64_t first_span,
+  void convolve_directly(ConvCall call, const SpanBlock& block, int64_t row, int64_t first_span,
                          int64_t end_span) const {
     const int64_t span_pixels = kTile * shape_.x.dilation;
-    call.filters += direct_at();
+    call.filters = filters_from(call, direct_at());
     call.scratch = block.inputs;
     direct_->run_pixels(call, block.n, block.y + row, (block.span + first_span) * span_pixels,
                         std::min((block.span + end_span) * span_pixels, shape_.x.output));
   }
 
-  void multiply(const float* filters, const Block& block, int64_t filter, int64_t count) const {
+  void multiply(const float* filters, const SpanBlock& block, int64_t filter, int64_t count) const {
     const int64_t across = block.spans * shape_.x.dilation;
     for (int p = 0; p < transforms_.points; ++p) {
       const float* tiles[kMaxBlockRows];
@@ -292,7 +292,7 @@ class RowWinogradConvolver final : public Convolver {
     }
   }
 
-  void write_outputs(const ConvCall& call, const Block& block, int64_t filter, int64_t count) const {
+  void write_outputs(const ConvCall& call, const SpanBlock& block, int64_t filter, int64_t count) const {
     const int64_t dilation = shape_.x.dilation;
     const int64_t left = block.span * kTile * dilation;
     const int64_t right = std::min(left + block.spans * kTile * dilation, shape_.x.output);
@@ -367,15 +367,19 @@ void RowWinogradConvolver::pack(const float* filters, float* packed, Threads thr
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_row_winograd(const ConvShape& shape, const ConvOptions& options) {
-  if (!options.constant_filters || shape.groups != 1 || shape.x.kernel < 3 || shape.x.stride != 1 ||
-      shape.x.dilation > kBlockTiles || std::min(shape.channels, shape.filters) <= kMostPlanes) {
-    return nullptr;
+std::optional<ConvWork> count_row_winograd(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  // Transformed filters can't stay float16, and would take six times the room.
+  if (!problem.allows_winograd || !problem.constant_filters || problem.float16_filters || shape.groups != 1 ||
+      shape.x.kernel < 3 || shape.x.stride != 1 || shape.x.dilation > kBlockTiles ||
+      std::min(shape.channels, shape.filters) <= kMostPlanes) {
+    return std::nullopt;
   }
-  auto convolver = std::make_unique<RowWinogradConvolver>(shape, options);
-  const GemmKernels& direct =
-      product_kernels(options.isa, options.allows_halves, shape.channels, shape.filters);
-  return convolver->beats(direct) ? std::move(convolver) : nullptr;
+  return RowWinogradConvolver(problem).work();
+}
+
+ConvolverPtr plan_row_winograd(const ConvProblem& problem) {
+  return std::make_unique<RowWinogradConvolver>(problem);
 }
 
 }  // namespace marquet::cpu

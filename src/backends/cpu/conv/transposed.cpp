@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backends/cpu/conv/convolution.hpp"
+#include "base/message.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -36,30 +37,37 @@ struct AxisPhase {
 
 class TransposedConvolver final : public Convolver {
  public:
-  TransposedConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape),
-        gemm_(gemm_kernels(options.isa)),
-        threads_(threads_worth(static_cast<double>(shape.pixels()) * shape.filters, options.threads)),
-        constant_filters_(options.constant_filters) {
-    for (int64_t i = 0; i < shape.y.stride * shape.x.stride; ++i) {
-      Phase phase{{shape.y, i / shape.x.stride}, {shape.x, i % shape.x.stride}, nullptr, phase_floats_};
-      ConvShape plain = shape;
-      plain.y = phase.y.plain;
-      plain.x = phase.x.plain;
-      // Never Winograd, whose choice would make the packing depend on the image's size.
-      phase.convolver = plan_depthwise(plain, options);
-      if (phase.convolver == nullptr) phase.convolver = plan_direct(plain, options);
-      phase_floats_ += phase.convolver->packed_floats();
-      scratch_floats_ = std::max(scratch_floats_, phase.convolver->scratch_floats());
-      gather_floats_ = std::max(gather_floats_, phase.floats(shape));
+  explicit TransposedConvolver(const ConvProblem& problem)
+      : shape_(problem.shape),
+        gemm_(gemm_kernels(problem.isa)),
+        threads_(threads_worth(static_cast<double>(shape_.pixels()) * shape_.filters, problem.threads)),
+        constant_filters_(problem.constant_filters) {
+    ConvProblem plain = problem;
+    // Fewer filters may go to methods that read only float32.
+    plain.float16_filters = problem.float16_filters && shape_.filters / shape_.groups > gemm_.lanes;
+    // These leave out the methods that would pack the filters differently for each size of image.
+    plain.allows_winograd = plain.constant_filters = false;
+    traits_ = {.method = "conv_transpose",
+               .packing = cat("conv_transpose ",
+                              Dims{shape_.y.stride, shape_.y.dilation, shape_.x.stride, shape_.x.dilation}),
+               .float16 = plain.float16_filters};
+    for (int64_t i = 0; i < shape_.y.stride * shape_.x.stride; ++i) {
+      Phase phase{.y = {shape_.y, i / shape_.x.stride},
+                  .x = {shape_.x, i % shape_.x.stride},
+                  .convolver = nullptr,
+                  .packed_at = phase_floats_};
+      plain.shape.y = phase.y.plain;
+      plain.shape.x = phase.x.plain;
+      phase.convolver = plan_convolution(plain);
+      const Traits& own = phase.convolver->traits();
+      phase_floats_ += own.packed_floats;
+      traits_.packing += " " + own.packing;
+      traits_.scratch_bytes = std::max(traits_.scratch_bytes, own.scratch_bytes);
+      gather_floats_ = std::max(gather_floats_, phase.floats(shape_));
       phases_.push_back(std::move(phase));
     }
+    traits_.packed_floats = phase_floats_ + (constant_filters_ ? 0 : gather_floats_);
   }
-
-  const char* method() const override { return "conv_transpose"; }
-  int64_t packed_floats() const override { return phase_floats_ + (constant_filters_ ? 0 : gather_floats_); }
-  int64_t scratch_floats() const override { return scratch_floats_; }
-  bool overwrites_residual() const override { return false; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t group_channels = shape_.channels / shape_.groups;
@@ -93,7 +101,7 @@ class TransposedConvolver final : public Convolver {
     for (const Phase& phase : phases_) {
       if (phase.y.empty || phase.x.empty) continue;
       ConvCall part = call;
-      part.filters += phase.packed_at;
+      part.filters = filters_from(call, phase.packed_at);
       select(phase, part.output);
       select(phase, part.residual);
       if (split.rest.activation.kind != Activation::Kind::kNone) part.activation = {};
@@ -113,7 +121,7 @@ class TransposedConvolver final : public Convolver {
   struct Phase {
     AxisPhase y;
     AxisPhase x;
-    std::unique_ptr<Convolver> convolver;
+    ConvolverPtr convolver;
     int64_t packed_at;
 
     int64_t floats(const ConvShape& shape) const {
@@ -121,8 +129,8 @@ class TransposedConvolver final : public Convolver {
     }
   };
 
-  template <class T>
-  void select(const Phase& phase, Image<T>& image) const {
+  template <class Void>
+  void select(const Phase& phase, Image<Void>& image) const {
     image.data = image.pixels(0, phase.y.first_output, phase.x.first_output).data;
     image.strides.row *= shape_.y.stride;
     image.strides.pixel *= shape_.x.stride;
@@ -135,13 +143,12 @@ class TransposedConvolver final : public Convolver {
   std::vector<Phase> phases_;
   int64_t phase_floats_ = 0;
   int64_t gather_floats_ = 0;  // Room in which each phase's taps are gathered for packing.
-  int64_t scratch_floats_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_transposed(const ConvShape& shape, const ConvOptions& options) {
-  return std::make_unique<TransposedConvolver>(shape, options);
+ConvolverPtr plan_transposed(const ConvProblem& problem) {
+  return std::make_unique<TransposedConvolver>(problem);
 }
 
 }  // namespace marquet::cpu

@@ -9,8 +9,12 @@ namespace {
 // are.
 class VolumeConvolver final : public Convolver {
  public:
-  VolumeConvolver(const ConvShape& shape, const ConvAxis& depth, const ConvOptions& options)
-      : stacked_(shape), depth_(depth), slices_(shape.batch * depth.output), threads_(options.threads) {
+  VolumeConvolver(const ConvProblem& problem, const ConvAxis& depth)
+      : stacked_(problem.shape),
+        depth_(depth),
+        slices_(problem.shape.batch * depth.output),
+        threads_(problem.threads) {
+    const ConvShape& shape = problem.shape;
     // Enough slices at a time to repay reading the filters.
     constexpr int64_t kWantedPixels = 2048;
     stacked_.batch = std::min(divide_up(kWantedPixels, shape.y.output * shape.x.output), slices_);
@@ -18,15 +22,15 @@ class VolumeConvolver final : public Convolver {
     stacked_.channels *= depth.kernel;
     const int64_t row = shape.x.input * stacked_.channels;
     strides_ = {shape.y.input * row, row, stacked_.channels};
-    stack_floats_ = round_up(stacked_.batch * strides_.batch, kScratchUnit);
-    flat_ = plan_convolution(stacked_, options);
+    stack_floats_ = round_up(stacked_.batch * strides_.batch, kScratchFloats);
+    ConvProblem flat = problem;
+    flat.shape = stacked_;
+    flat_ = plan_convolution(flat);
+    traits_ = flat_->traits();
+    traits_.reads_planes = false;
+    traits_.scratch_bytes = checked_add(traits_.scratch_bytes, checked_mul(stack_floats_, sizeof(float)));
   }
 
-  const char* method() const override { return flat_->method(); }
-  bool uses_halves() const override { return flat_->uses_halves(); }
-  int64_t packed_floats() const override { return flat_->packed_floats(); }
-  int64_t scratch_floats() const override { return stack_floats_ + flat_->scratch_floats(); }
-  bool overwrites_residual() const override { return flat_->overwrites_residual(); }
   void bind(const ImageStrides&) override { flat_->bind(strides_); }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
@@ -36,12 +40,13 @@ class VolumeConvolver final : public Convolver {
   void run(const ConvCall& call) const override {
     ConvCall part = call;
     part.input = {call.scratch, strides_};
-    part.scratch += stack_floats_;
+    part.scratch = call.scratch_as<float>() + stack_floats_;
     const int64_t height = stacked_.y.input;
     for (int64_t first = 0; first < slices_; first += stacked_.batch) {
       Threads(threads_worth(stack_floats_, threads_))
           .for_each(stacked_.batch * height, [&](int64_t row, int) {
-            stack_row(call.input, first + row / height, row % height, call.scratch + row * strides_.row);
+            stack_row(call.input, first + row / height, row % height,
+                      call.scratch_as<float>() + row * strides_.row);
           });
       part.output.data = call.output.pixels(first, 0, 0).data;
       part.residual.data = call.residual.pixels(first, 0, 0).data;
@@ -51,7 +56,7 @@ class VolumeConvolver final : public Convolver {
   }
 
  private:
-  void stack_row(const Image<const float>& input, int64_t slice, int64_t y, float* row) const {
+  void stack_row(const InputImage& input, int64_t slice, int64_t y, float* row) const {
     const int64_t channels = stacked_.channels / depth_.kernel;
     for (int64_t tap = 0; tap < depth_.kernel; ++tap) {
       const int64_t z = slice % depth_.output * depth_.stride - depth_.pad + tap * depth_.dilation;
@@ -70,14 +75,13 @@ class VolumeConvolver final : public Convolver {
   int threads_;
   ImageStrides strides_;
   int64_t stack_floats_ = 0;
-  std::unique_ptr<Convolver> flat_;
+  ConvolverPtr flat_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_volume(const ConvShape& shape, const ConvAxis& depth,
-                                       const ConvOptions& options) {
-  return std::make_unique<VolumeConvolver>(shape, depth, options);
+ConvolverPtr plan_volume(const ConvProblem& problem, const ConvAxis& depth) {
+  return std::make_unique<VolumeConvolver>(problem, depth);
 }
 
 }  // namespace marquet::cpu

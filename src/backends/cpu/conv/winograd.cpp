@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/winograd_guard.hpp"
 
 namespace marquet::cpu {
@@ -15,7 +15,13 @@ namespace {
 // are read in order, so they need not fit the second-level cache.
 constexpr int64_t kBlockTiles = 10 * kTileRows;
 
-struct Tile {
+// What the work is divided among threads by: the vector multiply-adds that take as long as transforming a
+// vector of a 3x3 filter, of a tile's inputs and of one output.
+constexpr double kFilterOperations = 90;
+constexpr double kInputOperations = 220;
+constexpr double kOutputOperations = 12;
+
+struct WinogradTile {
   int64_t n;
   int64_t y;
   int64_t x;
@@ -39,22 +45,23 @@ struct Inside {
 // that don't suit the method are set aside, and computed directly from the same packed filters.
 class WinogradConvolver final : public Convolver {
  public:
-  WinogradConvolver(const ConvShape& shape, const ConvOptions& options)
-      : shape_(shape),
-        gemm_(gemm_kernels(options.isa)),
-        kernels_(winograd_kernels(options.isa)),
-        channels_(round_up(shape.channels, kWinogradChannelUnit)),
-        tiles_down_(divide_up(shape.y.output, kWinogradTile)),
-        tiles_across_(divide_up(shape.x.output, kWinogradTile)),
-        tiles_(shape.batch * tiles_down_ * tiles_across_),
-        strips_(divide_up(shape.filters, kernels_.strip)) {
+  explicit WinogradConvolver(const ConvProblem& problem)
+      : shape_(problem.shape),
+        gemm_(gemm_kernels(problem.isa)),
+        kernels_(winograd_kernels(problem.isa)),
+        channels_(round_up(shape_.channels, kWinogradChannelUnit)),
+        tiles_down_(divide_up(shape_.y.output, kWinogradTile)),
+        tiles_across_(divide_up(shape_.x.output, kWinogradTile)),
+        tiles_(shape_.batch * tiles_down_ * tiles_across_),
+        strips_(divide_up(shape_.filters, kernels_.strip)) {
     blocks_ = divide_up(tiles_, kBlockTiles);
-    threads_ = threads_worth(cost(), options.threads);
+    threads_ = threads_worth(operations(), problem.threads);
     if (blocks_ < 4 * threads_ && blocks_ % threads_ != 0) {
       // A further block repeats the filters' transform, and a further range of strips that of the input.
       const int64_t more_blocks = round_up(blocks_, threads_);
       const int64_t ranges = std::min<int64_t>(threads_, strips_);
-      if (strips_ % threads_ != 0 || (more_blocks - blocks_) * filter_cost() < (ranges - 1) * input_cost()) {
+      if (strips_ % threads_ != 0 ||
+          (more_blocks - blocks_) * filter_operations() < (ranges - 1) * input_operations()) {
         blocks_ = std::max(blocks_, std::min(more_blocks, tiles_ / 4));
       }
       if (blocks_ % threads_ != 0) strip_ranges_ = ranges;
@@ -64,17 +71,25 @@ class WinogradConvolver final : public Convolver {
     sum_floats_ = kWinogradPoints * pitch_ * kernels_.strip;
     // The workspace first serves as a pixel of zeros.
     const int64_t workspace = std::max<int64_t>(kWinogradChunk * kWinogradBatch * kernels_.strip, channels_);
-    thread_floats_ = round_up(input_floats_ + sum_floats_ + workspace, kScratchUnit);
+    widened_at_ = round_up(input_floats_ + sum_floats_ + workspace, kScratchFloats);
+    thread_floats_ = round_up(widened_at_ + (problem.float16_filters ? 9 * channels_ * kernels_.strip : 0),
+                              kScratchFloats);
+    traits_ = {.method = "winograd",
+               .scratch_bytes = checked_mul(thread_floats_, threads_ * sizeof(float)),
+               .overwrites_residual = true,
+               .packing = "winograd",
+               .packed_floats = verdict_at() + 1,
+               .float16 = problem.float16_filters};
   }
 
-  // Costs are counted in vector multiply-adds.
-  bool beats(const GemmKernels& direct) const {
-    return cost() < 0.9 * 9 * vector_pairs() * shape_.pixels() / direct.word_values;
+  ConvWork work() const {
+    // Fewer tiles have too few sums to hide the latency of a multiply-add.
+    constexpr int64_t kLeastTiles = 4;
+    return {.products = times(kWinogradPoints, vector_pairs(), std::max(tiles_, kLeastTiles)),
+            .filters = times(blocks_, 9, vector_pairs()),
+            .inputs = times(tiles_, kWinogradPoints, divide_up(shape_.channels, gemm_.lanes)),
+            .outputs = times(tiles_, kWinogradTile * kWinogradTile, divide_up(shape_.filters, gemm_.lanes))};
   }
-
-  const char* method() const override { return "winograd"; }
-  int64_t packed_floats() const override { return verdict_at() + 1; }
-  int64_t scratch_floats() const override { return thread_floats_ * threads_; }
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t depth = 9 * shape_.channels;
@@ -106,7 +121,7 @@ class WinogradConvolver final : public Convolver {
       const int64_t first_filter = strips_ * range / strip_ranges_ * kernels_.strip;
       const int64_t end_filter = strips_ * (range + 1) / strip_ranges_ * kernels_.strip;
       WinogradStrip strip{};
-      float* inputs = call.scratch + worker * thread_floats_;
+      float* inputs = call.scratch_as<float>() + worker * thread_floats_;
       strip.inputs = inputs;
       strip.tile_pitch = pitch_;
       strip.channels = channels_;
@@ -116,25 +131,24 @@ class WinogradConvolver final : public Convolver {
       std::fill_n(zeros, channels_, 0.0F);
 
       // Those that are set aside fill it from the back.
-      Tile tiles[kBlockTiles];
-      Tile* aside = std::end(tiles);
-      const bool filters_suit = call.filters[verdict_at()] != 0;
-      for_each_tile(tiles_ * block / blocks_, tiles_ * (block + 1) / blocks_, [&](const Tile& tile) {
+      WinogradTile tiles[kBlockTiles];
+      WinogradTile* aside = std::end(tiles);
+      const bool transforms = filters_suit(call);
+      for_each_tile(tiles_ * block / blocks_, tiles_ * (block + 1) / blocks_, [&](const WinogradTile& tile) {
         float* to = inputs + strip.tiles * kWinogradChunk;
-        const bool suits =
-            filters_suit && suits_winograd(kernels_.transform_input(patch_of(call.input, tile, zeros),
-                                                                    shape_.channels, to, pitch_));
+        const bool suits = transforms && suits_winograd(kernels_.transform_input(
+                                             patch_of(call.input, tile, zeros), shape_.channels, to, pitch_));
         (suits ? tiles[strip.tiles++] : *--aside) = tile;
       });
       for (int64_t filter = first_filter; strip.tiles > 0 && filter < end_filter; filter += kernels_.strip) {
-        strip.filters = call.filters + filter * 9 * channels_;
-        strip.width = round_up(filters_from(filter), gemm_.lanes);
+        strip.width = round_up(strip_size(filter), gemm_.lanes);
+        strip.filters = strip_filters(call, filter, strip.width, inputs + widened_at_);
         kernels_.multiply(strip);
         write_outputs(call, strip, tiles, filter);
       }
 
       if (aside != std::end(tiles)) std::fill_n(zeros, channels_, 0.0F);
-      for (const Tile& tile : std::span(aside, std::end(tiles))) {
+      for (const WinogradTile& tile : std::span(aside, std::end(tiles))) {
         const WinogradPatch patch = patch_of(call.input, tile, zeros);
         for (int i = 0; i < kWinogradPoints; ++i)
           std::copy_n(patch.pixels[i], shape_.channels, inputs + i * shape_.channels);
@@ -147,31 +161,48 @@ class WinogradConvolver final : public Convolver {
  private:
   // After the filters comes a float that is 0 if they don't suit the method.
   int64_t verdict_at() const { return packed_size(gemm_, 9 * channels_, shape_.filters); }
-  int64_t filters_from(int64_t first) const {
+  int64_t strip_size(int64_t first) const {
     return std::min<int64_t>(kernels_.strip, shape_.filters - first);
   }
-  int64_t rows_of(const Tile& tile) const {
+  int64_t rows_of(const WinogradTile& tile) const {
     return std::min<int64_t>(kWinogradTile, shape_.y.output - tile.y);
   }
-  int64_t pixels_of(const Tile& tile) const {
+  int64_t pixels_of(const WinogradTile& tile) const {
     return std::min<int64_t>(kWinogradTile, shape_.x.output - tile.x);
   }
 
   double vector_pairs() const {
     return static_cast<double>(shape_.channels) * divide_up(shape_.filters, gemm_.lanes);
   }
-  double filter_cost() const { return 90 * vector_pairs(); }
-  double input_cost() const { return 220.0 * tiles_ * divide_up(shape_.channels, gemm_.lanes); }
-  double cost() const {
-    const double products = 40 * vector_pairs() * std::max<int64_t>(tiles_, 4);
-    const double outputs = 200.0 * tiles_ * divide_up(shape_.filters, gemm_.lanes);
-    return products + blocks_ * filter_cost() + input_cost() + outputs;
+  // These count vector multiply-adds.
+  double filter_operations() const { return kFilterOperations * vector_pairs(); }
+  double input_operations() const {
+    return times(kInputOperations, tiles_, divide_up(shape_.channels, gemm_.lanes));
+  }
+  double operations() const {
+    return work().products + times(blocks_, filter_operations()) + input_operations() +
+           work().outputs * kOutputOperations;
+  }
+
+  bool filters_suit(const ConvCall& call) const {
+    const void* verdict = filters_from(call, verdict_at());
+    return traits_.float16 ? *static_cast<const uint16_t*>(verdict) != 0
+                           : *static_cast<const float*>(verdict) != 0;
+  }
+
+  // A strip's filters in float32. Those of float16 are widened into `room`.
+  const float* strip_filters(const ConvCall& call, int64_t filter, int64_t width, float* room) const {
+    const void* stored = filters_from(call, filter * 9 * channels_);
+    if (!traits_.float16) return static_cast<const float*>(stored);
+    gemm_.widen_float16(stored, 9 * channels_ * width, room);
+    return room;
   }
 
   template <class Body>
   void for_each_tile(int64_t first, int64_t end, Body body) const {
     const int64_t row = first / tiles_across_;
-    Tile tile{row / tiles_down_, row % tiles_down_ * kWinogradTile, first % tiles_across_ * kWinogradTile};
+    WinogradTile tile{row / tiles_down_, row % tiles_down_ * kWinogradTile,
+                      first % tiles_across_ * kWinogradTile};
     for (int64_t index = first; index < end; ++index) {
       body(tile);
       if ((tile.x += kWinogradTile) < shape_.x.output) continue;
@@ -182,7 +213,7 @@ class WinogradConvolver final : public Convolver {
     }
   }
 
-  WinogradPatch patch_of(const Image<const float>& input, const Tile& tile, const float* zeros) const {
+  WinogradPatch patch_of(const InputImage& input, const WinogradTile& tile, const float* zeros) const {
     const Inside down(shape_.y, tile.y);
     const Inside across(shape_.x, tile.x);
     WinogradPatch patch;
@@ -199,15 +230,15 @@ class WinogradConvolver final : public Convolver {
   }
 
   // For one strip of filters. `patch` has the tile's pixels side by side.
-  void convolve_directly(const ConvCall& call, const Tile& tile, const float* patch, int64_t filter,
+  void convolve_directly(const ConvCall& call, const WinogradTile& tile, const float* patch, int64_t filter,
                          float* sums) const {
     const int64_t pixels = pixels_of(tile);
     const int64_t outputs = rows_of(tile) * pixels;
-    const int64_t filters = filters_from(filter);
+    const int64_t filters = strip_size(filter);
     const float* windows[kWinogradTile * kWinogradTile];
     for (int64_t i = 0; i < outputs; ++i)
       windows[i] = patch + (i / pixels * kWinogradPatch + i % pixels) * shape_.channels;
-    const PackedMatrix strip{call.filters + filter * 9 * channels_, 9 * shape_.channels, filters};
+    const PackedMatrix strip = matrix_from(call, filter * 9 * channels_, 9 * shape_.channels, filters);
     multiply_block(gemm_, {windows, offsets_.data(), 1, outputs, strip, {sums, filters}, {}});
     // The output may be the residual, so it is written last.
     for (int64_t y = tile.y; y < tile.y + rows_of(tile); ++y, sums += pixels * filters) {
@@ -217,7 +248,7 @@ class WinogradConvolver final : public Convolver {
     }
   }
 
-  void write_outputs(const ConvCall& call, const WinogradStrip& strip, const Tile* tiles,
+  void write_outputs(const ConvCall& call, const WinogradStrip& strip, const WinogradTile* tiles,
                      int64_t filter) const {
     const SplitEpilogue split(call.epilogue(0, 0, 0).from(0, filter));
     WinogradOutput output{};
@@ -225,12 +256,12 @@ class WinogradConvolver final : public Convolver {
     output.pixel_stride = call.output.strides.pixel;
     output.residual_row_stride = call.residual.strides.row;
     output.residual_pixel_stride = call.residual.strides.pixel;
-    output.filters = filters_from(filter);
+    output.filters = strip_size(filter);
     output.bias = call.bias == nullptr ? nullptr : call.bias + filter;
     output.bounds = split.bounds;
     Epilogue rest = split.rest;
     for (int64_t index = 0; index < strip.tiles; ++index) {
-      const Tile& tile = tiles[index];
+      const WinogradTile& tile = tiles[index];
       output.data = call.output.pixels(tile.n, tile.y, tile.x).data + filter;
       output.residual = call.residual.pixels(tile.n, tile.y, tile.x).from(0, filter).data;
       output.rows = rows_of(tile);
@@ -258,6 +289,7 @@ class WinogradConvolver final : public Convolver {
   int64_t pitch_ = 0;
   int64_t input_floats_ = 0;
   int64_t sum_floats_ = 0;
+  int64_t widened_at_ = 0;
   int64_t thread_floats_ = 0;
   std::vector<int64_t> offsets_;  // Of a window's elements in a patch, in the order of the packed filters.
 };
@@ -270,16 +302,18 @@ bool is_plain_three(const ConvAxis& axis) {
 
 }  // namespace
 
-std::unique_ptr<Convolver> plan_winograd(const ConvShape& shape, const ConvOptions& options) {
+std::optional<ConvWork> count_winograd(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
   // With fewer channels or filters the transforms outweigh the products, and the input may be in planes.
-  if (!is_plain_three(shape.y) || !is_plain_three(shape.x) || shape.groups != 1 ||
+  if (!problem.allows_winograd || !is_plain_three(shape.y) || !is_plain_three(shape.x) || shape.groups != 1 ||
       std::min(shape.channels, shape.filters) <= kMostPlanes) {
-    return nullptr;
+    return std::nullopt;
   }
-  auto convolver = std::make_unique<WinogradConvolver>(shape, options);
-  const GemmKernels& direct =
-      product_kernels(options.isa, options.allows_halves, shape.channels, shape.filters);
-  return convolver->beats(direct) ? std::move(convolver) : nullptr;
+  return WinogradConvolver(problem).work();
+}
+
+ConvolverPtr plan_winograd(const ConvProblem& problem) {
+  return std::make_unique<WinogradConvolver>(problem);
 }
 
 }  // namespace marquet::cpu

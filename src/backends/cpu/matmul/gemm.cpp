@@ -10,8 +10,6 @@
 namespace marquet::cpu {
 namespace {
 
-// The depth of a pass. A panel's share then stays near the core while all the rows go by.
-constexpr int64_t kPassDepth = 512;
 // One tile of rows reads each panel once, so passes would only break up the stream.
 constexpr int64_t kStreamDepth = 2048;
 
@@ -21,11 +19,12 @@ constexpr auto kConsecutive = [] {
   return offsets;
 }();
 
-int64_t pass_depth(int64_t depth, int64_t most) {
-  return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), 16);
-}
-
 }  // namespace
+
+int64_t pass_depth(int64_t depth, int64_t most) {
+  constexpr int64_t kLineFloats = 16;
+  return depth <= most ? depth : round_up(divide_up(depth, divide_up(depth, most)), kLineFloats);
+}
 
 Bounds bounds_of(const Activation& activation) {
   if (activation.kind != Activation::Kind::kClamp) return {};
@@ -61,9 +60,13 @@ int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns) 
   return depth * round_up(columns, kernels.lanes);
 }
 
+Threads packing_threads(int64_t weights, Threads threads) {
+  constexpr int64_t kLeastShared = 1 << 16;
+  return weights < kLeastShared ? Threads() : threads;
+}
+
 void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads) {
-  constexpr int64_t kSharedFloats = 1 << 16;
-  if (source.depth * source.columns < kSharedFloats) threads = Threads();
+  threads = packing_threads(source.depth * source.columns, threads);
   const int64_t panel_floats = source.depth * kernels.panel;
   std::vector<float> unpaired(kernels.word_values == 1 ? 0 : threads.count() * panel_floats);
   threads.for_each(divide_up(source.columns, kernels.panel), [&](int64_t index, int worker) {
@@ -90,7 +93,7 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   const auto panel_at = [&](int64_t k, int64_t n) {
     const int64_t width =
         std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);
-    return b.data + n * b.depth + k * width;
+    return b.at(n * b.depth + k * width);
   };
   PanelProduct panel{};
   panel.a_rows = block.a_rows;
@@ -124,7 +127,7 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
         const int64_t next = n + panel.columns;
         panel.next_b = next < b.columns ? panel_at(k, next) : last ? nullptr : panel_at(k + pass, 0);
       }
-      kernels.multiply_panel(panel);
+      (b.float16 ? kernels.multiply_float16_panel : kernels.multiply_panel)(panel);
       if (last && split.has_rest && !streams)
         kernels.finish(panel.c, block.rows, panel.columns, split.rest.from(0, n));
     }
@@ -141,8 +144,9 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
   const bool is_large = block.b.columns >= kRowStreams * kernels.panel || block.b.depth > kPassDepth * 3 / 2;
   if (!is_row || !is_large) return multiply_panels(kernels, block);
   const Epilogue& epilogue = block.epilogue;
-  kernels.multiply_row({block.a_rows[0], block.b.data, block.b.depth, block.b.columns, epilogue.bias,
-                        epilogue.residual.data, block.c.data});
+  (block.b.float16 ? kernels.multiply_float16_row
+                   : kernels.multiply_row)({block.a_rows[0], block.b.data, block.b.depth, block.b.columns,
+                                            epilogue.bias, epilogue.residual.data, block.c.data});
   kernels.finish(block.c, 1, block.b.columns,
                  {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
 }
@@ -153,23 +157,25 @@ int threads_worth(double vector_operations, int threads) {
   return static_cast<int>(std::clamp<double>(vector_operations / kLeastShare, 1, threads));
 }
 
-Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
-                         int threads, int64_t row_bytes) {
-  const int64_t l2 = cache_sizes().l2;
-  const int64_t panels = divide_up(columns, kernels.panel);
-  const int64_t weight_bytes = packed_size(kernels, depth, columns) * sizeof(float);
-  // With few rows the time goes into reading the weights.
-  threads = threads_worth(
-      static_cast<double>(std::max<int64_t>(rows, 3)) * weight_bytes / (4 * kernels.lanes), threads);
-  if (row_bytes == 0) row_bytes = pass_depth(depth, kPassDepth) * sizeof(float);
+double product_operations(int64_t rows, int64_t steps, int64_t vectors) {
+  // With fewer rows the time goes into reading the weights.
+  constexpr int64_t kLeastRows = 3;
+  return static_cast<double>(std::max(rows, kLeastRows)) * static_cast<double>(steps * vectors);
+}
+
+Blocking choose_blocking(const BlockingProblem& problem, int threads) {
+  const auto [l1, l2] = cache_sizes();
+  const int64_t rows = problem.rows;
+  const int64_t panels = divide_up(problem.columns, problem.panel);
   // Weights that stay in the cache let short blocks pass by. Others are read once a block, so those are tall.
-  const int64_t budget = weight_bytes <= l2 / 2 ? 2 * cache_sizes().l1 : l2 / 2;
-  const int64_t most_rows = std::clamp<int64_t>(budget / row_bytes, 4 * kTileRows, kMaxBlockRows - kTileRows);
+  const int64_t budget = problem.tall ? l2 : problem.weight_bytes <= l2 / 2 ? 2 * l1 : l2 / 2;
+  const int64_t most_rows =
+      std::clamp(budget / problem.row_bytes, kLeastBlockRows, kMaxBlockRows - kTileRows);
   int64_t row_blocks = divide_up(rows, most_rows);
   int64_t column_blocks = 1;
   if (threads > 1 && row_blocks < 4 * threads) {
     // Each thread reads all of whichever side is not divided.
-    if (columns > rows && panels >= threads) {
+    if (problem.columns > rows && panels >= threads) {
       column_blocks = std::min<int64_t>(panels, threads * (panels >= 8 * threads ? 2 : 1));
     } else {
       row_blocks = std::min(round_up(row_blocks, threads), divide_up(rows, kTileRows));
@@ -177,28 +183,52 @@ Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth
     }
   }
   const int64_t block_rows = divide_up(rows, row_blocks);
-  return {row_blocks > 2 * threads ? round_up(block_rows, kTileRows) : block_rows,
-          divide_up(panels, column_blocks) * kernels.panel, threads};
+  return {.rows = row_blocks > 2 * threads ? round_up(block_rows, kTileRows) : block_rows,
+          .columns = divide_up(panels, column_blocks) * problem.panel,
+          .threads = threads};
+}
+
+Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
+                         int threads, int64_t row_bytes) {
+  constexpr int64_t kFloat = sizeof(float);
+  return choose_blocking(
+      {.rows = rows,
+       .columns = columns,
+       .panel = kernels.panel,
+       .row_bytes = row_bytes != 0 ? row_bytes : pass_depth(depth, kPassDepth) * kFloat,
+       .weight_bytes = packed_size(kernels, depth, columns) * kFloat,
+       .tall = false},
+      threads_worth(product_operations(rows, depth, divide_up(columns, kernels.lanes)), threads));
+}
+
+void multiply_rows(const GemmKernels& kernels, const Product& product) {
+  const float* a_rows[kMaxBlockRows];
+  for (int64_t r = 0; r < product.rows; ++r) a_rows[r] = product.a.data + r * product.a.stride;
+  multiply_block(kernels, {.a_rows = a_rows,
+                           .a_offsets = nullptr,
+                           .a_depth_stride = product.a_depth_stride,
+                           .rows = product.rows,
+                           .b = product.b,
+                           .c = product.c,
+                           .epilogue = product.epilogue});
 }
 
 void multiply(const GemmKernels& kernels, const Product& product, Threads threads) {
   const PackedMatrix& b = product.b;
   if (product.rows == 0 || b.columns == 0) return;
-  const auto run = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
-    const float* a_rows[kMaxBlockRows];
-    for (int64_t r = 0; r < rows; ++r) a_rows[r] = product.a.data + (row + r) * product.a.stride;
-    multiply_block(kernels, {a_rows, nullptr, product.a_depth_stride, rows, b.slice(column, columns),
-                             product.c.from(row, column), product.epilogue.from(row, column)});
-  };
-  if (threads.count() == 1 && product.rows <= 4 * kTileRows) return run(0, product.rows, 0, b.columns);
+  if (threads.count() == 1 && product.rows <= kLeastBlockRows) return multiply_rows(kernels, product);
   const Blocking blocking = choose_blocking(kernels, product.rows, b.depth, b.columns, threads.count());
   const int64_t row_blocks = divide_up(product.rows, blocking.rows);
   Threads(blocking.threads)
       .for_each(row_blocks * divide_up(b.columns, blocking.columns), [&](int64_t task, int) {
         const int64_t row = task % row_blocks * blocking.rows;
         const int64_t column = task / row_blocks * blocking.columns;
-        run(row, std::min(blocking.rows, product.rows - row), column,
-            std::min(blocking.columns, b.columns - column));
+        multiply_rows(kernels, {.a = product.a.from(row, 0),
+                                .rows = std::min(blocking.rows, product.rows - row),
+                                .b = b.slice(column, std::min(blocking.columns, b.columns - column)),
+                                .c = product.c.from(row, column),
+                                .epilogue = product.epilogue.from(row, column),
+                                .a_depth_stride = product.a_depth_stride});
       });
 }
 

@@ -19,13 +19,22 @@ namespace marquet::cpu {
 constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
 
+// Keeps each thread's scratch on cache lines of its own.
+inline constexpr int64_t kScratchBytes = 128;
+
 struct PackedMatrix {
-  const float* data = nullptr;
+  const void* data = nullptr;
   int64_t depth = 0;  // At least 1.
   int64_t columns = 0;
+  bool float16 = false;  // Whether each float that `pack` wrote has been narrowed to that.
 
+  const void* at(int64_t index) const {
+    return static_cast<const std::byte*>(data) + index * (float16 ? sizeof(uint16_t) : sizeof(float));
+  }
   // `first` is a multiple of the kernels' panel.
-  PackedMatrix slice(int64_t first, int64_t count) const { return {data + first * depth, depth, count}; }
+  PackedMatrix slice(int64_t first, int64_t count) const {
+    return {at(first * depth), depth, count, float16};
+  }
 };
 
 // The 16-bit floats that this architecture multiplies.
@@ -52,6 +61,9 @@ inline float read_weight(const float* stored) {
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns);
 void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads = Threads());
 
+// Those of `threads` that packing so many weights is worth.
+Threads packing_threads(int64_t weights, Threads threads);
+
 // c = epilogue(a * b)
 struct Product {
   Rows<const float> a;
@@ -65,9 +77,19 @@ struct Product {
 // A small product stays on the calling thread.
 void multiply(const GemmKernels& kernels, const Product& product, Threads threads = Threads());
 
-// The rest is for steps that find the rows of `a` themselves.
+// The rest is for steps that divide a product themselves.
 
 inline constexpr int64_t kMaxBlockRows = 512;
+// With fewer rows, a block spends much of its time fetching weights.
+inline constexpr int64_t kLeastBlockRows = 4 * kTileRows;
+// The depth of a pass. A panel's share then stays near the core while all the rows go by.
+inline constexpr int64_t kPassDepth = 512;
+
+// That of even passes, of which none is much over `most`.
+int64_t pass_depth(int64_t depth, int64_t most);
+
+// For at most kMaxBlockRows, on the calling thread.
+void multiply_rows(const GemmKernels& kernels, const Product& product);
 
 // The part of a product that one thread does at a time. `a` is as in PanelProduct, and without offsets its
 // depth has the stride `a_depth_stride`.
@@ -88,9 +110,22 @@ struct Blocking {
   int64_t columns;  // Whole panels.
   int threads;
 };
-// `row_bytes` is what each row of a block adds to the data that must stay in the cache; 0 for a plain matrix.
+struct BlockingProblem {
+  int64_t rows;
+  int64_t columns;
+  int64_t panel;
+  int64_t row_bytes;     // What each row of a block adds to the data that must stay in the cache.
+  int64_t weight_bytes;  // Of all of b.
+  bool tall;             // Whether each block works on b first, so that there should be few rows of blocks.
+};
+// Uses all the threads.
+Blocking choose_blocking(const BlockingProblem& problem, int threads);
+// For these kernels, and as many threads as it is worth. A `row_bytes` of 0 is that of a plain matrix.
 Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
                          int threads, int64_t row_bytes = 0);
+
+// What a product is worth in vector multiply-adds, with this many steps of the depth and vectors of columns.
+double product_operations(int64_t rows, int64_t steps, int64_t vectors);
 
 // How many of `threads` a step is worth, by the vector multiply-adds that it does.
 int threads_worth(double vector_operations, int threads);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The inner kernels of float matrix products. dense/gemm.hpp has the products built from them.
+// The inner kernels of float matrix products. matmul/gemm.hpp has the products built from them.
 
 #include <cstdint>
 
@@ -57,16 +57,16 @@ inline constexpr int kTileRows = 6;
 struct PanelProduct {
   const float* const* a_rows;
   const int64_t* a_offsets;
-  const float* b;
+  const void* b;
   int64_t rows;
   int64_t depth;
-  int64_t columns;        // At most GemmKernels::widest.
-  const float* joined_b;  // The last panel, if the columns reach into it.
+  int64_t columns;       // At most GemmKernels::widest.
+  const void* joined_b;  // The last panel, if the columns reach into it.
   const float* bias;
   Rows<const float> addend;
   Rows<float> c;
   Bounds bounds;
-  const float* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
+  const void* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
 };
 
 // c = a * b + bias for too few columns to fill vectors, which then run along the depth instead. A row of a is
@@ -90,7 +90,7 @@ inline constexpr int kRowStreams = 4;
 // columns give equal results.
 struct RowProduct {
   const float* a;
-  const float* b;
+  const void* b;
   int64_t depth;
   int64_t columns;
   const float* bias;
@@ -124,6 +124,10 @@ struct GemmKernels {
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
   void (*multiply_row)(const RowProduct& product);
+  // The same two for a b of float16, which they widen in registers.
+  void (*multiply_float16_panel)(const PanelProduct& product);
+  void (*multiply_float16_row)(const RowProduct& product);
+  void (*widen_float16)(const void* from, int64_t count, float* to);  // Whole vectors.
   void (*multiply_narrow)(const NarrowProduct& product);
   // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
   void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);

@@ -1,16 +1,17 @@
 #include "backends/cpu/microkernels/gemm.hpp"
 
 #include "backends/cpu/microkernels/panel_product.hpp"
+#include "backends/cpu/microkernels/simd_float16.hpp"
 #include "backends/cpu/microkernels/simd_math.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
 // The panel that starts at column `first`.
-template <int kVectors>
+template <class Weight, int kVectors>
 void multiply_row_by_panel(const RowProduct& product, int64_t first) {
   F32 sums[kVectors] = {};
-  const float* b = product.b + first * product.depth;
+  const Weight* b = static_cast<const Weight*>(product.b) + first * product.depth;
   for (int64_t k = 0; k < product.depth; ++k, b += kVectors * kLanes) {
     const F32 element = splat(product.a[k]);
     unrolled<kVectors>([&](int v)
@@ -25,17 +26,18 @@ void multiply_row_by_panel(const RowProduct& product, int64_t first) {
   });
 }
 
+template <class Weight>
 void multiply_row(const RowProduct& product) {
   const int64_t stream_columns = product.columns / (kRowStreams * kPanel) * kPanel;
-  const int64_t stream_floats = stream_columns * product.depth;
-  const float* b = product.b;
+  const int64_t stream_weights = stream_columns * product.depth;
+  const auto* b = static_cast<const Weight*>(product.b);
   for (int64_t first = 0; first < stream_columns; first += kPanel) {
     F32 sums[kRowStreams * kPanelVectors] = {};
     for (int64_t k = 0; k < product.depth; ++k, b += kPanel) {
       const F32 element = splat(product.a[k]);
       unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
         sums[i] =
-            fma(element, load(b + i / kPanelVectors * stream_floats + i % kPanelVectors * kLanes), sums[i]);
+            fma(element, load(b + i / kPanelVectors * stream_weights + i % kPanelVectors * kLanes), sums[i]);
       });
     }
     unrolled<kRowStreams * kPanelVectors>([&](int i) MARQUET_INLINE_LAMBDA {
@@ -47,9 +49,13 @@ void multiply_row(const RowProduct& product) {
   }
   for (int64_t first = kRowStreams * stream_columns; first < product.columns; first += kPanel) {
     with_constant<kPanelVectors>((product.columns - first + kLanes - 1) / kLanes, [&](auto vectors) {
-      multiply_row_by_panel<decltype(vectors)::value>(product, first);
+      multiply_row_by_panel<Weight, decltype(vectors)::value>(product, first);
     });
   }
+}
+
+void widen_float16(const void* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes) store(to + i, load(static_cast<const Float16*>(from) + i));
 }
 
 // The last tile repeats the last row as often as it needs to.
@@ -278,18 +284,21 @@ void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(GemmKernels) = {kIsa,
-                                     kLanes,
-                                     kPanel,
-                                     kWidestVectors* kLanes,
-                                     1,
-                                     INT32_MAX,
-                                     pack_panel,
-                                     multiply_panel<FloatMultiplier>,
-                                     multiply_row,
-                                     multiply_narrow,
-                                     multiply_vector,
-                                     finish,
-                                     stage};
+MARQUET_KERNEL_TABLE(GemmKernels) = {.isa = kIsa,
+                                     .lanes = kLanes,
+                                     .panel = kPanel,
+                                     .widest = kWidestVectors * kLanes,
+                                     .word_values = 1,
+                                     .longest_sum = INT32_MAX,
+                                     .pack_panel = pack_panel,
+                                     .multiply_panel = multiply_panel<FloatAccumulator>,
+                                     .multiply_row = multiply_row<float>,
+                                     .multiply_float16_panel = multiply_panel<FloatAccumulator, Float16>,
+                                     .multiply_float16_row = multiply_row<Float16>,
+                                     .widen_float16 = widen_float16,
+                                     .multiply_narrow = multiply_narrow,
+                                     .multiply_vector = multiply_vector,
+                                     .finish = finish,
+                                     .stage = stage};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

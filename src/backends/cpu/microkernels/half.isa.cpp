@@ -11,7 +11,7 @@ namespace {
 constexpr int kLongestSum = 128;
 
 // Each column has two sums, one for each half of its words.
-struct PairMultiplier {
+struct PairAccumulator {
   static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
     asm volatile("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(b), "w"(splat(a)) : "memory");
   }
@@ -30,7 +30,7 @@ MARQUET_INLINE F32 to_words(F32 first, F32 second) {
 
 constexpr int kLongestSum = INT32_MAX;
 
-struct PairMultiplier {
+struct PairAccumulator {
   static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
 #ifdef MARQUET_EMULATE_ISA
     sum = _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, splat(a)), __builtin_bit_cast(__m512bh, b));
@@ -73,6 +73,6 @@ void pair_rows(const float* panel, int64_t rows, int64_t width, float* words) {
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(HalfKernels) = {kIsa, kLongestSum, multiply_panel<PairMultiplier>, stage, pair_rows};
+MARQUET_KERNEL_TABLE(HalfKernels) = {kIsa, kLongestSum, multiply_panel<PairAccumulator>, stage, pair_rows};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -1,6 +1,7 @@
 #pragma once
 
-// The inner kernels of integer products. All are exact, modulo 2^32. quantized/filters.hpp packs for them.
+// The inner kernels of integer products. All are exact, modulo 2^32. matmul/integer_filters.hpp packs for
+// them.
 
 #include <cstdint>
 

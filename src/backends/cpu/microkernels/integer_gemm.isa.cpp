@@ -151,9 +151,9 @@ struct ByteForm {
 
 // kRows rows of kCount vectors of sums.
 template <class Form, int kRows, int kCount>
-class Tile {
+class RegisterTile {
  public:
-  MARQUET_INLINE Tile(const uint8_t* const* rows, const int32_t* initial) {
+  MARQUET_INLINE RegisterTile(const uint8_t* const* rows, const int32_t* initial) {
     unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA {
       rows_[r] = rows[r];
       unrolled<kCount>([&](int v)
@@ -211,9 +211,9 @@ struct MatrixForm : ByteForm {
 };
 
 template <int kRows, int kCount>
-class Tile<MatrixForm, kRows, kCount> {
+class RegisterTile<MatrixForm, kRows, kCount> {
  public:
-  MARQUET_INLINE Tile(const uint8_t* const* rows, const int32_t* initial) {
+  MARQUET_INLINE RegisterTile(const uint8_t* const* rows, const int32_t* initial) {
     unrolled<2 * kPairs>([&](int r) MARQUET_INLINE_LAMBDA { rows_[r] = rows[r < kRows ? r : kRows - 1]; });
     unrolled<2 * kCount>([&](int half) MARQUET_INLINE_LAMBDA {
       const I32 twice = bits<I32>(vdupq_n_s64(load_as<int64_t>(initial + 2 * half)));
@@ -274,7 +274,7 @@ __attribute__((noinline)) void multiply_tiles(const IntegerProduct& product, int
   constexpr int64_t kAhead = kCount * kBytes / 2 < 64 ? kCount * kBytes / 2 : 64;
   auto ahead = reinterpret_cast<uintptr_t>(panel + product.steps * kCount * kBytes);
   for (; tiles > 0; --tiles, row += kRows) {
-    Tile<Form, kRows, kCount> tile(product.a_rows + row, product.initial + vector * kLanes);
+    RegisterTile<Form, kRows, kCount> tile(product.a_rows + row, product.initial + vector * kLanes);
     const uint8_t* b = panel;
     for (const int64_t* offsets = product.a_offsets; offsets != paired_end; offsets += 2) {
       tile.two_steps(offsets, b);

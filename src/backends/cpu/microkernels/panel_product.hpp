@@ -29,13 +29,13 @@ MARQUET_INLINE void store_column(F32 (&sums)[kRows][kVectors], int v, const Pane
   unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { store(c + r * stride, sums[r][v], lanes); });
 }
 
-template <class Multiplier, int kRows, int kVectors>
+template <class Accumulator, class Weight, int kRows, int kVectors>
 __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const F32* bias, int64_t row,
                                               int64_t tiles, Lookahead& lookahead) {
   // A small tile keeps several sets of sums, for as many steps of the depth.
   constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
   constexpr int kWidth = kVectors * kLanes;
-  constexpr bool kNarrowSums = requires { Multiplier::widen(F32{}); };
+  constexpr bool kNarrowSums = requires { Accumulator::widen(F32{}); };
   const char* ahead = lookahead.at;
   const int64_t ahead_step = lookahead.step;
   for (; tiles > 0; --tiles, row += kRows) {
@@ -54,12 +54,12 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
       });
     }
     constexpr int kStride = kVectors > kPanelVectors ? kPanel : kWidth;
-    const float* b = product.b;
-    const float* joined_b = product.joined_b;
+    const auto* b = static_cast<const Weight*>(product.b);
+    const auto* joined_b = static_cast<const Weight*>(product.joined_b);
     const int64_t* offsets = product.a_offsets;
     const auto step = [&](int k) MARQUET_INLINE_LAMBDA {
       const int64_t offset = offsets[k];
-      add_outer_product<Multiplier>(
+      add_outer_product<Accumulator>(
           sets[k % kSets], [&](int r) MARQUET_INLINE_LAMBDA { return a[r][offset]; },
           [&](int v) MARQUET_INLINE_LAMBDA {
             return v < kPanelVectors ? b + k * kStride + v * kLanes : joined_b + k * kLanes;
@@ -82,7 +82,7 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
     if constexpr (kNarrowSums) {
       unrolled<kSets * kRows * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
         F32& sum = sets[i / (kRows * kVectors)][i / kVectors % kRows][i % kVectors];
-        sum = i < kRows * kVectors ? Multiplier::widen(sum) + bias[i % kVectors] : Multiplier::widen(sum);
+        sum = i < kRows * kVectors ? Accumulator::widen(sum) + bias[i % kVectors] : Accumulator::widen(sum);
       });
     }
     auto& sums = sets[0];
@@ -103,7 +103,7 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
   lookahead.at = ahead;
 }
 
-template <class Multiplier>
+template <class Accumulator, class Weight = float>
 void multiply_panel(const PanelProduct& product) {
   with_constant<kWidestVectors>((product.columns + kLanes - 1) / kLanes, [&](auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
@@ -113,16 +113,16 @@ void multiply_panel(const PanelProduct& product) {
                       [&](int64_t n, auto lanes) { bias[n / kLanes] = load(product.bias + n, lanes); });
     }
     const TileRuns<kRowsFor<kVectors>> runs(product.rows);
-    Lookahead lookahead{reinterpret_cast<const char*>(product.b), 0};
+    Lookahead lookahead{static_cast<const char*>(product.b), 0};
     if (product.next_b != nullptr) {
       const uint32_t tiles = runs.tiles;
-      const uint32_t even_pace = (kUnroll * kVectors * sizeof(F32) + tiles - 1) / tiles;
+      const uint32_t even_pace = (kUnroll * kVectors * kLanes * sizeof(Weight) + tiles - 1) / tiles;
       constexpr uint32_t kFastest = kLinesOf<kVectors> * 64;
-      lookahead = {reinterpret_cast<const char*>(product.next_b),
-                   even_pace < kFastest ? even_pace : kFastest};
+      lookahead = {static_cast<const char*>(product.next_b), even_pace < kFastest ? even_pace : kFastest};
     }
     runs.for_each([&](auto height, int64_t row, int64_t tiles) {
-      multiply_tiles<Multiplier, decltype(height)::value, kVectors>(product, bias, row, tiles, lookahead);
+      multiply_tiles<Accumulator, Weight, decltype(height)::value, kVectors>(product, bias, row, tiles,
+                                                                             lookahead);
     });
   });
 }

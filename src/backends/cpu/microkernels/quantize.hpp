@@ -60,17 +60,6 @@ struct Span {
   float most;
 };
 
-// A panel of a float product's weights, as unsigned codes. Each `block` rows, an even number, have a row of
-// scales and one of zero points. The rows are padded to an even number too.
-struct CodedPanel {
-  const uint8_t* codes;
-  const float* scales;
-  const float* zero_points;
-  int64_t depth;
-  int64_t block;
-  bool nibbles;  // Two rows share one of bytes, the first in the low halves.
-};
-
 struct QuantizeKernels {
   Isa isa;
   int lanes;
@@ -107,10 +96,6 @@ struct QuantizeKernels {
   void (*softmax)(float* values, int64_t count);
   // Of the values and zero, without NaNs.
   Span (*span)(const float* values, int64_t count);
-  // The first `columns` of the panel, as GemmKernels::pack_panel writes them.
-  void (*expand_panel)(const CodedPanel& panel, int64_t columns, float* to);
-  // y = x * those columns
-  void (*multiply_coded)(const float* x, const CodedPanel& panel, int64_t columns, float* y);
 };
 
 const QuantizeKernels& quantize_kernels(Isa cap);

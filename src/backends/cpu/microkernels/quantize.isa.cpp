@@ -439,71 +439,11 @@ Span span(const float* values, int64_t count) {
           reduce_max(max(max(most[0], most[1]), max(most[2], most[3])))};
 }
 
-// One vector's codes in rows k and k + 1, less their zero points.
-struct CodedRows {
-  MARQUET_INLINE CodedRows(const CodedPanel& panel, bool nibbles, int64_t k, int64_t column, F32 zero_point) {
-    const uint8_t* codes = panel.codes + (nibbles ? k / 2 : k) * kPanel + column;
-    const I32 first = widen(codes);
-    even = to_float(nibbles ? first & 15 : first) - zero_point;
-    odd = to_float(nibbles ? first >> 4 : widen(codes + kPanel)) - zero_point;
-  }
-
-  F32 even;
-  F32 odd;
-};
-
-// Calls `body(begin, end, offset of the scales, nibbles)` for each block of rows.
-template <class Body>
-MARQUET_INLINE void for_each_block(const CodedPanel& panel, Body body) {
-  for (int64_t begin = 0, offset = 0; begin < panel.depth; begin += panel.block, offset += kPanel) {
-    const int64_t end = begin + panel.block < panel.depth ? begin + panel.block : panel.depth;
-    panel.nibbles ? body(begin, end, offset, true) : body(begin, end, offset, false);
-  }
-}
-
-void expand_panel(const CodedPanel& given, int64_t columns, float* to) {
-  const CodedPanel panel = given;
-  const int64_t width = (columns + kLanes - 1) & -kLanes;
-  for_each_block(panel, [&](int64_t begin, int64_t end, int64_t offset, bool nibbles) MARQUET_INLINE_LAMBDA {
-    for (int64_t n = 0; n < width; n += kLanes) {
-      const F32 scale = load(panel.scales + offset + n);
-      const F32 zero_point = load(panel.zero_points + offset + n);
-      for (int64_t k = begin; k < end; k += 2) {
-        const CodedRows rows(panel, nibbles, k, n, zero_point);
-        store(to + k * width + n, rows.even * scale);
-        if (k + 1 < end) store(to + (k + 1) * width + n, rows.odd * scale);
-      }
-    }
-  });
-}
-
-void multiply_coded(const float* x, const CodedPanel& given, int64_t columns, float* y) {
-  const CodedPanel panel = given;
-  F32 totals[kPanelVectors] = {};
-  for_each_block(panel, [&](int64_t begin, int64_t end, int64_t offset, bool nibbles) MARQUET_INLINE_LAMBDA {
-    F32 sums[kPanelVectors][2] = {};
-    for (int64_t k = begin; k < end; k += 2) {
-      const F32 even = splat(x[k]);
-      const F32 odd = splat(k + 1 < end ? x[k + 1] : 0);
-      unrolled<kPanelVectors>([&](int v) MARQUET_INLINE_LAMBDA {
-        const CodedRows rows(panel, nibbles, k, v * kLanes, load(panel.zero_points + offset + v * kLanes));
-        sums[v][0] = fma(even, rows.even, sums[v][0]);
-        sums[v][1] = fma(odd, rows.odd, sums[v][1]);
-      });
-    }
-    unrolled<kPanelVectors>([&](int v) MARQUET_INLINE_LAMBDA {
-      totals[v] = fma(sums[v][0] + sums[v][1], load(panel.scales + offset + v * kLanes), totals[v]);
-    });
-  });
-  for_each_vector(
-      columns, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA { store(y + n, totals[n / kLanes], lanes); });
-}
-
 }  // namespace
 
-MARQUET_KERNEL_TABLE(QuantizeKernels) = {kIsa,         kLanes,   decode,        encode,        requantize,
-                                         correct,      restore,  combine_bytes, combine,       look_up,
-                                         pool_maximum, pool_sum, find_maximum,  blend,         blend_to_bytes,
-                                         softmax,      span,     expand_panel,  multiply_coded};
+MARQUET_KERNEL_TABLE(QuantizeKernels) = {kIsa,         kLanes,   decode,        encode,  requantize,
+                                         correct,      restore,  combine_bytes, combine, look_up,
+                                         pool_maximum, pool_sum, find_maximum,  blend,   blend_to_bytes,
+                                         softmax,      span};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -69,7 +69,7 @@ MARQUET_INLINE void accumulate(F32& sum, F32 a, F32 b) {
 }
 
 // The same with one factor for all lanes. On Arm, GCC would start the loads of later steps until sums spill.
-struct FloatMultiplier {
+struct FloatAccumulator {
   static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
 #if defined(__aarch64__)
     asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(a) : "memory");
@@ -80,7 +80,7 @@ struct FloatMultiplier {
 };
 
 // sums += a(0..kRows) times the vectors at b(0..kVectors).
-template <class Multiplier = FloatMultiplier, int kRows, int kVectors, class Element, class Place>
+template <class Accumulator = FloatAccumulator, int kRows, int kVectors, class Element, class Place>
 MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, Place b) {
   F32 row[kVectors];
   MARQUET_UNROLL
@@ -89,7 +89,7 @@ MARQUET_INLINE void add_outer_product(F32 (&sums)[kRows][kVectors], Element a, P
   for (int r = 0; r < kRows; ++r) {
     const float element = a(r);
     MARQUET_UNROLL
-    for (int v = 0; v < kVectors; ++v) Multiplier::add(sums[r][v], element, row[v]);
+    for (int v = 0; v < kVectors; ++v) Accumulator::add(sums[r][v], element, row[v]);
   }
 }
 

@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "backends/cpu/microkernels/fixed_point.hpp"
-#include "backends/cpu/conv/integer_filters.hpp"
-#include "backends/cpu/common/quantized_lowerers.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/quantized_lowerers.hpp"
+#include "backends/cpu/matmul/integer_filters.hpp"
+#include "backends/cpu/microkernels/fixed_point.hpp"
 #include "base/message.hpp"
 #include "ops/geometry/general_lstm.hpp"
 
@@ -128,7 +128,7 @@ class IntegerLstmKernel final : public Kernel {
   int64_t worker_words() const {
     return round_up((kStepsAtOnce + 1) * input_.width() + 2 * padded_ + kStepsAtOnce * input_.row_words() +
                         recurrence_.row_words(),
-                    kScratchUnit);
+                    kScratchBytes / int64_t{sizeof(int32_t)});
   }
 
   void run_item(const Frame& frame, int64_t item, int32_t* from_input) const {

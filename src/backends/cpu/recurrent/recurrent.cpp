@@ -2,11 +2,11 @@
 
 #include "ops/geometry/recurrent.hpp"
 
-#include "backends/cpu/common/epilogue.hpp"
-#include "backends/cpu/microkernels/cells.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/parameter.hpp"
+#include "backends/cpu/microkernels/cells.hpp"
 #include "base/os/float_mode.hpp"
 #include "graph/convert.hpp"
 

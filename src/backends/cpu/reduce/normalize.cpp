@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "backends/cpu/common/epilogue.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/common/parameter.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
 #include "ops/op.hpp"

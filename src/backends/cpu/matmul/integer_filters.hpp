@@ -2,11 +2,13 @@
 
 // Integer weights, less their zero points, packed for the kernels.
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/conv_shape.hpp"
+#include "backends/cpu/matmul/gemm.hpp"
 #include "backends/cpu/microkernels/integer_gemm.hpp"
 #include "base/dims.hpp"
 
@@ -40,22 +42,32 @@ inline constexpr int64_t kSpareLanes = 16;
 struct IntegerFilters {
   const ProductForm* form = nullptr;
   int64_t steps = 0;
-  std::shared_ptr<void> panels;  // Each group's begin with a new vector.
-  std::vector<int32_t> extra_starts;
-  std::vector<int32_t> extra_steps;
-  std::vector<uint8_t> extra_weights;
-  std::vector<int32_t> weight_sums;
+  std::shared_ptr<void> panels{};  // Each group's begin with a new vector.
+  int lanes = 0;
+  int panel = 0;  // 0 for depthwise filters, which have no panels.
+  std::vector<int32_t> extra_starts{};
+  std::vector<int32_t> extra_steps{};
+  std::vector<uint8_t> extra_weights{};
+  std::vector<int32_t> weight_sums{};
   int64_t largest_weight = 0;
   int64_t largest_total = 0;  // Of one filter's magnitudes.
   int64_t largest_side = 0;   // Of those of one sign.
+
+  // Reads one back, less its zero point, given the shape that they were packed for.
+  int32_t weight(const ConvShape& shape, int64_t filter, int64_t channel, int64_t tap) const;
 };
+
+using FilterPacker = std::function<IntegerFilters(const FilterSource&)>;
 
 IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,
                             const FilterSource& source);
 
-// The form that will be fastest with these weights and this input.
-const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
-                               const FilterSource& source);
+// For the form that will be fastest with these weights and this input, and a name for that packing.
+IntegerFilters pack_fastest(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
+                            const FilterSource& source);
+inline const char* fastest_packing_name(Storage input) {
+  return size_of(input) == 1 ? "panels" : "panels for 16 bits";
+}
 
 // As DepthwiseProduct has them, with each row of taps padded to whole pairs.
 IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvShape& shape,

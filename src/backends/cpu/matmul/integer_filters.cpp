@@ -1,4 +1,4 @@
-#include "backends/cpu/conv/integer_filters.hpp"
+#include "backends/cpu/matmul/integer_filters.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -127,6 +127,8 @@ class Packer {
         excess_(lanes_ * depth_),
         has_excess_(depth_ / kChunk) {
     filters.form = &form;
+    filters.lanes = kernels.lanes;
+    filters.panel = kernels.panel;
     filters.steps = runs_.count * runs_.steps;
     filters.extra_starts = {0};
     filters.weight_sums.resize(shape.filters + kSpareLanes);
@@ -230,12 +232,60 @@ class Packer {
   std::vector<uint8_t> has_excess_;
 };
 
+const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
+                               const FilterSource& source) {
+  if (size_of(input) > 1 || kernels.bytes.multiply == nullptr) return kernels.mixed;
+  if (!kernels.bytes.short_sums) return kernels.bytes;
+  // Measured on Zen 3, in steps of the byte form.
+  constexpr double kExtraStep = 1.45;
+  constexpr double kMixedStep = 0.78;
+  constexpr int64_t kSamples = 4;
+  Packer packer(kernels, kernels.bytes, shape, source);
+  const int64_t vectors = divide_up(shape.filters, kernels.lanes);
+  const int64_t samples = std::min(kSamples, vectors);
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t first = i * vectors / samples * kernels.lanes;
+    packer.pack_vector(first, shape.filters - first, nullptr, 0);
+  }
+  const PatchRuns mixed(shape, kernels.mixed.unit);
+  const double cost = packer.filters.steps + kExtraStep * packer.filters.extra_steps.size() / samples;
+  return cost < kMixedStep * mixed.count * mixed.steps ? kernels.bytes : kernels.mixed;
+}
+
 }  // namespace
 
 PatchRuns::PatchRuns(const ConvShape& shape, int unit)
     : taps(shape.groups == 1 && shape.x.dilation == 1 ? shape.x.kernel : 1),
       count(shape.taps() / taps),
       steps(divide_up(taps * shape.channels / shape.groups, unit)) {}
+
+int32_t IntegerFilters::weight(const ConvShape& shape, int64_t filter, int64_t channel, int64_t tap) const {
+  const int unit = form->unit;
+  const auto packed = [&](int64_t index) -> int32_t {
+    return form->weight_bytes == 1 ? static_cast<const int8_t*>(panels.get())[index]
+                                   : static_cast<const int16_t*>(panels.get())[index];
+  };
+  if (panel == 0) {
+    const int64_t k = tap / shape.x.kernel * round_up(shape.x.kernel, unit) + tap % shape.x.kernel;
+    return packed(((filter / lanes * steps + k / unit) * lanes + filter % lanes) * unit + k % unit);
+  }
+  const PatchRuns runs(shape, unit);
+  const int64_t k =
+      tap / runs.taps * runs.steps * unit + tap % runs.taps * (shape.channels / shape.groups) + channel;
+  const int64_t columns = shape.filters / shape.groups;
+  const int64_t padded = round_up(columns, lanes);
+  const int64_t group_start = filter / columns * padded;
+  const int64_t n = filter % columns;
+  const int64_t first = n - n % panel;
+  const int64_t width = std::min<int64_t>(panel, padded - first);
+  int32_t weight = packed(((group_start + first) * steps + k / unit * width + n - first) * unit + k % unit);
+  const int32_t* range = &extra_starts[(group_start + n) / lanes];
+  const auto [begin, end] =
+      std::equal_range(extra_steps.begin() + range[0], extra_steps.begin() + range[1], k / unit);
+  for (int64_t extra = begin - extra_steps.begin(); extra < end - extra_steps.begin(); ++extra)
+    weight += static_cast<int8_t>(extra_weights[(extra * lanes + n % lanes) * unit + k % unit]);
+  return weight;
+}
 
 IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,
                             const FilterSource& source) {
@@ -257,24 +307,9 @@ IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& fo
   return std::move(packer.filters);
 }
 
-const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
-                               const FilterSource& source) {
-  if (size_of(input) > 1 || kernels.bytes.multiply == nullptr) return kernels.mixed;
-  if (!kernels.bytes.short_sums) return kernels.bytes;
-  // Measured on Zen 3, in steps of the byte form.
-  constexpr double kExtraStep = 1.45;
-  constexpr double kMixedStep = 0.78;
-  constexpr int64_t kSamples = 4;
-  Packer packer(kernels, kernels.bytes, shape, source);
-  const int64_t vectors = divide_up(shape.filters, kernels.lanes);
-  const int64_t samples = std::min(kSamples, vectors);
-  for (int64_t i = 0; i < samples; ++i) {
-    const int64_t first = i * vectors / samples * kernels.lanes;
-    packer.pack_vector(first, shape.filters - first, nullptr, 0);
-  }
-  const PatchRuns mixed(shape, kernels.mixed.unit);
-  const double cost = packer.filters.steps + kExtraStep * packer.filters.extra_steps.size() / samples;
-  return cost < kMixedStep * mixed.count * mixed.steps ? kernels.bytes : kernels.mixed;
+IntegerFilters pack_fastest(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
+                            const FilterSource& source) {
+  return pack_filters(kernels, choose_form(kernels, input, shape, source), shape, source);
 }
 
 IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvShape& shape,
@@ -283,6 +318,7 @@ IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvS
   const int64_t lanes = kernels.lanes;
   IntegerFilters filters;
   filters.form = &kernels.wide;
+  filters.lanes = kernels.lanes;
   filters.steps = shape.y.kernel * row / 2;
   filters.weight_sums.resize(shape.filters + kSpareLanes);
   const int64_t count = checked_mul(round_up(shape.filters, lanes), 2 * filters.steps);

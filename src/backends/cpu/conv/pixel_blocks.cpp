@@ -1,4 +1,4 @@
-#include "backends/cpu/conv/integer_convolution.hpp"
+#include "backends/cpu/conv/pixel_blocks.hpp"
 
 #include <cstring>
 
@@ -30,30 +30,6 @@ void fill(uint8_t* to, int64_t bytes, Storage storage, int32_t value) {
 
 }  // namespace
 
-void Finish::operator()(Rows<const int32_t> sums, int64_t pixel, int64_t filter, Extent extent) const {
-  const Rows<uint8_t> to = output.from(pixel, filter * size_of(params.storage));
-  const Sums scaled{sums, extent, scales == nullptr ? nullptr : scales + filter, shifts + filter};
-  if (row_params.data != nullptr) {
-    kernels->correct(scaled, weight_sums + filter, row_params.from(pixel, 0), to);
-  } else {
-    kernels->requantize(scaled, params, to);
-  }
-  if (residual.data != nullptr)
-    kernels->combine_bytes({to.data, to.stride}, residual.from(pixel, filter), extent, sum, to);
-  if (table != nullptr) kernels->look_up({to.data, to.stride}, extent, table, to);
-  if (floats != nullptr) {
-    floats->finish({reinterpret_cast<float*>(to.data), to.stride / 4}, extent.rows, extent.columns,
-                   rest.from(pixel, filter));
-  }
-}
-
-std::unique_ptr<IntegerConvolver> plan_integer_convolution(const IntegerProblem& problem) {
-  for (const auto plan : {plan_integer_depthwise, plan_integer_winograd}) {
-    if (auto convolver = plan(problem)) return convolver;
-  }
-  return plan_integer_direct(problem);
-}
-
 PixelBlocks::PixelBlocks(const ConvShape& shape, int64_t most, int threads) : shape_(shape) {
   const auto parts = [&](int64_t size, int64_t longest, int64_t others) {
     const int64_t count = divide_up(size, longest);
@@ -75,7 +51,7 @@ PixelBlocks::PixelBlocks(const ConvShape& shape, int64_t most, int threads) : sh
   staged_x_ = staged_axis(shape.x, pixels_);
 }
 
-PixelBlocks::Block PixelBlocks::operator[](int64_t index) const {
+PixelBlock PixelBlocks::operator[](int64_t index) const {
   const int64_t x = index % across_ * pixels_;
   const int64_t y = index / across_ % down_ * rows_;
   return {index / across_ / down_, y, x, std::min(rows_, shape_.y.output - y),
@@ -87,7 +63,7 @@ int64_t PixelBlocks::staged_bytes(Storage storage) const {
   return round_up(checked_mul(pixels, shape_.channels * size_of(storage)) + 64, kScratchBytes);
 }
 
-void PixelBlocks::stage(const IntegerCall& call, Storage from, const Block& block, Storage storage,
+void PixelBlocks::stage(const ConvCall& call, Storage from, const PixelBlock& block, Storage storage,
                         uint8_t* to) const {
   const ConvAxis& y = shape_.y;
   const ConvAxis& x = shape_.x;
@@ -95,7 +71,7 @@ void PixelBlocks::stage(const IntegerCall& call, Storage from, const Block& bloc
   const int64_t left = block.x * x.stride - x.pad;
   const int64_t width = staged_x_.reach(block.pixels);
   const Interval inside = steps_inside(left, skip_of(x), width, x.input);
-  const int32_t padding = call.zero_point + shift_between(from, storage);
+  const int32_t padding = call.integers->input.zero_point + shift_between(from, storage);
   for (int64_t row = 0; row < staged_y_.reach(block.rows); ++row, to += staged_x_.input * pixel) {
     const int64_t source = block.y * y.stride - y.pad + row * skip_of(y);
     if (source < 0 || source >= y.input || inside.size() == 0) {
@@ -104,11 +80,11 @@ void PixelBlocks::stage(const IntegerCall& call, Storage from, const Block& bloc
     }
     fill(to, inside.begin * pixel, storage, padding);
     fill(to + inside.end * pixel, (width - inside.end) * pixel, storage, padding);
-    Rows<const uint8_t> pixels =
-        call.input.from((block.n * y.input + source) * x.input + left + inside.begin * skip_of(x), 0);
+    Rows<const uint8_t> pixels = call.input.bytes(from).from(
+        (block.n * y.input + source) * x.input + left + inside.begin * skip_of(x), 0);
     pixels.stride *= skip_of(x);
-    call.finish.kernels->restore(pixels, from, {inside.size(), shape_.channels}, storage,
-                                 {to + inside.begin * pixel, pixel});
+    call.integers->kernels->restore(pixels, from, {inside.size(), shape_.channels}, storage,
+                                    {to + inside.begin * pixel, pixel});
   }
 }
 

@@ -1,25 +1,9 @@
 #pragma once
 
-// The work that convolutions and matrix products take over from their neighbours.
-
-#include <optional>
-
 #include "backends/cpu/common/patterns.hpp"
 #include "backends/cpu/common/weights.hpp"
 
 namespace marquet::cpu {
-
-// The values of an Epilogue; kNone where there is none.
-struct FusedEpilogue {
-  ValueId bias = kNone;
-  ValueId residual = kNone;
-  Activation activation;
-  ValueId slopes = kNone;
-  ValueId late_residual = kNone;
-
-  // Extends the chain as far as the parts that are still missing reach.
-  void take(const Lowering& lowering, Chain& chain, int channel_axis);
-};
 
 // Floats that a kernel reads: its own, if they are constant, or else one of its inputs.
 class Parameter {
@@ -34,6 +18,7 @@ class Parameter {
   // Lets the step's output overwrite it, if it is an input.
   void allow_in_place(Step& step) const;
 
+  bool is_constant() const { return weights_ != nullptr; }
   // Among the step's inputs, or -1.
   int index() const { return index_; }
   // Null if there is none.

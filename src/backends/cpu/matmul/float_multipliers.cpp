@@ -1,0 +1,273 @@
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/common/weights.hpp"
+#include "backends/cpu/matmul/multiplier.hpp"
+#include "base/message.hpp"
+
+namespace marquet::cpu {
+namespace {
+
+constexpr int64_t kFloat = sizeof(float);
+
+MatrixSource source_of(const StoredMatrix& b, Extent extent) {
+  return {.data = reinterpret_cast<const float*>(b.data),
+          .depth = extent.rows,
+          .columns = extent.columns,
+          .depth_stride = b.row_stride / kFloat,
+          .column_stride = b.column_stride / kFloat};
+}
+
+// Tiles over packed panels of float32, of float16, or of pairs of 16-bit floats, to which a is converted too.
+class PanelMultiplier : public Multiplier {
+ public:
+  PanelMultiplier(std::string name, const GemmKernels& kernels, bool float16,
+                  std::shared_ptr<const void> weights, bool reads_strided_columns = false)
+      : Multiplier({.name = std::move(name),
+                    .isa = kernels.isa,
+                    .lanes = kernels.lanes,
+                    .panel = kernels.panel,
+                    .a_bytes = kFloat / kernels.word_values,
+                    .b_bytes = float16 ? kFloat / 2 : kFloat / kernels.word_values,
+                    .pass_depth = kPassDepth * kernels.word_values,
+                    .depth_per_operation = kernels.word_values,
+                    .reads_strided_depth = kernels.word_values == 1,
+                    .reads_strided_columns = reads_strided_columns,
+                    .overwrites_residual = true},
+                   std::move(weights)),
+        kernels_(kernels),
+        float16_(float16) {}
+
+  int64_t packed_bytes(int64_t depth, int64_t columns) const override {
+    return checked_mul(packed_size(kernels_, depth, columns), traits().b_bytes);
+  }
+
+  int64_t scratch_bytes(Extent block, int64_t depth) const override {
+    return kernels_.word_values == 1 ? 0 : block.rows * depth * traits().a_bytes;
+  }
+
+  void multiply(const MatMulBlock& block) const override {
+    const int64_t words = block.depth / kernels_.word_values;
+    Rows<const float> a = block.a.rows<const float>();
+    if (kernels_.word_values > 1) {
+      auto* const converted = reinterpret_cast<float*>(block.scratch);
+      kernels_.stage(a, {converted, words}, block.rows, block.depth, {});
+      a = {converted, words};
+    }
+    const PackedMatrix b{block.b.data, words, block.all_columns, float16_};
+    multiply_rows(kernels_, {.a = a,
+                             .rows = block.rows,
+                             .b = b.slice(block.first_column, block.columns),
+                             .c = block.float_c(),
+                             .epilogue = block.epilogue,
+                             .a_depth_stride = block.a.column_stride / kFloat});
+  }
+
+ protected:
+  const GemmKernels& kernels() const { return kernels_; }
+
+ private:
+  const GemmKernels& kernels_;
+  bool float16_;
+};
+
+class PackingMultiplier final : public PanelMultiplier {
+ public:
+  PackingMultiplier(const Target& target, const QuantParams& b)
+      : PanelMultiplier("matmul_unpacked_f32", gemm_kernels(target.isa), false, nullptr,
+                        b.storage == Storage::kFloat32),
+        quantize_(quantize_kernels(target.isa)),
+        b_(b) {}
+
+  void pack(const Frame&, const StoredMatrix& b, Extent extent, uint8_t* packed,
+            Threads threads) const override {
+    auto* const floats = reinterpret_cast<float*>(packed);
+    if (b_.storage == Storage::kFloat32) return cpu::pack(kernels(), source_of(b, extent), floats, threads);
+    threads.for_each(divide_up(extent.columns, kernels().panel), [&](int64_t index, int) {
+      const int64_t first = index * kernels().panel;
+      const int64_t columns = std::min<int64_t>(kernels().panel, extent.columns - first);
+      const Rows<float> panel{floats + first * extent.rows, round_up(columns, kernels().lanes)};
+      if (columns < panel.stride) std::fill_n(panel.data, extent.rows * panel.stride, 0.0F);
+      quantize_.decode(b.rows().from(0, first * size_of(b_.storage)), b_, {extent.rows, columns}, panel);
+    });
+  }
+
+ private:
+  const QuantizeKernels& quantize_;
+  QuantParams b_;
+};
+
+class VectorMultiplier final : public Multiplier {
+ public:
+  explicit VectorMultiplier(const GemmKernels& kernels)
+      : Multiplier({.name = "matvec_f32",
+                    .isa = kernels.isa,
+                    .lanes = kernels.lanes,
+                    .panel = kernels.panel,
+                    .reads_strided_columns = true}),
+        kernels_(kernels) {}
+
+  int64_t packed_bytes(int64_t, int64_t) const override { return 0; }
+
+  void multiply(const MatMulBlock& block) const override {
+    MatrixSource b = source_of(block.b, {block.depth, block.columns});
+    b.data += block.first_column * b.column_stride;
+    for (int64_t row = 0; row < block.rows; ++row)
+      kernels_.multiply_vector(block.a.rows<const float>().from(row, 0).data, b,
+                               block.float_c().from(row, 0).data);
+    kernels_.finish(block.float_c(), block.rows, block.columns, block.epilogue);
+  }
+
+ private:
+  const GemmKernels& kernels_;
+};
+
+class DequantizingMultiplier final : public Multiplier {
+ public:
+  DequantizingMultiplier(const Target& target, MultiplierPtr floats, const QuantParams& a,
+                         const QuantizedEpilogue& c)
+      : Multiplier(traits_over(floats->traits()), {floats, floats->weights()}),
+        floats_(std::move(floats)),
+        quantize_(quantize_kernels(target.isa)),
+        a_(a),
+        c_(c) {}
+
+  int64_t packed_bytes(int64_t depth, int64_t columns) const override {
+    return floats_->packed_bytes(depth, columns);
+  }
+
+  void pack(const Frame& frame, const StoredMatrix& b, Extent extent, uint8_t* packed,
+            Threads threads) const override {
+    floats_->pack(frame, b, extent, packed, threads);
+  }
+
+  int64_t scratch_bytes(Extent block, int64_t depth) const override {
+    return real_bytes(a_, {block.rows, depth}) + real_bytes(c_.params, block) +
+           floats_->scratch_bytes(block, depth);
+  }
+
+  void multiply(const MatMulBlock& block) const override {
+    const Extent extent{block.rows, block.columns};
+    uint8_t* const a = block.scratch;
+    uint8_t* const c = a + real_bytes(a_, {block.rows, block.depth});
+    MatMulBlock reals = block;
+    reals.scratch = c + real_bytes(c_.params, extent);
+    if (a_.storage != Storage::kFloat32) {
+      quantize_.decode(block.a.rows(), a_, {block.rows, block.depth},
+                       {reinterpret_cast<float*>(a), block.depth});
+      reals.a = {.data = a, .row_stride = block.depth * kFloat, .column_stride = kFloat};
+    }
+    if (c_.params.storage == Storage::kFloat32) return floats_->multiply(reals);
+    reals.c = {c, block.columns * kFloat};
+    floats_->multiply(reals);
+    quantize_.encode({reals.float_c().data, block.columns}, extent, c_.params, block.c);
+    c_.apply(quantize_, block.c, block.quantized_residual, extent);
+  }
+
+ private:
+  static Traits traits_over(Traits traits) {
+    if (!traits.expands_b) traits.name = "matmul_dequantized";
+    traits.reads_strided_depth = traits.overwrites_residual = false;
+    return traits;
+  }
+
+  static int64_t real_bytes(const QuantParams& params, Extent extent) {
+    if (params.storage == Storage::kFloat32) return 0;
+    return round_up(checked_mul(extent.rows, extent.columns * kFloat), kScratchBytes);
+  }
+
+  MultiplierPtr floats_;
+  const QuantizeKernels& quantize_;
+  QuantParams a_;
+  QuantizedEpilogue c_;
+};
+
+// As GemmKernels::pack_panel, for float16 numbers.
+void pack_float16_panel(const std::byte* from, const WeightMatrices& b, int64_t columns, int64_t width,
+                        uint16_t* to) {
+  constexpr int64_t kSize = sizeof(uint16_t);
+  for (int64_t k = 0; k < b.depth; ++k, to += width) {
+    const std::byte* row = from + k * b.depth_stride() * kSize;
+    if (b.transposed) {
+      for (int64_t n = 0; n < columns; ++n) std::memcpy(to + n, row + n * b.depth * kSize, kSize);
+    } else {
+      std::memcpy(to, row, columns * kSize);
+    }
+    std::fill(to + columns, to + width, uint16_t{0});
+  }
+}
+
+std::shared_ptr<uint16_t> pack_float16(const Constant& constant, const WeightMatrices& b,
+                                       const GemmKernels& kernels, Threads threads) {
+  const int64_t size = packed_size(kernels, b.depth, b.columns);
+  const int64_t panels = divide_up(b.columns, kernels.panel);
+  const auto width_from = [b, &kernels](int64_t first) {
+    return round_up(std::min<int64_t>(kernels.panel, b.columns - first), kernels.lanes);
+  };
+  auto packed = std::static_pointer_cast<uint16_t>(
+      allocate_weights(checked_mul(b.count, size * int64_t{sizeof(uint16_t)})));
+  {
+    const ConstantReader reader(constant);
+    packing_threads(constant.count(), threads).for_each(b.count * panels, [&](int64_t task, int) {
+      const int64_t matrix = task / panels;
+      const int64_t first = task % panels * kernels.panel;
+      const int64_t start = matrix * b.depth * b.columns + first * b.column_stride();
+      pack_float16_panel(reader.stored() + start * sizeof(uint16_t), b,
+                         std::min<int64_t>(kernels.panel, b.columns - first), width_from(first),
+                         packed.get() + matrix * size + first * b.depth);
+    });
+  }
+  release_weights(constant, [=, panel = kernels.panel](int64_t index) -> uint32_t {
+    const auto [matrix, k, n] = b.place_of(index);
+    const int64_t first = n - n % panel;
+    return packed.get()[matrix * size + first * b.depth + k * width_from(first) + n - first];
+  });
+  return packed;
+}
+
+}  // namespace
+
+std::string WeightMatrices::tag() const {
+  return cat(depth, "x", columns, transposed ? " by columns" : " by rows");
+}
+
+MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b) {
+  const bool allows_halves = target.precision == kHalfPrecision && !lowering.type(b.value).quantization;
+  const GemmKernels& kernels = product_kernels(target.isa, allows_halves, b.depth, b.columns);
+  const bool halves = kernels.word_values > 1;
+  const Constant& constant = *lowering.constant(b.value);
+  const Threads threads(target.threads);
+  if (constant.encoding() == Encoding::kFloat16 && !halves) {
+    auto packed = lowering.packed<uint16_t>({b.value}, "float16 matrices " + b.tag(),
+                                            [&] { return pack_float16(constant, b, kernels, threads); });
+    return std::make_shared<PanelMultiplier>("matmul_f16_weights", kernels, true, std::move(packed));
+  }
+  const int64_t size = packed_size(kernels, b.depth / kernels.word_values, b.columns);
+  const auto pack_all = [b, size, threads, &kernels](const float* weights, float* packed) {
+    for (int64_t i = 0; i < b.count; ++i) {
+      pack(kernels,
+           {weights + i * b.depth * b.columns, b.depth, b.columns, b.depth_stride(), b.column_stride()},
+           packed + i * size, threads);
+    }
+  };
+  const std::string name = cat("matmul_", halves ? kHalfName : "f32");
+  Weights packed =
+      pack_floats(lowering, b.value, cat(name, " ", b.tag(), quantization_tag(lowering.type(b.value))),
+                  checked_mul(b.count, size), pack_all, {.is_permutation = !halves, .threads = threads});
+  return std::make_shared<PanelMultiplier>(name, kernels, false, std::move(packed));
+}
+
+MultiplierPtr packing_multiplier(const Target& target, const QuantParams& b) {
+  return std::make_shared<PackingMultiplier>(target, b);
+}
+
+MultiplierPtr vector_multiplier(const Target& target) {
+  return std::make_shared<VectorMultiplier>(gemm_kernels(target.isa));
+}
+
+MultiplierPtr dequantizing_multiplier(const Target& target, MultiplierPtr floats, const QuantParams& a,
+                                      const QuantizedEpilogue& c) {
+  return std::make_shared<DequantizingMultiplier>(target, std::move(floats), a, c);
+}
+
+}  // namespace marquet::cpu
