@@ -7,7 +7,7 @@ from pathlib import Path
 import marquet
 import numpy as np
 import pytest
-from onnx_models import assert_close, generator, model, node, normal
+from onnx_models import assert_close, generator, info, model, node, normal
 
 
 @pytest.fixture(scope="module")
@@ -189,15 +189,21 @@ def test_a_plugin_can_ask_for_an_operators_default(plugin, given, expected):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_cpu_joins_past_keys_by_concats(packed):
+@pytest.mark.parametrize("unranked", ["", "kv"])
+def test_cpu_joins_past_keys_by_concats(packed, unranked):
     shape = (lambda length: (2, length, 8)) if packed else (lambda length: (2, 2, length, 4))
     feeds = {"q": normal(*shape(3)), "k": normal(*shape(2)), "v": normal(*shape(2))}
     feeds |= {"old_k": normal(2, 2, 5, 4), "old_v": normal(2, 2, 5, 4)}
     heads = {"q_num_heads": 2, "kv_num_heads": 2} if packed else {}
     attention = node("Attention", "q k v _ old_k old_v", "y all_k all_v", is_causal=1, **heads)
-    source = model([attention], feeds, "y all_k all_v", opset=23).SerializeToString()
+    inputs = [info(name, array) for name, array in feeds.items()]
+    for given in inputs:
+        if given.name in unranked:
+            given.type.tensor_type.ClearField("shape")
+    source = model([attention], inputs, "y all_k all_v", opset=23).SerializeToString()
     loaded = marquet.load(source)
-    kernels = {row["op"]: row["kernel"] for row in loaded.explain()["nodes"]}
+    shapes = {name: array.shape for name, array in feeds.items()}
+    kernels = {row["op"]: row["kernel"] for row in loaded.explain(shapes)["nodes"]}
     assert "Concat" in kernels and kernels["JoinedAttention"].startswith("attention_f32")
     expected = marquet.load(source, backends=["reference"]).run(feeds)
     for name, result in loaded.run(feeds).items():

@@ -52,7 +52,7 @@ void write_heads(const Evaluation& call, Doubles values, const Dims& shape) {
 }
 
 ValueId build_heads(GraphBuilder& builder, ValueId x, int64_t heads) {
-  if (builder.type(x).rank() != 3) return x;
+  if (builder.type(x).rank() == 4) return x;
   const ValueId split = builder.op(Op::kReshape, {x, builder.integers({0, 0, heads, -1})});
   return builder.op(Op::kTranspose, {split}, {{"perm", Ints{0, 2, 1, 3}}});
 }
@@ -273,9 +273,17 @@ ValueId build_masked(GraphBuilder& builder, const Node& node, const AttentionSha
   return scores;
 }
 
+// That of an Attention's queries, keys and values, which is the same, or 0 while none has a known one.
+int rank_of_operands(const Graph& graph, const Node& node) {
+  const auto rank = [&](size_t input) { return graph.type(node.inputs[input]).rank(); };
+  return std::max({rank(kAttentionQuery), rank(kAttentionKey), rank(kAttentionValue)});
+}
+
 // The past keys or values, followed by the new ones.
 ValueId build_cache(GraphBuilder& builder, const Node& node, size_t input, size_t past_input) {
-  const ValueId fresh = build_heads(builder, node.inputs[input], node.integer("kv_num_heads"));
+  ValueId fresh = node.inputs[input];
+  if (rank_of_operands(builder.graph(), node) == 3)
+    fresh = build_heads(builder, fresh, node.integer("kv_num_heads"));
   const ValueId past = node.input(past_input);
   return past == kNone || is_joined(node) ? fresh
                                           : builder.op(Op::kConcat, {past, fresh}, {{"axis", int64_t{2}}});
@@ -434,33 +442,29 @@ std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Nod
   return {packed ? builder.op(Op::kReshape, {result, builder.integers({0, 0, type.shape[2]})}) : result};
 }
 
-constexpr std::string_view kAttentionAttributes =
-    "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
-    "softcap:float softmax_precision:int mask_before_softcap:int";
+constexpr OpDef attention(Op op, Arity outputs, std::string_view summary) {
+  return {.op = op,
+          .summary = summary,
+          .inputs = {3, 7},
+          .outputs = outputs,
+          .attributes =
+              "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
+              "softcap:float softmax_precision:int mask_before_softcap:int",
+          .flags = kComputesInFloat,
+          .infer = infer_attention,
+          .evaluate = evaluate_attention,
+          .decompose = decompose_attention,
+          .flops = attention_flops};
+}
 
 constexpr OpDef kOps[] = {
-    {.op = Op::kAttention,
-     .summary = "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
-                "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden.",
-     .inputs = {3, 7},
-     .outputs = {1, 4},
-     .attributes = kAttentionAttributes,
-     .flags = kComputesInFloat,
-     .infer = infer_attention,
-     .evaluate = evaluate_attention,
-     .decompose = decompose_attention,
-     .flops = attention_flops},
-    {.op = Op::kJoinedAttention,
-     .summary = "Attention whose keys and values have 4 axes, and start with the past ones already. Of "
-                "`past_key` and "
-                "`past_value`, only the shapes count.",
-     .inputs = {3, 7},
-     .attributes = kAttentionAttributes,
-     .flags = kComputesInFloat,
-     .infer = infer_attention,
-     .evaluate = evaluate_attention,
-     .decompose = decompose_attention,
-     .flops = attention_flops},
+    attention(Op::kAttention, {1, 4},
+              "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
+              "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden."),
+    attention(Op::kJoinedAttention, {1, 1},
+              "Attention whose keys and values have 4 axes, and start with the past ones already. Of "
+              "`past_key` and "
+              "`past_value`, only the shapes count."),
     {.op = Op::kRotaryEmbedding,
      .summary = "As in ONNX.",
      .inputs = {3, 4},
@@ -518,9 +522,10 @@ std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& n
   const bool has_cache = node.input(kAttentionPastKey) != kNone || node.outputs.size() > 1;
   const auto fits = [&](ValueId value) {
     const TensorType& type = builder.graph().type(value);
-    return type.dtype == DType::kFloat32 && !type.quantization &&
-           (type.ranked || node.integer("kv_num_heads") == 0);
+    return type.dtype == DType::kFloat32 && !type.quantization;
   };
+  // Only operands of 3 axes need the count of heads.
+  if (rank_of_operands(builder.graph(), node) == 0 && node.integer("kv_num_heads") != 0) return {};
   const auto fits_past = [&](size_t input) { return node.input(input) == kNone || fits(node.inputs[input]); };
   if (!has_cache || node.outputs.size() > 3 || !fits(node.inputs[kAttentionKey]) ||
       !fits(node.inputs[kAttentionValue]) || !fits_past(kAttentionPastKey) ||
