@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "backend_api/groups.hpp"
+#include "backend_api/values.hpp"
 #include "backends/cpu/common/isa.hpp"
 
 namespace marquet::cpu {
@@ -27,6 +28,11 @@ Lowerer lower_vector_ops;
 // Likewise for the products of any number type, with their prologues and epilogues.
 bool lower_convolution(Lowering& lowering, const Target& target, const ProductGroup& group);
 bool lower_matmul(Lowering& lowering, const Target& target, const ProductGroup& group);
+
+inline bool is_f32(const Lowering& lowering, ValueId value) { return is_f32(lowering.graph(), value); }
+inline bool is_all_f32(const Lowering& lowering, const Node& node) {
+  return is_all_f32(lowering.graph(), node);
+}
 
 // Such as "winograd_f32_avx512", from "winograd_f32".
 std::string kernel_name(std::string_view stem, Isa isa);

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "backends/cpu/common/lowering.hpp"
-#include "backends/cpu/common/patterns.hpp"
 
 namespace marquet::cpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/common/patterns.hpp"
+#include "backends/cpu/common/lowering.hpp"
 #include "backends/cpu/common/weights.hpp"
 
 namespace marquet::cpu {
