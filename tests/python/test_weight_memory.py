@@ -63,6 +63,13 @@ def transposed_conv(i, width):
     return nodes, {f"w{i}": normal(width, 1, 1, width)}
 
 
+def gru(i, width):
+    sizes = {"hidden_size": width // 2, "direction": "bidirectional"}
+    nodes = [node("GRU", f"t{i} w{i} r{i}", f"_ h{i}", **sizes), node("Reshape", f"h{i} s{i}", f"t{i + 1}")]
+    constants = {f"w{i}": normal(2, 3 * width // 2, width), f"r{i}": normal(2, 3 * width // 2, width // 2)}
+    return nodes, constants | {f"s{i}": i64(1, 1, width)}
+
+
 def n_bits(i, width):
     sizes = {"K": width, "N": width, "bits": 4, "block_size": 32}
     constants = {f"w{i}": integers(np.uint8, width, width // 32, 16), f"s{i}": normal(width, width // 32)}
@@ -95,6 +102,7 @@ KINDS = {
     "float32": (dense, row, LAYERS),
     "a folded scale": (scaled_dense, row, LAYERS),
     "a folded transpose": (transposed_conv, lambda width: row(width)[..., None, None], LAYERS),
+    "GRU": (gru, lambda width: row(width)[None], LAYERS // 2),
     "float16": (lambda i, width: scaled_dense(i, width, np.float16), lambda w: row(w, "f2"), 2 * LAYERS),
     "MatMulNBits": (n_bits, row, 6 * LAYERS),
     "DequantizeLinear in blocks": (dequantized_blocks, row, 6 * LAYERS),

@@ -90,8 +90,8 @@ Weights pack_floats(Lowering& lowering, ValueId constant, std::string_view tag, 
     const Constant& source = *lowering.constant(constant);
     const bool is_float32 = lowering.type(constant).dtype == DType::kFloat32;
     const ConstantReader reader(source);
-    std::vector<float> decoded;
-    if (!is_float32 || source.encoding() != Encoding::kPlain) decoded = real_weights(lowering, constant);
+    std::vector<float> decoded(is_float32 && source.encoding() == Encoding::kPlain ? 0 : source.count());
+    read_real_range(reader, lowering.type(constant), 0, std::ssize(decoded), decoded.data());
     const auto* weights = decoded.empty() ? reinterpret_cast<const float*>(reader.stored()) : decoded.data();
     std::optional<FlushedWeights> flushed;
     if (options.is_permutation && is_float32 && source.can_release())
@@ -121,13 +121,6 @@ std::string quantization_tag(const TensorType& type) {
   if (given == nullptr) return {};
   return cat(" ", given->axis, " ", given->block_size, " ", hash_of(given->scales), " ",
              hash_of(given->zero_points));
-}
-
-std::vector<float> real_weights(const Lowering& lowering, ValueId constant) {
-  std::vector<float> reals(lowering.type(constant).count());
-  read_real_range(ConstantReader(*lowering.constant(constant)), lowering.type(constant), 0, std::ssize(reals),
-                  reals.data());
-  return reals;
 }
 
 Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count) {

@@ -54,12 +54,4 @@ size_t hash_of(const std::vector<T>& values) {
 // All of a quantisation, likewise. Empty for a type that has none.
 std::string quantization_tag(const TensorType& type);
 
-// A constant's real numbers, whatever its quantisation.
-std::vector<float> real_weights(const Lowering& lowering, ValueId constant);
-
-// A float32 constant's elements where they are stored, which may be misaligned: for packing alone.
-inline const float* stored_floats(const Lowering& lowering, ValueId constant) {
-  return reinterpret_cast<const float*>(lowering.constant(constant)->bytes());
-}
-
 }  // namespace marquet::cpu

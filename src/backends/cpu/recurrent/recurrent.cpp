@@ -2,6 +2,8 @@
 
 #include "ops/geometry/recurrent.hpp"
 
+#include <array>
+
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
@@ -114,21 +116,36 @@ class RecurrentKernel final : public Kernel {
     return 2 * state_floats() + round_up(checked_mul(shape_.steps * shape_.batch, width_), 16);
   }
 
+  // Each direction's gates before `split`, and then the others, are a matrix. All lie in one packing, so that
+  // it can take the constant's place.
+  std::array<Packed, 2> pack_gates(Lowering& lowering, ValueId value, int64_t depth, int64_t split,
+                                   int direction) const {
+    const int64_t directions = lowering.type(value).shape[0];
+    const int64_t first = split * shape_.hidden;
+    const int64_t rest = width_ - first;
+    const int64_t first_size = packed_size(gemm_, depth, first);
+    const int64_t size = first_size + packed_size(gemm_, depth, rest);
+    const auto pack_all = [=, &kernels = gemm_](const float* from, float* to) {
+      for (int64_t i = 0; i < directions; ++i, from += (first + rest) * depth, to += size) {
+        pack(kernels, {from, depth, first, 1, depth}, to);
+        pack(kernels, {from + first * depth, depth, rest, 1, depth}, to + first_size);
+      }
+    };
+    const Weights memory = pack_floats(lowering, value, cat("gates ", split, " of ", shape_.gates),
+                                       directions * size, pack_all, {.is_permutation = true});
+    const float* start = memory.get() + direction * size;
+    return {Packed{memory, {start, depth, first}}, Packed{memory, {start + first_size, depth, rest}}};
+  }
+
   void pack_direction(Lowering& lowering, const Node& node, int direction) {
     const int64_t size = shape_.hidden;
-    const auto pack_gates = [&](ValueId value, int64_t depth, int64_t first, int64_t gates) {
-      const MatrixSource source{stored_floats(lowering, value) + (direction * width_ + first * size) * depth,
-                                depth, gates * size, 1, depth};
-      Weights memory = pack_weights(lowering, {value}, cat("gates ", direction, " ", first, " ", gates),
-                                    packed_size(gemm_, depth, source.columns),
-                                    [&](float* to) { pack(gemm_, source, to); });
-      const PackedMatrix matrix{memory.get(), depth, source.columns};
-      return Packed{std::move(memory), matrix};
-    };
     Direction& weights = directions_[direction];
-    weights.input = pack_gates(node.inputs[kRecurrentWeights], shape_.input, 0, shape_.gates);
-    weights.recurrence = pack_gates(node.inputs[kRecurrentRecurrence], size, 0, is_lstm() ? 4 : 2);
-    if (!is_lstm()) weights.candidate = pack_gates(node.inputs[kRecurrentRecurrence], size, 2, 1);
+    weights.input =
+        pack_gates(lowering, node.inputs[kRecurrentWeights], shape_.input, shape_.gates, direction)[0];
+    const std::array<Packed, 2> recurrence =
+        pack_gates(lowering, node.inputs[kRecurrentRecurrence], size, is_lstm() ? 4 : 2, direction);
+    weights.recurrence = recurrence[0];
+    if (!is_lstm()) weights.candidate = recurrence[1];
     const ValueId bias = node.input(kRecurrentBias);
     if (bias == kNone) return;
     const int64_t summed = resets_product_ ? 2 * size : width_;
