@@ -75,7 +75,11 @@ class IntegerTransposedConvolver final : public Convolver {
 
  private:
   FilterSource rearrange(const FilterSource& given, std::vector<uint8_t>& weights) const {
-    FilterSource source{nullptr, given.is_signed, {}, phased_.taps() * shape_.channels, 1, shape_.channels};
+    FilterSource source{.is_signed = given.is_signed,
+                        .zero_points = {},
+                        .filter_stride = phased_.taps() * shape_.channels,
+                        .tap_stride = shape_.channels,
+                        .threads = given.threads};
     weights.resize(checked_mul(phased_.filters, source.filter_stride));
     uint8_t* to = weights.data();
     for (int64_t n = 0; n < phased_.filters; ++n) {

@@ -94,7 +94,7 @@ class ConvLowering {
     ConvProblem problem = problem_of(first_);
     problem.input = operands->input.storage;
     problem.packed = [&](std::string_view name, const FilterPacker& pack) {
-      return pack_integer_weights(lowering_, *operands, name, pack, !conv.transposed);
+      return pack_integer_weights(lowering_, target_, *operands, name, pack, !conv.transposed);
     };
     const auto plan = [&](const ConvProblem& part) {
       return conv.transposed ? plan_integer_transposed(part, result_.params.storage) : plan_convolution(part);

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/winograd_guard.hpp"
+#include "base/os/float_mode.hpp"
 #include "base/os/locks.hpp"
 
 namespace marquet::cpu {
@@ -335,6 +336,7 @@ class RowWinogradConvolver final : public Convolver {
 
 // Each panel's filters are first packed as they are, which puts the filters along the vectors.
 void RowWinogradConvolver::pack(const float* filters, float* packed, Threads threads) const {
+  const SubnormalsAsZeros flushing;
   const int64_t plain_depth = shape_.taps() * shape_.channels;
   const int64_t matrix_floats = packed_size(gemm_, depth_, shape_.filters);
   // Room for one panel, and a tap of zeros after it.

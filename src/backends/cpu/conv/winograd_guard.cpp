@@ -11,8 +11,9 @@ namespace {
 bool has_round_weights(const float* filter, int64_t depth) {
   constexpr float kDenominator = 4096;
   for (int64_t i = 0; i < depth; ++i) {
-    const float numerator = read_weight(filter + i) * kDenominator;
-    if (numerator != std::trunc(numerator)) return false;
+    const float weight = read_weight(filter + i);
+    const float numerator = weight * kDenominator;
+    if (std::isnormal(weight) && numerator != std::trunc(numerator)) return false;
   }
   return true;
 }

@@ -6,7 +6,6 @@
 //   pack(kernels, {weights, depth, columns, depth_stride, column_stride}, storage);
 //   multiply(kernels, {.a = {x, depth}, .rows = rows, .b = {storage, depth, columns}, .c = {y, columns}});
 
-#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -50,14 +49,15 @@ inline constexpr const char* kHalfName = "bf16";
 // been through `stage`, depths count pairs of values, and `pack` allocates.
 const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns);
 
-// A weight as it is packed, which is zero for a subnormal one. It may be misaligned.
+// One that may be misaligned.
 inline float read_weight(const float* stored) {
   float weight = 0;
   std::memcpy(&weight, reinterpret_cast<const std::byte*>(stored), sizeof weight);
-  return std::fpclassify(weight) == FP_SUBNORMAL ? 0 : weight;
+  return weight;
 }
 
-// The floats that `pack` writes. They are read fastest from a multiple of 64 bytes.
+// The floats that `pack` writes, which keep every bit of the weights. They are read fastest from a multiple
+// of 64 bytes.
 int64_t packed_size(const GemmKernels& kernels, int64_t depth, int64_t columns);
 void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed, Threads threads = Threads());
 

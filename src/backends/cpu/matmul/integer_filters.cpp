@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 #include <utility>
 
 #include "backends/cpu/common/weights.hpp"
@@ -232,6 +233,20 @@ class Packer {
   std::vector<uint8_t> has_excess_;
 };
 
+// Adds what was made of the vectors of filters that come next.
+void append(IntegerFilters& filters, const IntegerFilters& next) {
+  const auto extras = static_cast<int32_t>(filters.extra_steps.size());
+  for (const int32_t start : std::span(next.extra_starts).subspan(1))
+    filters.extra_starts.push_back(extras + start);
+  filters.extra_steps.insert(filters.extra_steps.end(), next.extra_steps.begin(), next.extra_steps.end());
+  filters.extra_weights.insert(filters.extra_weights.end(), next.extra_weights.begin(),
+                               next.extra_weights.end());
+  std::ranges::transform(filters.weight_sums, next.weight_sums, filters.weight_sums.begin(), std::plus());
+  filters.largest_weight = std::max(filters.largest_weight, next.largest_weight);
+  filters.largest_total = std::max(filters.largest_total, next.largest_total);
+  filters.largest_side = std::max(filters.largest_side, next.largest_side);
+}
+
 const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
                                const FilterSource& source) {
   if (size_of(input) > 1 || kernels.bytes.multiply == nullptr) return kernels.mixed;
@@ -289,22 +304,42 @@ int32_t IntegerFilters::weight(const ConvShape& shape, int64_t filter, int64_t c
 
 IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,
                             const FilterSource& source) {
-  Packer packer(kernels, form, shape, source);
+  const Threads threads =
+      packing_threads(shape.filters * shape.taps() * shape.channels / shape.groups, source.threads);
+  std::vector<Packer> packers(threads.count(), Packer(kernels, form, shape, source));
   const int64_t columns = shape.filters / shape.groups;
   const int64_t padded = round_up(columns, kernels.lanes);
   const int64_t step_bytes = form.unit * form.weight_bytes;
-  const int64_t filter_bytes = packer.filters.steps * step_bytes;
-  packer.filters.panels = allocate_weights(checked_mul(shape.groups * padded, filter_bytes));
-  auto* group = static_cast<uint8_t*>(packer.filters.panels.get());
-  for (int64_t g = 0; g < shape.groups; ++g, group += padded * filter_bytes) {
-    for (int64_t n = 0; n < columns; n += kernels.lanes) {
+  const int64_t filter_bytes = packers[0].filters.steps * step_bytes;
+  const std::shared_ptr<void> panels = allocate_weights(checked_mul(shape.groups * padded, filter_bytes));
+  const int64_t vectors = shape.groups * padded / kernels.lanes;
+  const auto pack_share = [&](int64_t share) {
+    for (int64_t v = vectors * share / threads.count(); v < vectors * (share + 1) / threads.count(); ++v) {
+      const int64_t group = v * kernels.lanes / padded;
+      const int64_t n = v * kernels.lanes % padded;
       const int64_t panel = n - n % kernels.panel;
-      packer.pack_vector(g * columns + n, columns - n,
-                         group + panel * filter_bytes + (n - panel) * step_bytes,
-                         std::min<int64_t>(kernels.panel, padded - panel) * step_bytes);
+      packers[share].pack_vector(group * columns + n, columns - n,
+                                 static_cast<uint8_t*>(panels.get()) +
+                                     (group * padded + panel) * filter_bytes + (n - panel) * step_bytes,
+                                 std::min<int64_t>(kernels.panel, padded - panel) * step_bytes);
     }
+  };
+  // Extra steps are allocated as they are found, but a task must not throw.
+  std::vector<std::exception_ptr> failures(threads.count());
+  threads.for_each(threads.count(), [&](int64_t share, int) {
+    try {
+      pack_share(share);
+    } catch (...) {
+      failures[share] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
   }
-  return std::move(packer.filters);
+  IntegerFilters filters = std::move(packers[0].filters);
+  for (const Packer& packer : std::span(packers).subspan(1)) append(filters, packer.filters);
+  filters.panels = panels;
+  return filters;
 }
 
 IntegerFilters pack_fastest(const IntegerKernels& kernels, Storage input, const ConvShape& shape,

@@ -22,6 +22,7 @@ struct FilterSource {
   int64_t filter_stride = 0;
   int64_t channel_stride = 1;
   int64_t tap_stride = 0;
+  Threads threads = Threads();  // That may pack them.
 
   int32_t zero_point(int64_t filter) const { return zero_points[zero_points.size() == 1 ? 0 : filter]; }
 };

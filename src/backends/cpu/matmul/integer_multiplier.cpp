@@ -144,7 +144,7 @@ MultiplierPtr integer_multiplier(Lowering& lowering, const Target& target, Step&
     const auto pack = [&](const FilterSource& source) {
       return pack_fastest(kernels, input, layout.shape, source);
     };
-    filters = pack_integer_weights(lowering, *operands, fastest_packing_name(input), pack, true);
+    filters = pack_integer_weights(lowering, target, *operands, fastest_packing_name(input), pack, true);
   } else {
     const bool one_zero_point =
         std::ranges::adjacent_find(zero_points, std::not_equal_to()) == zero_points.end();

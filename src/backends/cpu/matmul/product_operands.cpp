@@ -108,7 +108,7 @@ std::optional<IntegerOperands> read_integer_operands(const Lowering& lowering, S
   return operands;
 }
 
-std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering,
+std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering, const Target& target,
                                                            const IntegerOperands& operands,
                                                            std::string_view name, const FilterPacker& pack,
                                                            bool keeps_order) {
@@ -127,7 +127,8 @@ std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering,
               .zero_points = operands.weight_zero_points,
               .filter_stride = layout.filter_stride,
               .channel_stride = layout.channel_stride,
-              .tap_stride = 1}));
+              .tap_stride = 1,
+              .threads = Threads(target.threads)}));
     if (!keeps_order || filters->form == nullptr) return filters;
     release_weights(constant, [filters, layout, zero_points = operands.weight_zero_points](int64_t index) {
       const int64_t filter = index / layout.filter_stride % layout.shape.filters;

@@ -58,7 +58,7 @@ std::optional<IntegerOperands> read_integer_operands(const Lowering& lowering, S
 
 // What `pack` makes of constant weights, once for each model and name. If it `keeps_order`, the packing is of
 // these very filters, and so takes the place of the constant.
-std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering,
+std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering, const Target& target,
                                                            const IntegerOperands& operands,
                                                            std::string_view name, const FilterPacker& pack,
                                                            bool keeps_order);

@@ -120,7 +120,6 @@ struct GemmKernels {
   // The values that multiply_panel reads from each float-sized word, which is what its depth counts.
   int word_values;
   int longest_sum;  // The most depth that multiply_panel should be given.
-  // Subnormal numbers become zeros.
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
   void (*multiply_row)(const RowProduct& product);

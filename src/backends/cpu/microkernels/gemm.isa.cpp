@@ -126,18 +126,11 @@ class PackedRows {
   int64_t phase_ = 0;
 };
 
-MARQUET_INLINE F32 without_subnormals(F32 values) {
-  constexpr int32_t kExponentBits = 0x7F800000;
-  return (as_int(values) & kExponentBits) == 0 ? F32{} : values;
-}
-
 // Packs row k from column `first` on, one element at a time.
 MARQUET_INLINE void gather_columns(const MatrixSource& source, int64_t k, int64_t first, float* row) {
   store(row + ((source.columns - 1) & -kLanes), F32{});
-  for (int64_t n = first; n < source.columns; ++n) {
-    const float value = load_as<float>(source.data + k * source.depth_stride + n * source.column_stride);
-    row[n] = __builtin_fabsf(value) < __FLT_MIN__ ? 0 : value;
-  }
+  for (int64_t n = first; n < source.columns; ++n)
+    row[n] = load_as<float>(source.data + k * source.depth_stride + n * source.column_stride);
 }
 
 void pack_panel(const MatrixSource& source, float* packed) {
@@ -149,7 +142,7 @@ void pack_panel(const MatrixSource& source, float* packed) {
       const float* from = source.data + k * source.depth_stride;
       float* to = rows.next();
       int64_t n = 0;
-      for (; n + kLanes <= source.columns; n += kLanes) store(to + n, without_subnormals(load(from + n)));
+      for (; n + kLanes <= source.columns; n += kLanes) store(to + n, load(from + n));
       if (n < source.columns) gather_columns(source, k, n, to);
     }
   } else if (source.depth_stride == 1) {
@@ -162,8 +155,7 @@ void pack_panel(const MatrixSource& source, float* packed) {
           square[i] = n + i < source.columns ? load(source.data + (n + i) * source.column_stride + k) : F32{};
         });
         transpose(square);
-        unrolled<kLanes>([&](int i)
-                             MARQUET_INLINE_LAMBDA { store(to[i] + n, without_subnormals(square[i])); });
+        unrolled<kLanes>([&](int i) MARQUET_INLINE_LAMBDA { store(to[i] + n, square[i]); });
       }
     }
   }
