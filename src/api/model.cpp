@@ -38,8 +38,11 @@ Compiler make_compiler(Options options) {
 
 Model load_bytes(const FileBytes& file, const Options& options) {
   Compiler compiler = make_compiler(options);
-  ImportedModel imported = import_model(
-      file, {options.limits, options.signature, custom_ops_of(compiler.backends), options.map_weights});
+  ImportedModel imported = import_model(file, {.limits = options.limits,
+                                               .signature = options.signature,
+                                               .custom_op = custom_ops_of(compiler.backends),
+                                               .map_external_data = options.map_weights,
+                                               .threads = compiler.options.threads});
   return make_model(std::move(imported), std::move(compiler));
 }
 

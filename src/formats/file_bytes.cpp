@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <ctime>
@@ -15,6 +16,7 @@
 #include "base/interruption.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
+#include "base/thread_pool.hpp"
 #include "formats/file_parts.hpp"
 #include "graph/convert.hpp"
 
@@ -72,6 +74,31 @@ class OpenFile {
     }
   }
 
+  // Most of the time goes to getting pages, which threads can share. They can't report a fault, so a chunk
+  // that one of them has not got whole is read again.
+  void read_whole(std::span<std::byte> content, int threads) const {
+    constexpr size_t kChunksPerBatch = 16;
+    constexpr size_t kBatchBytes = kChunksPerBatch * kChunkBytes;
+    const Threads team(content.size() < kBatchBytes ? 1 : threads);
+    for (size_t start = 0; start < content.size(); start += kBatchBytes) {
+      check_interruption();
+      const size_t chunks = std::min(kChunksPerBatch, (content.size() - start - 1) / kChunkBytes + 1);
+      const auto offset = [&](size_t index) { return start + index * kChunkBytes; };
+      const auto chunk = [&](size_t index) {
+        return content.subspan(offset(index), std::min(kChunkBytes, content.size() - offset(index)));
+      };
+      std::array<bool, kChunksPerBatch> is_whole{};
+      team.for_each(static_cast<int64_t>(chunks), [&](int64_t index, int) {
+        const std::span<std::byte> to = chunk(index);
+        populate(to);
+        is_whole[index] = pread(file_.number, to.data(), to.size(), offset(index)) == std::ssize(to);
+      });
+      for (size_t index = 0; index < chunks; ++index) {
+        if (!is_whole[index]) read(offset(index), chunk(index));
+      }
+    }
+  }
+
   // A file's time is coarse, is set when a write starts, and may be set back afterwards, as by `cp -p`. So
   // one that was touched about now may have changed with no trace in it, and is read a second time.
   void expect_still(std::span<const std::byte> content) const {
@@ -112,7 +139,7 @@ class OpenFile {
 
 }  // namespace
 
-FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartCheck* check_start) {
+FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, int threads, StartCheck* check_start) {
   const OpenFile file(path);
   if (check_start != nullptr) {
     std::vector<std::byte> start(std::min(file.size(), kStartBytes));
@@ -128,11 +155,7 @@ FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, StartChec
   // Not in huge pages: most of it is read once, and a busy or virtual machine can be slow to find them.
   const std::shared_ptr<void> memory = allocate_aligned(size);
   const std::span content(static_cast<std::byte*>(memory.get()), file.size());
-  for (size_t offset = 0; offset < content.size(); offset += kChunkBytes) {
-    const std::span chunk = content.subspan(offset, std::min(kChunkBytes, content.size() - offset));
-    populate(chunk);
-    file.read(offset, chunk);
-  }
+  file.read_whole(content, threads);
   file.expect_still(content);
   return {content, memory, path, std::make_shared<FileParts>(memory)};
 }

@@ -24,7 +24,8 @@ struct FileBytes {
   //
   // The result no longer depends on the file, which must not change meanwhile. `check_start` sees its first
   // kStartBytes before memory is taken for the rest.
-  static FileBytes read(const std::string& path, int64_t most_bytes, StartCheck* check_start = nullptr);
+  static FileBytes read(const std::string& path, int64_t most_bytes, int threads,
+                        StartCheck* check_start = nullptr);
   // The result shows whatever is later written to the file, and a page that is cut off raises SIGBUS.
   static FileBytes map(const std::string& path);
 

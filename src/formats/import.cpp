@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/message.hpp"
+#include "base/os/cores.hpp"
 
 namespace marquet {
 namespace {
@@ -81,7 +82,8 @@ void refuse_foreign(const std::string& path, std::span<const std::byte> bytes) {
 
 FileBytes open_model_file(const std::string& path, const Options& options) {
   return options.map_weights ? FileBytes::map(path)
-                             : FileBytes::read(path, options.limits.memory_bytes, refuse_foreign);
+                             : FileBytes::read(path, options.limits.memory_bytes,
+                                               usable_threads(std::max(options.threads, 0)), refuse_foreign);
 }
 
 ImportedModel import_model(const FileBytes& file, const ImportOptions& options) {

@@ -21,6 +21,7 @@ struct ImportOptions {
   // The backends' own operators, by the file's name ("domain.Name" in ONNX). Returns null for others.
   std::function<const OpDef*(std::string_view)> custom_op;
   bool map_external_data = false;
+  int threads = 1;  // For reading external data.
 };
 
 // By name, the overridable inputs that a caller feeds. Each becomes an input of the graph. One with a value

@@ -236,3 +236,17 @@ def test_a_builders_weights_serve_a_second_model_after_the_first_has_gone():
     assert_close(marquet.load(builder).run({"x": x})["y"], x @ weights)
     gc.collect()
     assert_close(marquet.load(builder, backends=["reference"]).run({"x": x})["y"], x @ weights)
+
+
+def test_every_weight_of_the_corpus_is_restored_bit_for_bit(corpus, cpu_options):
+    """Loading packs the models of fixed shapes, and a fingerprint restores all that was released."""
+    paths = sorted([*corpus.glob("onnx/*.onnx"), *corpus.glob("tflite/*.tflite")])
+    compared = 0
+    for path in paths:
+        try:
+            mapped = marquet.load(path, map_weights=True, **cpu_options)
+        except marquet.Unsupported:
+            continue
+        assert marquet.load(path, **cpu_options)._fingerprint() == mapped._fingerprint(), path.name
+        compared += 1
+    assert compared > len(paths) / 2

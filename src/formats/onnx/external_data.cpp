@@ -41,7 +41,7 @@ const FileBytes& ExternalFiles::open(std::string_view location) {
   require(
       path.starts_with(real_folder_of(model_path_)) || path.starts_with(folder_of(real_path(model_path_))),
       "the external data location ", Quoted{location}, " is a link that leads outside the model's folder");
-  const FileBytes file = maps_ ? FileBytes::map(path) : FileBytes::read(path, room_);
+  const FileBytes file = maps_ ? FileBytes::map(path) : FileBytes::read(path, room_, threads_);
   room_ -= std::ssize(file.bytes);
   return files_.emplace(location, file).first->second;
 }

@@ -16,6 +16,7 @@ class ExternalFiles {
   ExternalFiles(const FileBytes& model, const ImportOptions& options)
       : model_path_(model.path),
         maps_(options.map_external_data),
+        threads_(options.threads),
         room_(options.limits.memory_bytes - std::ssize(model.bytes)) {}
 
   // Throws unless the file, with symbolic links followed, lies below the model's folder. A model that is
@@ -27,6 +28,7 @@ class ExternalFiles {
  private:
   std::string model_path_;
   bool maps_;
+  int threads_;
   int64_t room_;  // For files that are read.
   std::map<std::string_view, FileBytes> files_;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "formats/import.hpp"
 #include "formats/onnx/survey.hpp"
 
@@ -329,8 +330,8 @@ ImportedModel import_source(Source source, const Overrides& overrides) {
   Draft draft(options.limits);
   const Frame frame{model.opsets};
   // Converters add a few more.
-  draft.graph.values.reserve(model.graph.name_count + model.graph.name_count / 8);
-  draft.graph.nodes.reserve(model.graph.nodes.size() + model.graph.nodes.size() / 8);
+  reserve_large(draft.graph.values, model.graph.name_count + model.graph.name_count / 8);
+  reserve_large(draft.graph.nodes, model.graph.nodes.size() + model.graph.nodes.size() / 8);
   Scope scope(session, frame, model.graph, draft, nullptr, true);
   scope.add_initializers(source.initializers);
   add_inputs(session, scope, draft, overrides, result);

@@ -7,6 +7,7 @@
 
 #include "base/dims.hpp"
 #include "base/message.hpp"
+#include "base/os/huge_pages.hpp"
 #include "formats/onnx/wire.hpp"
 
 namespace marquet::onnx {
@@ -103,8 +104,13 @@ class Parser {
     }
     GraphProto graph;
     size_t nodes = 0;
-    for (Fields field(message); field.next();) nodes += field.tag() == 1 ? 1 : 0;
-    graph.nodes.reserve(std::min<size_t>(nodes, kMostReserved));
+    size_t initializers = 0;
+    for (Fields field(message); field.next();) {
+      if (field.tag() == 1) ++nodes;
+      if (field.tag() == 5) ++initializers;
+    }
+    reserve_large(graph.nodes, std::min(nodes, kMostReserved));
+    reserve_large(graph.initializers, std::min(initializers, kMostReserved));
     for (Fields field(message); field.next();) {
       const uint32_t tag = field.tag();
       if (tag == 1) graph.nodes.push_back(node(field.bytes()));

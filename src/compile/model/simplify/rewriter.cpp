@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "graph/convert.hpp"
 #include "ops/apply.hpp"
 
@@ -39,7 +40,7 @@ void Rewriter::sweep(const Rule& rule) {
   // The two lists change places at each sweep, so that no new memory is touched.
   offered_.swap(graph.nodes);
   graph.nodes.clear();
-  graph.nodes.reserve(offered_.size());
+  reserve_large(graph.nodes, offered_.size());
   dropped_.clear();
   readers_.clear();
   producers_.clear();
