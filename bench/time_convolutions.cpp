@@ -37,7 +37,7 @@ class Buffer {
   // A short run of random numbers, repeated.
   Buffer& fill(double low, double high) {
     constexpr int64_t kPeriod = 4099;
-    std::minstd_rand random;
+    std::minstd_rand random(count_);
     std::uniform_real_distribution<double> half(low / 2, high / 2);
     for (int64_t i = 0; i < count_; ++i)
       data()[i] = i < kPeriod ? static_cast<T>(half(random) + half(random)) : data()[i - kPeriod];

@@ -11,6 +11,7 @@
 #include "backends/cpu/common/isa.hpp"
 #include "base/os/float_mode.hpp"
 #include "cpu_trial.hpp"
+#include "graph/convert.hpp"
 
 namespace marquet::testing {
 namespace {
@@ -43,10 +44,14 @@ Symbol parameter(Trial& trial, const Shape& shape, int64_t input_odds = 6) {
 
 // Keeps sums of `depth` products near 1, as training does, so that a clamp after them leaves their scale
 // alone.
-Symbol weights(Trial& trial, const Shape& shape, int64_t depth) {
+Symbol weights(Trial& trial, const Shape& shape, int64_t depth, bool float16) {
   const float bound = 3 / std::sqrt(static_cast<float>(depth));
   const Tensor values = trial.random(DType::kFloat32, shape, -bound, bound);
-  return trial.one_in(6) ? trial.input(values) : trial.builder.constant(values);
+  Builder& b = trial.builder;
+  if (!float16) return trial.one_in(6) ? trial.input(values) : b.constant(values);
+  Tensor halves(DType::kFloat16, shape);
+  convert(DType::kFloat32, values.address(), DType::kFloat16, halves.address(), values.count());
+  return b.op("Cast", {b.constant(halves)}, {{"to", int64_t{1}}});
 }
 
 Shape by_channel(const Shape& shape, int64_t axis) {
@@ -99,6 +104,7 @@ struct Convolution {
   Ints dilations{};
   Ints pads{};
   bool channels_last = true;
+  bool float16 = false;
 
   int64_t channel_axis() const { return channels_last ? std::ssize(size) + 1 : 1; }
 
@@ -140,7 +146,8 @@ struct Convolution {
                                          {"pads", pads},
                                          {"channels_last", int64_t{channels_last}}});
     return trial.builder.op(
-        op, {x, weights(trial, shape, depth), trial.one_in(4) ? Symbol{} : parameter(trial, {filters})},
+        op,
+        {x, weights(trial, shape, depth, float16), trial.one_in(4) ? Symbol{} : parameter(trial, {filters})},
         attributes);
   }
 
@@ -424,6 +431,7 @@ struct Multiplication {
   int64_t depth = 1;
   int64_t columns = 1;
   bool constant_b = true;
+  bool float16 = false;
 
   // Some of the batch's last axes, some of them repeated.
   Shape broadcast(Trial& trial, int64_t height, int64_t width) const {
@@ -444,7 +452,7 @@ struct Multiplication {
                      : trial.one_in(4)
                          ? trial.uneven_input(a_shape, std::ssize(a_shape) - (transpose_a ? 2 : 1))
                          : operand(trial, a_shape);
-    const Symbol b = constant_b ? weights(trial, b_shape, depth) : operand(trial, b_shape);
+    const Symbol b = constant_b ? weights(trial, b_shape, depth, float16) : operand(trial, b_shape);
     const Shape bias =
         trial.pick<Shape>({{columns}, {columns}, {}, {rows, 1}, {rows, columns}, {1, columns}});
     const Symbol y =
@@ -496,6 +504,35 @@ TEST(CpuMatMul, Vectors) {
     trial.output(trial.builder.op("MatMul", {operand(trial, a), parameter(trial, b, 2)}));
   };
   EXPECT_FALSE(run_trials(24, build, {.tolerance = 1e-4}).contains("reference"));
+}
+
+TEST(CpuFloat16Weights, InMatrixProducts) {
+  const auto build = [](Trial& trial) {
+    Multiplication product =
+        trial.one_in(4) ? Multiplication{{}, trial.pick({1, 7}), 900, 300} : any_multiplication(trial, true);
+    product.float16 = true;
+    product.test(trial);
+  };
+  EXPECT_TRUE(run_trials(24, build).contains("matmul_f16_weights"));
+}
+
+TEST(CpuFloat16Weights, InConvolutions) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 30, 70);
+    conv.float16 = true;
+    conv.channels += 31;
+    const int64_t dilation = trial.pick({1, 1, 4});
+    for (int axis = 0; axis < 2; ++axis) {
+      conv.add_axis(trial, 9, 3, 1, dilation);
+      conv.pads[axis] = conv.pads.back() = dilation;
+      conv.size[axis] = dilation > 1 ? 5 : trial.between(6, 12);
+    }
+    if (trial.one_in(4)) conv.op = "ConvTranspose";
+    conv.test(trial);
+  };
+  const Kernels kernels = run_trials(24, build);
+  for (const char* kernel : {"conv_f32", "winograd_f32", "conv_by_taps_f32", "conv_transpose_f32"})
+    EXPECT_TRUE(kernels.contains(kernel)) << kernel;
 }
 
 // That they count as zeros is what keeps them from being slow.

@@ -134,6 +134,10 @@ Vector saturating_pairs(Vector a, Vector b) {
 #define _mm512_cvtepi16_epi32(v) emulated::convert<__m512i, int32_t, int16_t>(v)
 #undef _mm512_cvtepu16_epi32
 #define _mm512_cvtepu16_epi32(v) emulated::convert<__m512i, int32_t, uint16_t>(v)
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps(v)        \
+  emulated::build<__m512, float>( \
+      [lanes = emulated::lanes_of<uint16_t>(v)](unsigned i) { return _cvtsh_ss(lanes.at[i]); })
 #undef _mm512_cvtepu8_epi16
 #define _mm512_cvtepu8_epi16(v) emulated::convert<__m512i, int16_t, uint8_t>(v)
 

@@ -62,7 +62,7 @@ void ConvKernel::run(const Frame& frame) const {
   }
   ConvCall call = call_in(frame, 0);
   if (packs()) {
-    float* packed = call.scratch_as<float>() + packed_at() / sizeof(float);
+    auto* packed = reinterpret_cast<float*>(call.scratch_as<uint8_t>() + packed_at());
     convolver->pack(layers[0].filters.in(frame), packed, frame.threads);
     call.filters = packed;
   }
