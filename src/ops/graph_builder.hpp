@@ -40,18 +40,6 @@ class GraphBuilder {
   ValueId op_as(const TensorType& like, Op op, std::vector<ValueId> inputs, Attributes attributes = {});
   std::vector<ValueId> op_with_outputs(size_t outputs, Op op, std::vector<ValueId> inputs,
                                        Attributes attributes = {});
-  // The same by name, for importers' tables.
-  ValueId op(std::string_view name, std::vector<ValueId> inputs, Attributes attributes = {}) {
-    return op(definition_named(name).op, std::move(inputs), std::move(attributes));
-  }
-  ValueId op_as(const TensorType& like, std::string_view name, std::vector<ValueId> inputs,
-                Attributes attributes = {}) {
-    return op_as(like, definition_named(name).op, std::move(inputs), std::move(attributes));
-  }
-  std::vector<ValueId> op_with_outputs(size_t outputs, std::string_view name, std::vector<ValueId> inputs,
-                                       Attributes attributes = {}) {
-    return op_with_outputs(outputs, definition_named(name).op, std::move(inputs), std::move(attributes));
-  }
   // The general form. The node has its operator, and no outputs yet: it gets one for each of `like`.
   std::vector<ValueId> add(Node node, const std::vector<TensorType>& like);
 

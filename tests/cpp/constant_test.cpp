@@ -229,7 +229,7 @@ TEST(DerivedConstants, ALongLineOfCopiesIsRestoredWithoutDeepRecursion) {
   EXPECT_EQ(stored_bytes(*source), content);
 }
 
-TEST(Release, APermutationGivesBackWhatItFlushed) {
+TEST(Release, APermutationIsUndoneByPackingIndices) {
   const std::vector<float> weights = awkward_weights(kLarge);
   const ConstantPtr source = floats(weights, {kLarge});
   const Bytes content = stored_bytes(*source);
@@ -237,21 +237,15 @@ TEST(Release, APermutationGivesBackWhatItFlushed) {
   const cpu::FloatPacker pack = [](const float* from, float* to) {
     to[0] = 1;
     to[1] = 0;
-    for (int64_t i = 0; i < kLarge; ++i) {
-      const auto bits = std::bit_cast<uint32_t>(from[kLarge - 1 - i]);
-      to[2 + i] = std::bit_cast<float>((bits & 0x7F800000) == 0 ? 0 : bits);
-    }
+    std::reverse_copy(from, from + kLarge, to + 2);
   };
   const auto packed = std::make_shared<float[]>(kLarge + 2);
   pack(weights.data(), packed.get());
-  const cpu::FlushedWeights flushed(content.data(), kLarge, Threads(2));
-  ASSERT_TRUE(flushed.are_few());
-  cpu::release_permuted(*source, {packed, DType::kFloat32, kLarge + 2, 0, pack, flushed});
+  cpu::release_permuted(
+      *source,
+      {.packed = packed, .dtype = DType::kFloat32, .count = kLarge + 2, .first_copy = 0, .pack = pack});
   EXPECT_TRUE(is_released(source));
   EXPECT_EQ(stored_bytes(*source), content);
-
-  const std::vector<float> pruned(kLarge, -0.0F);
-  EXPECT_FALSE(cpu::FlushedWeights(std::as_bytes(std::span(pruned)).data(), kLarge, Threads()).are_few());
 }
 
 TEST(Release, ElementsOfEveryWidthAreGatheredBack) {

@@ -147,7 +147,8 @@ std::vector<ValueId> Sketch::node(const std::string& op, const std::vector<Value
                                   const Attributes& attributes, const std::string& name, size_t outputs) {
   GraphBuilder builder(model_.graph, {});
   builder.set_source(name.empty() ? cat("n", model_.graph.values.size()) : name);
-  const std::vector<ValueId> made = builder.op_with_outputs(outputs, op, inputs, attributes);
+  const std::vector<ValueId> made =
+      builder.op_with_outputs(outputs, definition_named(op).op, inputs, attributes);
   for (size_t i = 0; i < outputs; ++i)
     builder.named(made[i], i == 0 ? builder.source() : cat(builder.source(), ":", i));
   return made;

@@ -138,7 +138,7 @@ def test_many_casts_of_one_16_bit_constant_are_limited():
 
 
 def network(dtype=np.float32):
-    """Convolutions whose packing depends on the image's size, with some weights that packers flush."""
+    """Convolutions whose packing depends on the image's size, with some weights that are subnormal or -0."""
     constants = {
         "w": normal(64, 64, 3, 3) / 20,
         "factor": normal(64, 1, 1),

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <new>
-#include <optional>
 
 #include "base/memory_budget.hpp"
 #include "base/message.hpp"
@@ -93,23 +92,18 @@ Weights pack_floats(Lowering& lowering, ValueId constant, std::string_view tag, 
     std::vector<float> decoded(is_float32 && source.encoding() == Encoding::kPlain ? 0 : source.count());
     read_real_range(reader, lowering.type(constant), 0, std::ssize(decoded), decoded.data());
     const auto* weights = decoded.empty() ? reinterpret_cast<const float*>(reader.stored()) : decoded.data();
-    std::optional<FlushedWeights> flushed;
-    if (options.is_permutation && is_float32 && source.can_release())
-      flushed.emplace(reinterpret_cast<const std::byte*>(weights), source.count(), options.threads);
-
     const bool halves = options.keeps_float16 && source.encoding() == Encoding::kFloat16;
     const std::shared_ptr<void> packed =
         allocate_weights(checked_mul(count, halves ? sizeof(uint16_t) : sizeof(float)));
     std::vector<float> wide(halves ? count : 0);
     pack(weights, halves ? wide.data() : static_cast<float*>(packed.get()));
     if (halves) narrow_exactly(wide.data(), DType::kFloat16, static_cast<uint16_t*>(packed.get()), count);
-    if (flushed && flushed->are_few()) {
+    if (options.is_permutation && is_float32) {
       release_permuted(source, {.packed = packed,
                                 .dtype = halves ? DType::kFloat16 : DType::kFloat32,
                                 .count = count,
                                 .first_copy = options.first_copy,
-                                .pack = pack,
-                                .flushed = std::move(*flushed)});
+                                .pack = pack});
     }
     source.drop_pages();
     return std::static_pointer_cast<float>(packed);

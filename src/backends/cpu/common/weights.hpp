@@ -26,15 +26,14 @@ Weights pack_weights(Lowering& lowering, const std::vector<ValueId>& constants, 
                      int64_t count, const std::function<void(float*)>& fill);
 
 struct PackOptions {
-  // Whether the packer only moves weights, each to at least one place. It may flush subnormals, and write
-  // zeros and ones between them. The constant is then released, and restored by packing its indices: so the
-  // packer is kept, and must own all that it reads.
+  // Whether the packer only moves weights, each bit for bit to at least one place. It may write zeros and
+  // ones between them. The constant is then released, and restored by packing its indices: so the packer is
+  // kept, and must own all that it reads.
   bool is_permutation = false;
   // The packed floats before this one are computed from the weights, and the permutation is the rest.
   int64_t first_copy = 0;
   // For a permutation of a constant that is encoded in float16: the result holds float16s, as many.
   bool keeps_float16 = false;
-  Threads threads = Threads();
 };
 
 // The `count` floats that `pack` makes of a constant of any encoding and quantisation.

@@ -271,8 +271,7 @@ class ConvLowering {
                                  },
                                  {.is_permutation = !traits.uses_halves,
                                   .first_copy = traits.first_copy,
-                                  .keeps_float16 = traits.float16,
-                                  .threads = threads}));
+                                  .keeps_float16 = traits.float16}));
   }
 
   bool finish_floats(const FusedConv& last, const char* method, bool halves) {

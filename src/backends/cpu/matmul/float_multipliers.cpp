@@ -253,7 +253,7 @@ MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const W
   const std::string name = cat("matmul_", halves ? kHalfName : "f32");
   Weights packed =
       pack_floats(lowering, b.value, cat(name, " ", b.tag(), quantization_tag(lowering.type(b.value))),
-                  checked_mul(b.count, size), pack_all, {.is_permutation = !halves, .threads = threads});
+                  checked_mul(b.count, size), pack_all, {.is_permutation = !halves});
   return std::make_shared<PanelMultiplier>(name, kernels, false, std::move(packed));
 }
 
