@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import tflite_writer as tflite
 from numpy.testing import assert_array_equal
 from onnx_models import assert_close, i64, info, integers, load, model, node, normal, peer_session
 
@@ -110,16 +111,53 @@ KINDS = {
 }
 
 
+def assert_held_once(small, large):
+    report = subprocess.run([sys.executable, "-c", MEASURE, small, large], check=True, capture_output=True)
+    resident, peak = (int(word) / large.stat().st_size for word in report.stdout.split())
+    assert resident < 1.2
+    assert peak < 1.35
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_is_resident_once_at_its_files_size(tmp_path, kind):
     layer, input_of, layers = KINDS[kind]
     small, large = tmp_path / "small.onnx", tmp_path / "large.onnx"
     onnx.save(stack(layer, 64, 2, input_of(64)), small)
     onnx.save(stack(layer, WIDTH, layers, input_of(WIDTH)), large)
-    report = subprocess.run([sys.executable, "-c", MEASURE, small, large], check=True, capture_output=True)
-    resident, peak = (int(word) / large.stat().st_size for word in report.stdout.split())
-    assert resident < 1.2
-    assert peak < 1.35
+    assert_held_once(small, large)
+
+
+def tflite_stack(dtype, width, layers):
+    """Weights of float16 or int4 that pass through DEQUANTIZE, and the real numbers that they stand for."""
+    x = tflite.fed(normal(1, width))
+    ops, reals = [], []
+    for _ in range(layers):
+        if dtype == "INT4":
+            codes = integers(np.int8, width, width, low=-8, high=7)
+            scales = np.abs(normal(width)) / width + np.float32(1e-3)
+            packed = codes[:, ::2] & 15 | codes[:, 1::2] << 4
+            stored = tflite.Tensor(dtype, codes.shape, (scales, 0, 0), data=packed)
+            reals.append(codes * scales[:, None])
+        else:
+            stored = tflite.constant(normal(width, width) / np.sqrt(width), dtype)
+            reals.append(stored.data.astype(np.float32))
+        weights, y = tflite.Tensor(shape=(width, width)), tflite.Tensor(shape=(1, width))
+        ops.append(tflite.Op("DEQUANTIZE", [stored], [weights]))
+        ops.append(tflite.Op("FULLY_CONNECTED", [x, weights, None], [y], tflite.options("FullyConnected")))
+        x = y
+    return tflite.graph_of(*ops), reals
+
+
+@pytest.mark.parametrize(("dtype", "layers"), [(np.float16, 2 * LAYERS), ("INT4", 8 * LAYERS)])
+def test_dequantized_tflite_weights_keep_their_size(tmp_path, dtype, layers):
+    small, large = tmp_path / "small.tflite", tmp_path / "large.tflite"
+    graph, (first, second) = tflite_stack(dtype, 64, 2)
+    small.write_bytes(tflite.write(graph))
+    (x,) = tflite.feeds_of(graph)
+    loaded = marquet.load(small, limits={"folded_bytes": 1000})
+    assert_close(loaded.run({loaded.inputs[0].name: x})[loaded.outputs[0].name], x @ first.T @ second.T)
+    large.write_bytes(tflite.write(tflite_stack(dtype, WIDTH, layers)[0]))
+    assert_held_once(small, large)
 
 
 def test_16_bit_weights_are_not_counted_as_folded():

@@ -340,6 +340,17 @@ class Quantizer {
 
 }  // namespace
 
+void keep_narrow_weights(Rewriter& rewriter, Node& node) {
+  if (node.op != Op::kMatMul || node.attribute("quantize_input") || !is_plain_float(rewriter.graph, node))
+    return;
+  const ValueId weights = behind(rewriter, node.inputs[1]);
+  const bool has_plain_bias = node.input(2) == kNone || (rewriter.graph.constant(node.inputs[2]) != nullptr &&
+                                                         rewriter.type(node.inputs[2]).rank() == 1);
+  if (rewriter.graph.constant(weights) != nullptr && dtype_bits(rewriter.type(weights).dtype) < 8 &&
+      has_plain_bias)
+    rewriter.rewire(node, 1, weights);
+}
+
 void quantize_operands(Rewriter& rewriter) {
   if (!rewriter.has_any({Op::kQuantizeLinear, Op::kDequantizeLinear})) return;
   rewriter.sweep([&](Node& node) {

@@ -49,7 +49,10 @@ void spell_out_blocks(Rewriter& rewriter);
 // Makes such a constant of a DequantizeLinear in blocks.
 bool encode_dequantized_blocks(Rewriter& rewriter, Node& node);
 
-// qdq.cpp: sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
+// qdq.cpp
+// Has a MatMul read weights of under 8 bits ahead of their Requantize, which is TFLite's DEQUANTIZE.
+void keep_narrow_weights(Rewriter& rewriter, Node& node);
+// Sweeps that turn QuantizeLinear and DequantizeLinear into quantised operands.
 void quantize_operands(Rewriter& rewriter);
 
 // activations.cpp: GELU, SiLU, HardSwish and Mish.

@@ -22,10 +22,15 @@ void tidy(Rewriter& rewriter) {
   });
 }
 
-void settle_blocks(Rewriter& rewriter, bool reads_encodings) {
-  if (reads_encodings && rewriter.has_any({Op::kDequantizeLinear}))
-    rewriter.sweep([&](Node& node) { return encode_dequantized_blocks(rewriter, node); });
-  if (!reads_encodings && rewriter.has_any({Op::kMatMul, Op::kGather})) spell_out_blocks(rewriter);
+void settle_quantized_weights(Rewriter& rewriter, bool reads_encodings) {
+  if (!reads_encodings) {
+    if (rewriter.has_any({Op::kMatMul, Op::kGather})) spell_out_blocks(rewriter);
+  } else if (rewriter.has_any({Op::kDequantizeLinear, Op::kRequantize})) {
+    rewriter.sweep([&](Node& node) {
+      keep_narrow_weights(rewriter, node);
+      return encode_dequantized_blocks(rewriter, node);
+    });
+  }
 }
 
 void fold_and_recognize(Rewriter& rewriter) {
@@ -87,7 +92,7 @@ void simplify(Graph& graph, bool is_body, const Limits& limits, const Preference
   Rewriter rewriter(graph, limits, is_body);
   tidy(rewriter);
   if (widen_halves(rewriter, preferences.wants_float32)) tidy(rewriter);
-  settle_blocks(rewriter, preferences.reads_encodings);
+  settle_quantized_weights(rewriter, preferences.reads_encodings);
   quantize_operands(rewriter);
   fold_and_recognize(rewriter);
   cancel_moves(rewriter);
