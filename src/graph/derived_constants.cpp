@@ -137,7 +137,7 @@ ConstantPtr transposed(const ConstantPtr& source, std::span<const int64_t> order
   return std::make_shared<Constant>(source->dtype(), std::move(shape), source->encoding(), std::move(stored));
 }
 
-ConstantPtr scaled(const ConstantPtr& source, Scaling scaling) {
+ConstantPtr scaled(const ConstantPtr& source, const Scaling& scaling) {
   constexpr int64_t kChunk = 1024;
   const int64_t count = source->count();
   const bool replaces = source->encoding() == Encoding::kPlain && gives_way_to_copy(*source);

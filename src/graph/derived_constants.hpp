@@ -31,6 +31,6 @@ struct Scaling {
   int64_t run = 1;
   bool divides = false;
 };
-ConstantPtr scaled(const ConstantPtr& source, Scaling scaling);
+ConstantPtr scaled(const ConstantPtr& source, const Scaling& scaling);
 
 }  // namespace marquet

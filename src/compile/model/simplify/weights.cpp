@@ -177,7 +177,7 @@ ValueId scaled_weights(Rewriter& rewriter, const Node& layer, const Affine& affi
     scaling.run = row_size / columns;
     scaling.factor = [=](int64_t run) { return scale[run / runs_per_group * columns + run % columns]; };
   }
-  return rewriter.build.constant(scaled(rewriter.graph.values[value].constant, std::move(scaling)));
+  return rewriter.build.constant(scaled(rewriter.graph.values[value].constant, scaling));
 }
 
 // Builds the layer with the affine map applied to its result, or returns kNone.
