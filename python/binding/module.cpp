@@ -195,6 +195,7 @@ void bind_options(nb::module_& module) {
       .def_rw("precision", &Options::precision)
       .def_rw("placement", &Options::placement)
       .def_rw("pin", &Options::pin)
+      .def_rw("carry", &Options::carry)
       .def_rw("plugins", &Options::plugins)
       .def_rw("zero_copy", &Options::zero_copy)
       .def_rw("signature", &Options::signature)

@@ -40,6 +40,7 @@ class Options:
     backend_options: dict[str, dict[str, str]]
     limits: Limits
     map_weights: bool
+    carry: list[tuple[str, str]]
 
 class Quantization:
     def __init__(

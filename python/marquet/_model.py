@@ -164,6 +164,7 @@ def load(
     backend_options: Mapping[str, Mapping[str, object]] | None = None,
     limits: Mapping[str, int] | None = None,
     map_weights: bool = False,
+    carry: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Model:
     """Loads an ONNX or TFLite model, told by content, or a builder's graph.
@@ -182,6 +183,8 @@ def load(
         limits: Any of memory_bytes, rank, nodes, nesting, function_nodes and folded_bytes.
         map_weights: Leaves weights in the mapped file, so that processes share them. You then promise not to
             write to the file while the model lives.
+        carry: Outputs, each with the input that it becomes in the next run. A * in both names stands for the same
+            text. Each pair is then state, which `run` neither takes nor returns.
         timeout: Seconds after which loading ends with `Cancelled`.
     """
     options = Options(
@@ -196,6 +199,7 @@ def load(
         backend_options=backend_settings(backend_options),
         limits=dict(limits or {}),
         map_weights=bool(map_weights),
+        carry=tuple((carry or {}).items()),
     )
     if isinstance(source, Builder):
         return Model(

@@ -54,6 +54,7 @@ class Options:
     backend_options: dict[str, dict[str, str]] = field(default_factory=dict)
     limits: dict[str, int] = field(default_factory=dict)
     map_weights: bool = False
+    carry: tuple[tuple[str, str], ...] = ()
 
     def native(self) -> _core.Options:
         if self.threads is not None and not 0 <= self.threads < 2**31:
@@ -69,6 +70,7 @@ class Options:
         options.signature = self.signature or ""
         options.backend_options = self.backend_options
         options.map_weights = self.map_weights
+        options.carry = list(self.carry)
         for name, value in self.limits.items():
             known = [limit for limit in dir(_core.Limits) if not limit.startswith("_")]
             if name not in known:

@@ -31,6 +31,7 @@ struct Compiler {
   MemoryBudget packed_budget{options.limits.memory_bytes};
 
   const MemoryKind::Traits& traits(KindId kind) const { return kinds[kind]->traits; }
+  bool resizes(BackendId id) const { return backends[id].backend && backends[id].backend->resizes(); }
   bool can_use(BackendId backend, KindId kind) const;
 };
 

@@ -4,21 +4,10 @@
 #include <cstddef>
 #include <cstring>
 
+#include "graph/stride_rules.hpp"
+
 namespace marquet {
 namespace {
-
-// The axes longer than 1, by falling stride.
-Dims axes_by_stride(std::span<const int64_t> shape, std::span<const int64_t> strides) {
-  Dims axes;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1) continue;
-    axes.push_back(axis);
-    for (size_t i = axes.size() - 1; i > 0 && strides[axes[i - 1]] < strides[axes[i]]; --i) {
-      std::swap(axes[i - 1], axes[i]);
-    }
-  }
-  return axes;
-}
 
 template <int64_t kBytes>
 void copy_row(int64_t count, const std::byte* from, int64_t from_step, std::byte* to, int64_t to_step) {
@@ -36,71 +25,26 @@ Order Order::channels_last(int rank) {
 }
 
 Dims dense_strides(std::span<const int64_t> shape, Order order) {
-  Dims strides(shape.size());
-  int64_t stride = 1;
-  for (size_t place = shape.size(); place-- > 0;) {
-    strides[order[place]] = stride;
-    stride *= std::max<int64_t>(shape[order[place]], 1);
-  }
-  return strides;
+  return stride_rules::dense_strides<Dims>(shape, order);
 }
 
 Order order_of(std::span<const int64_t> shape, std::span<const int64_t> strides) {
-  const Dims sorted = axes_by_stride(shape, strides);
-  Dims axes;
-  size_t next = 0;
-  for (int64_t place = 0; place < std::ssize(shape); ++place) {
-    axes.push_back(shape[place] == 1 ? place : sorted[next++]);
-  }
-  return Order(axes);
+  return stride_rules::order_of(shape, strides);
 }
 
 bool strides_fit(std::span<const int64_t> shape, std::span<const int64_t> strides, Order order,
                  AxisMask free) {
-  int64_t packed = 1;
-  bool fit = true;
-  for (size_t place = shape.size(); place-- > 0;) {
-    const int axis = order[place];
-    if (shape[axis] == 0) return true;
-    if (shape[axis] == 1) continue;
-    fit &= (free >> axis & 1) != 0 ? strides[axis] > 0 : strides[axis] == packed;
-    packed = strides[axis] * shape[axis];
-  }
-  return fit;
+  return stride_rules::strides_fit(shape, strides, order, free);
 }
 
 Dims tidy_strides(std::span<const int64_t> shape, Dims strides, Order order) {
-  int64_t packed = 1;
-  for (size_t place = shape.size(); place-- > 0;) {
-    const int axis = order[place];
-    if (shape[axis] == 1) strides[axis] = packed;
-    packed = strides[axis] * shape[axis];
-  }
-  return strides;
+  return stride_rules::tidy_strides(shape, strides, order);
 }
 
 std::optional<Dims> reshaped_strides(std::span<const int64_t> from, std::span<const int64_t> strides,
                                      std::span<const int64_t> to) {
   if (element_count(from) == 0) return row_major_strides(to);
-  // From the last axis on, each new axis is cut from a run of evenly spaced elements, which grows by taking
-  // in old axes as long as they continue it.
-  Dims result(to.size());
-  size_t next = from.size();
-  int64_t run = 1;
-  int64_t step = 1;
-  for (size_t axis = to.size(); axis-- > 0;) {
-    while (run % to[axis] != 0) {
-      --next;
-      if (from[next] == 1) continue;
-      if (run == 1) step = strides[next];
-      if (strides[next] != step * run) return std::nullopt;
-      run *= from[next];
-    }
-    result[axis] = step;
-    step *= to[axis];
-    run /= to[axis];
-  }
-  return result;
+  return stride_rules::reshaped_strides<Dims>(from, strides, to);
 }
 
 int64_t extent_of(std::span<const int64_t> shape, std::span<const int64_t> strides) {
@@ -119,7 +63,7 @@ void copy_strided(std::span<const int64_t> shape, int64_t element_bytes, const v
   Dims sizes;
   Dims from_steps;
   Dims to_steps;
-  for (const int64_t axis : axes_by_stride(shape, to_strides)) {
+  for (const int64_t axis : stride_rules::axes_by_stride(shape, to_strides)) {
     const int64_t from_step = from_strides[axis] * element_bytes;
     const int64_t to_step = to_strides[axis] * element_bytes;
     if (!sizes.empty() && from_steps.back() == from_step * shape[axis] &&

@@ -51,15 +51,25 @@ std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<
   return values;
 }
 
-std::shared_ptr<const ImportedModel> ready_to_compile(ImportedModel model) {
+std::shared_ptr<const ImportedModel> ready_to_compile(ImportedModel model, const Options& options,
+ std::vector<StartingSize>* starting_sizes = nullptr) {
   if (!model.unsupported.empty()) {
     std::string lines;
     for (const std::string& line : model.unsupported) lines += cat("\n  ", line);
     const bool has_path = !model.files.empty() && !model.files[0].path.empty();
     unsupported(has_path ? model.files[0].path : "the model", " needs what Marquet doesn't support:", lines);
   }
+  std::vector<StartingSize> sizes = carry(model, options);
+  if (starting_sizes != nullptr) *starting_sizes = std::move(sizes);
   add_draw_counters(model.graph);
   return std::make_shared<const ImportedModel>(std::move(model));
+}
+
+void list_segments(const Program& program, Runnable& runnable) {
+  for (const Stage& stage : program.stages) {
+    if (!stage.dynamic) runnable.segments.emplace(&stage, std::make_unique<SegmentPlans>());
+    for (const auto& body : stage.bodies) list_segments(*body, runnable);
+  }
 }
 
 bool same_elements(const Constant& constant, const TensorView& given) {
@@ -72,7 +82,7 @@ bool same_elements(const Constant& constant, const TensorView& given) {
 }  // namespace
 
 Engine::Engine(ImportedModel imported, Compiler compiler)
-    : compiler_(std::move(compiler)), imported_(ready_to_compile(std::move(imported))) {
+    : compiler_(std::move(compiler)), imported_(ready_to_compile(std::move(imported), compiler_.options, &starting_sizes_)) {
   check_pins(imported_->graph, compiler_.options);
   for (const ChosenBackend& chosen : compiler_.backends) {
     if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
@@ -89,7 +99,7 @@ const Port* Engine::overridable(const std::string& name) const {
 std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> names,
                                                       Overrides overrides) const {
   auto runnable = std::make_shared<Runnable>();
-  runnable->model = overrides.empty() ? imported_ : ready_to_compile(imported_->with_overrides(overrides));
+  runnable->model = overrides.empty() ? imported_ : ready_to_compile(imported_->with_overrides(overrides), compiler_.options);
   Graph graph = runnable->model->graph;
   if (graph.states.size() != imported_->graph.states.size())
     unsupported("feeding ", Quoted{overrides.begin()->first}, " changes what state the model has");
@@ -97,6 +107,7 @@ std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> n
   runnable->overrides = std::move(overrides);
   runnable->output_names = std::move(names);
   runnable->program = make_program(std::move(graph), compiler_);
+  list_segments(*runnable->program, *runnable);
   return runnable;
 }
 
@@ -136,59 +147,58 @@ bool Engine::suits(const Runnable& runnable, const std::vector<std::string>& nam
 
 std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::string>& names,
                                                      const Bindings& inputs) {
-  const Turn turn(planning_);
-  for (const auto& known : others_) {
-    if (suits(*known, names, inputs)) return known;
+  std::vector<std::shared_ptr<const Runnable>> known;
+  if (const BriefLock lock(this); !others_.empty()) known = others_;
+  for (const auto& other : known) {
+    if (suits(*other, names, inputs)) return other;
   }
   constexpr size_t kMostKept = 8;
   std::shared_ptr<const Runnable> made = make_runnable(names, inputs);
-  std::vector<std::shared_ptr<const Runnable>> kept(others_.begin() + (others_.size() == kMostKept),
-                                                    others_.end());
-  kept.push_back(made);
   {
     const BriefLock lock(this);
-    others_.swap(kept);
+    others_.push_back(made);
+    if (others_.size() > kMostKept) {
+      // Freeing it may call a plugin, so that comes after the lock.
+      known.push_back(others_.front());
+      others_.erase(others_.begin());
+    }
   }
-  kept.clear();
+  known.clear();
   compiler_.packed.purge();
   return made;
 }
 
-std::shared_ptr<const Plan> Engine::plan(const Runnable& runnable, const Stage& segment, const PlanKey& key,
-                                         const PlanRequest& request) {
-  const Turn turn(planning_);
-  if (auto known = runnable.plans.find(segment, key)) return known;
-  const Measurement* measured = measurement(runnable, segment, request);
-  Schedule schedule =
-      make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_);
-  if (compiler_.options.zero_copy == ZeroCopy::kRequire) require_zero_copy(schedule, compiler_);
-  auto plan = std::make_shared<const Plan>(bind(std::move(schedule), request, compiler_));
-  runnable.plans.add(segment, key, plan);
-  return plan;
-}
-
-std::pair<Schedule, const Measurement*> Engine::schedule(const Stage& segment, const PlanRequest& request) {
-  const Turn turn(planning_);
-  const Measurement* measured = measurement(*main_, segment, request);
-  return {make_schedule(segment, measured ? measured->assignments : segment.assignments, request, compiler_),
-          measured};
-}
-
-const Measurement* Engine::known_measurement(const Stage& segment) {
-  const Turn turn(planning_);
-  const auto found = main_->measurements.find(&segment);
-  return found == main_->measurements.end() ? nullptr : &found->second;
-}
-
-const Measurement* Engine::measurement(const Runnable& runnable, const Stage& segment,
-                                       const PlanRequest& request) {
-  if (compiler_.options.placement != Placement::kMeasured) return nullptr;
-  if (!runnable.measurements.contains(&segment)) {
-    Measurement measured = measure_placement(segment, request, compiler_, threads());
-    const BriefLock lock(this);
-    runnable.measurements.emplace(&segment, std::move(measured));
+std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segment, const PlanRequest& request) {
+  const Planner::Query query(request, losses());
+  if (auto plan = plans.planner.resize(query, compiler_)) return plan;
+  const bool is_measured = compiler_.options.placement == Placement::kMeasured;
+  const auto is_plugin = [](const ChosenBackend& chosen) { return chosen.backend && !chosen.backend->resizes(); };
+  std::optional<Turn> turn;
+  if (std::ranges::any_of(compiler_.backends, is_plugin) || (is_measured && !measurement_of(plans))) {
+    turn.emplace(selecting_);
+    if (auto plan = plans.planner.resize(query, compiler_)) return plan;
   }
-  return &runnable.measurements.at(&segment);
+  std::shared_ptr<const Measurement> measurement = measurement_of(plans);
+  if (is_measured && !measurement) {
+    measurement = std::make_shared<Measurement>(measure_placement(segment, request, compiler_, threads()));
+    const BriefLock lock(&plans);
+    plans.measurement = measurement;
+  }
+  return plans.planner.select(query, segment, measurement ? measurement->assignments : segment.assignments, compiler_);
+}
+
+std::shared_ptr<const Plan> Engine::plan_to_run(SegmentPlans& plans, const Stage& segment, const PlanKey& key,
+                                                const PlanRequest& request) {
+  std::shared_ptr<const Plan> made = plan(plans, segment, request);
+  if (compiler_.options.zero_copy == ZeroCopy::kRequire && made->conflicts.empty())
+    require_zero_copy(*made->schedule, compiler_);
+  plans.cache.add(key, made);
+  return made;
+}
+
+std::shared_ptr<const Measurement> Engine::measurement_of(const SegmentPlans& plans) {
+  const BriefLock lock(&plans);
+  return plans.measurement;
 }
 
 }  // namespace marquet

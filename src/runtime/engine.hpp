@@ -8,13 +8,21 @@
 #include <vector>
 
 #include "base/os/locks.hpp"
-#include "compile/model/program.hpp"
+#include "compile/planner.hpp"
 #include "formats/import.hpp"
 #include "marquet/model.hpp"
+#include "runtime/carry.hpp"
 #include "runtime/measure.hpp"
 #include "runtime/plan_cache.hpp"
 
 namespace marquet {
+
+// All that planning one segment has left.
+struct SegmentPlans {
+  PlanCache cache;
+  Planner planner;
+  std::shared_ptr<const Measurement> measurement;  // For the first shapes that it met, if placement is measured.
+};
 
 // The program for one list of wanted tensors and one set of overridden inputs, and its plans.
 struct Runnable {
@@ -22,9 +30,7 @@ struct Runnable {
   Overrides overrides;
   std::vector<std::string> output_names;
   std::unique_ptr<const Program> program;
-  mutable PlanCache plans;
-  // Made for the first shapes that a segment meets, while planning.
-  mutable std::unordered_map<const Stage*, Measurement> measurements;
+  std::unordered_map<const Stage*, std::unique_ptr<SegmentPlans>> segments;  // Those of its bodies too.
 };
 
 // All of a model that its contexts share. Thread-safe.
@@ -47,29 +53,32 @@ class Engine {
   // Null unless there is an overridable input of this name.
   const Port* overridable(const std::string& name) const;
 
-  // Makes a plan and caches it, unless another thread just has.
-  std::shared_ptr<const Plan> plan(const Runnable& runnable, const Stage& segment, const PlanKey& key,
-                                   const PlanRequest& request);
-  // What a plan of the main program would be made from, and the times behind it if placement is measured.
-  std::pair<Schedule, const Measurement*> schedule(const Stage& segment, const PlanRequest& request);
-  // For a segment of the main program or its bodies. Null until a run or a report has measured it.
-  const Measurement* known_measurement(const Stage& segment);
+  const std::vector<StartingSize>& starting_sizes() const { return starting_sizes_; }
+
+  // Resizes a known size class, or else selects anew. Only selecting for a plugin, which lowers one partition at
+  // a time, and measuring wait for other threads.
+  std::shared_ptr<const Plan> plan(SegmentPlans& plans, const Stage& segment, const PlanRequest& request);
+  // The same, checked against `zero_copy` and cached.
+  std::shared_ptr<const Plan> plan_to_run(SegmentPlans& plans, const Stage& segment, const PlanKey& key,
+                                          const PlanRequest& request);
+  // Null unless placement is measured, and a run or a report has done so.
+  static std::shared_ptr<const Measurement> measurement_of(const SegmentPlans& plans);
 
  private:
-  const Measurement* measurement(const Runnable& runnable, const Stage& segment, const PlanRequest& request);
   std::shared_ptr<const Runnable> make_runnable(std::vector<std::string> names, Overrides overrides) const;
   std::shared_ptr<const Runnable> make_runnable(const std::vector<std::string>& names,
                                                 const Bindings& inputs) const;
 
   // First, because graphs, plans and packed weights all point into the backends.
   Compiler compiler_;
+  std::vector<StartingSize> starting_sizes_;
   std::shared_ptr<const ImportedModel> imported_;
   std::unordered_map<std::string_view, const Port*> overridable_;
   std::shared_ptr<std::atomic<int>> losses_ = std::make_shared<std::atomic<int>>(0);
   // Its holder leaves all whole wherever it can be interrupted, so a turn may nest in one or follow a fork.
-  TurnLock planning_;
+  TurnLock selecting_;
   std::shared_ptr<const Runnable> main_;
-  std::vector<std::shared_ptr<const Runnable>> others_;
+  std::vector<std::shared_ptr<const Runnable>> others_;  // Under a BriefLock.
 };
 
 }  // namespace marquet

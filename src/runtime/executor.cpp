@@ -21,7 +21,7 @@ void poison_dead_ranges([[maybe_unused]] const Plan& plan, [[maybe_unused]] size
 #ifdef MARQUET_ADDRESS_SANITIZER
   if (arena == nullptr) return;
   if (!queued) ASAN_POISON_MEMORY_REGION(arena, bytes);
-  const int32_t event = plan.labels[action].event;
+  const int32_t event = plan.actions[action].event;
   for (const Block& block : plan.blocks) {
     if (block.kind == kHostKind && block.first <= event && event <= block.last) {
       ASAN_UNPOISON_MEMORY_REGION(static_cast<std::byte*>(arena) + block.offset, block.bytes);
@@ -35,7 +35,7 @@ uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 // Data that a kernel finds wrong, such as an index, came from the caller.
 [[noreturn]] void blame_action(const ActionLabel& label, const Error& error) {
   const Fault fault = fault_of(error) == Fault::kInvalidModel ? Fault::kInvalidInput : fault_of(error);
-  if (label.kernel == "reference") fail(fault, error.what());
+  if (label.is_reference) fail(fault, error.what());
   fail(fault, label.op, " ", Quoted{label.name}, ": ", error.what());
 }
 
@@ -121,7 +121,8 @@ void Executor::bracket(const Plan& plan, const Action& action) {
   if (!action.hands_over) brackets_.open_for(operands, action.queue == kNone);
 }
 
-void Executor::run_actions(const Plan& plan, Frame& frame, const RunControl& control) {
+void Executor::run_actions(const BoundPlan& bound, Frame& frame, const RunControl& control) {
+  const Plan& plan = *bound.plan;
   for (size_t index = 0; index < plan.actions.size(); ++index) {
     const Action& action = plan.actions[index];
     check_interruption();
@@ -139,12 +140,12 @@ void Executor::run_actions(const Plan& plan, Frame& frame, const RunControl& con
     try {
       action.kernel->run(frame);
     } catch (const Error& error) {
-      blame_action(plan.labels[index], error);
+      blame_action(label_of(plan, action), error);
     }
     if (control.profile == nullptr) continue;
     wait();
     const double seconds = control.elapsed() - start;
-    const ActionLabel& label = plan.labels[index];
+    const ActionLabel& label = bound.labels[index];
     control.profile->push_back({label.name, std::string(label.op), compiler_.backends[label.backend].name,
                                 label.kernel, start, seconds, label.flops});
   }
@@ -164,7 +165,8 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
       brackets_.add(open.slot, view.descriptor(), !is_input, imports_descriptor(view, open.importer));
   }
   Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
-  run_actions(plan, frame, control);
+  if (control.profile && bound.labels.empty()) bound.labels = labels_of(plan);
+  run_actions(bound, frame, control);
   brackets_.clear();
   imported_buffers_.clear();
 } catch (...) {

@@ -25,6 +25,7 @@ struct RunControl {
 struct BoundPlan {
   std::shared_ptr<const Plan> plan;
   std::vector<void*> slots;
+  std::vector<ActionLabel> labels{};  // Once it has been profiled.
   int64_t generation = kNone;  // Of the arenas that the slots point into.
 };
 
@@ -50,7 +51,7 @@ class Executor {
   bool imports_descriptor(const TensorView& view, KindId importer) const;
   void* import_buffer(const TensorView& view, KindId importer, bool read_only);
   void bracket(const Plan& plan, const Action& action);
-  void run_actions(const Plan& plan, Frame& frame, const RunControl& control);
+  void run_actions(const BoundPlan& bound, Frame& frame, const RunControl& control);
   void wait();
 
   const Compiler& compiler_;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compile/model/cheapest.hpp"
+#include "compile/planner.hpp"
 #include "ops/apply.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -48,7 +49,7 @@ struct Share {
   double fraction;
 };
 
-// By arithmetic, so that an activation which one backend fuses into a convolution doesn't look dear there.
+// By arithmetic, so that an registers which one backend fuses into a convolution doesn't look dear there.
 std::vector<Share> share_out(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<Share> shares;
   double total = 0;
@@ -146,7 +147,9 @@ class Measurer {
 
   std::vector<Assignment> assigned(const std::vector<BackendId>& backend_of) const {
     std::vector<Assignment> assignments = segment_.assignments;
-    for (size_t id = 0; id < assignments.size(); ++id) assignments[id].backend = backend_of[id];
+    for (size_t id = 0; id < assignments.size(); ++id) {
+      if (assignments[id].backend != kNone) assignments[id].backend = backend_of[id];
+    }
     return assignments;
   }
 
@@ -162,11 +165,11 @@ class Measurer {
     return assignments;
   }
 
-  Candidate prepare(std::string name, std::vector<Assignment> assignments, Schedule schedule) {
+  Candidate prepare(std::string name, std::vector<Assignment> assignments, std::shared_ptr<const Plan> plan) {
     Candidate candidate{std::move(name),
                         std::move(assignments),
-                        {std::make_shared<const Plan>(bind(std::move(schedule), request_, compiler_)), {}}};
-    for (const Value& output : candidate.bound.plan->outputs)
+                        {std::move(plan), {}}};
+    for (const Plan::Result& output : candidate.bound.plan->outputs)
       candidate.outputs.push_back(zeros(output.type.dtype, output.type.shape, compiler_));
     return candidate;
   }
@@ -215,7 +218,8 @@ class Measurer {
     for (const Candidate& earlier : candidates_) {
       if (backends_in(earlier.assignments) == backends_in(assignments)) return;
     }
-    Schedule schedule = make_schedule(segment_, assignments, request_, compiler_);
+    const std::shared_ptr<const Plan> plan = make_plan(segment_, assignments, request_, compiler_);
+    const Schedule& schedule = *plan->schedule;
     if (compiler_.options.zero_copy == ZeroCopy::kRequire) require_zero_copy(schedule, compiler_);
     std::vector<std::vector<Share>> shares_at(schedule.events.size());
     for (size_t at = 0; at < shares_at.size(); ++at) {
@@ -230,14 +234,14 @@ class Measurer {
       crossing_bytes_[value] =
           schedule.graph.values[value].constant ? kNone : schedule.graph.values[value].type.bytes();
     }
-    const std::vector<NodeId> origin = schedule.origin;
-    const std::vector<BackendId> backend_of = backends_in(schedule.assignments);
-    Candidate candidate = prepare(name, assignments, std::move(schedule));
+    const std::vector<NodeId>& origin = schedule.selection->origin;
+    const std::vector<BackendId> backend_of = backends_in(schedule.selection->assignments);
+    Candidate candidate = prepare(name, assignments, plan);
     const std::vector<double> actions = time(candidate);
 
     std::vector<double> seconds(origin.size());
     for (size_t action = 0; action < actions.size(); ++action) {
-      for (const auto [id, fraction] : shares_at[candidate.bound.plan->labels[action].event])
+      for (const auto [id, fraction] : shares_at[plan->actions[action].event])
         seconds[id] += actions[action] * fraction;
     }
     for (size_t id = 0; id < origin.size(); ++id) {
@@ -251,25 +255,27 @@ class Measurer {
   // Runs the placement that gives each node its own best backend. What that takes beyond its nodes' times is
   // the price of its crossings: by the byte for the part spent in copies, and evenly for the rest.
   void time_crossings(const std::vector<BackendId>& backend_of) try {
-    Schedule schedule = make_schedule(segment_, assigned(backend_of), request_, compiler_);
+    const std::shared_ptr<const Plan> plan = make_plan(segment_, assigned(backend_of), request_, compiler_);
+    const Schedule& schedule = *plan->schedule;
     const auto edges = static_cast<double>(schedule.edges.size());
     if (edges == 0) return;
     double bytes = 1;
     for (const Edge& edge : schedule.edges)
       bytes += static_cast<double>(schedule.graph.type(edge.value).bytes());
     double in_nodes = 0;
-    for (const NodeId id : schedule.origin) in_nodes += result_.node_seconds[id][backend_of[id]];
+    for (size_t id = 0; id < schedule.selection->origin.size(); ++id)
+      in_nodes += result_.node_seconds[schedule.selection->origin[id]][schedule.selection->assignments[id].backend];
     std::vector<bool> is_copy;
     is_copy.reserve(schedule.events.size());
     for (const auto& [is_link, index] : schedule.events) {
       is_copy.push_back(is_link && schedule.links[index].purpose == Link::Purpose::kEdge &&
                         !schedule.links[index].is_view);
     }
-    Candidate trial = prepare({}, {}, std::move(schedule));
+    Candidate trial = prepare({}, {}, plan);
     const std::vector<double> actions = time(trial);
     double in_copies = 0;
     for (size_t action = 0; action < actions.size(); ++action)
-      in_copies += is_copy[trial.bound.plan->labels[action].event] ? actions[action] : 0;
+      in_copies += is_copy[plan->actions[action].event] ? actions[action] : 0;
     result_.seconds_per_byte = in_copies / bytes;
     result_.crossing_seconds = std::max(trial.seconds - in_nodes - in_copies, 0.0) / edges;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mix is then tried with free crossings.

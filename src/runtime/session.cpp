@@ -49,6 +49,24 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
   return a.count() > 0 && b.count() > 0 && start(a) < end(b) && start(b) < end(a);
 }
 
+// Whether each element of `part` is the element of `whole` at the same index.
+bool is_start_of(const TensorView& part, const TensorView& whole) {
+  const Shape& shape = part.shape();
+  if (part.address() != whole.address() || part.dtype() != whole.dtype() || shape.size() != whole.shape().size() ||
+      part.descriptor() != whole.descriptor()) {
+    return false;
+  }
+  const auto strides_of = [](const TensorView& view) {
+    return view.strides().empty() ? row_major_strides(view.shape()) : Dims(view.strides());
+  };
+  const Dims own = strides_of(part);
+  const Dims other = strides_of(whole);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > whole.shape()[axis] || (shape[axis] > 1 && own[axis] != other[axis])) return false;
+  }
+  return true;
+}
+
 bool overlaps_itself(const TensorView& view) {
   if (view.strides().empty()) return false;
   const Order order = order_of(view.shape(), view.strides());
@@ -76,8 +94,12 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
 }
 
 struct ClearAfterwards {
-  Activation& activation;
-  ~ClearAfterwards() { activation.clear(); }
+  Registers& registers;
+  UndoLog* undo;  // Empty if the run succeeded.
+  ~ClearAfterwards() {
+    if (undo != nullptr) undo->roll_back();
+    registers.clear();
+  }
 };
 
 }  // namespace
@@ -92,10 +114,7 @@ void check_input_shape(const Port& port, const TensorType& type, const Shape& sh
   fail(Fault::kInvalidInput, "input ", Quoted{port.name}, " takes shape ", type.shape, ", not ", shape);
 }
 
-Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {
-  for (const State& given : engine.imported().graph.states)
-    next_state.emplace_back(given.initial.dtype(), given.initial.shape());
-}
+Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {}
 
 Session::Session(Engine& engine) : engine_(engine) { reset(); }
 
@@ -103,17 +122,21 @@ void Session::begin(const Turn& turn) {
   if (turn.nested())
     fail(Fault::kInvalidInput, "the model's state is in use by the run that this call interrupted");
   // A fork caught it in the middle of a run, so it can't even be freed.
-  if (turn.follows_abandoned()) std::ignore = work_.release();
+  if (turn.follows_abandoned()) {
+    std::ignore = work_.release();
+    undo_.roll_back();
+  }
   if (!work_) work_ = std::make_unique<Workspace>(engine_);
 }
 
 void Session::reset() {
   const Turn turn(turns_);
   begin(turn);
-  std::vector<Tensor> state;
-  for (const State& given : engine_.imported().graph.states) state.push_back(Tensor::copy_of(given.initial));
-  const BriefLock lock(this);
+  std::vector<LastingTensor> state;
+  for (const State& given : engine_.imported().graph.states) state.emplace_back(Tensor::copy_of(given.initial));
+  const BriefLock lock(&undo_);
   state_.swap(state);
+  has_run_ = false;
 }
 
 Outputs Session::run(const Bindings& inputs, const RunOptions& options, std::vector<StepTime>* profile) {
@@ -128,7 +151,7 @@ void Session::run_into(const Bindings& inputs, const Bindings& outputs) {
   run(engine_.main()->output_names, inputs, outputs, {}, nullptr);
 }
 
-std::pair<const Runnable&, Activation&> Session::program_for(const std::vector<std::string>& names,
+std::pair<const Runnable&, Registers&> Session::program_for(const std::vector<std::string>& names,
                                                              const Bindings& inputs) {
   Workspace& work = *work_;
   if (engine_.suits(*engine_.main(), names, inputs)) return {*engine_.main(), work.main};
@@ -145,14 +168,13 @@ std::pair<const Runnable&, Activation&> Session::program_for(const std::vector<s
   return {*work.other_runnable, *work.other};
 }
 
-void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, const Bindings& out,
-                          Activation& activation) const {
+void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, Registers& registers) const {
   const Port* missing = nullptr;
   size_t used = 0;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     const Port& port = model.inputs[i];
     const TensorType& type = model.graph.type(model.graph.inputs[i]);
-    Activation::Cell& cell = activation.cells[activation.program->inputs[i]];
+    Registers::Cell& cell = registers.cells[registers.program->inputs[i]];
     const Binding* given = find_binding(inputs, port.name, i);
     if (given == nullptr) {
       if (!type.optional && missing == nullptr) missing = &port;
@@ -162,14 +184,6 @@ void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, co
     ++used;
     check_input(port, type, given->tensor);
     cell.view = &given->tensor;
-    for (const Binding& output : out) {
-      if (!may_overlap(given->tensor, output.tensor)) continue;
-      if (engine_.compiler().options.zero_copy == ZeroCopy::kRequire) {
-        fail(Fault::kInvalidInput, "zero_copy is required, but the buffer for ", Quoted{port.name},
-             " must be copied: it overlaps that for ", Quoted{output.name});
-      }
-      cell.hold(Tensor::copy_of(given->tensor), false);
-    }
   }
   if (used == inputs.size() && missing == nullptr) return;
   std::vector<std::string> names;
@@ -181,7 +195,7 @@ void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, co
          ") is missing");
 }
 
-void Session::bind_outputs(const Runnable& runnable, const Bindings& out, Activation& activation) {
+void Session::bind_outputs(const Runnable& runnable, const Bindings& out, Registers& registers) {
   work_->buffers.assign(runnable.output_names.size(), nullptr);
   if (out.empty()) return;
   for (const Binding& given : out) {
@@ -192,53 +206,100 @@ void Session::bind_outputs(const Runnable& runnable, const Bindings& out, Activa
     for (size_t i = first; i < names.size(); ++i) {
       if (names[i] == given.name) work_->buffers[i] = &given.tensor;
     }
-    activation.cells[activation.program->outputs[first]].target = &given.tensor;
+    registers.cells[registers.program->outputs[first]].target = &given.tensor;
   }
 }
 
-void Session::bind_state(Activation& activation) const {
-  const Program& program = *activation.program;
+void Session::share_buffers(const Runnable& runnable, Registers& registers) const {
+  const Program& program = *registers.program;
+  for (size_t i = 0; i < runnable.model->inputs.size(); ++i) {
+    const Register input = program.inputs[i];
+    Registers::Cell& cell = registers.cells[input];
+    std::optional<size_t> overlapped;
+    bool can_share = true;
+    for (size_t output = 0; output < work_->buffers.size(); ++output) {
+      const TensorView* buffer = work_->buffers[output];
+      if (buffer == nullptr || !may_overlap(*cell.view, *buffer)) continue;
+      const Registers::Cell& result = registers.cells[program.outputs[output]];
+      can_share = !overlapped && result.target == buffer && result.shares == kNone &&
+                  is_start_of(*cell.view, *buffer) && program.may_share(input, program.outputs[output]);
+      overlapped = output;
+    }
+    if (!overlapped) continue;
+    if (can_share) {
+      registers.cells[program.outputs[*overlapped]].shares = input;
+    } else {
+      set_apart(cell, runnable.model->inputs[i].name, runnable.output_names[*overlapped], engine_.compiler().options);
+    }
+  }
+}
+
+void Session::start_state(const Bindings& inputs) {
+  const Graph& graph = engine_.imported().graph;
+  std::vector<Shape> shapes;
+  for (const State& state : graph.states) shapes.push_back(state.initial.shape());
+  for (const StartingSize& size : engine_.starting_sizes()) {
+    if (const Binding* given = find_binding(inputs, size.input, 0); given && given->tensor.has_value())
+      shapes[size.state][size.axis] = given->tensor.shape()[size.input_axis];
+  }
   for (size_t i = 0; i < state_.size(); ++i) {
-    activation.cells[program.inputs[program.inputs.size() - state_.size() + i]].view = &state_[i];
+    if (shapes[i] == state_[i].value().shape()) continue;
+    LastingTensor zeros(zeros_of(graph.type(graph.states[i].before), shapes[i], engine_.compiler().options.limits));
+    const BriefLock lock(&undo_);
+    std::swap(state_[i], zeros);
+  }
+}
+
+void Session::bind_state(Registers& registers) {
+  const Program& program = *registers.program;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    LastingTensor& state = state_[i];
+    const Register before = program.inputs[program.inputs.size() - state_.size() + i];
     const Register after = program.outputs[work_->buffers.size() + i];
-    const TensorType& type = program.registers[after].type;
-    if (!activation.cells[after].target && type.is_static() && type.shape == work_->next_state[i].shape()) {
-      activation.cells[after].target = &work_->next_state[i];
+    registers.cells[before].view = &state.value();
+    Registers::Cell& result = registers.cells[after];
+    if (result.target || result.lasting) continue;
+    const Lifetime& lifetime = program.lifetimes[after];
+    if (lifetime.updates != before || !program.may_share(before, after) || !state.open(lifetime.axis)) {
+      result.target = state.spare(program.registers[after].type);
+      continue;
     }
+    result.lasting = &state;
+    result.shares = before;
+    if (lifetime.scatters) undo_.watch(state.value());
   }
 }
 
-void Session::advance_state(Activation& activation) {
-  for (size_t i = 0; i < state_.size(); ++i) {
-    const TensorView& after = *activation.cells[activation.program->outputs[work_->buffers.size() + i]].view;
-    Tensor& next = work_->next_state[i];
-    if (after.dtype() != next.dtype() || after.shape() != next.shape()) {
-      next = Tensor::copy_of(after);
-    } else if (&after != &next) {
-      copy_tensor(after, next);
-    }
-  }
-  const BriefLock lock(this);
-  state_.swap(work_->next_state);
+void Session::advance_state(Registers& registers) {
+  if (state_.empty()) return;
+  for (size_t i = 0; i < state_.size(); ++i)
+    state_[i].prepare(*registers.cells[registers.program->outputs[work_->buffers.size() + i]].view);
+  const BriefLock lock(&undo_);
+  for (LastingTensor& state : state_) state.commit();
+  undo_.clear();
+  has_run_ = true;
 }
 
 void Session::run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
                   const RunControl& control, std::vector<Outputs::Entry>* results) {
   const Turn turn(turns_);
   begin(turn);
-  const auto [runnable, activation] = program_for(names, inputs);
-  const ClearAfterwards cleanup{activation};
-  bind_inputs(*runnable.model, inputs, out, activation);
-  bind_outputs(runnable, out, activation);
+  const auto [runnable, registers] = program_for(names, inputs);
+  const ClearAfterwards cleanup{registers, state_.empty() ? nullptr : &undo_};
+  bind_inputs(*runnable.model, inputs, registers);
+  bind_outputs(runnable, out, registers);
+  if (!out.empty()) share_buffers(runnable, registers);
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
     if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output ", Quoted{names[i]}, " has no buffer");
   }
-  bind_state(activation);
-  work_->interpreter.run(runnable, activation, control);
+  if (!has_run_ && !engine_.starting_sizes().empty()) start_state(inputs);
+  const UndoLog::Scope logging(state_.empty() ? nullptr : &undo_);
+  bind_state(registers);
+  work_->interpreter.run(runnable, registers, control);
 
   if (results) results->reserve(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
-    Activation::Cell& cell = activation.cells[activation.program->outputs[i]];
+    Registers::Cell& cell = registers.cells[registers.program->outputs[i]];
     if (const TensorView* buffer = work_->buffers[i]) {
       check_buffer(*buffer, cell.view->dtype(), cell.view->shape(), names[i]);
       if (cell.view != buffer) copy_tensor(*cell.view, *buffer);
@@ -248,7 +309,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
       results->emplace_back(names[i], own ? cell.held : Tensor::copy_of(*cell.view));
     }
   }
-  advance_state(activation);
+  advance_state(registers);
 }
 
 }  // namespace marquet

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend_api/undo_log.hpp"
 #include "marquet/model.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -24,11 +25,10 @@ class Session {
     explicit Workspace(Engine& engine);
 
     Interpreter interpreter;
-    Activation main;
+    Registers main;
     // The latest program for other tensors than the model's outputs, or for overridden inputs.
     std::shared_ptr<const Runnable> other_runnable;
-    std::optional<Activation> other;
-    std::vector<Tensor> next_state;
+    std::optional<Registers> other;
     std::vector<const TensorView*> buffers;  // The caller's, per output.
   };
 
@@ -36,17 +36,20 @@ class Session {
   // Adds a result for each of `names` to `results`, unless that is null.
   void run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
            const RunControl& control, std::vector<Outputs::Entry>* results);
-  std::pair<const Runnable&, Activation&> program_for(const std::vector<std::string>& names,
+  std::pair<const Runnable&, Registers&> program_for(const std::vector<std::string>& names,
                                                       const Bindings& inputs);
-  void bind_inputs(const ImportedModel& model, const Bindings& inputs, const Bindings& out,
-                   Activation& activation) const;
-  void bind_outputs(const Runnable& runnable, const Bindings& out, Activation& activation);
-  void bind_state(Activation& activation) const;
-  void advance_state(Activation& activation);
+  void bind_inputs(const ImportedModel& model, const Bindings& inputs, Registers& registers) const;
+  void bind_outputs(const Runnable& runnable, const Bindings& out, Registers& registers);
+  void share_buffers(const Runnable& runnable, Registers& registers) const;
+  void start_state(const Bindings& inputs);
+  void bind_state(Registers& registers);
+  void advance_state(Registers& registers);
 
   Engine& engine_;
   TurnLock turns_;
-  std::vector<Tensor> state_;
+  std::vector<LastingTensor> state_;
+  bool has_run_ = false;  // Since the last reset.
+  UndoLog undo_;          // Its BriefLock guards the state too.
   std::unique_ptr<Workspace> work_;
 };
 

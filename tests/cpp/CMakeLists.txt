@@ -45,7 +45,7 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
   add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
     ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
-    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
+    ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
   target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
   target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)
@@ -55,7 +55,7 @@ endif()
 # The load tests again, with all that callers share under ThreadSanitizer.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/os/*.cpp
-    ${src}/backend_api/*.cpp ${src}/api/model.cpp)
+    ${src}/backend_api/*.cpp ${src}/api/model.cpp ${src}/compile/*.cpp ${src}/compile/shape/*.cpp)
   list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
   add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}
     ${src}/backends/cpu/common/weights.cpp ${src}/compile/packed_cache.cpp ${src}/graph/constant.cpp

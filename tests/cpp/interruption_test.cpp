@@ -145,8 +145,8 @@ TEST_F(Stopped, TheWaitForABusyContextEnds) {
   EXPECT_TRUE(works(context));
 }
 
-TEST_F(Stopped, TheWaitForAnothersPlanningEnds) {
-  const Model model = Model::build(network());
+TEST_F(Stopped, TheWaitForAnothersMeasuringEnds) {
+  const Model model = Model::build(network(), {.placement = Placement::kMeasured});
   const HeldCall other(1, [&](const Check& check) { model.run(inputs, {.cancelled = check}); });
   EXPECT_THROW(model.run(inputs, {.timeout = 0.01}), Cancelled);
 }

@@ -59,7 +59,19 @@ int64_t mappings_of(const std::string& path) {
   return count;
 }
 
-TEST(SixteenCallers, WithMoreShapesThanPlansAreKeptGetALoneCallersBitsInFlatMemory) {
+TEST(ManyShapes, KeepABoundedNumberOfBytesInPlans) {
+  Builder builder;
+  const Symbol x = builder.input("x", DType::kFloat32, {-1});
+  builder.output("y", builder.op("Softmax", {builder.op("Tanh", {x})}));
+  const Model model = Model::build(builder);
+  const std::vector<float> zeros(10'000);
+  const int64_t before = heap_bytes();
+  for (int64_t length = std::ssize(zeros); length > 0; --length)
+    model.run({{"x", TensorView(DType::kFloat32, zeros.data(), {length})}});
+  EXPECT_LT(heap_bytes() - before, 8 << 20);
+}
+
+TEST(SixteenCallers, WithManyShapesGetALoneCallersBitsInFlatMemory) {
   constexpr int kCallers = 16;
   constexpr int kShapes = 50;
   const Model lone = Model::build(network(), {.threads = 2});
@@ -91,6 +103,10 @@ TEST(SixteenCallers, WithMoreShapesThanPlansAreKeptGetALoneCallersBitsInFlatMemo
       callers.emplace_back(call, caller + runs, runs / kCallers);
   };
   crowd(run_count() / 4);
+  for (const Tensor& input : inputs) {
+    shared.run({{"x", input}}, with_inner);
+    shared.run({{"x", input}});
+  }
   const int64_t warm = heap_bytes();
   crowd(run_count());
   EXPECT_EQ(wrong, 0);

@@ -135,17 +135,16 @@ class Network:
         wide = self.op("DepthToSpace", x, blocksize=2, mode=self.pick(["DCR", "CRD"]))
         return self.op("SpaceToDepth", self.pool(wide, 0)[0], blocksize=2), channels
 
+    def input_shape(self):
+        return ["n", self.input_channels, "h", "w"]
+
     def model(self):
         read = {name for node in self.nodes for name in node.input}
         outputs = [y for y in self.channels if y in self.shown or y not in read]
         graph = helper.make_graph(
             self.nodes,
             "random",
-            [
-                helper.make_tensor_value_info(
-                    "x", onnx.TensorProto.FLOAT, ["n", self.input_channels, "h", "w"]
-                )
-            ],
+            [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.input_shape())],
             [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, None) for y in outputs],
             [constant for constant in self.constants if constant.name in read],
         )

@@ -74,6 +74,10 @@ void set(Options& options, const std::string& key, const std::string& value) {
     options.plugins.push_back(value);
   } else if (key == "signature") {
     options.signature = value;
+  } else if (key == "carry") {
+    const size_t equals = value.find('=');
+    if (equals == std::string::npos) refuse(key, value, "OUTPUT=INPUT");
+    options.carry.emplace_back(value.substr(0, equals), value.substr(equals + 1));
   } else if (key == "map_weights") {
     choose(key, value, {"0", "1"}, options.map_weights);
   } else if (key == "timeout") {

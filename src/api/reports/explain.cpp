@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "compile/shape/allocate.hpp"
 #include "compile/shape/copy.hpp"
 #include "ops/apply.hpp"
 #include "runtime/session.hpp"
@@ -34,30 +35,14 @@ std::vector<TensorType> register_types(const Engine& engine, const std::map<std:
     }
     std::replace(type.shape.begin(), type.shape.end(), kUnknown, int64_t{1});
   }
+  for (const Register state : std::span(program.inputs).subspan(model.inputs.size()))
+    std::replace(types[state].shape.begin(), types[state].shape.end(), kUnknown, int64_t{1});
   for (const auto& given : shapes) {
     if (std::find(names.begin(), names.end(), given.first) != names.end()) continue;
     fail(Fault::kInvalidInput, "there is no input ", Quoted{given.first}, "; the inputs are ",
          quoted_list(names));
   }
   return types;
-}
-
-// The most bytes that are live at once, in each kind, added up.
-int64_t peak_live_bytes(const Schedule& schedule) {
-  std::vector<std::vector<int64_t>> changes(schedule.arena_bytes.size(),
-                                            std::vector<int64_t>(schedule.events.size() + 1));
-  for (const Block& block : schedule.blocks) {
-    changes[block.kind][block.first] += block.bytes;
-    changes[block.kind][block.last + 1] -= block.bytes;
-  }
-  int64_t total = 0;
-  for (const std::vector<int64_t>& of_kind : changes) {
-    int64_t live = 0;
-    int64_t peak = 0;
-    for (const int64_t change : of_kind) peak = std::max(peak, live += change);
-    total += peak;
-  }
-  return total;
 }
 
 class Explainer {
@@ -143,7 +128,7 @@ class Explainer {
     placed.values = stage.graph.values;
     std::vector<const Assignment*> assignments;
     std::vector<BackendId> backend_of;
-    const Measurement* measured = engine_.known_measurement(stage);
+    const auto measured = stage.dynamic ? nullptr : Engine::measurement_of(*engine_.main()->segments.at(&stage));
     const std::vector<Assignment>& chosen = measured ? measured->assignments : stage.assignments;
     for (size_t id = 0; id < stage.graph.nodes.size(); ++id) {
       if (chosen[id].backend == kNone) continue;
@@ -174,17 +159,41 @@ class Explainer {
     for (const ValueId output : stage.graph.outputs) {
       request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, compiler_));
     }
-    const auto [schedule, measurement] = engine_.schedule(stage, request);
+    SegmentPlans& plans = *engine_.main()->segments.at(&stage);
+    std::shared_ptr<const Plan> plan = engine_.plan(plans, stage, with_states_in_place(stage, request));
+    if (!plan->conflicts.empty()) plan = engine_.plan(plans, stage, request);
     for (size_t i = 0; i < stage.outputs.size(); ++i) {
-      const Value& result = schedule.graph.values[schedule.graph.outputs[i]];
+      const Plan::Result& result = plan->outputs[i];
       types[stage.outputs[i]] = result.type;
       if (result.constant) folded_.emplace(stage.outputs[i], result.constant);
     }
-    add_nodes(schedule, measurement);
+    const std::shared_ptr<const Measurement> measurement = Engine::measurement_of(plans);
+    const Graph graph = graph_of(*plan);
+    add_nodes(*plan, graph, measurement.get());
     if (measurement) add_measurement(*measurement);
-    add_links(schedule, request);
-    add_memory(schedule);
+    add_links(*plan, graph);
+    add_memory(*plan);
     return true;
+  }
+
+  // As a session would ask.
+  PlanRequest with_states_in_place(const Stage& stage, PlanRequest request) const {
+    const Program& program = *engine_.main()->program;
+    for (size_t back = 1; back <= engine_.imported().graph.states.size(); ++back) {
+      const Register before = program.inputs[program.inputs.size() - back];
+      const Register after = program.outputs[program.outputs.size() - back];
+      const Lifetime& lifetime = program.lifetimes[after];
+      const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
+      if (output == stage.outputs.size() || lifetime.updates != before || !program.may_share(before, after)) continue;
+      BufferClass& buffer = request.outputs[output];
+      buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
+      buffer.is_state = true;
+      PlanRequest::Input& input = request.inputs[buffer.shares];
+      if (lifetime.axis == kNone) continue;
+      buffer.strides = strides_with_room(program.registers[before].type.dtype, input.shape, lifetime.axis);
+      if (!strides_fit(input.shape, buffer.strides, {}, 0)) input.buffer.strides = buffer.strides;
+    }
+    return request;
   }
 
   void add_measurement(const Measurement& measurement) {
@@ -202,23 +211,25 @@ class Explainer {
     }
   }
 
-  void add_nodes(const Schedule& schedule, const Measurement* measurement) {
-    const Graph& graph = schedule.graph;
+  void add_nodes(const Plan& plan, const Graph& graph, const Measurement* measurement) {
+    const Schedule& schedule = *plan.schedule;
+    const Selection& selection = *schedule.selection;
     std::vector<std::string> kernels(graph.nodes.size());
-    for (const Task& task : schedule.tasks) {
+    for (int32_t index = 0; index < std::ssize(schedule.tasks); ++index) {
+      const Task& task = schedule.tasks[index];
       for (const NodeId id : task.step.nodes) {
-        const std::string name = task.is_window() ? "view" : task.step.kernel_name;
+        const std::string name = task.is_window ? "view" : kernel_name_of(plan, index);
         if (!kernels[id].ends_with(name)) kernels[id] += (kernels[id].empty() ? "" : "+") + name;
       }
     }
     for (const Link& link : schedule.links) {
       if (link.purpose == Purpose::kWindow && !link.is_view) kernels[link.node] = "copy";
     }
-    for (const Partition& part : schedule.partitions) {
+    for (const Partition& part : selection.partitions) {
       const int64_t index = open_partition(part.backend);
       for (const NodeId id : part.nodes) {
-        add_node(graph, graph.nodes[id], schedule.assignments[id], index, kernels[id]);
-        if (measurement) add_times(measurement->node_seconds[schedule.origin[id]]);
+        add_node(graph, graph.nodes[id], selection.assignments[id], index, kernels[id]);
+        if (measurement) add_times(measurement->node_seconds[selection.origin[id]]);
       }
     }
   }
@@ -233,12 +244,20 @@ class Explainer {
     row["reason"] = link.is_view ? "" : link.reason;
   }
 
-  void add_links(const Schedule& schedule, const PlanRequest& request) {
+  void add_links(const Plan& plan, const Graph& graph) {
+    const Schedule& schedule = *plan.schedule;
+    const auto type_of = [&](PieceId piece) -> const TensorType& { return graph.type(schedule.pieces[piece].value); };
+    SizeTrace trace = schedule.trace;
+    trace.move_to(plan.values);
+    const SizeTrace::Scope scope(trace);
     std::vector<int64_t> moved(schedule.links.size());
     for (size_t id = 0; id < moved.size(); ++id) {
       const Link& link = schedule.links[id];
-      const int64_t bytes = std::min(schedule.type(link.from).bytes(), schedule.type(link.to).bytes());
-      if (!link.is_view && bytes > 0) moved[id] = make_copy(schedule, link, request, compiler_).moved_bytes;
+      const int64_t bytes = std::min(type_of(link.from).bytes(), type_of(link.to).bytes());
+      if (!link.is_view && bytes > 0) {
+        const LinkGeometry geometry = geometry_of(schedule, link);
+        moved[id] = make_link_kernel(schedule, link, geometry, trace.values(), compiler_).moved_bytes;
+      }
       const ValueId value = schedule.pieces[link.to].value;
       if (link.purpose == Purpose::kWindow || link.purpose == Purpose::kEdge) {
         copied_bytes_ += moved[id];
@@ -259,11 +278,11 @@ class Explainer {
     }
     for (const WindowRow& window : schedule.windows) {
       const Link& link = schedule.links[window.link];
-      const int64_t count = schedule.graph.type(window.part).count();
-      const int64_t all = std::min(schedule.type(link.from).count(), schedule.type(link.to).count());
+      const int64_t count = graph.type(window.part).count();
+      const int64_t all = std::min(type_of(link.from).count(), type_of(link.to).count());
       add_view(schedule, window.node, window.part, link,
                moved[window.link] > 0 ? moved[window.link] / all * count
-                                      : schedule.graph.type(window.part).bytes());
+                                      : graph.type(window.part).bytes());
     }
     for (const Edge& edge : schedule.edges) {
       const Link* link = edge.link == kNone ? nullptr : &schedule.links[edge.link];
@@ -274,7 +293,7 @@ class Explainer {
       row["to"] = backend_name(edge.to);
       const bool copies = link && !link->is_view && !shares_copy;
       add_strategy(schedule, shares_copy ? nullptr : link,
-                   copies ? moved[edge.link] : schedule.graph.type(edge.value).bytes(), row);
+                   copies ? moved[edge.link] : graph.type(edge.value).bytes(), row);
       if (shares_copy) row["reason"] = cat("it reads the copy made for ", backend_name(link->backend));
     }
   }
@@ -287,10 +306,11 @@ class Explainer {
     row["reason"] = copies ? link->reason : "";
   }
 
-  void add_memory(const Schedule& schedule) {
+  void add_memory(const Plan& plan) {
+    const Schedule& schedule = *plan.schedule;
     for (const Task& task : schedule.tasks) {
       for (size_t i = 0; i < task.step.outputs.size(); ++i) {
-        const Piece& piece = schedule.pieces[task.pieces[task.step.inputs.size() + i]];
+        const Piece& piece = schedule.pieces[schedule.pieces_of(task)[task.step.inputs.size() + i]];
         Json& row = add_row(tensors_);
         row["name"] = name_of(schedule.graph, piece.value);
         row["kind"] = compiler_.traits(piece.kind).id;
@@ -299,7 +319,7 @@ class Explainer {
         row["lies_in"] = name_of(schedule.graph, schedule.pieces[piece.root].value);
       }
     }
-    for (const Block& block : schedule.blocks) {
+    for (const Block& block : plan.blocks) {
       Json& row = add_row(memory_);
       row["tensor"] = block.value == kNone ? "(scratch)" : name_of(schedule.graph, block.value);
       row["kind"] = compiler_.traits(block.kind).id;
@@ -310,9 +330,9 @@ class Explainer {
     }
     steps_ += std::ssize(schedule.events);
     int64_t arenas = 0;
-    for (const int64_t bytes : schedule.arena_bytes) arenas += bytes;
+    for (const int64_t bytes : plan.arena_bytes) arenas += bytes;
     arena_bytes_ = std::max(arena_bytes_, arenas);
-    peak_live_bytes_ = std::max(peak_live_bytes_, peak_live_bytes(schedule));
+    peak_live_bytes_ = std::max(peak_live_bytes_, peak_live_bytes(plan.blocks, compiler_.kinds.size()));
   }
 
   Engine& engine_;

@@ -39,6 +39,61 @@ std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>
   return levels;
 }
 
+std::vector<Update> find_updates(const Stage& stage) {
+  const Graph& graph = stage.graph;
+  const auto is_update = [](const Node& node) { return node.op == Op::kConcat || node.op == Op::kTensorScatter; };
+  if (std::ranges::none_of(graph.nodes, is_update)) return {};
+  const Uses uses(graph);
+  const auto made_by = [&](ValueId value, Op op) {
+    const NodeId id = uses.producer(value);
+    const bool fits = id != kNone && graph.nodes[id].op == op &&
+                      same_quantization(graph.type(graph.nodes[id].inputs[0]), graph.type(value));
+    return fits ? &graph.nodes[id] : nullptr;
+  };
+  std::vector<Update> updates;
+  for (const ValueId output : graph.outputs) {
+    Update update{.before = output, .after = output};
+    if (const Node* scatter = made_by(output, Op::kTensorScatter)) update.before = scatter->inputs[0];
+    const Node* concat = made_by(update.before, Op::kConcat);
+    const auto has_other_readers = [&](ValueId value) {
+      return uses.is_output(value) || std::ranges::count_if(uses.consumers(value), [&](NodeId reader) {
+                                        return !graph.nodes[reader].def->is(kReadsShapeOnly);
+                                      }) > 1;
+    };
+    if (concat != nullptr && graph.type(update.before).ranked &&
+        (update.before == output || !has_other_readers(update.before))) {
+      update.axis = normalize_axis(concat->integer("axis"), graph.type(update.before).rank());
+      update.joined = std::exchange(update.before, concat->inputs[0]);
+    }
+    const auto input = std::ranges::lower_bound(graph.inputs, update.before);
+    if (input != graph.inputs.end() && *input == update.before && !stage.decides_shapes[input - graph.inputs.begin()])
+      updates.push_back(update);
+  }
+  return updates;
+}
+
+void find_lifetimes(Program& program) {
+  program.lifetimes.resize(program.registers.size());
+  for (int32_t index = 0; index < std::ssize(program.stages); ++index) {
+    const Stage& stage = program.stages[index];
+    for (const Register input : stage.inputs) {
+      int32_t& last = program.lifetimes[input].last_read;
+      last = std::max(last, stage.dynamic ? INT32_MAX : index);
+    }
+    if (stage.dynamic) continue;
+    for (const Register output : stage.outputs) program.lifetimes[output].written = index;
+    const Graph& graph = stage.graph;
+    for (const Update& update : stage.updates) {
+      Lifetime& result =
+          program.lifetimes[stage.outputs[std::ranges::find(graph.outputs, update.after) - graph.outputs.begin()]];
+      result.updates = stage.inputs[std::ranges::find(graph.inputs, update.before) - graph.inputs.begin()];
+      result.axis = update.axis;
+      result.scatters = update.scatters();
+    }
+  }
+  for (const Register output : program.outputs) program.lifetimes[output].last_read = INT32_MAX;
+}
+
 class ProgramMaker {
  public:
   ProgramMaker(Graph graph, bool is_body, const Compiler& compiler)
@@ -67,6 +122,7 @@ class ProgramMaker {
         add_stage({&levels[level][i], 1}, true);
     }
     std::reverse(program_->stages.begin(), program_->stages.end());
+    find_lifetimes(*program_);
     return std::move(program_);
   }
 
@@ -146,6 +202,7 @@ class ProgramMaker {
     }
     for (const ValueId value : touched_) local_of_[value] = kNone;
     touched_.clear();
+    if (!dynamic) stage.updates = find_updates(stage);
     verify_in_debug_builds(stage.graph);
   }
 

@@ -14,6 +14,17 @@ struct Program;
 // Tensors pass between stages in numbered registers.
 using Register = int32_t;
 
+// An output of a segment that is one of its inputs with entries appended, scattered over it, or both in turn. If
+// the two share a buffer, the entries that stay are not touched.
+struct Update {
+  ValueId before = kNone;
+  ValueId joined = kNone;  // The result of the append, if there is one.
+  ValueId after = kNone;
+  int axis = kNone;  // Of the append.
+
+  bool scatters() const { return after != joined; }
+};
+
 // Either a segment, whose shapes all follow from its inputs, or one dynamic node.
 struct Stage {
   Graph graph;  // Its outputs are distinct, and made by its nodes.
@@ -23,12 +34,31 @@ struct Stage {
   std::vector<Register> last_read;  // Those that no later stage or output needs.
   // Per input: whether its elements decide shapes, which makes them part of a plan's key.
   std::vector<bool> decides_shapes;
+  std::vector<Update> updates;
   bool dynamic = false;
   std::vector<std::unique_ptr<const Program>> bodies;
 };
 
+// When a register is written and read, by stage.
+struct Lifetime {
+  int32_t written = kNone;    // kNone unless a segment writes it.
+  int32_t last_read = kNone;  // INT32_MAX if a result or a dynamic node may share its memory.
+  // The register that it is an Update of, with that update's properties.
+  Register updates = kNone;
+  int axis = kNone;
+  bool scatters = false;
+};
+
 struct Program {
+  // Whether one buffer may serve as both. The plan of the segment that writes the output has the last word.
+  bool may_share(Register input, Register output) const {
+    const Lifetime& result = lifetimes[output];
+    return result.written != kNone &&
+           (lifetimes[input].last_read <= result.written || (result.updates == input && !result.scatters));
+  }
+
   std::vector<Value> registers;
+  std::vector<Lifetime> lifetimes;
   std::vector<Register> inputs;   // The graph's inputs, then its states.
   std::vector<Register> outputs;  // The graph's outputs, then its states' next values.
   std::vector<Stage> stages;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compile/select/schedule.hpp"
+#include "ops/geometry/windows.hpp"
 
 namespace marquet {
 namespace {
@@ -17,8 +18,8 @@ using Home = Piece::Home;
 struct Spot {
   PieceId piece = kNone;
   PieceId root = kNone;
-  int64_t offset = 0;
-  Dims strides;
+  Size offset = 0;
+  Sizes strides;
 };
 
 constexpr const char* kOtherOrder = "the layouts differ";
@@ -27,8 +28,8 @@ constexpr const char* kIsInput = "it is the caller's input";
 
 class Aliaser {
  public:
-  Aliaser(Schedule& schedule, const PlanRequest& request, const Compiler& compiler)
-      : schedule_(schedule), pieces_(schedule.pieces), request_(request), compiler_(compiler) {}
+  Aliaser(Schedule& schedule, const Compiler& compiler)
+      : schedule_(schedule), pieces_(schedule.pieces), compiler_(compiler) {}
 
   void run() {
     for (PieceId id = 0; id < std::ssize(pieces_); ++id) {
@@ -48,40 +49,37 @@ class Aliaser {
   }
 
  private:
-  const BufferClass* buffer_of(const Piece& root) const {
-    if (root.home == Home::kInput) return &request_.inputs[root.port].buffer;
-    return root.home == Home::kOutput ? &request_.outputs[root.port] : nullptr;
-  }
-
-  int64_t element_bytes(PieceId id) const { return dtype_size(schedule_.type(id).dtype); }
+  int64_t element_bytes(PieceId id) const { return dtype_size(schedule_.dtype(id)); }
   bool has_gaps(PieceId id) const {
-    return extent_of(schedule_.type(id).shape, pieces_[id].strides) > schedule_.type(id).count();
+    return extent_of(schedule_.shape(id), pieces_[id].strides) > element_count(schedule_.shape(id));
   }
-  Spot spot_of(PieceId id) const {
-    return {id, pieces_[id].root, pieces_[id].offset, Dims(pieces_[id].strides)};
-  }
+  Spot spot_of(PieceId id) const { return {id, pieces_[id].root, pieces_[id].offset, pieces_[id].strides}; }
 
-  void settle(const Spot& spot) {
+  void settle(Spot spot) {
     Piece& piece = pieces_[spot.piece];
     piece.root = spot.root;
     piece.offset = spot.offset;
-    piece.strides.assign(spot.strides.begin(), spot.strides.end());
+    piece.strides = std::move(spot.strides);
   }
 
   void make_root(PieceId id) {
     const Piece& piece = pieces_[id];
     if (piece.root != kNone) return;
-    const BufferClass* buffer = buffer_of(piece);
-    const bool given = buffer && !buffer->strides.empty();
-    settle({id, id, 0, given ? Dims(buffer->strides) : dense_strides(schedule_.type(id).shape, piece.order)});
+    const Boundary* boundary = schedule_.boundary_of(piece);
+    const auto bound = std::ranges::find_if(piece.needs, [](const Need& need) { return need.strides != nullptr; });
+    settle({id, id, 0,
+            boundary && !boundary->strides.empty() ? boundary->strides
+            : bound != piece.needs.end()           ? sizes_of(*bound->strides)
+                                                   : dense_strides(schedule_.shape(id), piece.order)});
   }
 
   // Why the piece can't lie there, or null.
   const char* refusal(const Spot& spot) const {
     const Piece& piece = pieces_[spot.piece];
     const Piece& root = pieces_[spot.root];
-    const Shape& shape = schedule_.type(spot.piece).shape;
-    const BufferClass* buffer = buffer_of(root);
+    const Sizes& shape = schedule_.shape(spot.piece);
+    const Boundary* boundary = schedule_.boundary_of(root);
+    const BufferClass* buffer = boundary ? &boundary->buffer : nullptr;
     if (buffer && buffer->alignment < element_bytes(spot.piece))
       return "the buffer is not aligned for its type";
     if (piece.kind != root.kind) {
@@ -98,6 +96,8 @@ class Aliaser {
     for (const Need& need : piece.needs) {
       if (!strides_fit(shape, spot.strides, need.order, need.strided))
         return "a step doesn't accept its strides";
+      if (need.strides != nullptr && tidy_strides(shape, spot.strides, need.order) != sizes_of(*need.strides))
+        return "a step is compiled for other strides";
       if (spot.offset % need.alignment != 0 || (buffer && buffer->alignment < need.alignment)) {
         return "it is not aligned as a step needs";
       }
@@ -111,25 +111,25 @@ class Aliaser {
     Spot spot = spot_of(whole);
     spot.piece = part;
     if (link.placing == kNone) return spot;
-    const Placing& placing = schedule_.placings[link.placing];
-    spot.offset += offset_of(placing.origin, spot.strides) * element_bytes(whole);
-    for (size_t axis = 0; axis < spot.strides.size(); ++axis) spot.strides[axis] *= placing.step[axis];
+    const SizedPlacing& placing = schedule_.selection->placings[link.placing];
+    spot.offset = spot.offset + offset_of(placing.origin, spot.strides) * element_bytes(whole);
+    for (size_t axis = 0; axis < spot.strides.size(); ++axis) spot.strides[axis] = spot.strides[axis] * placing.step[axis];
     return spot;
   }
 
   // Carries a spot across a reshape or a transpose, to the link's other end.
   bool carry(const Link& link, Spot& spot) const {
     const bool forwards = spot.piece == link.from;
-    const Shape& shape = schedule_.type(spot.piece).shape;
+    const Sizes& shape = schedule_.shape(spot.piece);
     spot.piece = forwards ? link.to : link.from;
     if (link.form == Form::kReshape) {
-      const std::optional<Dims> strides =
-          reshaped_strides(shape, spot.strides, schedule_.type(spot.piece).shape);
+      const std::optional<Sizes> strides =
+          reshaped_strides(shape, spot.strides, schedule_.shape(spot.piece));
       if (strides) spot.strides = *strides;
       return strides.has_value();
     }
     const Dims permutation = permutation_of(schedule_.graph.nodes[link.node], static_cast<int>(shape.size()));
-    const Dims before = spot.strides;
+    const Sizes before = spot.strides;
     for (size_t axis = 0; axis < before.size(); ++axis) {
       spot.strides[forwards ? axis : permutation[axis]] = before[forwards ? permutation[axis] : axis];
     }
@@ -142,7 +142,7 @@ class Aliaser {
     constexpr size_t kLongest = 32;
     for (; chain.size() < kLongest;) {
       const Piece& piece = pieces_[spot.piece];
-      const Shape& shape = schedule_.type(spot.piece).shape;
+      const Sizes& shape = schedule_.shape(spot.piece);
       const Link* maker = piece.maker == kNone ? nullptr : &schedule_.links[piece.maker];
       const bool maker_may_view = maker && maker->reason.empty();
       if (piece.root != kNone) return kLiesElsewhere;
@@ -163,9 +163,34 @@ class Aliaser {
     return "it is reshaped too many times";
   }
 
+  // Whether it is the old part of an append, in a buffer that both the input and the output lie in.
+  bool is_in_place_already(const Link& link) const {
+    const Piece& root = schedule_.root_of(link.to);
+    const Update* update = root.home == Home::kOutput ? shared_update(schedule_, root.port) : nullptr;
+    return update != nullptr && link.form == Form::kGather && pieces_[link.to].value == update->joined &&
+           pieces_[link.from].value == update->before && pieces_[link.to].kind == kHostKind &&
+           is_fixed(schedule_.selection->placings[link.placing].origin) &&
+           schedule_.selection->placings[link.placing].origin[update->axis] == 0;
+  }
+
+  // Where an append is followed by a scatter that works in place, both are done in the output's buffer.
+  void place_scattered(const Link& output) {
+    const Update* update = shared_update(schedule_, pieces_[output.to].port);
+    if (update == nullptr || update->joined == kNone || !update->scatters()) return;
+    const auto scatter = std::ranges::find_if(schedule_.tasks, [&](const Task& task) {
+      return !task.step.outputs.empty() && task.step.outputs[0].value == update->after;
+    });
+    if (std::ranges::count(scatter->step.in_place, std::pair(0, 0)) == 0) return;
+    Spot spot = spot_of(output.from);
+    spot.piece = schedule_.pieces_of(*scatter)[0];
+    const Piece& joined = pieces_[spot.piece];
+    if (joined.value == update->joined && joined.maker == kNone && joined.root == kNone && refusal(spot) == nullptr)
+      settle(std::move(spot));
+  }
+
   void place_inside(Link& link) {
     make_root(link.to);
-    link.is_view = schedule_.type(link.from).count() == 0;
+    link.is_view = schedule_.is_empty(link.from) || (link.reason.empty() && is_in_place_already(link));
     if (!link.reason.empty() || link.is_view) return;
     std::vector<Spot> chain;
     const char* reason = trace_back(window_on(link.to, link.from, link), link.form == Form::kOutput, chain);
@@ -175,18 +200,19 @@ class Aliaser {
         settle(chain[i]);
         if (i + 1 < chain.size()) schedule_.links[pieces_[chain[i].piece].maker].is_view = true;
       }
+      if (link.form == Form::kOutput) place_scattered(link);
       return;
     }
     link.reason = reason;
     if (link.form != Form::kOutput) return;
     if (reason == kIsInput || reason == kLiesElsewhere) link.purpose = Purpose::kResult;
-    const bool plain = request_.outputs[pieces_[link.to].port].strides.empty();
+    const bool plain = schedule_.outputs[pieces_[link.to].port].strides.empty();
     if (reason == kOtherOrder && plain && pieces_[link.from].kind == kHostKind)
       link.purpose = Purpose::kReorder;
   }
 
   void view_forwards(Link& link) {
-    if (schedule_.type(link.to).count() == 0) {
+    if (schedule_.is_empty(link.to)) {
       link.is_view = true;
       return;
     }
@@ -200,7 +226,7 @@ class Aliaser {
     if (rearranges && !carry(link, spot)) {
       reason = "its input's strides can't take the new shape";
     } else if (std::any_of(spot.strides.begin(), spot.strides.end(),
-                           [](int64_t stride) { return stride < 0; })) {
+                           [](Size stride) { return stride < 0; })) {
       reason = "it runs backwards";
     } else {
       reason = refusal(spot);
@@ -216,24 +242,25 @@ class Aliaser {
   bool fills_arena_root(PieceId id) const {
     const Piece& root = schedule_.root_of(id);
     return root.home == Home::kArena && root.kind == pieces_[id].kind && pieces_[id].offset == 0 &&
-           schedule_.type(id).bytes() == schedule_.type(pieces_[id].root).bytes();
+           schedule_.selection->bytes_of(pieces_[id].value) == schedule_.selection->bytes_of(root.value) && !has_gaps(pieces_[id].root);
   }
 
   bool may_overwrite(const Task& task, int input, int output, const std::vector<PieceId>& owner) const {
-    const PieceId from = task.pieces[input];
-    const PieceId to = task.pieces[task.step.inputs.size() + output];
-    const Shape& shape = schedule_.type(to).shape;
+    const std::span<const PieceId> operands = schedule_.pieces_of(task);
+    const PieceId from = operands[input];
+    const PieceId to = operands[task.step.inputs.size() + output];
+    const Sizes& shape = schedule_.shape(to);
     if (pieces_[to].root != to || owner[to] != to || pieces_[from].kind != pieces_[to].kind ||
         !compiler_.traits(pieces_[to].kind).in_place || !fills_arena_root(from) ||
-        schedule_.type(from).shape != shape || element_bytes(from) != element_bytes(to) ||
-        !strides_fit(shape, pieces_[from].strides, pieces_[to].order, 0)) {
+        schedule_.shape(from) != shape || element_bytes(from) != element_bytes(to) ||
+        !strides_fit(shape, pieces_[from].strides, pieces_[to].order, 0) || !strides_fit(shape, pieces_[to].strides, pieces_[to].order, 0)) {
       return false;
     }
     // The step may read that memory through no other operand, unless it allows the same for that one.
     for (int other = 0; other < std::ssize(task.step.inputs); ++other) {
-      if (other == input || pieces_[task.pieces[other]].root != pieces_[from].root) continue;
+      if (other == input || pieces_[operands[other]].root != pieces_[from].root) continue;
       const auto& pairs = task.step.in_place;
-      if (task.pieces[other] != from ||
+      if (operands[other] != from ||
           std::find(pairs.begin(), pairs.end(), std::pair(other, output)) == pairs.end()) {
         return false;
       }
@@ -248,7 +275,7 @@ class Aliaser {
       if (event.is_link) {
         last_event[pieces_[schedule_.links[event.index].from].root] = at;
       } else {
-        for (const PieceId id : schedule_.tasks[event.index].pieces) last_event[pieces_[id].root] = at;
+        for (const PieceId id : schedule_.pieces_of(schedule_.tasks[event.index])) last_event[pieces_[id].root] = at;
       }
     }
     std::vector<PieceId> owner(pieces_.size());
@@ -257,9 +284,9 @@ class Aliaser {
       if (schedule_.events[at].is_link) continue;
       const Task& task = schedule_.tasks[schedule_.events[at].index];
       for (const auto& [input, output] : task.step.in_place) {
-        const PieceId root = pieces_[task.pieces[input]].root;
+        const PieceId root = pieces_[schedule_.pieces_of(task)[input]].root;
         if (last_event[root] != at || !may_overwrite(task, input, output, owner)) continue;
-        owner[task.pieces[task.step.inputs.size() + output]] = owner[root];
+        owner[schedule_.pieces_of(task)[task.step.inputs.size() + output]] = owner[root];
         last_event[root] = kNone;
       }
     }
@@ -268,14 +295,13 @@ class Aliaser {
 
   Schedule& schedule_;
   std::vector<Piece>& pieces_;
-  const PlanRequest& request_;
   const Compiler& compiler_;
 };
 
 }  // namespace
 
-void alias(Schedule& schedule, const PlanRequest& request, const Compiler& compiler) {
-  Aliaser(schedule, request, compiler).run();
+void alias(Schedule& schedule, const Compiler& compiler) {
+  Aliaser(schedule, compiler).run();
 }
 
 }  // namespace marquet

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/interruption.hpp"
-#include "compile/select/concat_runs.hpp"
 #include "compile/select/routes.hpp"
 #include "compile/select/schedule.hpp"
+#include "ops/op.hpp"
 
 namespace marquet {
 namespace {
@@ -17,15 +17,14 @@ using Way = Demand::Way;
 
 class Connector {
  public:
-  Connector(Schedule& schedule, const PlanRequest& request, const Compiler& compiler)
+  Connector(Schedule& schedule, const BoundStrides& bound, const Compiler& compiler)
       : schedule_(schedule),
         graph_(schedule.graph),
-        request_(request),
+        bound_(bound),
         compiler_(compiler),
         values_(graph_.values.size()) {}
 
   void run() {
-    shape_windows();
     collect_demands();
     if (compiler_.kinds.size() > 1) choose_kinds();
     schedule_.pieces.reserve(values_.size());
@@ -50,39 +49,10 @@ class Connector {
     std::vector<int32_t> edges;
   };
 
-  // Where a window task's parts lie, and how many of the node's own windows each stands for.
-  struct Parts {
-    int32_t first_placing = 0;
-    std::vector<size_t> lengths;
-  };
-
   const Node& node_of(const Task& task) const { return graph_.nodes[task.step.nodes[0]]; }
-  bool is_concat(const Task& task) const { return task.is_window() && node_of(task).op == Op::kConcat; }
+  bool is_concat(const Task& task) const { return task.is_window && node_of(task).op == Op::kConcat; }
   std::span<Demand> demands_of(ValueId value) {
     return std::span(demands_).subspan(values_[value].first_demand, values_[value].demand_count);
-  }
-
-  void shape_windows() {
-    ConcatRuns runs(schedule_);
-    for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
-      Task& task = schedule_.tasks[index];
-      const Node& node = node_of(task);
-      if (!task.is_window() || node.def->is(kReshapes) || node.op == Op::kTranspose) continue;
-      const std::vector<Placing> placings = placings_of(graph_, node);
-      Parts& parts = parts_[index];
-      parts.first_placing = static_cast<int32_t>(schedule_.placings.size());
-      if (is_concat(task)) task.step.inputs.clear();
-      for (size_t i = 0; i < placings.size(); i += parts.lengths.back()) {
-        schedule_.placings.push_back(placings[i]);
-        ConcatRuns::Run run{kNone, 1};
-        if (is_concat(task)) {
-          run = compiler_.views ? runs.run_at(task, i) : ConcatRuns::Run{node.inputs[i], 1};
-          task.step.inputs.push_back({run.whole, schedule_.orders[run.whole], kAllAxes});
-        }
-        parts.lengths.push_back(run.length);
-      }
-      runs.note(task, placings);
-    }
   }
 
   void collect_demands() {
@@ -122,7 +92,7 @@ class Connector {
   Source source_of(ValueId value, KindId kind) const {
     const ValueState& state = values_[value];
     if (state.producer == kNone)
-      return {value, kHostKind, nullptr, sources_of(request_.inputs[state.port].buffer)};
+      return {value, kHostKind, nullptr, sources_of(schedule_.inputs[state.port].buffer)};
     return {value, kind, &schedule_.tasks[state.producer], compiler_.traits(kind).export_sources};
   }
 
@@ -137,7 +107,7 @@ class Connector {
     const ValueState& state = values_[value];
     if (state.output_port != kNone && kind != kHostKind) {
       const bool imports =
-          (compiler_.traits(kind).import_sources & sources_of(request_.outputs[state.output_port])) != 0;
+          (compiler_.traits(kind).import_sources & sources_of(schedule_.outputs[state.output_port].buffer)) != 0;
       constexpr int64_t kLastResort = 1000;
       if (!imports) cost += is_reachable(compiler_.traits(kind)) ? 1 : kLastResort;
     }
@@ -166,7 +136,7 @@ class Connector {
   void choose_kinds() {
     for (size_t index = schedule_.tasks.size(); index-- > 0;) choose_kind(schedule_.tasks[index], false);
     for (const Task& task : schedule_.tasks) {
-      if (task.is_window() && !is_concat(task)) choose_kind(task, true);
+      if (task.is_window && !is_concat(task)) choose_kind(task, true);
     }
   }
 
@@ -198,7 +168,7 @@ class Connector {
 
   PieceId constant_piece(const Task& task, const Operand& operand) {
     const KindId kind = compiler_.kinds_of[task.backend][0];
-    const Order order = task.is_window() ? Order() : operand.order;
+    const Order order = task.is_window ? Order() : operand.order;
     std::vector<PieceId>& known = values_[operand.value].others;
     for (const PieceId id : known) {
       if (schedule_.pieces[id].kind == kind && schedule_.pieces[id].order == order) return id;
@@ -223,7 +193,7 @@ class Connector {
     const BackendId reader = schedule_.tasks[demand.task].backend;
     if (state.producer != kNone)
       return schedule_.tasks[state.producer].backend == reader ? Purpose::kReorder : Purpose::kEdge;
-    const bool plain = request_.inputs[state.port].buffer.strides.empty();
+    const bool plain = schedule_.inputs[state.port].buffer.strides.empty();
     return plain && demand.way == Way::kCopy && demand.kind == kHostKind ? Purpose::kReorder
                                                                          : Purpose::kBuffer;
   }
@@ -267,23 +237,29 @@ class Connector {
     schedule_.edges.push_back({value, schedule_.tasks[state.producer].backend, reader, link, shared});
   }
 
+  // For the latest operand.
   Need need_of(const Task& task, const Operand& operand, KindId kind, bool written) const {
     const MemoryKind::Traits& traits = compiler_.traits(kind);
     const int64_t alignment =
         std::max<int64_t>(operand.alignment, traits.views ? traits.view_alignment : traits.alignment);
-    return {operand.order, operand.strided, static_cast<int32_t>(alignment),
-            padding_for(schedule_, compiler_, task, operand, kind), written};
+    const auto bound = bound_.find(static_cast<int32_t>(schedule_.operands.size()) - 1);
+    return {.order = operand.order,
+            .strided = operand.strided,
+            .alignment = static_cast<int32_t>(alignment),
+            .padding = padding_for(schedule_, compiler_, task, operand, kind),
+            .written = written,
+            .strides = bound == bound_.end() ? nullptr : &bound->second};
   }
 
   void add_task(int32_t index) {
-    Task& task = schedule_.tasks[index];
+    const Task& task = schedule_.tasks[index];
     for (const Operand& operand : task.step.inputs) {
       const Demand& demand = demands_[demand_at_[next_operand_++]];
-      const bool constant = graph_.constant(operand.value) != nullptr;
+      const bool constant = schedule_.selection->is_constant(operand.value);
       const PieceId piece = constant ? constant_piece(task, operand) : piece_for(operand.value, demand);
-      task.pieces.push_back(piece);
+      schedule_.operands.push_back(piece);
       if (!constant) note_edge(operand.value, task.backend, piece);
-      if (task.is_window()) continue;
+      if (task.is_window) continue;
       const Need need = need_of(task, operand, schedule_.pieces[piece].kind, false);
       schedule_.pieces[piece].needs.push_back(need);
       // An import stays one only if the tensor that it shares has a layout that its readers accept.
@@ -293,11 +269,11 @@ class Connector {
     }
     for (const Operand& operand : task.step.outputs) {
       Piece piece{.value = operand.value, .kind = values_[operand.value].kind, .order = operand.order};
-      if (!task.is_window()) piece.needs.push_back(need_of(task, operand, piece.kind, true));
+      schedule_.operands.push_back(static_cast<PieceId>(schedule_.pieces.size()));
+      if (!task.is_window) piece.needs.push_back(need_of(task, operand, piece.kind, true));
       add_home(std::move(piece));
-      task.pieces.push_back(values_[operand.value].home);
     }
-    if (task.is_window()) {
+    if (task.is_window) {
       add_window_links(index);
     } else {
       schedule_.events.push_back({false, index});
@@ -306,7 +282,7 @@ class Connector {
 
   std::string why_no_view(const Node& node, PieceId from, PieceId to) const {
     const Piece& source = schedule_.pieces[from];
-    if (node.op != Op::kReinterpret && !same_quantization(schedule_.type(from), schedule_.type(to))) {
+    if (node.op != Op::kReinterpret && !same_quantization(graph_.type(source.value), graph_.type(schedule_.pieces[to].value))) {
       return "the quantisation differs";
     }
     if (!compiler_.views) return "views are turned off";
@@ -325,20 +301,19 @@ class Connector {
       return add_link(
           {form, Purpose::kWindow, from, to, task.backend, id, placing, why_no_view(node, from, to)});
     };
-    const auto found = parts_.find(index);
-    if (found == parts_.end()) {
-      link(node.def->is(kReshapes) ? Form::kReshape : Form::kTranspose, task.pieces[0], task.pieces[1],
+    const std::span<const PieceId> pieces = schedule_.pieces_of(task);
+    if (task.run_lengths.empty()) {
+      link(node.def->is(kReshapes) ? Form::kReshape : Form::kTranspose, pieces[0], pieces[1],
            kNone);
       return;
     }
-    const Parts& parts = found->second;
     const bool gathers = is_concat(task);
     auto part = gathers ? node.inputs.begin() : node.outputs.begin();
-    for (int32_t i = 0; i < std::ssize(parts.lengths); ++i) {
+    for (int32_t i = 0; i < std::ssize(task.run_lengths); ++i) {
       const LinkId made =
-          gathers ? link(Form::kGather, task.pieces[i], task.pieces.back(), parts.first_placing + i)
-                  : link(Form::kPart, task.pieces[0], task.pieces[i + 1], parts.first_placing + i);
-      for (size_t member = 0; member < parts.lengths[i]; ++member)
+          gathers ? link(Form::kGather, pieces[i], pieces.back(), task.first_placing + i)
+                  : link(Form::kPart, pieces[0], pieces[i + 1], task.first_placing + i);
+      for (size_t member = 0; member < task.run_lengths[i]; ++member)
         schedule_.windows.push_back({id, *part++, made});
     }
   }
@@ -348,7 +323,7 @@ class Connector {
     if (graph_.constant(value)) return;
     const ValueState& state = values_[value];
     const MemoryKind::Traits& traits = compiler_.traits(state.kind);
-    if (!is_reachable(traits) && (traits.import_sources & sources_of(request_.outputs[port])) == 0) {
+    if (!is_reachable(traits) && (traits.import_sources & sources_of(schedule_.outputs[port].buffer)) == 0) {
       refuse(value, "the caller", {&kHostKind, 1});
     }
     const Task& producer = schedule_.tasks[state.producer];
@@ -358,19 +333,18 @@ class Connector {
 
   Schedule& schedule_;
   const Graph& graph_;
-  const PlanRequest& request_;
+  const BoundStrides& bound_;
   const Compiler& compiler_;
   std::vector<ValueState> values_;
   std::vector<Demand> demands_;     // Grouped by value.
   std::vector<int32_t> demand_at_;  // For every task's inputs in turn.
   size_t next_operand_ = 0;
-  std::unordered_map<int32_t, Parts> parts_;  // By task.
 };
 
 }  // namespace
 
-void connect(Schedule& schedule, const PlanRequest& request, const Compiler& compiler) {
-  Connector(schedule, request, compiler).run();
+void connect(Schedule& schedule, const BoundStrides& bound, const Compiler& compiler) {
+  Connector(schedule, bound, compiler).run();
 }
 
 }  // namespace marquet

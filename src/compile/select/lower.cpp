@@ -4,60 +4,46 @@
 #include <numeric>
 #include <queue>
 
-#include "compile/select/fuse/fuse.hpp"
-#include "compile/select/schedule.hpp"
+#include "compile/select/host_lowering.hpp"
+#include "compile/select/parts.hpp"
 #include "compile/select/window_orders.hpp"
-#include "ops/apply.hpp"
+#include "graph/names.hpp"
+#include "ops/op.hpp"
 
 namespace marquet {
 namespace {
 
-class ReferenceKernel final : public Kernel {
- public:
-  ReferenceKernel(const Graph& graph, const Node& node) : call_(graph, node) {
-    int present = 0;
-    for (const ValueId input : node.inputs) operand_of_.push_back(input == kNone ? kNone : present++);
-    for (size_t i = 0; i < node.outputs.size(); ++i) operand_of_.push_back(present++);
-  }
-
-  void run(const Frame& frame) const override {
-    call_.run(*frame.unplanned, [&](size_t i) { return frame.pointer<std::byte>(operand_of_[i]); });
-  }
-
- private:
-  ReferenceCall call_;
-  std::vector<int> operand_of_;
-};
-
-bool has_scale_per_axis(const TensorType& type) {
-  return type.quantization && type.quantization->scales.size() > 1;
-}
-
 // One attempt at lowering every partition.
-class Round final : public Lowering {
+class Round final : public HostLowering {
  public:
   struct Failure {
     NodeId node;
     std::string reason;
   };
 
-  Round(Schedule& schedule, const Uses& uses, Compiler& compiler)
-      : schedule_(schedule),
-        uses_(uses),
-        compiler_(compiler),
-        open_(schedule.graph.nodes.size()),
-        groups_(open_.size()),
-        graph_values_(schedule.graph.values.size()),
-        writer_(graph_values_, kNone) {}
+  Round(Selection& selection, Compiler& compiler)
+      : HostLowering(selection, selection.graph, compiler),
+        selection_(selection),
+        open_(selection.graph.nodes.size()),
+        writer_(selection.written_at) {
+    selection.tasks.clear();
+    selection.tasks.reserve(open_.size());
+    selection.groups.assign(open_.size(), nullptr);
+    selection.closed_at.assign(open_.size(), kNone);
+    selection.graph.values.resize(selection.lasting.size());
+    selection.shapes.resize(selection.lasting.size());
+    selection.orders.assign(selection.lasting.size(), Order());
+    writer_.assign(selection.lasting.size(), kNone);
+  }
 
   std::vector<Failure> run() {
-    for (const Partition& partition : schedule_.partitions) {
+    for (const Partition& partition : selection_.partitions) {
       partition_ = &partition;
-      const size_t first_task = schedule_.tasks.size();
+      const size_t first_task = selection_.tasks.size();
       const size_t failed = failures_.size();
       for (const NodeId id : partition.nodes) open_[id] = true;
       Backend& backend = *compiler_.backends[partition.backend].backend;
-      fuse(graph(), uses_, partition.nodes, backend, groups_);
+      fuse(graph(), uses(), partition.nodes, backend, selection_.groups);
       backend.lower(*this);
       for (const NodeId id : partition.nodes) {
         if (open_[id] && failures_.size() == failed) misuse(id, "was neither lowered nor failed");
@@ -69,23 +55,14 @@ class Round final : public Lowering {
     return std::move(failures_);
   }
 
-  const Graph& graph() const override { return schedule_.graph; }
   std::span<const NodeId> nodes() const override { return partition_->nodes; }
-  const Uses& uses() const override { return uses_; }
   bool is_open(NodeId id) const override { return id != kNone && open_[id]; }
-  const Group* group(NodeId id) const override { return open_group(groups_, *this, id); }
-  Order order(ValueId value) const override { return schedule_.orders[value]; }
-
-  NodeId sole_consumer(ValueId value) const override {
-    if (value >= graph_values_ || uses_.is_output(value)) return kNone;
-    const std::span<const NodeId> consumers = uses_.consumers(value);
-    const bool sole = !consumers.empty() && consumers.front() == consumers.back();
-    return sole && open_[consumers.front()] ? consumers.front() : kNone;
-  }
+  Order order(ValueId value) const override { return selection_.orders[value]; }
 
   ValueId temporary(TensorType type) override {
-    schedule_.graph.values.push_back({cat("%temporary", writer_.size()), std::move(type), nullptr});
-    schedule_.orders.emplace_back();
+    selection_.shapes.push_back(sizes_of(type.shape));
+    selection_.graph.values.push_back({cat("%temporary", writer_.size()), std::move(type), nullptr});
+    selection_.orders.emplace_back();
     writer_.push_back(kNone);
     return static_cast<ValueId>(writer_.size() - 1);
   }
@@ -99,13 +76,8 @@ class Round final : public Lowering {
   void window(NodeId id) override {
     const Node& given = node(id);
     if (!given.def->is(kReshapes) && !given.def->is(kWindows)) misuse(id, "is no window");
-    const auto is_per_axis = [&](ValueId value) { return value != kNone && has_scale_per_axis(type(value)); };
-    if (given.op != Op::kReinterpret && (std::any_of(given.inputs.begin(), given.inputs.end(), is_per_axis) ||
-                                         is_per_axis(given.outputs[0]))) {
-      leave(id);
-    } else {
-      append(window_step(graph(), id, schedule_.orders));
-    }
+    if (!can_be_window(given)) return leave(id);
+    append(window_step(selection_, id)).is_window = true;
   }
 
   void leave(NodeId id) override {
@@ -117,14 +89,7 @@ class Round final : public Lowering {
       fail({&id, 1}, "it has no kernel for this node, and the reference kernel can't stand in");
       return;
     }
-    Step step{.nodes = {id},
-              .kernel_name = "reference",
-              .kernel = std::make_unique<ReferenceKernel>(graph(), left)};
-    for (const ValueId input : left.inputs) {
-      if (input != kNone) step.inputs.push_back({input});
-    }
-    for (const ValueId output : left.outputs) step.outputs.push_back({output});
-    append(std::move(step));
+    append(reference_step(id)).is_reference = true;
   }
 
   void fail(std::span<const NodeId> ids, const std::string& reason) override {
@@ -136,17 +101,6 @@ class Round final : public Lowering {
   }
 
  private:
-  std::shared_ptr<const void> find_packed(const std::vector<ValueId>& values, std::string_view tag,
-                                          const std::function<std::shared_ptr<const void>()>& make) override {
-    const MemoryBudget::Scope charged(compiler_.packed_budget);
-    std::vector<ConstantPtr> constants;
-    for (const ValueId value : values) {
-      if (value != kNone && (value >= graph_values_ || !schedule_.lasting[value])) return make();
-      constants.push_back(value == kNone ? nullptr : graph().values[value].constant);
-    }
-    return compiler_.packed.find(constants, tag, make);
-  }
-
   [[noreturn]] void misuse(NodeId id, const std::string& fault) const {
     marquet::fail(Fault::kBackend, node(id).label(), " on backend ",
                   compiler_.backends[partition_->backend].name, " ", fault);
@@ -158,25 +112,30 @@ class Round final : public Lowering {
     }
   }
 
-  void append(Step step) {
+  Task& append(Step step) {
+    const auto sequence = static_cast<int32_t>(selection_.tasks.size());
     for (const NodeId id : step.nodes) {
       check_member(id);
       open_[id] = false;
+      if (selection_.closed_at[id] == kNone) selection_.closed_at[id] = sequence;
     }
     for (const Operand& output : step.outputs) {
       if (writer_[output.value] != kNone || constant(output.value))
         misuse(step.nodes[0], "writes a tensor twice");
-      writer_[output.value] = static_cast<int32_t>(schedule_.tasks.size());
-      schedule_.orders[output.value] = output.order;
+      writer_[output.value] = sequence;
+      selection_.orders[output.value] = output.order;
     }
-    schedule_.tasks.push_back({partition_->backend, std::move(step)});
+    return selection_.tasks.emplace_back(Task{.backend = partition_->backend,
+                                              .step = std::move(step),
+                                              .partition = static_cast<int32_t>(partition_ - selection_.partitions.data()),
+                                              .sequence = sequence});
   }
 
-  bool is_given(ValueId value) const { return value < graph_values_ && uses_.producer(value) == kNone; }
+  bool is_given(ValueId value) const { return !selection_.is_temporary(value) && uses().producer(value) == kNone; }
 
   // Orders this partition's tasks by what they read, and otherwise by their last nodes.
   void sort_tasks(size_t first) {
-    const std::span<Task> tasks = std::span(schedule_.tasks).subspan(first);
+    const std::span<Task> tasks = std::span(selection_.tasks).subspan(first);
     std::vector<int32_t> waiting(tasks.size());
     std::vector<std::vector<int32_t>> readers(tasks.size());
     using Ready = std::pair<NodeId, int32_t>;
@@ -190,7 +149,7 @@ class Round final : public Lowering {
         const int32_t writer = writer_[input.value];
         if (writer == kNone && !is_given(input.value)) {
           misuse(tasks[index].step.nodes[0],
-                 cat("reads ", Quoted{name_of(schedule_.graph, input.value)}, ", which no step writes"));
+                 cat("reads ", Quoted{name_of(selection_.graph, input.value)}, ", which no step writes"));
         }
         if (writer < static_cast<int64_t>(first)) continue;
         readers[writer - first].push_back(index);
@@ -215,51 +174,92 @@ class Round final : public Lowering {
   void check_outputs() const {
     for (const ValueId output : graph().outputs) {
       if (writer_[output] != kNone || is_given(output)) continue;
-      marquet::fail(Fault::kBackend, node(uses_.producer(output)).label(), ": its backend writes no ",
-                    Quoted{name_of(schedule_.graph, output)});
+      marquet::fail(Fault::kBackend, node(uses().producer(output)).label(), ": its backend writes no ",
+                    Quoted{name_of(selection_.graph, output)});
     }
   }
 
-  Schedule& schedule_;
-  const Uses& uses_;
-  Compiler& compiler_;
+  Selection& selection_;
   const Partition* partition_ = nullptr;
   std::vector<bool> open_;
-  Groups groups_;
-  int64_t graph_values_;
-  std::vector<int32_t> writer_;  // Per value, a task of the right partition.
+  std::vector<int32_t>& writer_;  // Per value, a task of the right partition.
   std::vector<Failure> failures_;
 };
 
-}  // namespace
-
-void lower(Schedule& schedule, const PlanRequest& request, Compiler& compiler) {
-  Graph& graph = schedule.graph;
-  const Uses uses(graph);
-  const size_t values = graph.values.size();
-  std::vector<BackendId> backend_of(graph.nodes.size());
-  for (;;) {
-    for (size_t id = 0; id < backend_of.size(); ++id) backend_of[id] = schedule.assignments[id].backend;
-    schedule.partitions = partition(graph, uses, backend_of);
-    schedule.orders.assign(values, Order());
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
-      const PlanRequest::Input& input = request.inputs[i];
-      if (!input.buffer.strides.empty() && !graph.constant(graph.inputs[i])) {
-        schedule.orders[graph.inputs[i]] = order_of(input.shape, input.buffer.strides);
+// Each size of a temporary is taken to be that of the same axis of one of its nodes' operands, or else a constant.
+// Lowering the step again checks that.
+void size_temporaries(Selection& selection, const Task& task) {
+  for (const Operand& output : task.step.outputs) {
+    if (!selection.is_temporary(output.value)) continue;
+    Sizes& shape = selection.shapes[output.value];
+    const Node& node = selection.graph.nodes[task.step.nodes[0]];
+    for (const ValueId like : {node.input(0), node.outputs[0]}) {
+      if (like == kNone || selection.shapes[like].size() != shape.size()) continue;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const Size size = selection.shapes[like][axis];
+        if (is_fixed(shape[axis]) && traced_value(size) == traced_value(shape[axis])) shape[axis] = size;
       }
     }
-    schedule.tasks.reserve(graph.nodes.size());
-    const std::vector<Round::Failure> failures = Round(schedule, uses, compiler).run();
-    if (failures.empty()) return;
-    // Each round adds a refusal that is never taken back, so the rounds end.
-    schedule.tasks.clear();
-    graph.values.resize(values);
+  }
+}
+
+bool has_fixed_operands(const Selection& selection, const Node& node) {
+  const auto holds = [&](ValueId value) {
+    if (value == kNone) return true;
+    const auto computed = selection.elements.find(value);
+    return is_fixed(selection.shapes[value]) && (computed == selection.elements.end() ||
+                                                 !selection.graph.constant(value) || is_fixed(computed->second));
+  };
+  return std::ranges::all_of(node.inputs, holds) && std::ranges::all_of(node.outputs, holds);
+}
+
+// Adds the guards that the steps rely on, and finds what those leave open.
+void guard_steps(Selection& selection, const Compiler& compiler) {
+  for (const Task& task : selection.tasks) {
+    if (!compiler.resizes(task.backend)) {
+      for (const NodeId id : task.step.nodes) pin_operands(selection, selection.graph.nodes[id]);
+      continue;
+    }
+    if (task.is_window) continue;
+    size_temporaries(selection, task);
+    for (const Operand& input : task.step.inputs) std::ranges::for_each(selection.shapes[input.value], guard_degenerate);
+  }
+  selection.trace.settle_all();
+  std::erase_if(selection.elements, [&](const auto& entry) {
+    return selection.graph.constant(entry.first) != nullptr && is_fixed(entry.second);
+  });
+  int32_t operands = 0;
+  for (Task& task : selection.tasks) {
+    task.first_operand = operands;
+    operands += static_cast<int32_t>(task.step.inputs.size() + task.step.outputs.size());
+    task.is_fixed = std::ranges::all_of(task.step.nodes,
+                                        [&](NodeId id) { return has_fixed_operands(selection, selection.graph.nodes[id]); });
+  }
+  for (ValueId value = 0; value < std::ssize(selection.shapes); ++value) {
+    if (!is_fixed(selection.shapes[value])) selection.open_values.push_back(value);
+  }
+}
+
+}  // namespace
+
+void lower(Selection& selection, Compiler& compiler) {
+  const Graph& graph = selection.graph;
+  selection.uses.emplace(graph);
+  std::vector<BackendId> backend_of(graph.nodes.size());
+  // Each round adds a refusal that is never taken back, so the rounds end.
+  for (;;) {
+    for (size_t id = 0; id < backend_of.size(); ++id) backend_of[id] = selection.assignments[id].backend;
+    selection.partitions = partition(graph, *selection.uses, backend_of);
+    const std::vector<Round::Failure> failures = Round(selection, compiler).run();
+    if (failures.empty()) break;
     for (const auto& [id, reason] : failures) {
-      Assignment& assignment = schedule.assignments[id];
-      if (assignment.backend == backend_of[id])
-        place_again(graph, graph.nodes[id], reason, compiler, assignment);
+      Assignment& assignment = selection.assignments[id];
+      pin_operands(selection, graph.nodes[id]);
+      if (assignment.backend == backend_of[id]) place_again(graph, graph.nodes[id], reason, compiler, assignment);
     }
   }
+  place_parts(selection, compiler.views);
+  guard_steps(selection, compiler);
 }
 
 }  // namespace marquet

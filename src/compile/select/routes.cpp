@@ -20,7 +20,7 @@ int64_t copy_cost(const Compiler& compiler, KindId from, KindId to) {
 
 bool layout_fits(const Schedule& schedule, const Operand& operand) {
   const Order written = schedule.orders[operand.value];
-  const Shape& shape = schedule.graph.type(operand.value).shape;
+  const Sizes& shape = schedule.selection->shapes[operand.value];
   return written == operand.order ||
          strides_fit(shape, dense_strides(shape, written), operand.order, operand.strided);
 }
@@ -101,7 +101,7 @@ bool is_reachable(const MemoryKind::Traits& traits) { return host_sees(traits) |
 int32_t padding_for(const Schedule& schedule, const Compiler& compiler, const Task& task,
                     const Operand& operand, KindId kind) {
   int64_t bytes = operand.padding;
-  if (kind == kHostKind || task.is_window()) return operand.padding;
+  if (kind == kHostKind || task.is_window) return operand.padding;
   for (const NodeId id : task.step.nodes) {
     bytes = std::max(bytes, compiler.kinds[kind]->padding(schedule.graph, schedule.graph.nodes[id]));
   }

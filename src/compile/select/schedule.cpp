@@ -1,32 +1,44 @@
 #include "compile/select/schedule.hpp"
 
+#include <algorithm>
+
 namespace marquet {
 
-Schedule make_schedule(const Stage& segment, const std::vector<Assignment>& assignments,
-                       const PlanRequest& request, Compiler& compiler) {
-  Specialized specialized = specialize(segment, request, compiler.options.limits);
-  Schedule schedule;
-  schedule.graph = std::move(specialized.graph);
-  schedule.origin = std::move(specialized.origin);
-  for (size_t port = 0; port < request.outputs.size(); ++port) {
-    const Value& result = schedule.graph.values[schedule.graph.outputs[port]];
-    const BufferClass& buffer = request.outputs[port];
-    if (buffer.strides.empty() || buffer.shape == result.type.shape) continue;
-    fail(Fault::kInvalidInput, "the buffer for output ", Quoted{result.name}, " has shape ", buffer.shape,
-         ", but the result has ", result.type.shape);
+Schedule::Schedule(std::shared_ptr<const Selection> chosen, const PlanRequest& request,
+                   std::vector<int64_t> values)
+    : selection(std::move(chosen)),
+      graph(selection->graph),
+      tasks(selection->tasks),
+      trace(selection->trace),
+      orders(selection->orders) {
+  trace.move_to(std::move(values));
+  size_t next = selection->traced_inputs;
+  const auto boundary = [&](const BufferClass& buffer) {
+    Boundary made{buffer, {}};
+    for (const int64_t stride : buffer.strides) made.strides.push_back(trace.input(next++, stride));
+    return made;
+  };
+  for (const auto& [shape, buffer, elements] : request.inputs) {
+    const ValueId value = graph.inputs[inputs.size()];
+    inputs.push_back(boundary(buffer));
+    if (!buffer.strides.empty() && !graph.constant(value)) orders[value] = order_of(shape, buffer.strides);
   }
-  for (const Value& value : segment.graph.values) schedule.lasting.push_back(value.constant != nullptr);
-  schedule.assignments.reserve(schedule.origin.size());
-  for (const NodeId node : schedule.origin) schedule.assignments.push_back(assignments[node]);
-  lower(schedule, request, compiler);
-  connect(schedule, request, compiler);
-  alias(schedule, request, compiler);
-  allocate(schedule, compiler);
-  return schedule;
+  for (const BufferClass& buffer : request.outputs) outputs.push_back(boundary(buffer));
+}
+
+const Update* shared_update(const Schedule& schedule, int32_t output_port) {
+  const int32_t input = schedule.outputs[output_port].buffer.shares;
+  for (const Update& update : schedule.selection->updates) {
+    if (input != kNone && update.before == schedule.graph.inputs[input] &&
+        update.after == schedule.graph.outputs[output_port]) {
+      return &update;
+    }
+  }
+  return nullptr;
 }
 
 void require_zero_copy(const Schedule& schedule, const Compiler& compiler) {
-  const auto copies = [&](const Link& link) { return !link.is_view && schedule.type(link.from).count() > 0; };
+  const auto copies = [&](const Link& link) { return !link.is_view && !schedule.is_empty(link.from); };
   for (const Edge& edge : schedule.edges) {
     if (edge.link == kNone || !copies(schedule.links[edge.link])) continue;
     unsupported("zero_copy is required, but tensor ", Quoted{name_of(schedule.graph, edge.value)},

@@ -1,29 +1,19 @@
 #pragma once
 
-// The plain data that the per-shape stages fill in, one after another. docs/architecture.md has the picture.
+// Where a selection's tensors lie, for one class of the caller's buffers: the plain data that connect and alias
+// fill in. docs/architecture.md has the picture.
 
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "compile/select/partition.hpp"
-#include "compile/select/specialize.hpp"
+#include "compile/select/selection.hpp"
 #include "graph/names.hpp"
-#include "ops/geometry/windows.hpp"
 
 namespace marquet {
 
 using PieceId = int32_t;
 using LinkId = int32_t;
-
-// A backend's step, or a window node, which has operands but no kernel.
-struct Task {
-  BackendId backend = kNone;
-  Step step;
-  std::vector<PieceId> pieces{};  // For its inputs, then its outputs.
-  int32_t scratch = kNone;        // A block.
-
-  bool is_window() const { return step.kernel == nullptr; }
-};
 
 // What one step asks of a piece's layout.
 struct Need {
@@ -32,6 +22,7 @@ struct Need {
   int32_t alignment = 1;
   int32_t padding = 0;
   bool written = false;
+  const Dims* strides = nullptr;  // Those that its kernel is bound to already, if it can't be made again.
 };
 
 // A value as it lies in one memory kind and one order. A value has several when it crosses backends.
@@ -46,11 +37,11 @@ struct Piece {
   LinkId maker = kNone;  // The link that defines all of it, if no step or concat does.
   std::vector<Need> needs{};
 
-  // From alias: the piece whose memory it lies in, and where. From allocate: a root's block.
+  // From alias: the piece whose memory it lies in, and where. From find_blocks: a root's block.
   PieceId root = kNone;
   int32_t block = kNone;
-  int64_t offset = 0;
-  Shape strides{};
+  Size offset = 0;  // In bytes.
+  Sizes strides{};
 };
 
 // Says that `to` holds elements of `from`. It becomes a view where it can, and otherwise a copy.
@@ -103,22 +94,34 @@ struct WindowRow {
 struct Block {
   KindId kind = kHostKind;
   ValueId value = kNone;  // kNone for scratch.
-  int64_t bytes = 0;
-  int64_t alignment = 1;
   int32_t first = 0;
   int32_t last = 0;
+  int64_t alignment = 1;
+  // For one shape.
+  int64_t bytes = 0;
   int64_t offset = 0;
 };
 
+// One of the caller's buffers.
+struct Boundary {
+  BufferClass buffer;  // Its strides are those of the shape that was traced.
+  Sizes strides;
+};
+
+// Per operand of the selection's tasks, the strides that a kernel which can't be made again is bound to.
+using BoundStrides = std::unordered_map<int32_t, Dims>;
+
 struct Schedule {
-  // From specialise and lower.
-  Graph graph;
-  std::vector<NodeId> origin;
-  std::vector<bool> lasting;  // Per value: a constant that outlives this plan.
-  std::vector<Assignment> assignments;
-  std::vector<Partition> partitions;
-  std::vector<Task> tasks;    // In the order in which they run.
-  std::vector<Order> orders;  // Per value, as it is written.
+  // `values` are those of the selection's trace for the request.
+  Schedule(std::shared_ptr<const Selection> chosen, const PlanRequest& request, std::vector<int64_t> values);
+
+  const std::shared_ptr<const Selection> selection;
+  const Graph& graph;  // Only its shapes differ from one shape of the class to another: see `shape`.
+  const std::vector<Task>& tasks;
+  SizeTrace trace;  // The selection's, with the guards of the later stages.
+  std::vector<Boundary> inputs;
+  std::vector<Boundary> outputs;
+  std::vector<Order> orders;  // The selection's, but for inputs with strides.
 
   // From connect.
   struct Event {
@@ -127,31 +130,45 @@ struct Schedule {
   };
   std::vector<Event> events;  // Steps and links, in the order in which they take effect.
   std::vector<Piece> pieces;
+  std::vector<PieceId> operands;
   std::vector<Link> links;
-  std::vector<Placing> placings;
   std::vector<Edge> edges;
   std::vector<WindowRow> windows;
 
-  // From allocate.
+  // From find_blocks.
   std::vector<Block> blocks;
-  std::vector<int64_t> arena_bytes;  // Per kind.
+  std::vector<Size> block_bytes;  // But for scratch that depends on the shape.
+  std::vector<int32_t> scratch;   // Per task, a block or kNone.
 
-  const TensorType& type(PieceId piece) const { return graph.type(pieces[piece].value); }
+  DType dtype(PieceId piece) const { return graph.type(pieces[piece].value).dtype; }
+  const Sizes& shape(PieceId piece) const { return selection->shapes[pieces[piece].value]; }
+  // The same for all shapes of the class.
+  bool is_empty(PieceId piece) const { return graph.type(pieces[piece].value).count() == 0; }
   const Piece& root_of(PieceId piece) const { return pieces[pieces[piece].root]; }
+  // For its inputs, then its outputs.
+  std::span<const PieceId> pieces_of(const Task& task) const {
+    return std::span(operands).subspan(task.first_operand, task.step.inputs.size() + task.step.outputs.size());
+  }
+  // Null unless the root is one of the caller's buffers.
+  const Boundary* boundary_of(const Piece& root) const {
+    if (root.home == Piece::Home::kInput) return &inputs[root.port];
+    return root.home == Piece::Home::kOutput ? &outputs[root.port] : nullptr;
+  }
 };
 
-// Each backend turns its partitions into tasks. Nodes that one fails are placed again.
-void lower(Schedule& schedule, const PlanRequest& request, Compiler& compiler);
-// Picks memory kinds, and makes the pieces and the links between them.
-void connect(Schedule& schedule, const PlanRequest& request, const Compiler& compiler);
-// Decides which links are views and which steps run in place.
-void alias(Schedule& schedule, const PlanRequest& request, const Compiler& compiler);
-// Gives each root and each step's scratch a place in its kind's arena.
-void allocate(Schedule& schedule, const Compiler& compiler);
+// These need the scope of the schedule's trace.
 
-// All of the above, after specialise.
-Schedule make_schedule(const Stage& segment, const std::vector<Assignment>& assignments,
-                       const PlanRequest& request, Compiler& compiler);
+// Picks memory kinds, and makes the pieces and the links between them. `bound` must outlast the schedule.
+void connect(Schedule& schedule, const BoundStrides& bound, const Compiler& compiler);
+// Decides which links are views and which steps run in place.
+void alias(Schedule& schedule, const Compiler& compiler);
+// Gives each root in an arena, and each step's scratch, a block with its lifetime.
+void find_blocks(Schedule& schedule, const Compiler& compiler);
+// The outputs that share an input's memory, but would overwrite what is still needed.
+std::vector<int32_t> find_conflicts(const Schedule& schedule, const Compiler& compiler);
+
+// The update that this output is, if it shares the memory of the input that it updates.
+const Update* shared_update(const Schedule& schedule, int32_t output_port);
 
 // Throws if the schedule copies between backends, or copies a caller's buffer.
 void require_zero_copy(const Schedule& schedule, const Compiler& compiler);

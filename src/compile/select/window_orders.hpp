@@ -1,13 +1,11 @@
 #pragma once
 
-#include <span>
-
-#include "backend_api/step.hpp"
+#include "compile/select/selection.hpp"
 
 namespace marquet {
 
-// The operands of a window node, with the orders that keep its outputs views, given how each value is
-// written.
-Step window_step(const Graph& graph, NodeId id, std::span<const Order> orders);
+// The operands of a window node, with no kernel. Its outputs get the order that makes them views of its inputs,
+// as those are written. Needs the scope of the selection's trace.
+Step window_step(const Selection& selection, NodeId id);
 
 }  // namespace marquet

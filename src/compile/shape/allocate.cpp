@@ -1,59 +1,16 @@
-// The allocate stage: lifetimes, and offsets in one arena per memory kind.
+#include "compile/shape/allocate.hpp"
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 #include "base/interruption.hpp"
-#include "compile/select/schedule.hpp"
 
 namespace marquet {
 namespace {
 
 int64_t align_up(int64_t offset, int64_t alignment) {
   return checked_add(offset, alignment - 1) / alignment * alignment;
-}
-
-void find_blocks(Schedule& schedule, const Compiler& compiler) {
-  std::vector<Block>& blocks = schedule.blocks;
-  const auto touch = [&](PieceId id, int32_t at) {
-    const Piece& piece = schedule.pieces[id];
-    Piece& root = schedule.pieces[piece.root];
-    if (root.home != Piece::Home::kArena) return;
-    if (root.block == kNone) {
-      root.block = static_cast<int32_t>(blocks.size());
-      blocks.push_back({root.kind, root.value, schedule.type(piece.root).bytes(),
-                        compiler.traits(root.kind).alignment, at});
-    }
-    blocks[root.block].last = at;
-  };
-  for (int32_t at = 0; at < std::ssize(schedule.events); ++at) {
-    const Schedule::Event event = schedule.events[at];
-    if (event.is_link) {
-      touch(schedule.links[event.index].from, at);
-      touch(schedule.links[event.index].to, at);
-      continue;
-    }
-    Task& task = schedule.tasks[event.index];
-    for (const PieceId piece : task.pieces) touch(piece, at);
-    if (task.step.scratch_bytes == 0) continue;
-    const KindId kind = compiler.kinds_of[task.backend][0];
-    task.scratch = static_cast<int32_t>(blocks.size());
-    blocks.push_back({kind, kNone, task.step.scratch_bytes, compiler.traits(kind).alignment, at, at});
-  }
-  for (PieceId id = 0; id < std::ssize(schedule.pieces); ++id) {
-    const Piece& piece = schedule.pieces[id];
-    if (schedule.root_of(id).block == kNone) continue;
-    Block& block = blocks[schedule.root_of(id).block];
-    block.alignment = std::max(block.alignment, compiler.traits(piece.kind).alignment);
-    for (const Need& need : piece.needs) {
-      block.alignment = std::max<int64_t>(block.alignment, need.alignment);
-      if (need.padding == 0) continue;
-      const TensorType& type = schedule.type(id);
-      const int64_t end = piece.offset + extent_of(type.shape, piece.strides) * dtype_size(type.dtype);
-      block.bytes = std::max(block.bytes, end + need.padding);
-    }
-  }
 }
 
 // The blocks of one kind, in the order in which they come to life.
@@ -174,19 +131,35 @@ class Arena {
 
 }  // namespace
 
-void allocate(Schedule& schedule, const Compiler& compiler) {
-  find_blocks(schedule, compiler);
-  std::vector<std::vector<Block*>> by_kind(compiler.kinds.size());
-  for (Block& block : schedule.blocks) by_kind[block.kind].push_back(&block);
+std::vector<int64_t> pack_blocks(std::vector<Block>& blocks, size_t kinds) {
+  std::vector<std::vector<Block*>> by_kind(kinds);
+  for (Block& block : blocks) by_kind[block.kind].push_back(&block);
+  std::vector<int64_t> bytes;
+  bytes.reserve(kinds);
+  for (std::vector<Block*>& own : by_kind) bytes.push_back(Arena(std::move(own)).pack());
+  return bytes;
+}
+
+int64_t peak_live_bytes(const std::vector<Block>& blocks, size_t kinds) {
+  int32_t last = 0;
+  for (const Block& block : blocks) last = std::max(last, block.last);
+  std::vector<int64_t> ending(last + 1);
   int64_t total = 0;
-  for (std::vector<Block*>& blocks : by_kind) {
-    total = checked_add(total, schedule.arena_bytes.emplace_back(Arena(std::move(blocks)).pack()));
+  for (size_t kind = 0; kind < kinds; ++kind) {
+    std::ranges::fill(ending, 0);
+    int64_t live = 0;
+    int64_t peak = 0;
+    int32_t now = 0;
+    for (const Block& block : blocks) {
+      if (block.kind != kind) continue;
+      for (; now < block.first; ++now) live -= ending[now];
+      live = checked_add(live, block.bytes);
+      ending[block.last] += block.bytes;
+      peak = std::max(peak, live);
+    }
+    total = checked_add(total, peak);
   }
-  const int64_t packed = compiler.packed_budget.held();
-  if (total > compiler.options.limits.memory_bytes - packed) {
-    fail(Fault::kLimit, "a run needs ", total, " bytes of working memory beside ", packed,
-         " of packed weights, past the memory_bytes limit of ", compiler.options.limits.memory_bytes);
-  }
+  return total;
 }
 
 }  // namespace marquet

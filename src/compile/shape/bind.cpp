@@ -1,177 +1,278 @@
-// The bind stage: every step learns its strides, and every operand gets a slot and an offset.
+// The bind stage: a schedule becomes a flat list of actions. What is the same for all shapes is finished here, and
+// the rest is listed for resize.cpp.
 
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "base/interruption.hpp"
-#include "compile/shape/copy.hpp"
-#include "compile/shape/plan.hpp"
-#include "ops/apply.hpp"
+#include "compile/shape/size_class.hpp"
 
 namespace marquet {
-namespace {
 
 using Home = Piece::Home;
 
-class Binder {
+class SizeClass::Binder {
  public:
-  Binder(Schedule& schedule, const PlanRequest& request, Compiler& compiler)
-      : schedule_(schedule),
-        request_(request),
+  Binder(SizeClass& bound, Compiler& compiler)
+      : class_(bound),
+        schedule_(bound.schedule_),
+        selection_(*schedule_.selection),
         compiler_(compiler),
-        constant_slots_(schedule.pieces.size(), kNone),
-        counted_(schedule.graph.nodes.size()) {}
+        constant_slots_(schedule_.pieces.size(), kNone) {}
 
-  Plan run() {
-    plan_.actions.reserve(schedule_.tasks.size());
-    plan_.labels.reserve(schedule_.tasks.size());
-    for (event_ = 0; event_ < std::ssize(schedule_.events); ++event_) {
-      const Schedule::Event event = schedule_.events[event_];
-      if (event.is_link) {
-        add_link(schedule_.links[event.index]);
+  // Leaves the kernels of the open steps in `made`.
+  bool run(const SizeClass* donor, TaskKernels& made) {
+    class_.step_kernels_.resize(schedule_.tasks.size());
+    class_.actions_.reserve(schedule_.tasks.size());
+    for (int32_t event = 0; event < std::ssize(schedule_.events); ++event) {
+      check_interruption();
+      const auto [is_link, index] = schedule_.events[event];
+      if (is_link) {
+        add_link(event, index);
       } else {
-        add_step(schedule_.tasks[event.index]);
+        add_step(event, index);
       }
     }
-    for (const ValueId output : schedule_.graph.outputs)
-      plan_.outputs.push_back(schedule_.graph.values[output]);
-    plan_.arena_bytes = std::move(schedule_.arena_bytes);
-    plan_.blocks = std::move(schedule_.blocks);
-    return std::move(plan_);
+    std::vector<int32_t> open_tasks;
+    for (const OpenStep& step : class_.open_steps_) open_tasks.push_back(step.task);
+    class_.maker_ = KernelMaker(selection_, open_tasks);
+    if (donor != nullptr && !borrow_or_make(*donor, open_tasks, made)) return false;
+    for (const auto& [action, index] : fixed_steps_) {
+      check_interruption();
+      std::shared_ptr<const Kernel>& kernel = class_.step_kernels_[index];
+      if (!kernel) {
+        const Task& task = schedule_.tasks[index];
+        bind_kernel(schedule_, task, *made.kernels[index].kernel, class_.strides_of(task));
+        kernel = std::move(made.kernels[index].kernel);
+      }
+      class_.actions_[action].kernel = kernel.get();
+    }
+    return true;
   }
 
  private:
-  int32_t add_slot(void* buffer) {
-    plan_.slots.push_back(buffer);
-    return static_cast<int32_t>(plan_.slots.size() - 1);
+  bool borrow_or_make(const SizeClass& donor, std::vector<int32_t> wanted, TaskKernels& made) {
+    for (const auto& [action, index] : fixed_steps_) {
+      const Task& task = schedule_.tasks[index];
+      if (donor.step_kernels_[index] && donor.strides_of(task) == class_.strides_of(task)) {
+        class_.step_kernels_[index] = donor.step_kernels_[index];
+      } else if (compiler_.resizes(task.backend)) {
+        wanted.push_back(index);
+      } else {
+        return false;
+      }
+    }
+    const std::vector<int64_t>& values = schedule_.trace.values();
+    Graph shaped;
+    shaped.values = schedule_.graph.values;
+    reshape_graph(selection_, values, shaped);
+    return KernelMaker(selection_, wanted).make(values, GraphShapes(shaped), compiler_, made);
+  }
+
+  int32_t add_slot() {
+    class_.slots_.push_back(nullptr);
+    return static_cast<int32_t>(class_.slots_.size() - 1);
   }
 
   int32_t open_slot(Home home, int32_t index, KindId importer) {
     const auto [entry, is_new] = open_slots_.try_emplace({home, index, importer});
     if (is_new) {
-      entry->second = add_slot(nullptr);
-      (home == Home::kArena ? plan_.arena_slots : plan_.buffer_slots)
+      entry->second = add_slot();
+      (home == Home::kArena ? class_.arena_slots_ : class_.buffer_slots_)
           .push_back({entry->second, home, index, importer});
     }
     return entry->second;
   }
 
   int32_t add_constant_slot(const Piece& piece) {
-    const ConstantPtr& constant = schedule_.graph.values[piece.value].constant;
     int64_t padding = 0;
     int64_t alignment = 1;
     for (const Need& need : piece.needs) {
       padding = std::max<int64_t>(padding, need.padding);
       alignment = std::max<int64_t>(alignment, need.alignment);
     }
-    if (piece.kind == kHostKind && padding == 0 && alignment <= dtype_size(constant->dtype()) &&
-        strides_fit(constant->shape(), piece.strides, {}, 0)) {
-      plan_.constants.push_back(constant);
-      return add_slot(constant->tensor().address());
+    const Value& value = schedule_.graph.values[piece.value];
+    const ConstantSlot where{.slot = add_slot(),
+                             .value = piece.value,
+                             .kind = piece.kind,
+                             .order = piece.order,
+                             .padding = padding,
+                             .is_as_stored = piece.kind == kHostKind && padding == 0 &&
+                                             alignment <= dtype_size(value.type.dtype) &&
+                                             strides_fit(selection_.shapes[piece.value], piece.strides, {}, 0)};
+    if (selection_.elements.contains(piece.value)) {
+      class_.open_constants_.push_back(where);
+    } else {
+      class_.constants_.push_back(class_.place_constant(where, value.constant, class_.slots_, compiler_));
     }
-    const auto upload = [&]() -> std::shared_ptr<const void> {
-      return upload_constant(*constant, *compiler_.kinds[piece.kind], piece.order, padding);
-    };
-    plan_.constants.push_back(
-        schedule_.lasting[piece.value]
-            ? compiler_.packed.find(
-                  {constant}, cat("operand ", piece.kind, " ", piece.order.code(), " ", padding), upload)
-            : upload());
-    return add_slot(const_cast<void*>(plan_.constants.back().get()));
+    return where.slot;
   }
 
-  void add_location(PieceId id, int64_t offset = 0) {
+  void add_location(PieceId id, Size offset = 0) {
     const Piece& piece = schedule_.pieces[id];
     const Piece& root = schedule_.root_of(id);
     const KindId importer = piece.kind == root.kind ? kNone : piece.kind;
-    Location location{0, piece.offset + offset};
+    OpenLocation location{.offset = piece.offset + offset};
     if (root.home == Home::kConstant) {
       int32_t& slot = constant_slots_[piece.root];
       if (slot == kNone) slot = add_constant_slot(root);
       location.slot = slot;
     } else if (root.home == Home::kArena) {
       location.slot = open_slot(Home::kArena, root.kind, importer);
-      location.offset += schedule_.blocks[root.block].offset;
+      location.block = root.block;
     } else {
       location.slot = open_slot(root.home, root.port, importer);
     }
-    plan_.locations.push_back(location);
+    class_.locations_.push_back(location);
   }
 
-  void add_action(std::unique_ptr<Kernel> kernel, size_t inputs, size_t outputs, BackendId queue,
-                  ActionLabel label) {
-    plan_.actions.push_back({std::move(kernel), static_cast<int32_t>(plan_.locations.size()),
-                             static_cast<int32_t>(inputs), static_cast<int32_t>(outputs), queue});
-    label.event = event_;
-    plan_.labels.push_back(std::move(label));
+  int32_t add_action(int32_t event, size_t inputs, size_t outputs, BackendId queue) {
+    class_.actions_.push_back({.first_location = static_cast<int32_t>(class_.locations_.size()),
+                               .input_count = static_cast<int32_t>(inputs),
+                               .output_count = static_cast<int32_t>(outputs),
+                               .event = event,
+                               .queue = queue});
+    return static_cast<int32_t>(class_.actions_.size() - 1);
   }
 
-  void add_step(Task& task) {
-    check_interruption();
-    Step& step = task.step;
-    const Node& main = schedule_.graph.nodes[step.nodes[0]];
-    const size_t inputs = step.inputs.size();
-    strides_.clear();
-    for (size_t i = 0; i < task.pieces.size(); ++i) {
-      const Order order = (i < inputs ? step.inputs[i] : step.outputs[i - inputs]).order;
-      const PieceId id = task.pieces[i];
-      strides_.push_back(tidy_strides(schedule_.type(id).shape, Dims(schedule_.pieces[id].strides), order));
-    }
-    try {
-      step.kernel->bind(std::span(strides_).first(inputs), std::span(strides_).subspan(inputs));
-    } catch (const Error& error) {
-      blame(main, error);
-    }
-    ActionLabel label{main.name, main.op_name(), std::move(step.kernel_name), task.backend};
-    for (const NodeId id : step.nodes) {
-      if (!counted_[id]) label.flops += flops_of(schedule_.graph, schedule_.graph.nodes[id]);
-      counted_[id] = true;
-    }
-    add_action(std::move(step.kernel), inputs, step.outputs.size(), task.backend, std::move(label));
-    for (const PieceId id : task.pieces) add_location(id);
-    if (task.scratch == kNone) return;
-    const Block& scratch = schedule_.blocks[task.scratch];
-    plan_.locations.push_back({open_slot(Home::kArena, scratch.kind, kNone), scratch.offset});
+  int32_t list_of(Sizes sizes) {
+    std::vector<std::pair<bool, int64_t>> key;
+    for (Size& size : sizes) key.push_back((size = schedule_.trace.settled(size)).identity());
+    const auto [entry, is_new] = lists_.try_emplace(std::move(key), static_cast<int32_t>(class_.lists_.size()));
+    if (is_new) class_.lists_.push_back(std::move(sizes));
+    return entry->second;
   }
 
-  void add_link(const Link& link) {
-    if (schedule_.type(link.from).count() == 0 || schedule_.type(link.to).count() == 0) return;
-    const bool crosses = schedule_.pieces[link.from].kind != schedule_.pieces[link.to].kind;
-    if (link.is_view && !crosses) return;
-    const Node& node = schedule_.graph.nodes[link.node];
-    ActionLabel label{node.name, node.op_name(), link.is_view ? "import" : "copy", link.backend};
-    if (link.purpose != Link::Purpose::kWindow) {
-      label.name = name_of(schedule_.graph, schedule_.pieces[link.from].value);
-      label.op = link.is_view ? "Import" : link.purpose == Link::Purpose::kReorder ? "Reorder" : "Copy";
+  void list_shapes(const std::vector<ValueId>& values) {
+    class_.shape_lists_.resize(selection_.shapes.size(), kNone);
+    for (const ValueId value : values) {
+      if (value != kNone && class_.shape_lists_[value] == kNone)
+        class_.shape_lists_[value] = list_of(selection_.shapes[value]);
     }
-    LinkCopy copy;
-    if (link.is_view) {
-      copy.kernel = make_handover(schedule_, link, compiler_);
+  }
+
+  void add_open_step(int32_t action, int32_t index) {
+    const Task& task = schedule_.tasks[index];
+    class_.open_steps_.push_back({.action = action,
+                                  .task = index,
+                                  .first_strides = static_cast<int32_t>(class_.stride_lists_.size()),
+                                  .scratch = task.is_fixed ? kNone : schedule_.scratch[index]});
+    const std::span<const PieceId> pieces = schedule_.pieces_of(task);
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      class_.stride_lists_.push_back(list_of(
+          tidy_strides(schedule_.shape(pieces[i]), schedule_.pieces[pieces[i]].strides, task.operand(i).order)));
+    }
+    for (const NodeId id : task.step.nodes) {
+      list_shapes(schedule_.graph.nodes[id].inputs);
+      list_shapes(schedule_.graph.nodes[id].outputs);
+    }
+  }
+
+  void add_step(int32_t event, int32_t index) {
+    const Task& task = schedule_.tasks[index];
+    const int32_t action = add_action(event, task.step.inputs.size(), task.step.outputs.size(), task.backend);
+    bool is_open = !task.is_fixed;
+    for (const PieceId id : schedule_.pieces_of(task)) {
+      add_location(id);
+      const Sizes& strides = schedule_.pieces[id].strides;
+      if (!compiler_.resizes(task.backend)) pin(strides);
+      is_open |= !is_fixed(strides);
+    }
+    if (const int32_t scratch = schedule_.scratch[index]; scratch != kNone)
+      class_.locations_.push_back({open_slot(Home::kArena, schedule_.blocks[scratch].kind, kNone), scratch});
+    if (is_open) {
+      add_open_step(action, index);
     } else {
-      copy = make_copy(schedule_, link, request_, compiler_);
+      fixed_steps_.emplace_back(action, index);
     }
-    add_action(std::move(copy.kernel), 1, 1, copy.backend, std::move(label));
-    plan_.actions.back().hands_over = link.is_view;
-    add_location(link.from, copy.from_offset);
-    add_location(link.to, copy.to_offset);
   }
 
-  Schedule& schedule_;
-  const PlanRequest& request_;
+  void add_link(int32_t event, LinkId id) {
+    const Link& link = schedule_.links[id];
+    if (schedule_.is_empty(link.from) || schedule_.is_empty(link.to)) return;
+    if (link.is_view && schedule_.pieces[link.from].kind == schedule_.pieces[link.to].kind) return;
+    LinkGeometry geometry = geometry_of(schedule_, link);
+    const int32_t action = add_action(event, 1, 1, kNone);
+    class_.actions_[action].hands_over = link.is_view;
+    add_location(link.from, geometry.from_offset);
+    add_location(link.to, geometry.to_offset);
+    if (!is_fixed(geometry.shape) || !is_fixed(geometry.from) || !is_fixed(geometry.to)) {
+      class_.open_links_.push_back({action, id, std::move(geometry)});
+      return;
+    }
+    LinkKernel made = make_link_kernel(schedule_, link, geometry, schedule_.trace.values(), compiler_);
+    class_.actions_[action].queue = made.backend;
+    class_.actions_[action].kernel = class_.link_kernels_.emplace_back(std::move(made.kernel)).get();
+  }
+
+  SizeClass& class_;
+  const Schedule& schedule_;
+  const Selection& selection_;
   Compiler& compiler_;
-  Plan plan_;
-  int32_t event_ = 0;
   std::map<std::tuple<Home, int32_t, KindId>, int32_t> open_slots_;
   std::vector<int32_t> constant_slots_;
-  std::vector<bool> counted_;  // Nodes whose arithmetic some step has been credited with.
-  std::vector<Dims> strides_;
+  std::vector<std::pair<int32_t, int32_t>> fixed_steps_;  // Actions and their tasks.
+  std::map<std::vector<std::pair<bool, int64_t>>, int32_t> lists_;
 };
 
-}  // namespace
+SizeClass::SizeClass(std::shared_ptr<const Selection> selection, const PlanRequest& request,
+                     std::vector<int64_t> values, const SizeClass* donor, const Compiler& compiler)
+    : schedule_(std::move(selection), request, std::move(values)) {
+  for (const Task& task : schedule_.tasks) {
+    if (donor == nullptr || task.is_window || compiler.resizes(task.backend)) continue;
+    const std::vector<Dims> strides = donor->strides_of(task);
+    for (int32_t i = 0; i < std::ssize(strides); ++i) bound_.emplace(task.first_operand + i, strides[i]);
+  }
+  // Bound kernels need their inputs' copies to be the donor's.
+  if (!bound_.empty()) schedule_.orders = donor->schedule_.orders;
+  const SizeTrace::Scope scope(schedule_.trace);
+  connect(schedule_, bound_, compiler);
+  alias(schedule_, compiler);
+  conflicts_ = find_conflicts(schedule_, compiler);
+  find_blocks(schedule_, compiler);
+}
 
-Plan bind(Schedule schedule, const PlanRequest& request, Compiler& compiler) {
-  return Binder(schedule, request, compiler).run();
+std::shared_ptr<const Plan> SizeClass::bind(const SizeClass* donor, TaskKernels made, Compiler& compiler) {
+  {
+    const SizeTrace::Scope scope(schedule_.trace);
+    schedule_.trace.settle_all();
+    made.kernels.resize(schedule_.tasks.size());
+    if (!Binder(*this, compiler).run(donor, made)) return nullptr;
+  }
+  is_open_ = schedule_.trace.is_open();
+  const std::vector<int64_t>& values = schedule_.trace.values();
+  return finish(values, Lists(*this, values), made, compiler);
+}
+
+std::vector<Dims> SizeClass::strides_of(const Task& task) const {
+  const std::vector<int64_t>& values = schedule_.trace.values();
+  const std::span<const PieceId> pieces = schedule_.pieces_of(task);
+  std::vector<Dims> strides;
+  strides.reserve(pieces.size());
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    strides.push_back(tidy_strides(values_of(schedule_.shape(pieces[i]), values),
+                                   values_of(schedule_.pieces[pieces[i]].strides, values), task.operand(i).order));
+  }
+  return strides;
+}
+
+std::shared_ptr<const void> SizeClass::place_constant(const ConstantSlot& where, const ConstantPtr& constant,
+                                                      std::vector<void*>& slots, Compiler& compiler) const {
+  if (where.is_as_stored) {
+    slots[where.slot] = constant->tensor().address();
+    return constant;
+  }
+  const auto upload = [&]() -> std::shared_ptr<const void> {
+    return upload_constant(*constant, *compiler.kinds[where.kind], where.order, where.padding);
+  };
+  std::shared_ptr<const void> buffer =
+      schedule_.selection->lasting[where.value]
+          ? compiler.packed.find({constant}, cat("operand ", where.kind, " ", where.order.code(), " ", where.padding),
+                                 upload)
+          : upload();
+  slots[where.slot] = const_cast<void*>(buffer.get());
+  return buffer;
 }
 
 }  // namespace marquet

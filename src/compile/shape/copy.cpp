@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "graph/convert.hpp"
+#include "ops/geometry/windows.hpp"
 
 namespace marquet {
 namespace {
@@ -205,84 +206,70 @@ class Handover final : public Kernel {
   int64_t bytes_;
 };
 
-// Both ends of the link under one shape. Offsets count elements.
-StridedCopy geometry_of(const Schedule& schedule, const Link& link, int64_t& from_offset,
-                        int64_t& to_offset) {
-  const Shape& from_shape = schedule.type(link.from).shape;
-  StridedCopy copy{Dims(schedule.type(link.to).shape), dtype_size(schedule.type(link.to).dtype),
-                   Dims(schedule.pieces[link.from].strides), Dims(schedule.pieces[link.to].strides)};
-  if (link.form == Link::Form::kPart) {
-    const Placing& placing = schedule.placings[link.placing];
-    from_offset = offset_of(placing.origin, copy.from);
-    for (size_t axis = 0; axis < copy.from.size(); ++axis) copy.from[axis] *= placing.step[axis];
-  } else if (link.form == Link::Form::kGather) {
-    to_offset = offset_of(schedule.placings[link.placing].origin, copy.to);
-    copy.shape = Dims(from_shape);
-  } else if (link.form == Link::Form::kTranspose) {
-    const Dims before = std::exchange(copy.from, {});
-    for (const int64_t axis :
-         permutation_of(schedule.graph.nodes[link.node], static_cast<int>(before.size()))) {
-      copy.from.push_back(before[axis]);
-    }
-  } else if (link.form == Link::Form::kReshape) {
-    copy.to = reshaped_strides(copy.shape, copy.to, from_shape).value();
-    copy.shape = Dims(from_shape);
-  }
-  return copy;
-}
-
-bool is_misaligned(const Schedule& schedule, PieceId id, const PlanRequest& request) {
-  const Piece& root = schedule.root_of(id);
-  const int64_t element = dtype_size(schedule.type(id).dtype);
-  if (root.home == Piece::Home::kInput) return request.inputs[root.port].buffer.alignment < element;
-  return root.home == Piece::Home::kOutput && request.outputs[root.port].alignment < element;
+bool is_misaligned(const Schedule& schedule, PieceId id) {
+  const Boundary* boundary = schedule.boundary_of(schedule.root_of(id));
+  return boundary != nullptr && boundary->buffer.alignment < dtype_size(schedule.dtype(id));
 }
 
 }  // namespace
 
-LinkCopy make_copy(const Schedule& schedule, const Link& link, const PlanRequest& request,
-                   const Compiler& compiler) {
-  const TensorType& from_type = schedule.type(link.from);
-  const TensorType& to_type = schedule.type(link.to);
-  const KindId from_kind = schedule.pieces[link.from].kind;
-  const KindId to_kind = schedule.pieces[link.to].kind;
-  LinkCopy result;
-  const StridedCopy copy = geometry_of(schedule, link, result.from_offset, result.to_offset);
-  result.from_offset *= dtype_size(from_type.dtype);
-  result.to_offset *= copy.element_bytes;
+LinkGeometry geometry_of(const Schedule& schedule, const Link& link) {
+  const Sizes& from_shape = schedule.shape(link.from);
+  const Sizes& from_strides = schedule.pieces[link.from].strides;
+  if (link.is_view) return {.shape = from_shape, .from = from_strides, .to = from_strides};
+  LinkGeometry copy{.shape = schedule.shape(link.to), .from = from_strides, .to = schedule.pieces[link.to].strides};
+  if (link.form == Link::Form::kPart) {
+    const SizedPlacing& placing = schedule.selection->placings[link.placing];
+    copy.from_offset = offset_of(placing.origin, copy.from) * dtype_size(schedule.dtype(link.from));
+    for (size_t axis = 0; axis < copy.from.size(); ++axis) copy.from[axis] = copy.from[axis] * placing.step[axis];
+  } else if (link.form == Link::Form::kGather) {
+    copy.to_offset = offset_of(schedule.selection->placings[link.placing].origin, copy.to) *
+                     dtype_size(schedule.dtype(link.to));
+    copy.shape = from_shape;
+  } else if (link.form == Link::Form::kTranspose) {
+    copy.from.clear();
+    for (const int64_t axis : permutation_of(schedule.graph.nodes[link.node], static_cast<int>(from_shape.size())))
+      copy.from.push_back(from_strides[axis]);
+  } else if (link.form == Link::Form::kReshape) {
+    copy.to = reshaped_strides(copy.shape, copy.to, from_shape).value();
+    copy.shape = from_shape;
+  }
+  return copy;
+}
+
+LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const LinkGeometry& geometry,
+                            std::span<const int64_t> values, const Compiler& compiler) {
+  const Piece& from = schedule.pieces[link.from];
+  const Piece& to = schedule.pieces[link.to];
+  const TensorType& from_type = schedule.graph.type(from.value);
+  const TensorType& to_type = schedule.graph.type(to.value);
+  const StridedCopy copy{.shape = values_of(geometry.shape, values),
+                         .element_bytes = dtype_size(to_type.dtype),
+                         .from = values_of(geometry.from, values),
+                         .to = values_of(geometry.to, values)};
+  if (link.is_view) {
+    return {std::make_unique<Handover>(*compiler.kinds[from.kind], *compiler.kinds[to.kind],
+                                       extent_of(copy.shape, copy.from) * copy.element_bytes)};
+  }
   const bool converts =
       !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != Op::kReinterpret;
-
-  if (!converts && from_kind == to_kind && compiler.can_use(link.backend, from_kind) &&
-      !is_misaligned(schedule, link.from, request) && !is_misaligned(schedule, link.to, request)) {
-    result.kernel = compiler.backends[link.backend].backend->copy_kernel(copy);
+  if (!converts && from.kind == to.kind && compiler.can_use(link.backend, from.kind) &&
+      !is_misaligned(schedule, link.from) && !is_misaligned(schedule, link.to)) {
+    if (std::unique_ptr<Kernel> kernel = compiler.backends[link.backend].backend->copy_kernel(copy))
+      return {std::move(kernel), link.backend, element_count(copy.shape) * copy.element_bytes};
   }
-  if (result.kernel) {
-    result.backend = link.backend;
-    result.moved_bytes = element_count(copy.shape) * copy.element_bytes;
-    return result;
-  }
-  for (const KindId kind : {from_kind, to_kind}) {
+  for (const KindId kind : {from.kind, to.kind}) {
     if (host_sees(*compiler.kinds[kind]) || compiler.traits(kind).transfers) continue;
-    unsupported("tensor ", Quoted{name_of(schedule.graph, schedule.pieces[link.from].value)},
-                " must be copied (", link.reason, "), but memory kind ", Quoted{compiler.traits(kind).id},
-                " of backend ", compiler.backends[link.backend].name, " can't be mapped or transferred");
+    unsupported("tensor ", Quoted{name_of(schedule.graph, from.value)}, " must be copied (", link.reason,
+                "), but memory kind ", Quoted{compiler.traits(kind).id}, " of backend ",
+                compiler.backends[link.backend].name, " can't be mapped or transferred");
   }
   auto kernel = std::make_unique<HostCopy>(
       Shape(copy.shape.begin(), copy.shape.end()),
-      End{compiler.kinds[from_kind].get(), copy.from, dtype_size(from_type.dtype)},
-      End{compiler.kinds[to_kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
-  result.moved_bytes = kernel->moved_bytes();
-  result.kernel = std::move(kernel);
-  return result;
-}
-
-std::unique_ptr<Kernel> make_handover(const Schedule& schedule, const Link& link, const Compiler& compiler) {
-  const TensorType& type = schedule.type(link.from);
-  const Piece& from = schedule.pieces[link.from];
-  return std::make_unique<Handover>(*compiler.kinds[from.kind],
-                                    *compiler.kinds[schedule.pieces[link.to].kind],
-                                    extent_of(type.shape, from.strides) * dtype_size(type.dtype));
+      End{compiler.kinds[from.kind].get(), copy.from, dtype_size(from_type.dtype)},
+      End{compiler.kinds[to.kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
+  const int64_t moved_bytes = kernel->moved_bytes();
+  return {.kernel = std::move(kernel), .moved_bytes = moved_bytes};
 }
 
 std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,

@@ -8,20 +8,28 @@
 
 namespace marquet {
 
-struct LinkCopy {
-  std::unique_ptr<Kernel> kernel;
-  BackendId backend = kNone;  // Whose kernel it is; kNone for the host's own.
-  int64_t from_offset = 0;    // Bytes into the link's pieces.
-  int64_t to_offset = 0;
-  int64_t moved_bytes = 0;  // With any staging.
+// Both ends of a link under one shape. For a view, both are its source.
+struct LinkGeometry {
+  Sizes shape;
+  Sizes from;
+  Sizes to;
+  Size from_offset = 0;  // Bytes into the link's pieces.
+  Size to_offset = 0;
 };
 
-// For a link that is no view and not empty.
-LinkCopy make_copy(const Schedule& schedule, const Link& link, const PlanRequest& request,
-                   const Compiler& compiler);
+// For a link that is not empty. Needs the scope of the schedule's trace.
+LinkGeometry geometry_of(const Schedule& schedule, const Link& link);
 
-// For a view across two memory kinds: hands what the one wrote to the other.
-std::unique_ptr<Kernel> make_handover(const Schedule& schedule, const Link& link, const Compiler& compiler);
+struct LinkKernel {
+  std::unique_ptr<Kernel> kernel;
+  BackendId backend = kNone;  // Whose kernel it is; kNone for the host's own.
+  int64_t moved_bytes = 0;    // With any staging.
+};
+
+// A copy or, for a view across two memory kinds, what hands the one's writes to the other. `values` are those of
+// the schedule's trace.
+LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const LinkGeometry& geometry,
+                            std::span<const int64_t> values, const Compiler& compiler);
 
 // Puts a constant in a buffer of this kind, in this order, with `padding` bytes after it.
 std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,

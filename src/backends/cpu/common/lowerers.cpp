@@ -28,6 +28,7 @@ constexpr Offer kOffers[] = {
     {Op::kGridSample, lower_grid_sample},
     {Op::kRoiAlign, lower_roi_align},
     {Op::kPad, lower_pad},
+    {Op::kTensorScatter, lower_scatter},
     {Op::kExpand, lower_repetition},
     {Op::kTile, lower_repetition},
     {Op::kDepthToSpace, lower_depth_and_space},

@@ -29,6 +29,7 @@ Lowerer lower_pad;
 Lowerer lower_repetition;
 Lowerer lower_depth_and_space;
 Lowerer lower_gather;
+Lowerer lower_scatter;
 Lowerer lower_recurrent;
 Lowerer lower_rotation;
 

@@ -1,0 +1,178 @@
+#include "runtime/carry.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "graph/convert.hpp"
+#include "ops/op.hpp"
+#include "ops/sizes.hpp"
+
+namespace marquet {
+namespace {
+
+// What the pattern's star stands for in the name.
+std::optional<std::string_view> match(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (name == pattern) return star == pattern.npos ? "" : "*";
+  if (star == pattern.npos || name.size() + 1 < pattern.size() || !name.starts_with(pattern.substr(0, star)) ||
+      !name.ends_with(pattern.substr(star + 1))) {
+    return std::nullopt;
+  }
+  return name.substr(star, name.size() + 1 - pattern.size());
+}
+
+std::string listed(const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(port.name);
+  return quoted_list(names);
+}
+
+std::string_view axis_name(const Port& port, int axis) {
+  return axis < std::ssize(port.axis_names) ? std::string_view(port.axis_names[axis]) : std::string_view();
+}
+
+struct Pair {
+  size_t output;
+  size_t input;
+};
+
+std::vector<Pair> find_pairs(const ImportedModel& model,
+                             const std::vector<std::pair<std::string, std::string>>& patterns) {
+  std::vector<Pair> pairs;
+  for (const auto& [from, to] : patterns) {
+    const auto stars = std::ranges::count(from, '*');
+    if (stars > 1 || stars != std::ranges::count(to, '*')) {
+      fail(Fault::kInvalidInput, "carry takes names with one * on both sides or on neither, not ", Quoted{from},
+           " and ", Quoted{to});
+    }
+    const size_t before = pairs.size();
+    for (size_t output = 0; output < model.outputs.size(); ++output) {
+      const std::optional<std::string_view> middle = match(from, model.outputs[output].name);
+      if (!middle) continue;
+      const std::string name = stars == 0 ? to : std::string(to).replace(to.find('*'), 1, *middle);
+      const size_t input = std::ranges::find(model.inputs, name, &Port::name) - model.inputs.begin();
+      if (input == model.inputs.size()) {
+        fail(Fault::kInvalidInput, "output ", Quoted{model.outputs[output].name}, " can't be carried to ",
+             Quoted{name}, ": the inputs are ", listed(model.inputs));
+      }
+      if (std::ranges::count(pairs, input, &Pair::input) != 0)
+        fail(Fault::kInvalidInput, "more than one output is carried to input ", Quoted{name});
+      pairs.push_back({output, input});
+    }
+    if (pairs.size() == before)
+      fail(Fault::kInvalidInput, "carry's ", Quoted{from}, " matches no output; they are ", listed(model.outputs));
+  }
+  return pairs;
+}
+
+// Whether the graph appends to the value along this axis, looking back through what keeps a cache's axes.
+bool appends_along(const Graph& graph, const Uses& uses, ValueId value, int axis, int rank) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps && uses.producer(value) != kNone; ++step) {
+    const Node& node = graph.nodes[uses.producer(value)];
+    if (node.op == Op::kAttention) return axis == 2;
+    if (node.op == Op::kConcat) return node.integer("axis") == axis || node.integer("axis") == axis - rank;
+    if (!is_one_of(node.op, {Op::kIdentity, Op::kCast, Op::kSlice, Op::kTensorScatter})) break;
+    value = node.inputs[0];
+  }
+  return false;
+}
+
+class StateMaker {
+ public:
+  StateMaker(ImportedModel& model, std::vector<Pair> pairs, const Limits& limits)
+      : model_(model), graph_(model.graph), uses_(graph_), pairs_(std::move(pairs)), limits_(limits) {}
+
+  std::vector<StartingSize> run() {
+    for (const Pair& pair : pairs_) add_state(pair);
+    for (size_t i = model_.inputs.size(); i-- > 0;) {
+      if (!is_carried(i)) continue;
+      model_.inputs.erase(model_.inputs.begin() + i);
+      graph_.inputs.erase(graph_.inputs.begin() + i);
+    }
+    for (size_t i = model_.outputs.size(); i-- > 0;) {
+      if (std::ranges::count(pairs_, i, &Pair::output) == 0) continue;
+      model_.outputs.erase(model_.outputs.begin() + i);
+      graph_.outputs.erase(graph_.outputs.begin() + i);
+    }
+    return std::move(sizes_);
+  }
+
+ private:
+  bool is_carried(size_t input) const { return std::ranges::count(pairs_, input, &Pair::input) != 0; }
+
+  // Ties the size to an open axis of an input that is fed: one of the same name or, without a name, a first axis.
+  bool tie(int axis, std::string_view name) {
+    for (size_t input = 0; input < model_.inputs.size(); ++input) {
+      const TensorType& type = graph_.type(graph_.inputs[input]);
+      for (int own = 0; own < type.rank() && !is_carried(input); ++own) {
+        if (type.shape[own] != kUnknown || (name.empty() ? own != 0 : axis_name(model_.inputs[input], own) != name))
+          continue;
+        sizes_.push_back({graph_.states.size(), axis, model_.inputs[input].name, own});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void add_state(const Pair& pair) {
+    const Port& input = model_.inputs[pair.input];
+    const Port& output = model_.outputs[pair.output];
+    State state{.before = graph_.inputs[pair.input], .after = graph_.outputs[pair.output], .initial = {}};
+    const TensorType& type = graph_.type(state.before);
+    const TensorType& next = graph_.type(state.after);
+    if (!type.is_tensor() || !type.ranked || !next.is_tensor() || next.dtype != type.dtype ||
+        !same_quantization(type, next) || !shapes_agree(type, next)) {
+      fail(Fault::kInvalidInput, "output ", Quoted{output.name}, " (", describe(next), ") can't be carried to input ",
+           Quoted{input.name}, " (", describe(type), "): they must be tensors of one type and a known rank");
+    }
+    Shape shape = type.shape;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (shape[axis] != kUnknown) continue;
+      const std::string_view name = axis_name(input, axis);
+      const std::string_view next_name = axis_name(output, axis);
+      if (appends_along(graph_, uses_, state.after, axis, type.rank())) {
+        shape[axis] = 0;
+      } else if (!name.empty() && tie(axis, name)) {
+        shape[axis] = 1;
+      } else {
+        shape[axis] = name.empty() || next_name.empty() || name == next_name ? 1 : 0;
+        if (shape[axis] == 1) tie(axis, {});
+      }
+    }
+    state.initial = zeros_of(type, std::move(shape), limits_);
+    graph_.states.push_back(std::move(state));
+  }
+
+  ImportedModel& model_;
+  Graph& graph_;
+  const Uses uses_;
+  const std::vector<Pair> pairs_;
+  const Limits& limits_;
+  std::vector<StartingSize> sizes_;
+};
+
+}  // namespace
+
+Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
+  if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
+    fail(Fault::kLimit, "a state of shape ", shape, " would pass the memory_bytes limit of ", limits.memory_bytes);
+  Tensor zeros(type.dtype, std::move(shape));
+  const std::vector<float> reals(type.quantization ? zeros.count() : 0);
+  const TensorType stored(type.dtype, zeros.shape(), type.quantization);
+  if (!reals.empty()) {
+    from_real(reals.data(), {&stored, zeros.address()});
+  } else if (zeros.count() > 0) {
+    std::memset(zeros.address(), 0, zeros.bytes());
+  }
+  return zeros;
+}
+
+std::vector<StartingSize> carry(ImportedModel& model, const Options& options) {
+  if (options.carry.empty()) return {};
+  return StateMaker(model, find_pairs(model, options.carry), options.limits).run();
+}
+
+}  // namespace marquet

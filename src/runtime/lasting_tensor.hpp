@@ -1,0 +1,55 @@
+#pragma once
+
+#include "graph/type.hpp"
+
+namespace marquet {
+
+// A tensor that outlives a run: a model's state, or a decoder's cache. A run either updates it in place, or writes
+// its next value to a second buffer. In both ways the value changes only at commit(), so a run that fails changes
+// nothing. All changes are whole in a child that is forked meanwhile.
+class LastingTensor {
+ public:
+  explicit LastingTensor(Tensor initial) : value_(std::move(initial)) {}
+
+  // The same object for its whole life.
+  const Tensor& value() const { return value_; }
+
+  // Before a run that updates it in place. With an `axis`, it is first moved to where that axis has room to grow,
+  // unless it is there already. False if it can't be updated in place.
+  bool open(int axis);
+  // Those of its buffer, whatever its shape.
+  const Shape& strides() const { return strides_; }
+  // The same memory under a longer shape. Null if it had to move to make room, which changes its strides.
+  const Tensor* extended(const Shape& shape);
+  // For good, because the plan doesn't allow it.
+  void forgo_in_place() { is_in_place_ = false; }
+
+  // The second buffer, if the next value is sure to fit it.
+  const Tensor* spare(const TensorType& next);
+
+  // After the run. `next` is the result of extended() or spare(), or else it is copied.
+  void prepare(const TensorView& next);
+  // Never fails. Call it under the BriefLock that the whole of a run's changes share.
+  void commit();
+
+ private:
+  void move(int64_t entries);
+
+  Tensor value_;
+  Tensor next_;
+  bool is_in_place_ = true;
+  bool next_is_extension_ = false;  // `next_` is no buffer of its own.
+  bool keeps_value_ = false;        // The run updated `value_` under the same shape.
+
+  // While the value lies in a buffer with room.
+  std::shared_ptr<void> buffer_;
+  Shape capacity_;
+  Shape strides_;
+  int axis_ = -1;
+  std::shared_ptr<void> left_;  // An earlier buffer, which the run that is under way may still read.
+};
+
+// The strides of a buffer in which `axis` has room for at least its entries in `shape`.
+Shape strides_with_room(DType dtype, const Shape& shape, int axis);
+
+}  // namespace marquet
