@@ -161,7 +161,8 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
                [&options](const std::string& text) {
                  options.pin.push_back(assignment("--pin", "NODE=BACKEND", text));
                });
-  add_repeated(command, "--carry", "OUTPUT=INPUT", "Make state of an output and an input, or of all that match with a *",
+  add_repeated(command, "--carry", "OUTPUT=INPUT",
+               "Make state of an output and an input, or of all that match with a *",
                [&options](const std::string& text) {
                  options.carry.push_back(assignment("--carry", "OUTPUT=INPUT", text));
                });

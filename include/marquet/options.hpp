@@ -43,8 +43,8 @@ struct Options {
   // These end the load itself with Cancelled, as those of RunOptions end a run. They bind no later call.
   double timeout = 0;
   std::function<bool()> cancelled{};
-  // Outputs, each with the input that it becomes in the next run. A `*` in both names stands for the same text.
-  // Each pair is then state, which runs neither take nor return.
+  // Outputs, each with the input that it becomes in the next run. A `*` in both names stands for the same
+  // text. Each pair is then state, which runs neither take nor return.
   std::vector<std::pair<std::string, std::string>> carry{};
 };
 

@@ -20,7 +20,8 @@ UndoLog::Scope::~Scope() { current_log = outer_; }
 void UndoLog::save(void* first, const Dims& shape, const Dims& strides, int64_t element_bytes) {
   UndoLog* log = current_log;
   const auto holds = [&](const TensorView* tensor) {
-    return reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(tensor->address()) < extent_bytes(*tensor);
+    return reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(tensor->address()) <
+           extent_bytes(*tensor);
   };
   if (log == nullptr || std::ranges::none_of(log->watched_, holds)) return;
   // A child that is forked in the middle of a run rolls it back.
@@ -40,8 +41,8 @@ void UndoLog::roll_back() {
   const BriefLock lock(this);
   for (; !entries_.empty(); entries_.pop_back()) {
     const Entry& entry = entries_.back();
-    copy_strided(entry.shape, entry.element_bytes, saved_.data() + entry.saved_at, row_major_strides(entry.shape),
-                 entry.first, entry.strides);
+    copy_strided(entry.shape, entry.element_bytes, saved_.data() + entry.saved_at,
+                 row_major_strides(entry.shape), entry.first, entry.strides);
   }
   clear();
 }

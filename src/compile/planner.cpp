@@ -9,8 +9,10 @@ namespace marquet {
 namespace {
 
 bool has_strides(const PlanRequest& request) {
-  return std::ranges::any_of(request.inputs, [](const auto& input) { return !input.buffer.strides.empty(); }) ||
-         std::ranges::any_of(request.outputs, [](const BufferClass& buffer) { return !buffer.strides.empty(); });
+  return std::ranges::any_of(request.inputs,
+                             [](const auto& input) { return !input.buffer.strides.empty(); }) ||
+         std::ranges::any_of(request.outputs,
+                             [](const BufferClass& buffer) { return !buffer.strides.empty(); });
 }
 
 // Whether a kernel could be bound only once.
@@ -62,7 +64,8 @@ std::shared_ptr<const Plan> make_plan(const Stage& segment, const std::vector<As
   }
   TaskKernels made;
   made.kernels.reserve(selection->tasks.size());
-  for (Task& task : selection->tasks) made.kernels.push_back({std::move(task.step.kernel), task.step.scratch_bytes});
+  for (Task& task : selection->tasks)
+    made.kernels.push_back({std::move(task.step.kernel), task.step.scratch_bytes});
   return std::make_shared<SizeClass>(selection, request, selection->trace.values(), nullptr, compiler)
       ->bind(nullptr, std::move(made), compiler);
 }
@@ -107,12 +110,14 @@ std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compil
 
 std::shared_ptr<const Plan> Planner::select(const Query& query, const Stage& segment,
                                             const std::vector<Assignment>& assignments, Compiler& compiler) {
-  if (has_strides(query.request) && !lowers_for_strides(query.request, compiler) && binds_once(assignments, compiler)) {
+  if (has_strides(query.request) && !lowers_for_strides(query.request, compiler) &&
+      binds_once(assignments, compiler)) {
     PlanRequest dense = query.request;
     for (PlanRequest::Input& input : dense.inputs) input.buffer.strides.clear();
     for (BufferClass& output : dense.outputs)
       output = {.strides = {}, .alignment = output.alignment, .has_descriptor = output.has_descriptor};
-    const auto donor = keep({dense, static_cast<int>(query.flat.form.back())}, make_plan(segment, assignments, dense, compiler));
+    const auto donor = keep({dense, static_cast<int>(query.flat.form.back())},
+                            make_plan(segment, assignments, dense, compiler));
     if (auto plan = derive(*donor->size_class, query, compiler)) return keep(query, std::move(plan));
   }
   return keep(query, make_plan(segment, assignments, query.request, compiler));

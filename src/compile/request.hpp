@@ -45,7 +45,8 @@ struct FlatRequest {
 
   Ints form;     // Ranks, and what can't be traced.
   Ints buffers;  // All of their classes but the strides.
-  // Each input's shape or, if it decides shapes, its traceable elements. Then the inputs' and outputs' strides.
+  // Each input's shape or, if it decides shapes, its traceable elements. Then the inputs' and outputs'
+  // strides.
   Ints numbers;
 };
 

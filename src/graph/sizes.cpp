@@ -194,8 +194,10 @@ bool SizeTrace::evaluate(std::span<const int64_t> inputs, std::vector<int64_t>& 
       const Call& call = calls_[term.a];
       arguments.clear();
       bool changed = false;
-      for (const Size size : call.arguments) changed |= arguments.emplace_back(size.in(values)) != size.in(values_);
-      if (changed && !call.function(arguments, std::span(values).subspan(i + 1, call.result_count))) return false;
+      for (const Size size : call.arguments)
+        changed |= arguments.emplace_back(size.in(values)) != size.in(values_);
+      if (changed && !call.function(arguments, std::span(values).subspan(i + 1, call.result_count)))
+        return false;
     } else if (term.operation <= Operation::kLess) {
       if (!Size::compute(term.operation, values[term.a], values[term.b], values[i])) return false;
       if (term.operation >= Operation::kEqual && values[i] != values_[i]) return false;

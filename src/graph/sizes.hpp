@@ -1,8 +1,8 @@
 #pragma once
 
 // Symbolic sizes. A plan is worked out for one shape, with `Size` in place of int64_t. Arithmetic on sizes is
-// recorded in a trace, and so is the outcome of each comparison, as a guard. For any other shape that passes the
-// guards, the same code would take the same path, so replaying the arithmetic gives that shape's plan.
+// recorded in a trace, and so is the outcome of each comparison, as a guard. For any other shape that passes
+// the guards, the same code would take the same path, so replaying the arithmetic gives that shape's plan.
 
 #include <functional>
 #include <map>
@@ -127,7 +127,8 @@ class SizeTrace {
 
   std::vector<Term> terms_;
   std::vector<int64_t> values_;
-  std::vector<Size> equals_;  // Per term: itself, or a constant or earlier term that a guard makes it equal to.
+  std::vector<Size>
+      equals_;  // Per term: itself, or a constant or earlier term that a guard makes it equal to.
   std::vector<Call> calls_;
   std::map<std::tuple<Operation, int64_t, int64_t>, Size> known_;
 };

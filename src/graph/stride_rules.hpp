@@ -1,7 +1,7 @@
 #pragma once
 
-// The rules of graph/layout.hpp, written once for numbers and for symbolic sizes. `Number` is either, and `List`
-// a list of them.
+// The rules of graph/layout.hpp, written once for numbers and for symbolic sizes. `Number` is either, and
+// `List` a list of them.
 
 #include <optional>
 #include <span>

@@ -15,8 +15,8 @@ namespace {
 std::optional<std::string_view> match(std::string_view pattern, std::string_view name) {
   const size_t star = pattern.find('*');
   if (name == pattern) return star == pattern.npos ? "" : "*";
-  if (star == pattern.npos || name.size() + 1 < pattern.size() || !name.starts_with(pattern.substr(0, star)) ||
-      !name.ends_with(pattern.substr(star + 1))) {
+  if (star == pattern.npos || name.size() + 1 < pattern.size() ||
+      !name.starts_with(pattern.substr(0, star)) || !name.ends_with(pattern.substr(star + 1))) {
     return std::nullopt;
   }
   return name.substr(star, name.size() + 1 - pattern.size());
@@ -44,8 +44,8 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
   for (const auto& [from, to] : patterns) {
     const auto stars = std::ranges::count(from, '*');
     if (stars > 1 || stars != std::ranges::count(to, '*')) {
-      fail(Fault::kInvalidInput, "carry takes names with one * on both sides or on neither, not ", Quoted{from},
-           " and ", Quoted{to});
+      fail(Fault::kInvalidInput, "carry takes names with one * on both sides or on neither, not ",
+           Quoted{from}, " and ", Quoted{to});
     }
     const size_t before = pairs.size();
     for (size_t output = 0; output < model.outputs.size(); ++output) {
@@ -62,7 +62,8 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
       pairs.push_back({output, input});
     }
     if (pairs.size() == before)
-      fail(Fault::kInvalidInput, "carry's ", Quoted{from}, " matches no output; they are ", listed(model.outputs));
+      fail(Fault::kInvalidInput, "carry's ", Quoted{from}, " matches no output; they are ",
+           listed(model.outputs));
   }
   return pairs;
 }
@@ -103,12 +104,14 @@ class StateMaker {
  private:
   bool is_carried(size_t input) const { return std::ranges::count(pairs_, input, &Pair::input) != 0; }
 
-  // Ties the size to an open axis of an input that is fed: one of the same name or, without a name, a first axis.
+  // Ties the size to an open axis of an input that is fed: one of the same name or, without a name, a first
+  // axis.
   bool tie(int axis, std::string_view name) {
     for (size_t input = 0; input < model_.inputs.size(); ++input) {
       const TensorType& type = graph_.type(graph_.inputs[input]);
       for (int own = 0; own < type.rank() && !is_carried(input); ++own) {
-        if (type.shape[own] != kUnknown || (name.empty() ? own != 0 : axis_name(model_.inputs[input], own) != name))
+        if (type.shape[own] != kUnknown ||
+            (name.empty() ? own != 0 : axis_name(model_.inputs[input], own) != name))
           continue;
         sizes_.push_back({graph_.states.size(), axis, model_.inputs[input].name, own});
         return true;
@@ -125,8 +128,9 @@ class StateMaker {
     const TensorType& next = graph_.type(state.after);
     if (!type.is_tensor() || !type.ranked || !next.is_tensor() || next.dtype != type.dtype ||
         !same_quantization(type, next) || !shapes_agree(type, next)) {
-      fail(Fault::kInvalidInput, "output ", Quoted{output.name}, " (", describe(next), ") can't be carried to input ",
-           Quoted{input.name}, " (", describe(type), "): they must be tensors of one type and a known rank");
+      fail(Fault::kInvalidInput, "output ", Quoted{output.name}, " (", describe(next),
+           ") can't be carried to input ", Quoted{input.name}, " (", describe(type),
+           "): they must be tensors of one type and a known rank");
     }
     Shape shape = type.shape;
     for (int axis = 0; axis < type.rank(); ++axis) {
@@ -158,7 +162,8 @@ class StateMaker {
 
 Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
   if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
-    fail(Fault::kLimit, "a state of shape ", shape, " would pass the memory_bytes limit of ", limits.memory_bytes);
+    fail(Fault::kLimit, "a state of shape ", shape, " would pass the memory_bytes limit of ",
+         limits.memory_bytes);
   Tensor zeros(type.dtype, std::move(shape));
   const std::vector<float> reals(type.quantization ? zeros.count() : 0);
   const TensorType stored(type.dtype, zeros.shape(), type.quantization);

@@ -17,7 +17,8 @@ struct StartingSize {
   int input_axis;     // on this axis.
 };
 
-// The states start as zeros, and empty on an axis that grows. Throws InvalidInput for a pair that can't be one.
+// The states start as zeros, and empty on an axis that grows. Throws InvalidInput for a pair that can't be
+// one.
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options);
 
 // In real numbers, so the zero point for a quantised type.

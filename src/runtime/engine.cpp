@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/draw_counters.hpp"
 #include "backends/plugin_host/adapter.hpp"
+#include "ops/draw_counters.hpp"
 
 namespace marquet {
 namespace {
@@ -52,7 +52,7 @@ std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<
 }
 
 std::shared_ptr<const ImportedModel> ready_to_compile(ImportedModel model, const Options& options,
- std::vector<StartingSize>* starting_sizes = nullptr) {
+                                                      std::vector<StartingSize>* starting_sizes = nullptr) {
   if (!model.unsupported.empty()) {
     std::string lines;
     for (const std::string& line : model.unsupported) lines += cat("\n  ", line);
@@ -82,7 +82,8 @@ bool same_elements(const Constant& constant, const TensorView& given) {
 }  // namespace
 
 Engine::Engine(ImportedModel imported, Compiler compiler)
-    : compiler_(std::move(compiler)), imported_(ready_to_compile(std::move(imported), compiler_.options, &starting_sizes_)) {
+    : compiler_(std::move(compiler)),
+      imported_(ready_to_compile(std::move(imported), compiler_.options, &starting_sizes_)) {
   check_pins(imported_->graph, compiler_.options);
   for (const ChosenBackend& chosen : compiler_.backends) {
     if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
@@ -99,7 +100,9 @@ const Port* Engine::overridable(const std::string& name) const {
 std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> names,
                                                       Overrides overrides) const {
   auto runnable = std::make_shared<Runnable>();
-  runnable->model = overrides.empty() ? imported_ : ready_to_compile(imported_->with_overrides(overrides), compiler_.options);
+  runnable->model = overrides.empty()
+                        ? imported_
+                        : ready_to_compile(imported_->with_overrides(overrides), compiler_.options);
   Graph graph = runnable->model->graph;
   if (graph.states.size() != imported_->graph.states.size())
     unsupported("feeding ", Quoted{overrides.begin()->first}, " changes what state the model has");
@@ -168,11 +171,14 @@ std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::stri
   return made;
 }
 
-std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segment, const PlanRequest& request) {
+std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segment,
+                                         const PlanRequest& request) {
   const Planner::Query query(request, losses());
   if (auto plan = plans.planner.resize(query, compiler_)) return plan;
   const bool is_measured = compiler_.options.placement == Placement::kMeasured;
-  const auto is_plugin = [](const ChosenBackend& chosen) { return chosen.backend && !chosen.backend->resizes(); };
+  const auto is_plugin = [](const ChosenBackend& chosen) {
+    return chosen.backend && !chosen.backend->resizes();
+  };
   std::optional<Turn> turn;
   if (std::ranges::any_of(compiler_.backends, is_plugin) || (is_measured && !measurement_of(plans))) {
     turn.emplace(selecting_);
@@ -184,7 +190,8 @@ std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segme
     const BriefLock lock(&plans);
     plans.measurement = measurement;
   }
-  return plans.planner.select(query, segment, measurement ? measurement->assignments : segment.assignments, compiler_);
+  return plans.planner.select(query, segment, measurement ? measurement->assignments : segment.assignments,
+                              compiler_);
 }
 
 std::shared_ptr<const Plan> Engine::plan_to_run(SegmentPlans& plans, const Stage& segment, const PlanKey& key,

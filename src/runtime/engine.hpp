@@ -21,7 +21,8 @@ namespace marquet {
 struct SegmentPlans {
   PlanCache cache;
   Planner planner;
-  std::shared_ptr<const Measurement> measurement;  // For the first shapes that it met, if placement is measured.
+  std::shared_ptr<const Measurement>
+      measurement;  // For the first shapes that it met, if placement is measured.
 };
 
 // The program for one list of wanted tensors and one set of overridden inputs, and its plans.
@@ -55,8 +56,8 @@ class Engine {
 
   const std::vector<StartingSize>& starting_sizes() const { return starting_sizes_; }
 
-  // Resizes a known size class, or else selects anew. Only selecting for a plugin, which lowers one partition at
-  // a time, and measuring wait for other threads.
+  // Resizes a known size class, or else selects anew. Only selecting for a plugin, which lowers one partition
+  // at a time, and measuring wait for other threads.
   std::shared_ptr<const Plan> plan(SegmentPlans& plans, const Stage& segment, const PlanRequest& request);
   // The same, checked against `zero_copy` and cached.
   std::shared_ptr<const Plan> plan_to_run(SegmentPlans& plans, const Stage& segment, const PlanKey& key,

@@ -26,7 +26,7 @@ struct BoundPlan {
   std::shared_ptr<const Plan> plan;
   std::vector<void*> slots;
   std::vector<ActionLabel> labels{};  // Once it has been profiled.
-  int64_t generation = kNone;  // Of the arenas that the slots point into.
+  int64_t generation = kNone;         // Of the arenas that the slots point into.
 };
 
 // One context's arenas and queues, which all its plans share.

@@ -139,7 +139,8 @@ void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std
        buffer.shape(), ", but the result is ", dtype, " ", shape);
 }
 
-void set_apart(Registers::Cell& input, std::string_view name, std::string_view output, const Options& options) {
+void set_apart(Registers::Cell& input, std::string_view name, std::string_view output,
+               const Options& options) {
   if (options.zero_copy == ZeroCopy::kRequire) {
     fail(Fault::kInvalidInput, "zero_copy is required, but the buffer for ", Quoted{name},
          " must be copied: it overlaps that for ", Quoted{output});
@@ -239,7 +240,8 @@ void Interpreter::run(const Runnable& runnable, Registers& registers, const RunC
 
 void Interpreter::run_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                               Registers::StageState& state, const RunControl& control) {
-  // A segment writes no input before its plugins are done, so it can start again without a backend that it has just lost.
+  // A segment writes no input before its plugins are done, so it can start again without a backend that it
+  // has just lost.
   for (;;) {
     const int losses = engine_.losses();
     try {
@@ -266,7 +268,8 @@ void Interpreter::make_key(const Stage& stage, Registers& registers, int losses)
     append_buffer(buffer_of(view, compiler), key_);
     if (stage.decides_shapes[i]) append_elements(view, key_);
   }
-  for (size_t i = 0; i < stage.outputs.size(); ++i) append_buffer(output_buffer(stage, i, registers, compiler), key_);
+  for (size_t i = 0; i < stage.outputs.size(); ++i)
+    append_buffer(output_buffer(stage, i, registers, compiler), key_);
 }
 
 PlanRequest Interpreter::make_request(const Stage& stage, const Registers& registers) const {
@@ -280,7 +283,8 @@ PlanRequest Interpreter::make_request(const Stage& stage, const Registers& regis
   }
   request.outputs.reserve(stage.outputs.size());
   for (size_t i = 0; i < stage.outputs.size(); ++i) {
-    BufferClass& buffer = request.outputs.emplace_back(output_buffer(stage, i, registers, compiler).to_class());
+    BufferClass& buffer =
+        request.outputs.emplace_back(output_buffer(stage, i, registers, compiler).to_class());
     const TensorView* target = registers.cells[stage.outputs[i]].target;
     if (target != nullptr && !buffer.strides.empty()) buffer.shape = target->shape();
   }
@@ -290,14 +294,17 @@ PlanRequest Interpreter::make_request(const Stage& stage, const Registers& regis
 // False if a buffer had to change, which calls for another plan.
 bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers& registers) {
   const Compiler& compiler = engine_.compiler();
-  const auto name_of = [&](size_t port) -> const std::string& { return stage.graph.values[stage.graph.outputs[port]].name; };
+  const auto name_of = [&](size_t port) -> const std::string& {
+    return stage.graph.values[stage.graph.outputs[port]].name;
+  };
   for (const int32_t port : plan.conflicts) {
     Registers::Cell& cell = registers.cells[stage.outputs[port]];
     const Register input = std::exchange(cell.shares, kNone);
     if (cell.lasting) {
       std::exchange(cell.lasting, nullptr)->forgo_in_place();
     } else {
-      set_apart(registers.cells[input], registers.program->registers[input].name, name_of(port), compiler.options);
+      set_apart(registers.cells[input], registers.program->registers[input].name, name_of(port),
+                compiler.options);
     }
   }
   bool holds = plan.conflicts.empty();

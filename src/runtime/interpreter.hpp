@@ -55,8 +55,8 @@ class Interpreter {
   class DynamicCall;
   void run_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control);
-  void try_segment(const Runnable& runnable, const Stage& stage, Registers& registers, Registers::StageState& state,
-                   const RunControl& control, int losses);
+  void try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
+                   Registers::StageState& state, const RunControl& control, int losses);
   void make_key(const Stage& stage, Registers& registers, int losses);
   PlanRequest make_request(const Stage& stage, const Registers& registers) const;
   bool attach_outputs(const Stage& stage, const Plan& plan, Registers& registers);
@@ -78,7 +78,8 @@ bool is_plain(const TensorView& view);
 void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std::string_view name);
 
 // Makes an input a copy of the caller's buffer, which an output overlaps. Throws if copies are forbidden.
-void set_apart(Registers::Cell& input, std::string_view name, std::string_view output, const Options& options);
+void set_apart(Registers::Cell& input, std::string_view name, std::string_view output,
+               const Options& options);
 
 // The class of a buffer that the engine allocates, or that a caller brings with the same qualities.
 BufferClass ideal_buffer(DType dtype, const Compiler& compiler);

@@ -13,8 +13,8 @@
 namespace marquet {
 namespace {
 
-// Room is address space, and takes memory only as it is filled. So there is enough for most conversations from
-// the start, and it grows fourfold.
+// Room is address space, and takes memory only as it is filled. So there is enough for most conversations
+// from the start, and it grows fourfold.
 Shape capacity_for(DType dtype, Shape shape, int axis) {
   // Not a power of two, so that the heads' entries don't compete for the same sets of the CPU's caches.
   constexpr int64_t kLeastEntries = 4096 + 16;
@@ -33,7 +33,8 @@ Shape strides_of(const Shape& shape) {
 }
 
 std::shared_ptr<void> reserve_pages(int64_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* start =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
   // A huge page would be mostly room.
   madvise(start, bytes, MADV_NOHUGEPAGE);

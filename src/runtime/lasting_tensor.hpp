@@ -4,9 +4,9 @@
 
 namespace marquet {
 
-// A tensor that outlives a run: a model's state, or a decoder's cache. A run either updates it in place, or writes
-// its next value to a second buffer. In both ways the value changes only at commit(), so a run that fails changes
-// nothing. All changes are whole in a child that is forked meanwhile.
+// A tensor that outlives a run: a model's state, or a decoder's cache. A run either updates it in place, or
+// writes its next value to a second buffer. In both ways the value changes only at commit(), so a run that
+// fails changes nothing. All changes are whole in a child that is forked meanwhile.
 class LastingTensor {
  public:
   explicit LastingTensor(Tensor initial) : value_(std::move(initial)) {}
@@ -14,8 +14,8 @@ class LastingTensor {
   // The same object for its whole life.
   const Tensor& value() const { return value_; }
 
-  // Before a run that updates it in place. With an `axis`, it is first moved to where that axis has room to grow,
-  // unless it is there already. False if it can't be updated in place.
+  // Before a run that updates it in place. With an `axis`, it is first moved to where that axis has room to
+  // grow, unless it is there already. False if it can't be updated in place.
   bool open(int axis);
   // Those of its buffer, whatever its shape.
   const Shape& strides() const { return strides_; }

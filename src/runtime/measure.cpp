@@ -166,9 +166,7 @@ class Measurer {
   }
 
   Candidate prepare(std::string name, std::vector<Assignment> assignments, std::shared_ptr<const Plan> plan) {
-    Candidate candidate{std::move(name),
-                        std::move(assignments),
-                        {std::move(plan), {}}};
+    Candidate candidate{std::move(name), std::move(assignments), {std::move(plan), {}}};
     for (const Plan::Result& output : candidate.bound.plan->outputs)
       candidate.outputs.push_back(zeros(output.type.dtype, output.type.shape, compiler_));
     return candidate;
@@ -264,7 +262,8 @@ class Measurer {
       bytes += static_cast<double>(schedule.graph.type(edge.value).bytes());
     double in_nodes = 0;
     for (size_t id = 0; id < schedule.selection->origin.size(); ++id)
-      in_nodes += result_.node_seconds[schedule.selection->origin[id]][schedule.selection->assignments[id].backend];
+      in_nodes +=
+          result_.node_seconds[schedule.selection->origin[id]][schedule.selection->assignments[id].backend];
     std::vector<bool> is_copy;
     is_copy.reserve(schedule.events.size());
     for (const auto& [is_link, index] : schedule.events) {

@@ -14,14 +14,15 @@ std::string_view bytes_of(const PlanKey& key) {
   return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
 }
 
-// An estimate. A plan that is its class's only one may be all that keeps a plugin's compiled partitions alive,
-// whose size is unknown, so there are few of those.
+// An estimate. A plan that is its class's only one may be all that keeps a plugin's compiled partitions
+// alive, whose size is unknown, so there are few of those.
 int64_t weight_of(const Plan& plan) {
   constexpr int64_t kKernelBytes = 768;
   constexpr int64_t kMostFixedPlans = 32;
-  const auto own = static_cast<int64_t>(sizeof plan + plan.actions.size() * sizeof(Action) +
-                                        plan.locations.size() * sizeof(Location) + plan.blocks.size() * sizeof(Block) +
-                                        plan.values.size() * sizeof(int64_t) + plan.kernels.size() * kKernelBytes);
+  const auto own =
+      static_cast<int64_t>(sizeof plan + plan.actions.size() * sizeof(Action) +
+                           plan.locations.size() * sizeof(Location) + plan.blocks.size() * sizeof(Block) +
+                           plan.values.size() * sizeof(int64_t) + plan.kernels.size() * kKernelBytes);
   const int64_t folded = plan.schedule->selection->folded_bytes;
   return plan.size_class->is_open() ? own + folded / kMostFixedPlans
                                     : std::max(own + folded, kMostBytes / kMostFixedPlans);

@@ -52,8 +52,8 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
 // Whether each element of `part` is the element of `whole` at the same index.
 bool is_start_of(const TensorView& part, const TensorView& whole) {
   const Shape& shape = part.shape();
-  if (part.address() != whole.address() || part.dtype() != whole.dtype() || shape.size() != whole.shape().size() ||
-      part.descriptor() != whole.descriptor()) {
+  if (part.address() != whole.address() || part.dtype() != whole.dtype() ||
+      shape.size() != whole.shape().size() || part.descriptor() != whole.descriptor()) {
     return false;
   }
   const auto strides_of = [](const TensorView& view) {
@@ -133,7 +133,8 @@ void Session::reset() {
   const Turn turn(turns_);
   begin(turn);
   std::vector<LastingTensor> state;
-  for (const State& given : engine_.imported().graph.states) state.emplace_back(Tensor::copy_of(given.initial));
+  for (const State& given : engine_.imported().graph.states)
+    state.emplace_back(Tensor::copy_of(given.initial));
   const BriefLock lock(&undo_);
   state_.swap(state);
   has_run_ = false;
@@ -152,7 +153,7 @@ void Session::run_into(const Bindings& inputs, const Bindings& outputs) {
 }
 
 std::pair<const Runnable&, Registers&> Session::program_for(const std::vector<std::string>& names,
-                                                             const Bindings& inputs) {
+                                                            const Bindings& inputs) {
   Workspace& work = *work_;
   if (engine_.suits(*engine_.main(), names, inputs)) return {*engine_.main(), work.main};
   if (!work.other || !engine_.suits(*work.other_runnable, names, inputs)) {
@@ -229,7 +230,8 @@ void Session::share_buffers(const Runnable& runnable, Registers& registers) cons
     if (can_share) {
       registers.cells[program.outputs[*overlapped]].shares = input;
     } else {
-      set_apart(cell, runnable.model->inputs[i].name, runnable.output_names[*overlapped], engine_.compiler().options);
+      set_apart(cell, runnable.model->inputs[i].name, runnable.output_names[*overlapped],
+                engine_.compiler().options);
     }
   }
 }
@@ -244,7 +246,8 @@ void Session::start_state(const Bindings& inputs) {
   }
   for (size_t i = 0; i < state_.size(); ++i) {
     if (shapes[i] == state_[i].value().shape()) continue;
-    LastingTensor zeros(zeros_of(graph.type(graph.states[i].before), shapes[i], engine_.compiler().options.limits));
+    LastingTensor zeros(
+        zeros_of(graph.type(graph.states[i].before), shapes[i], engine_.compiler().options.limits));
     const BriefLock lock(&undo_);
     std::swap(state_[i], zeros);
   }

@@ -37,7 +37,7 @@ class Session {
   void run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
            const RunControl& control, std::vector<Outputs::Entry>* results);
   std::pair<const Runnable&, Registers&> program_for(const std::vector<std::string>& names,
-                                                      const Bindings& inputs);
+                                                     const Bindings& inputs);
   void bind_inputs(const ImportedModel& model, const Bindings& inputs, Registers& registers) const;
   void bind_outputs(const Runnable& runnable, const Bindings& out, Registers& registers);
   void share_buffers(const Runnable& runnable, Registers& registers) const;

@@ -20,7 +20,9 @@ class Spy final : public Backend {
   explicit Spy(bool can_resize) : resizes_(can_resize) {}
 
   std::string name() const override { return "cpu"; }
-  std::string refusal(const Graph& graph, const Node& node) const override { return cpu_->refusal(graph, node); }
+  std::string refusal(const Graph& graph, const Node& node) const override {
+    return cpu_->refusal(graph, node);
+  }
   std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const override {
     return cpu_->rewrite(builder, node);
   }
@@ -61,7 +63,9 @@ Symbol list(Builder& builder, const Ints& values) {
   return builder.constant(Tensor::copy_of(TensorView(values, {std::ssize(values)})));
 }
 
-Symbol project(Builder& builder, Symbol x) { return builder.op("MatMul", {x, builder.constant(filled({kHidden, kHidden}))}); }
+Symbol project(Builder& builder, Symbol x) {
+  return builder.op("MatMul", {x, builder.constant(filled({kHidden, kHidden}))});
+}
 
 Model build(const Builder& builder, const std::shared_ptr<Spy>& spy, const Options& options = {}) {
   return make_model(Builder::Impl::model_of(builder), Compiler({{"cpu", spy}}, options));
@@ -83,13 +87,16 @@ Builder decoder(bool is_exported) {
   if (is_exported) {
     const Symbol keys = builder.op("Concat", {past_keys, heads()}, {{"axis", int64_t{2}}});
     const Symbol values = builder.op("Concat", {past_values, heads()}, {{"axis", int64_t{2}}});
-    const Symbol scores = builder.op("MatMul", {heads(), builder.op("Transpose", {keys}, {{"perm", Ints{0, 1, 3, 2}}})});
+    const Symbol scores =
+        builder.op("MatMul", {heads(), builder.op("Transpose", {keys}, {{"perm", Ints{0, 1, 3, 2}}})});
     results = {builder.op("MatMul", {builder.op("Softmax", {scores}), values}), keys, values};
   } else {
-    results = builder.op_with_outputs(3, "Attention", {heads(), heads(), heads(), Symbol(), past_keys, past_values},
-                                      {{"is_causal", int64_t{1}}});
+    results =
+        builder.op_with_outputs(3, "Attention", {heads(), heads(), heads(), Symbol(), past_keys, past_values},
+                                {{"is_causal", int64_t{1}}});
   }
-  const Symbol joined = builder.op("Reshape", {builder.op("Transpose", {results[0]}, swap), builder.op("Shape", {x})});
+  const Symbol joined =
+      builder.op("Reshape", {builder.op("Transpose", {results[0]}, swap), builder.op("Shape", {x})});
   builder.output("y", builder.op("Add", {project(builder, joined), x}));
   builder.output("present.key", results[1]);
   builder.output("present.value", results[2]);
@@ -125,9 +132,10 @@ TEST(SizeClass, ABackendThatCannotResizeIsLoweredOnceForAShape) {
   const Model model = build(layer(), spy);
   const Tensor dense = filled({5, kHidden});
   std::vector<std::byte> memory(4096);
-  const std::vector<TensorView> layouts{TensorView(DType::kFloat32, memory.data(), {5, kHidden}, {kHidden + 3, 1}),
-                                        TensorView(DType::kFloat32, memory.data(), {5, kHidden}, {1, 5}),
-                                        TensorView(DType::kFloat32, memory.data() + 1, {5, kHidden})};
+  const std::vector<TensorView> layouts{
+      TensorView(DType::kFloat32, memory.data(), {5, kHidden}, {kHidden + 3, 1}),
+      TensorView(DType::kFloat32, memory.data(), {5, kHidden}, {1, 5}),
+      TensorView(DType::kFloat32, memory.data() + 1, {5, kHidden})};
   std::vector<Tensor> results;
   for (const TensorView& layout : layouts) {
     copy_tensor(dense, layout);
@@ -139,7 +147,8 @@ TEST(SizeClass, ABackendThatCannotResizeIsLoweredOnceForAShape) {
   model.profile({{"x", dense}});
   const Tensor wanted = model.run({{"x", dense}}).at("y");
   EXPECT_EQ(spy->lowerings, 1);
-  for (const Tensor& result : results) EXPECT_TRUE(std::ranges::equal(result.data<float>(), wanted.data<float>()));
+  for (const Tensor& result : results)
+    EXPECT_TRUE(std::ranges::equal(result.data<float>(), wanted.data<float>()));
   model.run({{"x", filled({6, kHidden})}});
   EXPECT_EQ(spy->lowerings, 2);
 }
@@ -148,7 +157,8 @@ TEST(SizeClass, ASliceWhoseStartChangesIsNotSelectedAgain) {
   Builder builder;
   const Symbol start = builder.input("start", DType::kInt64, {1});
   const Tensor table = filled({100, kHidden});
-  const Symbol rows = builder.op("Slice", {builder.constant(table), start, builder.op("Add", {start, list(builder, {4})})});
+  const Symbol rows =
+      builder.op("Slice", {builder.constant(table), start, builder.op("Add", {start, list(builder, {4})})});
   builder.output("y", builder.op("Neg", {rows}));
   const auto spy = std::make_shared<Spy>(true);
   const Model model = build(builder, spy);

@@ -31,7 +31,11 @@ class SequenceNetwork(FloatNetwork):
         """As a list of one, in either of the spellings that exporters use."""
         if self.pick([0, 1]):
             return self.op("Shape", x, start=axis, end=axis + 1)
-        return self.op("Unsqueeze", self.op("Gather", self.op("Shape", x), self.constant(np.int64(axis))), self.integers(0))
+        return self.op(
+            "Unsqueeze",
+            self.op("Gather", self.op("Shape", x), self.constant(np.int64(axis))),
+            self.integers(0),
+        )
 
     def join(self, *lists):
         return self.op("Concat", *(x if isinstance(x, str) else self.integers(x) for x in lists), axis=0)
@@ -46,7 +50,9 @@ class SequenceNetwork(FloatNetwork):
         y = self.op("Add", self.op("MatMul", x, weights), bias)
         if made == channels:
             y = self.op("Add", y, x)
-        return (self.op("LayerNormalization", y, self.noise(made), epsilon=0.1) if self.pick([0, 1]) else y), made
+        return (
+            self.op("LayerNormalization", y, self.noise(made), epsilon=0.1) if self.pick([0, 1]) else y
+        ), made
 
     def attend(self, x, channels):
         heads = 4 if channels % 4 == 0 else 1
@@ -58,7 +64,9 @@ class SequenceNetwork(FloatNetwork):
         scores = self.op("Div", scores, self.op("Sqrt", width))
         if self.pick([0, 1]):
             places = self.count(x)
-            hidden = self.op("Greater", *(self.op("Unsqueeze", places, self.integers(axis)) for axis in (0, 1)))
+            hidden = self.op(
+                "Greater", *(self.op("Unsqueeze", places, self.integers(axis)) for axis in (0, 1))
+            )
             mask = self.op("Where", hidden, self.constant(np.float32(-1e9)), self.constant(np.float32(0)))
             scores = self.op("Add", scores, mask)
         y = self.op("Transpose", self.op("MatMul", self.op("Softmax", scores), queries), perm=[0, 2, 1, 3])
@@ -69,7 +77,9 @@ class SequenceNetwork(FloatNetwork):
         if self.pick([0, 1]):
             return self.op("Add", x, self.op("Gather", table, self.count(x))), channels
         start = self.pick([self.integers(0), self.size(x, 0)])
-        return self.op("Add", x, self.op("Slice", table, start, self.op("Add", start, self.size(x, 1)))), channels
+        return self.op(
+            "Add", x, self.op("Slice", table, start, self.op("Add", start, self.size(x, 1)))
+        ), channels
 
     def lengthen(self, x, channels):
         first = self.op("Expand", self.noise(1, 1, channels), self.join(self.size(x, 0), 1, 1))
@@ -80,7 +90,9 @@ class SequenceNetwork(FloatNetwork):
     def shorten(self, x, channels):
         half = self.op("Div", self.size(x, 1), self.integers(2))
         end = self.integers(2**62)
-        bounds = self.pick([(half, end), (self.integers(0), half), (self.integers(1), end), (self.integers(-7), end)])
+        bounds = self.pick(
+            [(half, end), (self.integers(0), half), (self.integers(1), end), (self.integers(-7), end)]
+        )
         return self.op("Slice", x, *bounds, self.integers(1), self.integers(self.pick([1, 1, 2]))), channels
 
     def rows(self, x, channels):
@@ -96,7 +108,13 @@ class SequenceNetwork(FloatNetwork):
 
     def window(self, x, channels):
         operands = self.weights((16, channels, 3), 3 * channels, 0)
-        y = self.op("Conv", self.op("Transpose", x, perm=[0, 2, 1]), *operands, pads=[2, 2], strides=[self.pick([1, 2])])
+        y = self.op(
+            "Conv",
+            self.op("Transpose", x, perm=[0, 2, 1]),
+            *operands,
+            pads=[2, 2],
+            strides=[self.pick([1, 2])],
+        )
         return self.op("Transpose", y, perm=[0, 2, 1]), 16
 
     def pad(self, x, channels):

@@ -65,7 +65,9 @@ class Peer:
         self.cache = [np.zeros((batch, HEADS, 0, WIDTH), np.float32)] * 2
 
     def step(self, feeds):
-        y, *self.cache = self.session.run(None, {**feeds, "past.key": self.cache[0], "past.value": self.cache[1]})
+        y, *self.cache = self.session.run(
+            None, {**feeds, "past.key": self.cache[0], "past.value": self.cache[1]}
+        )
         return y
 
 
@@ -96,7 +98,11 @@ def test_a_carried_cache_gives_what_a_fed_one_does(content, backends):
 
 def test_each_context_has_a_cache_of_its_own(content):
     model = marquet.load(content, carry=CARRY)
-    pairs = [(model, Peer(content)), (model.context(), Peer(content)), (pickle.loads(pickle.dumps(model)), Peer(content))]
+    pairs = [
+        (model, Peer(content)),
+        (model.context(), Peer(content)),
+        (pickle.loads(pickle.dumps(model)), Peer(content)),
+    ]
     for _ in range(4):
         for runner, peer in pairs:
             feeds = tokens(1)
@@ -144,7 +150,10 @@ SLOTS = parse("""g (float[1, 2, 1, 4] x, int64[1] at, int64[1] index, float[1, 2
 
 @pytest.mark.parametrize("backends", [["cpu"], ["reference"]])
 def test_a_scatter_into_a_carried_cache_is_undone_if_the_run_fails(backends):
-    model, wanted = marquet.load(SLOTS, carry={"next": "slots"}, backends=backends), np.zeros((1, 2, 6, 4), np.float32)
+    model, wanted = (
+        marquet.load(SLOTS, carry={"next": "slots"}, backends=backends),
+        np.zeros((1, 2, 6, 4), np.float32),
+    )
     for at in (2, 5, 2):
         with pytest.raises(marquet.InvalidInput, match="Gather"):
             model.run({"x": normal(1, 2, 1, 4), "at": [at - 1], "index": [1]})
@@ -155,7 +164,9 @@ def test_a_scatter_into_a_carried_cache_is_undone_if_the_run_fails(backends):
 
 
 def test_a_recurrent_state_takes_the_batch_of_the_first_run():
-    content = parse("g (float[?, 3] x, float[2, ?, 3] h) => (float[] y, float[] next) { next = Add(h, x) y = Neg(next) }")
+    content = parse(
+        "g (float[?, 3] x, float[2, ?, 3] h) => (float[] y, float[] next) { next = Add(h, x) y = Neg(next) }"
+    )
     model, x = marquet.load(content, carry={"next": "h"}), normal(4, 3)
     for runs in (1, 2, 3):
         assert_close(model.run({"x": x})["y"], np.stack([-runs * x] * 2))
@@ -178,12 +189,17 @@ def test_a_pair_that_cannot_be_carried_is_named(carry, message):
 
 def test_a_carried_input_is_not_fed():
     with pytest.raises(marquet.InvalidInput, match='no input "past.key"'):
-        marquet.load(decoder("exported"), carry=CARRY).run({**tokens(1), "past.key": normal(1, HEADS, 1, WIDTH)})
+        marquet.load(decoder("exported"), carry=CARRY).run(
+            {**tokens(1), "past.key": normal(1, HEADS, 1, WIDTH)}
+        )
 
 
 def test_the_caller_appends_to_a_cache_of_its_own_without_a_copy(content):
     model, peer = marquet.load(content, zero_copy="require"), Peer(content)
-    buffers, length = {name: np.full((1, HEADS, 16, WIDTH), np.nan, np.float32) for name in ("key", "value")}, 0
+    buffers, length = (
+        {name: np.full((1, HEADS, 16, WIDTH), np.nan, np.float32) for name in ("key", "value")},
+        0,
+    )
     for count in (3, 1, 1, 2):
         feeds = tokens(count)
         past = {f"past.{name}": buffer[:, :, :length] for name, buffer in buffers.items()}
@@ -217,7 +233,9 @@ def test_one_buffer_is_copied_only_if_the_output_would_overwrite_what_is_needed(
     for size in (40, 50):
         x = normal(size, size)
         wanted = peer_session(content).run(None, {"x": x})
-        for found, theirs in zip(marquet.load(content).run({"x": x}, out={"y": x}).values(), wanted, strict=True):
+        for found, theirs in zip(
+            marquet.load(content).run({"x": x}, out={"y": x}).values(), wanted, strict=True
+        ):
             np.testing.assert_allclose(found, theirs, atol=1e-4)
     strict = marquet.load(content, zero_copy="require")
     if in_place:

@@ -51,7 +51,9 @@ def mismatch(network):
     options = {"threads": int(random.integers(1, 4)), "backends": ["sample", "cpu"][random.random() < 0.8 :]}
     used, reference = marquet.load(content, **options), marquet.load(content, backends=["reference"])
     for x in inputs_for(network, random):
-        found, fresh, wanted = (outcome(model, x) for model in (used, marquet.load(content, **options), reference))
+        found, fresh, wanted = (
+            outcome(model, x) for model in (used, marquet.load(content, **options), reference)
+        )
         if found is None or fresh is None or wanted is None:
             if found or fresh or wanted:
                 return f"only some refuse shape {x.shape} with {options}"
@@ -80,7 +82,9 @@ def test_sequence_networks_agree_with_onnx_runtime_from_four_callers():
         content = network.model().SerializeToString()
         model, peer = marquet.load(content), peer_session(content)
         random = np.random.default_rng(network.seed)
-        inputs = [random.standard_normal((1 + t % 2, t, network.input_channels), np.float32) for t in range(40, 64)]
+        inputs = [
+            random.standard_normal((1 + t % 2, t, network.input_channels), np.float32) for t in range(40, 64)
+        ]
         with ThreadPoolExecutor(4) as callers:
             results = list(callers.map(outcome, [model] * len(inputs), inputs))
         for x, found in zip(inputs, results, strict=True):
@@ -141,7 +145,9 @@ print(resident() - before)
 def test_a_mask_is_not_kept_for_each_length(tmp_path, backends):
     body = """n = Size(x); r = Range(zero, n, one); rows = Unsqueeze(r, second); hidden = Greater(r, rows);
               mask = Where(hidden, 1.0, 0.0); p = Mul(mask, x); y = ReduceSum(p)"""
-    onnx.save(make_model(body, "n", zero=np.int64(0), one=np.int64(1), second=np.int64([1])), tmp_path / "m.onnx")
+    onnx.save(
+        make_model(body, "n", zero=np.int64(0), one=np.int64(1), second=np.int64([1])), tmp_path / "m.onnx"
+    )
     script = MANY_LENGTHS.replace("argv[1])", f"argv[1], backends={backends})")
     growth = int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "m.onnx"]))
     assert growth < 32 << 20  # The 40 masks have 160 MB.

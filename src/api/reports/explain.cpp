@@ -128,7 +128,8 @@ class Explainer {
     placed.values = stage.graph.values;
     std::vector<const Assignment*> assignments;
     std::vector<BackendId> backend_of;
-    const auto measured = stage.dynamic ? nullptr : Engine::measurement_of(*engine_.main()->segments.at(&stage));
+    const auto measured =
+        stage.dynamic ? nullptr : Engine::measurement_of(*engine_.main()->segments.at(&stage));
     const std::vector<Assignment>& chosen = measured ? measured->assignments : stage.assignments;
     for (size_t id = 0; id < stage.graph.nodes.size(); ++id) {
       if (chosen[id].backend == kNone) continue;
@@ -184,7 +185,8 @@ class Explainer {
       const Register after = program.outputs[program.outputs.size() - back];
       const Lifetime& lifetime = program.lifetimes[after];
       const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
-      if (output == stage.outputs.size() || lifetime.updates != before || !program.may_share(before, after)) continue;
+      if (output == stage.outputs.size() || lifetime.updates != before || !program.may_share(before, after))
+        continue;
       BufferClass& buffer = request.outputs[output];
       buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
       buffer.is_state = true;
@@ -246,7 +248,9 @@ class Explainer {
 
   void add_links(const Plan& plan, const Graph& graph) {
     const Schedule& schedule = *plan.schedule;
-    const auto type_of = [&](PieceId piece) -> const TensorType& { return graph.type(schedule.pieces[piece].value); };
+    const auto type_of = [&](PieceId piece) -> const TensorType& {
+      return graph.type(schedule.pieces[piece].value);
+    };
     SizeTrace trace = schedule.trace;
     trace.move_to(plan.values);
     const SizeTrace::Scope scope(trace);
@@ -281,8 +285,7 @@ class Explainer {
       const int64_t count = graph.type(window.part).count();
       const int64_t all = std::min(type_of(link.from).count(), type_of(link.to).count());
       add_view(schedule, window.node, window.part, link,
-               moved[window.link] > 0 ? moved[window.link] / all * count
-                                      : graph.type(window.part).bytes());
+               moved[window.link] > 0 ? moved[window.link] / all * count : graph.type(window.part).bytes());
     }
     for (const Edge& edge : schedule.edges) {
       const Link* link = edge.link == kNone ? nullptr : &schedule.links[edge.link];

@@ -41,7 +41,9 @@ std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>
 
 std::vector<Update> find_updates(const Stage& stage) {
   const Graph& graph = stage.graph;
-  const auto is_update = [](const Node& node) { return node.op == Op::kConcat || node.op == Op::kTensorScatter; };
+  const auto is_update = [](const Node& node) {
+    return node.op == Op::kConcat || node.op == Op::kTensorScatter;
+  };
   if (std::ranges::none_of(graph.nodes, is_update)) return {};
   const Uses uses(graph);
   const auto made_by = [&](ValueId value, Op op) {
@@ -66,7 +68,8 @@ std::vector<Update> find_updates(const Stage& stage) {
       update.joined = std::exchange(update.before, concat->inputs[0]);
     }
     const auto input = std::ranges::lower_bound(graph.inputs, update.before);
-    if (input != graph.inputs.end() && *input == update.before && !stage.decides_shapes[input - graph.inputs.begin()])
+    if (input != graph.inputs.end() && *input == update.before &&
+        !stage.decides_shapes[input - graph.inputs.begin()])
       updates.push_back(update);
   }
   return updates;
@@ -84,8 +87,8 @@ void find_lifetimes(Program& program) {
     for (const Register output : stage.outputs) program.lifetimes[output].written = index;
     const Graph& graph = stage.graph;
     for (const Update& update : stage.updates) {
-      Lifetime& result =
-          program.lifetimes[stage.outputs[std::ranges::find(graph.outputs, update.after) - graph.outputs.begin()]];
+      Lifetime& result = program.lifetimes[stage.outputs[std::ranges::find(graph.outputs, update.after) -
+                                                         graph.outputs.begin()]];
       result.updates = stage.inputs[std::ranges::find(graph.inputs, update.before) - graph.inputs.begin()];
       result.axis = update.axis;
       result.scatters = update.scatters();

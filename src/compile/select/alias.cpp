@@ -66,7 +66,8 @@ class Aliaser {
     const Piece& piece = pieces_[id];
     if (piece.root != kNone) return;
     const Boundary* boundary = schedule_.boundary_of(piece);
-    const auto bound = std::ranges::find_if(piece.needs, [](const Need& need) { return need.strides != nullptr; });
+    const auto bound =
+        std::ranges::find_if(piece.needs, [](const Need& need) { return need.strides != nullptr; });
     settle({id, id, 0,
             boundary && !boundary->strides.empty() ? boundary->strides
             : bound != piece.needs.end()           ? sizes_of(*bound->strides)
@@ -113,7 +114,8 @@ class Aliaser {
     if (link.placing == kNone) return spot;
     const SizedPlacing& placing = schedule_.selection->placings[link.placing];
     spot.offset = spot.offset + offset_of(placing.origin, spot.strides) * element_bytes(whole);
-    for (size_t axis = 0; axis < spot.strides.size(); ++axis) spot.strides[axis] = spot.strides[axis] * placing.step[axis];
+    for (size_t axis = 0; axis < spot.strides.size(); ++axis)
+      spot.strides[axis] = spot.strides[axis] * placing.step[axis];
     return spot;
   }
 
@@ -123,8 +125,7 @@ class Aliaser {
     const Sizes& shape = schedule_.shape(spot.piece);
     spot.piece = forwards ? link.to : link.from;
     if (link.form == Form::kReshape) {
-      const std::optional<Sizes> strides =
-          reshaped_strides(shape, spot.strides, schedule_.shape(spot.piece));
+      const std::optional<Sizes> strides = reshaped_strides(shape, spot.strides, schedule_.shape(spot.piece));
       if (strides) spot.strides = *strides;
       return strides.has_value();
     }
@@ -184,7 +185,8 @@ class Aliaser {
     Spot spot = spot_of(output.from);
     spot.piece = schedule_.pieces_of(*scatter)[0];
     const Piece& joined = pieces_[spot.piece];
-    if (joined.value == update->joined && joined.maker == kNone && joined.root == kNone && refusal(spot) == nullptr)
+    if (joined.value == update->joined && joined.maker == kNone && joined.root == kNone &&
+        refusal(spot) == nullptr)
       settle(std::move(spot));
   }
 
@@ -242,7 +244,8 @@ class Aliaser {
   bool fills_arena_root(PieceId id) const {
     const Piece& root = schedule_.root_of(id);
     return root.home == Home::kArena && root.kind == pieces_[id].kind && pieces_[id].offset == 0 &&
-           schedule_.selection->bytes_of(pieces_[id].value) == schedule_.selection->bytes_of(root.value) && !has_gaps(pieces_[id].root);
+           schedule_.selection->bytes_of(pieces_[id].value) == schedule_.selection->bytes_of(root.value) &&
+           !has_gaps(pieces_[id].root);
   }
 
   bool may_overwrite(const Task& task, int input, int output, const std::vector<PieceId>& owner) const {
@@ -253,7 +256,8 @@ class Aliaser {
     if (pieces_[to].root != to || owner[to] != to || pieces_[from].kind != pieces_[to].kind ||
         !compiler_.traits(pieces_[to].kind).in_place || !fills_arena_root(from) ||
         schedule_.shape(from) != shape || element_bytes(from) != element_bytes(to) ||
-        !strides_fit(shape, pieces_[from].strides, pieces_[to].order, 0) || !strides_fit(shape, pieces_[to].strides, pieces_[to].order, 0)) {
+        !strides_fit(shape, pieces_[from].strides, pieces_[to].order, 0) ||
+        !strides_fit(shape, pieces_[to].strides, pieces_[to].order, 0)) {
       return false;
     }
     // The step may read that memory through no other operand, unless it allows the same for that one.
@@ -275,7 +279,8 @@ class Aliaser {
       if (event.is_link) {
         last_event[pieces_[schedule_.links[event.index].from].root] = at;
       } else {
-        for (const PieceId id : schedule_.pieces_of(schedule_.tasks[event.index])) last_event[pieces_[id].root] = at;
+        for (const PieceId id : schedule_.pieces_of(schedule_.tasks[event.index]))
+          last_event[pieces_[id].root] = at;
       }
     }
     std::vector<PieceId> owner(pieces_.size());
@@ -300,8 +305,6 @@ class Aliaser {
 
 }  // namespace
 
-void alias(Schedule& schedule, const Compiler& compiler) {
-  Aliaser(schedule, compiler).run();
-}
+void alias(Schedule& schedule, const Compiler& compiler) { Aliaser(schedule, compiler).run(); }
 
 }  // namespace marquet

@@ -9,14 +9,19 @@ namespace marquet {
 void find_blocks(Schedule& schedule, const Compiler& compiler) {
   std::vector<Block>& blocks = schedule.blocks;
   const auto add = [&](KindId kind, ValueId value, int32_t at, Size bytes) {
-    blocks.push_back({.kind = kind, .value = value, .first = at, .last = at, .alignment = compiler.traits(kind).alignment});
+    blocks.push_back({.kind = kind,
+                      .value = value,
+                      .first = at,
+                      .last = at,
+                      .alignment = compiler.traits(kind).alignment});
     schedule.block_bytes.push_back(bytes);
     return static_cast<int32_t>(blocks.size() - 1);
   };
   const auto touch = [&](PieceId id, int32_t at) {
     Piece& root = schedule.pieces[schedule.pieces[id].root];
     if (root.home != Piece::Home::kArena) return;
-    if (root.block == kNone) root.block = add(root.kind, root.value, at, schedule.selection->bytes_of(root.value));
+    if (root.block == kNone)
+      root.block = add(root.kind, root.value, at, schedule.selection->bytes_of(root.value));
     blocks[root.block].last = at;
   };
   schedule.scratch.assign(schedule.tasks.size(), kNone);
@@ -30,7 +35,8 @@ void find_blocks(Schedule& schedule, const Compiler& compiler) {
     const Task& task = schedule.tasks[event.index];
     for (const PieceId piece : schedule.pieces_of(task)) touch(piece, at);
     if (task.step.scratch_bytes > 0 || !task.is_fixed)
-      schedule.scratch[event.index] = add(compiler.kinds_of[task.backend][0], kNone, at, task.step.scratch_bytes);
+      schedule.scratch[event.index] =
+          add(compiler.kinds_of[task.backend][0], kNone, at, task.step.scratch_bytes);
   }
   for (PieceId id = 0; id < std::ssize(schedule.pieces); ++id) {
     const Piece& piece = schedule.pieces[id];
@@ -41,7 +47,8 @@ void find_blocks(Schedule& schedule, const Compiler& compiler) {
     for (const Need& need : piece.needs) {
       block.alignment = std::max<int64_t>(block.alignment, need.alignment);
       if (need.padding == 0 && need.strides == nullptr) continue;
-      const Size end = piece.offset + extent_of(schedule.shape(id), piece.strides) * dtype_size(schedule.dtype(id));
+      const Size end =
+          piece.offset + extent_of(schedule.shape(id), piece.strides) * dtype_size(schedule.dtype(id));
       schedule.block_bytes[index] = larger(schedule.block_bytes[index], end + need.padding);
     }
   }

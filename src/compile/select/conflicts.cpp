@@ -20,16 +20,18 @@ class SharedBuffer {
   bool is_safe(const Compiler& compiler) const {
     // An append writes the old elements' own values over them, or nothing.
     if (update_ != nullptr && !update_->scatters()) return true;
-    const bool is_appended = update_ != nullptr && std::ranges::any_of(schedule_.pieces, [&](const Piece& piece) {
-      return piece.value == update_->joined && schedule_.pieces[piece.root].home == Home::kOutput;
-    });
+    const bool is_appended =
+        update_ != nullptr && std::ranges::any_of(schedule_.pieces, [&](const Piece& piece) {
+          return piece.value == update_->joined && schedule_.pieces[piece.root].home == Home::kOutput;
+        });
     bool is_overwritten = false;
     for (const auto [is_link, index] : schedule_.events) {
       const BackendId backend = is_link ? schedule_.links[index].backend : schedule_.tasks[index].backend;
       const Access access = is_link ? access_of(schedule_.links[index]) : access_of(schedule_.tasks[index]);
       const bool overwrites = access.writes && (!is_appended || access.scatters);
       if (access.reads && is_overwritten) return false;
-      if (overwrites && !access.scatters && (buffer_.is_state || (access.reads && !access.in_place))) return false;
+      if (overwrites && !access.scatters && (buffer_.is_state || (access.reads && !access.in_place)))
+        return false;
       is_overwritten |= overwrites;
       // A segment starts again, from its inputs, if it loses a plugin's device.
       if (is_overwritten && !compiler.resizes(backend)) return false;
@@ -55,8 +57,9 @@ class SharedBuffer {
     const Piece& one = schedule_.pieces[a];
     const Piece& other = schedule_.pieces[b];
     const Sizes& shape = schedule_.shape(a);
-    return schedule_.dtype(a) == schedule_.dtype(b) && one.kind == other.kind && shape == schedule_.shape(b) &&
-           one.offset == other.offset && tidy_strides(shape, one.strides, {}) == tidy_strides(shape, other.strides, {});
+    return schedule_.dtype(a) == schedule_.dtype(b) && one.kind == other.kind &&
+           shape == schedule_.shape(b) && one.offset == other.offset &&
+           tidy_strides(shape, one.strides, {}) == tidy_strides(shape, other.strides, {});
   }
 
   Access access_of(const Link& link) const {
@@ -79,8 +82,8 @@ class SharedBuffer {
     access.in_place = true;
     for (int input = 0; input < std::ssize(inputs); ++input)
       access.in_place &= !is_input(inputs[input]) || is_paired(input);
-    access.scatters = update_ != nullptr && task.step.outputs[output].value == update_->after && access.in_place &&
-                      (is_input(inputs[0]) || is_output(inputs[0])) && is_paired(0);
+    access.scatters = update_ != nullptr && task.step.outputs[output].value == update_->after &&
+                      access.in_place && (is_input(inputs[0]) || is_output(inputs[0])) && is_paired(0);
     return access;
   }
 

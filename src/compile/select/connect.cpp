@@ -106,8 +106,8 @@ class Connector {
     }
     const ValueState& state = values_[value];
     if (state.output_port != kNone && kind != kHostKind) {
-      const bool imports =
-          (compiler_.traits(kind).import_sources & sources_of(schedule_.outputs[state.output_port].buffer)) != 0;
+      const bool imports = (compiler_.traits(kind).import_sources &
+                            sources_of(schedule_.outputs[state.output_port].buffer)) != 0;
       constexpr int64_t kLastResort = 1000;
       if (!imports) cost += is_reachable(compiler_.traits(kind)) ? 1 : kLastResort;
     }
@@ -282,7 +282,8 @@ class Connector {
 
   std::string why_no_view(const Node& node, PieceId from, PieceId to) const {
     const Piece& source = schedule_.pieces[from];
-    if (node.op != Op::kReinterpret && !same_quantization(graph_.type(source.value), graph_.type(schedule_.pieces[to].value))) {
+    if (node.op != Op::kReinterpret &&
+        !same_quantization(graph_.type(source.value), graph_.type(schedule_.pieces[to].value))) {
       return "the quantisation differs";
     }
     if (!compiler_.views) return "views are turned off";
@@ -303,16 +304,14 @@ class Connector {
     };
     const std::span<const PieceId> pieces = schedule_.pieces_of(task);
     if (task.run_lengths.empty()) {
-      link(node.def->is(kReshapes) ? Form::kReshape : Form::kTranspose, pieces[0], pieces[1],
-           kNone);
+      link(node.def->is(kReshapes) ? Form::kReshape : Form::kTranspose, pieces[0], pieces[1], kNone);
       return;
     }
     const bool gathers = is_concat(task);
     auto part = gathers ? node.inputs.begin() : node.outputs.begin();
     for (int32_t i = 0; i < std::ssize(task.run_lengths); ++i) {
-      const LinkId made =
-          gathers ? link(Form::kGather, pieces[i], pieces.back(), task.first_placing + i)
-                  : link(Form::kPart, pieces[0], pieces[i + 1], task.first_placing + i);
+      const LinkId made = gathers ? link(Form::kGather, pieces[i], pieces.back(), task.first_placing + i)
+                                  : link(Form::kPart, pieces[0], pieces[i + 1], task.first_placing + i);
       for (size_t member = 0; member < task.run_lengths[i]; ++member)
         schedule_.windows.push_back({id, *part++, made});
     }

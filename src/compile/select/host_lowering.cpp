@@ -43,7 +43,8 @@ bool HostLowering::can_be_window(const Node& node) const {
 
 Step HostLowering::reference_step(NodeId id) const {
   const Node& left = node(id);
-  Step step{.nodes = {id}, .kernel_name = "reference", .kernel = std::make_unique<ReferenceKernel>(graph_, left)};
+  Step step{
+      .nodes = {id}, .kernel_name = "reference", .kernel = std::make_unique<ReferenceKernel>(graph_, left)};
   for (const ValueId input : left.inputs) {
     if (input != kNone) step.inputs.push_back({input});
   }
@@ -51,8 +52,9 @@ Step HostLowering::reference_step(NodeId id) const {
   return step;
 }
 
-std::shared_ptr<const void> HostLowering::find_packed(const std::vector<ValueId>& values, std::string_view tag,
-                                                      const std::function<std::shared_ptr<const void>()>& make) {
+std::shared_ptr<const void> HostLowering::find_packed(
+    const std::vector<ValueId>& values, std::string_view tag,
+    const std::function<std::shared_ptr<const void>()>& make) {
   const MemoryBudget::Scope charged(compiler_.packed_budget);
   std::vector<ConstantPtr> constants;
   for (const ValueId value : values) {

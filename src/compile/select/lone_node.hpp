@@ -4,8 +4,8 @@
 
 namespace marquet {
 
-// A node in a graph of its own, so that its rule or reference kernel can be applied to other shapes. Each operand
-// that is there has a value to itself: the inputs in order, then the outputs.
+// A node in a graph of its own, so that its rule or reference kernel can be applied to other shapes. Each
+// operand that is there has a value to itself: the inputs in order, then the outputs.
 struct LoneNode {
   LoneNode(const Graph& owner, const Node& original) : node(original) {
     const auto adopt = [&](ValueId& value) {

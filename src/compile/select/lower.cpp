@@ -125,13 +125,16 @@ class Round final : public HostLowering {
       writer_[output.value] = sequence;
       selection_.orders[output.value] = output.order;
     }
-    return selection_.tasks.emplace_back(Task{.backend = partition_->backend,
-                                              .step = std::move(step),
-                                              .partition = static_cast<int32_t>(partition_ - selection_.partitions.data()),
-                                              .sequence = sequence});
+    return selection_.tasks.emplace_back(
+        Task{.backend = partition_->backend,
+             .step = std::move(step),
+             .partition = static_cast<int32_t>(partition_ - selection_.partitions.data()),
+             .sequence = sequence});
   }
 
-  bool is_given(ValueId value) const { return !selection_.is_temporary(value) && uses().producer(value) == kNone; }
+  bool is_given(ValueId value) const {
+    return !selection_.is_temporary(value) && uses().producer(value) == kNone;
+  }
 
   // Orders this partition's tasks by what they read, and otherwise by their last nodes.
   void sort_tasks(size_t first) {
@@ -186,8 +189,8 @@ class Round final : public HostLowering {
   std::vector<Failure> failures_;
 };
 
-// Each size of a temporary is taken to be that of the same axis of one of its nodes' operands, or else a constant.
-// Lowering the step again checks that.
+// Each size of a temporary is taken to be that of the same axis of one of its nodes' operands, or else a
+// constant. Lowering the step again checks that.
 void size_temporaries(Selection& selection, const Task& task) {
   for (const Operand& output : task.step.outputs) {
     if (!selection.is_temporary(output.value)) continue;
@@ -207,8 +210,9 @@ bool has_fixed_operands(const Selection& selection, const Node& node) {
   const auto holds = [&](ValueId value) {
     if (value == kNone) return true;
     const auto computed = selection.elements.find(value);
-    return is_fixed(selection.shapes[value]) && (computed == selection.elements.end() ||
-                                                 !selection.graph.constant(value) || is_fixed(computed->second));
+    return is_fixed(selection.shapes[value]) &&
+           (computed == selection.elements.end() || !selection.graph.constant(value) ||
+            is_fixed(computed->second));
   };
   return std::ranges::all_of(node.inputs, holds) && std::ranges::all_of(node.outputs, holds);
 }
@@ -222,7 +226,8 @@ void guard_steps(Selection& selection, const Compiler& compiler) {
     }
     if (task.is_window) continue;
     size_temporaries(selection, task);
-    for (const Operand& input : task.step.inputs) std::ranges::for_each(selection.shapes[input.value], guard_degenerate);
+    for (const Operand& input : task.step.inputs)
+      std::ranges::for_each(selection.shapes[input.value], guard_degenerate);
   }
   selection.trace.settle_all();
   std::erase_if(selection.elements, [&](const auto& entry) {
@@ -232,8 +237,8 @@ void guard_steps(Selection& selection, const Compiler& compiler) {
   for (Task& task : selection.tasks) {
     task.first_operand = operands;
     operands += static_cast<int32_t>(task.step.inputs.size() + task.step.outputs.size());
-    task.is_fixed = std::ranges::all_of(task.step.nodes,
-                                        [&](NodeId id) { return has_fixed_operands(selection, selection.graph.nodes[id]); });
+    task.is_fixed = std::ranges::all_of(
+        task.step.nodes, [&](NodeId id) { return has_fixed_operands(selection, selection.graph.nodes[id]); });
   }
   for (ValueId value = 0; value < std::ssize(selection.shapes); ++value) {
     if (!is_fixed(selection.shapes[value])) selection.open_values.push_back(value);
@@ -255,7 +260,8 @@ void lower(Selection& selection, Compiler& compiler) {
     for (const auto& [id, reason] : failures) {
       Assignment& assignment = selection.assignments[id];
       pin_operands(selection, graph.nodes[id]);
-      if (assignment.backend == backend_of[id]) place_again(graph, graph.nodes[id], reason, compiler, assignment);
+      if (assignment.backend == backend_of[id])
+        place_again(graph, graph.nodes[id], reason, compiler, assignment);
     }
   }
   place_parts(selection, compiler.views);

@@ -50,11 +50,13 @@ class ConcatRuns {
     const Node& node = graph_.nodes[concat.step.nodes[0]];
     const std::span<const ValueId> rest = std::span(node.inputs).subspan(first);
     const int axis = axis_of(graph_, node);
-    if (const auto found = latest_concat_starting_with_.find(rest[0]); found != latest_concat_starting_with_.end()) {
+    if (const auto found = latest_concat_starting_with_.find(rest[0]);
+        found != latest_concat_starting_with_.end()) {
       const Node& earlier = graph_.nodes[found->second->step.nodes[0]];
       const ValueId whole = earlier.outputs[0];
       if (found->second->backend == concat.backend && earlier.inputs.size() <= rest.size() &&
-          axis_of(graph_, earlier) == axis && same_quantization(graph_.type(whole), graph_.type(node.outputs[0])) &&
+          axis_of(graph_, earlier) == axis &&
+          same_quantization(graph_.type(whole), graph_.type(node.outputs[0])) &&
           std::equal(earlier.inputs.begin(), earlier.inputs.end(), rest.begin())) {
         return {whole, earlier.inputs.size()};
       }
@@ -92,7 +94,8 @@ class ConcatRuns {
   // Whether it is whole on the other axes, and takes every element on this one.
   bool is_cut_along(ValueId value, const Part& part, int axis) const {
     for (int other = 0; other < std::ssize(shapes_[value]); ++other) {
-      if (part.placing.step[other] != 1 || (other != axis && shapes_[value][other] != shapes_[part.whole][other]))
+      if (part.placing.step[other] != 1 ||
+          (other != axis && shapes_[value][other] != shapes_[part.whole][other]))
         return false;
     }
     return same_quantization(graph_.type(value), graph_.type(part.whole));

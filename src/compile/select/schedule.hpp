@@ -1,7 +1,7 @@
 #pragma once
 
-// Where a selection's tensors lie, for one class of the caller's buffers: the plain data that connect and alias
-// fill in. docs/architecture.md has the picture.
+// Where a selection's tensors lie, for one class of the caller's buffers: the plain data that connect and
+// alias fill in. docs/architecture.md has the picture.
 
 #include <memory>
 #include <string>
@@ -147,7 +147,8 @@ struct Schedule {
   const Piece& root_of(PieceId piece) const { return pieces[pieces[piece].root]; }
   // For its inputs, then its outputs.
   std::span<const PieceId> pieces_of(const Task& task) const {
-    return std::span(operands).subspan(task.first_operand, task.step.inputs.size() + task.step.outputs.size());
+    return std::span(operands).subspan(task.first_operand,
+                                       task.step.inputs.size() + task.step.outputs.size());
   }
   // Null unless the root is one of the caller's buffers.
   const Boundary* boundary_of(const Piece& root) const {

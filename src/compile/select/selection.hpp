@@ -1,7 +1,7 @@
 #pragma once
 
-// What is chosen for a segment whatever the caller's buffers are: the nodes that run, their partitions and each
-// backend's steps. It is made for one shape, and holds for all that pass its trace's guards.
+// What is chosen for a segment whatever the caller's buffers are: the nodes that run, their partitions and
+// each backend's steps. It is made for one shape, and holds for all that pass its trace's guards.
 
 #include <list>
 #include <optional>
@@ -29,8 +29,8 @@ struct Task {
   int32_t partition = 0;
   bool is_window = false;
   bool is_reference = false;
-  bool is_fixed = false;     // The step is the same for all shapes of the class.
-  int32_t sequence = 0;      // How many tasks were added before it.
+  bool is_fixed = false;      // The step is the same for all shapes of the class.
+  int32_t sequence = 0;       // How many tasks were added before it.
   int32_t first_operand = 0;  // Among all tasks' operands. Its inputs come before its outputs.
   // For a slice, split or concat: where its parts lie, and how many of the node's own each stands for.
   int32_t first_placing = 0;
@@ -45,8 +45,8 @@ struct Selection {
   SizeTrace trace;
   size_t traced_inputs = 0;  // How many of FlatRequest::numbers come before the strides.
 
-  // From specialise. The graph is static, at the shape that it was selected for, and has the segment's value ids.
-  // Inputs and outputs may have become constants.
+  // From specialise. The graph is static, at the shape that it was selected for, and has the segment's value
+  // ids. Inputs and outputs may have become constants.
   Graph graph;
   std::vector<Sizes> shapes;  // Per value.
   // The values that are computed from sizes, for each shape anew. Those that are a step's data, rather than a
@@ -75,7 +75,9 @@ struct Selection {
 
   bool is_temporary(ValueId value) const { return value >= std::ssize(lasting); }
   // Whether a plan brings the value with it.
-  bool is_constant(ValueId value) const { return graph.constant(value) != nullptr || elements.contains(value); }
+  bool is_constant(ValueId value) const {
+    return graph.constant(value) != nullptr || elements.contains(value);
+  }
   // Needs the trace's scope.
   Size bytes_of(ValueId value) const {
     return element_count(shapes[value]) * dtype_size(graph.type(value).dtype);
@@ -84,8 +86,8 @@ struct Selection {
 
 // These need the scope of the selection's trace.
 
-// Works out every shape, folds shape arithmetic and drops empty tensors. Throws InvalidInput if the shapes don't
-// suit a node.
+// Works out every shape, folds shape arithmetic and drops empty tensors. Throws InvalidInput if the shapes
+// don't suit a node.
 void specialize(Selection& selection, const Stage& segment, const std::vector<Assignment>& assignments,
                 const PlanRequest& request, const Compiler& compiler);
 // Each backend turns its partitions into tasks. Nodes that one fails are placed again.

@@ -64,7 +64,8 @@ struct NodeCall {
       std::copy_n(arguments.begin(), value.type.rank(), value.type.shape.begin());
       arguments = arguments.subspan(value.type.rank());
       if (!varies[i]) continue;
-      value.constant = constant_from_traced(value.type.dtype, value.type.shape, arguments.first(value.type.count()));
+      value.constant =
+          constant_from_traced(value.type.dtype, value.type.shape, arguments.first(value.type.count()));
       arguments = arguments.subspan(value.type.count());
     }
     infer_types(graph, lone.node, limits);
@@ -72,7 +73,8 @@ struct NodeCall {
     for (const ValueId output : lone.node.outputs) {
       const TensorType& type = graph.type(output);
       const TensorType& traced = lone.graph.type(output);
-      if (!type.is_static() || type.rank() != traced.rank() || (folds && type.shape != traced.shape)) return false;
+      if (!type.is_static() || type.rank() != traced.rank() || (folds && type.shape != traced.shape))
+        return false;
     }
     std::ranges::copy(folds ? elements_of(graph, lone.node) : shapes_of(graph, lone.node), results.begin());
     return true;
@@ -111,7 +113,8 @@ std::pair<Sizes, bool> SizeRules::call(const Node& node, Wanted wanted) {
       arguments.insert(arguments.end(), own.begin(), own.end());
     }
     // A rule may check indices against sizes, but it reads no weights.
-    const bool is_read = folds || node.def->shape_depends_on(i) || holds_sizes(type) || node.op == Op::kCustom;
+    const bool is_read =
+        folds || node.def->shape_depends_on(i) || holds_sizes(type) || node.op == Op::kCustom;
     key.push_back(static_cast<int64_t>(type.dtype));
     key.push_back(varying.back() ? 1 : is_read ? reinterpret_cast<intptr_t>(graph().constant(input)) : 0);
     key.push_back(folds ? reinterpret_cast<intptr_t>(type.quantization.get()) : 0);
@@ -124,14 +127,15 @@ std::pair<Sizes, bool> SizeRules::call(const Node& node, Wanted wanted) {
   }
   const auto [entry, is_new] = calls_.try_emplace({std::move(key), node.attributes});
   if (is_new) {
-    entry->second = selection_.trace.call(arguments, folds ? elements_of(graph(), node) : shapes_of(graph(), node),
-                                          NodeCall{{graph(), node}, std::move(varying), folds, limits_});
+    entry->second =
+        selection_.trace.call(arguments, folds ? elements_of(graph(), node) : shapes_of(graph(), node),
+                              NodeCall{{graph(), node}, std::move(varying), folds, limits_});
   }
   return {entry->second, is_new};
 }
 
-// A call's results are new terms. Most equal a constant or one of the node's own sizes, and saying so lets later
-// calls be shared. It is only a guess, under a guard: a wrong one costs another selection.
+// A call's results are new terms. Most equal a constant or one of the node's own sizes, and saying so lets
+// later calls be shared. It is only a guess, under a guard: a wrong one costs another selection.
 void SizeRules::identify(const Node& node, std::span<const Size> results) const {
   LoneNode open(graph(), node);
   for (size_t i = 0; i + node.outputs.size() < open.sources.size(); ++i) {
@@ -152,7 +156,8 @@ void SizeRules::identify(const Node& node, std::span<const Size> results) const 
     const int rank = graph().type(node.outputs[output]).rank();
     for (int axis = 0; axis < rank; ++axis) {
       const Size result = results[axis];
-      if (traced_value(result) <= 1 || (is_probed && probed.rank() == rank && probed.shape[axis] != kUnknown)) {
+      if (traced_value(result) <= 1 ||
+          (is_probed && probed.rank() == rank && probed.shape[axis] != kUnknown)) {
         pin(result);
         continue;
       }
@@ -163,14 +168,16 @@ void SizeRules::identify(const Node& node, std::span<const Size> results) const 
         if (input == kNone) continue;
         // A slice's end is its size only if it always starts at 0.
         const bool may_be_size = node.op != Op::kSlice || !varies(node.inputs[1]);
-        if (node.def->shape_depends_on(i) && holds_sizes(graph().type(input)) && varies(input) && may_be_size) {
+        if (node.def->shape_depends_on(i) && holds_sizes(graph().type(input)) && varies(input) &&
+            may_be_size) {
           const Sizes given = elements(input);
           if (std::ssize(given) == rank && node.op != Op::kSlice) likely.push_back(given[axis]);
           std::ranges::copy_if(given, std::back_inserter(others), [](Size size) { return !is_fixed(size); });
         }
         for (int own = 0; own < std::ssize(shape(input)); ++own) {
           const Size size = shape(input)[own];
-          if (!is_fixed(size)) (std::ssize(shape(input)) - own == rank - axis ? likely : others).push_back(size);
+          if (!is_fixed(size))
+            (std::ssize(shape(input)) - own == rank - axis ? likely : others).push_back(size);
         }
       }
       likely.insert(likely.end(), others.begin(), others.end());
@@ -210,7 +217,8 @@ void SizeRules::call_rule(const Node& node) {
 
 std::optional<Sizes> SizeRules::reshaped(const Node& node) const {
   const Sizes& from = shape(node.inputs[0]);
-  if (!holds_sizes(graph().type(node.inputs[1])) || graph().type(node.inputs[0]).count() == 0) return std::nullopt;
+  if (!holds_sizes(graph().type(node.inputs[1])) || graph().type(node.inputs[0]).count() == 0)
+    return std::nullopt;
   Sizes to = elements(node.inputs[1]);
   std::optional<size_t> open;
   for (size_t axis = 0; axis < to.size(); ++axis) {
@@ -309,7 +317,8 @@ void SizeRules::trace_shapes(const Node& node) {
   bool is_open = false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId input = node.inputs[i];
-    is_open |= input != kNone && (!is_fixed(shape(input)) || (node.def->shape_depends_on(i) && varies(input)));
+    is_open |=
+        input != kNone && (!is_fixed(shape(input)) || (node.def->shape_depends_on(i) && varies(input)));
   }
   for (const ValueId output : node.outputs) selection_.shapes[output] = sizes_of(graph().type(output).shape);
   if (!is_open) return;
@@ -354,10 +363,13 @@ std::optional<Sizes> SizeRules::combined(const Node& node) const {
   Sizes sides[2];
   for (const size_t i : {0, 1}) {
     const TensorType& type = graph().type(node.inputs[i]);
-    if (type.dtype != DType::kInt64 || (type.count() != 1 && type.count() != result.count())) return std::nullopt;
+    if (type.dtype != DType::kInt64 || (type.count() != 1 && type.count() != result.count()))
+      return std::nullopt;
     sides[i] = elements(node.inputs[i]);
     // The kernels wrap around, where the trace would give up.
-    const auto is_large = [](Size size) { return traced_value(size) > INT32_MAX || traced_value(size) < -INT32_MAX; };
+    const auto is_large = [](Size size) {
+      return traced_value(size) > INT32_MAX || traced_value(size) < -INT32_MAX;
+    };
     if (std::ranges::any_of(sides[i], is_large)) return std::nullopt;
   }
   Sizes sizes;
@@ -398,7 +410,8 @@ std::optional<Sizes> SizeRules::known_elements(const Node& node) const {
     };
     return std::ranges::all_of(sizes, fits) ? std::optional(sizes) : std::nullopt;
   }
-  if (is_one_of(node.op, {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMax, Op::kEqual}) && node.inputs.size() == 2)
+  if (is_one_of(node.op, {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMax, Op::kEqual}) &&
+      node.inputs.size() == 2)
     return combined(node);
   return moved(node);
 }

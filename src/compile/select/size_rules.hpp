@@ -1,8 +1,8 @@
 #pragma once
 
-// Gives the results of nodes symbolic shapes and elements. The commonest operators have rules here. For any other,
-// the trace calls the operator's own shape rule or reference kernel for each new shape. Equal calls are made once,
-// so a model's repeated layers cost no more than one.
+// Gives the results of nodes symbolic shapes and elements. The commonest operators have rules here. For any
+// other, the trace calls the operator's own shape rule or reference kernel for each new shape. Equal calls
+// are made once, so a model's repeated layers cost no more than one.
 
 #include <map>
 #include <optional>
@@ -11,7 +11,8 @@
 
 namespace marquet {
 
-// Needs the scope of the selection's trace. The node's rule must have passed at the shape that is being traced.
+// Needs the scope of the selection's trace. The node's rule must have passed at the shape that is being
+// traced.
 class SizeRules {
  public:
   SizeRules(Selection& selection, const Limits& limits) : selection_(selection), limits_(limits) {}

@@ -57,14 +57,16 @@ class Specializer {
 
   Sizes traced_inputs(std::span<const int64_t> numbers) {
     Sizes sizes;
-    for (const int64_t number : numbers) sizes.push_back(selection_.trace.input(selection_.traced_inputs++, number));
+    for (const int64_t number : numbers)
+      sizes.push_back(selection_.trace.input(selection_.traced_inputs++, number));
     return sizes;
   }
 
   void add_input(size_t port, const PlanRequest::Input& given) {
     const ValueId id = graph_.inputs[port];
     Value& value = graph_.values[id];
-    const TensorType declared = std::exchange(value.type, {value.type.dtype, given.shape, value.type.quantization});
+    const TensorType declared =
+        std::exchange(value.type, {value.type.dtype, given.shape, value.type.quantization});
     check_quantization(value.type);
     if (value.type.count() == 0 && nominal_bytes(value.type.dtype, value.type.shape) > limits_.memory_bytes) {
       fail(Fault::kLimit, "tensor ", Quoted{value.name}, " is empty, but its shape ", value.type.shape,
@@ -104,7 +106,8 @@ class Specializer {
     if (type.quantization && type.quantization->scales.size() > 1) pin(shape[type.quantization->axis]);
     Sizes nominal = shape;
     std::erase(nominal, 0);
-    std::ignore = element_count(nominal) <= limits_.memory_bytes / std::max<int64_t>(dtype_size(type.dtype), 1);
+    std::ignore =
+        element_count(nominal) <= limits_.memory_bytes / std::max<int64_t>(dtype_size(type.dtype), 1);
   }
 
   // Finds a backend for each node of shape arithmetic that could be run instead of folded. One that a shape
@@ -134,13 +137,15 @@ class Specializer {
   bool has_traceable_results(const Node& node) const {
     return std::ranges::all_of(node.outputs, [&](ValueId output) {
       const TensorType& type = graph_.type(output);
-      return type.is_static() && is_fixed(selection_.shapes[output]) && is_traceable(type.dtype, type.count());
+      return type.is_static() && is_fixed(selection_.shapes[output]) &&
+             is_traceable(type.dtype, type.count());
     });
   }
 
   bool has_varying_inputs(const Node& node) const {
     return std::ranges::any_of(node.inputs, [&](ValueId input) {
-      return input != kNone && (node.def->is(kReadsShapeOnly) ? !is_fixed(selection_.shapes[input]) : rules_.varies(input));
+      return input != kNone &&
+             (node.def->is(kReadsShapeOnly) ? !is_fixed(selection_.shapes[input]) : rules_.varies(input));
     });
   }
 
@@ -155,8 +160,8 @@ class Specializer {
     if (hosts_[id] == kNone || node.def->is(kReadsShapeOnly) || has_traceable_results(node)) return false;
     // Beside a backend that is lowered for each shape, a constant spares a partition.
     if (has_varying_inputs(node) && !has_fixed_backend_) return true;
-    return std::ranges::any_of(node.outputs,
-                               [&](ValueId output) { return selection_.bytes_of(output) > kMostFoldedBytes; });
+    return std::ranges::any_of(
+        node.outputs, [&](ValueId output) { return selection_.bytes_of(output) > kMostFoldedBytes; });
   }
 
   void fold_node(const Node& node) {
@@ -213,7 +218,8 @@ class Specializer {
     for (const ValueId output : graph_.outputs) needed[output] = true;
     for (size_t id = nodes().size(); id-- > 0;) {
       const Node& node = nodes()[id];
-      kept[id] = kept[id] && std::ranges::any_of(node.outputs, [&](ValueId output) { return needed[output]; });
+      kept[id] =
+          kept[id] && std::ranges::any_of(node.outputs, [&](ValueId output) { return needed[output]; });
       for (const ValueId input : node.inputs) {
         if (kept[id] && input != kNone) needed[input] = true;
       }
@@ -223,7 +229,8 @@ class Specializer {
     for (size_t value = 0; value < needed.size(); ++value) {
       ConstantPtr& constant = graph_.values[value].constant;
       if (!needed[value]) constant = nullptr;
-      if (constant && !selection_.lasting[value]) selection_.folded_bytes += graph_.values[value].type.bytes();
+      if (constant && !selection_.lasting[value])
+        selection_.folded_bytes += graph_.values[value].type.bytes();
     }
   }
 
@@ -279,7 +286,8 @@ void pin_operands(const Selection& selection, const Node& node) {
     for (const ValueId value : *operands) {
       if (value == kNone) continue;
       pin(selection.shapes[value]);
-      if (const auto found = selection.elements.find(value); found != selection.elements.end()) pin(found->second);
+      if (const auto found = selection.elements.find(value); found != selection.elements.end())
+        pin(found->second);
     }
   }
 }

@@ -11,7 +11,8 @@ bool lies_in(const Sizes& shape, Order written, Order wanted) {
   return written == wanted || strides_fit(shape, dense_strides(shape, written), wanted, 0);
 }
 
-// The order that most of the inputs' bytes already have. An append keeps the order of the cache that it extends.
+// The order that most of the inputs' bytes already have. An append keeps the order of the cache that it
+// extends.
 Order concat_order(const Selection& selection, const Node& node) {
   if (std::ranges::count(selection.updates, node.outputs[0], &Update::joined) != 0) return {};
   std::vector<Order> orders;

@@ -1,5 +1,5 @@
-// The bind stage: a schedule becomes a flat list of actions. What is the same for all shapes is finished here, and
-// the rest is listed for resize.cpp.
+// The bind stage: a schedule becomes a flat list of actions. What is the same for all shapes is finished
+// here, and the rest is listed for resize.cpp.
 
 #include <algorithm>
 #include <map>
@@ -93,14 +93,15 @@ class SizeClass::Binder {
       alignment = std::max<int64_t>(alignment, need.alignment);
     }
     const Value& value = schedule_.graph.values[piece.value];
-    const ConstantSlot where{.slot = add_slot(),
-                             .value = piece.value,
-                             .kind = piece.kind,
-                             .order = piece.order,
-                             .padding = padding,
-                             .is_as_stored = piece.kind == kHostKind && padding == 0 &&
-                                             alignment <= dtype_size(value.type.dtype) &&
-                                             strides_fit(selection_.shapes[piece.value], piece.strides, {}, 0)};
+    const ConstantSlot where{
+        .slot = add_slot(),
+        .value = piece.value,
+        .kind = piece.kind,
+        .order = piece.order,
+        .padding = padding,
+        .is_as_stored = piece.kind == kHostKind && padding == 0 &&
+                        alignment <= dtype_size(value.type.dtype) &&
+                        strides_fit(selection_.shapes[piece.value], piece.strides, {}, 0)};
     if (selection_.elements.contains(piece.value)) {
       class_.open_constants_.push_back(where);
     } else {
@@ -139,7 +140,8 @@ class SizeClass::Binder {
   int32_t list_of(Sizes sizes) {
     std::vector<std::pair<bool, int64_t>> key;
     for (Size& size : sizes) key.push_back((size = schedule_.trace.settled(size)).identity());
-    const auto [entry, is_new] = lists_.try_emplace(std::move(key), static_cast<int32_t>(class_.lists_.size()));
+    const auto [entry, is_new] =
+        lists_.try_emplace(std::move(key), static_cast<int32_t>(class_.lists_.size()));
     if (is_new) class_.lists_.push_back(std::move(sizes));
     return entry->second;
   }
@@ -160,8 +162,8 @@ class SizeClass::Binder {
                                   .scratch = task.is_fixed ? kNone : schedule_.scratch[index]});
     const std::span<const PieceId> pieces = schedule_.pieces_of(task);
     for (size_t i = 0; i < pieces.size(); ++i) {
-      class_.stride_lists_.push_back(list_of(
-          tidy_strides(schedule_.shape(pieces[i]), schedule_.pieces[pieces[i]].strides, task.operand(i).order)));
+      class_.stride_lists_.push_back(list_of(tidy_strides(
+          schedule_.shape(pieces[i]), schedule_.pieces[pieces[i]].strides, task.operand(i).order)));
     }
     for (const NodeId id : task.step.nodes) {
       list_shapes(schedule_.graph.nodes[id].inputs);
@@ -252,7 +254,8 @@ std::vector<Dims> SizeClass::strides_of(const Task& task) const {
   strides.reserve(pieces.size());
   for (size_t i = 0; i < pieces.size(); ++i) {
     strides.push_back(tidy_strides(values_of(schedule_.shape(pieces[i]), values),
-                                   values_of(schedule_.pieces[pieces[i]].strides, values), task.operand(i).order));
+                                   values_of(schedule_.pieces[pieces[i]].strides, values),
+                                   task.operand(i).order));
   }
   return strides;
 }
@@ -268,8 +271,8 @@ std::shared_ptr<const void> SizeClass::place_constant(const ConstantSlot& where,
   };
   std::shared_ptr<const void> buffer =
       schedule_.selection->lasting[where.value]
-          ? compiler.packed.find({constant}, cat("operand ", where.kind, " ", where.order.code(), " ", where.padding),
-                                 upload)
+          ? compiler.packed.find(
+                {constant}, cat("operand ", where.kind, " ", where.order.code(), " ", where.padding), upload)
           : upload();
   slots[where.slot] = const_cast<void*>(buffer.get());
   return buffer;

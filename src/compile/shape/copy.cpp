@@ -217,18 +217,21 @@ LinkGeometry geometry_of(const Schedule& schedule, const Link& link) {
   const Sizes& from_shape = schedule.shape(link.from);
   const Sizes& from_strides = schedule.pieces[link.from].strides;
   if (link.is_view) return {.shape = from_shape, .from = from_strides, .to = from_strides};
-  LinkGeometry copy{.shape = schedule.shape(link.to), .from = from_strides, .to = schedule.pieces[link.to].strides};
+  LinkGeometry copy{
+      .shape = schedule.shape(link.to), .from = from_strides, .to = schedule.pieces[link.to].strides};
   if (link.form == Link::Form::kPart) {
     const SizedPlacing& placing = schedule.selection->placings[link.placing];
     copy.from_offset = offset_of(placing.origin, copy.from) * dtype_size(schedule.dtype(link.from));
-    for (size_t axis = 0; axis < copy.from.size(); ++axis) copy.from[axis] = copy.from[axis] * placing.step[axis];
+    for (size_t axis = 0; axis < copy.from.size(); ++axis)
+      copy.from[axis] = copy.from[axis] * placing.step[axis];
   } else if (link.form == Link::Form::kGather) {
     copy.to_offset = offset_of(schedule.selection->placings[link.placing].origin, copy.to) *
                      dtype_size(schedule.dtype(link.to));
     copy.shape = from_shape;
   } else if (link.form == Link::Form::kTranspose) {
     copy.from.clear();
-    for (const int64_t axis : permutation_of(schedule.graph.nodes[link.node], static_cast<int>(from_shape.size())))
+    for (const int64_t axis :
+         permutation_of(schedule.graph.nodes[link.node], static_cast<int>(from_shape.size())))
       copy.from.push_back(from_strides[axis]);
   } else if (link.form == Link::Form::kReshape) {
     copy.to = reshaped_strides(copy.shape, copy.to, from_shape).value();

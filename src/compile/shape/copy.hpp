@@ -26,8 +26,8 @@ struct LinkKernel {
   int64_t moved_bytes = 0;    // With any staging.
 };
 
-// A copy or, for a view across two memory kinds, what hands the one's writes to the other. `values` are those of
-// the schedule's trace.
+// A copy or, for a view across two memory kinds, what hands the one's writes to the other. `values` are those
+// of the schedule's trace.
 LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const LinkGeometry& geometry,
                             std::span<const int64_t> values, const Compiler& compiler);
 

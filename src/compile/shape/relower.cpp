@@ -41,7 +41,8 @@ class Replay final : public HostLowering {
 
   Order order(ValueId value) const override {
     const Task* task = expected();
-    return task != nullptr && selection_.written_at[value] < task->sequence ? selection_.orders[value] : Order();
+    return task != nullptr && selection_.written_at[value] < task->sequence ? selection_.orders[value]
+                                                                            : Order();
   }
 
   // Each is a result of the next task that has one.
@@ -117,7 +118,8 @@ class BorrowedGraph {
 
 }  // namespace
 
-KernelMaker::KernelMaker(const Selection& selection, const std::vector<int32_t>& tasks) : selection_(&selection) {
+KernelMaker::KernelMaker(const Selection& selection, const std::vector<int32_t>& tasks)
+    : selection_(&selection) {
   std::vector<bool> is_lowered(selection.graph.nodes.size());
   const auto is_temporary = [&](const Operand& operand) { return selection.is_temporary(operand.value); };
   const auto mark = [&](const Task& task) {
@@ -125,7 +127,8 @@ KernelMaker::KernelMaker(const Selection& selection, const std::vector<int32_t>&
   };
   for (const int32_t index : tasks) {
     const Step& step = selection.tasks[index].step;
-    if (!step.resize || std::ranges::any_of(step.inputs, is_temporary) || std::ranges::any_of(step.outputs, is_temporary))
+    if (!step.resize || std::ranges::any_of(step.inputs, is_temporary) ||
+        std::ranges::any_of(step.outputs, is_temporary))
       mark(selection.tasks[index]);
   }
   // Steps that share a node come from one call of a lowerer.
@@ -133,7 +136,8 @@ KernelMaker::KernelMaker(const Selection& selection, const std::vector<int32_t>&
   for (bool grew = true; std::exchange(grew, false);) {
     for (size_t index = 0; index < is_taken.size(); ++index) {
       const Task& task = selection.tasks[index];
-      if (is_taken[index] || std::ranges::none_of(task.step.nodes, [&](NodeId id) { return is_lowered[id]; })) continue;
+      if (is_taken[index] || std::ranges::none_of(task.step.nodes, [&](NodeId id) { return is_lowered[id]; }))
+        continue;
       mark(task);
       is_taken[index] = grew = true;
     }
@@ -142,7 +146,8 @@ KernelMaker::KernelMaker(const Selection& selection, const std::vector<int32_t>&
   for (int32_t index = 0, partition = kNone; index < std::ssize(is_taken); ++index) {
     if (!is_taken[index]) continue;
     if (std::exchange(partition, selection.tasks[index].partition) != selection.tasks[index].partition) {
-      std::ranges::copy_if(selection.partitions[partition].nodes, std::back_inserter(passes_.emplace_back().nodes),
+      std::ranges::copy_if(selection.partitions[partition].nodes,
+                           std::back_inserter(passes_.emplace_back().nodes),
                            [&](NodeId id) { return is_lowered[id]; });
     }
     passes_.back().tasks.push_back(index);
@@ -160,8 +165,8 @@ bool KernelMaker::make(std::span<const int64_t> values, const Shapes& shapes, Co
   if (passes_.empty()) return true;
   BorrowedGraph graph(*selection_);
   reshape_graph(*selection_, values, *graph);
-  return std::ranges::all_of(passes_,
-                             [&](const Pass& pass) { return Replay(*selection_, *graph, compiler, pass, made).run(); });
+  return std::ranges::all_of(
+      passes_, [&](const Pass& pass) { return Replay(*selection_, *graph, compiler, pass, made).run(); });
 } catch (const Replay::Differs&) {
   return false;
 }
@@ -169,7 +174,8 @@ bool KernelMaker::make(std::span<const int64_t> values, const Shapes& shapes, Co
 void reshape_graph(const Selection& selection, std::span<const int64_t> values, Graph& graph) {
   for (const ValueId value : selection.open_values) {
     const Sizes& sizes = selection.shapes[value];
-    for (size_t axis = 0; axis < sizes.size(); ++axis) graph.values[value].type.shape[axis] = sizes[axis].in(values);
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      graph.values[value].type.shape[axis] = sizes[axis].in(values);
   }
   for (const auto& entry : selection.elements) {
     ConstantPtr& constant = graph.values[entry.first].constant;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Makes a selection's kernels for another shape of its class. A step that can resize does so. The rest are lowered
-// again, by a backend that sees what it saw the first time but for the sizes, and must come out as the same steps.
+// Makes a selection's kernels for another shape of its class. A step that can resize does so. The rest are
+// lowered again, by a backend that sees what it saw the first time but for the sizes, and must come out as
+// the same steps.
 
 #include <map>
 #include <string>
@@ -24,7 +25,8 @@ class KernelMaker {
   KernelMaker(const Selection& selection, const std::vector<int32_t>& tasks);
 
   // `values` are those of the selection's trace. False if the shapes call for other steps.
-  bool make(std::span<const int64_t> values, const Shapes& shapes, Compiler& compiler, TaskKernels& made) const;
+  bool make(std::span<const int64_t> values, const Shapes& shapes, Compiler& compiler,
+            TaskKernels& made) const;
   bool lowers_again() const { return !passes_.empty(); }
 
   // One call of a backend's lower().

@@ -28,7 +28,8 @@ Plan::Result result_of(const Selection& selection, ValueId output, std::span<con
 
 }  // namespace
 
-void bind_kernel(const Schedule& schedule, const Task& task, Kernel& kernel, std::span<const Dims> strides) try {
+void bind_kernel(const Schedule& schedule, const Task& task, Kernel& kernel,
+                 std::span<const Dims> strides) try {
   kernel.bind(strides.first(task.step.inputs.size()), strides.subspan(task.step.inputs.size()));
 } catch (const Error& error) {
   blame(schedule.graph.nodes[task.step.nodes[0]], error);
@@ -42,8 +43,8 @@ std::shared_ptr<const Plan> SizeClass::resize(std::vector<int64_t> values, Compi
   return finish(std::move(values), lists, made, compiler);
 }
 
-std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const Lists& lists, TaskKernels& made,
-                                              Compiler& compiler) const {
+std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const Lists& lists,
+                                              TaskKernels& made, Compiler& compiler) const {
   const Selection& selection = *schedule_.selection;
   const auto plan = std::make_shared<Plan>();
   plan->size_class = shared_from_this();
@@ -55,7 +56,8 @@ std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const
   plan->conflicts = conflicts_;
   plan->kernel_names = std::move(made.names);
   plan->blocks = schedule_.blocks;
-  for (size_t i = 0; i < plan->blocks.size(); ++i) plan->blocks[i].bytes = schedule_.block_bytes[i].in(values);
+  for (size_t i = 0; i < plan->blocks.size(); ++i)
+    plan->blocks[i].bytes = schedule_.block_bytes[i].in(values);
 
   plan->kernels.reserve(open_steps_.size() + open_links_.size());
   std::vector<Dims> strides;
@@ -70,7 +72,8 @@ std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const
     action.kernel = plan->kernels.emplace_back(std::move(sized.kernel)).get();
   }
   for (const OpenLink& open : open_links_) {
-    LinkKernel copy = make_link_kernel(schedule_, schedule_.links[open.link], open.geometry, values, compiler);
+    LinkKernel copy =
+        make_link_kernel(schedule_, schedule_.links[open.link], open.geometry, values, compiler);
     plan->actions[open.action].queue = copy.backend;
     plan->actions[open.action].kernel = plan->kernels.emplace_back(std::move(copy.kernel)).get();
   }
@@ -86,7 +89,8 @@ std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const
   for (const auto& [slot, block, offset] : locations_)
     plan->locations.push_back({slot, offset.in(values) + (block == kNone ? 0 : plan->blocks[block].offset)});
   plan->outputs.reserve(selection.graph.outputs.size());
-  for (const ValueId output : selection.graph.outputs) plan->outputs.push_back(result_of(selection, output, values));
+  for (const ValueId output : selection.graph.outputs)
+    plan->outputs.push_back(result_of(selection, output, values));
   plan->values = std::move(values);
   return plan;
 }

@@ -17,11 +17,11 @@ class SizeClass : public std::enable_shared_from_this<SizeClass> {
  public:
   // Lays the selection's tensors out for the request's buffers. `values` are those of the selection's trace.
   // `donor` is null, or a class of the same selection, whose kernels this one takes where it can.
-  SizeClass(std::shared_ptr<const Selection> selection, const PlanRequest& request, std::vector<int64_t> values,
-            const SizeClass* donor, const Compiler& compiler);
+  SizeClass(std::shared_ptr<const Selection> selection, const PlanRequest& request,
+            std::vector<int64_t> values, const SizeClass* donor, const Compiler& compiler);
 
-  // Binds the kernels that all its shapes share, and returns the plan for the shape that it was made for. Without
-  // a donor, `made` has the kernels from lowering. Null if a kernel can't be had for these buffers.
+  // Binds the kernels that all its shapes share, and returns the plan for the shape that it was made for.
+  // Without a donor, `made` has the kernels from lowering. Null if a kernel can't be had for these buffers.
   std::shared_ptr<const Plan> bind(const SizeClass* donor, TaskKernels made, Compiler& compiler);
 
   // `values` are those of the schedule's trace. Null if a step's own guard fails.

@@ -48,7 +48,8 @@ struct BlockStacker::Stack {
     for (size_t place = 0; place < order.size(); ++place) {
       Block& block = blocks[order[place]];
       int64_t floor = 0;
-      for (; next < ends[place]; ++next) floor = std::max(floor, blocks[below[next]].offset + blocks[below[next]].bytes);
+      for (; next < ends[place]; ++next)
+        floor = std::max(floor, blocks[below[next]].offset + blocks[below[next]].bytes);
       block.offset = checked_add(floor, block.alignment - 1) & -block.alignment;
       bytes[block.kind] = std::max(bytes[block.kind], checked_add(block.offset, block.bytes));
     }

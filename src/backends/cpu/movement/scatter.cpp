@@ -29,8 +29,9 @@ class ScatterKernel final : public Kernel {
     old_strides_ = inputs[0];
     strides_ = outputs[0];
     batch_stride_ = inputs[1][0];
-    writer_ = Copier(scatter_.target,
-                     {.shape = part_, .element_bytes = scatter_.element_bytes, .from = inputs[1], .to = strides_});
+    writer_ =
+        Copier(scatter_.target,
+               {.shape = part_, .element_bytes = scatter_.element_bytes, .from = inputs[1], .to = strides_});
   }
 
   void run(const Frame& frame) const override {
@@ -56,7 +57,8 @@ class ScatterKernel final : public Kernel {
  private:
   int64_t start_of(const Frame& frame, int64_t batch) const {
     if (scatter_.index_dtype == DType::kUndefined) return 0;
-    return scatter_.index_dtype == DType::kInt64 ? frame.input<int64_t>(2)[batch] : frame.input<int32_t>(2)[batch];
+    return scatter_.index_dtype == DType::kInt64 ? frame.input<int64_t>(2)[batch]
+                                                 : frame.input<int32_t>(2)[batch];
   }
 
   Scatter scatter_;
@@ -86,11 +88,14 @@ bool lower_scatter(Lowering& lowering, const Target& target, NodeId id) {
       !stores_alike(lowering, scatter.entries, node.outputs[0])) {
     return false;
   }
-  Step step{.nodes = {id},
-            .inputs = {{scatter.cache, {}, kAllAxes}, {scatter.entries, lowering.order(scatter.entries), kAllAxes}},
-            .outputs = {{node.outputs[0], {}, kAllAxes}},
-            .in_place = {{0, 0}},
-            .resize = [scatter](const Shapes& shapes) { return SizedKernel{std::make_unique<ScatterKernel>(scatter, shapes)}; }};
+  Step step{
+      .nodes = {id},
+      .inputs = {{scatter.cache, {}, kAllAxes}, {scatter.entries, lowering.order(scatter.entries), kAllAxes}},
+      .outputs = {{node.outputs[0], {}, kAllAxes}},
+      .in_place = {{0, 0}},
+      .resize = [scatter](const Shapes& shapes) {
+        return SizedKernel{std::make_unique<ScatterKernel>(scatter, shapes)};
+      }};
   if (starts != kNone) step.inputs.push_back({starts});
   std::unique_ptr<Kernel> kernel = step.resize(GraphShapes(lowering.graph())).kernel;
   return add_step(lowering, std::move(step), "scatter", copy_kernels(target.isa).isa, std::move(kernel));

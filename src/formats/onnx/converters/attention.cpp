@@ -345,9 +345,11 @@ class GroupQueryAttention {
     if (past == kNone) return padded(fresh, 2, total_);
     // Room is appended rather than padded, so that a cache which has it already is updated in place.
     const ValueId growth = call_.op(Op::kMax, {call_.sub(total_, call_.size(past, 2)), call_.integer(0)});
-    const ValueId room = call_.op(Op::kExpand, {call_.scalar_like(past, 0),
-                                             call_.concat({call_.size(past, 0), call_.size(past, 1), growth, call_.size(past, 3)})});
-    return call_.op(Op::kTensorScatter, {call_.op(Op::kConcat, {past, room}, {{"axis", int64_t{2}}}), fresh, starts_});
+    const ValueId room = call_.op(
+        Op::kExpand, {call_.scalar_like(past, 0),
+                      call_.concat({call_.size(past, 0), call_.size(past, 1), growth, call_.size(past, 3)})});
+    return call_.op(Op::kTensorScatter,
+                    {call_.op(Op::kConcat, {past, room}, {{"axis", int64_t{2}}}), fresh, starts_});
   }
 
   // What to add to the scores.
