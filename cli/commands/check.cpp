@@ -109,6 +109,22 @@ std::string refusal_of(const Model& model, const Trial& trial, const std::string
   return reason;
 }
 
+// Kernels are bound to a caller's strides only where copies are forbidden.
+void run_on_strides(const Trial& trial, Options options, const Model& reference) {
+  options.zero_copy = ZeroCopy::kRequire;
+  const Feed feed = transposed(feed_for(trial, 1));
+  std::optional<Model> model;
+  try {
+    model = Model::build(trial.builder, options);
+    model->run(feed.bindings);
+  } catch (const InvalidInput&) {
+    return;  // The backend needs a copy of the buffers,
+  } catch (const Unsupported&) {
+    return;  // or of what passes between it and `reference`.
+  }
+  run_and_compare(model->context(), reference, feed);
+}
+
 // Throws if the backend is wrong. Returns its reason if it takes no part.
 std::string try_setting(const Case& tried, Setting setting, Options options, const std::string& backend) {
   Trial trial(setting);
@@ -121,6 +137,7 @@ std::string try_setting(const Case& tried, Setting setting, Options options, con
   run_and_compare(model.context(), reference, feed_for(trial, 0));
   if (setting != Setting::kPlain) return {};
   run_and_compare(model.context(), reference, transposed(feed_for(trial, 1)));
+  run_on_strides(trial, options, reference);
   // Device simulators are seldom thread-safe.
   std::future<void> other =
       std::async(options.threads == 1 ? std::launch::deferred : std::launch::async,

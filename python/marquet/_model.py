@@ -183,8 +183,8 @@ def load(
         limits: Any of memory_bytes, rank, nodes, nesting, function_nodes and folded_bytes.
         map_weights: Leaves weights in the mapped file, so that processes share them. You then promise not to
             write to the file while the model lives.
-        carry: Outputs, each with the input that it becomes in the next run. A * in both names stands for the same
-            text. Each pair is then state, which `run` neither takes nor returns.
+        carry: Outputs, each with the input that it becomes in the next run. A * in both names stands for the
+            same text. Each pair is then state, which `run` neither takes nor returns.
         timeout: Seconds after which loading ends with `Cancelled`.
     """
     options = Options(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/plugin_host/adapter.hpp"
+#include "base/interruption.hpp"
 #include "ops/draw_counters.hpp"
 
 namespace marquet {
@@ -173,6 +174,7 @@ std::shared_ptr<const Runnable> Engine::runnable_for(const std::vector<std::stri
 
 std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segment,
                                          const PlanRequest& request) {
+  check_interruption();
   const Planner::Query query(request, losses());
   if (auto plan = plans.planner.resize(query, compiler_)) return plan;
   const bool is_measured = compiler_.options.placement == Placement::kMeasured;

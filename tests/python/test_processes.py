@@ -142,8 +142,8 @@ assert arena_bytes(64) == arena_bytes(1)
 
 @pytest.mark.parametrize("call", ["marquet.load(builder)", "model.run({'x': [1]})", "model.explain()"])
 def test_ctrl_c_reaches_loading_and_planning(call):
-    # Each product is folded, at load if its size is fixed and else for each plan. Unless that is cut short,
-    # the script passes its time limit.
+    # Each product is folded, at load if its size is fixed and else in planning, since a shape depends on it.
+    # Unless that is cut short, the script passes its time limit.
     size = "builder.constant(np.int64([1]))" if "load" in call else "builder.op('Shape', [x])"
     succeeds(f"""
 builder = marquet.Builder()
@@ -152,7 +152,8 @@ shape = builder.op("Mul", [{size}, builder.constant(np.int64([1200, 1200]))])
 square = builder.op("Expand", [builder.constant(np.float32(0)), shape])
 for _ in range(700):
     square = builder.op("MatMul", [square, square])
-builder.output("y", builder.op("Add", [x, square]))
+size = builder.op("Cast", [builder.op("ReduceMax", [square], {{"keepdims": 0}})], {{"to": 7}})
+builder.output("y", builder.op("Expand", [x, builder.op("Add", [size, builder.constant(np.int64([1]))])]))
 model = {"None" if "load" in call else "marquet.load(builder)"}
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.1)
