@@ -143,7 +143,8 @@ def test_a_cache_outgrows_its_first_buffer():
     assert np.array_equal(whole, np.concatenate(parts, 1))
 
 
-SLOTS = parse("""g (float[1, 2, 1, 4] x, int64[1] at, int64[1] index, float[1, 2, 6, 4] slots)
+SLOTS = parse("""
+g (float[1, 2, 1, 4] x, int64[1] at, int64[1] index, float[1, 2, 6, 4] slots)
     => (float[] y, float[] next) {
     next = TensorScatter(slots, x, at)
     y = Gather(next, index)
@@ -167,8 +168,7 @@ def test_a_scatter_into_a_carried_cache_is_undone_if_the_run_fails(backends):
 
 def test_a_recurrent_state_takes_the_batch_of_the_first_run():
     content = parse(
-        "g (float[?, 3] x, float[2, ?, 3] h) => (float[] y, float[] next)"
-"{ next = Add(h, x) y = Neg(next) }"
+        "g (float[?, 3] x, float[2, ?, 3] h) => (float[] y, float[] next){ next = Add(h, x) y = Neg(next) }"
     )
     model, x = marquet.load(content, carry={"next": "h"}), normal(4, 3)
     for runs in (1, 2, 3):

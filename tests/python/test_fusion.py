@@ -25,7 +25,7 @@ def told_by(plugin, name="seen"):
 
 @pytest.fixture
 def groups(plugin):
-    """Runs the nodes on the plugin and on cpu, checks both against reference, and gives the plugin's groups."""
+    """Runs the nodes on the plugin and on cpu, checks both against reference, and gives its groups."""
 
     def of(nodes, feeds, outputs="y", constants=None, **options):
         source = model(nodes, feeds, outputs, constants, opset=23).SerializeToString()

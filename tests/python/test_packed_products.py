@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-
 from onnx_models import assert_close, info, integers, load, model, node, normal, peer_session
 
 # Odd, so that the last panel is partly filled, and large enough for the weights to be released.
