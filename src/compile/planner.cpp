@@ -42,14 +42,39 @@ void check_outputs(const Selection& selection, const PlanRequest& request, std::
 }
 
 // The donor's selection, laid out for other buffers.
-std::shared_ptr<const Plan> derive(const SizeClass& donor, const Planner::Query& query, Compiler& compiler) {
+std::shared_ptr<const Plan> derive(const SizeClass& donor, const Planner::Query& query, TaskKernels& made, Compiler& compiler) {
   const std::shared_ptr<const Selection>& selection = donor.schedule().selection;
   std::vector<int64_t> values;
   if (!selection->trace.evaluate(query.flat.numbers, values)) return nullptr;
   check_outputs(*selection, query.request, values);
   return std::make_shared<SizeClass>(selection, query.request, std::move(values), &donor, compiler)
-      ->bind(&donor, {}, compiler);
+      ->bind(&donor, made, compiler);
 }
+
+// What failed attempts have shown about the steps that a shape calls for. Lowering steps again may cost a good part
+// of what selecting does, so no selection is tried that is sure to fail.
+class Failures {
+ public:
+  void note(const Selection& selection, TaskKernels& made) {
+    selections_.push_back(&selection);
+    if (!made.other_step.empty()) steps_.push_back(std::move(made.other_step));
+  }
+
+  bool rule_out(const Selection& selection) const {
+    const auto has = [&](const std::vector<NodeId>& nodes) {
+      return std::ranges::any_of(selection.tasks, [&](const Task& task) {
+        return std::ranges::equal(task.step.nodes, nodes, {}, [&](NodeId id) { return selection.origin[id]; });
+      });
+    };
+    constexpr size_t kMostSlowAttempts = 4;
+    return steps_.size() >= kMostSlowAttempts || std::ranges::count(selections_, &selection) != 0 ||
+           !std::ranges::all_of(steps_, has);
+  }
+
+ private:
+  std::vector<const Selection*> selections_;
+  std::vector<std::vector<NodeId>> steps_;
+};
 
 }  // namespace
 
@@ -67,18 +92,14 @@ std::shared_ptr<const Plan> make_plan(const Stage& segment, const std::vector<As
   for (Task& task : selection->tasks)
     made.kernels.push_back({std::move(task.step.kernel), task.step.scratch_bytes});
   return std::make_shared<SizeClass>(selection, request, selection->trace.values(), nullptr, compiler)
-      ->bind(nullptr, std::move(made), compiler);
+      ->bind(nullptr, made, compiler);
 }
 
 std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compiler) {
-  // Each attempt that lowers steps again may cost a good part of what selecting does.
-  constexpr size_t kMostSlowAttempts = 4;
   const std::shared_ptr<const List> classes = known();
-  std::vector<const Selection*> unsuited;
-  size_t slow_attempts = 0;
+  Failures failures;
   const auto is_worth_trying = [&](const Known& candidate) {
-    return candidate.form == query.flat.form && slow_attempts < kMostSlowAttempts &&
-           std::ranges::count(unsuited, candidate.size_class->schedule().selection.get()) == 0;
+    return candidate.form == query.flat.form && !failures.rule_out(*candidate.size_class->schedule().selection);
   };
   std::vector<int64_t> values;
   for (const std::shared_ptr<const Known>& candidate : *classes) {
@@ -89,12 +110,12 @@ std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compil
       continue;
     }
     check_outputs(*schedule.selection, query.request, values);
-    if (auto plan = size_class.resize(std::move(values), compiler)) {
+    TaskKernels made;
+    if (auto plan = size_class.resize(std::move(values), made, compiler)) {
       if (candidate != classes->front()) promote(candidate);
       return plan;
     }
-    unsuited.push_back(schedule.selection.get());
-    slow_attempts += size_class.lowers_again();
+    failures.note(*schedule.selection, made);
   }
   for (const std::shared_ptr<const Known>& candidate : *classes) {
     const Selection& selection = *candidate->size_class->schedule().selection;
@@ -102,8 +123,9 @@ std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compil
         (lowers_for_strides(query.request, compiler) && binds_once(selection.assignments, compiler))) {
       continue;
     }
-    if (auto plan = derive(*candidate->size_class, query, compiler)) return keep(query, std::move(plan));
-    unsuited.push_back(&selection);
+    TaskKernels made;
+    if (auto plan = derive(*candidate->size_class, query, made, compiler)) return keep(query, std::move(plan));
+    failures.note(selection, made);
   }
   return nullptr;
 }
@@ -118,7 +140,8 @@ std::shared_ptr<const Plan> Planner::select(const Query& query, const Stage& seg
       output = {.strides = {}, .alignment = output.alignment, .has_descriptor = output.has_descriptor};
     const auto donor = keep({dense, static_cast<int>(query.flat.form.back())},
                             make_plan(segment, assignments, dense, compiler));
-    if (auto plan = derive(*donor->size_class, query, compiler)) return keep(query, std::move(plan));
+    TaskKernels made;
+    if (auto plan = derive(*donor->size_class, query, made, compiler)) return keep(query, std::move(plan));
   }
   return keep(query, make_plan(segment, assignments, query.request, compiler));
 }

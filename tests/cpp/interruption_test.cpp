@@ -147,7 +147,7 @@ TEST_F(Stopped, TheWaitForABusyContextEnds) {
 
 TEST_F(Stopped, TheWaitForAnothersMeasuringEnds) {
   const Model model = Model::build(network(), {.placement = Placement::kMeasured});
-  const HeldCall other(1, [&](const Check& check) { model.run(inputs, {.cancelled = check}); });
+  const HeldCall other(2, [&](const Check& check) { model.run(inputs, {.cancelled = check}); });
   EXPECT_THROW(model.run(inputs, {.timeout = 0.01}), Cancelled);
 }
 

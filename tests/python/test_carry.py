@@ -129,7 +129,8 @@ def test_a_step_moves_only_its_own_token(content):
 
 
 def test_a_cache_outgrows_its_first_buffer():
-    content = parse("""g (float[2, n, 3] x, float[2, past, 3] log) => (float[] sum, float[2, total, 3] longer) {
+    content = parse("""
+    g (float[2, n, 3] x, float[2, past, 3] log) => (float[] sum, float[2, total, 3] longer) {
         longer = Concat<axis = 1>(log, x)
         along = Constant<value = int64[1] {1}>()
         sum = ReduceSum(longer, along)

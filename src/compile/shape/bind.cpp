@@ -235,7 +235,7 @@ SizeClass::SizeClass(std::shared_ptr<const Selection> selection, const PlanReque
   find_blocks(schedule_, compiler);
 }
 
-std::shared_ptr<const Plan> SizeClass::bind(const SizeClass* donor, TaskKernels made, Compiler& compiler) {
+std::shared_ptr<const Plan> SizeClass::bind(const SizeClass* donor, TaskKernels& made, Compiler& compiler) {
   {
     const SizeTrace::Scope scope(schedule_.trace);
     schedule_.trace.settle_all();

@@ -61,8 +61,11 @@ class Replay final : public HostLowering {
 
   void add(Step step) override {
     const Task* task = expected();
-    differs_ |= task == nullptr || !is_same(step, task->step);
-    if (differs_) return;
+    if (task == nullptr || !is_same(step, task->step)) {
+      if (std::exchange(differs_, true)) return;
+      for (const NodeId id : step.nodes) made_.other_step.push_back(selection_.origin[id]);
+      return;
+    }
     const int32_t index = pass_.tasks[next_++];
     made_.kernels[index] = {std::move(step.kernel), step.scratch_bytes};
     if (step.kernel_name != task->step.kernel_name) made_.names[index] = std::move(step.kernel_name);

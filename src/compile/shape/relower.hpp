@@ -15,6 +15,8 @@ namespace marquet {
 // Unbound kernels.
 struct TaskKernels {
   std::vector<SizedKernel> kernels;      // Per task.
+  // After a failure: the segment's nodes in the first step that came out otherwise, if there was one.
+  std::vector<NodeId> other_step;
   std::map<int32_t, std::string> names;  // By task, where another method was chosen for this shape.
 };
 
@@ -27,7 +29,6 @@ class KernelMaker {
   // `values` are those of the selection's trace. False if the shapes call for other steps.
   bool make(std::span<const int64_t> values, const Shapes& shapes, Compiler& compiler,
             TaskKernels& made) const;
-  bool lowers_again() const { return !passes_.empty(); }
 
   // One call of a backend's lower().
   struct Pass {

@@ -35,9 +35,8 @@ void bind_kernel(const Schedule& schedule, const Task& task, Kernel& kernel,
   blame(schedule.graph.nodes[task.step.nodes[0]], error);
 }
 
-std::shared_ptr<const Plan> SizeClass::resize(std::vector<int64_t> values, Compiler& compiler) const {
+std::shared_ptr<const Plan> SizeClass::resize(std::vector<int64_t> values, TaskKernels& made, Compiler& compiler) const {
   const Lists lists(*this, values);
-  TaskKernels made;
   if (!open_steps_.empty()) made.kernels.resize(schedule_.tasks.size());
   if (!maker_.make(values, lists, compiler, made)) return nullptr;
   return finish(std::move(values), lists, made, compiler);

@@ -22,16 +22,14 @@ class SizeClass : public std::enable_shared_from_this<SizeClass> {
 
   // Binds the kernels that all its shapes share, and returns the plan for the shape that it was made for.
   // Without a donor, `made` has the kernels from lowering. Null if a kernel can't be had for these buffers.
-  std::shared_ptr<const Plan> bind(const SizeClass* donor, TaskKernels made, Compiler& compiler);
+  std::shared_ptr<const Plan> bind(const SizeClass* donor, TaskKernels& made, Compiler& compiler);
 
   // `values` are those of the schedule's trace. Null if a step's own guard fails.
-  std::shared_ptr<const Plan> resize(std::vector<int64_t> values, Compiler& compiler) const;
+  std::shared_ptr<const Plan> resize(std::vector<int64_t> values, TaskKernels& made, Compiler& compiler) const;
 
   const Schedule& schedule() const { return schedule_; }
   // Whether it has more than one shape.
   bool is_open() const { return is_open_; }
-  // Whether resize() can be slow to fail.
-  bool lowers_again() const { return maker_.lowers_again(); }
 
  private:
   class Binder;
