@@ -4,6 +4,7 @@
 
 #include "backends/plugin_host/adapter.hpp"
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "ops/draw_counters.hpp"
 
 namespace marquet {
@@ -104,7 +105,10 @@ std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> n
   runnable->model = overrides.empty()
                         ? imported_
                         : ready_to_compile(imported_->with_overrides(overrides), compiler_.options);
-  Graph graph = runnable->model->graph;
+  Graph graph;
+  reserve_large(graph.values, runnable->model->graph.values.size());
+  reserve_large(graph.nodes, runnable->model->graph.nodes.size());
+  graph = runnable->model->graph;
   if (graph.states.size() != imported_->graph.states.size())
     unsupported("feeding ", Quoted{overrides.begin()->first}, " changes what state the model has");
   graph.outputs = values_named(*runnable->model, names);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "ops/apply.hpp"
 #include "ops/graph_builder.hpp"
 
@@ -181,7 +182,7 @@ bool append_rewritten(Graph& graph, const Node& node, const Compiler& compiler, 
 void decompose_refused(Graph& graph, const Compiler& compiler, const Pins& pins) {
   constexpr int kDepth = 3;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
-  graph.nodes.reserve(nodes.size());
+  reserve_large(graph.nodes, nodes.size());
   for (Node& node : nodes) {
     bool decomposed = false;
     const BackendId pinned = node.def->decompose ? pins.backend_for(node) : kNone;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "compile/model/simplify.hpp"
 #include "graph/names.hpp"
 #include "ops/apply.hpp"
@@ -183,7 +184,12 @@ class ProgramMaker {
   void add_stage(std::span<const NodeId> nodes, bool dynamic) {
     Stage& stage = program_->stages.emplace_back();
     stage.dynamic = dynamic;
-    stage.graph.nodes.reserve(nodes.size());
+    reserve_large(stage.graph.nodes, nodes.size());
+    size_t operands = 0;
+    for (const NodeId id : nodes)
+      operands += graph_.nodes[id].inputs.size() + graph_.nodes[id].outputs.size();
+    reserve_large(stage.graph.values, std::min(operands, graph_.values.size()));
+    stage.assignments.reserve(nodes.size());
     for (const NodeId id : nodes) {
       check_interruption();
       Node& node = stage.graph.nodes.emplace_back(std::move(graph_.nodes[id]));

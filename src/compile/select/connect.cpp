@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "compile/select/routes.hpp"
 #include "compile/select/schedule.hpp"
 #include "ops/op.hpp"
@@ -27,7 +28,7 @@ class Connector {
   void run() {
     collect_demands();
     if (compiler_.kinds.size() > 1) choose_kinds();
-    schedule_.pieces.reserve(values_.size());
+    reserve_large(schedule_.pieces, values_.size());
     for (size_t port = 0; port < graph_.inputs.size(); ++port) add_input(static_cast<int32_t>(port));
     for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
       check_interruption();
@@ -69,6 +70,7 @@ class Connector {
       value.first_demand = total;
       total += std::exchange(value.demand_count, 0);
     }
+    reserve_large(demands_, total);
     demands_.resize(total);
     for (int32_t index = 0; index < std::ssize(schedule_.tasks); ++index) {
       const std::vector<Operand>& inputs = schedule_.tasks[index].step.inputs;

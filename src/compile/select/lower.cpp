@@ -4,6 +4,7 @@
 #include <numeric>
 #include <queue>
 
+#include "base/os/huge_pages.hpp"
 #include "compile/select/host_lowering.hpp"
 #include "compile/select/parts.hpp"
 #include "compile/select/window_orders.hpp"
@@ -27,7 +28,7 @@ class Round final : public HostLowering {
         open_(selection.graph.nodes.size()),
         writer_(selection.written_at) {
     selection.tasks.clear();
-    selection.tasks.reserve(open_.size());
+    reserve_large(selection.tasks, open_.size());
     selection.groups.assign(open_.size(), nullptr);
     selection.closed_at.assign(open_.size(), kNone);
     selection.graph.values.resize(selection.lasting.size());

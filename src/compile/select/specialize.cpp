@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "compile/select/selection.hpp"
 #include "compile/select/size_rules.hpp"
 #include "ops/apply.hpp"
@@ -27,6 +28,7 @@ class Specializer {
         rules_(selection, limits_) {}
 
   void run(const PlanRequest& request) {
+    reserve_large(graph_.values, segment_.graph.values.size());
     graph_.values = segment_.graph.values;
     graph_.inputs = segment_.graph.inputs;
     graph_.outputs = segment_.graph.outputs;
@@ -45,7 +47,7 @@ class Specializer {
       kept[id] = !settle(id);
     }
     drop_unread(kept);
-    graph_.nodes.reserve(std::count(kept.begin(), kept.end(), true));
+    reserve_large(graph_.nodes, std::count(kept.begin(), kept.end(), true));
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       if (kept[id]) keep(id);
     }

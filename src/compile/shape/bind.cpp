@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/interruption.hpp"
+#include "base/os/huge_pages.hpp"
 #include "compile/shape/size_class.hpp"
 
 namespace marquet {
@@ -24,7 +25,8 @@ class SizeClass::Binder {
   // Leaves the kernels of the open steps in `made`.
   bool run(const SizeClass* donor, TaskKernels& made) {
     class_.step_kernels_.resize(schedule_.tasks.size());
-    class_.actions_.reserve(schedule_.tasks.size());
+    reserve_large(class_.actions_, schedule_.tasks.size());
+    reserve_large(class_.locations_, schedule_.pieces.size() + schedule_.tasks.size());
     for (int32_t event = 0; event < std::ssize(schedule_.events); ++event) {
       check_interruption();
       const auto [is_link, index] = schedule_.events[event];
@@ -263,7 +265,12 @@ std::vector<Dims> SizeClass::strides_of(const Task& task) const {
 std::shared_ptr<const void> SizeClass::place_constant(const ConstantSlot& where, const ConstantPtr& constant,
                                                       std::vector<void*>& slots, Compiler& compiler) const {
   if (where.is_as_stored) {
-    slots[where.slot] = constant->tensor().address();
+    // Most small constants are aligned already, and tensor() allocates. A large one may be released by it.
+    constexpr int64_t kSmall = 1024;
+    const bool is_aligned =
+        constant->count() <= kSmall &&
+        reinterpret_cast<uintptr_t>(constant->bytes()) % dtype_size(constant->dtype()) == 0;
+    slots[where.slot] = is_aligned ? const_cast<std::byte*>(constant->bytes()) : constant->tensor().address();
     return constant;
   }
   const auto upload = [&]() -> std::shared_ptr<const void> {
