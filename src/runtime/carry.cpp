@@ -68,17 +68,25 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
   return pairs;
 }
 
-// Whether the graph appends to the value along this axis, looking back through what keeps a cache's axes.
-bool appends_along(const Graph& graph, const Uses& uses, ValueId value, int axis, int rank) {
+// The size that the graph implies for an open axis of a state whose next value this is: 0 if it appends along the
+// axis, that of what it appends or scatters otherwise, or else kUnknown. It looks back through what keeps a
+// cache's axes.
+int64_t implied_size(const Graph& graph, const Uses& uses, ValueId value, int axis, int rank) {
   constexpr int kMostSteps = 8;
+  const auto size_of = [&](ValueId tensor) {
+    return graph.type(tensor).rank() == rank ? graph.type(tensor).shape[axis] : kUnknown;
+  };
+  int64_t size = size_of(value);
   for (int step = 0; step < kMostSteps && uses.producer(value) != kNone; ++step) {
     const Node& node = graph.nodes[uses.producer(value)];
-    if (node.op == Op::kAttention) return axis == 2;
-    if (node.op == Op::kConcat) return node.integer("axis") == axis || node.integer("axis") == axis - rank;
+    const bool is_along = node.integer("axis") == axis || node.integer("axis") == axis - rank;
+    if (node.op == Op::kAttention) return axis == 2 ? 0 : size;
+    if (node.op == Op::kConcat) return is_along ? 0 : size;
+    if (node.op == Op::kTensorScatter && !is_along) size = std::max(size, size_of(node.inputs[1]));
     if (!is_one_of(node.op, {Op::kIdentity, Op::kCast, Op::kSlice, Op::kTensorScatter})) break;
     value = node.inputs[0];
   }
-  return false;
+  return size;
 }
 
 class StateMaker {
@@ -137,8 +145,8 @@ class StateMaker {
       if (shape[axis] != kUnknown) continue;
       const std::string_view name = axis_name(input, axis);
       const std::string_view next_name = axis_name(output, axis);
-      if (appends_along(graph_, uses_, state.after, axis, type.rank())) {
-        shape[axis] = 0;
+      if (const int64_t size = implied_size(graph_, uses_, state.after, axis, type.rank()); size != kUnknown) {
+        shape[axis] = size;
       } else if (!name.empty() && tie(axis, name)) {
         shape[axis] = 1;
       } else {

@@ -10,8 +10,8 @@ from onnx_models import normal, peer_session
 
 CARRY = {"present.*": "past.*"}
 HEADS, WIDTH = 2, 8
-CACHE = f"float[batch, {HEADS}, past, {WIDTH}]"
-PRESENT = f"float[batch, {HEADS}, total, {WIDTH}]"
+CACHE = f"float[batch, {HEADS}, past, width]"
+PRESENT = f"float[batch, {HEADS}, total, width]"
 ATTENTIONS = {
     "exported": """
         "present.key" = Concat<axis = 2>("past.key", k)
