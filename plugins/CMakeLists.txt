@@ -1,4 +1,4 @@
-# A plugin sees the public headers alone, and links nothing of Marquet's.
+# A plugin reaches the engine through the public headers alone, and needs no library of Marquet's at run time.
 function(marquet_add_plugin name)
   set(target marquet_${name})
   add_library(${target} MODULE ${ARGN})

@@ -1,10 +1,10 @@
 # Parsing these takes over a third of the time that an average file needs.
 file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
 add_library(marquet_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
-target_link_libraries(marquet_precompiled PRIVATE marquet_options)
+target_link_libraries(marquet_precompiled PRIVATE marquet_options marquet_fmt)
 target_precompile_headers(marquet_precompiled PRIVATE
   <algorithm> <array> <cmath> <cstring> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
-  <string> <unordered_map> <utility> <variant> <vector>)
+  <string> <unordered_map> <utility> <variant> <vector> text/fmt_core.hpp)
 
 # All the library's objects and headers. The tests link it directly, to reach what is not exported.
 add_library(marquet_objects INTERFACE)
@@ -51,7 +51,7 @@ set_source_files_properties(text/format.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS O
 add_library(marquet_formatting STATIC $<TARGET_OBJECTS:marquet_text>)
 target_link_libraries(marquet_formatting INTERFACE marquet_text_headers)
 
-marquet_component(base)
+marquet_component(base USES text)
 marquet_component(graph USES base)
 marquet_component(ops USES graph)
 marquet_component(formats USES ops LIBRARIES marquet_protozero marquet_flatbuffers)

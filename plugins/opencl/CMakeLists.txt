@@ -25,6 +25,7 @@ const char* kernel_source(const char* file) {
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 marquet_add_plugin(opencl ${sources} ${embedded})
 target_include_directories(marquet_opencl SYSTEM PRIVATE ${MARQUET_OPENCL_INCLUDE_DIR})
-target_link_libraries(marquet_opencl PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(marquet_opencl PRIVATE marquet_formatting Threads::Threads ${CMAKE_DL_LIBS})
 # The device does the work, so the host's side is built for size.
 target_compile_options(marquet_opencl PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+target_link_options(marquet_opencl PRIVATE -Wl,--gc-sections)

@@ -12,12 +12,12 @@ bool forked = false;
 
 Api open_loader() {
   void* library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) need(false, "the OpenCL loader can't be opened: ", dlerror());
+  if (library == nullptr) need(false, "the OpenCL loader can't be opened: {}", dlerror());
   // As for a program that links the loader, a preloaded profiler or simulator comes first.
   const auto find = [&](const char* name) {
     void* function = dlsym(RTLD_DEFAULT, name);
     if (function == nullptr) function = dlsym(library, name);
-    need(function != nullptr, "the OpenCL loader lacks ", name);
+    need(function != nullptr, "the OpenCL loader lacks {}", name);
     return function;
   };
 #define MARQUET_OPENCL_FIND(name) reinterpret_cast<decltype(&cl##name)>(find("cl" #name)),
@@ -51,8 +51,9 @@ const Api& cl() {
 void check(cl_int status, const char* doing) {
   if (status == CL_SUCCESS) return;
   const char* shortage = meaning_of(status);
-  throw Failure(shortage ? kDeviceFull : kDeviceFailed,
-                text(doing, " failed", shortage ? text(": ", shortage) : "", " (OpenCL error ", status, ")"));
+  throw Failure(
+      shortage ? kDeviceFull : kDeviceFailed,
+      formatted("{} failed{} (OpenCL error {})", doing, shortage ? formatted(": {}", shortage) : "", status));
 }
 
 void Release::operator()(cl_mem memory) const {

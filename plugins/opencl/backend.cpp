@@ -21,7 +21,7 @@ struct Options {
 bool is_second(const std::string& name, const std::string& value, const char* first, const char* second) {
   if (value == first || value == second) return value == second;
   throw Failure(MARQUET_FAULT_INVALID_INPUT,
-                text(name, " must be ", first, " or ", second, ", not \"", value, "\""));
+                formatted("{} must be {} or {}, not \"{}\"", name, first, second, value));
 }
 
 Options read_options(const marquet_settings& settings) {
@@ -39,7 +39,7 @@ Options read_options(const marquet_settings& settings) {
       options.tune = is_second(name, value, "0", "1");
     } else {
       throw Failure(MARQUET_FAULT_INVALID_INPUT,
-                    text("there is no option \"", name, "\", only device, memory, tune and cache"));
+                    formatted("there is no option \"{}\", only device, memory, tune and cache", name));
     }
   }
   return options;
@@ -51,7 +51,7 @@ const Family& family_of(Node node) {
   for (const Family* family : {&kProducts, &kElementwise, &kPools, &kRows, &kGather, &kResample}) {
     if (family->has(node)) return *family;
   }
-  throw Failure(MARQUET_FAULT_UNSUPPORTED, text("there is no kernel for ", node->op));
+  throw Failure(MARQUET_FAULT_UNSUPPORTED, formatted("there is no kernel for {}", node->op));
 }
 
 void check_node(Node node) {
@@ -78,8 +78,9 @@ struct Backend {
         need(count <= INT_MAX / 2, "tensors of 2^30 elements or more are not supported");
         const int64_t bytes = count * value->element_bytes;
         if (value->constant == nullptr) in_arena += bytes;
-        need(std::max(bytes, in_arena) <= largest, "its tensors need ", std::max(bytes, in_arena),
-             " bytes, but the device's largest buffer has ", largest);
+        need(std::max(bytes, in_arena) <= largest,
+             "its tensors need {} bytes, but the device's largest buffer has {}", std::max(bytes, in_arena),
+             largest);
       }
     }
   }

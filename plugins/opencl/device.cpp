@@ -57,9 +57,9 @@ cl_device_id find_device(const std::string& wanted) {
                        : strcasestr(name.c_str(), wanted.c_str()) != nullptr) {
       return devices[i];
     }
-    names += text(i == 0 ? "" : ", ", i, " \"", name, "\"");
+    names += formatted("{}{} \"{}\"", i == 0 ? "" : ", ", i, name);
   }
-  need(wanted.empty(), "there is no device \"", wanted, "\", only ", names);
+  need(wanted.empty(), "there is no device \"{}\", only {}", wanted, names);
   return devices[0];
 }
 
@@ -106,8 +106,8 @@ Device& Device::choose(const std::string& wanted) {
 }
 
 Device::Device(cl_device_id id) : id_(id), traits_(traits_of(id)) {
-  need(property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0, "device \"",
-       text_property(id, CL_DEVICE_NAME), "\" has no compiler");
+  need(property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0, "device \"{}\" has no compiler",
+       text_property(id, CL_DEVICE_NAME));
   cl_int status = CL_SUCCESS;
   context_ = cl().CreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
   check(status, "creating a context");
@@ -138,7 +138,7 @@ Owned<cl_command_queue> Device::make_queue() const {
 Owned<cl_mem> Device::make_buffer(cl_mem_flags flags, size_t bytes, const void* data) const {
   cl_int status = CL_SUCCESS;
   Owned<cl_mem> buffer(cl().CreateBuffer(context_, flags, bytes, const_cast<void*>(data), &status));
-  if (status != CL_SUCCESS) check(status, text("allocating ", bytes, " bytes").c_str());
+  if (status != CL_SUCCESS) check(status, formatted("allocating {} bytes", bytes).c_str());
   return buffer;
 }
 
@@ -165,22 +165,23 @@ Owned<cl_program> Device::from_source(const std::string& source, const std::stri
   std::string log(bytes, 0);
   cl().GetProgramBuildInfo(program.get(), id_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
   constexpr size_t kMostShown = 1000;
-  throw Failure(MARQUET_FAULT_BACKEND,
-                text("OpenCL error ", status, ": ", log.substr(0, std::min(kMostShown, log.find('\0')))));
+  throw Failure(MARQUET_FAULT_BACKEND, formatted("OpenCL error {}: {}", status,
+                                                 log.substr(0, std::min(kMostShown, log.find('\0')))));
 }
 
 void Device::build(const std::string& file, const std::string& macros, const std::string& cache_folder,
                    Program& result) const {
   const bool has_window = file == "product" || file == "channelwise";
-  const std::string source =
-      text(kernel_source("functions.h"), kernel_source("parameters.h"), kernel_source("common.cl"),
-           has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
+  const std::string source = formatted(
+      "{}{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"), kernel_source("common.cl"),
+      has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
   const std::string options =
-      text("-cl-std=CL1.2 -w -DLANES=", traits_.lanes, " -DTILE_ROWS=", traits_.tile_rows,
-           traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
-           traits_.is_cpu ? " -DON_CPU " : " ", macros);
-  result.identity = text(text_property(id_, CL_DEVICE_NAME), "\n", text_property(id_, CL_DEVICE_VERSION),
-                         "\n", text_property(id_, CL_DRIVER_VERSION), "\n", options, "\n", source);
+      formatted("-cl-std=CL1.2 -w -DLANES={} -DTILE_ROWS={}{}{}{}", traits_.lanes, traits_.tile_rows,
+                traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
+                traits_.is_cpu ? " -DON_CPU " : " ", macros);
+  result.identity = formatted("{}\n{}\n{}\n{}\n{}", text_property(id_, CL_DEVICE_NAME),
+                              text_property(id_, CL_DEVICE_VERSION), text_property(id_, CL_DRIVER_VERSION),
+                              options, source);
   const DiskCache cache(cache_folder, result.identity, ".program");
   Owned<cl_program> program = from_binary(cache.read(), options);
   if (!program) {
@@ -203,13 +204,13 @@ Program& Device::program(const std::string& file, const std::string& macros,
                          const std::string& cache_folder) {
   cl();  // Throws in a forked child, where the lock may be held for good.
   const std::lock_guard lock(building_);
-  Program& known = programs_[text(file, " ", macros)];
+  Program& known = programs_[formatted("{} {}", file, macros)];
   try {
     if (known.kernel == nullptr && known.failure.empty()) build(file, macros, cache_folder, known);
   } catch (const Failure& failure) {
-    known.failure = text("the ", file, " kernel can't be built: ", failure.what());
+    known.failure = formatted("the {} kernel can't be built: {}", file, failure.what());
   }
-  need(known.kernel != nullptr, known.failure);
+  need(known.kernel != nullptr, "{}", known.failure);
   return known;
 }
 

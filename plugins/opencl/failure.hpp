@@ -8,7 +8,11 @@
 #include <stdexcept>
 #include <string>
 
+#include "text/format.hpp"
+
 namespace opencl {
+
+using marquet::formatted;
 
 inline const marquet_host* host = nullptr;
 
@@ -21,20 +25,10 @@ struct Failure : std::runtime_error {
   int32_t fault;
 };
 
-inline void append(std::string& whole, std::string_view part) { whole += part; }
-inline void append(std::string& whole, int64_t part) { whole += std::to_string(part); }
-
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::string whole;
-  (append(whole, parts), ...);
-  return whole;
-}
-
 // While lowering, this gives the node to the next backend.
-template <class... Parts>
-void need(bool condition, const Parts&... reason) {
-  if (!condition) throw Failure(MARQUET_FAULT_UNSUPPORTED, text(reason...));
+template <class... Args>
+void need(bool condition, marquet::Format<Args...> format, const Args&... args) {
+  if (!condition) throw Failure(MARQUET_FAULT_UNSUPPORTED, formatted(format, args...));
 }
 
 template <class Body>

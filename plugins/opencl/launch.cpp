@@ -133,7 +133,7 @@ void Launch::tune(const std::array<int64_t, kSlots>& bytes, const std::string& c
     best = std::strtoul(cache.read().c_str(), nullptr, 10);
     if (best == 0 || best > program_.largest_group) {
       best = quickest_group(bytes);
-      cache.write(text(best));
+      cache.write(formatted("{}", best));
     }
   }
   lock.lock();

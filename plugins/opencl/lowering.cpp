@@ -61,7 +61,7 @@ Format format_of(Value value) {
   }
   need(is_byte || dtype == kFloat32 || dtype == kFloat16 || dtype == kInt32 || dtype == kInt64 ||
            dtype == kBool,
-       "element type ", dtype, " is not supported");
+       "element type {} is not supported", dtype);
   return {dtype, 0, 0, 0};
 }
 

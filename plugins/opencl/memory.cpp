@@ -105,8 +105,8 @@ void Memory::release(const Buffer* buffer) const {
 
 Buffer* Memory::allocate(int64_t bytes) const {
   if (bytes > device_.traits().largest_buffer) {
-    throw Failure(kDeviceFull, text("a buffer of ", bytes, " bytes is needed, but the device's largest has ",
-                                    device_.traits().largest_buffer));
+    throw Failure(kDeviceFull, formatted("a buffer of {} bytes is needed, but the device's largest has {}",
+                                         bytes, device_.traits().largest_buffer));
   }
   // In unified memory, what the driver allocates for the host can be mapped without a copy.
   const cl_mem_flags flags = device_.traits().has_unified_memory ? CL_MEM_ALLOC_HOST_PTR : CL_MEM_READ_WRITE;

@@ -27,7 +27,8 @@ void lower_gather(Step& step) {
   Copy parameters{
       {}, node->inputs[0]->element_bytes, node->inputs[1]->dtype, static_cast<int>(data[axis]), 0};
   std::unique_ptr<Launch> launch = step.target.launch("copy");
-  launch->complaint = text("Gather \"", node->name, "\": an index is outside an axis of size ", data[axis]);
+  launch->complaint =
+      formatted("Gather \"{}\": an index is outside an axis of size {}", node->name, data[axis]);
   launch->on_bind = [=, lanes = step.target.lanes()](Launch& bound, const Strides& strides) mutable {
     Sizes from(strides[0], strides[0] + axis);
     from.resize(axis + indices.size());

@@ -76,7 +76,7 @@ struct ConstantPacking {
   cl_mem find(marquet_lowering* lowering) {
     const WeightAxes& axes = packer.axes;
     const std::string tag =
-        text("panels ", axes.depth, " ", axes.column, " ", axes.groups, " ", axes.taps.size());
+        formatted("panels {} {} {} {}", axes.depth, axes.column, axes.groups, axes.taps.size());
     marquet_packing packing{sizeof packing, 1, &weights, tag.c_str(), this, nullptr, nullptr};
     packing.make = [](void* self, void** result) {
       ConstantPacking& job = *static_cast<ConstantPacking*>(self);
@@ -93,7 +93,7 @@ struct ConstantPacking {
     void* packed = nullptr;
     marquet_error* error = host->packed(lowering, &packing, &packed);
     if (error != nullptr) host->discard(error);
-    need(error == nullptr, reason);
+    need(error == nullptr, "{}", reason);
     return static_cast<cl_mem>(packed);
   }
 
@@ -155,14 +155,14 @@ void check_product_types(Node node) {
   const Value bias = input_of(node, 2);
   const char* mixed = "the input and the weights must be both float32 or both quantised";
   if (node->inputs[0]->quantization == nullptr) {
-    need(is_float32(node->inputs[0]) && is_float32(weights), mixed);
+    need(is_float32(node->inputs[0]) && is_float32(weights), "{}", mixed);
     real_format_of(node->outputs[0]);
     if (bias != nullptr) real_format_of(bias);
     return;
   }
   format_of(node->inputs[0]);
   real_format_of(node->outputs[0]);
-  need(weights->quantization != nullptr, mixed);
+  need(weights->quantization != nullptr, "{}", mixed);
   need((weights->dtype == kInt8 || weights->dtype == kUint8) && weights->quantization->block_size == 0,
        "quantised weights must be int8 or uint8, and not in blocks");
   need(bias == nullptr || bias->constant != nullptr, "a quantised product's bias must be constant");

@@ -105,8 +105,8 @@ std::pair<const char*, const char*> arithmetic_of(const Step& step) {
 void add_product(Step& step, Window window, const WeightAxes& axes, const Binder& bind) {
   const Node node = step.nodes[0];
   const auto [type, macro] = arithmetic_of(step);
-  std::unique_ptr<Launch> launch =
-      step.target.launch("product", text(macro, is(node, "ConvTranspose") ? " -DTRANSPOSED" : ""));
+  std::unique_ptr<Launch> launch = step.target.launch(
+      "product", formatted("{}{}", macro, is(node, "ConvTranspose") ? " -DTRANSPOSED" : ""));
   std::vector<int32_t> table = take_operands(step, window, window.columns * axes.groups, axes.column);
   const int64_t batch_stride = pack_weights(step, *launch, window, axes);
   launch->on_bind = [=, shapes = step.shapes(), device = step.target.device.traits()](
@@ -118,7 +118,7 @@ void add_product(Step& step, Window window, const WeightAxes& axes, const Binder
                                 divide_up(window.columns, PANEL_COLUMNS) *
                                 (PANEL_COLUMNS / (2 * device.lanes)));
   };
-  step.add(text(is(node, "MatMul") ? "matmul_" : "conv_", type), std::move(launch));
+  step.add(formatted("{}{}", is(node, "MatMul") ? "matmul_" : "conv_", type), std::move(launch));
 }
 
 void lower_depthwise(Step& step, Window window, const marquet_spatial& spatial) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "backend_api/builtin.hpp"
-#include "base/message.hpp"
-#include "marquet/model.hpp"
 #include "backends/plugin_host/adapter.hpp"
 #include "backends/plugin_host/loader.hpp"
+#include "base/message.hpp"
+#include "marquet/model.hpp"
 
 namespace marquet {
 namespace {
@@ -26,10 +26,10 @@ BackendSettings settings_for(const std::string& name, const Options& options) {
     if (file.plugin != nullptr) {
       names.emplace_back(file.plugin->name);
     } else {
-      skipped += cat("\n  ", file.path, " was skipped: ", file.reason);
+      skipped += formatted("\n  {} was skipped: {}", file.path, file.reason);
     }
   }
-  fail(Fault::kInvalidInput, "there is no backend ", Quoted{name}, ", only ", quoted_list(names), skipped);
+  fail(Fault::kInvalidInput, "there is no backend {}, only {}{}", Quoted{name}, quoted_list(names), skipped);
 }
 
 ChosenBackend make_backend(const std::string& name, const Options& options, plugin::Loader& loader) {
@@ -58,9 +58,9 @@ std::vector<ChosenBackend> choose_backends(const Options& options) {
   std::string reasons;
   for (const ChosenBackend& entry : chosen) {
     if (entry.backend) return chosen;
-    reasons += cat(reasons.empty() ? "" : "; ", entry.name, ": ", entry.reason);
+    reasons += formatted("{}{}: {}", reasons.empty() ? "" : "; ", entry.name, entry.reason);
   }
-  fail(Fault::kBackend, "no chosen backend is available: ", reasons);
+  fail(Fault::kBackend, "no chosen backend is available: {}", reasons);
 }
 
 std::function<const OpDef*(std::string_view)> custom_ops_of(const std::vector<ChosenBackend>& backends) {

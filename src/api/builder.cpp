@@ -17,7 +17,7 @@ void check_symbol(const Graph& graph, Symbol symbol) {
 }
 
 std::string output_name(const std::string& node, int output) {
-  return output == 0 ? node : cat(node, ":", output);
+  return output == 0 ? node : formatted("{}:{}", node, output);
 }
 
 }  // namespace
@@ -29,9 +29,9 @@ Builder::~Builder() = default;
 
 Symbol Builder::input(const std::string& name, DType dtype, const Shape& shape,
                       const Quantization& quantization) {
-  require(!name.empty() && !impl_->named.contains(name), "an input needs a name of its own, not ",
+  require(!name.empty() && !impl_->named.contains(name), "an input needs a name of its own, not {}",
           Quoted{name});
-  require(dtype_size(dtype) > 0, "input ", Quoted{name}, " can't have type ", dtype);
+  require(dtype_size(dtype) > 0, "input {} can't have type {}", Quoted{name}, dtype);
   const TensorType type(dtype, shape, shared(quantization));
   const ValueId value = GraphBuilder(impl_->model.graph, impl_->limits).input(type, name);
   impl_->model.inputs.push_back({name, type, {}, {}});
@@ -40,7 +40,7 @@ Symbol Builder::input(const std::string& name, DType dtype, const Shape& shape,
 }
 
 Symbol Builder::constant(const TensorView& tensor, const Quantization& quantization) {
-  require(dtype_size(tensor.dtype()) > 0, "a constant can't have type ", tensor.dtype());
+  require(dtype_size(tensor.dtype()) > 0, "a constant can't have type {}", tensor.dtype());
   return {GraphBuilder(impl_->model.graph, impl_->limits)
               .constant(Tensor::copy_of(tensor), shared(quantization))};
 }
@@ -55,21 +55,21 @@ std::vector<Symbol> Builder::op_with_outputs(int outputs, const std::string& op,
                                              const NodeOptions& options) {
   Graph& graph = impl_->model.graph;
   Node node;
-  node.name = options.name.empty() ? cat(op, "#", graph.values.size()) : options.name;
+  node.name = options.name.empty() ? formatted("{}#{}", op, graph.values.size()) : options.name;
   const OpDef* def = find_op(op);
-  if (def == nullptr) unsupported(op, " ", Quoted{node.name}, ": there is no such operator");
+  if (def == nullptr) unsupported("{} {}: there is no such operator", op, Quoted{node.name});
   node.become(*def);
   node.attributes = attributes;
   for (const Symbol input : inputs) node.inputs.push_back(input.id);
-  require(outputs > 0, node.label(), ": a node needs an output");
+  require(outputs > 0, "{}: a node needs an output", node.label());
   for (int i = 0; i < outputs; ++i) {
-    require(!impl_->named.contains(output_name(node.name, i)), node.label(), ": the name is taken");
+    require(!impl_->named.contains(output_name(node.name, i)), "{}: the name is taken", node.label());
   }
   std::vector<TensorType> like(outputs);
   like[0] = TensorType(options.dtype);
   like[0].quantization = shared(options.quantization);
-  require((options.dtype == DType::kUndefined) == (like[0].quantization == nullptr), node.label(),
-          ": a quantised output needs both a dtype and a quantisation");
+  require((options.dtype == DType::kUndefined) == (like[0].quantization == nullptr),
+          "{}: a quantised output needs both a dtype and a quantisation", node.label());
 
   const std::string name = node.name;
   std::vector<Symbol> symbols;
@@ -90,7 +90,7 @@ std::vector<Symbol> Builder::split(Symbol input, const std::vector<Window>& wind
   Ints sizes;
   for (const Window& window : windows) {
     require(window.origin.size() == windows[0].size.size() && window.size.size() == window.origin.size(),
-            "Split ", Quoted{name}, ": each window needs an origin and a size on every axis");
+            "Split {}: each window needs an origin and a size on every axis", Quoted{name});
     origins.insert(origins.end(), window.origin.begin(), window.origin.end());
     sizes.insert(sizes.end(), window.size.begin(), window.size.end());
   }
@@ -106,9 +106,9 @@ void Builder::output(const std::string& name, Symbol tensor, const std::optional
   const bool is_output = std::any_of(model.outputs.begin(), model.outputs.end(),
                                      [&](const Port& port) { return port.name == name; });
   require(!name.empty() && !is_output && (owner == impl_->named.end() || owner->second == tensor.id),
-          "an output needs a name of its own, not ", Quoted{name});
+          "an output needs a name of its own, not {}", Quoted{name});
   if (shape && !shapes_agree(value.type, TensorType(value.type.dtype, *shape))) {
-    invalid("output ", Quoted{name}, " is declared with shape ", *shape, ", but its tensor has ",
+    invalid("output {} is declared with shape {}, but its tensor has {}", Quoted{name}, *shape,
             value.type.shape);
   }
   model.outputs.push_back({name, value.type, {}, {}});

@@ -29,7 +29,7 @@ TensorInfo port_info(const Port& port, TensorType type) {
 Compiler make_compiler(Options options) {
   constexpr int kMostThreads = 1024;
   if (options.threads < 0 || options.threads > kMostThreads) {
-    fail(Fault::kInvalidInput, "threads must be from 0 to ", kMostThreads, ", not ", options.threads);
+    fail(Fault::kInvalidInput, "threads must be from 0 to {}, not {}", kMostThreads, options.threads);
   }
   options.threads = usable_threads(options.threads);
   options.cancelled = nullptr;
@@ -153,7 +153,7 @@ std::vector<std::string> Model::files() const {
 
 uint64_t Model::fingerprint() const {
   std::string hashes;
-  for (const FileBytes& file : impl_->engine->imported().files) hashes += cat(file.hash(), " ");
+  for (const FileBytes& file : impl_->engine->imported().files) hashes += formatted("{} ", file.hash());
   return std::hash<std::string_view>()(hashes);
 }
 
@@ -213,7 +213,7 @@ const Tensor& Outputs::at(std::string_view name) const {
   std::vector<std::string> names;
   names.reserve(entries_.size());
   for (const Entry& entry : entries_) names.push_back(entry.first);
-  fail(Fault::kInvalidInput, "there is no output ", Quoted{name}, "; the outputs are ", quoted_list(names));
+  fail(Fault::kInvalidInput, "there is no output {}; the outputs are {}", Quoted{name}, quoted_list(names));
 }
 
 }  // namespace marquet

@@ -1,15 +1,14 @@
 #include "backend_api/memory.hpp"
 
-#include "base/os/locks.hpp"
 #include "base/message.hpp"
+#include "base/os/locks.hpp"
 #include "base/scratch.hpp"
 
 namespace marquet {
 namespace {
 
 [[noreturn]] void lacks(const MemoryKind& kind, const char* ability) {
-  fail(Fault::kBackend, "memory kind ", Quoted{kind.traits.id}, " claims that it can ", ability,
-       ", but can't");
+  fail(Fault::kBackend, "memory kind {} claims that it can {}, but can't", Quoted{kind.traits.id}, ability);
 }
 
 class HostMemory final : public MemoryKind {

@@ -6,7 +6,7 @@
 
 namespace marquet {
 
-void throw_rank_exceeded() { fail(Fault::kLimit, "a tensor has more than ", kMaxRank, " axes"); }
+void throw_rank_exceeded() { fail(Fault::kLimit, "a tensor has more than {} axes", kMaxRank); }
 
 void throw_size_overflow() { fail(Fault::kLimit, "a size is too large for 64 bits"); }
 

@@ -29,14 +29,14 @@ void check_interruption() {
   if (active == nullptr) return;
   if (active->timeout_ > 0 &&
       std::chrono::duration<double>(Interruption::Clock::now() - active->start_).count() > active->timeout_) {
-    throw Interruption::Signal(cat(active->what_, " passed its timeout of ", active->timeout_, " s"));
+    throw Interruption::Signal(formatted("{} passed its timeout of {} s", active->what_, active->timeout_));
   }
   if (!active->cancelled_) return;
   // The application may use Marquet from its callback.
   current = nullptr;
   const bool cancelled = active->cancelled_();
   current = active;
-  if (cancelled) throw Interruption::Signal(cat(active->what_, " was cancelled"));
+  if (cancelled) throw Interruption::Signal(formatted("{} was cancelled", active->what_));
 }
 
 void count_work(int64_t operations) {

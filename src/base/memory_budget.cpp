@@ -21,8 +21,9 @@ std::shared_ptr<void> MemoryBudget::charge(int64_t bytes) {
   int64_t before = budget->held();
   do {
     if (bytes > budget->limit_ - before) {
-      fail(Fault::kLimit, bytes, " more bytes of packed weights, beside ", before,
-           ", would pass the memory_bytes limit of ", budget->limit_);
+      fail(Fault::kLimit,
+           "{} more bytes of packed weights, beside {}, would pass the memory_bytes limit of {}", bytes,
+           before, budget->limit_);
     }
   } while (!budget->held_->compare_exchange_weak(before, before + bytes));
   return {budget->held_.get(), [held = budget->held_, bytes](void*) { *held -= bytes; }};

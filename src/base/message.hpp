@@ -1,76 +1,36 @@
 #pragma once
 
-// Messages and the errors that carry them: `invalid("axis ", axis, " is outside shape ", shape)`.
+// Errors and their messages: `invalid("axis {} is outside shape {}", axis, shape)`.
 
-#include <initializer_list>
 #include <span>
 #include <string>
-#include <string_view>
-#include <type_traits>
 
 #include "marquet/tensor.hpp"
+#include "text/format.hpp"
 
 namespace marquet {
 
-// Prints in double quotes.
-struct Quoted {
-  std::string_view text;
-};
-
-// One part of a message. A list of integers prints as a shape: 1x3x?x?, or "scalar".
-class Phrase {
- public:
-  Phrase(const char* text) : Phrase(std::string_view(text)) {}
-  Phrase(const std::string& text) : Phrase(std::string_view(text)) {}
-  Phrase(std::string_view text) : kind_(Kind::kText), text_(text) {}
-  Phrase(Quoted name) : kind_(Kind::kQuoted), text_(name.text) {}
-  Phrase(DType dtype) : Phrase(dtype_name(dtype)) {}
-  template <class T>
-    requires std::is_integral_v<T>
-  Phrase(T number) : kind_(Kind::kInteger), integer_(static_cast<int64_t>(number)) {}
-  Phrase(double number) : kind_(Kind::kReal), real_(number) {}
-  template <class Sizes>
-    requires std::is_convertible_v<const Sizes&, std::span<const int64_t>>
-  Phrase(const Sizes& shape) : kind_(Kind::kShape), shape_(shape) {}
-
-  void append_to(std::string& message) const;
-
- private:
-  enum class Kind : uint8_t { kText, kQuoted, kInteger, kReal, kShape };
-  Kind kind_;
-  std::string_view text_;
-  std::span<const int64_t> shape_;
-  int64_t integer_ = 0;
-  double real_ = 0;
-};
-
 enum class Fault : uint8_t { kInvalidModel, kUnsupported, kInvalidInput, kLimit, kCancelled, kBackend };
 
-std::string join_phrases(std::initializer_list<Phrase> phrases);
-[[noreturn]] void throw_fault(Fault fault, std::initializer_list<Phrase> phrases);
+[[noreturn]] void throw_fault(Fault fault, const char* format, fmt::format_args arguments);
 Fault fault_of(const Error& error);
 
-template <class... Parts>
-std::string cat(const Parts&... parts) {
-  return join_phrases({Phrase(parts)...});
+template <class... Args>
+[[noreturn, gnu::cold]] void fail(Fault fault, Format<Args...> format, const Args&... args) {
+  throw_fault(fault, format.text, formatting::pack(formatting::shown(args)...));
 }
-
-template <class... Parts>
-[[noreturn, gnu::cold]] void fail(Fault fault, const Parts&... parts) {
-  throw_fault(fault, {Phrase(parts)...});
+template <class... Args>
+[[noreturn, gnu::cold]] void invalid(Format<Args...> format, const Args&... args) {
+  throw_fault(Fault::kInvalidModel, format.text, formatting::pack(formatting::shown(args)...));
 }
-template <class... Parts>
-[[noreturn, gnu::cold]] void invalid(const Parts&... parts) {
-  throw_fault(Fault::kInvalidModel, {Phrase(parts)...});
-}
-template <class... Parts>
-[[noreturn, gnu::cold]] void unsupported(const Parts&... parts) {
-  throw_fault(Fault::kUnsupported, {Phrase(parts)...});
+template <class... Args>
+[[noreturn, gnu::cold]] void unsupported(Format<Args...> format, const Args&... args) {
+  throw_fault(Fault::kUnsupported, format.text, formatting::pack(formatting::shown(args)...));
 }
 // Throws InvalidModel unless the condition holds.
-template <class... Parts>
-void require(bool condition, const Parts&... parts) {
-  if (!condition) invalid(parts...);
+template <class... Args>
+void require(bool condition, Format<Args...> format, const Args&... args) {
+  if (!condition) invalid(format, args...);
 }
 
 // "a", "b" and "c"; a long list is cut short.

@@ -14,7 +14,8 @@ void* Scratch::take_bytes(int64_t bytes) {
   Block& block = blocks_[used_];
   if (!block.memory || block.bytes < bytes) {
     if (bytes - block.bytes > limit_ - held_) {
-      fail(Fault::kLimit, bytes, " bytes of working memory would pass the memory_bytes limit of ", limit_);
+      fail(Fault::kLimit, "{} bytes of working memory would pass the memory_bytes limit of {}", bytes,
+           limit_);
     }
     block.memory = allocate_aligned(bytes);
     held_ += bytes - block.bytes;

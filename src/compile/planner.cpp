@@ -36,13 +36,14 @@ void check_outputs(const Selection& selection, const PlanRequest& request, std::
     const ValueId output = selection.graph.outputs[port];
     const Dims shape = values_of(selection.shapes[output], values);
     if (buffer.is_state ? buffer.strides.size() == shape.size() : Dims(buffer.shape) == shape) continue;
-    fail(Fault::kInvalidInput, "the buffer for output ", Quoted{selection.graph.values[output].name},
-         " has shape ", buffer.shape, ", but the result has ", shape);
+    fail(Fault::kInvalidInput, "the buffer for output {} has shape {}, but the result has {}",
+         Quoted{selection.graph.values[output].name}, buffer.shape, shape);
   }
 }
 
 // The donor's selection, laid out for other buffers.
-std::shared_ptr<const Plan> derive(const SizeClass& donor, const Planner::Query& query, TaskKernels& made, Compiler& compiler) {
+std::shared_ptr<const Plan> derive(const SizeClass& donor, const Planner::Query& query, TaskKernels& made,
+                                   Compiler& compiler) {
   const std::shared_ptr<const Selection>& selection = donor.schedule().selection;
   std::vector<int64_t> values;
   if (!selection->trace.evaluate(query.flat.numbers, values)) return nullptr;
@@ -51,8 +52,8 @@ std::shared_ptr<const Plan> derive(const SizeClass& donor, const Planner::Query&
       ->bind(&donor, made, compiler);
 }
 
-// What failed attempts have shown about the steps that a shape calls for. Lowering steps again may cost a good part
-// of what selecting does, so no selection is tried that is sure to fail.
+// What failed attempts have shown about the steps that a shape calls for. Lowering steps again may cost a
+// good part of what selecting does, so no selection is tried that is sure to fail.
 class Failures {
  public:
   void note(const Selection& selection, TaskKernels& made) {
@@ -63,7 +64,8 @@ class Failures {
   bool rule_out(const Selection& selection) const {
     const auto has = [&](const std::vector<NodeId>& nodes) {
       return std::ranges::any_of(selection.tasks, [&](const Task& task) {
-        return std::ranges::equal(task.step.nodes, nodes, {}, [&](NodeId id) { return selection.origin[id]; });
+        return std::ranges::equal(task.step.nodes, nodes, {},
+                                  [&](NodeId id) { return selection.origin[id]; });
       });
     };
     constexpr size_t kMostSlowAttempts = 4;
@@ -99,7 +101,8 @@ std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compil
   const std::shared_ptr<const List> classes = known();
   Failures failures;
   const auto is_worth_trying = [&](const Known& candidate) {
-    return candidate.form == query.flat.form && !failures.rule_out(*candidate.size_class->schedule().selection);
+    return candidate.form == query.flat.form &&
+           !failures.rule_out(*candidate.size_class->schedule().selection);
   };
   std::vector<int64_t> values;
   for (const std::shared_ptr<const Known>& candidate : *classes) {
@@ -124,7 +127,8 @@ std::shared_ptr<const Plan> Planner::resize(const Query& query, Compiler& compil
       continue;
     }
     TaskKernels made;
-    if (auto plan = derive(*candidate->size_class, query, made, compiler)) return keep(query, std::move(plan));
+    if (auto plan = derive(*candidate->size_class, query, made, compiler))
+      return keep(query, std::move(plan));
     failures.note(selection, made);
   }
   return nullptr;

@@ -49,8 +49,8 @@ class OpenFile {
     file_.number = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (file_.number < 0) cannot_read();
     opened_ = status();
-    require(!S_ISDIR(opened_.st_mode), path, ": this is a folder (a directory), not a file");
-    require(S_ISREG(opened_.st_mode), path, ": this is not a regular file");
+    require(!S_ISDIR(opened_.st_mode), "{}: this is a folder (a directory), not a file", path);
+    require(S_ISREG(opened_.st_mode), "{}: this is not a regular file", path);
   }
 
   size_t size() const { return opened_.st_size; }
@@ -127,9 +127,9 @@ class OpenFile {
   }
 
   [[noreturn]] void cannot_read() const {
-    invalid(path_, ": the file can't be read: ", std::generic_category().message(errno));
+    invalid("{}: the file can't be read: {}", path_, std::generic_category().message(errno));
   }
-  [[noreturn]] void changed() const { invalid(path_, ": the file changed while it was being read"); }
+  [[noreturn]] void changed() const { invalid("{}: the file changed while it was being read", path_); }
 
   const std::string& path_;
   Descriptor file_{-1};
@@ -150,7 +150,7 @@ FileBytes FileBytes::read(const std::string& path, int64_t most_bytes, int threa
   // A small limit is meant for tensors, not for the nodes and names beside them.
   constexpr int64_t kAlwaysRead = int64_t{16} << 20;
   if (size > std::max(most_bytes, kAlwaysRead)) {
-    fail(Fault::kLimit, path, ": reading the file's ", size, " bytes would pass the memory_bytes limit");
+    fail(Fault::kLimit, "{}: reading the file's {} bytes would pass the memory_bytes limit", path, size);
   }
   // Not in huge pages: most of it is read once, and a busy or virtual machine can be slow to find them.
   const std::shared_ptr<void> memory = allocate_aligned(size);
@@ -176,10 +176,10 @@ FileBytes FileBytes::copy(std::span<const std::byte> bytes) {
 }
 
 ConstantPtr FileBytes::constant(std::span<const std::byte> part, DType dtype, Shape shape) const {
-  for (const int64_t size : shape) require(size >= 0, "a constant has the size ", size);
+  for (const int64_t size : shape) require(size >= 0, "a constant has the size {}", size);
   const int64_t needed = stored_size(dtype, shape);
-  require(needed == std::ssize(part), dtype, " data of shape ", shape, " takes ", needed,
-          " bytes, but the file has ", part.size());
+  require(needed == std::ssize(part), "{} data of shape {} takes {} bytes, but the file has {}", dtype, shape,
+          needed, part.size());
   if (part.empty()) return std::make_shared<Constant>(Tensor(dtype, std::move(shape)));
   const std::shared_ptr<const StoredBytes> stored =
       parts ? parts->take(part)

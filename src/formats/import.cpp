@@ -73,9 +73,9 @@ bool is_tflite(std::string_view start) { return start.size() >= 8 && start.subst
 // ONNX has no signature, so a file is taken for it unless it is known to be something else.
 void refuse_foreign(const std::string& path, std::span<const std::byte> bytes) {
   const std::string prefix = path.empty() ? "" : path + ": ";
-  require(!bytes.empty(), prefix, "the file is empty");
+  require(!bytes.empty(), "{}the file is empty", prefix);
   const std::string_view foreign = is_tflite(start_of(bytes)) ? "" : foreign_kind(start_of(bytes));
-  require(foreign.empty(), prefix, "the file is not an ONNX or TFLite model: it is ", foreign);
+  require(foreign.empty(), "{}the file is not an ONNX or TFLite model: it is {}", prefix, foreign);
 }
 
 }  // namespace
@@ -96,7 +96,7 @@ ImportedModel import_model(const FileBytes& file, const ImportOptions& options) 
     return model;
   } catch (const Error& error) {
     if (file.path.empty()) throw;
-    fail(fault_of(error), file.path, ": ", error.what());
+    fail(fault_of(error), "{}: {}", file.path, error.what());
   }
 }
 

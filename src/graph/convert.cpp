@@ -63,7 +63,7 @@ Minifloat byte_float(DType dtype) {
   if (dtype == DType::kFloat8E5M2) return {8, 2, 15, 0x7B, 0x7C, 0x7E};
   if (dtype == DType::kFloat8E5M2Fnuz) return {8, 2, 16, 0x7F, 0x80, 0x80};
   if (dtype == DType::kFloat4E2M1) return {4, 1, 1, 7, 7, 0};
-  invalid("there is no conversion to or from ", dtype);
+  invalid("there is no conversion to or from {}", dtype);
 }
 
 // Has no branch, and makes no subnormal float32, on which some processors are slow.

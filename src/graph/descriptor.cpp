@@ -28,8 +28,8 @@ struct MappedDescriptor {
 };
 
 [[noreturn]] void refuse_descriptor(int descriptor) {
-  fail(Fault::kInvalidInput, "descriptor ", descriptor,
-       " can't be mapped: ", std::generic_category().message(errno));
+  fail(Fault::kInvalidInput, "descriptor {} can't be mapped: {}", descriptor,
+       std::generic_category().message(errno));
 }
 
 int64_t size_of(int descriptor) {
@@ -49,8 +49,8 @@ int64_t size_of(int descriptor) {
 Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t offset) {
   const int64_t end = checked_add(offset, checked_bytes(dtype, shape));
   if (const int64_t size = size_of(descriptor); offset < 0 || end > size) {
-    fail(Fault::kInvalidInput, "descriptor ", descriptor, " holds ", size,
-         " bytes, but the tensor lies from ", offset, " to ", end);
+    fail(Fault::kInvalidInput, "descriptor {} holds {} bytes, but the tensor lies from {} to {}", descriptor,
+         size, offset, end);
   }
   const auto mapping = std::make_shared<MappedDescriptor>();
   mapping->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);

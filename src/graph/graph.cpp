@@ -12,9 +12,9 @@ std::string print_values(const Graph& graph, std::span<const ValueId> values, bo
   std::string text;
   for (const ValueId value : values) {
     if (!text.empty()) text += ", ";
-    text += value == kNone ? "-" : cat("%", value);
+    text += value == kNone ? "-" : formatted("%{}", value);
     if (value != kNone && (with_types || graph.constant(value))) {
-      text += cat(graph.constant(value) ? ": constant " : ": ", describe(graph.type(value)));
+      text += formatted("{}{}", graph.constant(value) ? ": constant " : ": ", describe(graph.type(value)));
     }
   }
   return text;
@@ -24,12 +24,12 @@ struct PrintAttribute {
   template <class T>
   std::string operator()(const std::vector<T>& list) const {
     std::string text;
-    for (const T& item : list) text += cat(text.empty() ? "" : ",", item);
+    for (const T& item : list) text += formatted("{}{}", text.empty() ? "" : ",", item);
     return text;
   }
   template <class T>
   std::string operator()(const T& single) const {
-    return cat(single);
+    return formatted("{}", single);
   }
 };
 
@@ -65,7 +65,7 @@ void Node::absorb(const Node& other) {
   for (const std::string& source : other.sources) add(source);
 }
 
-std::string Node::label() const { return cat(op_name(), " ", Quoted{name}); }
+std::string Node::label() const { return formatted("{} {}", op_name(), Quoted{name}); }
 
 Uses::Uses(const Graph& graph)
     : producers_(graph.values.size(), kNone),
@@ -92,13 +92,13 @@ void verify(const Graph& graph) {
   std::vector<bool> defined(graph.values.size());
   const auto exists = [&](ValueId value) { return value >= 0 && value < std::ssize(defined); };
   const auto define = [&](ValueId value) {
-    require(exists(value) && !defined[value] && !graph.constant(value), "value ", value,
-            " is missing or defined twice");
+    require(exists(value) && !defined[value] && !graph.constant(value),
+            "value {} is missing or defined twice", value);
     defined[value] = true;
   };
   const auto read = [&](ValueId value, std::string_view reader) {
-    require(exists(value) && (defined[value] || graph.constant(value)), Quoted{reader}, " reads value ",
-            value, " before it is defined");
+    require(exists(value) && (defined[value] || graph.constant(value)),
+            "{} reads value {} before it is defined", Quoted{reader}, value);
   };
   for (const ValueId input : graph.inputs) define(input);
   for (const State& state : graph.states) define(state.before);
@@ -113,17 +113,17 @@ void verify(const Graph& graph) {
 }
 
 std::string print(const Graph& graph) {
-  std::string text = cat("inputs ", print_values(graph, graph.inputs, true), "\n");
+  std::string text = formatted("inputs {}\n", print_values(graph, graph.inputs, true));
   for (const Node& node : graph.nodes) {
-    text += cat(print_values(graph, node.outputs, true), " = ", node.label(), " (",
-                print_values(graph, node.inputs, false), ")");
+    text += formatted("{} = {} ({})", print_values(graph, node.outputs, true), node.label(),
+                      print_values(graph, node.inputs, false));
     for (const auto& [key, value] : node.attributes)
-      text += cat(" ", key, "=", std::visit(PrintAttribute{}, value));
-    for (const auto& body : node.bodies) text += cat(" {\n", print(*body), "}");
+      text += formatted(" {}={}", key, std::visit(PrintAttribute{}, value));
+    for (const auto& body : node.bodies) text += formatted(" {{\n{}}}", print(*body));
     text += "\n";
   }
-  for (const State& state : graph.states) text += cat("state %", state.before, " <- %", state.after, "\n");
-  return text + cat("outputs ", print_values(graph, graph.outputs, false), "\n");
+  for (const State& state : graph.states) text += formatted("state %{} <- %{}\n", state.before, state.after);
+  return text + formatted("outputs {}\n", print_values(graph, graph.outputs, false));
 }
 
 }  // namespace marquet

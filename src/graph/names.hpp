@@ -10,7 +10,7 @@ namespace marquet {
 // A name for messages and reports, also for a value that the file doesn't name.
 inline std::string name_of(const Graph& graph, ValueId value) {
   const std::string& name = graph.values[value].name;
-  return name.empty() ? cat("%", value) : name;
+  return name.empty() ? formatted("%{}", value) : name;
 }
 
 }  // namespace marquet

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/os/cpu_access.hpp"
 #include "base/message.hpp"
+#include "base/os/cpu_access.hpp"
 #include "base/scratch.hpp"
 #include "graph/layout.hpp"
 #include "graph/views.hpp"
@@ -18,9 +18,9 @@ bool has_negative(const Shape& values) {
 }  // namespace
 
 int64_t checked_bytes(DType dtype, const Shape& shape) {
-  if (dtype_size(dtype) == 0) fail(Fault::kInvalidInput, "a tensor's elements can't have type ", dtype);
+  if (dtype_size(dtype) == 0) fail(Fault::kInvalidInput, "a tensor's elements can't have type {}", dtype);
   if (shape.size() > kMaxRank) throw_rank_exceeded();
-  if (has_negative(shape)) fail(Fault::kInvalidInput, "a tensor's shape ", shape, " has a negative size");
+  if (has_negative(shape)) fail(Fault::kInvalidInput, "a tensor's shape {} has a negative size", shape);
   return checked_mul(element_count(shape), dtype_size(dtype));
 }
 
@@ -41,10 +41,10 @@ void copy_tensor(const TensorView& from, const TensorView& to) {
 TensorView::TensorView(DType dtype, void* data, Shape shape, Shape strides)
     : dtype_(dtype), writable_(true), data_(data), shape_(std::move(shape)), strides_(std::move(strides)) {
   count_ = checked_bytes(dtype, shape_) / dtype_size(dtype);
-  if (data == nullptr && count_ > 0) fail(Fault::kInvalidInput, "a tensor of shape ", shape_, " has no data");
+  if (data == nullptr && count_ > 0) fail(Fault::kInvalidInput, "a tensor of shape {} has no data", shape_);
   if (strides_.empty()) return;
   if (strides_.size() != shape_.size() || has_negative(strides_)) {
-    fail(Fault::kInvalidInput, "a tensor of shape ", shape_, " needs one stride per axis, and none negative");
+    fail(Fault::kInvalidInput, "a tensor of shape {} needs one stride per axis, and none negative", shape_);
   }
   checked_mul(extent_of(shape_, strides_), 2 * dtype_size(dtype));
   if (strides_fit(shape_, strides_, {}, 0)) strides_.clear();
@@ -57,19 +57,19 @@ TensorView::TensorView(DType dtype, const void* data, Shape shape, Shape strides
 
 void TensorView::expect_count(int64_t count) const {
   if (count != count_) {
-    fail(Fault::kInvalidInput, "shape ", shape_, " has ", count_, " elements, but the buffer has ", count);
+    fail(Fault::kInvalidInput, "shape {} has {} elements, but the buffer has {}", shape_, count_, count);
   }
 }
 
 void TensorView::expect_elements(DType dtype, bool writing) const {
-  if (dtype != dtype_) fail(Fault::kInvalidInput, "the tensor holds ", dtype_, ", not ", dtype);
+  if (dtype != dtype_) fail(Fault::kInvalidInput, "the tensor holds {}, not {}", dtype_, dtype);
   if (!strides_.empty())
     fail(Fault::kInvalidInput, "the tensor is not row-major: use address() and strides()");
   if (writing && !writable_) fail(Fault::kInvalidInput, "the tensor is read-only");
 }
 
 const std::vector<Tensor>& TensorView::items() const {
-  if (!items_) fail(Fault::kInvalidInput, "a sequence is needed, but the value has type ", dtype_);
+  if (!items_) fail(Fault::kInvalidInput, "a sequence is needed, but the value has type {}", dtype_);
   return *items_;
 }
 
@@ -82,7 +82,7 @@ Tensor::Tensor(DType dtype, Shape shape, const std::vector<int>& order) {
     std::sort(sorted.begin(), sorted.end());
     if (axes.size() != shape.size() || sorted.front() != 0 || sorted.back() != std::ssize(shape) - 1 ||
         std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) {
-      fail(Fault::kInvalidInput, "the order must name each axis of shape ", shape, " once");
+      fail(Fault::kInvalidInput, "the order must name each axis of shape {} once", shape);
     }
     const Dims dense = dense_strides(shape, Order(axes));
     layout.assign(dense.begin(), dense.end());
@@ -111,7 +111,7 @@ Tensor Tensor::copy_of(const TensorView& view) {
 Tensor Tensor::sequence(std::vector<Tensor> items) {
   for (const Tensor& item : items) {
     if (dtype_size(item.dtype()) == 0 || item.dtype() != items.front().dtype()) {
-      fail(Fault::kInvalidInput, "a sequence holds tensors of one type, not ", items.front().dtype(), " and ",
+      fail(Fault::kInvalidInput, "a sequence holds tensors of one type, not {} and {}", items.front().dtype(),
            item.dtype());
     }
   }

@@ -39,33 +39,35 @@ void check_quantization(const TensorType& type) {
   if (!type.quantization) return;
   const Quantization& quantization = *type.quantization;
   const int64_t count = std::ssize(quantization.scales);
-  require(is_integer(type.dtype), "a quantised tensor holds integers, not ", type.dtype);
-  require(count > 0 && count == std::ssize(quantization.zero_points), "the quantisation has ", count,
-          " scales and ", quantization.zero_points.size(), " zero points");
+  require(is_integer(type.dtype), "a quantised tensor holds integers, not {}", type.dtype);
+  require(count > 0 && count == std::ssize(quantization.zero_points),
+          "the quantisation has {} scales and {} zero points", count, quantization.zero_points.size());
   for (const float scale : quantization.scales) {
-    require(std::isfinite(scale) && scale > 0, "the quantisation scale ", scale, " is not a positive number");
+    require(std::isfinite(scale) && scale > 0, "the quantisation scale {} is not a positive number", scale);
   }
   for (const int32_t zero : quantization.zero_points) {
-    require(zero >= lowest_of(type.dtype) && zero <= highest_of(type.dtype), "the zero point ", zero,
-            " is outside ", type.dtype);
+    require(zero >= lowest_of(type.dtype) && zero <= highest_of(type.dtype),
+            "the zero point {} is outside {}", zero, type.dtype);
   }
   if (count == 1 || !type.ranked) return;
-  require(quantization.axis >= 0 && quantization.axis < type.rank(), "the quantised axis ", quantization.axis,
-          " is outside shape ", type.shape);
+  require(quantization.axis >= 0 && quantization.axis < type.rank(),
+          "the quantised axis {} is outside shape {}", quantization.axis, type.shape);
   int64_t wanted = type.shape[quantization.axis];
   if (quantization.block_size > 0 && wanted != kUnknown) {
     Shape blocks = type.shape;
     blocks[quantization.axis] = wanted / quantization.block_size + (wanted % quantization.block_size != 0);
     wanted = element_count(blocks);
   }
-  require(quantization.block_size >= 0 && (wanted == count || wanted == kUnknown), "the quantisation has ",
-          count, " scales, but axis ", quantization.axis, " of shape ", type.shape, " needs ", wanted);
+  require(quantization.block_size >= 0 && (wanted == count || wanted == kUnknown),
+          "the quantisation has {} scales, but axis {} of shape {} needs {}", count, quantization.axis,
+          type.shape, wanted);
 }
 
 std::string describe(const TensorType& type) {
-  std::string text = cat(type.optional ? "optional " : "", type.quantization ? "quantised " : "", type.dtype);
-  if (type.dtype == DType::kSequence) return cat(text, " of ", type.item_dtype);
-  return type.ranked ? cat(text, " ", type.shape) : text;
+  std::string text = formatted("{}{}{}", type.optional ? "optional " : "",
+                               type.quantization ? "quantised " : "", type.dtype);
+  if (type.dtype == DType::kSequence) return formatted("{} of {}", text, type.item_dtype);
+  return type.ranked ? formatted("{} {}", text, type.shape) : text;
 }
 
 }  // namespace marquet

@@ -12,8 +12,8 @@ namespace marquet {
 namespace {
 
 void check_count(int64_t count, Arity arity, const char* what) {
-  require(count >= arity.least, "it has ", count, what, ", but needs at least ", arity.least);
-  require(count <= arity.most, "it has ", count, what, ", but takes at most ", arity.most);
+  require(count >= arity.least, "it has {}{}, but needs at least {}", count, what, arity.least);
+  require(count <= arity.most, "it has {}{}, but takes at most {}", count, what, arity.most);
 }
 
 bool is_per_tensor(const TensorType& type) { return type.quantization->scales.size() == 1; }
@@ -62,8 +62,8 @@ void settle_quantization(const Graph& graph, const Node& node, size_t index, Ten
   const TensorType& declared = graph.type(node.outputs[index]);
   inherit_quantization(graph, node, index, output);
   if (!declared.quantization) return;
-  require(node.op == Op::kReinterpret || output.real_dtype() == DType::kFloat32, "a result of type ",
-          output.dtype, " can't be quantised");
+  require(node.op == Op::kReinterpret || output.real_dtype() == DType::kFloat32,
+          "a result of type {} can't be quantised", output.dtype);
   if (!can_quantize_result(node) && !same_quantization(output, declared)) {
     unsupported("its result can't be given a quantisation of its own");
   }
@@ -73,12 +73,12 @@ void settle_quantization(const Graph& graph, const Node& node, size_t index, Ten
 
 void check_size(const TensorType& type, const Limits& limits) {
   if (type.rank() > std::min<int64_t>(limits.rank, kMaxRank)) {
-    fail(Fault::kLimit, "a result has ", type.rank(), " axes, past the rank limit of ",
+    fail(Fault::kLimit, "a result has {} axes, past the rank limit of {}", type.rank(),
          std::min<int64_t>(limits.rank, kMaxRank));
   }
-  for (const int64_t size : type.shape) require(size >= kUnknown, "a result would have shape ", type.shape);
+  for (const int64_t size : type.shape) require(size >= kUnknown, "a result would have shape {}", type.shape);
   if (nominal_bytes(type.dtype, type.shape) > limits.memory_bytes) {
-    fail(Fault::kLimit, "a result of shape ", type.shape, " would pass the memory_bytes limit of ",
+    fail(Fault::kLimit, "a result of shape {} would pass the memory_bytes limit of {}", type.shape,
          limits.memory_bytes);
   }
 }
@@ -129,14 +129,15 @@ ConstantPtr derive(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-void blame(const Node& node, const Error& error) { fail(fault_of(error), node.label(), ": ", error.what()); }
+void blame(const Node& node, const Error& error) {
+  fail(fault_of(error), "{}: {}", node.label(), error.what());
+}
 
 void check_signature(Node& node) try {
   while (!node.inputs.empty() && node.inputs.back() == kNone) node.inputs.pop_back();
   check_count(std::ssize(node.inputs), node.def->inputs, " inputs");
   check_count(std::ssize(node.outputs), node.def->outputs, " outputs");
-  for (int i = 0; i < node.def->inputs.least; ++i)
-    require(node.inputs[i] != kNone, "input ", i, " is missing");
+  for (int i = 0; i < node.def->inputs.least; ++i) require(node.inputs[i] != kNone, "input {} is missing", i);
   // An operator from a plugin checks its own attributes.
   if (node.op != Op::kCustom) check_attributes(node);
 } catch (const Error& error) {
@@ -149,7 +150,7 @@ void infer_types(Graph& graph, const Node& node, const Limits& limits) try {
   const Inference rule{graph, node, outputs};
   for (size_t i = 0; i < node.inputs.size() && node.def->evaluate_dynamic == nullptr; ++i) {
     if (rule.has(i) && !rule.type(i).is_tensor()) {
-      invalid(rule.mention(i), " must be a tensor, not ", describe(rule.type(i)));
+      invalid("{} must be a tensor, not {}", rule.mention(i), describe(rule.type(i)));
     }
   }
   node.def->infer(rule);

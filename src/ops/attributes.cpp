@@ -71,14 +71,14 @@ void check_attributes(Node& node) {
   const auto& kinds = declarations_of(node.op).kinds;
   for (auto& [name, value] : node.attributes) {
     const auto declared = std::ranges::find(kinds, name, [](const auto& entry) { return entry.first; });
-    if (declared == kinds.end()) unsupported("there is no attribute ", Quoted{name});
+    if (declared == kinds.end()) unsupported("there is no attribute {}", Quoted{name});
     const std::string_view kind = declared->second;
     if (const auto* integer = std::get_if<int64_t>(&value); integer && kind == "float") {
       value = static_cast<double>(*integer);
     } else if (const auto* integers = std::get_if<Ints>(&value); integers && kind == "floats") {
       value = Reals(integers->begin(), integers->end());
     }
-    require(kKinds[value.index()] == kind, "attribute ", Quoted{name}, " takes ", kind, ", not ",
+    require(kKinds[value.index()] == kind, "attribute {} takes {}, not {}", Quoted{name}, kind,
             kKinds[value.index()]);
   }
 }

@@ -35,18 +35,18 @@ bool try_to_fold(Graph& graph, const Node& node, const Limits& limits) {
 ValueId GraphBuilder::value(TensorType type, std::string name) {
   try {
     if (type.rank() > std::min<int64_t>(limits_.rank, kMaxRank)) {
-      fail(Fault::kLimit, "it has ", type.rank(), " axes, past the rank limit of ",
+      fail(Fault::kLimit, "it has {} axes, past the rank limit of {}", type.rank(),
            std::min<int64_t>(limits_.rank, kMaxRank));
     }
-    for (const int64_t size : type.shape) require(size >= kUnknown, "its shape has the size ", size);
+    for (const int64_t size : type.shape) require(size >= kUnknown, "its shape has the size {}", size);
     if (nominal_bytes(type.dtype, type.shape) > limits_.memory_bytes) {
-      fail(Fault::kLimit, "shape ", type.shape, " would pass the memory_bytes limit of ",
+      fail(Fault::kLimit, "shape {} would pass the memory_bytes limit of {}", type.shape,
            limits_.memory_bytes);
     }
     check_quantization(type);
   } catch (const Error& error) {
     if (name.empty()) throw;
-    fail(fault_of(error), "tensor ", Quoted{name}, ": ", error.what());
+    fail(fault_of(error), "tensor {}: {}", Quoted{name}, error.what());
   }
   graph_.values.push_back({std::move(name), std::move(type), nullptr});
   return static_cast<ValueId>(graph_.values.size() - 1);
@@ -67,7 +67,7 @@ ValueId GraphBuilder::constant(Tensor tensor, QuantizationPtr quantization) {
 }
 
 ValueId GraphBuilder::scalar(DType dtype, double value) {
-  require(dtype_size(dtype) > 0, "a number can't have type ", dtype);
+  require(dtype_size(dtype) > 0, "a number can't have type {}", dtype);
   Tensor tensor(dtype, {});
   convert(DType::kFloat64, &value, dtype, tensor.address(), 1);
   return constant(std::move(tensor));
@@ -102,11 +102,11 @@ std::vector<ValueId> GraphBuilder::op_with_outputs(size_t outputs, Op op, std::v
 std::vector<ValueId> GraphBuilder::add(Node node, const std::vector<TensorType>& like) {
   if (node.name.empty()) node.name = source_;
   if (std::ssize(graph_.nodes) >= limits_.nodes) {
-    fail(Fault::kLimit, node.label(), ": the graph would pass the nodes limit of ", limits_.nodes);
+    fail(Fault::kLimit, "{}: the graph would pass the nodes limit of {}", node.label(), limits_.nodes);
   }
   const auto first_output = static_cast<ValueId>(graph_.values.size());
   for (const ValueId input : node.inputs) {
-    if (input < kNone || input >= first_output) invalid(node.label(), ": an input is not of this graph");
+    if (input < kNone || input >= first_output) invalid("{}: an input is not of this graph", node.label());
   }
   try {
     for (const TensorType& declared : like) {

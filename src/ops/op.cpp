@@ -14,15 +14,16 @@ bool Inference::ranked() const {
 
 std::optional<Ints> Inference::integers(size_t input) const {
   if (!has(input)) return std::nullopt;
-  if (!is_integer(dtype(input))) invalid(mention(input), " must hold integers, not ", dtype(input));
+  if (!is_integer(dtype(input))) invalid("{} must hold integers, not {}", mention(input), dtype(input));
   if (constant(input) == nullptr) return std::nullopt;
   return integers_of(*constant(input));
 }
 
 std::string Inference::mention(size_t input) const {
   const Value& value = graph.values[node.inputs[input]];
-  const std::string name = value.name.empty() ? cat("input ", input) : cat("input ", Quoted{value.name});
-  return value.type.ranked ? cat(name, " (shape ", value.type.shape, ")") : name;
+  const std::string name =
+      value.name.empty() ? formatted("input {}", input) : formatted("input {}", Quoted{value.name});
+  return value.type.ranked ? formatted("{} (shape {})", name, value.type.shape) : name;
 }
 
 void Inference::set_dtype(size_t output, DType dtype) const {
@@ -41,14 +42,14 @@ void Inference::require_same_dtype(std::initializer_list<size_t> inputs) const {
     if (!has(input)) continue;
     if (!first) first = input;
     if (dtype(input) != dtype(*first)) {
-      invalid(mention(*first), " holds ", dtype(*first), ", but ", mention(input), " holds ", dtype(input));
+      invalid("{} holds {}, but {} holds {}", mention(*first), dtype(*first), mention(input), dtype(input));
     }
   }
 }
 
 Tensor DynamicEvaluation::allocate(DType dtype, Shape shape) const {
   if (nominal_bytes(dtype, shape) > memory_limit_) {
-    fail(Fault::kLimit, "a result of shape ", shape, " would pass the memory_bytes limit of ", memory_limit_);
+    fail(Fault::kLimit, "a result of shape {} would pass the memory_bytes limit of {}", shape, memory_limit_);
   }
   return {dtype, std::move(shape)};
 }
@@ -58,7 +59,7 @@ std::vector<Tensor> DynamicEvaluation::run_body(size_t /*body*/, std::span<const
 }
 
 int normalize_axis(int64_t axis, int64_t rank) {
-  require(axis >= -rank && axis < rank, "axis ", axis, " is outside a tensor of rank ", rank);
+  require(axis >= -rank && axis < rank, "axis {} is outside a tensor of rank {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
@@ -69,7 +70,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
     int64_t& size = result[result.size() - shorter.size() + axis];
     const int64_t other = shorter[axis];
     if (size == 1 || (size == kUnknown && other != 1)) size = other;
-    require(other == size || other == 1 || other == kUnknown, "shapes ", a, " and ", b, " don't broadcast");
+    require(other == size || other == 1 || other == kUnknown, "shapes {} and {} don't broadcast", a, b);
   }
   return result;
 }

@@ -23,7 +23,7 @@ const OpDef& definition_of(Op op) { return *all_ops()[static_cast<int>(op)]; }
 
 const OpDef& definition_named(std::string_view name) {
   const OpDef* def = find_op(name);
-  if (def == nullptr) unsupported("there is no operator ", Quoted{name});
+  if (def == nullptr) unsupported("there is no operator {}", Quoted{name});
   return *def;
 }
 

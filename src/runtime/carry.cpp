@@ -44,8 +44,8 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
   for (const auto& [from, to] : patterns) {
     const auto stars = std::ranges::count(from, '*');
     if (stars > 1 || stars != std::ranges::count(to, '*')) {
-      fail(Fault::kInvalidInput, "carry takes names with one * on both sides or on neither, not ",
-           Quoted{from}, " and ", Quoted{to});
+      fail(Fault::kInvalidInput, "carry takes names with one * on both sides or on neither, not {} and {}",
+           Quoted{from}, Quoted{to});
     }
     const size_t before = pairs.size();
     for (size_t output = 0; output < model.outputs.size(); ++output) {
@@ -54,23 +54,23 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
       const std::string name = stars == 0 ? to : std::string(to).replace(to.find('*'), 1, *middle);
       const size_t input = std::ranges::find(model.inputs, name, &Port::name) - model.inputs.begin();
       if (input == model.inputs.size()) {
-        fail(Fault::kInvalidInput, "output ", Quoted{model.outputs[output].name}, " can't be carried to ",
-             Quoted{name}, ": the inputs are ", listed(model.inputs));
+        fail(Fault::kInvalidInput, "output {} can't be carried to {}: the inputs are {}",
+             Quoted{model.outputs[output].name}, Quoted{name}, listed(model.inputs));
       }
       if (std::ranges::count(pairs, input, &Pair::input) != 0)
-        fail(Fault::kInvalidInput, "more than one output is carried to input ", Quoted{name});
+        fail(Fault::kInvalidInput, "more than one output is carried to input {}", Quoted{name});
       pairs.push_back({output, input});
     }
     if (pairs.size() == before)
-      fail(Fault::kInvalidInput, "carry's ", Quoted{from}, " matches no output; they are ",
+      fail(Fault::kInvalidInput, "carry's {} matches no output; they are {}", Quoted{from},
            listed(model.outputs));
   }
   return pairs;
 }
 
-// The size that the graph implies for an open axis of a state whose next value this is: 0 if it appends along the
-// axis, that of what it appends or scatters otherwise, or else kUnknown. It looks back through what keeps a
-// cache's axes.
+// The size that the graph implies for an open axis of a state whose next value this is: 0 if it appends along
+// the axis, that of what it appends or scatters otherwise, or else kUnknown. It looks back through what keeps
+// a cache's axes.
 int64_t implied_size(const Graph& graph, const Uses& uses, ValueId value, int axis, int rank) {
   constexpr int kMostSteps = 8;
   const auto size_of = [&](ValueId tensor) {
@@ -136,16 +136,18 @@ class StateMaker {
     const TensorType& next = graph_.type(state.after);
     if (!type.is_tensor() || !type.ranked || !next.is_tensor() || next.dtype != type.dtype ||
         !same_quantization(type, next) || !shapes_agree(type, next)) {
-      fail(Fault::kInvalidInput, "output ", Quoted{output.name}, " (", describe(next),
-           ") can't be carried to input ", Quoted{input.name}, " (", describe(type),
-           "): they must be tensors of one type and a known rank");
+      fail(Fault::kInvalidInput,
+           "output {} ({}) can't be carried to input {} ({}): they must be tensors of one type and a known "
+           "rank",
+           Quoted{output.name}, describe(next), Quoted{input.name}, describe(type));
     }
     Shape shape = type.shape;
     for (int axis = 0; axis < type.rank(); ++axis) {
       if (shape[axis] != kUnknown) continue;
       const std::string_view name = axis_name(input, axis);
       const std::string_view next_name = axis_name(output, axis);
-      if (const int64_t size = implied_size(graph_, uses_, state.after, axis, type.rank()); size != kUnknown) {
+      if (const int64_t size = implied_size(graph_, uses_, state.after, axis, type.rank());
+          size != kUnknown) {
         shape[axis] = size;
       } else if (!name.empty() && tie(axis, name)) {
         shape[axis] = 1;
@@ -170,7 +172,7 @@ class StateMaker {
 
 Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
   if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
-    fail(Fault::kLimit, "a state of shape ", shape, " would pass the memory_bytes limit of ",
+    fail(Fault::kLimit, "a state of shape {} would pass the memory_bytes limit of {}", shape,
          limits.memory_bytes);
   Tensor zeros(type.dtype, std::move(shape));
   const std::vector<float> reals(type.quantization ? zeros.count() : 0);

@@ -45,7 +45,7 @@ std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<
   for (const std::string& name : names) {
     const auto found = named.find(name);
     if (name.empty() || found == named.end()) {
-      fail(Fault::kInvalidInput, "the model has no tensor ", Quoted{name}, "; its outputs are ",
+      fail(Fault::kInvalidInput, "the model has no tensor {}; its outputs are {}", Quoted{name},
            quoted_list(names_of(model.outputs)));
     }
     values.push_back(found->second);
@@ -57,9 +57,10 @@ std::shared_ptr<const ImportedModel> ready_to_compile(ImportedModel model, const
                                                       std::vector<StartingSize>* starting_sizes = nullptr) {
   if (!model.unsupported.empty()) {
     std::string lines;
-    for (const std::string& line : model.unsupported) lines += cat("\n  ", line);
+    for (const std::string& line : model.unsupported) lines += formatted("\n  {}", line);
     const bool has_path = !model.files.empty() && !model.files[0].path.empty();
-    unsupported(has_path ? model.files[0].path : "the model", " needs what Marquet doesn't support:", lines);
+    unsupported("{} needs what Marquet doesn't support:{}", has_path ? model.files[0].path : "the model",
+                lines);
   }
   std::vector<StartingSize> sizes = carry(model, options);
   if (starting_sizes != nullptr) *starting_sizes = std::move(sizes);
@@ -110,7 +111,7 @@ std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> n
   reserve_large(graph.nodes, runnable->model->graph.nodes.size());
   graph = runnable->model->graph;
   if (graph.states.size() != imported_->graph.states.size())
-    unsupported("feeding ", Quoted{overrides.begin()->first}, " changes what state the model has");
+    unsupported("feeding {} changes what state the model has", Quoted{overrides.begin()->first});
   graph.outputs = values_named(*runnable->model, names);
   runnable->overrides = std::move(overrides);
   runnable->output_names = std::move(names);

@@ -35,8 +35,8 @@ uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 // Data that a kernel finds wrong, such as an index, came from the caller.
 [[noreturn]] void blame_action(const ActionLabel& label, const Error& error) {
   const Fault fault = fault_of(error) == Fault::kInvalidModel ? Fault::kInvalidInput : fault_of(error);
-  if (label.is_reference) fail(fault, error.what());
-  fail(fault, label.op, " ", Quoted{label.name}, ": ", error.what());
+  if (label.is_reference) fail(fault, "{}", error.what());
+  fail(fault, "{} {}: {}", label.op, Quoted{label.name}, error.what());
 }
 
 }  // namespace

@@ -94,8 +94,8 @@ void charge(Registers& registers, Registers::Cell& cell, int64_t bytes) {
 
 void check_held_bytes(const Registers& registers, const Compiler& compiler) {
   if (registers.held_bytes <= compiler.options.limits.memory_bytes) return;
-  fail(Fault::kLimit, "the run's results need ", registers.held_bytes,
-       " bytes at once, past the memory_bytes limit of ", compiler.options.limits.memory_bytes);
+  fail(Fault::kLimit, "the run's results need {} bytes at once, past the memory_bytes limit of {}",
+       registers.held_bytes, compiler.options.limits.memory_bytes);
 }
 
 // The cell's value for a dynamic node. A caller's tensor needs no owner, since it outlasts the run.
@@ -135,15 +135,16 @@ bool is_plain(const TensorView& view) {
 
 void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std::string_view name) {
   if (buffer.dtype() == dtype && buffer.shape() == shape) return;
-  fail(Fault::kInvalidInput, "the buffer for output ", Quoted{name}, " is ", buffer.dtype(), " ",
-       buffer.shape(), ", but the result is ", dtype, " ", shape);
+  fail(Fault::kInvalidInput, "the buffer for output {} is {} {}, but the result is {} {}", Quoted{name},
+       buffer.dtype(), buffer.shape(), dtype, shape);
 }
 
 void set_apart(Registers::Cell& input, std::string_view name, std::string_view output,
                const Options& options) {
   if (options.zero_copy == ZeroCopy::kRequire) {
-    fail(Fault::kInvalidInput, "zero_copy is required, but the buffer for ", Quoted{name},
-         " must be copied: it overlaps that for ", Quoted{output});
+    fail(Fault::kInvalidInput,
+         "zero_copy is required, but the buffer for {} must be copied: it overlaps that for {}", Quoted{name},
+         Quoted{output});
   }
   input.hold(Tensor::copy_of(*input.view), false);
 }
@@ -198,8 +199,8 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
     check_interruption();
     Registers& registers = state_.bodies.at(body);
     const Program& program = *registers.program;
-    require(arguments.size() == program.inputs.size(), "a body takes ", program.inputs.size(),
-            " inputs, not ", arguments.size());
+    require(arguments.size() == program.inputs.size(), "a body takes {} inputs, not {}",
+            program.inputs.size(), arguments.size());
     registers.clear();
     registers.held_bytes = held_bytes_;
     for (size_t i = 0; i < arguments.size(); ++i)
@@ -261,8 +262,8 @@ void Interpreter::make_key(const Stage& stage, Registers& registers, int losses)
     const TensorView& view = *inputs_.emplace_back(registers.cells[stage.inputs[i]].view);
     const Value& value = stage.graph.values[stage.graph.inputs[i]];
     if (view.dtype() != value.type.dtype || dtype_size(view.dtype()) == 0) {
-      fail(Fault::kInvalidInput, "tensor ", Quoted{value.name}, " should hold ", value.type.dtype,
-           ", but holds ", view.dtype());
+      fail(Fault::kInvalidInput, "tensor {} should hold {}, but holds {}", Quoted{value.name},
+           value.type.dtype, view.dtype());
     }
     append_list(view.shape(), key_);
     append_buffer(buffer_of(view, compiler), key_);
@@ -366,7 +367,7 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Regi
     const TensorType& type = graph.type(input);
     const DType held = call.inputs.back().dtype();
     if (held != type.dtype && !(type.optional && held == DType::kUndefined)) {
-      fail(Fault::kInvalidInput, node.label(), ": an input should hold ", type.dtype, ", but holds ", held);
+      fail(Fault::kInvalidInput, "{}: an input should hold {}, but holds {}", node.label(), type.dtype, held);
     }
   }
   try {

@@ -20,11 +20,11 @@ const Binding* find_binding(const Bindings& bindings, const std::string& name, s
 void refuse_stray(const Bindings& bindings, const std::vector<std::string>& names, const char* role) {
   for (const Binding& given : bindings) {
     if (std::find(names.begin(), names.end(), given.name) == names.end()) {
-      fail(Fault::kInvalidInput, "there is no ", role, " ", Quoted{given.name}, "; the ", role, "s are ",
+      fail(Fault::kInvalidInput, "there is no {} {}; the {}s are {}", role, Quoted{given.name}, role,
            quoted_list(names));
     }
     if (find_binding(bindings, given.name, bindings.size()) != &given) {
-      fail(Fault::kInvalidInput, role, " ", Quoted{given.name}, " is given twice");
+      fail(Fault::kInvalidInput, "{} {} is given twice", role, Quoted{given.name});
     }
   }
 }
@@ -32,13 +32,13 @@ void refuse_stray(const Bindings& bindings, const std::vector<std::string>& name
 void check_input(const Port& port, const TensorType& type, const TensorView& given) {
   if (type.optional && !given.has_value()) return;
   if (given.dtype() != type.dtype) {
-    fail(Fault::kInvalidInput, "input ", Quoted{port.name}, " takes ", type.dtype, ", not ", given.dtype());
+    fail(Fault::kInvalidInput, "input {} takes {}, not {}", Quoted{port.name}, type.dtype, given.dtype());
   }
   if (type.dtype != DType::kSequence) {
     check_input_shape(port, type, given.shape());
   } else if (!given.items().empty() && type.item_dtype != DType::kUndefined &&
              given.items()[0].dtype() != type.item_dtype) {
-    fail(Fault::kInvalidInput, "input ", Quoted{port.name}, " takes a ", describe(type), ", not of ",
+    fail(Fault::kInvalidInput, "input {} takes a {}, not of {}", Quoted{port.name}, describe(type),
          given.items()[0].dtype());
   }
 }
@@ -90,7 +90,7 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
       fault = "overlaps another output's";
     }
   }
-  if (fault) fail(Fault::kInvalidInput, "the buffer for output ", Quoted{given.name}, " ", fault);
+  if (fault) fail(Fault::kInvalidInput, "the buffer for output {} {}", Quoted{given.name}, fault);
 }
 
 struct ClearAfterwards {
@@ -111,7 +111,7 @@ void check_input_shape(const Port& port, const TensorType& type, const Shape& sh
                                  })) {
     return;
   }
-  fail(Fault::kInvalidInput, "input ", Quoted{port.name}, " takes shape ", type.shape, ", not ", shape);
+  fail(Fault::kInvalidInput, "input {} takes shape {}, not {}", Quoted{port.name}, type.shape, shape);
 }
 
 Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {}
@@ -192,8 +192,8 @@ void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, Re
   for (const Port& port : model.inputs) names.push_back(port.name);
   refuse_stray(inputs, names, "input");
   if (missing)
-    fail(Fault::kInvalidInput, "input ", Quoted{missing->name}, " (", describe(missing->declared),
-         ") is missing");
+    fail(Fault::kInvalidInput, "input {} ({}) is missing", Quoted{missing->name},
+         describe(missing->declared));
 }
 
 void Session::bind_outputs(const Runnable& runnable, const Bindings& out, Registers& registers) {
@@ -293,7 +293,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
   bind_outputs(runnable, out, registers);
   if (!out.empty()) share_buffers(runnable, registers);
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
-    if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output ", Quoted{names[i]}, " has no buffer");
+    if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output {} has no buffer", Quoted{names[i]});
   }
   if (!has_run_ && !engine_.starting_sizes().empty()) start_state(inputs);
   const UndoLog::Scope logging(state_.empty() ? nullptr : &undo_);

@@ -222,7 +222,7 @@ class MockBackend final : public Backend {
     const bool known = function_for(node.op_name()) || node.def->is(kWindows) || node.def->is(kReshapes);
     return known && !contains(spec_.refused_ops, node.op_name())
                ? ""
-               : cat(spec_.name, " has no ", node.op_name());
+               : formatted("{} has no {}", spec_.name, node.op_name());
   }
 
   std::unique_ptr<Kernel> copy_kernel(const StridedCopy& copy) override {
@@ -253,7 +253,7 @@ class MockBackend final : public Backend {
     const Node& node = lowering.node(id);
     const Shape& shape = lowering.type(node.outputs[0]).shape;
     const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape.size())) : Order();
-    Step step{.nodes = {id}, .kernel_name = cat(spec_.name, "_", node.op_name())};
+    Step step{.nodes = {id}, .kernel_name = formatted("{}_{}", spec_.name, node.op_name())};
     MockKernel::Function function = function_for(node.op_name());
     const NodeId next = lowering.sole_consumer(node.outputs[0]);
     if (spec_.fuses_add_relu && node.op_name() == "Add" && next != kNone &&

@@ -34,10 +34,10 @@ A new elementwise operator, tuned on `cpu` and `opencl` and imported from ONNX, 
 std::string section(std::string_view title, std::string_view text,
                     const std::vector<std::string_view>& names) {
   constexpr size_t kColumns = 110;
-  std::string page = cat("\n## ", title, "\n\n", names.size(), " operators", text, "\n\n");
+  std::string page = formatted("\n## {}\n\n{} operators{}\n\n", title, names.size(), text);
   std::string line;
   for (const std::string_view name : names) {
-    const std::string item = cat("`", name, "`");
+    const std::string item = formatted("`{}`", name);
     if (line.size() + item.size() >= kColumns) page += std::exchange(line, {}) + "\n";
     line += (line.empty() ? "" : " ") + item;
   }
@@ -45,8 +45,9 @@ std::string section(std::string_view title, std::string_view text,
 }
 
 std::string count_of(Arity arity) {
-  if (arity.most == kMany) return cat(arity.least, " or more");
-  return arity.least == arity.most ? cat(arity.least) : cat(arity.least, " to ", arity.most);
+  if (arity.most == kMany) return formatted("{} or more", arity.least);
+  return arity.least == arity.most ? formatted("{}", arity.least)
+                                   : formatted("{} to {}", arity.least, arity.most);
 }
 
 std::string cell(std::string_view text) {
@@ -67,8 +68,8 @@ A default other than 0 follows its attribute's kind.
 | --- | --- | --- | --- | --- |
 )";
   for (const OpDef* op : all_ops()) {
-    page += cat("| ", op->name, " | ", count_of(op->inputs), " | ", count_of(op->outputs), " | ",
-                op->attributes, " | ", cell(op->summary), " |\n");
+    page += formatted("| {} | {} | {} | {} | {} |\n", op->name, count_of(op->inputs), count_of(op->outputs),
+                      op->attributes, cell(op->summary));
   }
   return page;
 }
@@ -84,11 +85,12 @@ std::string whole_page() {
       standard.push_back(name);
     }
   }
-  return cat(
-      kIntroduction,
-      section("ONNX",
-              cat(", in opsets 1 to ", onnx::kNewestOpset, ". See [ONNX models](onnx.md) for the limits."),
-              standard),
+  return formatted(
+      "{}{}{}{}{}", kIntroduction,
+      section(
+          "ONNX",
+          formatted(", in opsets 1 to {}. See [ONNX models](onnx.md) for the limits.", onnx::kNewestOpset),
+          standard),
       section("ONNX, domain com.microsoft", ".", microsoft),
       section("TFLite", ". See [TFLite models](tflite.md) for the limits.", tflite_operator_names()),
       graph_section());

@@ -111,7 +111,7 @@ TEST(RandomGraphs, OnRandomBackendsEqualTheReferenceWithoutViews) {
       kinds.push_back(mock_kind(random_traits(dice, id), meter, dice.one_in(4) ? "Add" : ""));
     std::vector<ChosenBackend> backends;
     for (int64_t i = 0, count = dice.below(4); i < count; ++i) {
-      MockSpec spec = random_spec(dice, cat("mock", i), kinds);
+      MockSpec spec = random_spec(dice, formatted("mock{}", i), kinds);
       spec.channels_last = dice.one_in(3);
       if (dice.one_in(4)) spec.kinds.clear();
       for (const char* op : {"Neg", "Relu", "Add", "Sub", "Concat", "Split", "Reshape"}) {

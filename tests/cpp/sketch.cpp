@@ -130,7 +130,7 @@ int64_t Dice::below(int64_t count) {
 }
 
 ValueId Sketch::input(const Shape& shape) {
-  const std::string name = cat("in", model_.inputs.size());
+  const std::string name = formatted("in{}", model_.inputs.size());
   const TensorType type(DType::kFloat32, shape);
   model_.inputs.push_back({name, type, {}, {}});
   bindings_.push_back({name, tensors_.emplace_back(whole_numbers(shape, model_.inputs.size()))});
@@ -146,11 +146,11 @@ ValueId Sketch::integers(const Ints& values) { return GraphBuilder(model_.graph,
 std::vector<ValueId> Sketch::node(const std::string& op, const std::vector<ValueId>& inputs,
                                   const Attributes& attributes, const std::string& name, size_t outputs) {
   GraphBuilder builder(model_.graph, {});
-  builder.set_source(name.empty() ? cat("n", model_.graph.values.size()) : name);
+  builder.set_source(name.empty() ? formatted("n{}", model_.graph.values.size()) : name);
   const std::vector<ValueId> made =
       builder.op_with_outputs(outputs, definition_named(op).op, inputs, attributes);
   for (size_t i = 0; i < outputs; ++i)
-    builder.named(made[i], i == 0 ? builder.source() : cat(builder.source(), ":", i));
+    builder.named(made[i], i == 0 ? builder.source() : formatted("{}:{}", builder.source(), i));
   return made;
 }
 

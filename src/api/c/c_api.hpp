@@ -41,7 +41,7 @@ marquet_status guarded(const Work& work) noexcept {
 
 template <class T>
 T* needed(T* pointer, const char* argument) {
-  if (pointer == nullptr) fail(Fault::kInvalidInput, "the argument ", Quoted{argument}, " is NULL");
+  if (pointer == nullptr) fail(Fault::kInvalidInput, "the argument {} is NULL", Quoted{argument});
   return pointer;
 }
 

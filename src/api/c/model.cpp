@@ -17,7 +17,7 @@ void give_string(const std::string& text, char** json) {
 
 void give_info(const std::vector<TensorInfo>& infos, size_t index, marquet_tensor_info* result) {
   if (index >= infos.size())
-    fail(Fault::kInvalidInput, "index ", index, " is past the model's ", infos.size(), " tensors");
+    fail(Fault::kInvalidInput, "index {} is past the model's {} tensors", index, infos.size());
   const TensorInfo& info = infos[index];
   *needed(result, "info") = {info.name.c_str(),
                              static_cast<marquet_dtype>(info.dtype),
@@ -33,7 +33,7 @@ RunOptions run_options_of(const marquet_run_options* given) {
   RunOptions options;
   if (given == nullptr) return options;
   if (given->size != sizeof(marquet_run_options)) {
-    fail(Fault::kInvalidInput, "marquet_run_options.size is ", given->size, ", but this release's is ",
+    fail(Fault::kInvalidInput, "marquet_run_options.size is {}, but this release's is {}", given->size,
          sizeof(*given));
   }
   for (size_t i = 0; i < given->output_count; ++i) {

@@ -8,7 +8,7 @@ namespace marquet::c_api {
 namespace {
 
 [[noreturn]] void refuse(std::string_view key, std::string_view value, std::string_view wanted) {
-  fail(Fault::kInvalidInput, "option ", Quoted{key}, " takes ", wanted, ", not ", Quoted{value});
+  fail(Fault::kInvalidInput, "option {} takes {}, not {}", Quoted{key}, wanted, Quoted{value});
 }
 
 int64_t count_in(std::string_view key, std::string_view value, int64_t most) {
@@ -31,7 +31,7 @@ template <class Enum>
 void choose(std::string_view key, std::string_view value, const std::vector<std::string>& names,
             Enum& target) {
   const auto found = std::find(names.begin(), names.end(), value);
-  if (found == names.end()) refuse(key, value, cat("one of ", quoted_list(names)));
+  if (found == names.end()) refuse(key, value, formatted("one of {}", quoted_list(names)));
   target = static_cast<Enum>(found - names.begin());
 }
 
@@ -51,7 +51,7 @@ int64_t& limit_named(Limits& limits, std::string_view name) {
   if (name == "nesting") return limits.nesting;
   if (name == "function_nodes") return limits.function_nodes;
   if (name == "folded_bytes") return limits.folded_bytes;
-  fail(Fault::kInvalidInput, "there is no limit ", Quoted{name});
+  fail(Fault::kInvalidInput, "there is no limit {}", Quoted{name});
 }
 
 void set(Options& options, const std::string& key, const std::string& value) {
@@ -87,7 +87,7 @@ void set(Options& options, const std::string& key, const std::string& value) {
   } else if (dot != std::string::npos) {
     options.backend_options[key.substr(0, dot)][key.substr(dot + 1)] = value;
   } else {
-    fail(Fault::kInvalidInput, "there is no option ", Quoted{key});
+    fail(Fault::kInvalidInput, "there is no option {}", Quoted{key});
   }
 }
 

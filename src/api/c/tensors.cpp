@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/dims.hpp"
 #include "api/c/c_api.hpp"
+#include "base/dims.hpp"
 #include "graph/dtype.hpp"
 
 using namespace marquet;
@@ -13,12 +13,12 @@ DType dtype_or_none(marquet_dtype number) { return dtype_numbered(number).value_
 
 DType checked_dtype(const marquet_tensor& tensor) {
   const std::optional<DType> dtype = dtype_numbered(tensor.dtype);
-  if (!dtype) fail(Fault::kInvalidInput, "there is no type with the number ", tensor.dtype);
+  if (!dtype) fail(Fault::kInvalidInput, "there is no type with the number {}", tensor.dtype);
   return *dtype;
 }
 
 Shape per_axis(const int64_t* values, int32_t rank) {
-  if (rank < 0 || rank > kMaxRank) fail(Fault::kInvalidInput, "a tensor's rank can't be ", rank);
+  if (rank < 0 || rank > kMaxRank) fail(Fault::kInvalidInput, "a tensor's rank can't be {}", rank);
   return rank == 0 ? Shape() : Shape(needed(values, "tensor->shape"), values + rank);
 }
 
@@ -80,10 +80,10 @@ marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index,
   return guarded([&] {
     const Bindings& bindings = needed(tensors, "tensors")->bindings;
     if (index >= bindings.size())
-      fail(Fault::kInvalidInput, "index ", index, " is past the list's ", bindings.size(), " tensors");
+      fail(Fault::kInvalidInput, "index {} is past the list's {} tensors", index, bindings.size());
     const auto& [name, view] = bindings[index];
     if (view.dtype() == DType::kSequence)
-      unsupported(Quoted{name}, " is a sequence, which the C API can't give");
+      unsupported("{} is a sequence, which the C API can't give", Quoted{name});
     *needed(tensor, "tensor") = {name.c_str(),
                                  static_cast<marquet_dtype>(view.dtype()),
                                  static_cast<int32_t>(view.shape().size()),

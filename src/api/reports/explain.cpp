@@ -39,7 +39,7 @@ std::vector<TensorType> register_types(const Engine& engine, const std::map<std:
     std::replace(types[state].shape.begin(), types[state].shape.end(), kUnknown, int64_t{1});
   for (const auto& given : shapes) {
     if (std::find(names.begin(), names.end(), given.first) != names.end()) continue;
-    fail(Fault::kInvalidInput, "there is no input ", Quoted{given.first}, "; the inputs are ",
+    fail(Fault::kInvalidInput, "there is no input {}; the inputs are {}", Quoted{given.first},
          quoted_list(names));
   }
   return types;
@@ -297,7 +297,8 @@ class Explainer {
       const bool copies = link && !link->is_view && !shares_copy;
       add_strategy(schedule, shares_copy ? nullptr : link,
                    copies ? moved[edge.link] : graph.type(edge.value).bytes(), row);
-      if (shares_copy) row["reason"] = cat("it reads the copy made for ", backend_name(link->backend));
+      if (shares_copy)
+        row["reason"] = formatted("it reads the copy made for {}", backend_name(link->backend));
     }
   }
 

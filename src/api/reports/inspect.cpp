@@ -73,11 +73,11 @@ struct Totals {
   // A node that may yet be decomposed or folded is not held against the model.
   void add_refusal(const Graph& graph, const Node& node, const std::vector<ChosenBackend>& backends) {
     if (node.def->decompose != nullptr || node.def->is(kReadsShapeOnly) || can_fold(graph, node)) return;
-    std::string line = cat(node.op_name());
+    std::string line = formatted("{}", node.op_name());
     for (const ChosenBackend& chosen : backends) {
       const std::string reason = chosen.backend ? chosen.backend->refusal(graph, node) : chosen.reason;
       if (reason.empty()) return;
-      line += cat(&chosen == backends.data() ? ": " : "; ", chosen.name, ": ", reason);
+      line += formatted("{}{}: {}", &chosen == backends.data() ? ": " : "; ", chosen.name, reason);
     }
     refusals.insert(line);
   }

@@ -84,8 +84,8 @@ Isa parse_isa(std::string_view name, std::string_view origin) {
   if (const std::optional<Isa> isa = isa_named(name)) return *isa;
   std::vector<std::string> names;
   for (const Isa isa : known_isas()) names.emplace_back(isa_name(isa));
-  fail(Fault::kInvalidInput, origin, " is ", Quoted{name}, ", but this architecture's instruction sets are ",
-       quoted_list(names));
+  fail(Fault::kInvalidInput, "{} is {}, but this architecture's instruction sets are {}", origin,
+       Quoted{name}, quoted_list(names));
 }
 
 Target target_of(const BackendSettings& settings) {
@@ -98,13 +98,13 @@ Target target_of(const BackendSettings& settings) {
     if (key == "isa") {
       target.isa = parse_isa(value, "the cpu backend's option \"isa\"");
     } else if (key != "winograd") {
-      fail(Fault::kInvalidInput, "the cpu backend has no option ", Quoted{key},
-           ", only \"isa\" and \"winograd\"");
+      fail(Fault::kInvalidInput, "the cpu backend has no option {}, only \"isa\" and \"winograd\"",
+           Quoted{key});
     } else if (value == "0" || value == "1") {
       target.winograd = value == "1";
     } else {
-      fail(Fault::kInvalidInput, "the cpu backend's option \"winograd\" is ", Quoted{value},
-           ", but must be 0 or 1");
+      fail(Fault::kInvalidInput, "the cpu backend's option \"winograd\" is {}, but must be 0 or 1",
+           Quoted{value});
     }
   }
   return target;
@@ -159,7 +159,7 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::string kernel_name(std::string_view stem, Isa isa) { return cat(stem, "_", isa_name(isa)); }
+std::string kernel_name(std::string_view stem, Isa isa) { return formatted("{}_{}", stem, isa_name(isa)); }
 
 }  // namespace cpu
 

@@ -21,14 +21,13 @@ class PluginBackend final : public Backend {
     for (const auto* given : read_array(table_.memory_kinds, table_.memory_kind_count, "memory kinds")) {
       const MemoryKindPtr kind = adapt_memory_kind(instance_, given);
       for (const MemoryKindPtr& other : kinds_)
-        expect(other->traits.id != kind->traits.id, "it lists memory kind ", Quoted{kind->traits.id},
-               " twice");
+        expect(other->traits.id != kind->traits.id, "it lists memory kind {} twice", Quoted{kind->traits.id});
       alignment_ = kinds_.empty() ? kind->traits.alignment : std::min(alignment_, kind->traits.alignment);
       kinds_.push_back(kind);
     }
     for (const auto* given : read_array(table_.operators, table_.operator_count, "operators")) {
       const std::shared_ptr<const OpDef> def = adapt_operator(instance_, given);
-      expect(custom_op(def->name) == nullptr, "it lists operator ", Quoted{def->name}, " twice");
+      expect(custom_op(def->name) == nullptr, "it lists operator {} twice", Quoted{def->name});
       operators_.push_back(def);
     }
   }
@@ -101,13 +100,13 @@ ChosenBackend make_backend(const marquet_plugin& plugin, const BackendSettings& 
   const marquet_backend* table = nullptr;
   if (marquet_error* error = plugin.create(&given, &table)) {
     const Failure failure = take(error);
-    if (failure.fault == Fault::kInvalidInput) fail(failure.fault, failure.message);
+    if (failure.fault == Fault::kInvalidInput) fail(failure.fault, "{}", failure.message);
     return {plugin.name, nullptr, failure.message};
   }
   auto instance = std::make_shared<const Instance>(plugin.name, read_tagged(table, "its marquet_backend"));
   return {plugin.name, std::make_shared<PluginBackend>(std::move(instance))};
 } catch (const Error& error) {
-  fail(fault_of(error), "backend ", plugin.name, ": ", error.what());
+  fail(fault_of(error), "backend {}: {}", plugin.name, error.what());
 }
 
 void allow_loss(const Backend& backend, std::shared_ptr<std::atomic<int>> count) {

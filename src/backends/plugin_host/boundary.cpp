@@ -80,7 +80,7 @@ Failure take(marquet_error* error) {
 void Loss::record(const std::string& cause) {
   const BriefLock lock(this);
   if (!count_ || !reason_.empty()) return;
-  reason_ = cat("it was given up after a failure: ", cause);
+  reason_ = formatted("it was given up after a failure: {}", cause);
   ++*count_;
 }
 
@@ -93,16 +93,16 @@ void Instance::check(marquet_error* error) const {
   if (error == nullptr) return;
   const Failure failure = take(error);
   if (failure.try_others) loss.record(failure.message);
-  fail(failure.fault, "backend ", name, ": ", failure.message);
+  fail(failure.fault, "backend {}: {}", name, failure.message);
 }
 
 TensorType read_type(int32_t dtype, int64_t rank, const int64_t* shape) {
   const std::optional<DType> known = dtype_numbered(dtype);
-  expect(known.has_value(), "there is no element type ", dtype);
+  expect(known.has_value(), "there is no element type {}", dtype);
   if (rank == kUnknown) return TensorType(*known);
-  expect(rank <= kMaxRank, "a tensor can't have ", rank, " axes");
+  expect(rank <= kMaxRank, "a tensor can't have {} axes", rank);
   const std::span<const int64_t> sizes = read_array(shape, rank, "axes");
-  for (const int64_t size : sizes) expect(size >= kUnknown, "an axis can't have size ", size);
+  for (const int64_t size : sizes) expect(size >= kUnknown, "an axis can't have size {}", size);
   return {*known, Shape(sizes.begin(), sizes.end())};
 }
 

@@ -34,18 +34,18 @@ struct Failure {
 Failure take(marquet_error* error);
 
 // For a plugin that breaks the header's rules.
-template <class... Parts>
-void expect(bool condition, const Parts&... parts) {
-  if (!condition) fail(Fault::kBackend, parts...);
+template <class... Args>
+void expect(bool condition, Format<Args...> format, const Args&... args) {
+  if (!condition) fail(Fault::kBackend, format, args...);
 }
 
 // A copy of a plugin's struct, with zeros for the members that it is too old to have.
 template <class T>
 T read_tagged(const T* given, const char* what) {
   constexpr size_t kMostBytes = 1 << 16;
-  expect(given != nullptr, what, " is NULL");
-  expect(given->size > sizeof(size_t) && given->size <= kMostBytes && given->size % alignof(T) == 0, what,
-         " has size ", given->size, ", which can't be the sizeof its struct");
+  expect(given != nullptr, "{} is NULL", what);
+  expect(given->size > sizeof(size_t) && given->size <= kMostBytes && given->size % alignof(T) == 0,
+         "{} has size {}, which can't be the sizeof its struct", what, given->size);
   T copy{};
   std::memcpy(&copy, given, std::min(given->size, sizeof copy));
   return copy;
@@ -54,8 +54,8 @@ T read_tagged(const T* given, const char* what) {
 template <class T>
 std::span<const T> read_array(const T* items, int64_t count, const char* what) {
   constexpr int64_t kMostItems = 1 << 24;
-  expect(count >= 0 && count <= kMostItems, "there can't be ", count, " ", what);
-  expect(count == 0 || items != nullptr, "the array of ", count, " ", what, " is NULL");
+  expect(count >= 0 && count <= kMostItems, "there can't be {} {}", count, what);
+  expect(count == 0 || items != nullptr, "the array of {} {} is NULL", count, what);
   return {items, static_cast<size_t>(count)};
 }
 

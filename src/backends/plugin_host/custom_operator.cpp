@@ -26,9 +26,9 @@ void apply_rule(const Inference& rule) {
   try {
     inference.guard.rethrow();
     for (size_t i = 0; i < rule.outputs.size(); ++i)
-      expect(inference.given[i], "it leaves output ", i, " unset");
+      expect(inference.given[i], "it leaves output {} unset", i);
   } catch (const Error& error) {
-    fail(fault_of(error), "the shape rule of backend ", custom.instance->name, " is wrong: ", error.what());
+    fail(fault_of(error), "the shape rule of backend {} is wrong: {}", custom.instance->name, error.what());
   }
 }
 
@@ -38,7 +38,7 @@ void offer_inference(marquet_host& host) {
   host.set_output = [](marquet_inference* inference, int64_t index, int32_t dtype, int64_t rank,
                        const int64_t* shape) {
     inference->guard([&] {
-      expect(index >= 0 && index < std::ssize(inference->outputs), "the node has no output ", index);
+      expect(index >= 0 && index < std::ssize(inference->outputs), "the node has no output {}", index);
       inference->outputs[index] = read_type(dtype, rank, shape);
       inference->given[index] = true;
     });
@@ -48,14 +48,14 @@ void offer_inference(marquet_host& host) {
 std::shared_ptr<const OpDef> adapt_operator(const InstancePtr& instance, const marquet_operator* given) {
   const marquet_operator table = read_tagged(given, "an operator");
   expect(table.name != nullptr && table.name[0] != 0, "an operator has no name");
-  const std::string subject = cat("operator ", Quoted{table.name});
-  expect(find_op(table.name) == nullptr, subject, " has the name of one of Marquet's own");
-  expect(table.infer != nullptr, subject, " has no shape rule");
+  const std::string subject = formatted("operator {}", Quoted{table.name});
+  expect(find_op(table.name) == nullptr, "{} has the name of one of Marquet's own", subject);
+  expect(table.infer != nullptr, "{} has no shape rule", subject);
   expect(table.least_inputs >= 0 && table.least_inputs <= table.most_inputs && table.least_outputs >= 1 &&
              table.least_outputs <= table.most_outputs,
-         subject, " can't take ", table.least_inputs, " to ", table.most_inputs, " inputs and give ",
-         table.least_outputs, " to ", table.most_outputs, " outputs");
-  expect(table.shape_inputs <= UINT32_MAX, subject, " has shape_inputs past the first 32");
+         "{} can't take {} to {} inputs and give {} to {} outputs", subject, table.least_inputs,
+         table.most_inputs, table.least_outputs, table.most_outputs);
+  expect(table.shape_inputs <= UINT32_MAX, "{} has shape_inputs past the first 32", subject);
   auto custom = std::make_shared<CustomOperator>();
   custom->instance = instance;
   custom->own_name = table.name;

@@ -256,14 +256,14 @@ const marquet_node* Description::node(const Node& source) {
 
 ValueId Description::id_of(const marquet_value* value) const {
   const auto found = ids_.find(value);
-  expect(found != ids_.end(),
+  expect(found != ids_.end(), "{}",
          value == nullptr ? "a value is NULL" : "a value is not one of this partition's");
   return found->second;
 }
 
 const Node& Description::source_of(const marquet_node* node) const {
   const auto found = sources_.find(node);
-  expect(found != sources_.end(),
+  expect(found != sources_.end(), "{}",
          node == nullptr ? "a node is NULL" : "a node is not one of this partition's");
   return *found->second;
 }

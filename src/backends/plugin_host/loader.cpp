@@ -10,8 +10,8 @@
 #include <map>
 #include <utility>
 
-#include "base/os/locks.hpp"
 #include "backends/plugin_host/boundary.hpp"
+#include "base/os/locks.hpp"
 
 namespace marquet::plugin {
 namespace {
@@ -29,7 +29,7 @@ std::string bundled_folder() {
       library->l_name[0] == 0 || dlinfo(library, RTLD_DI_ORIGIN, origin) != 0) {
     return {};
   }
-  return cat(static_cast<const char*>(origin), "/marquet/plugins");
+  return formatted("{}/marquet/plugins", static_cast<const char*>(origin));
 }
 
 bool is_valid_name(const char* given) {
@@ -46,9 +46,10 @@ marquet_plugin enter(void* library) {
       reinterpret_cast<decltype(&marquet_plugin_entry)>(dlsym(library, "marquet_plugin_entry"));
   expect(entry != nullptr, "it lacks the symbol marquet_plugin_entry");
   const marquet_plugin* given = entry(&host());
-  expect(given != nullptr, "it can't work with version ", MARQUET_PLUGIN_ABI, " of the plugin interface");
-  expect(given->abi == MARQUET_PLUGIN_ABI, "it was built for version ", given->abi,
-         " of the plugin interface, and this is version ", MARQUET_PLUGIN_ABI);
+  expect(given != nullptr, "it can't work with version {} of the plugin interface", MARQUET_PLUGIN_ABI);
+  expect(given->abi == MARQUET_PLUGIN_ABI,
+         "it was built for version {} of the plugin interface, and this is version {}", given->abi,
+         MARQUET_PLUGIN_ABI);
   const marquet_plugin plugin = read_tagged(given, "its marquet_plugin");
   expect(is_valid_name(plugin.name), "its name must be 1 to 64 letters, digits, '_', '-' and '.'");
   expect(plugin.create != nullptr, "it has no create function");
@@ -61,14 +62,14 @@ const marquet_plugin& load(const std::string& path) {
   auto& loaded = *made_once([] { return std::make_unique<std::map<void*, marquet_plugin>>(); });
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  expect(!error, "it can't be read: ", error.message());
+  expect(!error, "it can't be read: {}", error.message());
   expect(fs::is_regular_file(status), "it is not a regular file");
   const Turn turn(loading);
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     std::string_view reason = dlerror();
     if (reason.starts_with(path + ": ")) reason.remove_prefix(path.size() + 2);
-    fail(Fault::kBackend, "it can't be loaded as a library: ", reason);
+    fail(Fault::kBackend, "it can't be loaded as a library: {}", reason);
   }
   if (const auto known = loaded.find(library); known != loaded.end()) return known->second;
   const marquet_plugin plugin = enter(library);
@@ -84,12 +85,12 @@ Loader::Loader(const std::vector<std::string>& named, std::span<const std::strin
     std::error_code error;
     // An absolute path also keeps dlopen from searching.
     const std::string real = fs::canonical(path, error);
-    expect(!error, "plugin ", Quoted{path}, " can't be read: ", error.message());
+    expect(!error, "plugin {} can't be read: {}", Quoted{path}, error.message());
     if (fs::is_directory(real, error)) {
       folders_.push_back(real);
     } else if (open(real)) {
-      expect(files_.back().plugin != nullptr, "plugin ", Quoted{path},
-             " can't be used: ", files_.back().reason);
+      expect(files_.back().plugin != nullptr, "plugin {} can't be used: {}", Quoted{path},
+             files_.back().reason);
     }
   }
 }
@@ -113,7 +114,8 @@ void Loader::list_folders() {
     for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
       if (entry->path().extension() == ".so") candidates_.push_back(entry->path());
     }
-    if (error) files_.push_back({folder, nullptr, cat("it can't be read as a folder: ", error.message())});
+    if (error)
+      files_.push_back({folder, nullptr, formatted("it can't be read as a folder: {}", error.message())});
     std::sort(candidates_.begin() + first, candidates_.end());
   }
 }
@@ -127,9 +129,9 @@ bool Loader::open(const std::string& path) {
     const marquet_plugin& plugin = load(path);
     if (is_known([&](const PluginFile& file) { return file.plugin == &plugin; })) return false;
     const PluginFile* owner = owner_of(plugin.name);
-    expect(owner == nullptr && std::count(reserved_.begin(), reserved_.end(), plugin.name) == 0, "its name ",
-           Quoted{plugin.name}, " is a duplicate: ", owner == nullptr ? "a built-in backend" : owner->path,
-           " has it");
+    expect(owner == nullptr && std::count(reserved_.begin(), reserved_.end(), plugin.name) == 0,
+           "its name {} is a duplicate: {} has it", Quoted{plugin.name},
+           owner == nullptr ? "a built-in backend" : owner->path);
     files_.push_back({path, &plugin});
   } catch (const BackendError& error) {
     files_.push_back({path, nullptr, error.what()});

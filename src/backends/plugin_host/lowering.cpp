@@ -18,7 +18,7 @@ Order read_order(const int32_t* given, int rank) {
   AxisMask seen = 0;
   for (const int32_t axis : std::span(given, rank)) {
     expect(axis >= 0 && axis < rank && (seen >> axis & 1) == 0,
-           "an operand's order is no permutation of its ", rank, " axes");
+           "an operand's order is no permutation of its {} axes", rank);
     seen |= 1U << axis;
     axes.push_back(axis);
   }
@@ -48,10 +48,10 @@ class Session {
     guard.rethrow();
     if (failed_) return;
     for (const NodeId id : lowering_.nodes())
-      expect(!lowering_.is_open(id), lowering_.node(id).label(), " was neither lowered nor failed");
+      expect(!lowering_.is_open(id), "{} was neither lowered nor failed", lowering_.node(id).label());
     for (const marquet_value* output : outputs_) {
       const ValueId id = description_.id_of(output);
-      expect(!unwritten_.contains(id), "no step writes ", Quoted{name_of(lowering_.graph(), id)});
+      expect(!unwritten_.contains(id), "no step writes {}", Quoted{name_of(lowering_.graph(), id)});
     }
   }
 
@@ -103,7 +103,7 @@ class Session {
     };
     try {
       // All of a model's backends share one cache.
-      const std::string tag = cat("plugin ", instance_->name, " ", constants.size(), " ", packing.tag);
+      const std::string tag = formatted("plugin {} {} {}", instance_->name, constants.size(), packing.tag);
       *result =
           const_cast<void*>(packings_->emplace_back(lowering_.packed<void>(constants, tag, make)).get());
     } catch (const NotMade& failure) {
@@ -164,7 +164,7 @@ class Session {
   // For a node that the host takes over whole.
   NodeId close(const marquet_node* node) {
     const NodeId id = id_of(node);
-    expect(lowering_.is_open(id), lowering_.node(id).label(), " has already been dealt with");
+    expect(lowering_.is_open(id), "{} has already been dealt with", lowering_.node(id).label());
     for (const ValueId output : lowering_.node(id).outputs) unwritten_.erase(output);
     return id;
   }
@@ -177,10 +177,11 @@ class Session {
           read_tagged(reinterpret_cast<const marquet_operand*>(next), "an operand");
       const ValueId id = description_.id_of(operand.value);
       const int32_t alignment = operand.alignment == 0 ? 1 : operand.alignment;
-      expect(is_power_of_two(alignment) && alignment <= alignment_, "an operand has alignment ", alignment,
-             ", not a power of two up to its memory kind's ", alignment_);
-      expect(operand.padding >= 0 && operand.padding <= kMostPadding, "an operand has padding ",
-             operand.padding, ", not from 0 to ", kMostPadding);
+      expect(is_power_of_two(alignment) && alignment <= alignment_,
+             "an operand has alignment {}, not a power of two up to its memory kind's {}", alignment,
+             alignment_);
+      expect(operand.padding >= 0 && operand.padding <= kMostPadding,
+             "an operand has padding {}, not from 0 to {}", operand.padding, kMostPadding);
       operands.push_back({id, read_order(operand.order, lowering_.type(id).rank()), operand.strided,
                           alignment, static_cast<int32_t>(operand.padding)});
     }
@@ -195,19 +196,19 @@ class Session {
     step.kernel_name = given.name;
     step.inputs = read_operands(given.inputs, given.input_count);
     step.outputs = read_operands(given.outputs, given.output_count);
-    expect(!step.outputs.empty(), "step ", Quoted{given.name}, " has no output");
+    expect(!step.outputs.empty(), "step {} has no output", Quoted{given.name});
     for (const Operand& output : step.outputs) {
-      expect(unwritten_.erase(output.value) == 1, "step ", Quoted{given.name}, " writes ",
-             Quoted{name_of(lowering_.graph(), output.value)},
-             ", which is an input, a constant or already written");
+      expect(unwritten_.erase(output.value) == 1,
+             "step {} writes {}, which is an input, a constant or already written", Quoted{given.name},
+             Quoted{name_of(lowering_.graph(), output.value)});
     }
     for (const auto [input, output] : read_array(given.in_place, given.in_place_count, "in-place pairs")) {
-      expect(input >= 0 && input < given.input_count && output >= 0 && output < given.output_count, "step ",
-             Quoted{given.name}, " has an in-place pair of operands that it lacks");
+      expect(input >= 0 && input < given.input_count && output >= 0 && output < given.output_count,
+             "step {} has an in-place pair of operands that it lacks", Quoted{given.name});
       step.in_place.emplace_back(input, output);
     }
-    expect(given.scratch_bytes >= 0, "step ", Quoted{given.name}, " asks for ", given.scratch_bytes,
-           " bytes of scratch");
+    expect(given.scratch_bytes >= 0, "step {} asks for {} bytes of scratch", Quoted{given.name},
+           given.scratch_bytes);
     step.scratch_bytes = given.scratch_bytes;
   }
 
@@ -281,12 +282,12 @@ void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, int64_t 
     if (error != nullptr) {
       const Failure failure = take(error);
       session.guard.rethrow();
-      fail(failure.fault, failure.message);
+      fail(failure.fault, "{}", failure.message);
     }
     session.finish();
   } catch (const Error& fault) {
-    fail(fault_of(fault), "backend ", instance->name, ", lowering the partition that starts at ",
-         lowering.node(lowering.nodes()[0]).label(), ": ", fault.what());
+    fail(fault_of(fault), "backend {}, lowering the partition that starts at {}: {}", instance->name,
+         lowering.node(lowering.nodes()[0]).label(), fault.what());
   }
 }
 

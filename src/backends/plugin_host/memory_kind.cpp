@@ -15,7 +15,7 @@ constexpr int64_t kMostPadding = 1 << 20;
 marquet_address plain(Address address) { return {address.buffer, address.offset}; }
 
 MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
-  const std::string subject = cat("memory kind ", Quoted{kind.id});
+  const std::string subject = formatted("memory kind {}", Quoted{kind.id});
   MemoryKind::Traits traits{
       .id = kind.id,
       .alignment = kind.alignment == 0 ? 64 : kind.alignment,
@@ -28,18 +28,19 @@ MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
       .export_sources = kind.export_sources,
       .import_sources = kind.import_sources,
       .import_barred_at_boundary = (kind.flags & MARQUET_MEMORY_IMPORT_BARRED_AT_BOUNDARY) != 0};
-  expect(is_power_of_two(traits.alignment) && traits.alignment <= kMostAlignment, subject, " has alignment ",
-         traits.alignment, ", not a power of two up to ", kMostAlignment);
-  expect(is_power_of_two(traits.view_alignment) && traits.view_alignment <= traits.alignment, subject,
-         " has view_alignment ", traits.view_alignment, ", not a power of two up to its alignment");
-  expect(kind.allocate != nullptr && kind.release != nullptr, subject, " needs allocate and release");
-  expect((kind.map == nullptr) == (kind.unmap == nullptr), subject, " needs both map and unmap, or neither");
-  expect((kind.upload == nullptr) == (kind.download == nullptr), subject,
-         " needs both upload and download, or neither");
-  expect(kind.export_sources == 0 || kind.export_buffer != nullptr, subject,
-         " has export_sources, but no export_buffer");
-  expect(kind.import_sources == 0 || kind.import_buffer != nullptr, subject,
-         " has import_sources, but no import_buffer");
+  expect(is_power_of_two(traits.alignment) && traits.alignment <= kMostAlignment,
+         "{} has alignment {}, not a power of two up to {}", subject, traits.alignment, kMostAlignment);
+  expect(is_power_of_two(traits.view_alignment) && traits.view_alignment <= traits.alignment,
+         "{} has view_alignment {}, not a power of two up to its alignment", subject, traits.view_alignment);
+  expect(kind.allocate != nullptr && kind.release != nullptr, "{} needs allocate and release", subject);
+  expect((kind.map == nullptr) == (kind.unmap == nullptr), "{} needs both map and unmap, or neither",
+         subject);
+  expect((kind.upload == nullptr) == (kind.download == nullptr),
+         "{} needs both upload and download, or neither", subject);
+  expect(kind.export_sources == 0 || kind.export_buffer != nullptr,
+         "{} has export_sources, but no export_buffer", subject);
+  expect(kind.import_sources == 0 || kind.import_buffer != nullptr,
+         "{} has import_sources, but no import_buffer", subject);
   return traits;
 }
 
@@ -106,8 +107,8 @@ class PluginMemory final : public MemoryKind {
 
  private:
   void demand(bool condition, const char* function, const char* result) const {
-    expect(condition, "backend ", instance_->name, ": ", function, " of memory kind ", Quoted{traits.id},
-           " gave ", result);
+    expect(condition, "backend {}: {} of memory kind {} gave {}", instance_->name, function,
+           Quoted{traits.id}, result);
   }
 
   std::shared_ptr<void> own(void* buffer, const char* function) const {

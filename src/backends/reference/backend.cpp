@@ -30,7 +30,7 @@ class ReferenceBackend final : public Backend {
 
 std::unique_ptr<Backend> make_reference_backend(const BackendSettings& settings) {
   if (!settings.options.empty()) {
-    fail(Fault::kInvalidInput, "the reference backend has no option ",
+    fail(Fault::kInvalidInput, "the reference backend has no option {}",
          Quoted{settings.options.begin()->first});
   }
   return std::make_unique<ReferenceBackend>();

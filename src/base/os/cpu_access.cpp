@@ -28,8 +28,8 @@ void CpuAccess::begin() {
   if (error == ENOTTY || error == EINVAL || error == ENOSYS || error == EOPNOTSUPP || error == EACCES) {
     descriptor_ = -1;
   } else if (error != 0) {
-    fail(Fault::kInvalidInput,
-         "a dma-buf's driver refuses access by the CPU: ", std::generic_category().message(error));
+    fail(Fault::kInvalidInput, "a dma-buf's driver refuses access by the CPU: {}",
+         std::generic_category().message(error));
   }
 }
 

@@ -94,11 +94,11 @@ bool offer_to_listed(const Graph& graph, const Node& node, const Compiler& compi
 }
 
 std::string describe_refusals(const Node& node, const Assignment& assignment, const Compiler& compiler) {
-  std::string text = cat(node.label(), assignment.pinned ? " (pinned)" : "");
+  std::string text = formatted("{}{}", node.label(), assignment.pinned ? " (pinned)" : "");
   const char* separator = ": ";
   for (const Refusal& refusal : assignment.refusals) {
-    text +=
-        cat(std::exchange(separator, "; "), compiler.backends[refusal.backend].name, ": ", refusal.reason);
+    text += formatted("{}{}: {}", std::exchange(separator, "; "), compiler.backends[refusal.backend].name,
+                      refusal.reason);
   }
   return text;
 }
@@ -212,8 +212,8 @@ void check_pins(const Graph& graph, const Options& options) {
   }
   strike_matches(graph, exact, globs);
   if (exact.empty() && globs.empty()) return;
-  fail(Fault::kInvalidInput, "the pin ", Quoted{exact.empty() ? std::string_view(globs[0]) : *exact.begin()},
-       " matches no node");
+  fail(Fault::kInvalidInput, "the pin {} matches no node",
+       Quoted{exact.empty() ? std::string_view(globs[0]) : *exact.begin()});
 }
 
 std::vector<bool> find_shape_arithmetic(const Graph& graph, const Limits& limits) {
@@ -253,11 +253,11 @@ std::vector<Assignment> place(Graph& graph, const Compiler& compiler) {
     const bool placed = assignment.pinned ? offer(graph, node, compiler, pinned, assignment)
                                           : offer_to_listed(graph, node, compiler, assignment);
     if (!placed && ++homeless <= kMostShown)
-      reasons += cat("\n  ", describe_refusals(node, assignment, compiler));
+      reasons += formatted("\n  {}", describe_refusals(node, assignment, compiler));
   }
-  if (homeless > kMostShown) reasons += cat("\n  and ", homeless - kMostShown, " more");
+  if (homeless > kMostShown) reasons += formatted("\n  and {} more", homeless - kMostShown);
   if (homeless > 0)
-    unsupported("no chosen backend can run ", homeless, homeless == 1 ? " node:" : " nodes:", reasons);
+    unsupported("no chosen backend can run {}{}{}", homeless, homeless == 1 ? " node:" : " nodes:", reasons);
   return assignments;
 }
 
@@ -265,7 +265,7 @@ void place_again(const Graph& graph, const Node& node, const std::string& reason
                  Assignment& assignment) {
   assignment.refusals.push_back({assignment.backend, reason});
   if (assignment.pinned || !offer_to_listed(graph, node, compiler, assignment)) {
-    unsupported("no chosen backend can run ", describe_refusals(node, assignment, compiler));
+    unsupported("no chosen backend can run {}", describe_refusals(node, assignment, compiler));
   }
 }
 

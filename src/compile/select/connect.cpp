@@ -186,9 +186,11 @@ class Connector {
     const std::string writer = state.producer == kNone
                                    ? "the caller"
                                    : compiler_.backends[schedule_.tasks[state.producer].backend].name;
-    unsupported("tensor ", Quoted{name_of(schedule_.graph, value)}, " can't pass from ", writer,
-                " (memory kind ", Quoted{compiler_.traits(state.kind).id}, ") to ", reader, " (",
-                quoted_list(names), "): the memory can't be shared, mapped or transferred");
+    unsupported(
+        "tensor {} can't pass from {} (memory kind {}) to {} ({}): the memory can't be shared, mapped or "
+        "transferred",
+        Quoted{name_of(schedule_.graph, value)}, writer, Quoted{compiler_.traits(state.kind).id}, reader,
+        quoted_list(names));
   }
 
   Purpose purpose_of(const ValueState& state, const Demand& demand) const {
@@ -292,7 +294,7 @@ class Connector {
     if (source.home == Piece::Home::kConstant) return "it is a constant";
     if (source.kind != schedule_.pieces[to].kind) return "the memory kinds differ";
     if (!compiler_.traits(source.kind).views)
-      return cat("memory kind ", Quoted{compiler_.traits(source.kind).id}, " has no views");
+      return formatted("memory kind {} has no views", Quoted{compiler_.traits(source.kind).id});
     return {};
   }
 

@@ -62,7 +62,7 @@ class Round final : public HostLowering {
 
   ValueId temporary(TensorType type) override {
     selection_.shapes.push_back(sizes_of(type.shape));
-    selection_.graph.values.push_back({cat("%temporary", writer_.size()), std::move(type), nullptr});
+    selection_.graph.values.push_back({formatted("%temporary{}", writer_.size()), std::move(type), nullptr});
     selection_.orders.emplace_back();
     writer_.push_back(kNone);
     return static_cast<ValueId>(writer_.size() - 1);
@@ -103,8 +103,8 @@ class Round final : public HostLowering {
 
  private:
   [[noreturn]] void misuse(NodeId id, const std::string& fault) const {
-    marquet::fail(Fault::kBackend, node(id).label(), " on backend ",
-                  compiler_.backends[partition_->backend].name, " ", fault);
+    marquet::fail(Fault::kBackend, "{} on backend {} {}", node(id).label(),
+                  compiler_.backends[partition_->backend].name, fault);
   }
 
   void check_member(NodeId id) const {
@@ -153,7 +153,7 @@ class Round final : public HostLowering {
         const int32_t writer = writer_[input.value];
         if (writer == kNone && !is_given(input.value)) {
           misuse(tasks[index].step.nodes[0],
-                 cat("reads ", Quoted{name_of(selection_.graph, input.value)}, ", which no step writes"));
+                 formatted("reads {}, which no step writes", Quoted{name_of(selection_.graph, input.value)}));
         }
         if (writer < static_cast<int64_t>(first)) continue;
         readers[writer - first].push_back(index);
@@ -178,7 +178,7 @@ class Round final : public HostLowering {
   void check_outputs() const {
     for (const ValueId output : graph().outputs) {
       if (writer_[output] != kNone || is_given(output)) continue;
-      marquet::fail(Fault::kBackend, node(uses().producer(output)).label(), ": its backend writes no ",
+      marquet::fail(Fault::kBackend, "{}: its backend writes no {}", node(uses().producer(output)).label(),
                     Quoted{name_of(selection_.graph, output)});
     }
   }

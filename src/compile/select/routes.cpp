@@ -139,9 +139,9 @@ std::string why_copied(const Schedule& schedule, const Compiler& compiler, const
   if (!layout_fits(schedule, schedule.tasks[demand.task].step.inputs[demand.operand])) {
     return "the reader needs another layout";
   }
-  return cat("memory kinds ", Quoted{compiler.traits(source.kind).id}, " and ",
-             Quoted{compiler.traits(demand.kind).id}, " differ, and ",
-             import_refusal(schedule, compiler, source, demand, demand.kind));
+  return formatted("memory kinds {} and {} differ, and {}", Quoted{compiler.traits(source.kind).id},
+                   Quoted{compiler.traits(demand.kind).id},
+                   import_refusal(schedule, compiler, source, demand, demand.kind));
 }
 
 }  // namespace marquet

@@ -41,14 +41,14 @@ void require_zero_copy(const Schedule& schedule, const Compiler& compiler) {
   const auto copies = [&](const Link& link) { return !link.is_view && !schedule.is_empty(link.from); };
   for (const Edge& edge : schedule.edges) {
     if (edge.link == kNone || !copies(schedule.links[edge.link])) continue;
-    unsupported("zero_copy is required, but tensor ", Quoted{name_of(schedule.graph, edge.value)},
-                " must be copied from ", compiler.backends[edge.from].name, " to ",
-                compiler.backends[edge.to].name, ": ", schedule.links[edge.link].reason);
+    unsupported("zero_copy is required, but tensor {} must be copied from {} to {}: {}",
+                Quoted{name_of(schedule.graph, edge.value)}, compiler.backends[edge.from].name,
+                compiler.backends[edge.to].name, schedule.links[edge.link].reason);
   }
   for (const Link& link : schedule.links) {
     if (link.purpose != Link::Purpose::kBuffer || !copies(link)) continue;
-    fail(Fault::kInvalidInput, "zero_copy is required, but the buffer for ",
-         Quoted{name_of(schedule.graph, schedule.pieces[link.from].value)}, " must be copied: ", link.reason);
+    fail(Fault::kInvalidInput, "zero_copy is required, but the buffer for {} must be copied: {}",
+         Quoted{name_of(schedule.graph, schedule.pieces[link.from].value)}, link.reason);
   }
 }
 

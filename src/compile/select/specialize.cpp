@@ -71,8 +71,8 @@ class Specializer {
         std::exchange(value.type, {value.type.dtype, given.shape, value.type.quantization});
     check_quantization(value.type);
     if (value.type.count() == 0 && nominal_bytes(value.type.dtype, value.type.shape) > limits_.memory_bytes) {
-      fail(Fault::kLimit, "tensor ", Quoted{value.name}, " is empty, but its shape ", value.type.shape,
-           " would pass the memory_bytes limit of ", limits_.memory_bytes);
+      fail(Fault::kLimit, "tensor {} is empty, but its shape {} would pass the memory_bytes limit of {}",
+           Quoted{value.name}, value.type.shape, limits_.memory_bytes);
     }
     Sizes& shape = selection_.shapes[id];
     if (segment_.decides_shapes[port]) {
@@ -156,8 +156,8 @@ class Specializer {
     const Node& node = nodes()[id];
     if (is_too_slow_to_fold(graph_, node, limits_)) {
       if (assignments_[id].backend != kNone) return true;
-      fail(Fault::kLimit, node.label(), ": folding it takes more arithmetic than the folded_bytes limit of ",
-           limits_.folded_bytes, " allows");
+      fail(Fault::kLimit, "{}: folding it takes more arithmetic than the folded_bytes limit of {} allows",
+           node.label(), limits_.folded_bytes);
     }
     if (hosts_[id] == kNone || node.def->is(kReadsShapeOnly) || has_traceable_results(node)) return false;
     // Beside a backend that is lowered for each shape, a constant spares a partition.
@@ -170,7 +170,7 @@ class Specializer {
     for (const ValueId output : node.outputs)
       folded_bytes_ += std::max<int64_t>(graph_.type(output).bytes(), 0);
     if (folded_bytes_ > limits_.folded_bytes) {
-      fail(Fault::kLimit, node.label(), ": its result would pass the folded_bytes limit of ",
+      fail(Fault::kLimit, "{}: its result would pass the folded_bytes limit of {}", node.label(),
            limits_.folded_bytes);
     }
     const bool is_traced = node.def->evaluate != nullptr && has_traceable_results(node);
@@ -203,7 +203,7 @@ class Specializer {
       fold_node(node);
       return true;
     }
-    if (!is_static) unsupported(node.label(), ": its output's shape can't be worked out");
+    if (!is_static) unsupported("{}: its output's shape can't be worked out", node.label());
     if (std::ranges::any_of(node.outputs, [&](ValueId output) { return graph_.type(output).count() != 0; }))
       return false;
     for (const ValueId output : node.outputs) {

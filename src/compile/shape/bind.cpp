@@ -278,8 +278,9 @@ std::shared_ptr<const void> SizeClass::place_constant(const ConstantSlot& where,
   };
   std::shared_ptr<const void> buffer =
       schedule_.selection->lasting[where.value]
-          ? compiler.packed.find(
-                {constant}, cat("operand ", where.kind, " ", where.order.code(), " ", where.padding), upload)
+          ? compiler.packed.find({constant},
+                                 formatted("operand {} {} {}", where.kind, where.order.code(), where.padding),
+                                 upload)
           : upload();
   slots[where.slot] = const_cast<void*>(buffer.get());
   return buffer;

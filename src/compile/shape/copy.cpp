@@ -263,9 +263,10 @@ LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const Li
   }
   for (const KindId kind : {from.kind, to.kind}) {
     if (host_sees(*compiler.kinds[kind]) || compiler.traits(kind).transfers) continue;
-    unsupported("tensor ", Quoted{name_of(schedule.graph, from.value)}, " must be copied (", link.reason,
-                "), but memory kind ", Quoted{compiler.traits(kind).id}, " of backend ",
-                compiler.backends[link.backend].name, " can't be mapped or transferred");
+    unsupported(
+        "tensor {} must be copied ({}), but memory kind {} of backend {} can't be mapped or transferred",
+        Quoted{name_of(schedule.graph, from.value)}, link.reason, Quoted{compiler.traits(kind).id},
+        compiler.backends[link.backend].name);
   }
   auto kernel = std::make_unique<HostCopy>(
       Shape(copy.shape.begin(), copy.shape.end()),

@@ -12,8 +12,10 @@ void check_memory(const std::vector<int64_t>& arena_bytes, const Compiler& compi
   const int64_t total = std::accumulate(arena_bytes.begin(), arena_bytes.end(), int64_t{0}, checked_add);
   const int64_t packed = compiler.packed_budget.held();
   if (total <= compiler.options.limits.memory_bytes - packed) return;
-  fail(Fault::kLimit, "a run needs ", total, " bytes of working memory beside ", packed,
-       " of packed weights, past the memory_bytes limit of ", compiler.options.limits.memory_bytes);
+  fail(
+      Fault::kLimit,
+      "a run needs {} bytes of working memory beside {} of packed weights, past the memory_bytes limit of {}",
+      total, packed, compiler.options.limits.memory_bytes);
 }
 
 Plan::Result result_of(const Selection& selection, ValueId output, std::span<const int64_t> values) {
@@ -35,7 +37,8 @@ void bind_kernel(const Schedule& schedule, const Task& task, Kernel& kernel,
   blame(schedule.graph.nodes[task.step.nodes[0]], error);
 }
 
-std::shared_ptr<const Plan> SizeClass::resize(std::vector<int64_t> values, TaskKernels& made, Compiler& compiler) const {
+std::shared_ptr<const Plan> SizeClass::resize(std::vector<int64_t> values, TaskKernels& made,
+                                              Compiler& compiler) const {
   const Lists lists(*this, values);
   if (!open_steps_.empty()) made.kernels.resize(schedule_.tasks.size());
   if (!maker_.make(values, lists, compiler, made)) return nullptr;

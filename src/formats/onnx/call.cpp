@@ -15,10 +15,11 @@ Attribute graph_form(const Argument& argument) {
   if (value.kind == Kind::kInts) return value.integers;
   if (value.kind == Kind::kFloats) return value.reals;
   if (value.kind != Kind::kStrings) {
-    unsupported("attribute ", Quoted{argument.name}, " must hold numbers or text");
+    unsupported("attribute {} must hold numbers or text", Quoted{argument.name});
   }
   std::string joined;
-  for (const std::string_view text : value.strings) joined += cat(joined.empty() ? "" : ",", text);
+  for (const std::string_view text : value.strings)
+    joined += formatted("{}{}", joined.empty() ? "" : ",", text);
   return joined;
 }
 
@@ -36,7 +37,7 @@ Call::Call(Draft& draft, const Surroundings& surroundings, const NodeProto& node
 
 ValueId Call::input(size_t index) {
   const ValueId value = optional_input(index);
-  require(value != kNone, "input ", index, " is missing");
+  require(value != kNone, "input {} is missing", index);
   return value;
 }
 
@@ -71,8 +72,8 @@ const AttributeProto* Call::find(std::string_view key, std::optional<Kind> kind)
   const AttributeProto* found = nullptr;
   for (Argument& argument : arguments_) {
     if (argument.name != key) continue;
-    require(found == nullptr, "attribute ", Quoted{key}, " is given twice");
-    require(!kind || argument.value->kind == kind, "attribute ", Quoted{key}, " has the wrong type");
+    require(found == nullptr, "attribute {} is given twice", Quoted{key});
+    require(!kind || argument.value->kind == kind, "attribute {} has the wrong type", Quoted{key});
     argument.read = true;
     found = argument.value;
   }
@@ -81,7 +82,7 @@ const AttributeProto* Call::find(std::string_view key, std::optional<Kind> kind)
 
 const AttributeProto& Call::need(std::string_view key, Kind kind) {
   const AttributeProto* found = find(key, kind);
-  if (found == nullptr) invalid("attribute ", Quoted{key}, " is missing");
+  if (found == nullptr) invalid("attribute {} is missing", Quoted{key});
   return *found;
 }
 
@@ -118,7 +119,7 @@ Attributes Call::attributes(std::string_view keys) {
 
 void Call::refuse_unless_zero(std::string_view keys) {
   for (const auto& [key, value] : attributes(keys)) {
-    if (flag(key)) unsupported("attribute ", Quoted{key}, " is not supported, unless it is 0");
+    if (flag(key)) unsupported("attribute {} is not supported, unless it is 0", Quoted{key});
   }
 }
 
@@ -137,11 +138,11 @@ Values Call::same_op(Values inputs, Attributes attributes) {
 
 void Call::finish() const {
   for (const Argument& argument : arguments_) {
-    if (!argument.read) unsupported("attribute ", Quoted{argument.name}, " is not supported");
+    if (!argument.read) unsupported("attribute {} is not supported", Quoted{argument.name});
   }
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (inputs_[index] != kNone && !inputs_read_[index]) {
-      unsupported("input ", index, " (", Quoted{node_.inputs[index].name}, ") is not supported");
+      unsupported("input {} ({}) is not supported", index, Quoted{node_.inputs[index].name});
     }
   }
 }

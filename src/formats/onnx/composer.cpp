@@ -42,7 +42,7 @@ std::shared_ptr<const Graph> Draft::finish(const Values& captures) {
 
 int Composer::rank(ValueId x) const {
   const Value& value = draft_.graph.values[x];
-  if (!value.type.ranked) unsupported("the rank of ", Quoted{value.name}, " must be known before a run");
+  if (!value.type.ranked) unsupported("the rank of {} must be known before a run", Quoted{value.name});
   return value.type.rank();
 }
 
@@ -104,7 +104,7 @@ ValueId Composer::size(ValueId x, int64_t axis) {
 
 ValueId Composer::axes_from(ValueId x, int64_t first) {
   if (!type(x).ranked) return op(Op::kRange, {integer(first), op(Op::kSize, {shape(x)}), integer(1)});
-  require(rank(x) >= first, "the input needs at least ", first, " axes, but has shape ", type(x).shape);
+  require(rank(x) >= first, "the input needs at least {} axes, but has shape {}", first, type(x).shape);
   Ints axes(rank(x) - first);
   std::iota(axes.begin(), axes.end(), first);
   return integers(axes);

@@ -13,8 +13,8 @@ namespace {
 std::string real_path(const std::string& path) {
   char resolved[PATH_MAX];
   if (realpath(path.c_str(), resolved) == nullptr) {
-    invalid("the external data file ", Quoted{path},
-            " can't be read: ", std::generic_category().message(errno));
+    invalid("the external data file {} can't be read: {}", Quoted{path},
+            std::generic_category().message(errno));
   }
   return resolved;
 }
@@ -33,14 +33,15 @@ const FileBytes& ExternalFiles::open(std::string_view location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
   require(!location.empty() && location.find('\0') == std::string_view::npos,
           "the external data has no valid location");
-  require(!model_path_.empty(), "the data is in the external file ", Quoted{location},
-          ", so the model must be loaded from its path, not from bytes");
-  require(!location.starts_with('/') && cat("/", location, "/").find("/../") == std::string::npos,
-          "the external data location ", Quoted{location}, " is outside the model's folder");
-  const std::string path = real_path(cat(folder_of(model_path_), location));
+  require(!model_path_.empty(),
+          "the data is in the external file {}, so the model must be loaded from its path, not from bytes",
+          Quoted{location});
+  require(!location.starts_with('/') && formatted("/{}/", location).find("/../") == std::string::npos,
+          "the external data location {} is outside the model's folder", Quoted{location});
+  const std::string path = real_path(formatted("{}{}", folder_of(model_path_), location));
   require(
       path.starts_with(real_folder_of(model_path_)) || path.starts_with(folder_of(real_path(model_path_))),
-      "the external data location ", Quoted{location}, " is a link that leads outside the model's folder");
+      "the external data location {} is a link that leads outside the model's folder", Quoted{location});
   const FileBytes file = maps_ ? FileBytes::map(path) : FileBytes::read(path, room_, threads_);
   room_ -= std::ssize(file.bytes);
   return files_.emplace(location, file).first->second;

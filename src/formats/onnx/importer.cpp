@@ -33,8 +33,8 @@ struct Session {
   // Notes what is unsupported, unless that has been said of a node or tensor of another name. Throws any
   // other fault.
   void report(Fault fault, const std::string& message, std::string_view name) {
-    if (fault != Fault::kUnsupported) fail(fault, message);
-    const std::string quoted = cat(Quoted{name});
+    if (fault != Fault::kUnsupported) fail(fault, "{}", message);
+    const std::string quoted = formatted("{}", Quoted{name});
     std::string nameless = message;
     nameless.erase(std::min(message.find(quoted), message.size()), quoted.size());
     if (reported.insert(std::move(nameless)).second) unsupported.push_back(message);
@@ -73,11 +73,11 @@ class Scope final : public Surroundings {
       if (argument != arguments.end()) {
         inner.values_[inner.number_of(input.name)] = *argument++;
       } else {
-        require(inner.own(input.name) != nullptr, "the subgraph's input ", Quoted{input.name},
-                " gets no value");
+        require(inner.own(input.name) != nullptr, "the subgraph's input {} gets no value",
+                Quoted{input.name});
       }
     }
-    require(argument == arguments.end(), "the subgraph has ", graph.inputs.size(), " inputs, but needs ",
+    require(argument == arguments.end(), "the subgraph has {} inputs, but needs {}", graph.inputs.size(),
             arguments.size());
     const Values outputs = inner.add_nodes();
     if (std::count(outputs.begin(), outputs.end(), kLost) > 0) throw LostOutput{};
@@ -90,13 +90,13 @@ class Scope final : public Surroundings {
     constants.resize(graph_.initializers.size());
     for (size_t i = 0; i < constants.size(); ++i) {
       const auto& [name, message, sparse, number] = graph_.initializers[i];
-      require(std::exchange(values_[number], kLost) == kUndefined, "initialiser ", Quoted{name},
-              " is defined twice");
+      require(std::exchange(values_[number], kLost) == kUndefined, "initialiser {} is defined twice",
+              Quoted{name});
       try {
         if (!constants[i]) constants[i] = sparse ? tensors().sparse(message) : tensors().dense(message);
         define({name, number}, draft_.builder.constant(constants[i]));
       } catch (const Error& error) {
-        session_.report(fault_of(error), cat("tensor ", Quoted{name}, ": ", error.what()), name);
+        session_.report(fault_of(error), formatted("tensor {}: {}", Quoted{name}, error.what()), name);
       }
     }
   }
@@ -136,7 +136,7 @@ class Scope final : public Surroundings {
       if (const ValueId* value = scope->own(read.name))
         return *value < 0 ? *value : draft_.capture(scope->draft_, *value);
     }
-    invalid("value ", Quoted{read.name}, " is not defined by any node, input or initialiser");
+    invalid("value {} is not defined by any node, input or initialiser", Quoted{read.name});
   }
 
   void add_node(const NodeProto& node) {
@@ -148,7 +148,7 @@ class Scope final : public Surroundings {
     } catch (const LabelledError& error) {
       session_.report(error.fault, error.message, source_of(node));
     } catch (const Error& error) {
-      session_.report(fault_of(error), cat(node.label(), ": ", error.what()), node.name);
+      session_.report(fault_of(error), formatted("{}: {}", node.label(), error.what()), node.name);
     } catch (const LostOutput&) {
       outputs.clear();
     }
@@ -162,7 +162,7 @@ class Scope final : public Surroundings {
   std::string source_of(const NodeProto& node) const {
     constexpr size_t kLongestPath = 512;
     if (frame_.caller.empty()) return std::string(node.name);
-    return cat(frame_.caller, "/", node.name.substr(0, kLongestPath)).substr(0, kLongestPath);
+    return formatted("{}/{}", frame_.caller, node.name.substr(0, kLongestPath)).substr(0, kLongestPath);
   }
 
   // Returns nothing for a node that is passed over.
@@ -176,7 +176,7 @@ class Scope final : public Surroundings {
                                                  : call_operator(node, meaning, std::move(inputs));
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       if (!node.outputs[index].name.empty() && (index >= outputs.size() || outputs[index] == kNone)) {
-        unsupported("output ", index, " (", Quoted{node.outputs[index].name}, ") is not supported");
+        unsupported("output {} ({}) is not supported", index, Quoted{node.outputs[index].name});
       }
     }
     return outputs;
@@ -209,12 +209,12 @@ class Scope final : public Surroundings {
   Values call_function(const NodeProto& node, const FunctionProto& function, const Values& inputs) {
     const GraphProto& body = function.body;
     require(inputs.size() <= body.inputs.size() && node.outputs.size() <= body.outputs.size(),
-            "the function has only ", body.inputs.size(), " inputs and ", body.outputs.size(), " outputs");
+            "the function has only {} inputs and {} outputs", body.inputs.size(), body.outputs.size());
     Frame frame{function.opsets, {}, draft_.builder.source()};
     for (const std::string_view name : function.attribute_names) frame.attributes[name] = nullptr;
     for (const AttributeProto& attribute : function.defaults) frame.attributes[attribute.name] = &attribute;
     for (const Argument& argument : arguments_of(node)) {
-      require(frame.attributes.contains(argument.name), "the function has no attribute ",
+      require(frame.attributes.contains(argument.name), "the function has no attribute {}",
               Quoted{argument.name});
       frame.attributes[argument.name] = argument.value;
     }
@@ -244,9 +244,9 @@ class Scope final : public Surroundings {
     for (const Opsets* opsets : {&frame_.opsets, &session_.model.opsets}) {
       const auto found = opsets->find(node.domain);
       if (found == opsets->end()) continue;
-      require(found->second >= 1, "its domain has the opset ", found->second);
+      require(found->second >= 1, "its domain has the opset {}", found->second);
       if (node.domain.empty() && found->second > kNewestOpset) {
-        unsupported("opset ", found->second, " is newer than the newest that is supported, ", kNewestOpset);
+        unsupported("opset {} is newer than the newest that is supported, {}", found->second, kNewestOpset);
       }
       return found->second;
     }
@@ -291,11 +291,11 @@ void add_inputs(Session& session, Scope& scope, Draft& draft, const Overrides& o
       continue;
     }
     if (input.unsupported_type.empty()) {
-      require(input.type.dtype != DType::kUndefined, "input ", Quoted{input.name}, " has no element type");
+      require(input.type.dtype != DType::kUndefined, "input {} has no element type", Quoted{input.name});
       scope.define(input.name, draft.builder.input(input.type, std::string(input.name)));
     } else {
       session.unsupported.push_back(
-          cat("input ", Quoted{input.name}, ": the ", input.unsupported_type, " type is not supported"));
+          formatted("input {}: the {} type is not supported", Quoted{input.name}, input.unsupported_type));
       scope.define(input.name, kLost);
     }
     result.inputs.push_back(port_of(input));
@@ -316,12 +316,12 @@ ImportedModel import_source(Source source, const Overrides& overrides) {
   const ModelProto model =
       parse_model({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, options.limits);
   if (!options.signature.empty()) {
-    fail(Fault::kInvalidInput, "signature ", Quoted{options.signature},
-         " was asked for, but ONNX models have none");
+    fail(Fault::kInvalidInput, "signature {} was asked for, but ONNX models have none",
+         Quoted{options.signature});
   }
   ImportedModel result;
   const auto opset = model.opsets.find("");
-  result.format = opset == model.opsets.end() ? "ONNX" : cat("ONNX opset ", opset->second);
+  result.format = opset == model.opsets.end() ? "ONNX" : formatted("ONNX opset {}", opset->second);
   result.metadata = model.metadata;
   survey(model, options, result);
 

@@ -39,7 +39,7 @@ class NodeSorter {
 
   int32_t number_definition(std::string_view name, NodeId producer) {
     const auto [found, is_new] = number(name, producer);
-    require(is_new, "value ", Quoted{name}, " is defined twice");
+    require(is_new, "value {} is defined twice", Quoted{name});
     return found;
   }
 
@@ -104,7 +104,7 @@ class NodeSorter {
     for (const Visit& visit : path_) {
       if (visit.node == start || !names.empty()) names.emplace_back(graph_.nodes[visit.node].name);
     }
-    invalid("the graph has a cycle through ", quoted_list(names));
+    invalid("the graph has a cycle through {}", quoted_list(names));
   }
 
   GraphProto& graph_;

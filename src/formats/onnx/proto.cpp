@@ -100,7 +100,7 @@ class Parser {
 
   GraphProto graph(std::string_view message) {
     if (depth_++ > limits_.nesting) {
-      fail(Fault::kLimit, "subgraphs pass the nesting limit of ", limits_.nesting);
+      fail(Fault::kLimit, "subgraphs pass the nesting limit of {}", limits_.nesting);
     }
     GraphProto graph;
     size_t nodes = 0;
@@ -130,7 +130,7 @@ class Parser {
     const std::string_view name = find_bytes(message, 1);
     const auto [place, is_new] =
         model.functions.try_emplace({domain_named(find_bytes(message, 10)), name, find_bytes(message, 13)});
-    require(is_new, "function ", Quoted{name}, " is defined twice");
+    require(is_new, "function {} is defined twice", Quoted{name});
     FunctionProto& function = place->second;
     for (Fields field(message); field.next();) {
       const uint32_t tag = field.tag();
@@ -160,7 +160,7 @@ class Parser {
 
   NodeProto node(std::string_view message) {
     if (++nodes_ > limits_.nodes) {
-      fail(Fault::kLimit, "the model passes the nodes limit of ", limits_.nodes);
+      fail(Fault::kLimit, "the model passes the nodes limit of {}", limits_.nodes);
     }
     NodeProto node;
     const size_t first_input = inputs_.size();
@@ -180,7 +180,7 @@ class Parser {
     for (const Operand& output : node.outputs) {
       if (node.name.empty()) node.name = output.name;
     }
-    require(!node.op.empty(), "node ", Quoted{node.name}, " has no operator");
+    require(!node.op.empty(), "node {} has no operator", Quoted{node.name});
     return node;
   }
 
@@ -239,8 +239,8 @@ class Parser {
     }
     // The first IR version did not state the kind.
     if (attribute.kind == kUndefined) attribute.kind = found;
-    require(attribute.kind != kGraph || attribute.graph || !attribute.reference.empty(), "attribute ",
-            Quoted{attribute.name}, " lacks its graph");
+    require(attribute.kind != kGraph || attribute.graph || !attribute.reference.empty(),
+            "attribute {} lacks its graph", Quoted{attribute.name});
     return attribute;
   }
 
@@ -254,9 +254,11 @@ class Parser {
 
 }  // namespace
 
-std::string NodeProto::full_op() const { return domain.empty() ? std::string(op) : cat(domain, ".", op); }
+std::string NodeProto::full_op() const {
+  return domain.empty() ? std::string(op) : formatted("{}.{}", domain, op);
+}
 
-std::string NodeProto::label() const { return cat(full_op(), " ", Quoted{name}); }
+std::string NodeProto::label() const { return formatted("{} {}", full_op(), Quoted{name}); }
 
 const FunctionProto* ModelProto::function(const NodeProto& node) const {
   const auto found = functions.find({node.domain, node.op, node.overload});
@@ -321,7 +323,7 @@ std::pair<std::string_view, std::string_view> parse_entry(std::string_view messa
 DType element_type(int64_t number) {
   require(number > 0, "the element type is undefined");
   const std::optional<DType> dtype = dtype_numbered(number);
-  if (!dtype) unsupported("the ", unsupported_element_name(number), " type (", number, ") is not supported");
+  if (!dtype) unsupported("the {} type ({}) is not supported", unsupported_element_name(number), number);
   return *dtype;
 }
 

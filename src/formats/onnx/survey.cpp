@@ -34,8 +34,8 @@ class Surveyor {
     visit(model_.graph, 0);
     for (const auto& [op, first] : unknown_) {
       const int64_t others = result_.operator_counts[op] - 1;
-      result_.unsupported.push_back(cat(first->label(), others == 0 ? "" : cat(" and ", others, " more"),
-                                        ": the operator is not supported"));
+      result_.unsupported.push_back(formatted("{}{}: the operator is not supported", first->label(),
+                                              others == 0 ? "" : formatted(" and {} more", others)));
     }
   }
 
@@ -70,7 +70,7 @@ class Surveyor {
       place->second->own_nodes +=
           (std::ssize(function.attribute_names) + std::ssize(function.defaults)) / kEntriesPerNode;
     }
-    require(place->second.has_value(), "function ", Quoted{caller.full_op()}, " calls itself");
+    require(place->second.has_value(), "function {} calls itself", Quoted{caller.full_op()});
     return *place->second;
   }
 
@@ -79,14 +79,14 @@ class Surveyor {
     extent.called_nodes = checked_add(extent.called_nodes, inner.called_nodes);
     extent.nesting = std::max(extent.nesting, inner.nesting + 1);
     if (extent.called_nodes > options_.limits.function_nodes) {
-      fail(Fault::kLimit, "expanding functions would pass the function_nodes limit of ",
+      fail(Fault::kLimit, "expanding functions would pass the function_nodes limit of {}",
            options_.limits.function_nodes);
     }
   }
 
   void check_nesting(int64_t depth) const {
     if (depth > options_.limits.nesting) {
-      fail(Fault::kLimit, "functions and subgraphs pass the nesting limit of ", options_.limits.nesting);
+      fail(Fault::kLimit, "functions and subgraphs pass the nesting limit of {}", options_.limits.nesting);
     }
   }
 

@@ -52,8 +52,8 @@ TensorProto parse_tensor(std::string_view message) {
 FileBytes raw_form(const TensorProto& tensor) {
   const DType dtype = tensor.dtype;
   const bool in_floats = dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kComplex64;
-  require(in_floats ? tensor.integers.empty() : tensor.float_runs.empty(), "the ", dtype,
-          " elements are in a field for another type");
+  require(in_floats ? tensor.integers.empty() : tensor.float_runs.empty(),
+          "the {} elements are in a field for another type", dtype);
   std::string raw;
   for (const std::string_view run : tensor.float_runs) raw += run;
   for (const int64_t integer : tensor.integers) {
@@ -69,7 +69,7 @@ int64_t external_number(const TensorProto& tensor, std::string_view key, int64_t
   const std::string_view text = found->second;
   int64_t number = -1;
   const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-  require(number >= 0 && end == text.data() + text.size(), "the external data's ", key, " is ", Quoted{text});
+  require(number >= 0 && end == text.data() + text.size(), "the external data's {} is {}", key, Quoted{text});
   return number;
 }
 
@@ -77,15 +77,15 @@ int64_t external_number(const TensorProto& tensor, std::string_view key, int64_t
 Ints sparse_places(const Constant& indices, int64_t count, const Shape& shape) {
   const bool is_flat = indices.shape() == Shape{count};
   require(indices.dtype() == DType::kInt64 && (is_flat || indices.shape() == Shape{count, std::ssize(shape)}),
-          "a sparse tensor of shape ", shape, " with ", count, " values has ", indices.dtype(),
-          " indices of shape ", indices.shape());
+          "a sparse tensor of shape {} with {} values has {} indices of shape {}", shape, count,
+          indices.dtype(), indices.shape());
   const Shape bounds = is_flat ? Shape{element_count(shape)} : shape;
   const Ints coordinates = integers_of(indices);
   auto coordinate = coordinates.begin();
   Ints places(count);
   for (int64_t& place : places) {
     for (const int64_t bound : bounds) {
-      require(*coordinate >= 0 && *coordinate < bound, "sparse index ", *coordinate, " is outside shape ",
+      require(*coordinate >= 0 && *coordinate < bound, "sparse index {} is outside shape {}", *coordinate,
               shape);
       place = place * bound + *coordinate++;
     }
@@ -97,13 +97,14 @@ Ints sparse_places(const Constant& indices, int64_t count, const Shape& shape) {
 
 void TensorReader::admit(DType dtype, const Shape& shape) {
   if (std::ssize(shape) > limits_.rank) {
-    fail(Fault::kLimit, "the tensor has ", shape.size(), " axes, past the rank limit of ", limits_.rank);
+    fail(Fault::kLimit, "the tensor has {} axes, past the rank limit of {}", shape.size(), limits_.rank);
   }
-  for (const int64_t size : shape) require(size >= 0, "the tensor has the size ", size);
+  for (const int64_t size : shape) require(size >= 0, "the tensor has the size {}", size);
   held_bytes_ = checked_add(held_bytes_, checked_mul(element_count(shape), dtype_size(dtype)));
   if (held_bytes_ > limits_.memory_bytes) {
-    fail(Fault::kLimit, "with this tensor of shape ", shape, " the constants take ", held_bytes_,
-         " bytes, past the memory_bytes limit of ", limits_.memory_bytes);
+    fail(Fault::kLimit,
+         "with this tensor of shape {} the constants take {} bytes, past the memory_bytes limit of {}", shape,
+         held_bytes_, limits_.memory_bytes);
   }
 }
 
@@ -114,8 +115,9 @@ ConstantPtr TensorReader::external(const TensorProto& tensor) {
   int64_t length = external_number(tensor, "length", 0);
   if (length == 0) length = stored_size(tensor.dtype, tensor.shape);
   require(offset <= std::ssize(file.bytes) && length <= std::ssize(file.bytes) - offset,
-          "the external data file ", Quoted{file.path}, " is cut off (truncated): it has ", file.bytes.size(),
-          " bytes, but the tensor takes ", length, " from offset ", offset);
+          "the external data file {} is cut off (truncated): it has {} bytes, but the tensor takes {} from "
+          "offset {}",
+          Quoted{file.path}, file.bytes.size(), length, offset);
   return file.constant(file.bytes.subspan(offset, length), tensor.dtype, tensor.shape);
 }
 

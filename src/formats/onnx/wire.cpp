@@ -38,8 +38,9 @@ bool Fields::next() {
 }
 
 void Fields::expect(bool fits) const {
-  require(fits, "the file is damaged, or is not an ONNX or TFLite model: protobuf field ", tag_,
-          " has the wrong type");
+  require(fits,
+          "the file is damaged, or is not an ONNX or TFLite model: protobuf field {} has the wrong type",
+          tag_);
 }
 
 int64_t Fields::integer() const {

@@ -55,7 +55,7 @@ bool squash_by_table(Call& call, Op op, double factor = 1) {
   if (!is_tabulated(call) || !(factor > 0) ||
       std::abs(call.declared().quantization->scales[0] * 32768 - 1) > 1e-3)
     return false;
-  call.set(call.op(definition_named(cat("Tabulated", name_of(op))).op, {call.stored(call.input(0))},
+  call.set(call.op(definition_named(formatted("Tabulated{}", name_of(op))).op, {call.stored(call.input(0))},
                    {{"scale", call.type(call.input(0)).quantization->scales[0] * factor}}));
   return true;
 }
@@ -183,7 +183,7 @@ void fake_quant(Call& call) {
   constexpr Scalar<int32_t> kBits{2};
   constexpr Scalar<bool> kNarrow{3};
   const int bits = call.options[kBits];
-  require(bits >= 2 && bits <= 16, "the number of bits is ", bits);
+  require(bits >= 2 && bits <= 16, "the number of bits is {}", bits);
   require(call.options[kLow] < call.options[kHigh], "the range is empty");
   const float first = call.options[kNarrow] ? 1 : 0;
   const auto last = static_cast<float>((1 << bits) - 1);
@@ -292,7 +292,7 @@ void random(Call& call) { call.set(random_numbers(call, call.list(0), call.varia
 // Each sample is the number of classes whose cumulative probability a uniform number has reached.
 void multinomial(Call& call) {
   const ValueId logits = call.input(0);
-  require(call.rank(logits) == 2, "the logits have shape ", call.type(logits).shape, ", not two axes");
+  require(call.rank(logits) == 2, "the logits have shape {}, not two axes", call.type(logits).shape);
   const ValueId sums =
       call.op(Op::kCumSum, {call.op(Op::kSoftmax, {logits}), call.builder.scalar(DType::kInt64, 1)});
   const ValueId limits = call.op(Op::kDiv, {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});

@@ -34,14 +34,14 @@ Call::Call(Scope& owner, const FileOperator& translated, const Operator* row)
       variant(row != nullptr ? row->variant : "") {}
 
 Binding Call::binding(size_t index) const {
-  require(has(index), "input ", index, " is missing");
+  require(has(index), "input {} is missing", index);
   return scope.read(source.inputs[index]);
 }
 
 ValueId Call::input(size_t index) const {
   input_tensor(index);
   const ValueId value = binding(index).value;
-  require(value != kNone, "input ", index, " is a resource handle");
+  require(value != kNone, "input {} is a resource handle", index);
   return value;
 }
 
@@ -53,7 +53,7 @@ std::vector<ValueId> Call::inputs() const {
 
 ValueId Call::indices(size_t index) const {
   const ValueId value = input(index);
-  require(is_integer(type(value).dtype), "input ", index, " holds ", type(value).dtype, ", not integers");
+  require(is_integer(type(value).dtype), "input {} holds {}, not integers", index, type(value).dtype);
   return cast(stored(value), DType::kInt64);
 }
 
@@ -64,13 +64,13 @@ ValueId Call::list(size_t index) const {
 
 Ints Call::fixed(size_t index, std::string_view what) const {
   std::optional<Ints> values = known(input(index));
-  if (!values) unsupported(what, " must be constant");
+  if (!values) unsupported("{} must be constant", what);
   return *std::move(values);
 }
 
 int64_t Call::fixed_scalar(size_t index, std::string_view what) const {
   const Ints values = fixed(index, what);
-  require(values.size() == 1, what, " has ", values.size(), " elements, not one");
+  require(values.size() == 1, "{} has {} elements, not one", what, values.size());
   return values[0];
 }
 
@@ -86,17 +86,17 @@ int64_t Call::size(size_t index, int64_t axis) const {
 }
 
 const FileTensor& Call::input_tensor(size_t index) const {
-  require(has(index), "input ", index, " is missing");
+  require(has(index), "input {} is missing", index);
   return scope.tensor(source.inputs[index]);
 }
 
 const FileTensor& Call::output_tensor(size_t index) const {
-  require(index < output_count(), "output ", index, " is missing");
+  require(index < output_count(), "output {} is missing", index);
   return scope.tensor(source.outputs[index]);
 }
 
 void Call::require_outputs(size_t count) const {
-  require(output_count() == count, "it has ", output_count(), " outputs, not ", count);
+  require(output_count() == count, "it has {} outputs, not {}", output_count(), count);
 }
 
 void Call::set(ValueId value) {
@@ -121,7 +121,7 @@ void Call::set(const Binding& bound) {
     return;
   }
   require(outputs_set_ < output_count() && scope.subgraph.tensors[source.outputs[outputs_set_]].resource,
-          "output ", outputs_set_, " is not a resource handle");
+          "output {} is not a resource handle", outputs_set_);
   scope.write(source.outputs[outputs_set_++], bound);
 }
 
@@ -146,7 +146,7 @@ int Call::rank(ValueId value) const {
 std::optional<Ints> Call::known(ValueId value) const {
   const Constant* constant = builder.graph().constant(value);
   if (constant == nullptr) return std::nullopt;
-  require(is_integer(constant->dtype()), "integers are needed, not ", constant->dtype());
+  require(is_integer(constant->dtype()), "integers are needed, not {}", constant->dtype());
   return integers_of(*constant);
 }
 
@@ -178,8 +178,8 @@ ValueId Call::slice(ValueId value, int64_t axis, int64_t first, int64_t end) con
 
 ValueId Call::transpose(ValueId value, const Ints& order) const {
   TensorType result = type(value);
-  require(rank(value) == std::ssize(order), "a tensor of shape ", result.shape, " stands where rank ",
-          order.size(), " is needed");
+  require(rank(value) == std::ssize(order), "a tensor of shape {} stands where rank {} is needed",
+          result.shape, order.size());
   Shape shape;
   Ints long_axes;
   for (const int64_t axis : order) {
@@ -225,7 +225,7 @@ std::pair<double, double> bounds_of(int activation) {
     case kRelu6:
       return {0, 6};
     default:
-      unsupported("the fused activation number ", activation, " is not supported");
+      unsupported("the fused activation number {} is not supported", activation);
   }
 }
 

@@ -194,7 +194,7 @@ class WhileLoop {
     const Subgraph& body = call.scope.import.file.subgraph(subgraphs_[1]);
     call.require_outputs(arguments_.size());
     require(body.inputs.size() == arguments_.size() && body.outputs.size() == arguments_.size(),
-            "its body doesn't take and give its ", arguments_.size(), " tensors");
+            "its body doesn't take and give its {} tensors", arguments_.size());
     for (size_t i = 0; i < arguments_.size(); ++i) {
       (arguments_[i].value != kNone && body.inputs[i] != body.outputs[i] ? carried_ : unchanged_)
           .push_back(i);
@@ -231,7 +231,7 @@ class WhileLoop {
  private:
   ValueId condition(Frame& frame, const std::vector<Binding>& arguments) const {
     const std::vector<Binding> results = run_subgraph(call_, frame, subgraphs_[0], arguments);
-    require(results.size() == 1, "its condition has ", results.size(), " outputs");
+    require(results.size() == 1, "its condition has {} outputs", results.size());
     return truth_of(frame.builder, results[0].value);
   }
 
@@ -288,7 +288,7 @@ void call_once(Call& call) {
   for (const Node& node : graph.nodes) {
     // Folding may have settled sizes that were open when the node was made.
     infer_types(graph, node, limits);
-    if (!can_fold(graph, node)) unsupported("its subgraph's ", node.label(), " can't be run while loading");
+    if (!can_fold(graph, node)) unsupported("its subgraph's {} can't be run while loading", node.label());
     // A size that depends on data is known only afterwards.
     const auto bytes_with_results = [&] {
       int64_t bytes = folded_bytes;
@@ -297,22 +297,21 @@ void call_once(Call& call) {
       return bytes;
     };
     if (bytes_with_results() > limits.folded_bytes || is_too_slow_to_fold(graph, node, limits)) {
-      fail(Fault::kLimit, node.label(), ": folding it would pass the folded_bytes limit of ",
+      fail(Fault::kLimit, "{}: folding it would pass the folded_bytes limit of {}", node.label(),
            limits.folded_bytes);
     }
     fold(graph, node, limits);
     folded_bytes = bytes_with_results();
   }
   for (const auto& [name, value] : body.frame.variables) {
-    if (call.scope.frame.variables.contains(name))
-      unsupported("variable ", Quoted{name}, " is used before it");
+    if (call.scope.frame.variables.contains(name)) unsupported("variable {} is used before it", Quoted{name});
     call.scope.add_state(name, graph.constant(value)->tensor(), graph.type(value).quantization);
   }
 }
 
 void var_handle(Call& call) {
   constexpr Text kContainer{0}, kName{1};
-  call.set(Binding{kNone, cat(call.options[kContainer], "/", call.options[kName])});
+  call.set(Binding{kNone, formatted("{}/{}", call.options[kContainer], call.options[kName])});
 }
 
 std::string handled_variable(const Call& call) {
@@ -329,7 +328,7 @@ void assign_variable(Call& call) {
   const std::string name = handled_variable(call);
   Frame& frame = call.scope.frame;
   if (!frame.variables.contains(name) && frame.role == Frame::kBody) {
-    unsupported("variable ", Quoted{name}, " gets its first value inside a body");
+    unsupported("variable {} gets its first value inside a body", Quoted{name});
   }
   frame.variables[name] = call.input(1);
 }

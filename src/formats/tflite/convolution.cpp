@@ -29,7 +29,7 @@ struct Window {
 
 bool is_same_padding(const Table& options) {
   const int padding = options[kPadding];
-  require(padding == 0 || padding == 1, "the padding number ", padding, " is neither SAME nor VALID");
+  require(padding == 0 || padding == 1, "the padding number {} is neither SAME nor VALID", padding);
   return padding == 0;
 }
 
@@ -55,8 +55,8 @@ void convolve(Call& call, const Window& window, int activation, const Ints& orde
   const ValueId weights = call.transpose(weights_for(call, input, call.input(1)), order);
   const int64_t channels = call.size(0, -1);
   const int64_t per_group = call.size(1, order[1]);
-  require(per_group > 0 && channels % per_group == 0, "the weights have ", per_group,
-          " input channels, which don't divide the input's ", channels);
+  require(per_group > 0 && channels % per_group == 0,
+          "the weights have {} input channels, which don't divide the input's {}", per_group, channels);
   // TFLite's kernel for one scale is the only one that quantises a float input symmetrically.
   const QuantizationPtr scaling = call.type(weights).quantization;
   const bool per_channel = scaling && std::adjacent_find(scaling->scales.begin(), scaling->scales.end(),
@@ -81,7 +81,7 @@ void conv_2d(Call& call) {
 void depthwise_conv_2d(Call& call) {
   constexpr Scalar<int8_t> kActivation{4};
   constexpr Scalar<int32_t> kDilationWidth{5, 1}, kDilationHeight{6, 1};
-  require(call.size(1, 0) == 1, "the weights' first axis has size ", call.size(1, 0), ", not 1");
+  require(call.size(1, 0) == 1, "the weights' first axis has size {}, not 1", call.size(1, 0));
   Window window = plane_window(call.options);
   window.dilations = {call.options[kDilationHeight], call.options[kDilationWidth]};
   convolve(call, window, call.options[kActivation], {3, 0, 1, 2}, true);
@@ -106,7 +106,7 @@ void convolve_transposed(Call& call, const Window& window, int activation, Value
   const size_t axes = window.strides.size();
   const TensorType data = call.type(input);
   const Shape kernel = call.type(weights).shape;
-  require(call.rank(input) == std::ssize(kernel), "the input has shape ", data.shape, " and the weights ",
+  require(call.rank(input) == std::ssize(kernel), "the input has shape {} and the weights {}", data.shape,
           kernel);
   if (!call.type(weights).is_static()) unsupported("the weights' shape is known only at run time");
   std::vector<ValueId> before;
@@ -129,7 +129,7 @@ void convolve_transposed(Call& call, const Window& window, int activation, Value
     for (size_t axis = 0; axis < axes; ++axis) {
       const int64_t full =
           checked_add(checked_mul(data.shape[axis + 1] - 1, window.strides[axis]), reaches[axis]);
-      require((*wanted)[axis] > 0, "the output shape has the size ", (*wanted)[axis]);
+      require((*wanted)[axis] > 0, "the output shape has the size {}", (*wanted)[axis]);
       const int64_t after = full - pads[axis] - (*wanted)[axis];
       pads.push_back(std::max<int64_t>(after, 0));
       extra[axis] = std::max<int64_t>(-after, 0);
@@ -176,7 +176,7 @@ void convolution_2d_transpose_bias(Call& call) {
     int32_t padding, stride_width, stride_height;
   } options{};
   const std::span<const std::byte> bytes = call.source.custom_options;
-  require(bytes.size() >= sizeof(options), "its options have ", bytes.size(), " bytes, not ",
+  require(bytes.size() >= sizeof(options), "its options have {} bytes, not {}", bytes.size(),
           sizeof(options));
   std::memcpy(&options, bytes.data(), sizeof(options));
   if (std::any_of(bytes.begin() + sizeof(options), bytes.end(),
@@ -236,7 +236,7 @@ void pool_3d(Call& call) {
   };
   const auto spatial = [&](std::string_view key) {
     const auto* found = std::get_if<Ints>(options.attribute(key));
-    require(found != nullptr && found->size() == 5, "option ", Quoted{key}, " must have 5 integers");
+    require(found != nullptr && found->size() == 5, "option {} must have 5 integers", Quoted{key});
     if (found->front() != 1 || found->back() != 1)
       unsupported("pooling over batches or channels is not supported");
     return Ints(found->begin() + 1, found->end() - 1);
@@ -254,7 +254,7 @@ void fully_connected(Call& call) {
   if (!call.options[kQuantizationSpec].empty()) unsupported("a quantisation spec is not supported");
   ValueId input = call.input(0);
   const ValueId weights = weights_for(call, input, call.input(1));
-  require(call.rank(weights) == 2, "the weights have shape ", call.type(weights).shape, ", not two axes");
+  require(call.rank(weights) == 2, "the weights have shape {}, not two axes", call.type(weights).shape);
   const TensorType data = call.type(input);
   const int64_t depth = call.size(1, 1);
   if (!call.options[kKeepRank] && (data.rank() != 2 || data.shape[1] != depth)) {
@@ -298,7 +298,7 @@ void batch_matmul(Call& call) {
 void resize(Call& call, bool align_corners, bool half_pixel, Attributes attributes) {
   if (align_corners && half_pixel) unsupported("align_corners and half_pixel_centers can't both be set");
   const ValueId input = call.input(0);
-  require(call.rank(input) == 4, "the input has shape ", call.type(input).shape, ", not four axes");
+  require(call.rank(input) == 4, "the input has shape {}, not four axes", call.type(input).shape);
   attributes.emplace_back("axes", Ints{1, 2});
   attributes.emplace_back("coordinate_transformation_mode",
                           align_corners ? "align_corners" : (half_pixel ? "half_pixel" : "asymmetric"));

@@ -15,7 +15,7 @@ Attribute list_of(const Vector& items, std::string_view key) {
   std::vector<double> reals;
   for (size_t i = 0; i < items.size(); ++i) {
     const flexbuffers::Reference item = items[i];
-    if (!item.IsNumeric() && !item.IsBool()) unsupported("option ", Quoted{key}, " is not a list of numbers");
+    if (!item.IsNumeric() && !item.IsBool()) unsupported("option {} is not a list of numbers", Quoted{key});
     if (!item.IsFloat()) integers.push_back(item.AsInt64());
     reals.push_back(item.AsDouble());
   }
@@ -29,7 +29,7 @@ Attribute attribute_of(const flexbuffers::Reference& value, std::string_view key
   if (value.IsTypedVector()) return list_of(value.AsTypedVector(), key);
   if (value.IsFixedTypedVector()) return list_of(value.AsFixedTypedVector(), key);
   if (value.IsUntypedVector()) return list_of(value.AsVector(), key);
-  unsupported("option ", Quoted{key}, " is not a number, a text or a list of numbers");
+  unsupported("option {} is not a number, a text or a list of numbers", Quoted{key});
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ Attributes custom_attributes(std::span<const std::byte> options) {
   if (options.empty()) return {};
   // Entries may share their values, so the attributes' size is bounded only by the square of this.
   constexpr size_t kMostBytes = 1 << 14;
-  if (options.size() > kMostBytes) unsupported("its options take more than ", kMostBytes, " bytes");
+  if (options.size() > kMostBytes) unsupported("its options take more than {} bytes", kMostBytes);
   // A copy is aligned, and the zero after it ends any key.
   const auto* start = reinterpret_cast<const uint8_t*>(options.data());
   std::vector<uint8_t> bytes(start, start + options.size());
@@ -50,7 +50,7 @@ Attributes custom_attributes(std::span<const std::byte> options) {
   }
   const flexbuffers::Map map = flexbuffers::GetRoot(bytes.data(), options.size()).AsMap();
   const flexbuffers::TypedVector keys = map.Keys();
-  require(keys.size() == map.size(), "its options have ", keys.size(), " keys for ", map.size(), " values");
+  require(keys.size() == map.size(), "its options have {} keys for {} values", keys.size(), map.size());
   Attributes attributes;
   for (size_t i = 0; i < keys.size(); ++i) {
     // The verifier doesn't follow the offsets of a map's keys.

@@ -14,7 +14,7 @@ Signature::Names tensor_names(const Subgraph& subgraph, const Ints& indices) {
   std::map<std::string, int64_t> owners;
   for (const int64_t index : indices) {
     std::string name = subgraph.tensors[index].name;
-    while (owners.contains(name) && owners[name] != index) name = cat(name, "_", index);
+    while (owners.contains(name) && owners[name] != index) name = formatted("{}_{}", name, index);
     if (owners.emplace(name, index).second) names.emplace_back(name, index);
   }
   return names;
@@ -30,8 +30,8 @@ Signature choose_signature(ModelFile& file, const std::string& wanted, ImportedM
   for (const Signature& signature : signatures) {
     if (signature.key == wanted) return signature;
   }
-  fail(Fault::kInvalidInput, "the model has no signature ", Quoted{wanted},
-       signatures.empty() ? ", nor any other" : cat("; it has ", quoted_list(model.signatures)));
+  fail(Fault::kInvalidInput, "the model has no signature {}{}", Quoted{wanted},
+       signatures.empty() ? ", nor any other" : formatted("; it has {}", quoted_list(model.signatures)));
 }
 
 // A signature lists its names alphabetically. Callers get them in the subgraph's order.
@@ -40,9 +40,9 @@ std::vector<Port> ports_of(Signature::Names& names, const Subgraph& subgraph, co
   for (size_t place = 0; place < indices.size(); ++place) places.emplace(indices[place], place);
   std::set<std::string> seen;
   for (const auto& [name, index] : names) {
-    require(places.contains(index), "the signature's ", Quoted{name},
-            " is not an input or output of its subgraph");
-    require(seen.insert(name).second, "the signature has the name ", Quoted{name}, " twice");
+    require(places.contains(index), "the signature's {} is not an input or output of its subgraph",
+            Quoted{name});
+    require(seen.insert(name).second, "the signature has the name {} twice", Quoted{name});
   }
   std::stable_sort(names.begin(), names.end(),
                    [&](const auto& a, const auto& b) { return places[a.second] < places[b.second]; });
@@ -73,16 +73,16 @@ std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names) {
     const FileTensor& tensor = scope.subgraph.tensors[index];
     const bool usable = tensor.refusal.empty();
     if (!usable)
-      scope.import.refusals[cat("an input that ", tensor.refusal, " is not supported")].insert(name);
+      scope.import.refusals[formatted("an input that {} is not supported", tensor.refusal)].insert(name);
     TensorType type = usable ? tensor.type : TensorType(DType::kFloat32);
     if (ranks_are_told && !tensor.has_rank && tensor.shape.empty()) type.ranked = false;
     const ValueId value = scope.frame.builder.input(std::move(type), tensor.name);
-    require(values.emplace(index, value).second, "input ", Quoted{tensor.name},
-            " has two names in the signature");
+    require(values.emplace(index, value).second, "input {} has two names in the signature",
+            Quoted{tensor.name});
   }
   std::vector<Binding> arguments;
   for (const int64_t index : scope.subgraph.inputs) {
-    require(values.contains(index), "the signature leaves out input ",
+    require(values.contains(index), "the signature leaves out input {}",
             Quoted{scope.subgraph.tensors[index].name});
     arguments.push_back({values[index]});
   }
@@ -92,7 +92,7 @@ std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names) {
 void add_outputs(Scope& scope, const Signature::Names& names, ImportedModel& model) {
   for (size_t i = 0; i < names.size(); ++i) {
     const ValueId value = scope.read(names[i].second).value;
-    if (value == kNone) unsupported("output ", Quoted{names[i].first}, " is a resource handle");
+    if (value == kNone) unsupported("output {} is a resource handle", Quoted{names[i].first});
     model.graph.outputs.push_back(value);
     // Files give outputs that depend on data a made-up shape, or none.
     const TensorType& inferred = model.graph.type(value);
@@ -112,7 +112,7 @@ void close_states(Scope& scope) {
     const TensorType before = graph.type(graph.states[i].before);
     const ValueId after = scope.frame.relabel(scope.frame.variables[name], before);
     if (!shapes_agree(before, graph.type(after))) {
-      unsupported("variable ", Quoted{name}, " changes its shape from ", before.shape, " to ",
+      unsupported("variable {} changes its shape from {} to {}", Quoted{name}, before.shape,
                   graph.type(after).shape);
     }
     graph.states[i].after = after;
@@ -148,7 +148,7 @@ ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options)
   }
   for (const auto& [reason, nodes] : import.refusals) {
     const std::vector<std::string> names(nodes.begin(), nodes.end());
-    model.unsupported.push_back(cat(reason, " (at ", quoted_list(names), ")"));
+    model.unsupported.push_back(formatted("{} (at {})", reason, quoted_list(names)));
   }
   return model;
 }

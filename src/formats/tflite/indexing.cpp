@@ -120,7 +120,7 @@ void matrix_set_diag(Call& call) {
   const ValueId input = call.stored(call.input(0));
   const ValueId diagonal = call.stored(call.input(1));
   const int rank = call.rank(input);
-  require(rank >= 2, "the input has shape ", call.type(input).shape, ", not a matrix's");
+  require(rank >= 2, "the input has shape {}, not a matrix's", call.type(input).shape);
   const ValueId rows = call.sizes(input, rank - 2, rank - 1);
   const ValueId missing = call.op(Op::kSub, {rows, call.sizes(diagonal, rank - 2)});
   const ValueId per_row =

@@ -32,14 +32,14 @@ std::string foreign_type_name(int number) {
     case kVariantType:
       return "a variant, such as a TensorList";
     default:
-      return cat("elements of the unknown type ", number);
+      return formatted("elements of the unknown type {}", number);
   }
 }
 
 void check_indices(const Ints& indices, int64_t least, int64_t tensor_count) {
   for (const int64_t index : indices) {
-    require(index >= least && index < tensor_count, "tensor ", index, " is named, but the subgraph has ",
-            tensor_count, " tensors");
+    require(index >= least && index < tensor_count, "tensor {} is named, but the subgraph has {} tensors",
+            index, tensor_count);
   }
 }
 
@@ -55,7 +55,7 @@ QuantizationPtr read_scaling(const Table& table, const Shape& shape) {
   if (count == 0 || (count == 1 && scaling.scales[0] == 0)) return nullptr;
   lift_zero_scales(scaling.scales);
   for (const int64_t zero : table[schema::quantization::kZeroPoints]) {
-    require(zero == static_cast<int32_t>(zero), "the zero point ", zero, " is too large");
+    require(zero == static_cast<int32_t>(zero), "the zero point {} is too large", zero);
     scaling.zero_points.push_back(static_cast<int32_t>(zero));
   }
   if (scaling.zero_points.size() <= 1) {
@@ -80,7 +80,7 @@ Signature::Names read_names(const std::vector<Table>& entries) {
 }
 
 [[noreturn]] void blame_tensor(const FileTensor& tensor, const Error& error) {
-  fail(fault_of(error), "tensor ", Quoted{tensor.name}, ": ", error.what());
+  fail(fault_of(error), "tensor {}: {}", Quoted{tensor.name}, error.what());
 }
 
 }  // namespace
@@ -100,19 +100,20 @@ ModelFile::ModelFile(const FileBytes& file, const Limits& limits)
       buffers_(root_[schema::model::kBuffers]),
       subgraph_tables_(root_[schema::model::kSubgraphs]) {
   const uint32_t version = root_[schema::model::kVersion];
-  if (version != 3) unsupported("the file has TFLite schema version ", version, ", and only 3 can be read");
+  if (version != 3) unsupported("the file has TFLite schema version {}, and only 3 can be read", version);
 }
 
 std::span<const std::byte> ModelFile::part(uint64_t offset, uint64_t size) const {
   const size_t total = file_.bytes.size();
-  require(offset <= total && size <= total - offset, "the file is cut off or damaged: it has ", total,
-          " bytes, but names ", size, " bytes at offset ", offset);
+  require(offset <= total && size <= total - offset,
+          "the file is cut off or damaged: it has {} bytes, but names {} bytes at offset {}", total, size,
+          offset);
   return file_.bytes.subspan(offset, size);
 }
 
 std::span<const std::byte> ModelFile::buffer(int64_t index) const {
   if (index == 0 && buffers_.empty()) return {};
-  require(index < std::ssize(buffers_), "buffer ", index, " is named, but the file has ", buffers_.size());
+  require(index < std::ssize(buffers_), "buffer {} is named, but the file has {}", index, buffers_.size());
   const Table& table = buffers_[index];
   const uint64_t offset = table[schema::buffer::kOffset];
   return offset > 1 ? part(offset, table[schema::buffer::kSize]) : table[schema::buffer::kData];
@@ -123,11 +124,11 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
   FileTensor tensor;
   tensor.table = table;
   tensor.name = table[fields::kName];
-  if (tensor.name.empty()) tensor.name = cat("tensor_", index);
+  if (tensor.name.empty()) tensor.name = formatted("tensor_{}", index);
   try {
     tensor.shape = table.integers(fields::kShape);
     if (std::ssize(tensor.shape) > std::min<int64_t>(limits_.rank, kMaxRank)) {
-      fail(Fault::kLimit, "its rank of ", tensor.shape.size(), " is above the limit");
+      fail(Fault::kLimit, "its rank of {} is above the limit", tensor.shape.size());
     }
     tensor.has_rank = table[fields::kHasRank];
     tensor.variable = table[fields::kIsVariable];
@@ -135,13 +136,13 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
     tensor.resource = number == kResourceType;
     const DType dtype =
         number >= 0 && number < std::ssize(kElementTypes) ? kElementTypes[number] : kUndefined;
-    if (dtype == kUndefined) tensor.refusal = cat("holds ", foreign_type_name(number));
+    if (dtype == kUndefined) tensor.refusal = formatted("holds {}", foreign_type_name(number));
     if (table[fields::kExternalBuffer] != 0) tensor.refusal = "keeps its data in another file";
 
     tensor.type = TensorType(dtype, tensor.shape);
     const Shape signature = table.integers(fields::kShapeSignature);
     for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-      require(tensor.shape[axis] >= kUnknown, "its shape has the size ", tensor.shape[axis]);
+      require(tensor.shape[axis] >= kUnknown, "its shape has the size {}", tensor.shape[axis]);
       if (tensor.shape[axis] == kUnknown) tensor.shape[axis] = 1;
       if (signature.size() == tensor.shape.size() && signature[axis] < 0) tensor.type.shape[axis] = kUnknown;
     }
@@ -185,7 +186,7 @@ void ModelFile::read_blocks(FileTensor& tensor, const Subgraph& owner) {
         tensor.refusal = "is quantised in blocks over several axes";
     }
     if (!tensor.refusal.empty()) return;
-    require(scaling.block_size > 0, "its block size is ", scaling.block_size);
+    require(scaling.block_size > 0, "its block size is {}", scaling.block_size);
     lift_zero_scales(scaling.scales);
     scaling.zero_points.resize(scaling.scales.size());
     if (const int64_t index = blocks[fields::kZeroPointsTensor]; index >= 0) {
@@ -202,7 +203,7 @@ void ModelFile::read_blocks(FileTensor& tensor, const Subgraph& owner) {
 FileOperator ModelFile::read_operator(const Table& table, int64_t tensor_count) const {
   namespace fields = schema::operation;
   const size_t index = table[fields::kCodeIndex];
-  require(index < codes_.size(), "operator code ", index, " is named, but the file has ", codes_.size());
+  require(index < codes_.size(), "operator code {} is named, but the file has {}", index, codes_.size());
   const Table& code = codes_[index];
   const uint64_t offset = table[fields::kCustomOptionsOffset];
   FileOperator op{
@@ -222,8 +223,8 @@ FileOperator ModelFile::read_operator(const Table& table, int64_t tensor_count) 
 }
 
 const Subgraph& ModelFile::subgraph(int64_t index) {
-  require(index >= 0 && index < std::ssize(subgraph_tables_), "subgraph ", index,
-          " is named, but the file has ", subgraph_tables_.size());
+  require(index >= 0 && index < std::ssize(subgraph_tables_), "subgraph {} is named, but the file has {}",
+          index, subgraph_tables_.size());
   if (const auto found = subgraphs_.find(index); found != subgraphs_.end()) return found->second;
   const Table& table = subgraph_tables_[index];
   Subgraph result;
@@ -231,7 +232,7 @@ const Subgraph& ModelFile::subgraph(int64_t index) {
   const std::vector<Table> operators = table[schema::subgraph::kOperators];
   operator_count_ += std::ssize(operators);
   if (operator_count_ > limits_.nodes) {
-    fail(Fault::kLimit, "the model has more operators than the limit of ", limits_.nodes, " nodes");
+    fail(Fault::kLimit, "the model has more operators than the limit of {} nodes", limits_.nodes);
   }
   for (const Table& tensor : table[schema::subgraph::kTensors]) {
     result.tensors.push_back(read_tensor(tensor, std::ssize(result.tensors)));
@@ -267,7 +268,7 @@ std::map<std::string, std::string> ModelFile::metadata() const {
     std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     if (text.size() <= kLongestText) text = text.substr(0, text.find_last_not_of('\0') + 1);
     const bool readable = text.size() <= kLongestText && is_plain_text(text);
-    result[name] = readable ? std::string(text) : cat("(", bytes.size(), " bytes)");
+    result[name] = readable ? std::string(text) : formatted("({} bytes)", bytes.size());
   }
   return result;
 }
@@ -275,7 +276,7 @@ std::map<std::string, std::string> ModelFile::metadata() const {
 Tensor ModelFile::allocate(DType dtype, const Shape& shape) {
   allocated_ = checked_add(allocated_, TensorType(dtype, shape).bytes());
   if (allocated_ > limits_.memory_bytes) {
-    fail(Fault::kLimit, "constants and state need ", allocated_, " bytes, above the memory limit of ",
+    fail(Fault::kLimit, "constants and state need {} bytes, above the memory limit of {}", allocated_,
          limits_.memory_bytes);
   }
   Tensor tensor(dtype, shape);
@@ -288,7 +289,7 @@ ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
   const std::span<const std::byte> stored = buffer(tensor.table[schema::tensor::kBuffer]);
   const int64_t count = element_count(tensor.shape);
   if (const Table sparsity = tensor.table[schema::tensor::kSparsity]) {
-    if (dtype_bits(dtype) < 8 || dtype == kBool) unsupported("sparse ", dtype, " tensors are not supported");
+    if (dtype_bits(dtype) < 8 || dtype == kBool) unsupported("sparse {} tensors are not supported", dtype);
     Tensor dense = allocate(dtype, tensor.shape);
     densify(sparsity, stored, dense);
     return std::make_shared<const Constant>(std::move(dense));
@@ -296,8 +297,8 @@ ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
   if (count == 0) return std::make_shared<const Constant>(allocate(dtype, tensor.shape));
   if (stored.empty()) return nullptr;
   const int64_t needed = stored_size(dtype, tensor.shape);
-  require(std::ssize(stored) == needed, "its buffer has ", stored.size(), " bytes, but ", dtype, " ",
-          tensor.shape, " needs ", needed);
+  require(std::ssize(stored) == needed, "its buffer has {} bytes, but {} {} needs {}", stored.size(), dtype,
+          tensor.shape, needed);
   // A narrow element may yet be spread to a byte.
   allocated_ = checked_add(allocated_, std::max(needed, count));
   if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");

@@ -61,7 +61,7 @@ void concatenation(Call& call) {
 void pack(Call& call) {
   constexpr Scalar<int32_t> kCount{0}, kAxis{1};
   std::vector<ValueId> parts = call.inputs();
-  require(call.options[kCount] == std::ssize(parts), "it has ", parts.size(), " inputs, not ",
+  require(call.options[kCount] == std::ssize(parts), "it has {} inputs, not {}", parts.size(),
           call.options[kCount]);
   for (ValueId& part : parts) {
     part = call.op(Op::kUnsqueeze, {call.relabel(part, call.declared()), call.ints({call.options[kAxis]})});
@@ -123,7 +123,7 @@ void slice(Call& call) {
   for (size_t axis = 0; starts && sizes && axis < std::min({shape.size(), starts->size(), sizes->size()});
        ++axis) {
     const bool fits = (*sizes)[axis] == -1 || shape[axis] == kUnknown || shape[axis] == (*sizes)[axis];
-    require((*starts)[axis] >= 0 && fits, "the slice leaves axis ", axis, " of shape ",
+    require((*starts)[axis] >= 0 && fits, "the slice leaves axis {} of shape {}", axis,
             call.type(input).shape);
   }
   call.set(result);
@@ -141,7 +141,7 @@ SliceAxes slice_axes(int64_t count, int64_t rank, uint32_t ellipsis, uint32_t ne
   const auto has = [](uint32_t mask, int64_t entry) { return (mask >> entry & 1) != 0; };
   int64_t named = 0;
   for (int64_t entry = 0; entry < count; ++entry) named += has(ellipsis | new_axis, entry) ? 0 : 1;
-  require(named <= rank, "the slice names ", named, " axes of an input of rank ", rank);
+  require(named <= rank, "the slice names {} axes of an input of rank {}", named, rank);
   require((ellipsis & (ellipsis - 1)) == 0, "the slice has more than one ellipsis");
   SliceAxes result;
   int64_t axis = 0;
@@ -231,7 +231,7 @@ void pad(Call& call) {
 void mirror_pad(Call& call) {
   constexpr Scalar<int8_t> kMode{0};
   const int mode = call.options[kMode];
-  require(mode == 0 || mode == 1, "the mode number ", mode, " is neither REFLECT nor SYMMETRIC");
+  require(mode == 0 || mode == 1, "the mode number {} is neither REFLECT nor SYMMETRIC", mode);
   call.set(
       call.op(Op::kPad, {call.input(0), pads_of(call, 1)}, {{"mode", mode == 0 ? "reflect" : "symmetric"}}));
 }
@@ -248,7 +248,7 @@ void rearrange_depth(Call& call) {
 int64_t blocked_axes(const Call& call) {
   const int64_t count = call.type(call.input(1)).count();
   if (count == kUnknown) unsupported("the number of block sizes must be fixed");
-  require(count > 0 && count < call.rank(call.input(0)), "there are ", count, " block sizes for shape ",
+  require(count > 0 && count < call.rank(call.input(0)), "there are {} block sizes for shape {}", count,
           call.type(call.input(0)).shape);
   return count;
 }

@@ -101,14 +101,14 @@ std::string operator_name(const FileOperator& op) {
   for (const auto& [code, name] : kOtherBuiltins) {
     if (code == op.code) return std::string(name);
   }
-  return cat("builtin operator ", op.code);
+  return formatted("builtin operator {}", op.code);
 }
 
 void translate_foreign(Call& call) {
   const auto& supplier = call.scope.import.options.custom_op;
   Node node;
   if (call.source.code == kCustomCode && supplier) node.def = supplier(call.source.custom_name);
-  if (node.def == nullptr) unsupported(reason_to_refuse(call.source));
+  if (node.def == nullptr) unsupported("{}", reason_to_refuse(call.source));
   node.attributes = custom_attributes(call.source.custom_options);
   for (size_t i = 0; i < call.input_count(); ++i) node.inputs.push_back(call.optional(i));
   std::vector<TensorType> declared(call.output_count());

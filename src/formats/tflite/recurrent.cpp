@@ -11,7 +11,7 @@ namespace {
 using namespace general_lstm;
 
 void keep(Call& call, size_t input, ValueId value) {
-  require(call.input_tensor(input).variable, "input ", input, " is not a variable tensor");
+  require(call.input_tensor(input).variable, "input {} is not a variable tensor", input);
   call.scope.write(call.source.inputs[input], {call.reshape(value, call.sizes(call.input(input)))});
 }
 
@@ -110,13 +110,13 @@ std::vector<ValueId> plain_lstm(const Call& call, const Lstm& lstm) {
 void add_inner_scales(const Call& call, const Lstm& lstm, Node& node) {
   const Ints& inner = call.source.intermediates;
   if (inner.size() != kGates + 1)
-    unsupported("an integer LSTM with ", inner.size(), " intermediate tensors is not supported");
+    unsupported("an integer LSTM with {} intermediate tensors is not supported", inner.size());
   Reals scales;
   for (const int64_t index : inner) {
     const QuantizationPtr& scaling = call.scope.subgraph.tensors[index].scaling;
     const size_t gate = scales.size();
     require(scaling || (gate < kGates && lstm.operands[kNormalization + gate] == kNone),
-            "intermediate tensor ", gate, " has no scale");
+            "intermediate tensor {} has no scale", gate);
     scales.push_back(scaling ? scaling->scales[0] : 1);
   }
   node.set("inner_scales", scales);
@@ -315,8 +315,8 @@ void svdf(Call& call) {
   const int64_t filters = call.size(2, 0);
   const int64_t memory = call.size(2, 1);
   const int64_t rank = call.options[kRank];
-  require(rank > 0 && filters % rank == 0 && memory > 0, "the rank ", rank, " doesn't divide the ", filters,
-          " filters");
+  require(rank > 0 && filters % rank == 0 && memory > 0, "the rank {} doesn't divide the {} filters", rank,
+          filters);
 
   Attributes attributes = dynamic_range(call, input, over_features, call.options[kAsymmetric]);
   attributes.emplace_back("transpose_b", 1);

@@ -14,17 +14,17 @@ Scope::Scope(Import& shared, Frame& target, int64_t index, int64_t calls)
       bindings_(subgraph.tensors.size()) {
   const Limits& limits = import.options.limits;
   if (depth > limits.nesting) {
-    fail(Fault::kLimit, "subgraphs call each other more than ", limits.nesting, " deep");
+    fail(Fault::kLimit, "subgraphs call each other more than {} deep", limits.nesting);
   }
   if (depth > 0) import.expanded += std::max(std::ssize(subgraph.operators), std::ssize(bindings_) / 4) + 1;
   if (import.expanded > limits.function_nodes) {
-    fail(Fault::kLimit, "called subgraphs expand to more than ", limits.function_nodes, " nodes");
+    fail(Fault::kLimit, "called subgraphs expand to more than {} nodes", limits.function_nodes);
   }
 }
 
 std::vector<Binding> Scope::run(const std::vector<Binding>& arguments) {
-  require(arguments.size() == subgraph.inputs.size(), "subgraph ", subgraph.index, " takes ",
-          subgraph.inputs.size(), " inputs, but is given ", arguments.size());
+  require(arguments.size() == subgraph.inputs.size(), "subgraph {} takes {} inputs, but is given {}",
+          subgraph.index, subgraph.inputs.size(), arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     Binding& bound = bindings_[subgraph.inputs[i]] = arguments[i];
     if (bound.value != kNone && depth > 0)
@@ -51,10 +51,10 @@ void Scope::translate(const FileOperator& op) {
     call.require_outputs(call.outputs_set());
     return;
   } catch (const Unsupported& error) {
-    import.refusals[cat(kind, ": ", error.what())].insert(name);
+    import.refusals[formatted("{}: {}", kind, error.what())].insert(name);
   } catch (const InvalidModel& error) {
     // After a refusal the types are guesses, and so are the faults that follow from them.
-    if (import.refusals.empty()) invalid(kind, " ", Quoted{name}, ": ", error.what());
+    if (import.refusals.empty()) invalid("{} {}: {}", kind, Quoted{name}, error.what());
   }
   // Stand-ins let the search for refusals go on.
   for (const int64_t output : op.outputs) {
@@ -66,7 +66,7 @@ void Scope::translate(const FileOperator& op) {
 
 const FileTensor& Scope::tensor(int64_t index) const {
   const FileTensor& found = subgraph.tensors[index];
-  if (!found.refusal.empty()) unsupported("a tensor that ", found.refusal, " is not supported");
+  if (!found.refusal.empty()) unsupported("a tensor that {} is not supported", found.refusal);
   return found;
 }
 
@@ -76,7 +76,7 @@ Binding Scope::read(int64_t index) {
   const FileTensor& declared = tensor(index);
   if (declared.variable) return {variable(variable_name(subgraph, index), declared)};
   ConstantPtr constant = import.file.constant(declared);
-  require(constant != nullptr, "tensor ", Quoted{declared.name}, " is read before anything writes it");
+  require(constant != nullptr, "tensor {} is read before anything writes it", Quoted{declared.name});
   bound.value = frame.builder.named(frame.builder.constant(std::move(constant), declared.type.quantization),
                                     declared.name);
   return bound;
@@ -108,8 +108,7 @@ ValueId Scope::variable(const std::string& name, const FileTensor& like) {
 }
 
 void Scope::add_state(const std::string& name, Tensor initial, QuantizationPtr quantization) {
-  if (frame.role != Frame::kModel)
-    unsupported("variable ", Quoted{name}, " has no value before this subgraph");
+  if (frame.role != Frame::kModel) unsupported("variable {} has no value before this subgraph", Quoted{name});
   const ValueId before = frame.builder.value({initial.dtype(), initial.shape(), std::move(quantization)});
   frame.builder.graph().states.push_back({before, before, std::move(initial)});
   frame.state_names.push_back(name);
@@ -118,7 +117,7 @@ void Scope::add_state(const std::string& name, Tensor initial, QuantizationPtr q
 
 ValueId Frame::relabel(ValueId value, const TensorType& type) {
   const TensorType present = builder.type(value);
-  require(present.dtype == type.dtype, "a tensor of ", present.dtype, " stands where the file declares ",
+  require(present.dtype == type.dtype, "a tensor of {} stands where the file declares {}", present.dtype,
           type.dtype);
   if (same_quantization(present, type)) return value;
   if (const ConstantPtr constant = builder.graph().values[value].constant) {
@@ -129,7 +128,7 @@ ValueId Frame::relabel(ValueId value, const TensorType& type) {
 }
 
 std::string variable_name(const Subgraph& subgraph, int64_t tensor) {
-  return cat("tensor ", tensor, " of subgraph ", subgraph.index);
+  return formatted("tensor {} of subgraph {}", tensor, subgraph.index);
 }
 
 }  // namespace marquet::tflite

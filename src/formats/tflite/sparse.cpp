@@ -88,7 +88,7 @@ int64_t checked_count(const std::vector<Level>& levels) {
                 segments.back() == std::ssize(level.indices),
             "its sparse segments don't fit its indices");
     for (const int64_t index : level.indices) {
-      require(index >= 0 && index < level.size, "its sparse index ", index, " is outside the size ",
+      require(index >= 0 && index < level.size, "its sparse index {} is outside the size {}", index,
               level.size);
     }
     positions = std::ssize(level.indices);
@@ -118,7 +118,7 @@ void densify(const Table& sparsity, std::span<const std::byte> stored, const Ten
   const std::vector<Level> levels = read_levels(sparsity, dense.shape());
   const int64_t element_size = dtype_size(dense.dtype());
   const int64_t needed = checked_mul(checked_count(levels), element_size);
-  require(std::ssize(stored) == needed, "its buffer has ", stored.size(), " bytes, but its sparsity needs ",
+  require(std::ssize(stored) == needed, "its buffer has {} bytes, but its sparsity needs {}", stored.size(),
           needed);
   spread(levels, 0, stored.data(), static_cast<std::byte*>(dense.address()), element_size);
 }

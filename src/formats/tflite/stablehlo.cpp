@@ -11,9 +11,9 @@ namespace {
 // A list with an entry for each axis. One that is left out has `otherwise` for all.
 Ints per_axis(Ints list, size_t count, int64_t otherwise) {
   if (list.empty()) list.assign(count, otherwise);
-  require(list.size() == count, "a list has ", list.size(), " entries, where ", count, " are needed");
+  require(list.size() == count, "a list has {} entries, where {} are needed", list.size(), count);
   for (const int64_t entry : list)
-    require(entry == static_cast<int32_t>(entry), "the size ", entry, " is too large");
+    require(entry == static_cast<int32_t>(entry), "the size {} is too large", entry);
   return list;
 }
 
@@ -29,7 +29,7 @@ ValueId filler_of(const Call& call, size_t input) {
 // Spreads the elements `steps` apart along each axis.
 ValueId dilated(const Call& call, ValueId value, const Ints& steps, ValueId filler) {
   for (int64_t axis = 0; axis < std::ssize(steps); ++axis) {
-    require(steps[axis] > 0, "the dilation ", steps[axis], " is not positive");
+    require(steps[axis] > 0, "the dilation {} is not positive", steps[axis]);
     if (steps[axis] == 1) continue;
     const ValueId gaps = call.op(Op::kPad, {call.op(Op::kUnsqueeze, {value, call.ints({axis + 1})}),
                                             call.ints({0, steps[axis] - 1}), filler, call.ints({axis + 1})});
@@ -118,7 +118,7 @@ void reduce_window(Call& call) {
   constexpr Combination kFunctions[] = {kSum, kProduct, kLeast, kMost, kAll, kAny};
   const int function = call.options[kFunction];
   if (function < 1 || function > std::ssize(kFunctions))
-    unsupported("the function number ", function, " is not supported");
+    unsupported("the function number {} is not supported", function);
   reduce_windows(call, call.stored(call.input(0)), kFunctions[function - 1], call.fixed(2, "the window"),
                  call.fixed(3, "the strides"), call.fixed(4, "the dilations"));
 }
@@ -160,7 +160,7 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
   const int64_t rank = call.rank(starts) - 1 + std::ssize(windows.window_axes);
   require(windows.sizes.size() == shape.size() &&
               std::is_sorted(windows.window_axes.begin(), windows.window_axes.end()),
-          "its axis lists don't fit the operand's shape ", shape);
+          "its axis lists don't fit the operand's shape {}", shape);
   const auto number = [&](int64_t value) { return call.reshape(call.ints({value}), call.ints({})); };
   const auto start_of = [&](int64_t entry) {
     const ValueId start = call.op(Op::kGather, {starts, number(entry)}, {{"axis", entry_axis}});
@@ -172,8 +172,8 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
   ValueId outside = call.builder.scalar(DType::kBool, 0);
   size_t window_axis = 0;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    require(windows.sizes[axis] >= 0 && windows.sizes[axis] <= shape[axis], "a window is larger than shape ",
-            shape);
+    require(windows.sizes[axis] >= 0 && windows.sizes[axis] <= shape[axis],
+            "a window is larger than shape {}", shape);
     const auto entry = std::find(windows.start_axes.begin(), windows.start_axes.end(), axis);
     ValueId index =
         entry == windows.start_axes.end() ? number(0) : start_of(entry - windows.start_axes.begin());
@@ -197,7 +197,7 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
 
 Shape fixed_shape(const Call& call, size_t input) {
   const TensorType type = call.type(call.input(input));
-  if (!type.is_static()) unsupported("the shape of input ", input, " must be fixed");
+  if (!type.is_static()) unsupported("the shape of input {} must be fixed", input);
   return type.shape;
 }
 

@@ -35,7 +35,7 @@ void check_version(const FileOperator& op, const Operator& row) {
     if (name == row.name) newest = version;
   }
   if (op.version > newest)
-    unsupported("version ", op.version, " is not supported; the newest that is known is ", newest);
+    unsupported("version {} is not supported; the newest that is known is {}", op.version, newest);
 }
 
 }  // namespace marquet::tflite

@@ -25,16 +25,16 @@ bool masks_first(const Node& node) { return node.integer("mask_before_softcap") 
 
 // As batch x heads x sequence x size. An operand of rank 3 is split into as many heads as `key` says.
 Dims heads_of(const Node& node, std::string_view key, std::span<const int64_t> shape) {
-  require(shape.size() == 3 || shape.size() == 4, "an operand has shape ", shape, ", not 3 or 4 axes");
+  require(shape.size() == 3 || shape.size() == 4, "an operand has shape {}, not 3 or 4 axes", shape);
   const int64_t heads = node.integer(key);
   if (shape.size() == 4) {
-    require(heads == 0 || sizes_agree(heads, shape[1]), key, " is ", heads, ", but an operand has shape ",
+    require(heads == 0 || sizes_agree(heads, shape[1]), "{} is {}, but an operand has shape {}", key, heads,
             shape);
     return Dims(shape);
   }
-  require(heads >= 1, "operands with 3 axes need ", key);
-  require(shape[2] == kUnknown || shape[2] % heads == 0, "an operand of shape ", shape,
-          " can't be divided into ", heads, " heads");
+  require(heads >= 1, "operands with 3 axes need {}", key);
+  require(shape[2] == kUnknown || shape[2] % heads == 0,
+          "an operand of shape {} can't be divided into {} heads", shape, heads);
   return {shape[0], heads, shape[1], shape[2] == kUnknown ? kUnknown : shape[2] / heads};
 }
 
@@ -82,7 +82,7 @@ void infer_attention(const Inference& rule) {
   const bool has_past = rule.has(kAttentionPastKey);
   require(has_past == rule.has(kAttentionPastValue), "past_key and past_value must be given together");
   const int64_t stage = rule.node.integer("qk_matmul_output_mode");
-  require(stage >= kProducts && stage <= kProbabilities, "qk_matmul_output_mode is ", stage);
+  require(stage >= kProducts && stage <= kProbabilities, "qk_matmul_output_mode is {}", stage);
   require(is_float(dtype_attribute(rule.node, "softmax_precision", DType::kFloat32)),
           "softmax_precision is not a float type");
   if (!rule.type(kAttentionQuery).ranked) return;
@@ -339,10 +339,10 @@ double attention_flops(const Graph& graph, const Node& node) {
 // The number of elements of each head that are rotated, or kUnknown.
 int64_t rotated_size(const Node& node, int64_t head_size) {
   const int64_t given = node.integer("rotary_embedding_dim");
-  require(given >= 0 && (head_size == kUnknown || given <= head_size), "rotary_embedding_dim is ", given,
-          ", but a head has ", head_size, " elements");
+  require(given >= 0 && (head_size == kUnknown || given <= head_size),
+          "rotary_embedding_dim is {}, but a head has {} elements", given, head_size);
   const int64_t size = given == 0 ? head_size : given;
-  require(size == kUnknown || size % 2 == 0, size, " elements can't be rotated in pairs");
+  require(size == kUnknown || size % 2 == 0, "{} elements can't be rotated in pairs", size);
   return size;
 }
 
@@ -350,7 +350,8 @@ void infer_rotary_embedding(const Inference& rule) {
   expect_reals(rule, {0});
   rule.require_same_dtype({0, 1, 2});
   expect_dtype(rule, 3, {DType::kInt64});
-  if (!shapes_agree(rule.type(1), rule.type(2))) invalid(rule.mention(2), " doesn't match ", rule.mention(1));
+  if (!shapes_agree(rule.type(1), rule.type(2)))
+    invalid("{} doesn't match {}", rule.mention(2), rule.mention(1));
   if (!rule.type(0).ranked) return;
   const Dims shape = heads_of(rule.node, "num_heads", rule.shape(0));
   const int64_t rotated = rotated_size(rule.node, shape[3]);
@@ -384,7 +385,7 @@ void evaluate_rotary_embedding(const Evaluation& call) {
     if (positions) {
       row = positions.as<int64_t>()[row];
       if (row < -cache_shape[0] || row >= cache_shape[0]) {
-        fail(Fault::kInvalidInput, "position ", row, " is outside the cache of ", cache_shape[0]);
+        fail(Fault::kInvalidInput, "position {} is outside the cache of {}", row, cache_shape[0]);
       }
       if (row < 0) row += cache_shape[0];
     }
@@ -491,21 +492,21 @@ AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> que
   const Dims q = heads_of(node, "q_num_heads", query);
   const Dims k = heads_of(node, "kv_num_heads", key);
   const Dims v = heads_of(node, "kv_num_heads", value);
-  require(std::equal(k.begin(), k.begin() + 3, v.begin(), sizes_agree), "the values (shape ", value,
-          ") don't match the keys (shape ", key, ")");
-  require(sizes_agree(q[0], k[0]) && sizes_agree(q[3], k[3]), "the keys (shape ", key,
-          ") don't match the queries (shape ", query, ")");
+  require(std::equal(k.begin(), k.begin() + 3, v.begin(), sizes_agree),
+          "the values (shape {}) don't match the keys (shape {})", value, key);
+  require(sizes_agree(q[0], k[0]) && sizes_agree(q[3], k[3]),
+          "the keys (shape {}) don't match the queries (shape {})", key, query);
   AttentionShape shape;
   shape.batch = std::max({q[0], k[0], v[0]});
   shape.query_heads = q[1];
   shape.key_heads = std::max(k[1], v[1]);
-  require(shape.key_heads != 0 && (q[1] == kUnknown || q[1] % shape.key_heads == 0), q[1],
-          " query heads can't share ", shape.key_heads, " key heads");
+  require(shape.key_heads != 0 && (q[1] == kUnknown || q[1] % shape.key_heads == 0),
+          "{} query heads can't share {} key heads", q[1], shape.key_heads);
   shape.queries = q[2];
   shape.keys = std::max(k[2], v[2]);
   shape.past = past_key.empty() ? 0 : past_key[2];
   if (is_joined(node) && shape.keys != kUnknown) {
-    require(shape.past <= shape.keys, "there are ", shape.past, " past keys, but ", shape.keys, " in all");
+    require(shape.past <= shape.keys, "there are {} past keys, but {} in all", shape.past, shape.keys);
     shape.keys = shape.past == kUnknown ? kUnknown : shape.keys - shape.past;
   }
   checked_add(shape.past, shape.keys);

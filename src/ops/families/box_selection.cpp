@@ -17,10 +17,10 @@ enum Operand : uint8_t { kBoxes, kScores, kMostBoxes, kOverlapThreshold, kScoreT
 void infer_non_max_suppression(const Inference& rule) {
   rule.outputs[0] = TensorType(DType::kInt64, {kUnknown, 3});
   const int64_t centered = rule.node.integer("center_point_box");
-  require(centered == 0 || centered == 1, "center_point_box is ", centered);
+  require(centered == 0 || centered == 1, "center_point_box is {}", centered);
   for (size_t input = 0; input < rule.node.inputs.size(); ++input) {
     if (rule.has(input) && !rule.type(input).is_tensor()) {
-      invalid(rule.mention(input), " must be a tensor, not ", describe(rule.type(input)));
+      invalid("{} must be a tensor, not {}", rule.mention(input), describe(rule.type(input)));
     }
   }
   expect_reals(rule, {kBoxes, kScores, kOverlapThreshold, kScoreThreshold});

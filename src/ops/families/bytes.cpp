@@ -10,15 +10,15 @@ namespace marquet {
 namespace {
 
 void infer_update_slice(const Inference& rule) {
-  require(same_quantization(rule.type(0), rule.type(1)), "the update is ", describe(rule.type(1)),
-          ", but the input ", describe(rule.type(0)));
-  require(rule.type(2).dtype == DType::kInt64, rule.mention(2), " must hold int64");
+  require(same_quantization(rule.type(0), rule.type(1)), "the update is {}, but the input {}",
+          describe(rule.type(1)), describe(rule.type(0)));
+  require(rule.type(2).dtype == DType::kInt64, "{} must hold int64", rule.mention(2));
   if (!rule.ranked()) return;
   require(rule.rank(1) == rule.rank(0) && sizes_agree(rule.type(2).count(), rule.rank(0)),
-          "the update and the start must have the input's ", rule.rank(0), " axes");
+          "the update and the start must have the input's {} axes", rule.rank(0));
   for (int axis = 0; axis < rule.rank(0); ++axis) {
     const int64_t size = rule.shape(0)[axis];
-    require(size == kUnknown || rule.shape(1)[axis] <= size, rule.mention(1), " doesn't fit in ",
+    require(size == kUnknown || rule.shape(1)[axis] <= size, "{} doesn't fit in {}", rule.mention(1),
             rule.mention(0));
   }
   rule.set_shape(0, rule.shape(0));
@@ -45,15 +45,15 @@ void infer_regroup_bytes(const Inference& rule) {
   const DType from = rule.type(0).dtype;
   const DType to = elements::required_dtype(rule.node, "to");
   if (dtype_bits(to) < 8 || dtype_bits(from) < 8 || to == DType::kBool)
-    unsupported(from, " can't be regrouped as ", to);
+    unsupported("{} can't be regrouped as {}", from, to);
   rule.set_dtype(0, to);
   if (!rule.ranked()) return;
   Shape shape = rule.shape(0);
   if (dtype_size(from) > dtype_size(to)) shape.push_back(dtype_size(from) / dtype_size(to));
   if (dtype_size(from) < dtype_size(to)) {
     const int64_t parts = dtype_size(to) / dtype_size(from);
-    require(!shape.empty() && sizes_agree(shape.back(), parts), rule.mention(0),
-            " must end in an axis of size ", parts);
+    require(!shape.empty() && sizes_agree(shape.back(), parts), "{} must end in an axis of size {}",
+            rule.mention(0), parts);
     shape.pop_back();
   }
   rule.set_shape(0, std::move(shape));

@@ -50,7 +50,7 @@ void evaluate_cast(const Evaluation& call) {
 void infer_bit_cast(const Inference& rule) {
   const DType from = rule.type(0).dtype;
   const DType to = required_dtype(rule.node, "to");
-  require(dtype_bits(from) == dtype_bits(to), from, " and ", to, " differ in width");
+  require(dtype_bits(from) == dtype_bits(to), "{} and {} differ in width", from, to);
   rule.set_dtype(0, to);
   if (rule.ranked()) rule.set_shape(0, rule.shape(0));
 }

@@ -14,7 +14,7 @@ using namespace elements;
 
 void require_alike(const TensorType& a, const TensorType& b, std::string_view what, size_t index) {
   if (!same_quantization(a, b) || a.item_dtype != b.item_dtype) {
-    invalid(what, " ", index, " is ", describe(a), " on one side and ", describe(b), " on the other");
+    invalid("{} {} is {} on one side and {} on the other", what, index, describe(a), describe(b));
   }
 }
 
@@ -42,11 +42,11 @@ bool covers(const TensorType& wide, const TensorType& narrow) {
 // shapes, from which its outputs' shapes follow, are sure to hold for them.
 bool check_arguments(const Inference& rule, size_t first, const Graph& body, size_t body_first) {
   const size_t count = std::max(rule.node.inputs.size(), first) - first;
-  require(body.inputs.size() == body_first + count, "the body takes ", body.inputs.size(), " inputs, not ",
+  require(body.inputs.size() == body_first + count, "the body takes {} inputs, not {}", body.inputs.size(),
           body_first + count);
   bool holds = true;
   for (size_t i = 0; i < count; ++i) {
-    require(rule.has(first + i), "input ", first + i, " is missing");
+    require(rule.has(first + i), "input {} is missing", first + i);
     const TensorType& declared = body.type(body.inputs[body_first + i]);
     require_alike(rule.type(first + i), declared, "the body's input", body_first + i);
     holds &= covers(declared, rule.type(first + i));
@@ -63,7 +63,8 @@ TensorType result_of(const Graph& body, size_t output, bool shapes_hold) {
 template <class T>
 T control_value(const Tensor& tensor) {
   if (!tensor.has_value() || tensor.count() != 1) {
-    fail(Fault::kInvalidInput, "a condition or trip count must have one element, not shape ", tensor.shape());
+    fail(Fault::kInvalidInput, "a condition or trip count must have one element, not shape {}",
+         tensor.shape());
   }
   T value{};
   convert(tensor.dtype(), tensor.address(), dtype_of<T>(), &value, 1);
@@ -75,11 +76,11 @@ bool is_true(const Tensor& condition) { return control_value<int64_t>(condition)
 void infer_if(const Inference& rule) {
   require_kind(rule, 0, kBools);
   require_single(rule, 0);
-  require(rule.node.bodies.size() == 2, "there must be two branches, not ", rule.node.bodies.size());
+  require(rule.node.bodies.size() == 2, "there must be two branches, not {}", rule.node.bodies.size());
   for (size_t branch = 0; branch < 2; ++branch) {
     const Graph& body = *rule.node.bodies[branch];
-    require(body.outputs.size() == rule.outputs.size(), "a branch gives ", body.outputs.size(),
-            " outputs, not ", rule.outputs.size());
+    require(body.outputs.size() == rule.outputs.size(), "a branch gives {} outputs, not {}",
+            body.outputs.size(), rule.outputs.size());
     const bool shapes_hold = check_arguments(rule, 1, body, 0);
     for (size_t i = 0; i < rule.outputs.size(); ++i) {
       TensorType type = result_of(body, i, shapes_hold);
@@ -98,14 +99,14 @@ void infer_loop(const Inference& rule) {
   require_kind(rule, 1, kBools);
   require_single(rule, 0);
   require_single(rule, 1);
-  require(rule.node.bodies.size() == 1, "there must be one body, not ", rule.node.bodies.size());
+  require(rule.node.bodies.size() == 1, "there must be one body, not {}", rule.node.bodies.size());
   const Graph& body = *rule.node.bodies[0];
   bool shapes_hold = check_arguments(rule, kLoopControls, body, kLoopControls);
   const int64_t carried = rule.node.integer("carried");
-  require(carried >= 0 && carried <= body.inputs.size() - kLoopControls, "carried is ", carried,
-          ", but the body takes ", body.inputs.size(), " inputs");
-  require(body.outputs.size() > std::max<size_t>(carried, rule.outputs.size()), "the body gives ",
-          body.outputs.size(), " outputs, too few for its condition and the node's outputs");
+  require(carried >= 0 && carried <= body.inputs.size() - kLoopControls,
+          "carried is {}, but the body takes {} inputs", carried, body.inputs.size());
+  require(body.outputs.size() > std::max<size_t>(carried, rule.outputs.size()),
+          "the body gives {} outputs, too few for its condition and the node's outputs", body.outputs.size());
   require(body.type(body.inputs[0]).dtype == DType::kInt64 &&
               body.type(body.inputs[1]).dtype == DType::kBool &&
               body.type(body.outputs[0]).dtype == DType::kBool,
@@ -122,7 +123,7 @@ void infer_loop(const Inference& rule) {
       type = join(std::move(type), rule.type(kLoopControls + i));
       type.optional = optional;
     } else {
-      require(type.is_tensor(), "scan output ", i - carried, " is ", describe(type), ", not a tensor");
+      require(type.is_tensor(), "scan output {} is {}, not a tensor", i - carried, describe(type));
       if (type.ranked) type.shape.insert(type.shape.begin(), kUnknown);
     }
     rule.outputs[i] = std::move(type);
@@ -139,7 +140,7 @@ class Stack {
   void push(const DynamicEvaluation& call, const Tensor& item) {
     if (count_++ == 0) item_shape_ = item.shape();
     if (item.shape() != item_shape_) {
-      fail(Fault::kInvalidInput, "a scan output changes shape from ", item_shape_, " to ", item.shape());
+      fail(Fault::kInvalidInput, "a scan output changes shape from {} to {}", item_shape_, item.shape());
     }
     if (item.count() == 0) return;
     const int64_t needed = checked_add(used_, item.bytes());
@@ -236,7 +237,7 @@ void evaluate_loop(DynamicEvaluation& call) {
       const Tensor& item = results[1 + carried + i];
       stacked += stacks[i].bytes() + item.bytes();
       if (stacked > call.memory_limit()) {
-        fail(Fault::kLimit, "the scan outputs would pass the memory_bytes limit of ", call.memory_limit());
+        fail(Fault::kLimit, "the scan outputs would pass the memory_bytes limit of {}", call.memory_limit());
       }
       stacks[i].push(call, item);
     }
@@ -245,7 +246,7 @@ void evaluate_loop(DynamicEvaluation& call) {
     const TensorType& declared = body.type(body.outputs[1 + i]);
     call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(declared.dtype);
     if (!call.outputs[i].has_value() && !declared.optional) {
-      fail(Fault::kInvalidInput, "carried value ", i, " is an optional that holds no value");
+      fail(Fault::kInvalidInput, "carried value {} is an optional that holds no value", i);
     }
   }
 }

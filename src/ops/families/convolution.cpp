@@ -21,8 +21,7 @@ std::optional<Spatial> infer_geometry(const Inference& rule) {
   const Spatial spatial = spatial_of(rule.node, shape_of_rank(rule, 0, rank), weights);
   const int64_t channels = is_transposed(rule.node) ? weights[0] : size_product(weights[1], spatial.groups);
   if (!sizes_agree(channels, spatial.channels)) {
-    invalid("the weights have ", channels, " input channels, but ", rule.mention(0), " has ",
-            spatial.channels);
+    invalid("the weights have {} input channels, but {} has {}", channels, rule.mention(0), spatial.channels);
   }
   rule.set_shape(0, spatial.output_shape());
   return spatial;
@@ -145,18 +144,18 @@ void infer_deform_conv(const Inference& rule) {
   expect_reals(rule, {0});
   rule.require_same_dtype({0, 1, 2, 3, 4});
   const int64_t groups = rule.node.integer("offset_group");
-  require(groups >= 1, "offset_group is ", groups);
+  require(groups >= 1, "offset_group is {}", groups);
   const std::optional<Spatial> spatial = infer_geometry(rule);
   if (!spatial) return;
-  require(spatial->channels == kUnknown || spatial->channels % groups == 0, "the ", spatial->channels,
-          " channels can't be divided into ", groups, " offset groups");
+  require(spatial->channels == kUnknown || spatial->channels % groups == 0,
+          "the {} channels can't be divided into {} offset groups", spatial->channels, groups);
   expect_shape(rule, 3, {spatial->filters});
   const int64_t taps = size_product(groups, spatial->product(&SpatialAxis::kernel));
   for (const size_t input : {2, 4}) {
     TensorType wanted = rule.outputs[0];
     wanted.shape[1] = size_product(taps, input == 2 ? spatial->rank : 1);
     if (rule.has(input) && !shapes_agree(rule.type(input), wanted)) {
-      invalid(rule.mention(input), " should have shape ", wanted.shape);
+      invalid("{} should have shape {}", rule.mention(input), wanted.shape);
     }
   }
 }
@@ -228,7 +227,7 @@ Spatial blocks_of(const Node& node, std::span<const int64_t> image, std::span<co
 }
 
 void infer_col2im(const Inference& rule) {
-  if (!is_float(rule.dtype(0))) unsupported("the input holds ", rule.dtype(0), ", not floats");
+  if (!is_float(rule.dtype(0))) unsupported("the input holds {}, not floats", rule.dtype(0));
   const Shape columns = shape_of_rank(rule, 0, 3);
   const int64_t rank = shape_of_rank(rule, 1, 1)[0];
   expect_shape(rule, 2, {rank});
@@ -240,8 +239,8 @@ void infer_col2im(const Inference& rule) {
     if (rank != kUnknown) rule.set_shape(0, Shape(rank + 2, kUnknown));
     return;
   }
-  for (const int64_t size : *image) require(size >= 0, "image_shape holds ", size);
-  for (const int64_t size : *block) require(size >= 1, "block_shape holds ", size);
+  for (const int64_t size : *image) require(size >= 0, "image_shape holds {}", size);
+  for (const int64_t size : *block) require(size >= 1, "block_shape holds {}", size);
   const Spatial blocks = blocks_of(rule.node, *image, *block);
   const int64_t taps = element_count(*block);
   const int64_t channels = columns[1] == kUnknown ? kUnknown : columns[1] / taps;

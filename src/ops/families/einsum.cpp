@@ -33,8 +33,8 @@ Dims labels_of(std::string_view term, int64_t ellipsis_rank) {
     } else if (term[i] >= 'a' && term[i] <= 'z') {
       labels.push_back(kMaxRank + kLetters + term[i] - 'a');
     } else if (term[i] != ' ') {
-      require(!has_ellipsis && term.substr(i, 3) == "...", "the equation's term ", Quoted{term},
-              " is malformed");
+      require(!has_ellipsis && term.substr(i, 3) == "...", "the equation's term {} is malformed",
+              Quoted{term});
       has_ellipsis = true;
       for (int64_t label = kMaxRank - ellipsis_rank; label < kMaxRank; ++label) labels.push_back(label);
       i += 2;
@@ -50,8 +50,8 @@ struct Equation {
     const std::string_view text = node.text("equation");
     const size_t arrow = text.find("->");
     std::string_view terms = text.substr(0, arrow);
-    require(std::count(terms.begin(), terms.end(), ',') + 1 == count, "the equation ", Quoted{text},
-            " doesn't have ", count, " operands");
+    require(std::count(terms.begin(), terms.end(), ',') + 1 == count,
+            "the equation {} doesn't have {} operands", Quoted{text}, count);
     sizes.fill(1);
     for (size_t i = 0; i < count; ++i) {
       const std::string_view term = terms.substr(0, terms.find(','));
@@ -66,8 +66,8 @@ struct Equation {
       }
     }
     for (const int64_t label : output) {
-      require(uses[label] > 0 && std::count(output.begin(), output.end(), label) == 1, "the output of ",
-              Quoted{text}, " has a letter that is repeated or in no operand");
+      require(uses[label] > 0 && std::count(output.begin(), output.end(), label) == 1,
+              "the output of {} has a letter that is repeated or in no operand", Quoted{text});
     }
   }
 
@@ -75,13 +75,13 @@ struct Equation {
     if (shape.size() > kMaxRank) throw_rank_exceeded();
     const int64_t covered = std::max<int64_t>(std::ssize(shape) - letter_count(term), 0);
     const Dims& labels = operands[operand] = labels_of(term, covered);
-    require(labels.size() == shape.size(), "the equation's term ", Quoted{term}, " doesn't fit shape ",
+    require(labels.size() == shape.size(), "the equation's term {} doesn't fit shape {}", Quoted{term},
             shape);
     ellipsis_rank = std::max(ellipsis_rank, covered);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       int64_t& size = sizes[labels[axis]];
-      require(size == 1 || shape[axis] == 1 || sizes_agree(size, shape[axis]), "axis ", axis, " of term ",
-              Quoted{term}, " has size ", shape[axis], ", but elsewhere ", size);
+      require(size == 1 || shape[axis] == 1 || sizes_agree(size, shape[axis]),
+              "axis {} of term {} has size {}, but elsewhere {}", axis, Quoted{term}, shape[axis], size);
       if (size == 1 || (size == kUnknown && shape[axis] != 1)) size = shape[axis];
       ++uses[labels[axis]];
     }
@@ -102,7 +102,7 @@ Equation equation_of(const Graph& graph, const Node& node) {
 void infer_einsum(const Inference& rule) {
   if (!is_integer(rule.dtype(0))) expect_reals(rule, {0});
   for (size_t input = 1; input < rule.node.inputs.size(); ++input) {
-    require(rule.has(input), "operand ", input, " is left out");
+    require(rule.has(input), "operand {} is left out", input);
     rule.require_same_dtype({0, input});
   }
   if (!rule.ranked()) return;

@@ -18,10 +18,10 @@ using enum DType;
 
 void check_shapes(const Inference& rule, const Sizes& sizes) {
   const auto expect = [&](int input, bool wanted, const Shape& shape) {
-    require(rule.has(input) == wanted, "input ", input,
+    require(rule.has(input) == wanted, "input {}{}", input,
             wanted ? " is missing" : " doesn't go with the others");
-    require(!wanted || shapes_agree(rule.type(input), {kUndefined, shape}), "input ", input, " has shape ",
-            wanted ? rule.shape(input) : shape, ", not ", shape);
+    require(!wanted || shapes_agree(rule.type(input), {kUndefined, shape}), "input {} has shape {}, not {}",
+            input, wanted ? rule.shape(input) : shape, shape);
   };
   const bool diagonal = rule.rank(kRecurrence + 1) == 1;
   for (int gate = 0; gate < kGates; ++gate) {
@@ -56,12 +56,12 @@ void check_types(const Inference& rule) {
              : is_matrix(input)                ? type.dtype == kInt8 && symmetric && type.rank() == 2
                                                : type.dtype == kInt16 && symmetric;
     }
-    if (!fits) unsupported("input ", input, " can't be ", describe(type), " when X is ", rule.type(kX).dtype);
+    if (!fits) unsupported("input {} can't be {} when X is {}", input, describe(type), rule.type(kX).dtype);
   }
   const DType results[] = {rule.type(kX).dtype, rule.type(kHidden).dtype, rule.type(kCell).dtype};
   for (size_t i = 0; i < 3; ++i) {
     const TensorType& declared = rule.graph.type(rule.node.outputs[i]);
-    require((declared.quantization ? declared.dtype : kFloat32) == results[i], "output ", i, " must be ",
+    require((declared.quantization ? declared.dtype : kFloat32) == results[i], "output {} must be {}", i,
             results[i]);
   }
   if (!integer) return;
@@ -79,10 +79,10 @@ void check_types(const Inference& rule) {
 
 void infer(const Inference& rule) {
   for (const int input : {int{kX}, kRecurrence + 1, int{kHidden}, int{kCell}})
-    require(rule.has(input), "input ", input, " is missing");
+    require(rule.has(input), "input {} is missing", input);
   const std::string_view activation = rule.node.text("activation");
-  require(activation == "Tanh" || activation == "Clip", "the activation ", Quoted{activation},
-          " is not Tanh or Clip");
+  require(activation == "Tanh" || activation == "Clip", "the activation {} is not Tanh or Clip",
+          Quoted{activation});
   require(activation == "Tanh" || rule.node.reals("bounds").size() == 2, "Clip needs two bounds");
   if (!rule.ranked()) return;
   require(rule.rank(kX) == 3 && rule.rank(kHidden) == 2 && rule.rank(kCell) == 2,

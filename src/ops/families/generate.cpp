@@ -42,7 +42,7 @@ void evaluate_constant_of_shape(const Evaluation& call) {
 int64_t real_range_length(DType dtype, double start, double limit, double delta) {
   const double span = dtype == DType::kFloat32 ? static_cast<float>(limit - start) : limit - start;
   const double steps = std::ceil(span / delta);
-  require(!std::isnan(steps), "the range from ", start, " to ", limit, " by ", delta, " has no length");
+  require(!std::isnan(steps), "the range from {} to {} by {} has no length", start, limit, delta);
   if (steps >= 0x1p62) throw_size_overflow();
   return static_cast<int64_t>(std::max(steps, 0.0));
 }
@@ -61,7 +61,7 @@ void infer_range(const Inference& rule) {
   rule.set_shape(0, {kUnknown});
   for (size_t input = 0; input < 3; ++input) {
     require_single(rule, input);
-    if (rule.type(input).quantization) unsupported(rule.mention(input), " is quantised");
+    if (rule.type(input).quantization) unsupported("{} is quantised", rule.mention(input));
   }
   if (!rule.constant(0) || !rule.constant(1) || !rule.constant(2)) return;
   const auto real = [&](size_t input) { return *scalar_of(rule.constant(input)); };
@@ -81,7 +81,7 @@ void evaluate_range(const Evaluation& call) {
 
 void infer_eye_like(const Inference& rule) {
   rule.set_dtype(0, dtype_attribute(rule.node, "dtype", rule.dtype(0)));
-  if (rule.ranked() && rule.rank(0) != 2) invalid(rule.mention(0), " must have rank 2");
+  if (rule.ranked() && rule.rank(0) != 2) invalid("{} must have rank 2", rule.mention(0));
   rule.set_shape(0, rule.ranked() ? rule.shape(0) : Shape(2, kUnknown));
 }
 
@@ -101,12 +101,13 @@ void infer_one_hot(const Inference& rule) {
   require_kind(rule, 0, kNumbers);
   require_kind(rule, 1, kNumbers);
   require_single(rule, 1);
-  if (!sizes_agree(rule.type(2).count(), 2)) invalid(rule.mention(2), " must hold the off and the on value");
-  if (rule.type(1).quantization) unsupported(rule.mention(1), " is quantised");
+  if (!sizes_agree(rule.type(2).count(), 2))
+    invalid("{} must hold the off and the on value", rule.mention(2));
+  if (rule.type(1).quantization) unsupported("{} is quantised", rule.mention(1));
   rule.set_dtype(0, rule.dtype(2));
   if (!rule.type(0).ranked) return;
   const int64_t depth = rule.constant(1) ? integers_of(*rule.constant(1)).front() : kUnknown;
-  require(depth >= 0 || !rule.constant(1), "the depth is ", depth);
+  require(depth >= 0 || !rule.constant(1), "the depth is {}", depth);
   Shape shape = rule.shape(0);
   shape.insert(shape.begin() + normalize_axis(rule.node.integer("axis"), rule.rank(0) + 1), depth);
   rule.set_shape(0, std::move(shape));
@@ -134,7 +135,7 @@ bool is_normal(const Node& node) { return choice_of(node, "distribution", {"unif
 void infer_random(const Inference& rule) {
   is_normal(rule.node);
   const DType dtype = dtype_attribute(rule.node, "dtype", DType::kFloat32);
-  require(is_float(dtype), "random numbers are floats, not ", dtype);
+  require(is_float(dtype), "random numbers are floats, not {}", dtype);
   require_kind(rule, 1, kIntegers);
   require_single(rule, 1);
   rule.set_dtype(0, dtype);

@@ -183,19 +183,19 @@ const BlockFormat& format_of(const Node& node) {
   for (const BlockFormat& format : kFormats) {
     if (format.name == node.text("format")) return format;
   }
-  unsupported("the format ", Quoted{node.text("format")}, " is not supported");
+  unsupported("the format {} is not supported", Quoted{node.text("format")});
 }
 
 void infer_dequantize_packed(const Inference& rule) {
   const BlockFormat& format = format_of(rule.node);
   expect_dtype(rule, 0, {DType::kUint8});
   const DType dtype = dtype_attribute(rule.node, "output_dtype", DType::kFloat32);
-  require(is_float(dtype) && dtype_bits(dtype) >= 16, "output_dtype is ", dtype);
+  require(is_float(dtype) && dtype_bits(dtype) >= 16, "output_dtype is {}", dtype);
   rule.set_dtype(0, dtype);
   const std::span<const int64_t> shape = rule.node.integers("shape");
   require(!shape.empty() && *std::min_element(shape.begin(), shape.end()) >= 0 &&
               shape.back() % format.elements == 0,
-          "the shape ", shape, " doesn't hold rows of blocks of ", format.elements, " elements");
+          "the shape {} doesn't hold rows of blocks of {} elements", shape, format.elements);
   expect_shape(rule, 0, {checked_mul(element_count(shape) / format.elements, format.bytes)});
   rule.set_shape(0, Shape(shape.begin(), shape.end()));
 }

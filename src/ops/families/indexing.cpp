@@ -24,15 +24,15 @@ void copy_slice(std::byte* to, const std::byte* from, int64_t bytes) {
 void require_same_batch(const Inference& rule, int64_t batch_axes) {
   for (int64_t axis = 0; axis < batch_axes; ++axis) {
     if (!sizes_agree(rule.shape(0)[axis], rule.shape(1)[axis])) {
-      invalid(rule.mention(0), " and ", rule.mention(1), " differ on batch axis ", axis);
+      invalid("{} and {} differ on batch axis {}", rule.mention(0), rule.mention(1), axis);
     }
   }
 }
 
 int64_t batch_axes_of(const Node& node, int index_rank) {
   const int64_t given = node.integer("batch_dims");
-  require(given >= -index_rank && given <= index_rank, "batch_dims is ", given,
-          ", but the indices have rank ", index_rank);
+  require(given >= -index_rank && given <= index_rank, "batch_dims is {}, but the indices have rank {}",
+          given, index_rank);
   return given < 0 ? given + index_rank : given;
 }
 
@@ -42,7 +42,7 @@ void infer_gather(const Inference& rule) {
   const Shape& data = rule.shape(0);
   const int axis = normalize_axis(rule.node.integer("axis"), rule.rank(0));
   const int64_t batch_axes = batch_axes_of(rule.node, rule.rank(1));
-  require(batch_axes <= axis, "axis ", axis, " is one of the ", batch_axes, " batch axes");
+  require(batch_axes <= axis, "axis {} is one of the {} batch axes", axis, batch_axes);
   require_same_batch(rule, batch_axes);
   Shape shape(data.begin(), data.begin() + axis);
   shape.insert(shape.end(), rule.shape(1).begin() + batch_axes, rule.shape(1).end());
@@ -83,7 +83,7 @@ void check_element_indices(const Inference& rule) {
   for (int axis = 0; fit && axis < rule.rank(0); ++axis) {
     fit = axis == indexed || rule.shape(0)[axis] == kUnknown || rule.shape(1)[axis] <= rule.shape(0)[axis];
   }
-  if (!fit) invalid(rule.mention(1), " doesn't fit ", rule.mention(0));
+  if (!fit) invalid("{} doesn't fit {}", rule.mention(1), rule.mention(0));
 }
 
 // Calls `body(i, offset)` with the data's element that the i-th index selects.
@@ -127,7 +127,7 @@ TensorType selection_of(const Inference& rule) {
   if (!rule.type(0).ranked || !rule.type(1).ranked) return {};
   const int64_t batch_axes = batch_axes_of(rule.node, rule.rank(1));
   if (batch_axes >= rule.rank(1) || std::max<int64_t>(rule.shape(1).back(), 0) > rule.rank(0) - batch_axes) {
-    invalid(rule.mention(1), " doesn't hold index tuples for ", rule.mention(0));
+    invalid("{} doesn't hold index tuples for {}", rule.mention(1), rule.mention(0));
   }
   require_same_batch(rule, batch_axes);
   if (rule.shape(1).back() == kUnknown) return {};
@@ -213,7 +213,7 @@ void infer_scatter(const Inference& rule, const TensorType& selection) {
   rule.require_same_dtype({0, 2});
   if (reduction_of(rule.node, rule.dtype(0))) require_kind(rule, 0, kOrdered);
   if (!shapes_agree(selection, rule.type(2)))
-    invalid(rule.mention(2), " must have the shape ", selection.shape);
+    invalid("{} must have the shape {}", rule.mention(2), selection.shape);
   if (rule.type(0).ranked) rule.set_shape(0, rule.shape(0));
 }
 
@@ -247,10 +247,10 @@ void infer_tensor_scatter(const Inference& rule) {
   const int64_t room = std::exchange(update.shape[axis], kUnknown);
   if (!shapes_agree(update, rule.type(1)) ||
       (rule.type(1).ranked && room != kUnknown && rule.shape(1)[axis] > room)) {
-    invalid(rule.mention(1), " doesn't fit ", rule.mention(0));
+    invalid("{} doesn't fit {}", rule.mention(1), rule.mention(0));
   }
   if (rule.has(2) && !sizes_agree(rule.type(2).count(), rule.shape(0)[0])) {
-    invalid(rule.mention(2), " must have one index per batch row");
+    invalid("{} must have one index per batch row", rule.mention(2));
   }
 }
 
@@ -267,7 +267,7 @@ void evaluate_tensor_scatter(const Evaluation& call) {
     if (circular) {
       start = checked_index(start % around.length, around.length);
     } else if (start < 0 || start > around.length - length) {
-      fail(Fault::kInvalidInput, length, " rows at index ", start, " don't fit a cache of ", around.length);
+      fail(Fault::kInvalidInput, "{} rows at index {} don't fit a cache of {}", length, start, around.length);
     }
     const int64_t head = std::min(length, around.length - start);
     const int64_t from = outer * length;

@@ -51,7 +51,7 @@ Dims resized_axes(const Node& node, int rank) {
   Dims axes;
   for (const int64_t given : node.integers("axes")) {
     const int axis = normalize_axis(given, rank);
-    require(std::find(axes.begin(), axes.end(), axis) == axes.end(), "axis ", given, " is named twice");
+    require(std::find(axes.begin(), axes.end(), axis) == axes.end(), "axis {} is named twice", given);
     axes.push_back(axis);
   }
   if (axes.empty()) {
@@ -97,10 +97,10 @@ class Resizer {
     const size_t count = resized.size();
     require(request.scales.empty() != request.sizes.empty(), "exactly one of scales and sizes is needed");
     const std::span<const double> targets = request.sizes.empty() ? request.scales : request.sizes;
-    require(targets.size() == count, request.sizes.empty() ? "scales" : "sizes", " has ", targets.size(),
-            " entries for ", count, " axes");
-    require(!crops() || request.region.empty() || request.region.size() == 2 * count, "roi has ",
-            request.region.size(), " entries for ", count, " axes");
+    require(targets.size() == count, "{} has {} entries for {} axes",
+            request.sizes.empty() ? "scales" : "sizes", targets.size(), count);
+    require(!crops() || request.region.empty() || request.region.size() == 2 * count,
+            "roi has {} entries for {} axes", request.region.size(), count);
     std::array<Axis, kMaxRank> axes;
     for (size_t i = 0; i < shape.size(); ++i) axes[i] = {shape[i], shape[i], static_cast<double>(shape[i])};
     for (size_t i = 0; i < count; ++i) {
@@ -112,7 +112,7 @@ class Resizer {
       if (request.sizes.empty()) {
         scale_by(axis, targets[i]);
       } else {
-        require(targets[i] >= 0, "sizes holds ", targets[i]);
+        require(targets[i] >= 0, "sizes holds {}", targets[i]);
         axis.length = targets[i];
         axis.output = size_from(axis.length);
       }
@@ -171,7 +171,7 @@ class Resizer {
   }
 
   static void scale_by(Axis& axis, double scale) {
-    require(scale > 0 && std::isfinite(scale), "scales holds ", scale);
+    require(scale > 0 && std::isfinite(scale), "scales holds {}", scale);
     if (axis.input == kUnknown) return;
     axis.length = as_float(scale * static_cast<double>(axis.input));
     axis.output = size_from(axis.length);
@@ -272,7 +272,7 @@ std::array<Axis, kMaxRank> resolve_constants(const Resizer& resizer, const Graph
 void infer_resize(const Inference& rule) {
   const Resizer resizer(rule.node);
   if (!resizer.only_copies() && !is_float(rule.dtype(0)) && !is_integer(rule.dtype(0))) {
-    unsupported(rule.dtype(0), " can't be interpolated");
+    unsupported("{} can't be interpolated", rule.dtype(0));
   }
   const auto is_given = [&](Operand operand) { return rule.has(operand) && rule.type(operand).count() != 0; };
   if (is_given(kRegion) && resizer.crops()) expect_reals(rule, {kRegion});
@@ -280,7 +280,7 @@ void infer_resize(const Inference& rule) {
   if (is_given(kSizes)) expect_dtype(rule, kSizes, {DType::kInt64, DType::kInt32});
   for (const Operand operand : {kRegion, kScales, kSizes}) {
     if (is_given(operand) && rule.type(operand).quantization)
-      unsupported(rule.mention(operand), " is quantised");
+      unsupported("{} is quantised", rule.mention(operand));
   }
   if (!rule.type(0).ranked) return;
   Shape shape = rule.shape(0);

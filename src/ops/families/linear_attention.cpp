@@ -17,10 +17,10 @@ struct Heads {
       : queries(node.integer("q_num_heads")),
         keys(node.integer("kv_num_heads")),
         states(node.integer("v_num_heads")) {
-    require(queries > 0 && keys > 0 && queries % keys == 0, queries, " query heads can't share ", keys,
-            " key heads");
-    require(states == 0 || (states > 0 && queries == keys && states % keys == 0), "v_num_heads is ", states,
-            ", with ", queries, " query heads and ", keys, " key heads");
+    require(queries > 0 && keys > 0 && queries % keys == 0, "{} query heads can't share {} key heads",
+            queries, keys);
+    require(states == 0 || (states > 0 && queries == keys && states % keys == 0),
+            "v_num_heads is {}, with {} query heads and {} key heads", states, queries, keys);
     if (states == 0) states = keys;
   }
   int64_t outputs() const { return std::max(queries, states); }
@@ -34,7 +34,7 @@ int64_t head_size(const Inference& rule, Input input, int64_t heads) {
   const int64_t width = shape_of_rank(rule, input, 3)[2];
   if (width == kUnknown) return kUnknown;
   if (width == 0 || width % heads != 0)
-    invalid(rule.mention(input), " can't be divided into ", heads, " heads");
+    invalid("{} can't be divided into {} heads", rule.mention(input), heads);
   return width / heads;
 }
 
@@ -42,7 +42,7 @@ void expect_width(const Inference& rule, Input input, int64_t one, int64_t other
   if (!rule.has(input)) return;
   const int64_t width = shape_of_rank(rule, input, 3)[2];
   if (!sizes_agree(width, one) && !sizes_agree(width, other)) {
-    invalid(rule.mention(input), " must end in an axis of size ", one, " or ", other);
+    invalid("{} must end in an axis of size {} or {}", rule.mention(input), one, other);
   }
 }
 

@@ -196,7 +196,7 @@ void evaluate_grouped_matmul(const Evaluation& call) {
   for (auto first = order.begin(), end = first; first != order.end(); first = end) {
     const int64_t group = groups[*first];
     if (group < 0 || group >= weights.shape()[0]) {
-      fail(Fault::kInvalidInput, "group ", group, " is not one of the ", weights.shape()[0], " groups");
+      fail(Fault::kInvalidInput, "group {} is not one of the {} groups", group, weights.shape()[0]);
     }
     for (; end != order.end() && groups[*end] == group; ++end) {
       if (call.input(3)) read_stored_part(call.input(3), group * width, sums.subspan(*end * width, width));
@@ -221,7 +221,7 @@ void infer_det(const Inference& rule) {
   if (!rule.ranked()) return;
   const Shape& shape = rule.shape(0);
   if (shape.size() < 2 || !sizes_agree(shape.back(), shape[shape.size() - 2])) {
-    invalid(rule.mention(0), " doesn't hold square matrices");
+    invalid("{} doesn't hold square matrices", rule.mention(0));
   }
   rule.set_shape(0, Shape(shape.begin(), shape.end() - 2));
 }

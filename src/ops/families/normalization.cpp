@@ -81,7 +81,7 @@ std::vector<ValueId> decompose_softmax(GraphBuilder& builder, const Node& node) 
 
 void infer_lp_normalization(const Inference& rule) {
   const int64_t p = rule.node.integer("p");
-  require(p == 1 || p == 2, "p is ", p, ", not 1 or 2");
+  require(p == 1 || p == 2, "p is {}, not 1 or 2", p);
   infer_along_axis(rule);
 }
 
@@ -129,7 +129,7 @@ std::vector<ValueId> build_standardized(GraphBuilder& builder, const Node& node,
 void infer_layer_normalization(const Inference& rule) {
   expect_reals(rule, {1, 2});
   const DType stash = dtype_attribute(rule.node, "stash_type", DType::kFloat32);
-  require(is_float(stash), "stash_type is ", stash);
+  require(is_float(stash), "stash_type is {}", stash);
   if (rule.node.op == Op::kLayerNormalization) {
     rule.require_same_dtype({0, 1, 2});
   } else if (rule.has(1)) {
@@ -182,7 +182,7 @@ std::vector<ValueId> decompose_layer_normalization(GraphBuilder& builder, const 
 int64_t infer_by_channel(const Inference& rule, int least_rank) {
   expect_reals(rule, {0, 1, 2, 3, 4});
   if (!rule.type(0).ranked) return kUnknown;
-  if (rule.rank(0) < least_rank) invalid(rule.mention(0), " should have at least ", least_rank, " axes");
+  if (rule.rank(0) < least_rank) invalid("{} should have at least {} axes", rule.mention(0), least_rank);
   const int64_t channels = rule.rank(0) == 1 ? 1 : rule.shape(0)[1];
   for (size_t input = 1; input < rule.node.inputs.size(); ++input) expect_shape(rule, input, {channels});
   rule.set_shape(0, rule.shape(0));
@@ -248,7 +248,7 @@ void infer_group_normalization(const Inference& rule) {
   require(groups >= 1, "num_groups is missing or less than 1");
   const int64_t channels = infer_by_channel(rule, 2);
   if (channels != kUnknown && channels % groups != 0) {
-    invalid("the channels of ", rule.mention(0), " can't be divided into ", groups, " groups");
+    invalid("the channels of {} can't be divided into {} groups", rule.mention(0), groups);
   }
 }
 

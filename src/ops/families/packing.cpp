@@ -20,14 +20,14 @@ struct Coding {
       const int64_t bits = node.integer("bits");
       require(!node.attribute("radix") && !node.attribute("group_size"),
               "bits excludes radix and group_size");
-      require(bits >= 1 && bits <= 8, "bits is ", bits, ", not 1 to 8");
+      require(bits >= 1 && bits <= 8, "bits is {}, not 1 to 8", bits);
       radix = int64_t{1} << bits;
       group = 1;
     }
     require(radix >= 2 && radix <= 256 && group >= 1,
             "it needs bits, or a radix of 2 to 256 and a positive group_size");
     for (int64_t digit = 0; digit < group; ++digit) {
-      require(limit <= INT64_MAX / radix, group, " codes of radix ", radix, " don't fit in 63 bits");
+      require(limit <= INT64_MAX / radix, "{} codes of radix {} don't fit in 63 bits", group, radix);
       limit *= radix;
     }
     width = std::bit_width(static_cast<uint64_t>(limit - 1));
@@ -50,7 +50,7 @@ void infer_pack(const Inference& rule) {
   const Coding coding(rule.node);
   expect_dtype(rule, 0, {DType::kUint8});
   const DType word = dtype_attribute(rule.node, "output_type", DType::kUint8);
-  require(word == DType::kUint8 || word == DType::kUint32, "output_type is ", word, ", not uint8 or uint32");
+  require(word == DType::kUint8 || word == DType::kUint32, "output_type is {}, not uint8 or uint32", word);
   rule.set_dtype(0, word);
   if (!rule.ranked()) return;
   Shape shape = rule.shape(0);
@@ -68,7 +68,7 @@ void infer_unpack(const Inference& rule) {
   Shape shape = rule.shape(0);
   int64_t& size = shape[axis_of(rule.node, rule.rank(0))];
   const int64_t words = coding.words_for(count, rule.dtype(0));
-  require(sizes_agree(size, words), count, " codes take ", words, " words, but the input has ", size);
+  require(sizes_agree(size, words), "{} codes take {} words, but the input has {}", count, words, size);
   size = count;
   rule.set_shape(0, std::move(shape));
 }
@@ -132,7 +132,7 @@ void evaluate_pack(const Evaluation& call) {
     int64_t number = 0;
     for (int64_t digit = count; digit-- > 0;) {
       const int64_t code = codes[digit * stride];
-      if (code >= coding.radix) fail(Fault::kInvalidInput, "the code ", code, " is not below ", coding.radix);
+      if (code >= coding.radix) fail(Fault::kInvalidInput, "the code {} is not below {}", code, coding.radix);
       number = number * coding.radix + code;
     }
     cursor.write(number, coding.width);
@@ -145,7 +145,7 @@ void evaluate_unpack(const Evaluation& call) {
   const auto unpack = [&](BitCursor& cursor, uint8_t* codes, int64_t count, int64_t stride) {
     auto number = static_cast<int64_t>(cursor.read(coding.width));
     if (number >= coding.limit) {
-      fail(Fault::kInvalidInput, "a group holds ", number, ", which is not below ", coding.limit);
+      fail(Fault::kInvalidInput, "a group holds {}, which is not below {}", number, coding.limit);
     }
     for (int64_t digit = 0; digit < count; ++digit, number /= coding.radix) {
       codes[digit * stride] = static_cast<uint8_t>(number % coding.radix);

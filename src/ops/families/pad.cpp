@@ -19,12 +19,12 @@ PadMode mode_of(const Node& node) {
 Padding padding_from(const Node& node, int rank, std::span<const int64_t> pads,
                      std::span<const int64_t> axes) {
   const size_t count = node.input(3) != kNone ? axes.size() : rank;
-  require(pads.size() == 2 * count, "there are ", pads.size(), " pads for ", count, " axes");
+  require(pads.size() == 2 * count, "there are {} pads for {} axes", pads.size(), count);
   Padding padding{mode_of(node), Dims(rank), Dims(rank)};
   Dims seen(rank);
   for (size_t i = 0; i < count; ++i) {
     const int axis = axes.empty() ? i : normalize_axis(axes[i], rank);
-    require(seen[axis]++ == 0, "axis ", axis, " is named twice");
+    require(seen[axis]++ == 0, "axis {} is named twice", axis);
     padding.before[axis] = pads[i];
     padding.after[axis] = pads[count + i];
     // Keeps the sums that the rule and the kernel form within int64.
@@ -52,9 +52,9 @@ void infer_pad(const Inference& rule) {
     if (shape[axis] == kUnknown) continue;
     const int64_t kept = kept_of(*padding, axis, shape[axis]);
     shape[axis] = checked_add(shape[axis], padding->before[axis] + padding->after[axis]);
-    if (shape[axis] < 0) invalid("the pads remove more than axis ", axis, " of ", rule.mention(0), " has");
+    if (shape[axis] < 0) invalid("the pads remove more than axis {} of {} has", axis, rule.mention(0));
     if (shape[axis] > 0 && kept <= 0 && padding->mode != PadMode::kConstant) {
-      invalid("axis ", axis, " of ", rule.mention(0), " has no elements to repeat");
+      invalid("axis {} of {} has no elements to repeat", axis, rule.mention(0));
     }
   }
   rule.set_shape(0, std::move(shape));

@@ -65,10 +65,10 @@ class Queue {
 };
 
 void require_floats(const Inference& rule, size_t input, const Shape& shape) {
-  require(rule.dtype(input) == DType::kFloat32, rule.mention(input),
-          " must hold float32 or quantised numbers");
-  require(shapes_agree(rule.type(input), {DType::kFloat32, shape}), rule.mention(input), " must have shape ",
-          shape);
+  require(rule.dtype(input) == DType::kFloat32, "{} must hold float32 or quantised numbers",
+          rule.mention(input));
+  require(shapes_agree(rule.type(input), {DType::kFloat32, shape}), "{} must have shape {}",
+          rule.mention(input), shape);
 }
 
 void infer_soft_suppression(const Inference& rule) {
@@ -76,7 +76,7 @@ void infer_soft_suppression(const Inference& rule) {
   require_floats(rule, 1, {rule.type(0).ranked ? rule.shape(0)[0] : kUnknown});
   for (size_t input = 3; input < rule.node.inputs.size(); ++input) require_floats(rule, input, {});
   const Ints most = rule.integers(2).value_or(Ints{kUnknown});
-  require(most.size() == 1 && (most[0] >= 0 || !rule.constant(2)), rule.mention(2), " must be one count");
+  require(most.size() == 1 && (most[0] >= 0 || !rule.constant(2)), "{} must be one count", rule.mention(2));
   rule.outputs[0] = TensorType(DType::kInt32, most);
   rule.outputs[1] = TensorType(DType::kFloat32, most);
   rule.outputs[2] = TensorType(DType::kInt32, {});
@@ -87,7 +87,7 @@ void evaluate_soft_suppression(const Evaluation& call) {
   const float most_overlap = *call.input(3).as<float>();
   const float least_score = *call.input(4).as<float>();
   const float sigma = call.input(5) ? *call.input(5).as<float>() : 0;
-  if (!(sigma >= 0)) fail(Fault::kInvalidInput, "sigma is ", sigma, ", and must not be negative");
+  if (!(sigma >= 0)) fail(Fault::kInvalidInput, "sigma is {}, and must not be negative", sigma);
   Queue queue(call.scratch.take<Candidate>(call.input(1).count()));
   for (int64_t i = 0; i < call.input(1).count(); ++i) {
     if (const float score = call.input(1).as<float>()[i]; score > least_score) queue.push({score, i});
@@ -137,17 +137,17 @@ void infer_detections(const Inference& rule) {
     const TensorType& type = rule.type(input);
     require(!type.quantization || (type.quantization->scales.size() == 1 &&
                                    (type.dtype == DType::kInt8 || type.dtype == DType::kUint8)),
-            rule.mention(input), " must be float32, or have 8 bits and one scale");
+            "{} must be float32, or have 8 bits and one scale", rule.mention(input));
   }
   if (!rule.ranked()) return;
   require_floats(rule, 2, {kUnknown, 4});
   require_floats(rule, 0, {1, rule.shape(2)[0], kUnknown});
   require_floats(rule, 1, {1, rule.shape(2)[0], kUnknown});
   const int64_t columns = rule.shape(1)[2];
-  require(rule.shape(0)[2] == kUnknown || rule.shape(0)[2] >= 4, rule.mention(0),
-          " needs four numbers for each box");
-  require(columns == kUnknown || columns == classes || columns - 1 == classes, rule.mention(1),
-          " doesn't score ", classes, " classes");
+  require(rule.shape(0)[2] == kUnknown || rule.shape(0)[2] >= 4, "{} needs four numbers for each box",
+          rule.mention(0));
+  require(columns == kUnknown || columns == classes || columns - 1 == classes, "{} doesn't score {} classes",
+          rule.mention(1), classes);
 }
 
 // A float32 or 8-bit tensor. Few of a detector's numbers are ever needed, so they are decoded one by one.

@@ -24,13 +24,13 @@ void infer_max_pool(const Inference& rule) {
   rule.set_dtype(1, DType::kInt64);
   if (!is_integer(rule.dtype(0)) || dtype_size(rule.dtype(0)) > 4) expect_reals(rule, {0});
   const int64_t order = rule.node.integer("storage_order");
-  require(order == 0 || order == 1, "storage_order is ", order);
+  require(order == 0 || order == 1, "storage_order is {}", order);
   infer_pool_shape(rule);
 }
 
 void infer_float_pool(const Inference& rule) {
   expect_reals(rule, {0});
-  require(rule.node.op != Op::kLpPool || rule.node.integer("p") >= 1, "p is ", rule.node.integer("p"));
+  require(rule.node.op != Op::kLpPool || rule.node.integer("p") >= 1, "p is {}", rule.node.integer("p"));
   infer_pool_shape(rule);
 }
 
@@ -156,13 +156,14 @@ double pool_flops(const Graph& graph, const Node& node) {
 void infer_max_unpool(const Inference& rule) {
   expect_reals(rule, {0});
   expect_dtype(rule, 1, {DType::kInt64});
-  if (!shapes_agree(rule.type(0), rule.type(1))) invalid(rule.mention(1), " doesn't match ", rule.mention(0));
+  if (!shapes_agree(rule.type(0), rule.type(1)))
+    invalid("{} doesn't match {}", rule.mention(1), rule.mention(0));
   infer_pool_shape(rule);
   if (!rule.has(2)) return;
   const int rank = rule.outputs[0].rank();
   expect_shape(rule, 2, {rank});
   const std::optional<Ints> shape = rule.integers(2);
-  for (const int64_t size : shape.value_or(Ints{})) require(size >= 0, "output_shape holds ", size);
+  for (const int64_t size : shape.value_or(Ints{})) require(size >= 0, "output_shape holds {}", size);
   rule.set_shape(0, shape.value_or(Shape(rank, kUnknown)));
 }
 
@@ -172,8 +173,8 @@ void evaluate_max_unpool(const Evaluation& call) {
   const int64_t* indices = call.input(1).as<int64_t>();
   for (size_t i = 0; i < values.size(); ++i) {
     if (indices[i] < 0 || indices[i] >= std::ssize(result)) {
-      fail(Fault::kInvalidInput, "index ", indices[i], " is outside the output (shape ",
-           call.output(0).shape(), ")");
+      fail(Fault::kInvalidInput, "index {} is outside the output (shape {})", indices[i],
+           call.output(0).shape());
     }
     result[indices[i]] = values[i];
   }

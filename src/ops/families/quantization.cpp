@@ -61,11 +61,11 @@ void evaluate_requantize(const Evaluation& call) {
 // Checks the scale and the zero point of a QuantizeLinear or DequantizeLinear.
 void infer_linear(const Inference& rule) {
   const int64_t block = rule.node.integer("block_size");
-  require(block >= 0, "block_size is ", block);
+  require(block >= 0, "block_size is {}", block);
   if (rule.type(0).ranked) rule.set_shape(0, rule.shape(0));
   for (size_t input = 0; input < rule.node.inputs.size(); ++input) {
     if (rule.has(input) && rule.type(input).quantization)
-      invalid(rule.mention(input), " is already quantised");
+      invalid("{} is already quantised", rule.mention(input));
   }
   if (!rule.ranked()) return;
   if (rule.type(1).count() == 1) {
@@ -74,7 +74,7 @@ void infer_linear(const Inference& rule) {
   }
   if (rule.type(1).count() == kUnknown) return;
   if (rule.has(2) && !shapes_agree(rule.type(1), rule.type(2))) {
-    invalid(rule.mention(2), " doesn't match ", rule.mention(1));
+    invalid("{} doesn't match {}", rule.mention(2), rule.mention(1));
   }
   const int axis = normalize_axis(rule.node.integer("axis"), rule.rank(0));
   const int64_t size = rule.shape(0)[axis];
@@ -85,7 +85,7 @@ void infer_linear(const Inference& rule) {
   TensorType blocks = rule.type(0);
   if (size > 0) blocks.shape[axis] = (size - 1) / block + 1;
   if (!shapes_agree(rule.type(1), blocks)) {
-    invalid(rule.mention(1), " should have shape ", blocks.shape, " for blocks of ", block);
+    invalid("{} should have shape {} for blocks of {}", rule.mention(1), blocks.shape, block);
   }
 }
 
@@ -126,7 +126,7 @@ bool is_arithmetic_float(DType dtype) { return is_float(dtype) && dtype_size(dty
 // The float type that an attribute names; by default the scale's.
 DType float_type_of(const Node& node, std::string_view key, DType scale) {
   const DType dtype = dtype_attribute(node, key, is_arithmetic_float(scale) ? scale : DType::kFloat32);
-  require(is_arithmetic_float(dtype), key, " is ", dtype);
+  require(is_arithmetic_float(dtype), "{} is {}", key, dtype);
   return dtype;
 }
 
@@ -136,7 +136,7 @@ bool can_store_steps(DType dtype) {
 
 void infer_quantize_linear(const Inference& rule) {
   const DType dtype = dtype_attribute(rule.node, "output_dtype", rule.has(2) ? rule.dtype(2) : DType::kUint8);
-  require(can_store_steps(dtype), "the output can't be ", dtype);
+  require(can_store_steps(dtype), "the output can't be {}", dtype);
   rule.set_dtype(0, dtype);
   expect_dtype(rule, 2, {dtype});
   for (const size_t input : {0, 1}) {
@@ -177,7 +177,7 @@ void evaluate_quantize_linear(const Evaluation& call) {
 
 void infer_dequantize_linear(const Inference& rule) {
   rule.set_dtype(0, float_type_of(rule.node, "output_dtype", rule.dtype(1)));
-  if (!can_store_steps(rule.type(0).dtype)) invalid(rule.mention(0), " holds ", rule.dtype(0));
+  if (!can_store_steps(rule.type(0).dtype)) invalid("{} holds {}", rule.mention(0), rule.dtype(0));
   expect_reals(rule, {1});
   rule.require_same_dtype({0, 2});
   infer_linear(rule);

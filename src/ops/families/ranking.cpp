@@ -36,7 +36,7 @@ void infer_arg(const Inference& rule) {
   const int axis = normalize_axis(rule.node.integer("axis"), rule.rank(0));
   const bool axis_is_empty = shape[axis] == 0;
   shape[axis] = 1;
-  if (axis_is_empty && element_count(shape) > 0) invalid("axis ", axis, " of ", rule.mention(0), " is empty");
+  if (axis_is_empty && element_count(shape) > 0) invalid("axis {} of {} is empty", axis, rule.mention(0));
   if (rule.node.integer("keepdims") == 0) shape.erase(shape.begin() + axis);
   rule.set_shape(0, std::move(shape));
 }
@@ -71,7 +71,7 @@ void infer_top(const Inference& rule) {
   int64_t& size = shape[normalize_axis(rule.node.integer("axis"), rule.rank(0))];
   const std::optional<Ints> wanted = rule.integers(1);
   if (wanted && (wanted->front() < 0 || (size != kUnknown && wanted->front() > size))) {
-    invalid("k is ", wanted->front(), ", which is outside the axis of ", rule.mention(0));
+    invalid("k is {}, which is outside the axis of {}", wanted->front(), rule.mention(0));
   }
   size = wanted ? wanted->front() : kUnknown;
   rule.set_shape(0, shape);

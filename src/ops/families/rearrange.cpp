@@ -31,7 +31,7 @@ void infer_tile(const Inference& rule) {
   if (!shape && !rule.type(0).ranked) return;
   if (!shape) shape = Shape(rule.rank(0), kUnknown);
   const Shape input = rule.type(0).ranked ? rule.shape(0) : Shape(shape->size(), kUnknown);
-  if (shape->size() != input.size()) invalid("there are ", shape->size(), " repeats for ", rule.mention(0));
+  if (shape->size() != input.size()) invalid("there are {} repeats for {}", shape->size(), rule.mention(0));
   for (size_t axis = 0; axis < input.size(); ++axis) {
     (*shape)[axis] = element_count(Dims{(*shape)[axis], input[axis]});
   }
@@ -86,7 +86,7 @@ struct Blocks {
         cells_innermost(choice_of(node, "mode", {"DCR", "CRD"}) == 1),
         channels(node.integer("channels_last") != 0 ? 3 : 1),
         rows(channels == 3 ? 1 : 2) {
-    require(side > 0, "blocksize is ", side, ", but must be positive");
+    require(side > 0, "blocksize is {}, but must be positive", side);
   }
   int64_t side;
   bool cells_innermost;
@@ -98,13 +98,13 @@ template <bool kToSpace>
 void infer_blocks(const Inference& rule) {
   const Blocks blocks(rule.node);
   Shape shape = rule.ranked() ? rule.shape(0) : Shape(4, kUnknown);
-  if (shape.size() != 4) invalid(rule.mention(0), " must have rank 4");
+  if (shape.size() != 4) invalid("{} must have rank 4", rule.mention(0));
   for (int axis = 1; axis < 4; ++axis) {
     const int64_t factor = axis == blocks.channels ? checked_mul(blocks.side, blocks.side) : blocks.side;
     if (shape[axis] == kUnknown) continue;
     const bool shrinks = (axis == blocks.channels) == kToSpace;
     if (shrinks && shape[axis] % factor != 0) {
-      invalid("axis ", axis, " of ", rule.mention(0), " is not a multiple of ", factor);
+      invalid("axis {} of {} is not a multiple of {}", axis, rule.mention(0), factor);
     }
     shape[axis] = shrinks ? shape[axis] / factor : checked_mul(shape[axis], factor);
   }
@@ -173,10 +173,10 @@ void infer_reverse_sequence(const Inference& rule) {
   require_kind(rule, 1, kIntegers);
   if (!rule.type(0).ranked) return;
   const int batch = normalize_axis(rule.node.integer("batch_axis"), rule.rank(0));
-  require(batch != normalize_axis(rule.node.integer("time_axis"), rule.rank(0)), "axis ", batch,
-          " is both the batch axis and the time axis");
+  require(batch != normalize_axis(rule.node.integer("time_axis"), rule.rank(0)),
+          "axis {} is both the batch axis and the time axis", batch);
   if (!sizes_agree(rule.type(1).count(), rule.shape(0)[batch])) {
-    invalid(rule.mention(1), " must have one length per batch row of ", rule.mention(0));
+    invalid("{} must have one length per batch row of {}", rule.mention(1), rule.mention(0));
   }
   rule.set_shape(0, rule.shape(0));
 }
@@ -195,7 +195,7 @@ void evaluate_reverse_sequence(const Evaluation& call) {
   int64_t start = 0;
   for (const int64_t length : indices_of(call.input(1), call.scratch)) {
     if (length < 0 || length > input.shape()[time]) {
-      fail(Fault::kInvalidInput, "the length ", length, " is outside a time axis of size ",
+      fail(Fault::kInvalidInput, "the length {} is outside a time axis of size {}", length,
            input.shape()[time]);
     }
     part[time] = length;
@@ -210,7 +210,7 @@ void infer_trilu(const Inference& rule) {
   require_kind(rule, 1, kIntegers);
   require_single(rule, 1);
   if (!rule.type(0).ranked) return;
-  if (rule.rank(0) < 2) invalid(rule.mention(0), " must have rank 2 or more");
+  if (rule.rank(0) < 2) invalid("{} must have rank 2 or more", rule.mention(0));
   rule.set_shape(0, rule.shape(0));
 }
 

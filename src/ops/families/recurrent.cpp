@@ -42,7 +42,7 @@ const ActivationEntry& activation_named(std::string_view name) {
   for (const ActivationEntry& entry : kActivations) {
     if (std::equal(name.begin(), name.end(), entry.name.begin(), entry.name.end(), same_letter)) return entry;
   }
-  invalid("there is no activation ", Quoted{name});
+  invalid("there is no activation {}", Quoted{name});
 }
 
 // Each activation that has an alpha or a beta takes the next one from the list.
@@ -55,8 +55,8 @@ void read_activations(const Node& node, Recurrent& layer) {
   }
   const int64_t count = std::count(names.begin(), names.end(), ',') + 1;
   // ONNX's default for an RNN names two, whatever the direction.
-  require(count == each * layer.directions || (each == 1 && count == 2), "activations has ", count,
-          " entries, not ", each * layer.directions);
+  require(count == each * layer.directions || (each == 1 && count == 2), "activations has {} entries, not {}",
+          count, each * layer.directions);
   std::span<const double> alphas = node.reals("activation_alpha");
   std::span<const double> betas = node.reals("activation_beta");
   const auto take = [](std::span<const double>& list, double& parameter) {
@@ -76,7 +76,7 @@ void read_activations(const Node& node, Recurrent& layer) {
 
 double bound_of(const Node& node, std::string_view key) {
   const double bound = node.real(key);
-  require(bound >= 0, key, " is ", bound);
+  require(bound >= 0, "{} is {}", key, bound);
   return bound == 0 ? std::numeric_limits<double>::infinity() : bound;
 }
 
@@ -203,8 +203,8 @@ void evaluate_recurrent(const Evaluation& call) {
   Cell cell(call, layer);
   for (int64_t item = 0; item < layer.batch; ++item) {
     if (!lengths.empty() && (lengths[item] < 0 || lengths[item] > static_cast<double>(layer.steps))) {
-      fail(Fault::kInvalidInput, "sequence_lens holds ", lengths[item], ", but there are ", layer.steps,
-           " steps");
+      fail(Fault::kInvalidInput, "sequence_lens holds {}, but there are {} steps", lengths[item],
+           layer.steps);
     }
     const int64_t length = lengths.empty() ? layer.steps : static_cast<int64_t>(lengths[item]);
     for (int direction = 0; direction < layer.directions; ++direction) {
@@ -302,7 +302,7 @@ Recurrent recurrent_of(const Graph& graph, const Node& node) {
 
 Recurrent recurrent_of(const Node& node, std::span<const int64_t> x, std::span<const int64_t> recurrence) {
   const int64_t layout = node.integer("layout");
-  require(layout == 0 || layout == 1, "layout is ", layout);
+  require(layout == 0 || layout == 1, "layout is {}", layout);
   const int direction = choice_of(node, "direction", {"forward", "reverse", "bidirectional"});
   Recurrent layer;
   layer.batch_first = layout == 1;
@@ -310,7 +310,7 @@ Recurrent recurrent_of(const Node& node, std::span<const int64_t> x, std::span<c
   layer.batch = x[1 - layout];
   layer.input = x[2];
   layer.hidden = node.integer("hidden_size", recurrence[2]);
-  require(layer.hidden >= 0 || node.attribute("hidden_size") == nullptr, "hidden_size is ", layer.hidden);
+  require(layer.hidden >= 0 || node.attribute("hidden_size") == nullptr, "hidden_size is {}", layer.hidden);
   if (node.op != Op::kRNN) layer.gates = node.op == Op::kLSTM ? 4 : 3;
   layer.directions = direction == 2 ? 2 : 1;
   layer.reverse = direction == 1;

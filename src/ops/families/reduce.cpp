@@ -43,7 +43,7 @@ void infer_reduce(const Inference& rule) {
     if (keep || !reduced) shape.push_back(reduced ? 1 : rule.shape(0)[axis]);
   }
   if (rule.node.integer("pools") != 0 && rule.type(0).count() == 0 && element_count(shape) > 0)
-    invalid(rule.mention(0), " has no pixels to pool");
+    invalid("{} has no pixels to pool", rule.mention(0));
   rule.set_shape(0, std::move(shape));
 }
 

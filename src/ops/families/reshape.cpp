@@ -18,8 +18,8 @@ void infer_reinterpret(const Inference& rule) {
   rule.outputs[0] = rule.type(0);
   rule.outputs[0].quantization = nullptr;
   const TensorType& declared = rule.graph.type(rule.node.outputs[0]);
-  require(!declared.quantization || declared.dtype == rule.type(0).dtype, "the output is stored as ",
-          declared.dtype, ", but the input as ", rule.type(0).dtype);
+  require(!declared.quantization || declared.dtype == rule.type(0).dtype,
+          "the output is stored as {}, but the input as {}", declared.dtype, rule.type(0).dtype);
 }
 
 // The length of a vector input whose elements are not known yet, or kUnknown.
@@ -42,13 +42,13 @@ void infer_reshape(const Inference& rule) {
   int64_t open_axis = kNone;
   int64_t given = 1;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    require(shape[axis] >= -1, "the new shape has the size ", shape[axis]);
+    require(shape[axis] >= -1, "the new shape has the size {}", shape[axis]);
     if (shape[axis] == -1) {
       require(open_axis == kNone, "the new shape has more than one -1");
       open_axis = axis;
     } else if (shape[axis] == 0 && rule.node.integer("allowzero") == 0) {
-      require(!input.ranked || axis < input.rank(), "the new shape copies axis ", axis,
-              ", which is outside shape ", input.shape);
+      require(!input.ranked || axis < input.rank(), "the new shape copies axis {}, which is outside shape {}",
+              axis, input.shape);
       shape[axis] = input.ranked ? input.shape[axis] : kUnknown;
       if (input.ranked) rest[axis] = 1;
     } else {
@@ -59,7 +59,7 @@ void infer_reshape(const Inference& rule) {
   if (open_axis != kNone && available != kUnknown) shape[open_axis] = given == 0 ? 0 : available / given;
   const int64_t count = element_count(shape);
   if (input.count() != kUnknown && count != kUnknown && count != input.count()) {
-    invalid(rule.mention(0), " can't take the shape ", *target);
+    invalid("{} can't take the shape {}", rule.mention(0), *target);
   }
   rule.set_shape(0, std::move(shape));
 }
@@ -88,8 +88,7 @@ void infer_squeeze(const Inference& rule) {
   Dims dropped(input.size());
   for (const int64_t given : *axes) {
     const int axis = normalize_axis(given, rule.rank(0));
-    require(input[axis] == 1 || input[axis] == kUnknown, "axis ", axis, " of shape ", input,
-            " is not of size 1");
+    require(input[axis] == 1 || input[axis] == kUnknown, "axis {} of shape {} is not of size 1", axis, input);
     dropped[axis] = 1;
   }
   Shape shape;
@@ -106,7 +105,7 @@ void infer_unsqueeze(const Inference& rule) {
   if (const std::optional<Ints> axes = rule.integers(1)) {
     for (const int64_t given : *axes) {
       int64_t& size = shape[normalize_axis(given, std::ssize(shape))];
-      require(size == kUnknown, "axis ", given, " is named twice");
+      require(size == kUnknown, "axis {} is named twice", given);
       size = 1;
     }
     auto kept = rule.shape(0).begin();

@@ -29,7 +29,8 @@ double weighted_sum(const double* image, std::span<const int64_t> shape, const T
 
 void infer_grid_sample(const Inference& rule) {
   expect_reals(rule, {1});
-  if (!is_float(rule.dtype(0)) && !is_integer(rule.dtype(0))) unsupported(rule.dtype(0), " can't be sampled");
+  if (!is_float(rule.dtype(0)) && !is_integer(rule.dtype(0)))
+    unsupported("{} can't be sampled", rule.dtype(0));
   [[maybe_unused]] const GridSampler checked(rule.node, rule.dtype(1));
   if (!rule.type(0).ranked && !rule.type(1).ranked) return;
   const int rank = rule.rank(rule.type(0).ranked ? 0 : 1);
@@ -37,7 +38,7 @@ void infer_grid_sample(const Inference& rule) {
   const Shape image = shape_of_rank(rule, 0, rank);
   Shape shape = shape_of_rank(rule, 1, rank);
   if (!sizes_agree(image[0], shape[0]) || !sizes_agree(shape.back(), rank - 2)) {
-    invalid(rule.mention(1), " is not a grid for ", rule.mention(0));
+    invalid("{} is not a grid for {}", rule.mention(1), rule.mention(0));
   }
   shape.pop_back();
   shape[0] = std::max(shape[0], image[0]);
@@ -74,10 +75,10 @@ void infer_affine_grid(const Inference& rule) {
   const Shape theta = shape_of_rank(rule, 0, 3);
   const int64_t length = shape_of_rank(rule, 1, 1)[0];
   if (length == kUnknown) return;
-  require(length == 4 || length == 5, "size has ", length, " entries, not 4 or 5");
+  require(length == 4 || length == 5, "size has {} entries, not 4 or 5", length);
   Shape shape(length, kUnknown);
   if (const std::optional<Ints> sizes = rule.integers(1)) {
-    for (const int64_t size : *sizes) require(size >= 0, "size holds ", size);
+    for (const int64_t size : *sizes) require(size >= 0, "size holds {}", size);
     shape = *sizes;
   }
   expect_shape(rule, 0, {shape[0], length - 2, length - 1});
@@ -113,7 +114,7 @@ void evaluate_affine_grid(const Evaluation& call) {
 const double* image_of(const Evaluation& call, Doubles images, double item) {
   const int64_t batch = call.input(0).shape()[0];
   if (!(item >= 0 && item < static_cast<double>(batch))) {
-    fail(Fault::kInvalidInput, "a region names item ", item, " of a batch of ", batch);
+    fail(Fault::kInvalidInput, "a region names item {} of a batch of {}", item, batch);
   }
   return images.data() + static_cast<int64_t>(item) * (std::ssize(images) / batch);
 }
@@ -129,13 +130,13 @@ void infer_roi_align(const Inference& rule) {
   aligns_half_pixels(rule.node);
   takes_mean(rule.node);
   const int64_t ratio = rule.node.integer("sampling_ratio");
-  if (ratio > kMostSamples) unsupported("sampling_ratio is ", ratio, ", more than ", kMostSamples);
+  if (ratio > kMostSamples) unsupported("sampling_ratio is {}, more than {}", ratio, kMostSamples);
   const int64_t regions = std::max(shape_of_rank(rule, 1, 2)[0], shape_of_rank(rule, 2, 1)[0]);
   expect_shape(rule, 1, {regions, 4});
   expect_shape(rule, 2, {regions});
   const int64_t height = rule.node.integer("output_height");
   const int64_t width = rule.node.integer("output_width");
-  require(height >= 1 && width >= 1, "the output is ", height, " by ", width);
+  require(height >= 1 && width >= 1, "the output is {} by {}", height, width);
   rule.set_shape(0, {regions, shape_of_rank(rule, 0, 4)[1], height, width});
 }
 
@@ -165,7 +166,7 @@ void evaluate_roi_align(const Evaluation& call) {
   const Doubles boxes = read_reals(call.input(1), call.scratch);
   const Doubles items = read_stored(call.input(2), call.scratch);
   const Doubles results = filled_doubles(call.output(0).count(), 0, call.scratch);
-  if (images.empty()) fail(Fault::kInvalidInput, "the regions lie on an empty image (shape ", input, ")");
+  if (images.empty()) fail(Fault::kInvalidInput, "the regions lie on an empty image (shape {})", input);
   const bool mean = takes_mean(call.node);
   const int64_t bins = output[2] * output[3];
   BinSampler vertical(call.node, input[2], output[2]);

@@ -27,7 +27,7 @@ Ints nonzero_places(const DynamicEvaluation& call, size_t input) {
 
 void infer_nonzero(const Inference& rule) {
   require_kind(rule, 0, kOrdered);
-  if (rule.type(0).quantization) unsupported(rule.mention(0), " is quantised");
+  if (rule.type(0).quantization) unsupported("{} is quantised", rule.mention(0));
   rule.set_dtype(0, DType::kInt64);
   rule.set_shape(0, {rule.ranked() ? rule.rank(0) : kUnknown, kUnknown});
 }
@@ -84,9 +84,10 @@ void set_picked_shape(const Inference& rule) {
 }
 
 void infer_compress(const Inference& rule) {
-  if (!rule.type(0).is_tensor()) invalid(rule.mention(0), " must be a tensor, not ", describe(rule.type(0)));
+  if (!rule.type(0).is_tensor())
+    invalid("{} must be a tensor, not {}", rule.mention(0), describe(rule.type(0)));
   require_kind(rule, 1, kBools);
-  if (rule.type(1).ranked && rule.rank(1) != 1) invalid(rule.mention(1), " must have rank 1");
+  if (rule.type(1).ranked && rule.rank(1) != 1) invalid("{} must have rank 1", rule.mention(1));
   set_picked_shape(rule);
 }
 

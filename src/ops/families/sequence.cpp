@@ -19,7 +19,7 @@ TensorType sequence_of(DType item_dtype) {
 
 // Checks input 0, and the position if there is one.
 DType item_dtype_of(const Inference& rule, size_t position_input) {
-  require(rule.dtype(0) == DType::kSequence, "the first input must be a sequence, not ",
+  require(rule.dtype(0) == DType::kSequence, "the first input must be a sequence, not {}",
           describe(rule.type(0)));
   require_kind(rule, position_input, kIntegers);
   require_single(rule, position_input);
@@ -27,10 +27,10 @@ DType item_dtype_of(const Inference& rule, size_t position_input) {
 }
 
 void require_item(const Inference& rule, size_t input, DType item_dtype) {
-  require(rule.has(input), "input ", input, " is missing");
+  require(rule.has(input), "input {} is missing", input);
   const TensorType& type = rule.type(input);
-  if (type.quantization) unsupported(rule.mention(input), " is quantised");
-  require(type.is_tensor() && type.dtype == item_dtype, "a sequence of ", item_dtype, " can't hold ",
+  if (type.quantization) unsupported("{} is quantised", rule.mention(input));
+  require(type.is_tensor() && type.dtype == item_dtype, "a sequence of {} can't hold {}", item_dtype,
           describe(type));
 }
 
@@ -45,16 +45,16 @@ int64_t position_of(const DynamicEvaluation& call, size_t input, bool or_end) {
   const int64_t length = std::ssize(call.inputs[0].items());
   const int64_t last = or_end ? length : length - 1;
   const Ints given = call.node.input(input) != kNone ? integers_in(call.inputs[input]) : Ints{last};
-  if (given.size() != 1) fail(Fault::kInvalidInput, "the position has ", given.size(), " elements");
+  if (given.size() != 1) fail(Fault::kInvalidInput, "the position has {} elements", given.size());
   if (given[0] < -length || given[0] > last) {
-    fail(Fault::kInvalidInput, "the position ", given[0], " is outside a sequence of ", length);
+    fail(Fault::kInvalidInput, "the position {} is outside a sequence of {}", given[0], length);
   }
   return given[0] < 0 ? given[0] + length : given[0];
 }
 
 void check_sequence_size(const DynamicEvaluation& call, int64_t items, int64_t element_bytes) {
   if (checked_add(checked_mul(items, sizeof(Tensor)), element_bytes) > call.memory_limit()) {
-    fail(Fault::kLimit, "a sequence of ", items, " tensors would pass the memory_bytes limit of ",
+    fail(Fault::kLimit, "a sequence of {} tensors would pass the memory_bytes limit of {}", items,
          call.memory_limit());
   }
 }
@@ -107,14 +107,14 @@ Ints split_lengths(const DynamicEvaluation& call, int64_t whole) {
   Ints lengths = given ? integers_in(call.inputs[1]) : Ints{1};
   if (!given || call.inputs[1].shape().empty()) {
     const int64_t each = lengths[0];
-    if (each <= 0) fail(Fault::kInvalidInput, "the length of the parts is ", each);
+    if (each <= 0) fail(Fault::kInvalidInput, "the length of the parts is {}", each);
     check_sequence_size(call, whole / each, call.inputs[0].bytes());
     lengths.assign(whole / each, each);
     if (whole % each != 0) lengths.push_back(whole % each);
   }
   int64_t rest = whole;
   for (const int64_t length : lengths) rest = length < 0 || length > rest ? -1 : rest - length;
-  if (rest != 0) fail(Fault::kInvalidInput, "the lengths of the parts don't add up to ", whole);
+  if (rest != 0) fail(Fault::kInvalidInput, "the lengths of the parts don't add up to {}", whole);
   return lengths;
 }
 
@@ -167,8 +167,8 @@ void evaluate_concat(DynamicEvaluation& call) {
     const bool same_rank = item.shape().size() == rank;
     if (same_rank) shape[axis] = part_of(item)[axis];
     if (!same_rank || part_of(item) != shape) {
-      fail(Fault::kInvalidInput, "shapes ", items[0].shape(), " and ", item.shape(),
-           " can't be joined on axis ", axis);
+      fail(Fault::kInvalidInput, "shapes {} and {} can't be joined on axis {}", items[0].shape(),
+           item.shape(), axis);
     }
     total = checked_add(total, shape[axis]);
   }

@@ -15,7 +15,7 @@ int64_t one_side_of(int64_t length) { return length == kUnknown ? kUnknown : len
 
 void check_parts(const Inference& rule, int64_t parts, bool real_only) {
   if (sizes_agree(parts, 1) || (parts == 2 && !real_only)) return;
-  invalid("the last axis of ", rule.mention(0),
+  invalid("the last axis of {}{}", rule.mention(0),
           real_only ? " should have size 1 for a one-sided transform" : " should have size 1 or 2");
 }
 
@@ -45,7 +45,7 @@ void infer_dft(const Inference& rule) {
   expect_one_element(rule, 2);
   int64_t length = rule.has(1) ? size_input(rule, 1, 1) : kUnknown;
   if (!rule.type(0).ranked) return;
-  if (rule.rank(0) < 2) invalid(rule.mention(0), " should have at least 2 axes");
+  if (rule.rank(0) < 2) invalid("{} should have at least 2 axes", rule.mention(0));
   const bool to_real = restores_real(rule.node);
   const bool from_real = !to_real && rule.node.integer("onesided") != 0;
   Shape shape = rule.shape(0);
@@ -54,7 +54,7 @@ void infer_dft(const Inference& rule) {
     int64_t& size = shape[signal_axis(given->front(), rule.rank(0))];
     if (!rule.has(1) && size != kUnknown)
       length = to_real ? checked_mul(2, std::max<int64_t>(size - 1, 0)) : size;
-    if (length == 0) invalid(rule.mention(0), " is too short to transform");
+    if (length == 0) invalid("{} is too short to transform", rule.mention(0));
     size = from_real ? one_side_of(length) : length;
   } else {
     std::fill(shape.begin(), shape.end(), kUnknown);
@@ -119,7 +119,7 @@ void infer_stft(const Inference& rule) {
   require(length != 0, "a frame is empty");
   int64_t frames = kUnknown;
   if (signal[1] != kUnknown && step != kUnknown && length != kUnknown) {
-    if (length > signal[1]) invalid(rule.mention(0), " is shorter than a frame of ", length);
+    if (length > signal[1]) invalid("{} is shorter than a frame of {}", rule.mention(0), length);
     frames = (signal[1] - length) / step + 1;
   }
   rule.set_shape(0, {signal[0], frames, one_sided ? one_side_of(length) : length, 2});
@@ -156,7 +156,7 @@ void evaluate_stft(const Evaluation& call) {
 
 void infer_mel_weight_matrix(const Inference& rule) {
   const DType dtype = dtype_attribute(rule.node, "output_datatype", DType::kFloat32);
-  require(is_float(dtype) || is_integer(dtype), "output_datatype is ", dtype);
+  require(is_float(dtype) || is_integer(dtype), "output_datatype is {}", dtype);
   rule.set_dtype(0, dtype);
   size_input(rule, 2, 1);
   expect_reals(rule, {3, 4});
@@ -172,7 +172,7 @@ void evaluate_mel_weight_matrix(const Evaluation& call) {
   const double lower = read_number(call.input(3));
   const double upper = read_number(call.input(4));
   if (!(rate > 0 && lower >= 0 && lower <= upper && std::isfinite(upper))) {
-    fail(Fault::kInvalidInput, "there are no bands from ", lower, " to ", upper, " Hz at a sample rate of ",
+    fail(Fault::kInvalidInput, "there are no bands from {} to {} Hz at a sample rate of {}", lower, upper,
          rate);
   }
   // Edges lie evenly on the mel scale, on which a frequency's place is the logarithm of 700 Hz more.

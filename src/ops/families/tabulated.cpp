@@ -15,20 +15,20 @@ namespace marquet {
 namespace {
 
 void infer_int16(const Inference& rule) {
-  require(rule.type(0).dtype == DType::kInt16 && !rule.type(0).quantization, rule.mention(0),
-          " must hold plain int16");
+  require(rule.type(0).dtype == DType::kInt16 && !rule.type(0).quantization, "{} must hold plain int16",
+          rule.mention(0));
   rule.outputs[0] = rule.type(0);
 }
 
 void infer_scaled(const Inference& rule) {
   const double scale = rule.node.real("scale");
-  require(scale > 0 && scale < 1e30, "the scale is ", scale);
+  require(scale > 0 && scale < 1e30, "the scale is {}", scale);
   infer_int16(rule);
 }
 
 void infer_table(const Inference& rule) {
-  require(rule.type(1).dtype == DType::kInt16 && rule.type(1).count() == kKnots, rule.mention(1),
-          " must hold ", kKnots, " int16 numbers");
+  require(rule.type(1).dtype == DType::kInt16 && rule.type(1).count() == kKnots,
+          "{} must hold {} int16 numbers", rule.mention(1), kKnots);
   infer_int16(rule);
 }
 

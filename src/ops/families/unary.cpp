@@ -127,7 +127,7 @@ void evaluate_is_inf(const Evaluation& call) {
 }
 
 void infer_complex_part(const Inference& rule) {
-  require(rule.dtype(0) == DType::kComplex64, "the input must hold complex64, not ", rule.dtype(0));
+  require(rule.dtype(0) == DType::kComplex64, "the input must hold complex64, not {}", rule.dtype(0));
   rule.set_dtype(0, DType::kFloat32);
   if (rule.ranked()) rule.set_shape(0, rule.shape(0));
 }

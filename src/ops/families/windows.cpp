@@ -91,7 +91,7 @@ Placing place_slice(const SliceBounds& bounds, std::span<const int64_t> input, D
   for (size_t i = 0; i < count; ++i) {
     const int axis =
         normalize_axis(bounds.axes.empty() ? static_cast<int64_t>(i) : bounds.axes[i], std::ssize(input));
-    require((seen >> axis & 1) == 0, "axis ", axis, " is named twice");
+    require((seen >> axis & 1) == 0, "axis {} is named twice", axis);
     seen |= 1U << axis;
     const int64_t size = input[axis];
     int64_t step = bounds.steps.empty() ? 1 : bounds.steps[i];
@@ -143,14 +143,14 @@ void infer_split_windows(const Inference& rule) {
   const size_t rank = rule.rank(0);
   require(!rule.has(1) && rule.node.attribute("axis") == nullptr, "windows can't be given with an axis");
   require(origins.size() == rule.outputs.size() * rank && sizes.size() == origins.size(),
-          "each window needs an origin and a size on all ", rank, " axes");
+          "each window needs an origin and a size on all {} axes", rank);
   for (size_t window = 0; window < rule.outputs.size(); ++window) {
     for (size_t axis = 0; axis < rank; ++axis) {
       const int64_t origin = origins[window * rank + axis];
       const int64_t size = sizes[window * rank + axis];
       const int64_t room = rule.shape(0)[axis];
       if (origin < 0 || size < 0 || (room != kUnknown && size > room - origin)) {
-        invalid("window ", window, ", of size ", size, " at ", origin, " on axis ", axis, ", exceeds ",
+        invalid("window {}, of size {} at {} on axis {}, exceeds {}", window, size, origin, axis,
                 rule.mention(0));
       }
     }
@@ -172,14 +172,14 @@ void infer_split(const Inference& rule) {
   Ints sizes(parts, kUnknown);
   if (const std::optional<Ints> given = rule.integers(1)) {
     sizes = *given;
-    require(std::ssize(sizes) == parts, "it has ", parts, " outputs, but ", sizes.size(), " sizes");
+    require(std::ssize(sizes) == parts, "it has {} outputs, but {} sizes", parts, sizes.size());
     int64_t total = 0;
     for (const int64_t size : sizes) {
-      require(size >= 0, "a part has the size ", size);
+      require(size >= 0, "a part has the size {}", size);
       total = checked_add(total, size);
     }
     if (whole != kUnknown && total != whole) {
-      invalid("the parts add up to ", total, " on axis ", axis, " of ", rule.mention(0));
+      invalid("the parts add up to {} on axis {} of {}", total, axis, rule.mention(0));
     }
   } else if (!rule.has(1) && whole != kUnknown) {
     const int64_t each = (whole + parts - 1) / parts;
@@ -217,7 +217,7 @@ void infer_concat(const Inference& rule) {
   std::optional<size_t> first;
   bool all_ranked = true;
   for (size_t input = 0; input < rule.node.inputs.size(); ++input) {
-    require(rule.has(input), "input ", input, " is missing");
+    require(rule.has(input), "input {} is missing", input);
     rule.require_same_dtype({0, input});
     all_ranked &= rule.type(input).ranked;
     if (!first && rule.type(input).ranked) first = input;
@@ -235,7 +235,7 @@ void infer_concat(const Inference& rule) {
       if (shape[other] == kUnknown) shape[other] = part[other];
       fits = part[other] == shape[other] || part[other] == kUnknown;
     }
-    if (!fits) invalid(rule.mention(input), " can't join ", rule.mention(*first), " along axis ", axis);
+    if (!fits) invalid("{} can't join {} along axis {}", rule.mention(input), rule.mention(*first), axis);
     const bool known = shape[axis] != kUnknown && part[axis] != kUnknown;
     shape[axis] = known ? checked_add(shape[axis], part[axis]) : kUnknown;
   }
@@ -283,13 +283,13 @@ std::span<const OpDef> windows_ops() { return kOps; }
 
 Dims permutation_of(const Node& node, int rank) {
   const auto given = node.integers("perm");
-  require(given.empty() || std::ssize(given) == rank, "perm has ", given.size(), " axes, but the input has ",
+  require(given.empty() || std::ssize(given) == rank, "perm has {} axes, but the input has {}", given.size(),
           rank);
   Dims permutation;
   AxisMask seen = 0;
   for (int place = 0; place < rank; ++place) {
     const int axis = given.empty() ? rank - 1 - place : normalize_axis(given[place], rank);
-    require((seen >> axis & 1) == 0, "perm names axis ", axis, " twice");
+    require((seen >> axis & 1) == 0, "perm names axis {} twice", axis);
     seen |= 1U << axis;
     permutation.push_back(axis);
   }

@@ -16,9 +16,9 @@ int64_t bounded(int64_t extent) {
 Dims list_of(const Node& node, std::string_view key, size_t length, int64_t otherwise, int64_t least) {
   const std::span<const int64_t> given = node.integers(key);
   if (given.empty()) return Dims(length, otherwise);
-  require(given.size() == length, key, " has ", given.size(), " entries, but the input has ", length,
-          " spatial axes");
-  for (const int64_t value : given) require(bounded(value) >= least, key, " holds ", value);
+  require(given.size() == length, "{} has {} entries, but the input has {} spatial axes", key, given.size(),
+          length);
+  for (const int64_t value : given) require(bounded(value) >= least, "{} holds {}", key, value);
   return Dims(given);
 }
 
@@ -29,8 +29,7 @@ Padding padding_of(const Node& node) {
   if (mode.empty() || mode == "NOTSET") return Padding::kExplicit;
   if (mode == "VALID") return Padding::kValid;
   if (mode == "SAME_UPPER") return Padding::kSameUpper;
-  require(mode == "SAME_LOWER", "auto_pad is ", Quoted{mode},
-          ", not NOTSET, VALID, SAME_UPPER or SAME_LOWER");
+  require(mode == "SAME_LOWER", "auto_pad is {}, not NOTSET, VALID, SAME_UPPER or SAME_LOWER", Quoted{mode});
   return Padding::kSameLower;
 }
 
@@ -44,8 +43,8 @@ void resolve_forward(SpatialAxis& axis, Padding padding, bool ceil_mode) {
   }
   const int64_t padded = axis.input + axis.pad_before + axis.pad_after;
   const int64_t room = padded - axis.reach() + (ceil_mode ? axis.stride - 1 : 0) + axis.stride;
-  require(room >= axis.stride || axis.input == 0, "the kernel spans ", axis.reach(),
-          " elements, but the padded input has only ", padded);
+  require(room >= axis.stride || axis.input == 0,
+          "the kernel spans {} elements, but the padded input has only {}", axis.reach(), padded);
   axis.output = std::max<int64_t>(room, 0) / axis.stride;
   // Rounding up never adds a window that starts past the input.
   if (ceil_mode && axis.output > 0 && axis.position(axis.output - 1, 0) >= axis.input) --axis.output;
@@ -58,7 +57,7 @@ void resolve_transposed(SpatialAxis& axis, Padding padding, int64_t extra, int64
   const bool same = padding == Padding::kSameUpper || padding == Padding::kSameLower;
   if (wanted == kUnknown && !same) {
     axis.output = full - axis.pad_before - axis.pad_after;
-    require(axis.output > 0 || axis.input == 0, "the pads take all of the output's ", full, " elements");
+    require(axis.output > 0 || axis.input == 0, "the pads take all of the output's {} elements", full);
     axis.output = std::max<int64_t>(axis.output, 0);
     return;
   }
@@ -71,9 +70,9 @@ void resolve_transposed(SpatialAxis& axis, Padding padding, int64_t extra, int64
 
 void resolve_channels(Spatial& spatial, const Node& node, std::span<const int64_t> weights, bool transposed) {
   spatial.groups = node.op == Op::kCol2Im ? 1 : node.integer("group");
-  require(spatial.groups >= 1, "group is ", spatial.groups);
-  require(weights[0] == kUnknown || weights[0] % spatial.groups == 0, "the weights (shape ", weights,
-          ") can't be divided into ", spatial.groups, " groups");
+  require(spatial.groups >= 1, "group is {}", spatial.groups);
+  require(weights[0] == kUnknown || weights[0] % spatial.groups == 0,
+          "the weights (shape {}) can't be divided into {} groups", weights, spatial.groups);
   const int64_t all_groups = weights[1] == kUnknown ? kUnknown : checked_mul(weights[1], spatial.groups);
   spatial.filters = transposed ? all_groups : weights[0];
   if (spatial.channels == kUnknown) spatial.channels = transposed ? weights[0] : all_groups;
@@ -85,9 +84,9 @@ Dims kernel_of(const Node& node, std::span<const int64_t> weights, size_t rank) 
   for (size_t axis = 0; axis + 2 < weights.size(); ++axis) {
     const int64_t size = weights[axis + 2];
     if (size == kUnknown) continue;
-    require(size > 0, "the weights (shape ", weights, ") have an empty kernel");
-    require(kernel[axis] == kUnknown || kernel[axis] == size, "kernel_shape is ",
-            node.integers("kernel_shape"), ", but the weights have shape ", weights);
+    require(size > 0, "the weights (shape {}) have an empty kernel", weights);
+    require(kernel[axis] == kUnknown || kernel[axis] == size,
+            "kernel_shape is {}, but the weights have shape {}", node.integers("kernel_shape"), weights);
     kernel[axis] = size;
   }
   return kernel;
@@ -117,10 +116,10 @@ Spatial spatial_of(const Graph& graph, const Node& node) {
 }
 
 Spatial spatial_of(const Node& node, std::span<const int64_t> input, std::span<const int64_t> weights) {
-  require(input.size() >= 3, "the input (shape ", input, ") needs a batch, channels and a spatial axis");
+  require(input.size() >= 3, "the input (shape {}) needs a batch, channels and a spatial axis", input);
   if (input.size() > kMaxRank) throw_rank_exceeded();
-  require(weights.empty() || weights.size() == input.size(), "the weights (shape ", weights,
-          ") and the input (shape ", input, ") differ in rank");
+  require(weights.empty() || weights.size() == input.size(),
+          "the weights (shape {}) and the input (shape {}) differ in rank", weights, input);
   const bool transposed = node.op == Op::kConvTranspose || node.op == Op::kMaxUnpool;
   const size_t rank = input.size() - 2;
   Spatial spatial;
@@ -137,14 +136,14 @@ Spatial spatial_of(const Node& node, std::span<const int64_t> input, std::span<c
   const Dims dilations = list_of(node, "dilations", rank, 1, 1);
   const Dims extra = list_of(node, "output_padding", rank, 0, 0);
   const std::span<const int64_t> pads = node.integers("pads");
-  require(pads.empty() || pads.size() == 2 * rank, "pads has ", pads.size(), " entries, not ", 2 * rank);
-  for (const int64_t pad : pads) require(bounded(pad) >= 0, "pads holds ", pad);
+  require(pads.empty() || pads.size() == 2 * rank, "pads has {} entries, not {}", pads.size(), 2 * rank);
+  for (const int64_t pad : pads) require(bounded(pad) >= 0, "pads holds {}", pad);
   // Some exporters put the batch and the channels in output_shape too.
   std::span<const int64_t> wanted = node.integers("output_shape");
   if (wanted.size() == input.size()) wanted = wanted.subspan(spatial.channels_last ? 1 : 2, rank);
-  require(wanted.empty() || wanted.size() == rank, "output_shape has ", wanted.size(), " entries, not ",
+  require(wanted.empty() || wanted.size() == rank, "output_shape has {} entries, not {}", wanted.size(),
           rank);
-  for (const int64_t size : wanted) require(bounded(size) >= 0, "output_shape holds ", size);
+  for (const int64_t size : wanted) require(bounded(size) >= 0, "output_shape holds {}", size);
 
   for (size_t i = 0; i < rank; ++i) {
     SpatialAxis& axis = spatial.axes[i];
@@ -165,8 +164,8 @@ Spatial spatial_of(const Node& node, std::span<const int64_t> input, std::span<c
       resolve_forward(axis, padding, ceil_mode);
     }
     // What follows would make NaN scores of an image with no pixels. A batch with no images does no harm.
-    require(axis.output > 0 || spatial.batch <= 0, "the input (shape ", input,
-            ") leaves no output on spatial axis ", i);
+    require(axis.output > 0 || spatial.batch <= 0, "the input (shape {}) leaves no output on spatial axis {}",
+            input, i);
   }
   return spatial;
 }

@@ -19,28 +19,28 @@ void fill_words(std::byte* target, int64_t count, const void* element) {
 void require_kind(const Inference& rule, size_t input, Kinds kinds) {
   if (!rule.has(input)) return;
   if (rule.type(input).optional)
-    invalid(rule.mention(input), " must be a tensor, not ", describe(rule.type(input)));
+    invalid("{} must be a tensor, not {}", rule.mention(input), describe(rule.type(input)));
   const DType dtype = rule.dtype(input);
   const int kind = is_float(dtype)         ? kFloats
                    : is_integer(dtype)     ? kIntegers
                    : dtype == DType::kBool ? kBools
                                            : 0;
   if ((kind & kinds) != 0) return;
-  if (dtype == DType::kComplex64) unsupported(rule.mention(input), " holds complex numbers");
+  if (dtype == DType::kComplex64) unsupported("{} holds complex numbers", rule.mention(input));
   constexpr const char* kWanted[] = {"",     "floats",         "integers",         "numbers",
                                      "bool", "floats or bool", "integers or bool", "numbers or bool"};
-  invalid(rule.mention(input), " must hold ", kWanted[kinds], ", not ", dtype);
+  invalid("{} must hold {}, not {}", rule.mention(input), kWanted[kinds], dtype);
 }
 
 void require_single(const Inference& rule, size_t input) {
   if (rule.has(input) && !sizes_agree(rule.type(input).count(), 1)) {
-    invalid(rule.mention(input), " must have one element");
+    invalid("{} must have one element", rule.mention(input));
   }
 }
 
 DType required_dtype(const Node& node, std::string_view key) {
   const DType dtype = dtype_attribute(node, key, DType::kUndefined);
-  require(dtype != DType::kUndefined, "the attribute ", Quoted{key}, " is missing");
+  require(dtype != DType::kUndefined, "the attribute {} is missing", Quoted{key});
   return dtype;
 }
 
@@ -52,7 +52,7 @@ std::optional<Shape> listed_sizes(const Inference& rule, size_t input) {
   std::optional<Shape> sizes = rule.integers(input);
   if (!sizes) return Shape(length, kUnknown);
   for (const int64_t size : *sizes) {
-    if (size < 0) invalid(rule.mention(input), " holds the negative size ", size);
+    if (size < 0) invalid("{} holds the negative size {}", rule.mention(input), size);
   }
   return sizes;
 }

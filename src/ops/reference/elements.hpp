@@ -75,7 +75,7 @@ std::span<const int64_t> indices_of(const TensorRef& tensor, Scratch& scratch);
 // Resolves an index from data, which may count from the end. Throws InvalidInput if it is outside.
 inline int64_t checked_index(int64_t index, int64_t size) {
   if (index < -size || index >= size) {
-    fail(Fault::kInvalidInput, "the index ", index, " is outside an axis of size ", size);
+    fail(Fault::kInvalidInput, "the index {} is outside an axis of size {}", index, size);
   }
   return index < 0 ? index + size : index;
 }

@@ -52,7 +52,7 @@ class RotationKernel final : public Kernel {
     const int64_t* positions = has_positions_ ? frame.input<int64_t>(3) : nullptr;
     for (const int64_t position : std::span(positions, has_positions_ ? positions_ : 0)) {
       if (position < -cached_ || position >= cached_) {
-        fail(Fault::kInvalidInput, "position ", position, " is outside the cache of ", cached_);
+        fail(Fault::kInvalidInput, "position {} is outside the cache of {}", position, cached_);
       }
     }
     share_out(threads_, batch_ * steps_, [&](int64_t begin, int64_t end, int) {

@@ -113,15 +113,15 @@ Weights pack_floats(Lowering& lowering, ValueId constant, std::string_view tag, 
 std::string quantization_tag(const TensorType& type) {
   const Quantization* given = type.quantization.get();
   if (given == nullptr) return {};
-  return cat(" ", given->axis, " ", given->block_size, " ", hash_of(given->scales), " ",
-             hash_of(given->zero_points));
+  return formatted(" {} {} {} {}", given->axis, given->block_size, hash_of(given->scales),
+                   hash_of(given->zero_points));
 }
 
 Weights spread_weights(Lowering& lowering, ValueId constant, int64_t count) {
   if (constant == kNone) return nullptr;
   const Constant& stored = *lowering.constant(constant);
   const bool repeats = stored.count() != count;
-  return pack_weights(lowering, {constant}, repeats ? cat("spread ", count) : "floats", count,
+  return pack_weights(lowering, {constant}, repeats ? formatted("spread {}", count) : "floats", count,
                       [&](float* to) {
                         ConstantReader(stored).read(0, stored.count(), to);
                         if (repeats) std::fill_n(to + 1, count - 1, to[0]);

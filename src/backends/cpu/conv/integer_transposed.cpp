@@ -33,7 +33,7 @@ class IntegerTransposedConvolver final : public Convolver {
     ConvProblem inner = problem;
     inner.shape = phased_;
     inner.packed = [&](std::string_view name, const FilterPacker& pack) {
-      return problem.packed(cat(name, " transposed ", Dims{shape_.y.stride, shape_.x.stride}),
+      return problem.packed(formatted("{} transposed {}", name, Dims{shape_.y.stride, shape_.x.stride}),
                             [&](const FilterSource& given) {
                               std::vector<uint8_t> weights;
                               return pack(rearrange(given, weights));

@@ -112,7 +112,7 @@ class ConvLowering {
     require_even_pixels();
     add_input(traits);
     add_layer(first_).requantizer = std::move(requantizer);
-    return finish(first_, cat(traits.method, size_of(problem.input) == 1 ? "_i8" : "_i16"),
+    return finish(first_, formatted("{}{}", traits.method, size_of(problem.input) == 1 ? "_i8" : "_i16"),
                   integer_gemm_kernels(target_.isa).isa);
   }
 
@@ -263,19 +263,20 @@ class ConvLowering {
     const Convolver::Traits& traits = convolver->traits();
     const Threads threads(target_.threads);
     const Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel, traits.uses_halves};
-    return Parameter(pack_floats(lowering_, filters,
-                                 cat(traits.packing, " ", form, quantization_tag(lowering_.type(filters))),
-                                 traits.packed_floats,
-                                 [convolver, threads](const float* weights, float* packed) {
-                                   convolver->pack(weights, packed, threads);
-                                 },
-                                 {.is_permutation = !traits.uses_halves,
-                                  .first_copy = traits.first_copy,
-                                  .keeps_float16 = traits.float16}));
+    return Parameter(
+        pack_floats(lowering_, filters,
+                    formatted("{} {}{}", traits.packing, form, quantization_tag(lowering_.type(filters))),
+                    traits.packed_floats,
+                    [convolver, threads](const float* weights, float* packed) {
+                      convolver->pack(weights, packed, threads);
+                    },
+                    {.is_permutation = !traits.uses_halves,
+                     .first_copy = traits.first_copy,
+                     .keeps_float16 = traits.float16}));
   }
 
   bool finish_floats(const FusedConv& last, const char* method, bool halves) {
-    return finish(last, cat(method, "_", halves ? kHalfName : "f32"),
+    return finish(last, formatted("{}_{}", method, halves ? kHalfName : "f32"),
                   halves ? half_kernels(target_.isa)->isa : gemm_kernels(target_.isa).isa);
   }
 

@@ -48,8 +48,8 @@ class TransposedConvolver final : public Convolver {
     // These leave out the methods that would pack the filters differently for each size of image.
     plain.allows_winograd = plain.constant_filters = false;
     traits_ = {.method = "conv_transpose",
-               .packing = cat("conv_transpose ",
-                              Dims{shape_.y.stride, shape_.y.dilation, shape_.x.stride, shape_.x.dilation}),
+               .packing = formatted("conv_transpose {}", Dims{shape_.y.stride, shape_.y.dilation,
+                                                              shape_.x.stride, shape_.x.dilation}),
                .float16 = plain.float16_filters};
     for (int64_t i = 0; i < shape_.y.stride * shape_.x.stride; ++i) {
       Phase phase{.y = {shape_.y, i / shape_.x.stride},

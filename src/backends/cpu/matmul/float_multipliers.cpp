@@ -228,7 +228,7 @@ std::shared_ptr<uint16_t> pack_float16(const Constant& constant, const WeightMat
 }  // namespace
 
 std::string WeightMatrices::tag() const {
-  return cat(depth, "x", columns, transposed ? " by columns" : " by rows");
+  return formatted("{}x{}{}", depth, columns, transposed ? " by columns" : " by rows");
 }
 
 MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b) {
@@ -250,10 +250,10 @@ MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const W
            packed + i * size, threads);
     }
   };
-  const std::string name = cat("matmul_", halves ? kHalfName : "f32");
-  Weights packed =
-      pack_floats(lowering, b.value, cat(name, " ", b.tag(), quantization_tag(lowering.type(b.value))),
-                  checked_mul(b.count, size), pack_all, {.is_permutation = !halves});
+  const std::string name = formatted("matmul_{}", halves ? kHalfName : "f32");
+  Weights packed = pack_floats(lowering, b.value,
+                               formatted("{} {}{}", name, b.tag(), quantization_tag(lowering.type(b.value))),
+                               checked_mul(b.count, size), pack_all, {.is_permutation = !halves});
   return std::make_shared<PanelMultiplier>(name, kernels, false, std::move(packed));
 }
 

@@ -115,7 +115,7 @@ std::shared_ptr<const IntegerFilters> pack_integer_weights(Lowering& lowering, c
   const FilterLayout& layout = operands.layout;
   const ConvShape& shape = layout.shape;
   const Dims form{shape.groups, shape.filters, shape.x.kernel, shape.x.dilation, layout.filter_stride};
-  const std::string tag = cat(name, " ", form, " ", hash_of(operands.weight_zero_points));
+  const std::string tag = formatted("{} {} {}", name, form, hash_of(operands.weight_zero_points));
   return lowering.packed<IntegerFilters>({operands.weights}, tag, [&] {
     const Constant& constant = *lowering.constant(operands.weights);
     const ConstantReader reader(constant);

@@ -49,7 +49,7 @@ class GatherKernel final : public Kernel {
     convert(setup_->index_type, frame.input<std::byte>(0), DType::kInt64, indices, count_);
     for (int64_t& index : std::span(indices, count_)) {
       if (index < -size_ || index >= size_) {
-        fail(Fault::kInvalidInput, "index ", index, " is outside an axis of size ", size_);
+        fail(Fault::kInvalidInput, "index {} is outside an axis of size {}", index, size_);
       }
       if (index < 0) index += size_;
     }

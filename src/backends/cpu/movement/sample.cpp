@@ -84,7 +84,7 @@ class RegionKernel final : public SamplingKernel {
     };
     for (int64_t region = 0; region < output_[0]; ++region) {
       if (item_of(region) >= 0 && item_of(region) < input_[0]) continue;
-      fail(Fault::kInvalidInput, "a region names item ", item_of(region), " of a batch of ", input_[0]);
+      fail(Fault::kInvalidInput, "a region names item {} of a batch of {}", item_of(region), input_[0]);
     }
     share_out(threads_, output_[0], [&](int64_t begin, int64_t end, int worker) {
       for (int64_t region = begin; region < end; ++region)

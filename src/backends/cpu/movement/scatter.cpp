@@ -47,7 +47,7 @@ class ScatterKernel final : public Kernel {
     for (int64_t batch = 0; batch < cache_[0]; ++batch) {
       const int64_t start = start_of(frame, batch);
       if (start < 0 || start > room - length)
-        fail(Fault::kInvalidInput, length, " rows at index ", start, " don't fit a cache of ", room);
+        fail(Fault::kInvalidInput, "{} rows at index {} don't fit a cache of {}", length, start, room);
       std::byte* first = cache + (batch * strides_[0] + start * strides_[scatter_.axis]) * bytes;
       if (old == cache) UndoLog::save(first, part_, strides_, bytes);
       writer_.run(frame.input<std::byte>(1) + batch * batch_stride_ * bytes, first);

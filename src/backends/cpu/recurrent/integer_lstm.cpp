@@ -25,17 +25,18 @@ class GateProduct {
         depth_(lowering.type(node.inputs[first + kForgetGate]).shape[1]),
         initial_(kGates * padded) {
     const std::vector<ValueId> gates(&node.inputs[first], &node.inputs[first] + kGates);
-    filters_ = lowering.packed<IntegerFilters>(gates, cat("integer gates ", gates[kInputGate] == kNone), [&] {
-      std::vector<uint8_t> stacked(checked_mul(kGates * padded, depth_));
-      for (int gate = 0; gate < kGates; ++gate) {
-        if (const Constant* weights = lowering.constant(gates[gate]))
-          std::memcpy(&stacked[gate * padded * depth_], weights->bytes(), weights->count());
-      }
-      const ConvShape shape{.y = {}, .x = {}, .channels = depth_, .filters = kGates * padded};
-      return std::make_shared<IntegerFilters>(
-          pack_filters(kernels, kernels.mixed, shape,
-                       {.data = stacked.data(), .zero_points = {0}, .filter_stride = depth_}));
-    });
+    filters_ = lowering.packed<IntegerFilters>(
+        gates, formatted("integer gates {}", gates[kInputGate] == kNone), [&] {
+          std::vector<uint8_t> stacked(checked_mul(kGates * padded, depth_));
+          for (int gate = 0; gate < kGates; ++gate) {
+            if (const Constant* weights = lowering.constant(gates[gate]))
+              std::memcpy(&stacked[gate * padded * depth_], weights->bytes(), weights->count());
+          }
+          const ConvShape shape{.y = {}, .x = {}, .channels = depth_, .filters = kGates * padded};
+          return std::make_shared<IntegerFilters>(
+              pack_filters(kernels, kernels.mixed, shape,
+                           {.data = stacked.data(), .zero_points = {0}, .filter_stride = depth_}));
+        });
     for (int64_t step = 0; step < filters_->steps; ++step) offsets_.push_back(step * sizeof(int32_t));
   }
 

@@ -80,8 +80,8 @@ class RecurrentKernel final : public Kernel {
               shape_.batch);
       for (const int64_t length : lengths) {
         if (length < 0 || length > shape_.steps) {
-          fail(Fault::kInvalidInput, "a sequence's length is ", length, ", but there are ", shape_.steps,
-               " steps");
+          fail(Fault::kInvalidInput, "a sequence's length is {}, but there are {} steps", length,
+               shape_.steps);
         }
       }
     }
@@ -131,7 +131,7 @@ class RecurrentKernel final : public Kernel {
         pack(kernels, {from + first * depth, depth, rest, 1, depth}, to + first_size);
       }
     };
-    const Weights memory = pack_floats(lowering, value, cat("gates ", split, " of ", shape_.gates),
+    const Weights memory = pack_floats(lowering, value, formatted("gates {} of {}", split, shape_.gates),
                                        directions * size, pack_all, {.is_permutation = true});
     const float* start = memory.get() + direction * size;
     return {Packed{memory, {start, depth, first}}, Packed{memory, {start + first_size, depth, rest}}};
@@ -149,14 +149,15 @@ class RecurrentKernel final : public Kernel {
     const ValueId bias = node.input(kRecurrentBias);
     if (bias == kNone) return;
     const int64_t summed = resets_product_ ? 2 * size : width_;
-    weights.bias = pack_weights(lowering, {bias}, cat("gate biases ", direction, " ", summed, " of ", width_),
-                                width_ + size, [&](float* to) {
-                                  const std::vector<float> all = floats_of(*lowering.constant(bias));
-                                  const float* given = all.data() + direction * 2 * width_;
-                                  for (int64_t i = 0; i < width_; ++i)
-                                    to[i] = given[i] + (i < summed ? given[width_ + i] : 0);
-                                  std::copy_n(given + 2 * width_ - size, size, to + width_);
-                                });
+    weights.bias =
+        pack_weights(lowering, {bias}, formatted("gate biases {} {} of {}", direction, summed, width_),
+                     width_ + size, [&](float* to) {
+                       const std::vector<float> all = floats_of(*lowering.constant(bias));
+                       const float* given = all.data() + direction * 2 * width_;
+                       for (int64_t i = 0; i < width_; ++i)
+                         to[i] = given[i] + (i < summed ? given[width_ + i] : 0);
+                       std::copy_n(given + 2 * width_ - size, size, to + width_);
+                     });
   }
 
   void run_direction(const Frame& frame, int direction, std::span<const int64_t> lengths,

@@ -133,7 +133,7 @@ bool Rewriter::fold(Node& node) {
   const auto charge = [&] {
     for (const ValueId output : node.outputs) {
       if (spend(type(output).bytes())) continue;
-      fail(Fault::kLimit, node.label(), ": its constant result would pass the folded_bytes limit of ",
+      fail(Fault::kLimit, "{}: its constant result would pass the folded_bytes limit of {}", node.label(),
            build.limits().folded_bytes);
     }
   };
@@ -142,7 +142,7 @@ bool Rewriter::fold(Node& node) {
     // It costs nothing unless a kernel reads it in place, as it may for each of many casts of one constant.
     widened_bytes_ = checked_add(widened_bytes_, type(node.inputs[0]).bytes());
     if (widened_bytes_ > build.limits().memory_bytes) {
-      fail(Fault::kLimit, node.label(), ": the 16-bit constants would pass the memory_bytes limit of ",
+      fail(Fault::kLimit, "{}: the 16-bit constants would pass the memory_bytes limit of {}", node.label(),
            build.limits().memory_bytes);
     }
   } else if (sized && !node.def->is(kReshapes)) {

@@ -13,8 +13,8 @@ namespace {
 ValueId aligned_at(Call& call, ValueId b, ValueId a, int64_t axis) {
   if (call.type(b).count() == 1) return call.as_scalar(b);
   const int64_t trailing = call.rank(a) - normalize_axis(axis, call.rank(a)) - call.rank(b);
-  require(trailing >= 0, "shape ", call.type(b).shape, " doesn't fit in shape ", call.type(a).shape,
-          " from axis ", axis);
+  require(trailing >= 0, "shape {} doesn't fit in shape {} from axis {}", call.type(b).shape,
+          call.type(a).shape, axis);
   Ints axes(trailing);
   std::iota(axes.begin(), axes.end(), call.rank(b));
   return call.unsqueeze(b, axes);
@@ -75,7 +75,7 @@ Values gated_unit(Call& call, Op activation, std::string_view attributes) {
   const ValueId gate = call.input(0);
   const ValueId value = call.input(1);
   require(call.dtype(gate) == call.dtype(value) && shapes_agree(call.type(gate), call.type(value)),
-          "the gate is ", describe(call.type(gate)), ", but the value ", describe(call.type(value)));
+          "the gate is {}, but the value {}", describe(call.type(gate)), describe(call.type(value)));
   const ValueId opening = call.op(activation, {call.widened(gate)}, call.attributes(attributes));
   return {call.cast(call.mul(opening, call.widened(value)), call.dtype(gate))};
 }
@@ -95,7 +95,7 @@ Values cast(Call& call) {
   const Names names{"FLOAT",  "UINT8", "INT8",    "UINT16", "INT16",  "INT32", "INT64",
                     "STRING", "BOOL",  "FLOAT16", "DOUBLE", "UINT32", "UINT64"};
   const auto found = std::find(names.begin(), names.end(), to->bytes);
-  require(found != names.end(), "there is no type ", Quoted{to->bytes});
+  require(found != names.end(), "there is no type {}", Quoted{to->bytes});
   return cast_to(call, element_type(found - names.begin() + 1));
 }
 
@@ -198,14 +198,14 @@ ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta) {
   // Since opset 29, `a` may have any rank.
   for (const ValueId operand : {call.opset() < 29 ? a : b, b}) {
     const TensorType type = call.type(operand);
-    require(!type.ranked || type.rank() == 2, "an input has shape ", type.shape, ", but must be a matrix");
+    require(!type.ranked || type.rank() == 2, "an input has shape {}, but must be a matrix", type.shape);
   }
   Attributes attributes;
   if (call.flag("transA")) attributes.emplace_back("transpose_a", int64_t{1});
   if (call.flag("transB")) attributes.emplace_back("transpose_b", int64_t{1});
   const double alpha = call.float_attribute("alpha", 1);
   if (!is_float(call.dtype(a)) && (alpha != std::trunc(alpha) || beta != std::trunc(beta))) {
-    unsupported("alpha and beta must be whole numbers for ", call.dtype(a), " inputs");
+    unsupported("alpha and beta must be whole numbers for {} inputs", call.dtype(a));
   }
   const ValueId bias = c == kNone || beta == 0 ? kNone : call.scaled(c, beta);
   if (alpha == 1) return call.op(Op::kMatMul, {a, b, bias}, std::move(attributes));

@@ -15,7 +15,7 @@ namespace {
 
 int64_t head_count(Call& call, std::string_view key = "num_heads") {
   const int64_t heads = call.int_attribute(key);
-  require(heads > 0 && heads <= INT32_MAX, key, " is ", heads);
+  require(heads > 0 && heads <= INT32_MAX, "{} is {}", key, heads);
   return heads;
 }
 
@@ -69,7 +69,7 @@ Values standard_attention(Call& call) {
     attributes.emplace_back("mask_before_softcap", int64_t{1});
   const int64_t left = call.int_attribute("left_window_size", -1);
   int64_t right = call.int_attribute("right_window_size", -1);
-  require(left >= -1 && right >= -1, "the window sizes are ", left, " and ", right);
+  require(left >= -1 && right >= -1, "the window sizes are {} and {}", left, right);
   if (call.flag("is_causal")) {
     const bool is_plain = inputs[kAttentionKeyCounts] == kNone || inputs[kAttentionPastKey] != kNone;
     if (is_plain) attributes.emplace_back("is_causal", int64_t{1});
@@ -118,7 +118,7 @@ ValueId score_bias(Call& call, const Operands& operands, ValueId mask, ValueId b
   const double filter = call.float_attribute("mask_filter_value", -10000);
   if (mask == kNone) return bias;
   const int rank = call.rank(mask);
-  if (rank < 1 || rank > 3) unsupported("a mask of shape ", call.type(mask).shape, " is not supported");
+  if (rank < 1 || rank > 3) unsupported("a mask of shape {} is not supported", call.type(mask).shape);
   const ValueId seen = rank == 1 ? keys_in_range(call, call.cast(mask, DType::kInt64), operands)
                                  : call.op(Op::kGreater, {mask, call.scalar_like(mask, 0)});
   const ValueId terms =

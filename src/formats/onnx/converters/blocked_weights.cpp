@@ -9,12 +9,12 @@ namespace {
 
 ConstantPtr constant_input(Call& call, size_t index) {
   ConstantPtr constant = call.draft().graph.values[call.input(index)].constant;
-  if (constant == nullptr) unsupported("input ", index, " must be a constant");
+  if (constant == nullptr) unsupported("input {} must be a constant", index);
   return constant;
 }
 
 DType unsigned_type(int64_t bits) {
-  if (bits != 2 && bits != 4 && bits != 8) unsupported("weights of ", bits, " bits are not supported");
+  if (bits != 2 && bits != 4 && bits != 8) unsupported("weights of {} bits are not supported", bits);
   return bits == 2 ? DType::kUint2 : bits == 4 ? DType::kUint4 : DType::kUint8;
 }
 
@@ -25,8 +25,9 @@ ConstantPtr narrow_elements(Call& call, const Constant& bytes, DType dtype, cons
                             int64_t row_bytes) {
   const int64_t rows = element_count(std::span(shape).first(shape.size() - 1));
   const int64_t needed = checked_mul(rows, row_bytes);
-  require(bytes.dtype() == DType::kUint8 && bytes.count() == needed, dtype, " elements of shape ", shape,
-          " are packed in ", needed, " bytes, not in ", bytes.dtype(), " ", bytes.shape());
+  require(bytes.dtype() == DType::kUint8 && bytes.count() == needed,
+          "{} elements of shape {} are packed in {} bytes, not in {} {}", dtype, shape, needed, bytes.dtype(),
+          bytes.shape());
   call.surroundings().tensors().admit(dtype, shape);
   const int bits = dtype_bits(dtype);
   if (checked_mul(shape.back(), bits) == checked_mul(row_bytes, 8)) {
@@ -51,13 +52,13 @@ ConstantPtr narrow_elements(Call& call, const Constant& bytes, DType dtype, cons
 // With the scales at input 2 and any zero points at input 3. `is_packed` says that the codes came packed in
 // bytes: so do the zero points then, and their default is the middle of the range.
 ValueId encoded_weights(Call& call, const ConstantPtr& codes, int axis, int64_t block_size, bool is_packed) {
-  require(block_size > 0, "block_size is ", block_size);
+  require(block_size > 0, "block_size is {}", block_size);
   require(codes->count() > 0, "there are no weights");
   const DType dtype = codes->dtype();
   const Shape entries = shape_of_blocks(codes->shape(), axis, block_size);
   const ConstantPtr scales = constant_input(call, 2);
-  require(scales->count() == element_count(entries), "there are ", scales->count(), " scales for ", entries,
-          " blocks");
+  require(scales->count() == element_count(entries), "there are {} scales for {} blocks", scales->count(),
+          entries);
   Blocks blocks{.codes = codes,
                 .scales = widened(reshaped(scales, entries)),
                 .zero_point = is_packed ? 1 << (dtype_bits(dtype) - 1) : 0,
@@ -67,8 +68,7 @@ ValueId encoded_weights(Call& call, const ConstantPtr& codes, int axis, int64_t 
   if (call.optional_input(3) != kNone) {
     const ConstantPtr given = constant_input(call, 3);
     require(is_packed || (given->dtype() == dtype && given->count() == scales->count()),
-            "the zero points are ", given->dtype(), " ", given->shape(), ", for ", entries, " blocks of ",
-            dtype);
+            "the zero points are {} {}, for {} blocks of {}", given->dtype(), given->shape(), entries, dtype);
     blocks.zero_points = is_packed ? narrow_elements(call, *given, dtype, entries) : reshaped(given, entries);
   }
   return call.draft().builder.constant(std::make_shared<Constant>(std::move(blocks)));
@@ -101,8 +101,8 @@ Values matmul_n_bits(Call& call) {
   const Shape shape{call.int_attribute("N"), call.int_attribute("K")};
   const DType dtype = unsigned_type(call.int_attribute("bits", 4));
   const int64_t block_size = call.int_attribute("block_size");
-  require(shape[0] > 0 && shape[1] > 0 && block_size > 0 && block_size % 8 == 0, "N, K and block_size are ",
-          shape[0], ", ", shape[1], " and ", block_size);
+  require(shape[0] > 0 && shape[1] > 0 && block_size > 0 && block_size % 8 == 0,
+          "N, K and block_size are {}, {} and {}", shape[0], shape[1], block_size);
   const int64_t row_bytes = checked_mul(divide_up(shape[1], block_size), block_size / 8 * dtype_bits(dtype));
   const ConstantPtr codes = narrow_elements(call, *constant_input(call, 1), dtype, shape, row_bytes);
   const ValueId zero_points = call.optional_input(3);
@@ -121,7 +121,7 @@ Values gather_block_quantized(Call& call) {
   const DType narrow = unsigned_type(call.int_attribute("bits", 4));
   const bool is_packed = data->dtype() == DType::kUint8;
   if (!is_packed && data->dtype() != DType::kInt4 && data->dtype() != DType::kUint4) {
-    unsupported(data->dtype(), " data is not supported");
+    unsupported("{} data is not supported", data->dtype());
   }
   Shape shape = data->shape();
   const int axis = normalize_axis(call.int_attribute("quantize_axis", 1), std::ssize(shape));

@@ -41,13 +41,13 @@ std::unique_ptr<Draft> build_body(Draft& outer, const std::function<void(Draft&)
 
 Values branch(Call& call) {
   const ValueId condition = call.input(0);
-  require(call.dtype(condition) == DType::kBool, "the condition is ", call.dtype(condition), ", not bool");
+  require(call.dtype(condition) == DType::kBool, "the condition is {}, not bool", call.dtype(condition));
   const GraphProto& if_true = subgraph(call, "then_branch");
   const GraphProto& if_false = subgraph(call, "else_branch");
   require(
       if_true.outputs.size() == call.declared_outputs() && if_false.outputs.size() == call.declared_outputs(),
-      "the node has ", call.declared_outputs(), " outputs, but its branches have ", if_true.outputs.size(),
-      " and ", if_false.outputs.size());
+      "the node has {} outputs, but its branches have {} and {}", call.declared_outputs(),
+      if_true.outputs.size(), if_false.outputs.size());
   if (const std::optional<double> known = scalar_of(call.constant_of(condition))) {
     return call.surroundings().expand(*known != 0 ? if_true : if_false, call.draft(), {});
   }
@@ -100,8 +100,8 @@ Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values&
     Iteration iteration(draft);
     draft.graph.outputs = step(iteration);
   });
-  require(body->graph.outputs.size() > initial.size(), "the body has too few outputs for ", initial.size(),
-          " carried values");
+  require(body->graph.outputs.size() > initial.size(), "the body has too few outputs for {} carried values",
+          initial.size());
   const size_t outputs = body->graph.outputs.size() - 1;
   const Values captures = body->captured();
   Node node;
@@ -125,9 +125,9 @@ TensorType carried_type(TensorType initial, const TensorType& declared, bool vag
 Values loop(Call& call) {
   const GraphProto& graph = subgraph(call, "body");
   const Values initial = required_inputs(call, 2);
-  require(graph.inputs.size() >= initial.size() + 2 && graph.outputs.size() > initial.size(), "a body with ",
-          graph.inputs.size(), " inputs and ", graph.outputs.size(), " outputs can't carry ", initial.size(),
-          " values");
+  require(graph.inputs.size() >= initial.size() + 2 && graph.outputs.size() > initial.size(),
+          "a body with {} inputs and {} outputs can't carry {} values", graph.inputs.size(),
+          graph.outputs.size(), initial.size());
   const Ints rows = row_shapes(graph, 1 + initial.size());
   return add_loop(call, call.optional_input(0), call.optional_input(1), initial, rows, [&](Iteration& body) {
     Values arguments{body.index, body.condition};
@@ -179,8 +179,7 @@ Values add_scan(Call& call, Composer& outer, const Values& states, const std::ve
 // A list with one entry for each scan input or output, all 0 by default.
 Ints scan_attribute(Call& call, std::string_view key, size_t count) {
   Ints list = call.ints_attribute(key, Ints(count));
-  require(list.size() == count, "attribute ", Quoted{key}, " has ", list.size(), " entries, but needs ",
-          count);
+  require(list.size() == count, "attribute {} has {} entries, but needs {}", Quoted{key}, list.size(), count);
   return list;
 }
 
@@ -210,8 +209,8 @@ Values batched_scan(Call& call, const Values& operands, size_t states) {
 Values scan(Call& call) {
   const Values operands = required_inputs(call, call.opset() < 9 ? 1 : 0);
   const int64_t scanned = call.int_attribute("num_scan_inputs");
-  require(scanned >= 1 && scanned <= std::ssize(operands), "num_scan_inputs is ", scanned, ", but there are ",
-          operands.size(), " inputs");
+  require(scanned >= 1 && scanned <= std::ssize(operands), "num_scan_inputs is {}, but there are {} inputs",
+          scanned, operands.size());
   const size_t states = operands.size() - scanned;
   if (call.opset() < 9) return batched_scan(call, operands, states);
 
@@ -222,8 +221,8 @@ Values scan(Call& call) {
   for (int64_t index = 0; index < scanned; ++index) {
     inputs.push_back({operands[states + index], input_axes[index], input_directions[index] != 0});
     const int64_t own = call.known_size(inputs.back().value, inputs.back().axis);
-    require(own == steps || own == kUnknown || steps == kUnknown, "the scan inputs have the lengths ", steps,
-            " and ", own);
+    require(own == steps || own == kUnknown || steps == kUnknown,
+            "the scan inputs have the lengths {} and {}", steps, own);
   }
   const ValueId length = call.as_scalar(call.size(inputs[0].value, inputs[0].axis));
   Values results = add_scan(call, call, Values(operands.begin(), operands.end() - scanned), inputs, length);

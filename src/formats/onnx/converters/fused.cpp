@@ -15,12 +15,12 @@ ValueId activated(Call& call, ValueId x, const Reals& parameters) {
   const OpDef* known = find_op(name);
   const Op op = known != nullptr ? known->op : Op::kCustom;
   if (op == Op::kClip) {
-    require(parameters.size() == 2, "Clip needs 2 parameters, not ", parameters.size());
+    require(parameters.size() == 2, "Clip needs 2 parameters, not {}", parameters.size());
     return call.op(op, {x, call.scalar_like(x, parameters[0]), call.scalar_like(x, parameters[1])});
   }
   if (!is_one_of(op, {Op::kElu, Op::kHardSigmoid, Op::kHardSwish, Op::kLeakyRelu, Op::kRelu, Op::kSelu,
                       Op::kTanh, Op::kSigmoid, Op::kSoftplus, Op::kSoftsign, Op::kThresholdedRelu})) {
-    unsupported("the activation ", Quoted{name}, " is not supported");
+    unsupported("the activation {} is not supported", Quoted{name});
   }
   Attributes attributes;
   // HardSwish is stored with the parameters of the HardSigmoid inside it.
@@ -55,8 +55,8 @@ Values fused_matmul(Call& call) {
   Attributes attributes;
   for (const char* side : {"A", "B"}) {
     ValueId x = call.input(operands.size());
-    if (call.flag(cat("transBatch", side))) x = call.move_axis(x, 0, -2);
-    if (call.flag(cat("trans", side)) && call.type(x).rank() != 1) {
+    if (call.flag(formatted("transBatch{}", side))) x = call.move_axis(x, 0, -2);
+    if (call.flag(formatted("trans{}", side)) && call.type(x).rank() != 1) {
       attributes.emplace_back(operands.empty() ? "transpose_a" : "transpose_b", int64_t{1});
     }
     operands.push_back(x);

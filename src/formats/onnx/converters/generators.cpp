@@ -26,8 +26,8 @@ Values constant_of_shape(Call& call) {
   const AttributeProto* value = call.find("value", Kind::kTensor);
   const ValueId element = value == nullptr ? call.scalar(DType::kFloat32, 0)
                                            : call.constant(call.surroundings().tensors().dense(value->bytes));
-  require(call.type(element).count() == 1, "the value has shape ", call.type(element).shape,
-          ", but must be one element");
+  require(call.type(element).count() == 1, "the value has shape {}, but must be one element",
+          call.type(element).shape);
   return {call.filled(call.input(0), call.as_scalar(element))};
 }
 
@@ -53,7 +53,7 @@ Values range(Call& call) {
   const DType stash = call.dtype_attribute("stash_type", DType::kFloat32);
   Values operands = call.inputs();
   if (is_small_float(dtype)) {
-    require(is_float(stash), "stash_type is ", stash);
+    require(is_float(stash), "stash_type is {}", stash);
     for (ValueId& operand : operands) operand = call.cast(operand, stash);
   }
   return {call.cast(call.op(Op::kRange, operands), dtype)};

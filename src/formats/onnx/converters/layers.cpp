@@ -91,7 +91,7 @@ Values batch_normalization(Call& call) {
 Values group_normalization(Call& call) {
   const ValueId x = call.input(0);
   const int64_t groups = call.int_attribute("num_groups");
-  require(groups > 0, "num_groups is ", groups);
+  require(groups > 0, "num_groups is {}", groups);
   // Before opset 21, the scale and bias have one element for each group.
   const auto per_channel = [&](ValueId value) {
     if (call.opset() >= 21) return value;
@@ -120,12 +120,12 @@ Values mean_variance_normalization(Call& call) {
 Values causal_convolution(Call& call) {
   const ValueId x = call.input(0);
   const ValueId weights = call.input(1);
-  require(call.rank(weights) == 3, "the weights have shape ", call.type(weights).shape, ", not 3 axes");
+  require(call.rank(weights) == 3, "the weights have shape {}, not 3 axes", call.type(weights).shape);
   const int64_t channels = std::max(call.known_size(weights, 0), call.known_size(x, 1));
   if (channels == kUnknown) unsupported("the number of channels must be known before a run");
   const int64_t dilation = call.int_attribute("dilation", 1);
   const int64_t taps = call.known_size(weights, 2);
-  require(dilation >= 1 && taps != 0, "the dilation is ", dilation, ", and the kernel's size ", taps);
+  require(dilation >= 1 && taps != 0, "the dilation is {}, and the kernel's size {}", dilation, taps);
   const ValueId history = taps != kUnknown
                               ? call.integers({checked_mul(taps - 1, dilation)})
                               : call.mul(call.shifted(call.size(weights, 2), -1), call.integer(dilation));
@@ -134,7 +134,7 @@ Values causal_convolution(Call& call) {
     past = call.filled(call.concat({call.size(x, 0), call.size(x, 1), history}), call.scalar_like(x, 0));
   }
   if (const int64_t kept = call.known_size(past, 2); kept != kUnknown && taps != kUnknown) {
-    require(kept == (taps - 1) * dilation, "the past state has ", kept, " samples, not ",
+    require(kept == (taps - 1) * dilation, "the past state has {} samples, not {}", kept,
             (taps - 1) * dilation);
   }
   const ValueId samples = call.concat({past, x}, 2);
@@ -149,7 +149,7 @@ Values causal_convolution(Call& call) {
               {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
   if (may_be_empty) y = call.slice(y, 2, spare, call.integers({INT64_MAX}));
   if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
-    require(activation == "silu" || activation == "swish", "there is no activation ", Quoted{activation});
+    require(activation == "silu" || activation == "swish", "there is no activation {}", Quoted{activation});
     y = call.op(Op::kSwish, {y});
   }
   // This refuses a state of the wrong length, where only a run can tell.
@@ -184,7 +184,7 @@ ValueId negative_log_likelihood(Call& call, ValueId log_probabilities) {
 
   const std::string_view reduction = call.text_attribute("reduction", "mean");
   if (reduction == "none") return losses;
-  require(reduction == "sum" || reduction == "mean", "there is no reduction ", Quoted{reduction});
+  require(reduction == "sum" || reduction == "mean", "there is no reduction {}", Quoted{reduction});
   const ValueId total = call.reduce(Op::kReduceSum, losses, kNone, false);
   return reduction == "sum" ? total
                             : call.div(total, call.reduce(Op::kReduceSum, kept(weights), kNone, false));

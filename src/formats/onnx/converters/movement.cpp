@@ -22,7 +22,7 @@ Values concat(Call& call) {
 Values split(Call& call) {
   const auto parts = static_cast<int64_t>(call.declared_outputs());
   require(call.int_attribute("num_outputs", parts) == parts,
-          "num_outputs differs from the number of outputs, ", parts);
+          "num_outputs differs from the number of outputs, {}", parts);
   ValueId sizes = call.cast(call.list_operand(1, "split"), DType::kInt64);
   if (sizes != kNone && call.type(sizes).count() == 0) sizes = kNone;
   return call.op_with_outputs(parts, Op::kSplit, {call.input(0), sizes}, call.attributes("axis"));
@@ -57,7 +57,7 @@ Values tile(Call& call) {
 ValueId scatter_mean(Call& call, bool by_slices) {
   const DType dtype = call.dtype(call.input(0));
   require((is_float(dtype) || is_integer(dtype)) && call.dtype(call.input(2)) == dtype,
-          "there is no mean of ", dtype, " data and ", call.dtype(call.input(2)), " updates");
+          "there is no mean of {} data and {} updates", dtype, call.dtype(call.input(2)));
   const auto wide = [&](ValueId x) {
     return is_float(dtype) || dtype == DType::kUint64 ? call.widened(x) : call.cast(x, DType::kInt64);
   };
@@ -104,7 +104,7 @@ Values center_crop_pad(Call& call) {
 Values crop(Call& call) {
   const ValueId x = call.input(0);
   const Ints border = call.ints_attribute("border");
-  require(border.size() == 4, "the border has ", border.size(), " entries, not 4");
+  require(border.size() == 4, "the border has {} entries, not 4", border.size());
   const ValueId axes = call.integers({2, 3});
   const ValueId starts = call.integers({border[1], border[0]});
   const ValueId ends =
@@ -168,7 +168,7 @@ Values optional(Call& call) {
   if (const ValueId x = call.optional_input(0); x != kNone) return call.same_op({x}, {});
   if (declared == nullptr) invalid("an empty optional needs the attribute \"type\"");
   const ValueInfo info = parse_type(declared->bytes);
-  if (!info.unsupported_type.empty()) unsupported("the ", info.unsupported_type, " type is not supported");
+  if (!info.unsupported_type.empty()) unsupported("the {} type is not supported", info.unsupported_type);
   Attributes attributes{{"dtype", static_cast<int64_t>(info.type.dtype)}};
   if (info.type.dtype == DType::kSequence) {
     attributes.emplace_back("item_dtype", static_cast<int64_t>(info.type.item_dtype));
