@@ -183,6 +183,8 @@ std::vector<StepTime> Model::profile(const Bindings& inputs, const std::function
   return running(0, cancelled, [&] {
     Session session(*impl_->engine);
     session.run(inputs, {});
+    // A cache that has grown would not fit the same inputs.
+    session.reset();
     std::vector<StepTime> steps;
     session.run(inputs, {}, &steps);
     return steps;

@@ -10,35 +10,35 @@
 namespace marquet {
 
 void* Scratch::take_bytes(int64_t bytes) {
-  if (used_ == blocks_.size()) blocks_.emplace_back();
-  Block& block = blocks_[used_];
-  if (!block.memory || block.bytes < bytes) {
-    if (bytes - block.bytes > limit_ - held_) {
+  if (used_ == chunks_.size()) chunks_.emplace_back();
+  Chunk& chunk = chunks_[used_];
+  if (!chunk.memory || chunk.bytes < bytes) {
+    if (bytes - chunk.bytes > limit_ - held_) {
       fail(Fault::kLimit, "{} bytes of working memory would pass the memory_bytes limit of {}", bytes,
            limit_);
     }
-    block.memory = allocate_aligned(bytes);
-    held_ += bytes - block.bytes;
-    block.bytes = bytes;
+    chunk.memory = allocate_aligned(bytes);
+    held_ += bytes - chunk.bytes;
+    chunk.bytes = bytes;
   }
   ++used_;
-  return block.memory.get();
+  return chunk.memory.get();
 }
 
 std::shared_ptr<void> allocate_aligned(int64_t bytes) {
   // Aligning by hand is several times quicker than the C library's aligned allocation.
   constexpr size_t kLine = 64;
   size_t room = static_cast<size_t>(bytes) + kLine;
-  const auto block = std::make_shared_for_overwrite<std::byte[]>(room);
-  void* start = block.get();
-  return {block, std::align(kLine, bytes, start, room)};
+  const auto chunk = std::make_shared_for_overwrite<std::byte[]>(room);
+  void* start = chunk.get();
+  return {chunk, std::align(kLine, bytes, start, room)};
 }
 
 std::shared_ptr<void> allocate_at_boundary(int64_t bytes, int64_t alignment) {
   size_t room = checked_add(bytes, alignment);
-  std::shared_ptr<void> block = allocate_aligned(static_cast<int64_t>(room));
-  void* start = block.get();
-  return {block, std::align(alignment, bytes, start, room)};
+  std::shared_ptr<void> chunk = allocate_aligned(static_cast<int64_t>(room));
+  void* start = chunk.get();
+  return {chunk, std::align(alignment, bytes, start, room)};
 }
 
 std::shared_ptr<void> allocate_large(int64_t bytes, int64_t alignment) {

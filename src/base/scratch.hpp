@@ -24,13 +24,13 @@ class Scratch {
   void release() { used_ = 0; }
 
  private:
-  struct Block {
+  struct Chunk {
     std::shared_ptr<void> memory;
     int64_t bytes = 0;
   };
   void* take_bytes(int64_t bytes);
 
-  std::vector<Block> blocks_;
+  std::vector<Chunk> chunks_;
   size_t used_ = 0;
   int64_t held_ = 0;
   int64_t limit_;

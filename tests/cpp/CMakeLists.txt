@@ -45,7 +45,8 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
   add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
     ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
-    ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
+    ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/registers.cpp ${src}/runtime/segments.cpp
+    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
   target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
   target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)

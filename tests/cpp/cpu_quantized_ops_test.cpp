@@ -5,8 +5,8 @@
 
 #include "backends/cpu/microkernels/fixed_point.hpp"
 #include "graph/dtype.hpp"
-#include "ops/reference/fixed_activations.hpp"
 #include "ops/geometry/requantize.hpp"
+#include "ops/reference/fixed_activations.hpp"
 #include "quantized_trial.hpp"
 
 namespace marquet::testing {
@@ -31,7 +31,7 @@ DType any_like(QuantizedTrial& trial, DType like) { return dtype_size(like) == 1
 
 TEST(CpuQuantizedOps, QuantizingIsExact) {
   try_quantized(40, {"requantize"}, [](QuantizedTrial& trial) {
-    NodeOptions type = trial.grid(any_integer(trial), 2);
+    NodeOptions type = trial.quantized_as(any_integer(trial), 2);
     type.quantization.scales = {trial.pick({0.25F, 0.3F})};
     Tensor values(DType::kFloat32, any_shape(trial));
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -49,22 +49,23 @@ TEST(CpuQuantizedOps, QuantizingIsExact) {
 TEST(CpuQuantizedOps, TablesAreExact) {
   try_quantized(40, {"table_i8"}, [](QuantizedTrial& trial) {
     Builder& builder = trial.builder;
-    const Symbol input = trial.activation(any_shape(trial), trial.grid(trial.byte_type(), 8));
+    const Symbol input = trial.activation(any_shape(trial), trial.quantized_as(trial.byte_type(), 8));
     Symbol result = input;
     for (int64_t left = trial.between(0, 2); left > 0; --left) {
-      const NodeOptions type = trial.one_in(3) ? NodeOptions{} : trial.grid(trial.byte_type(), 4);
+      const NodeOptions type = trial.one_in(3) ? NodeOptions{} : trial.quantized_as(trial.byte_type(), 4);
       result = builder.op(trial.pick({"Sigmoid", "Tanh", "HardSwish", "Elu", "Abs"}), {result}, {}, type);
       if (type.dtype != DType::kUndefined && trial.one_in(3)) trial.output(result);
     }
-    trial.result(builder.op("Mul", {result, trial.scalar(-0.7F)}, {}, trial.grid(trial.byte_type(), 4)));
+    trial.result(
+        builder.op("Mul", {result, trial.scalar(-0.7F)}, {}, trial.quantized_as(trial.byte_type(), 4)));
     return Agreement{};
   });
 }
 
 TEST(CpuQuantizedOps, SixteenBitActivations) {
   try_quantized(30, {"elementwise_quantized", "requantize"}, [](QuantizedTrial& trial) {
-    const Symbol input = trial.activation(any_shape(trial), trial.grid(DType::kInt16, 8));
-    const NodeOptions type = trial.grid(any_integer(trial), 4);
+    const Symbol input = trial.activation(any_shape(trial), trial.quantized_as(DType::kInt16, 8));
+    const NodeOptions type = trial.quantized_as(any_integer(trial), 4);
     trial.result(trial.builder.op(trial.pick({"Sigmoid", "Tanh", "Relu", "Requantize"}), {input}, {}, type));
     return Agreement{.steps = 1};
   });
@@ -143,9 +144,9 @@ TEST(CpuQuantizedOps, ArithmeticWithBroadcasting) {
         for (int64_t& size : own) size = trial.one_in(2) ? 1 : size;
       }
       if (may_be_float && trial.one_in(10)) return trial.input(own);
-      return trial.activation(own, trial.grid(trial.one_in(6) ? any_integer(trial) : dtype, 2));
+      return trial.activation(own, trial.quantized_as(trial.one_in(6) ? any_integer(trial) : dtype, 2));
     };
-    const NodeOptions type = trial.grid(any_like(trial, dtype), 4);
+    const NodeOptions type = trial.quantized_as(any_like(trial, dtype), 4);
     Symbol result = trial.builder.op(trial.pick({"Add", "Add", "Sub", "Mul", "Mul", "Div", "Min", "Max"}),
                                      {operand(false), operand(true)}, {}, type);
     if (trial.one_in(2)) result = trial.builder.op("Relu", {result}, {}, type);
@@ -172,7 +173,7 @@ TEST(CpuQuantizedOps, Pools) {
                           {"pads", pads},
                           {"channels_last", channels_last},
                           {"ceil_mode", trial.between(0, 1)}};
-    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const NodeOptions type = trial.quantized_as(any_integer(trial), 2);
     const Symbol input = trial.activation(shape, type);
     if (trial.one_in(2)) {
       trial.result(trial.builder.op("MaxPool", {input}, attributes, type));
@@ -181,7 +182,7 @@ TEST(CpuQuantizedOps, Pools) {
     const bool as_tflite = trial.rounding == Quantization::Rounding::kTflite;
     if (!as_tflite) attributes.push_back({"count_include_pad", trial.between(0, 1)});
     trial.result(trial.builder.op("AveragePool", {input}, attributes,
-                                  as_tflite ? type : trial.grid(any_like(trial, type.dtype), 2)));
+                                  as_tflite ? type : trial.quantized_as(any_like(trial, type.dtype), 2)));
     return Agreement{.steps = as_tflite ? 0 : 1};
   });
 }
@@ -193,11 +194,12 @@ TEST(CpuQuantizedOps, Reductions) {
     for (int64_t axis = axes[0] + 1; axis < std::ssize(shape); ++axis) {
       if (trial.one_in(2)) axes.push_back(axis);
     }
-    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const NodeOptions type = trial.quantized_as(any_integer(trial), 2);
     const std::string op = trial.pick({"ReduceMean", "ReduceSum", "ReduceMax"});
     trial.result(trial.builder.op(
         op, {trial.activation(shape, type), trial.integers(axes)}, {{"keepdims", trial.between(0, 1)}},
-        op == "ReduceMax" ? type : trial.grid(any_like(trial, type.dtype), op == "ReduceSum" ? 30 : 2)));
+        op == "ReduceMax" ? type
+                          : trial.quantized_as(any_like(trial, type.dtype), op == "ReduceSum" ? 30 : 2)));
     return Agreement{.steps = op == "ReduceMax" ? 0 : 1};
   });
 }
@@ -205,10 +207,10 @@ TEST(CpuQuantizedOps, Reductions) {
 TEST(CpuQuantizedOps, Softmax) {
   try_quantized(30, {"softmax_quantized"}, [](QuantizedTrial& trial) {
     const Shape shape = any_shape(trial, 1);
-    const NodeOptions type = trial.grid(any_integer(trial), trial.pick({8.0F, 300.0F}));
+    const NodeOptions type = trial.quantized_as(any_integer(trial), trial.pick({8.0F, 300.0F}));
     trial.result(trial.builder.op("Softmax", {trial.activation(shape, type)},
                                   {{"axis", trial.between(0, std::ssize(shape) - 1)}},
-                                  trial.grid(any_like(trial, type.dtype), 1)));
+                                  trial.quantized_as(any_like(trial, type.dtype), 1)));
     return Agreement{.steps = 1};
   });
 }
@@ -217,7 +219,7 @@ TEST(CpuQuantizedOps, ArgMaxTakesTheFirstOfEquals) {
   try_quantized(40, {"argmax_i8"}, [](QuantizedTrial& trial) {
     const Shape shape = any_shape(trial, 1);
     trial.result(trial.builder.op(
-        "ArgMax", {trial.activation(shape, trial.grid(trial.byte_type(), 2))},
+        "ArgMax", {trial.activation(shape, trial.quantized_as(trial.byte_type(), 2))},
         {{"axis", trial.between(0, std::ssize(shape) - 1)}, {"keepdims", trial.between(0, 1)}}));
     return Agreement{};
   });
@@ -229,13 +231,13 @@ TEST(CpuQuantizedOps, LinearResize) {
     Shape sizes = shape;
     sizes[trial.between(1, 2)] = trial.between(1, 20);
     sizes[trial.between(1, 3)] += trial.between(20, 25);
-    const NodeOptions type = trial.grid(any_integer(trial), 2);
+    const NodeOptions type = trial.quantized_as(any_integer(trial), 2);
     const Attributes attributes{{"mode", std::string("linear")},
                                 {"coordinate_transformation_mode",
                                  std::string(trial.pick({"half_pixel", "align_corners", "asymmetric"}))}};
-    trial.result(trial.builder.op("Resize", {trial.activation(shape, type), {}, {}, trial.integers(sizes)},
-                                  attributes,
-                                  trial.one_in(2) ? type : trial.grid(any_like(trial, type.dtype), 2)));
+    trial.result(
+        trial.builder.op("Resize", {trial.activation(shape, type), {}, {}, trial.integers(sizes)}, attributes,
+                         trial.one_in(2) ? type : trial.quantized_as(any_like(trial, type.dtype), 2)));
     return Agreement{.steps = 1};
   });
 }

@@ -115,7 +115,7 @@ Symbol quantized_weights(QuantizedTrial& trial, const Problem& problem, DType dt
   Quantization quantization = trial.scaled({}, {}, problem.filter_axis);
   const bool centred = spread == Spread::kBell || trial.one_in(2);
   for (int64_t left = trial.one_in(2) ? problem.filters : 1; left > 0; --left) {
-    const Quantization one = trial.grid(dtype, 2).quantization;
+    const Quantization one = trial.quantized_as(dtype, 2).quantization;
     quantization.scales.push_back(one.scales[0]);
     const int64_t middle = (lowest_of(dtype) + highest_of(dtype) + 1) / 2;
     quantization.zero_points.push_back(centred ? static_cast<int32_t>(middle) : one.zero_points[0]);
@@ -139,11 +139,11 @@ Symbol any_bias(QuantizedTrial& trial, const Problem& problem, Symbol input, Sym
 // The product, and some of what its step takes in. TFLite's multipliers may round to the other neighbour.
 Agreement add_quantized(QuantizedTrial& trial, const Problem& problem, DType dtype, Symbol weights) {
   Builder& builder = trial.builder;
-  const Symbol input = trial.activation(problem.input, trial.grid(dtype, 2));
+  const Symbol input = trial.activation(problem.input, trial.quantized_as(dtype, 2));
   const float width = 4 * std::sqrt(static_cast<float>(problem.depth));
   const bool floats = trial.one_in(8);
   const NodeOptions type =
-      floats ? NodeOptions{} : trial.grid(dtype_size(dtype) == 1 ? trial.byte_type() : dtype, width);
+      floats ? NodeOptions{} : trial.quantized_as(dtype_size(dtype) == 1 ? trial.byte_type() : dtype, width);
   Symbol result = builder.op(problem.op, {input, weights, any_bias(trial, problem, input, weights)},
                              problem.attributes, type);
   if (trial.one_in(2))
@@ -151,13 +151,14 @@ Agreement add_quantized(QuantizedTrial& trial, const Problem& problem, DType dty
   Agreement agreement{.steps = trial.rounding == Rounding::kTflite || dtype_size(dtype) > 1 ? 1 : 0};
   if (!floats && agreement.steps == 0 && trial.one_in(2)) {
     if (trial.one_in(2)) {
-      const Symbol residual = trial.activation(builder.info(result).shape, trial.grid(type.dtype, width));
-      const NodeOptions sum = trial.grid(trial.byte_type(), 2 * width);
+      const Symbol residual =
+          trial.activation(builder.info(result).shape, trial.quantized_as(type.dtype, width));
+      const NodeOptions sum = trial.quantized_as(trial.byte_type(), 2 * width);
       result = builder.op("Relu", {builder.op("Add", {residual, result}, {}, sum)}, {}, sum);
       agreement.steps = 1;
     } else {
-      const Symbol gate = builder.op("Sigmoid", {result}, {}, trial.grid(trial.byte_type(), 2));
-      result = builder.op("Mul", {result, gate}, {}, trial.grid(trial.byte_type(), width));
+      const Symbol gate = builder.op("Sigmoid", {result}, {}, trial.quantized_as(trial.byte_type(), 2));
+      result = builder.op("Mul", {result, gate}, {}, trial.quantized_as(trial.byte_type(), width));
     }
   }
   trial.result(result);
@@ -236,7 +237,8 @@ TEST(CpuQuantizedProducts, MatMulOfTwoActivations) {
   try_quantized(50, {"matmul_i8", "matmul_dequantized"}, [](QuantizedTrial& trial) {
     const Problem problem = any_matmul(trial, true, true);
     const DType dtype = trial.one_in(4) ? DType::kInt16 : trial.byte_type();
-    return add_quantized(trial, problem, dtype, trial.activation(problem.weights, trial.grid(dtype, 2)));
+    return add_quantized(trial, problem, dtype,
+                         trial.activation(problem.weights, trial.quantized_as(dtype, 2)));
   });
 }
 
@@ -335,7 +337,7 @@ TEST(CpuQuantizedProducts, WeightsAlone) {
       const Tensor values = trial.stored(dtype, problem.weights, Spread::kEven);
       const int64_t size = problem.weights[blocks.axis];
       for (int64_t left = values.count() / size * ((size - 1) / blocks.block_size + 1); left > 0; --left) {
-        const Quantization one = trial.grid(dtype, 2).quantization;
+        const Quantization one = trial.quantized_as(dtype, 2).quantization;
         blocks.scales.push_back(one.scales[0]);
         blocks.zero_points.push_back(one.zero_points[0]);
       }

@@ -11,7 +11,7 @@ namespace marquet::testing {
 QuantizedTrial::QuantizedTrial(uint64_t seed)
     : Trial(seed), rounding(pick({Quantization::Rounding::kOnnx, Quantization::Rounding::kTflite})) {}
 
-NodeOptions QuantizedTrial::grid(DType dtype, float width) {
+NodeOptions QuantizedTrial::quantized_as(DType dtype, float width) {
   const int64_t low = lowest_of(dtype);
   const int64_t high = highest_of(dtype);
   const int64_t zero_point = one_in(4) ? pick({low, high}) : between(low, high);

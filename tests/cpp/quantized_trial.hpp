@@ -18,7 +18,7 @@ class QuantizedTrial : public Trial {
   DType byte_type() { return pick({DType::kInt8, DType::kUint8}); }
   float near(float scale) { return scale * static_cast<float>(between(700, 1400)) / 1000; }
   // Any zero point, and a scale with which the type's range is about `width` wide.
-  NodeOptions grid(DType dtype, float width);
+  NodeOptions quantized_as(DType dtype, float width);
   Quantization scaled(std::vector<float> scales, std::vector<int32_t> zero_points, int64_t axis = 0) const;
 
   // Random integers: over the whole range, at its two ends, or bell-shaped as trained weights are.

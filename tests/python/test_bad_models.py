@@ -112,8 +112,19 @@ def test_endless_arithmetic_on_constants_is_left_to_the_run_and_ends_at_its_dead
         model.run({}, timeout=0.01)
 
 
-def test_endless_arithmetic_on_a_shape_is_refused():
+def test_endless_arithmetic_on_a_shape_is_left_to_the_run_and_ends_at_its_deadline():
     graph = f"g (float[N] x) => (y) {{ size = Shape(x) v = ConstantOfShape(size) y = {ENDLESS_SUM} }}"
+    model = marquet.load(model_bytes(graph))
+    with pytest.raises(marquet.Cancelled):
+        model.run({"x": np.zeros(1000, np.float32)}, timeout=0.1)
+    assert model.run({"x": np.zeros(2, np.float32)})["y"] == 0
+
+
+def test_endless_arithmetic_that_decides_a_shape_is_refused():
+    graph = f"""g (float[N] x) => (y) <int64[1] one = {{1}}> {{
+        size = Shape(x) v = ConstantOfShape(size) sum = {ENDLESS_SUM} whole = Cast<to = 7>(sum)
+        count = Add(whole, one) y = ConstantOfShape(count)
+    }}"""
     model = marquet.load(model_bytes(graph))
     with pytest.raises(marquet.LimitExceeded, match="folded_bytes"):
         model.run({"x": np.zeros(1000, np.float32)})

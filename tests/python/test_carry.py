@@ -122,10 +122,11 @@ def test_a_run_that_fails_leaves_the_cache_as_it_was(content, backends):
 
 def test_a_step_moves_only_its_own_token(content):
     model = marquet.load(content, carry=CARRY)
-    model.run(tokens(3000))
-    steps = model.explain({"x": [1, 1, HEADS * WIDTH]})
-    moved = [row for row in steps["views"] if not row["zero_copy"] and row["tensor"].startswith("past")]
-    assert not moved and all(row["strategy"] == "direct" for row in steps["buffers"])
+    cache = [1, HEADS, 3000, WIDTH]
+    report = model.explain({"x": [1, 1, HEADS * WIDTH], "past.key": cache, "past.value": cache})
+    assert {"past.key", "past.value"} <= {row["tensor"] for row in report["views"] if row["zero_copy"]}
+    assert all(row["strategy"] == "direct" for row in report["buffers"])
+    assert report["copied_bytes"] + report["reordered_bytes"] <= 3 * HEADS * WIDTH * 4
 
 
 def test_a_cache_outgrows_its_first_buffer():
@@ -189,6 +190,15 @@ def test_a_recurrent_state_takes_the_batch_of_the_first_run():
 def test_a_pair_that_cannot_be_carried_is_named(carry, message):
     with pytest.raises(marquet.InvalidInput, match=message):
         marquet.load(decoder("exported"), carry=carry)
+
+
+def test_a_profile_is_of_a_first_run():
+    content = parse("""g (float[n] x, float[total] mask, float[past] log) => (float[] y, float[total] longer) {
+        longer = Concat<axis = 0>(log, x)
+        y = Mul(longer, mask)
+    }""")
+    steps = marquet.load(content, carry={"longer": "log"}).profile({"x": normal(3), "mask": normal(3)})
+    assert [step["flops"] for step in steps if step["op"] == "Mul"] == [3]
 
 
 def test_a_carried_input_is_not_fed():

@@ -411,6 +411,27 @@ def test_the_check_fails_what_it_cannot_try(cli, probe_file, tmp_path):
     assert "refused every case" in cli.error("backends", "--plugin", "idle.so", "--check", "mine")
 
 
+@pytest.mark.parametrize("memory", [{}, {"memory": "shared"}])
+def test_a_plugin_is_lowered_once_for_a_shape(probe, memory):
+    lowerings = probe.counter("lowerings")
+    lowerings.value = 0
+    model = probe.load(NEGATE, **memory)
+    room = np.zeros(256, np.float32)
+    for x in (
+        room[:12].reshape(2, 6)[:, ::2],
+        *(room[start : start + 6].reshape(2, 3) for start in range(17)),
+    ):
+        x[...] = X
+        assert np.array_equal(model.run({"x": x})["y"], -X)
+        model.run({"x": X}, out={"y": x})
+        assert np.array_equal(x, -X)
+    model.explain({"x": [2, 3]})
+    model.profile({"x": X})
+    assert lowerings.value == 1
+    model.run({"x": X[:1]})
+    assert lowerings.value == 2
+
+
 def guide_block(language):
     return re.search(f"```{language}\n(.*?)```", (ROOT / "docs/writing-a-backend.md").read_text(), re.S)[1]
 

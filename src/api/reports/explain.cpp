@@ -35,8 +35,24 @@ std::vector<TensorType> register_types(const Engine& engine, const std::map<std:
     }
     std::replace(type.shape.begin(), type.shape.end(), kUnknown, int64_t{1});
   }
-  for (const Register state : std::span(program.inputs).subspan(model.inputs.size()))
-    std::replace(types[state].shape.begin(), types[state].shape.end(), kUnknown, int64_t{1});
+  // States are as the first run finds them, unless their shapes are given.
+  const auto type_of_state = [&](size_t state) -> TensorType& {
+    return types[program.inputs[model.inputs.size() + state]];
+  };
+  for (size_t i = 0; i < model.graph.states.size(); ++i)
+    type_of_state(i).shape = model.graph.states[i].initial.shape();
+  for (const StartingSize& size : engine.starting_sizes()) {
+    const size_t input = std::ranges::find(names, size.input) - names.begin();
+    type_of_state(size.state).shape[size.axis] = types[program.inputs[input]].shape[size.input_axis];
+  }
+  for (size_t i = 0; i < model.graph.states.size(); ++i) {
+    const Value& state = model.graph.values[model.graph.states[i].before];
+    const auto given = shapes.find(state.name);
+    if (given == shapes.end()) continue;
+    check_input_shape({state.name, state.type, {}, {}}, state.type, given->second);
+    type_of_state(i).shape = TensorView(DType::kUint8, &state, given->second).shape();
+    names.push_back(state.name);
+  }
   for (const auto& given : shapes) {
     if (std::find(names.begin(), names.end(), given.first) != names.end()) continue;
     fail(Fault::kInvalidInput, "there is no input {}; the inputs are {}", Quoted{given.first},

@@ -11,6 +11,13 @@
 
 namespace marquet {
 
+// Whether the type's elements could be sizes.
+bool holds_sizes(const TensorType& type);
+// As traced_elements() gives them.
+Ints elements_of(const Constant& constant);
+// Those of all outputs of a node that has been folded.
+Ints elements_of(const Graph& graph, const Node& node);
+
 // Needs the scope of the selection's trace. The node's rule must have passed at the shape that is being
 // traced.
 class SizeRules {

@@ -155,7 +155,7 @@ class Specializer {
   bool is_better_run(NodeId id) const {
     const Node& node = nodes()[id];
     if (is_too_slow_to_fold(graph_, node, limits_)) {
-      if (assignments_[id].backend != kNone) return true;
+      if (hosts_[id] != kNone) return true;
       fail(Fault::kLimit, "{}: folding it takes more arithmetic than the folded_bytes limit of {} allows",
            node.label(), limits_.folded_bytes);
     }

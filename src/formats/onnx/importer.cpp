@@ -42,7 +42,7 @@ struct Session {
 };
 
 // What the nodes of one function call, or of the model's own graph, have in common.
-struct Frame {
+struct FunctionContext {
   const Opsets& opsets;
   std::map<std::string_view, const AttributeProto*> attributes{};
   std::string caller{};
@@ -52,10 +52,10 @@ struct Frame {
 class Scope final : public Surroundings {
  public:
   // Values take the file's names if `names_values`, which is so for one scope of each draft.
-  Scope(Session& session, const Frame& frame, const GraphProto& graph, Draft& draft, const Scope* outer,
-        bool names_values)
+  Scope(Session& session, const FunctionContext& context, const GraphProto& graph, Draft& draft,
+        const Scope* outer, bool names_values)
       : session_(session),
-        frame_(frame),
+        context_(context),
         graph_(graph),
         draft_(draft),
         outer_(outer),
@@ -65,7 +65,7 @@ class Scope final : public Surroundings {
   TensorReader& tensors() const override { return session_.tensors; }
 
   Values expand(const GraphProto& graph, Draft& draft, const Values& arguments) const override {
-    Scope inner(session_, frame_, graph, draft, this, &draft != &draft_);
+    Scope inner(session_, context_, graph, draft, this, &draft != &draft_);
     Initializers initializers;
     inner.add_initializers(initializers);
     auto argument = arguments.begin();
@@ -161,8 +161,8 @@ class Scope final : public Surroundings {
   // Inside a function, "caller/node", up to a length that keeps nested calls from multiplying it.
   std::string source_of(const NodeProto& node) const {
     constexpr size_t kLongestPath = 512;
-    if (frame_.caller.empty()) return std::string(node.name);
-    return formatted("{}/{}", frame_.caller, node.name.substr(0, kLongestPath)).substr(0, kLongestPath);
+    if (context_.caller.empty()) return std::string(node.name);
+    return formatted("{}/{}", context_.caller, node.name.substr(0, kLongestPath)).substr(0, kLongestPath);
   }
 
   // Returns nothing for a node that is passed over.
@@ -210,15 +210,15 @@ class Scope final : public Surroundings {
     const GraphProto& body = function.body;
     require(inputs.size() <= body.inputs.size() && node.outputs.size() <= body.outputs.size(),
             "the function has only {} inputs and {} outputs", body.inputs.size(), body.outputs.size());
-    Frame frame{function.opsets, {}, draft_.builder.source()};
-    for (const std::string_view name : function.attribute_names) frame.attributes[name] = nullptr;
-    for (const AttributeProto& attribute : function.defaults) frame.attributes[attribute.name] = &attribute;
+    FunctionContext context{function.opsets, {}, draft_.builder.source()};
+    for (const std::string_view name : function.attribute_names) context.attributes[name] = nullptr;
+    for (const AttributeProto& attribute : function.defaults) context.attributes[attribute.name] = &attribute;
     for (const Argument& argument : arguments_of(node)) {
-      require(frame.attributes.contains(argument.name), "the function has no attribute {}",
+      require(context.attributes.contains(argument.name), "the function has no attribute {}",
               Quoted{argument.name});
-      frame.attributes[argument.name] = argument.value;
+      context.attributes[argument.name] = argument.value;
     }
-    Scope inner(session_, frame, body, draft_, nullptr, false);
+    Scope inner(session_, context, body, draft_, nullptr, false);
     for (size_t index = 0; index < body.inputs.size(); ++index) {
       inner.define(body.inputs[index].name, index < inputs.size() ? inputs[index] : kNone);
     }
@@ -230,8 +230,8 @@ class Scope final : public Surroundings {
     for (const AttributeProto& attribute : node.attributes) {
       const AttributeProto* value = &attribute;
       if (!attribute.reference.empty()) {
-        const auto found = frame_.attributes.find(attribute.reference);
-        value = found == frame_.attributes.end() ? nullptr : found->second;
+        const auto found = context_.attributes.find(attribute.reference);
+        value = found == context_.attributes.end() ? nullptr : found->second;
         if (value != nullptr && (value->graph || value->kind == AttributeProto::Kind::kGraph))
           unsupported("a graph as a function's attribute is not supported");
       }
@@ -241,7 +241,7 @@ class Scope final : public Surroundings {
   }
 
   int64_t opset_of(const NodeProto& node) const {
-    for (const Opsets* opsets : {&frame_.opsets, &session_.model.opsets}) {
+    for (const Opsets* opsets : {&context_.opsets, &session_.model.opsets}) {
       const auto found = opsets->find(node.domain);
       if (found == opsets->end()) continue;
       require(found->second >= 1, "its domain has the opset {}", found->second);
@@ -255,7 +255,7 @@ class Scope final : public Surroundings {
   }
 
   Session& session_;
-  const Frame& frame_;
+  const FunctionContext& context_;
   const GraphProto& graph_;
   Draft& draft_;
   const Scope* outer_;
@@ -328,11 +328,11 @@ ImportedModel import_source(Source source, const Overrides& overrides) {
   Session session{model, options, TensorReader(source.file, source.external, options.limits),
                   result.unsupported};
   Draft draft(options.limits);
-  const Frame frame{model.opsets};
+  const FunctionContext context{model.opsets};
   // Converters add a few more.
   reserve_large(draft.graph.values, model.graph.name_count + model.graph.name_count / 8);
   reserve_large(draft.graph.nodes, model.graph.nodes.size() + model.graph.nodes.size() / 8);
-  Scope scope(session, frame, model.graph, draft, nullptr, true);
+  Scope scope(session, context, model.graph, draft, nullptr, true);
   scope.add_initializers(source.initializers);
   add_inputs(session, scope, draft, overrides, result);
   for (const ValueInfo& output : model.graph.outputs) {

@@ -47,7 +47,7 @@ std::vector<Binding> bindings_from(const Call& call, size_t first) {
   return bindings;
 }
 
-std::vector<Binding> run_subgraph(const Call& call, Frame& frame, int64_t index,
+std::vector<Binding> run_subgraph(const Call& call, TargetGraph& frame, int64_t index,
                                   const std::vector<Binding>& arguments) {
   return Scope(call.scope.import, frame, index, call.scope.depth + 1).run(arguments);
 }
@@ -75,13 +75,13 @@ std::vector<std::string> shared_variables(const Call& call) {
 }
 
 // Whether a body needs an input to see this. Constants and handles need none.
-bool is_passed(const Frame& frame, const Binding& binding) {
+bool is_passed(const TargetGraph& frame, const Binding& binding) {
   return binding.value != kNone && frame.builder.graph().constant(binding.value) == nullptr;
 }
 
 // A control-flow body under construction.
 struct Body {
-  explicit Body(const Frame& around, Frame::Role role = Frame::kBody)
+  explicit Body(const TargetGraph& around, TargetGraph::Role role = TargetGraph::kBody)
       : outer(around.builder.graph()), frame(*graph, around.builder.limits(), role) {
     frame.builder.set_source(around.builder.source());
   }
@@ -99,7 +99,7 @@ struct Body {
 
   const Graph& outer;
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
-  Frame frame;
+  TargetGraph frame;
 };
 
 ValueId truth_of(GraphBuilder& builder, ValueId value) {
@@ -108,7 +108,7 @@ ValueId truth_of(GraphBuilder& builder, ValueId value) {
 }
 
 // Runs one of the subgraphs. The operands start with a test for each subgraph but the last.
-std::vector<Binding> choose(const Call& call, Frame& frame, std::span<const int64_t> subgraphs,
+std::vector<Binding> choose(const Call& call, TargetGraph& frame, std::span<const int64_t> subgraphs,
                             const std::vector<Binding>& operands, size_t tests,
                             const std::vector<std::string>& variables) {
   if (tests == 0) return run_subgraph(call, frame, subgraphs[0], operands);
@@ -202,7 +202,7 @@ class WhileLoop {
   }
 
   void translate() {
-    Frame& frame = call_.scope.frame;
+    TargetGraph& frame = call_.scope.frame;
     Node node;
     node.become(Op::kLoop);
     node.inputs = {kNone, condition(frame, arguments_)};
@@ -229,7 +229,7 @@ class WhileLoop {
   }
 
  private:
-  ValueId condition(Frame& frame, const std::vector<Binding>& arguments) const {
+  ValueId condition(TargetGraph& frame, const std::vector<Binding>& arguments) const {
     const std::vector<Binding> results = run_subgraph(call_, frame, subgraphs_[0], arguments);
     require(results.size() == 1, "its condition has {} outputs", results.size());
     return truth_of(frame.builder, results[0].value);
@@ -279,7 +279,7 @@ void composite(Call& call) {
 void call_once(Call& call) {
   const int64_t index = called_subgraphs(call.source)[0];
   if (!call.scope.import.initialized.insert(index).second) return;
-  Body body(call.scope.frame, Frame::kInitializer);
+  Body body(call.scope.frame, TargetGraph::kInitializer);
   run_subgraph(call, body.frame, index, {});
   if (!call.scope.import.refusals.empty()) return;
   Graph& graph = *body.graph;
@@ -326,8 +326,8 @@ void read_variable(Call& call) {
 
 void assign_variable(Call& call) {
   const std::string name = handled_variable(call);
-  Frame& frame = call.scope.frame;
-  if (!frame.variables.contains(name) && frame.role == Frame::kBody) {
+  TargetGraph& frame = call.scope.frame;
+  if (!frame.variables.contains(name) && frame.role == TargetGraph::kBody) {
     unsupported("variable {} gets its first value inside a body", Quoted{name});
   }
   frame.variables[name] = call.input(1);

@@ -133,7 +133,7 @@ ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options)
     for (const FileOperator& op : subgraph->operators) ++model.operator_counts[operator_name(op)];
   }
 
-  Frame frame(model.graph, options.limits, Frame::kModel);
+  TargetGraph frame(model.graph, options.limits, TargetGraph::kModel);
   Scope scope(import, frame, signature.subgraph, 0);
   model.inputs = ports_of(signature.inputs, scope.subgraph, scope.subgraph.inputs);
   model.outputs = ports_of(signature.outputs, scope.subgraph, scope.subgraph.outputs);

@@ -6,7 +6,7 @@
 
 namespace marquet::tflite {
 
-Scope::Scope(Import& shared, Frame& target, int64_t index, int64_t calls)
+Scope::Scope(Import& shared, TargetGraph& target, int64_t index, int64_t calls)
     : import(shared),
       frame(target),
       subgraph(shared.file.subgraph(index)),
@@ -108,14 +108,15 @@ ValueId Scope::variable(const std::string& name, const FileTensor& like) {
 }
 
 void Scope::add_state(const std::string& name, Tensor initial, QuantizationPtr quantization) {
-  if (frame.role != Frame::kModel) unsupported("variable {} has no value before this subgraph", Quoted{name});
+  if (frame.role != TargetGraph::kModel)
+    unsupported("variable {} has no value before this subgraph", Quoted{name});
   const ValueId before = frame.builder.value({initial.dtype(), initial.shape(), std::move(quantization)});
   frame.builder.graph().states.push_back({before, before, std::move(initial)});
   frame.state_names.push_back(name);
   frame.variables[name] = before;
 }
 
-ValueId Frame::relabel(ValueId value, const TensorType& type) {
+ValueId TargetGraph::relabel(ValueId value, const TensorType& type) {
   const TensorType present = builder.type(value);
   require(present.dtype == type.dtype, "a tensor of {} stands where the file declares {}", present.dtype,
           type.dtype);

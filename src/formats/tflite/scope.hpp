@@ -24,9 +24,9 @@ struct Import {
 };
 
 // A graph being built: the model's own, a control-flow body, or the one that CALL_ONCE runs.
-struct Frame {
+struct TargetGraph {
   enum Role : uint8_t { kModel, kBody, kInitializer };
-  Frame(Graph& graph, const Limits& limits, Role purpose) : builder(graph, limits), role(purpose) {}
+  TargetGraph(Graph& graph, const Limits& limits, Role purpose) : builder(graph, limits), role(purpose) {}
 
   // The value's stored elements under the quantisation, or the lack of one, that `type` has.
   ValueId relabel(ValueId value, const TensorType& type);
@@ -48,10 +48,10 @@ struct Binding {
 class Scope {
  public:
   // `depth` counts the calls that lead to the subgraph.
-  Scope(Import& import, Frame& frame, int64_t subgraph, int64_t depth);
+  Scope(Import& import, TargetGraph& frame, int64_t subgraph, int64_t depth);
 
   Import& import;
-  Frame& frame;
+  TargetGraph& frame;
   const Subgraph& subgraph;
   const int64_t depth;
 

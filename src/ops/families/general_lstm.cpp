@@ -203,9 +203,9 @@ class FloatCell {
         sums[i] += dot(weights.as<float>() + i * depth, operand.values.data(), depth);
     } else {
       if (!operand.quantized) {
-        const RowQuantization grid = quantize_row(operand.values, symmetric_, operand.stored);
-        centre(operand.stored, depth, grid.zero_point, operand.centred);
-        operand.scale = grid.scale;
+        const RowQuantization params = quantize_row(operand.values, symmetric_, operand.stored);
+        centre(operand.stored, depth, params.zero_point, operand.centred);
+        operand.scale = params.scale;
         operand.quantized = true;
       }
       const float scale = operand.scale * weights.quantization()->scales[0];

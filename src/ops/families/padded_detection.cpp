@@ -179,8 +179,8 @@ class Numbers {
 
  private:
   float real(int code) const {
-    const Quantization& grid = *tensor_.quantization();
-    return static_cast<float>(code - flip_ - grid.zero_points[0]) * grid.scales[0];
+    const Quantization& params = *tensor_.quantization();
+    return static_cast<float>(code - flip_ - params.zero_points[0]) * params.scales[0];
   }
 
   // Whole blocks are first tested as one, in a loop that the compiler does with vectors.

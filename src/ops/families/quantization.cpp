@@ -90,9 +90,9 @@ void infer_linear(const Inference& rule) {
 }
 
 // The scale and the zero point of each element.
-class LinearGrid {
+class LinearQuantization {
  public:
-  explicit LinearGrid(const Evaluation& call)
+  explicit LinearQuantization(const Evaluation& call)
       : scales(read_stored(call.input(1), call.scratch)),
         zero_points(call.input(2) ? read_stored(call.input(2), call.scratch)
                                   : filled_doubles(std::ssize(scales), 0, call.scratch)),
@@ -156,18 +156,18 @@ void round_to(DType dtype, Doubles values) {
 }
 
 void evaluate_quantize_linear(const Evaluation& call) {
-  const LinearGrid grid(call);
+  const LinearQuantization params(call);
   const DType precision = float_type_of(call.node, "precision", call.input(1).dtype());
   const DType stored = call.output(0).dtype();
   const bool integers = is_integer(stored);
-  round_to(precision, grid.scales);
+  round_to(precision, params.scales);
   transform_stored(call, call.node.integer("saturate") != 0, [&](int64_t first, Doubles values) {
     round_to(precision, values);
-    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] /= grid.scales[grid.entry(first + i)];
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] /= params.scales[params.entry(first + i)];
     round_to(precision, values);
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       if (integers) values[i] = std::isnan(values[i]) ? 0 : std::nearbyint(values[i]);
-      const double zero_point = grid.zero_points[grid.entry(first + i)];
+      const double zero_point = params.zero_points[params.entry(first + i)];
       if (zero_point != 0) values[i] += zero_point;  // Adding 0 would lose the sign of -0.
       // Converting would wrap around in types narrower than a byte.
       if (integers) values[i] = std::clamp<double>(values[i], lowest_of(stored), highest_of(stored));
@@ -184,11 +184,11 @@ void infer_dequantize_linear(const Inference& rule) {
 }
 
 void evaluate_dequantize_linear(const Evaluation& call) {
-  const LinearGrid grid(call);
+  const LinearQuantization params(call);
   transform_stored(call, true, [&](int64_t first, Doubles values) {
     for (int64_t i = 0; i < std::ssize(values); ++i) {
-      const int64_t entry = grid.entry(first + i);
-      values[i] = (values[i] - grid.zero_points[entry]) * grid.scales[entry];
+      const int64_t entry = params.entry(first + i);
+      values[i] = (values[i] - params.zero_points[entry]) * params.scales[entry];
     }
   });
 }

@@ -80,8 +80,8 @@ std::vector<ValueId> decompose_tile(GraphBuilder& builder, const Node& node) {
 }
 
 // Where the axes of DepthToSpace and SpaceToDepth lie, and how a block's cells are spread over the channels.
-struct Blocks {
-  explicit Blocks(const Node& node)
+struct BlockMove {
+  explicit BlockMove(const Node& node)
       : side(node.integer("blocksize")),
         cells_innermost(choice_of(node, "mode", {"DCR", "CRD"}) == 1),
         channels(node.integer("channels_last") != 0 ? 3 : 1),
@@ -96,7 +96,7 @@ struct Blocks {
 
 template <bool kToSpace>
 void infer_blocks(const Inference& rule) {
-  const Blocks blocks(rule.node);
+  const BlockMove blocks(rule.node);
   Shape shape = rule.ranked() ? rule.shape(0) : Shape(4, kUnknown);
   if (shape.size() != 4) invalid("{} must have rank 4", rule.mention(0));
   for (int axis = 1; axis < 4; ++axis) {
@@ -113,7 +113,7 @@ void infer_blocks(const Inference& rule) {
 
 template <bool kToSpace>
 void evaluate_blocks(const Evaluation& call) {
-  const Blocks blocks(call.node);
+  const BlockMove blocks(call.node);
   const Shape& deep = (kToSpace ? call.input(0) : call.output(0)).shape();
   const Shape& wide = (kToSpace ? call.output(0) : call.input(0)).shape();
   const Dims d = row_major_strides(deep);
@@ -137,7 +137,7 @@ void evaluate_blocks(const Evaluation& call) {
 template <bool kToSpace>
 std::vector<ValueId> decompose_blocks(GraphBuilder& builder, const Node& node) {
   enum : int64_t { kBatch, kChannel, kRow, kCellRow, kColumn, kCellColumn };
-  const Blocks blocks(node);
+  const BlockMove blocks(node);
   const int64_t side = blocks.side;
   const Ints depth =
       blocks.cells_innermost ? Ints{kChannel, kCellRow, kCellColumn} : Ints{kCellRow, kCellColumn, kChannel};

@@ -68,7 +68,7 @@ void evaluate_squashing(const Evaluation& call) {
 
 void evaluate_softmax(const Evaluation& call) {
   constexpr float kSpan = 10;  // Exponents are held to this far below 0.
-  static constexpr Int16Grid kFractions{2.0F / 65535, 0};
+  static constexpr Int16Quantization kFractions{2.0F / 65535, 0};
   const Knots& exponential = made_once(
       [] { return tabulate([](double x) { return std::exp(x); }, {kSpan / 65535, INT16_MAX}, kFractions); });
   const Knots& reciprocals = made_once(

@@ -19,15 +19,15 @@ RowQuantization quantize_row(std::span<const float> row, bool symmetric, int8_t*
     least = std::min(least, value);
     most = std::max(most, value);
   }
-  const RowQuantization grid = fit_row(least, most, symmetric);
-  const float inverse = 1 / grid.scale;
-  const auto zero = static_cast<float>(grid.zero_point);
+  const RowQuantization params = fit_row(least, most, symmetric);
+  const float inverse = 1 / params.scale;
+  const auto zero = static_cast<float>(params.zero_point);
   for (const float value : row) {
     const float step = std::round(zero + value * inverse);
     *stored++ =
         static_cast<int8_t>(std::isnan(step) ? zero : std::clamp(step, symmetric ? -127.f : -128.f, 127.f));
   }
-  return grid;
+  return params;
 }
 
 }  // namespace marquet

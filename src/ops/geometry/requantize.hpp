@@ -99,9 +99,9 @@ struct RowQuantization {
   int32_t zero_point = 0;
 };
 
-// TFLite's dynamic range (`quantize_input`): the int8 grid that fits values from `least` to `most`.
+// TFLite's dynamic range (`quantize_input`): the int8 parameters that fit values from `least` to `most`.
 RowQuantization fit_row(float least, float most, bool symmetric);
-// Fits the grid to a row, and stores it. Ties round away from zero, and NaN is taken as 0.
+// Fits them to a row, and quantises it. Ties round away from zero, and NaN is taken as 0.
 RowQuantization quantize_row(std::span<const float> row, bool symmetric, int8_t* stored);
 
 }  // namespace marquet

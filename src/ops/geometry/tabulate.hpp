@@ -14,7 +14,7 @@ namespace marquet {
 inline constexpr int kKnots = 513;
 using Knots = std::array<int16_t, kKnots>;
 
-struct Int16Grid {
+struct Int16Quantization {
   float scale;
   int32_t zero_point;
 
@@ -23,7 +23,7 @@ struct Int16Grid {
 
 // Each knot is moved by half the error in the middle of the stretch after it.
 template <class Function>
-Knots tabulate(Function function, Int16Grid input, Int16Grid output) {
+Knots tabulate(Function function, Int16Quantization input, Int16Quantization output) {
   const float first = input.at(INT16_MIN);
   const float step = (input.at(INT16_MAX) - first) / (kKnots - 1);
   const float steps_per_unit = 65536 / (output.at(INT16_MAX) - output.at(INT16_MIN));

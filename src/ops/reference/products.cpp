@@ -1,18 +1,18 @@
 #include "ops/reference/products.hpp"
 
 #include "graph/convert.hpp"
-#include "ops/reference/checks.hpp"
 #include "ops/geometry/requantize.hpp"
+#include "ops/reference/checks.hpp"
 
 namespace marquet {
 namespace {
 
-enum class InputGrid : uint8_t { kNone, kSymmetric, kAsymmetric };
+enum class InputQuantization : uint8_t { kNone, kSymmetric, kAsymmetric };
 
-InputGrid input_grid_of(const Node& node) {
-  if (node.text("quantize_input").empty()) return InputGrid::kNone;
-  return choice_of(node, "quantize_input", {"symmetric", "asymmetric"}) == 0 ? InputGrid::kSymmetric
-                                                                             : InputGrid::kAsymmetric;
+InputQuantization input_quantization_of(const Node& node) {
+  if (node.text("quantize_input").empty()) return InputQuantization::kNone;
+  return choice_of(node, "quantize_input", {"symmetric", "asymmetric"}) == 0 ? InputQuantization::kSymmetric
+                                                                             : InputQuantization::kAsymmetric;
 }
 
 bool is_per_tensor(const Quantization& quantization) { return quantization.scales.size() == 1; }
@@ -72,7 +72,7 @@ int64_t whole(double sum) {
 
 void expect_product_operands(const Inference& rule) {
   rule.require_same_dtype({0, 1, 2});
-  if (input_grid_of(rule.node) != InputGrid::kNone) {
+  if (input_quantization_of(rule.node) != InputQuantization::kNone) {
     require(!rule.type(0).quantization && rule.dtype(0) == DType::kFloat32,
             "quantize_input needs a float32 input");
   }
@@ -138,14 +138,15 @@ void add_bias(const Evaluation& call, Doubles sums, std::span<const int64_t> sha
 }
 
 void snap_rows(const Evaluation& call, Doubles data, int64_t row_length) {
-  const InputGrid kind = input_grid_of(call.node);
-  if (kind == InputGrid::kNone || data.empty()) return;
+  const InputQuantization kind = input_quantization_of(call.node);
+  if (kind == InputQuantization::kNone || data.empty()) return;
   const std::span<float> row = call.scratch.take<float>(row_length);
   const std::span<int8_t> stored = call.scratch.take<int8_t>(row_length);
   for (double* values = data.data(); values != data.data() + data.size(); values += row_length) {
     convert(DType::kFloat64, values, DType::kFloat32, row.data(), row_length);
-    const RowQuantization grid = quantize_row(row, kind == InputGrid::kSymmetric, stored.data());
-    for (int64_t i = 0; i < row_length; ++i) values[i] = (stored[i] - grid.zero_point) * double{grid.scale};
+    const RowQuantization params = quantize_row(row, kind == InputQuantization::kSymmetric, stored.data());
+    for (int64_t i = 0; i < row_length; ++i)
+      values[i] = (stored[i] - params.zero_point) * double{params.scale};
   }
 }
 

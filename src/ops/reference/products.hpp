@@ -26,7 +26,7 @@ void finish_integer_sums(const Evaluation& call, Doubles sums, std::span<const i
 // Adds the bias to real sums.
 void add_bias(const Evaluation& call, Doubles sums, std::span<const int64_t> shape);
 
-// Moves each row of the data onto the grid that `quantize_input` gives it, if the node has that attribute.
+// Rounds each row of the data as `quantize_input` would quantise it, if the node has that attribute.
 void snap_rows(const Evaluation& call, Doubles data, int64_t row_length);
 
 // As int32 sums, which wrap around.

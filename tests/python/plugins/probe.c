@@ -21,7 +21,7 @@
 static const marquet_host* host;
 
 // Tests read these through ctypes. `alive` counts all that the host must end.
-int alive, packings, waits, imports, handovers, device_copies, most_queued, runs;
+int alive, packings, waits, imports, handovers, device_copies, most_queued, runs, lowerings;
 char seen[1024];
 // Of all the calls that can return an error, the one that takes this from 1 to 0 does.
 int calls_until_error;
@@ -288,6 +288,7 @@ static marquet_error* lower_node(const Probe* probe, marquet_lowering* lowering,
 static marquet_error* lower(void* self, const marquet_partition* partition, marquet_lowering* lowering) {
   MAY_FAIL();
   const Probe* probe = self;
+  ++lowerings;
   if (FAULT("idle")) return NULL;
   if (FAULT("lower")) return host->error(MARQUET_FAULT_BACKEND, "the compiler crashed");
   if (IS(probe->mode, "whole")) {

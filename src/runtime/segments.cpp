@@ -1,0 +1,230 @@
+// How the interpreter runs a segment: it finds the plan for the shapes and buffers at hand, and attaches
+// them.
+
+#include <algorithm>
+
+#include "base/os/cpu_access.hpp"
+#include "runtime/interpreter.hpp"
+
+namespace marquet {
+namespace {
+
+// Alignments above the most that matters are all alike, so that they share a plan.
+int64_t useful_alignment(DType dtype, const Compiler& compiler) {
+  return std::max(dtype_size(dtype), compiler.import_alignment);
+}
+
+int64_t alignment_of(const TensorView& view, const Compiler& compiler) {
+  const uintptr_t bits =
+      reinterpret_cast<uintptr_t>(view.address()) | useful_alignment(view.dtype(), compiler);
+  return static_cast<int64_t>(bits & ~(bits - 1));
+}
+
+// What the planner is told of a buffer. It owns nothing, so making a key of it allocates nothing.
+struct Buffer {
+  const Shape* strides = nullptr;
+  int64_t alignment = 0;
+  bool has_descriptor = false;
+  int32_t shares = kNone;
+  bool is_state = false;
+
+  BufferClass to_class() const {
+    return {.strides = strides ? *strides : Shape(),
+            .alignment = alignment,
+            .has_descriptor = has_descriptor,
+            .shares = shares,
+            .is_state = is_state};
+  }
+};
+
+Buffer buffer_of(const TensorView& view, const Compiler& compiler) {
+  return {&view.strides(), alignment_of(view, compiler), view.descriptor() >= 0};
+}
+
+Buffer output_buffer(const Stage& stage, size_t port, const Registers& registers, const Compiler& compiler) {
+  const Registers::Cell& cell = registers.cells[stage.outputs[port]];
+  if (cell.target == nullptr && cell.lasting == nullptr)
+    return {.alignment = useful_alignment(stage.graph.type(stage.graph.outputs[port]).dtype, compiler)};
+  Buffer buffer = buffer_of(cell.lasting ? cell.lasting->value() : *cell.target, compiler);
+  if (cell.lasting) buffer.strides = &cell.lasting->strides();
+  buffer.is_state = cell.lasting != nullptr;
+  if (cell.shares == kNone) return buffer;
+  const auto input = std::ranges::find(stage.inputs, cell.shares);
+  if (input != stage.inputs.end()) buffer.shares = static_cast<int32_t>(input - stage.inputs.begin());
+  return buffer;
+}
+
+void append_list(const Shape& list, PlanKey& key) {
+  key.push_back(std::ssize(list));
+  for (const int64_t item : list) key.push_back(item);
+}
+
+void append_buffer(const Buffer& buffer, PlanKey& key) {
+  key.push_back(buffer.has_descriptor ? -buffer.alignment : buffer.alignment);
+  key.push_back(2 * buffer.shares + buffer.is_state);
+  if (buffer.strides) return append_list(*buffer.strides, key);
+  key.push_back(0);
+}
+
+void append_elements(const TensorView& view, PlanKey& key) {
+  const size_t start = key.size();
+  key.resize(start + (view.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
+  const CpuAccess reading(view.descriptor(), false);
+  const Dims dense = row_major_strides(view.shape());
+  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(),
+               view.strides().empty() ? dense : Dims(view.strides()), key.data() + start, dense);
+}
+
+Tensor allocate_result(const TensorType& type, const Compiler& compiler) {
+  if (compiler.import_alignment <= 64) return {type.dtype, type.shape};
+  std::shared_ptr<void> memory = allocate_at_boundary(type.bytes(), compiler.import_alignment);
+  return {TensorView(type.dtype, memory.get(), type.shape), memory};
+}
+
+}  // namespace
+
+void check_buffer(const TensorView& buffer, DType dtype, const Shape& shape, std::string_view name) {
+  if (buffer.dtype() == dtype && buffer.shape() == shape) return;
+  fail(Fault::kInvalidInput, "the buffer for output {} is {} {}, but the result is {} {}", Quoted{name},
+       buffer.dtype(), buffer.shape(), dtype, shape);
+}
+
+BufferClass ideal_buffer(DType dtype, const Compiler& compiler) {
+  return {{}, useful_alignment(dtype, compiler), false};
+}
+
+void Interpreter::run_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
+                              Registers::StageState& state, const RunControl& control) {
+  // A segment writes no input before its plugins are done, so it can start again without a backend that it
+  // has just lost.
+  for (;;) {
+    const int losses = engine_.losses();
+    try {
+      try_segment(runnable, stage, registers, state, control, losses);
+      return;
+    } catch (const Error&) {
+      if (engine_.losses() == losses) throw;
+    }
+  }
+}
+
+void Interpreter::make_key(const Stage& stage, Registers& registers, int losses) {
+  const Compiler& compiler = engine_.compiler();
+  key_.assign(1, losses);
+  inputs_.clear();
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    const TensorView& view = *inputs_.emplace_back(registers.cells[stage.inputs[i]].view);
+    const Value& value = stage.graph.values[stage.graph.inputs[i]];
+    if (view.dtype() != value.type.dtype || dtype_size(view.dtype()) == 0) {
+      fail(Fault::kInvalidInput, "tensor {} should hold {}, but holds {}", Quoted{value.name},
+           value.type.dtype, view.dtype());
+    }
+    append_list(view.shape(), key_);
+    append_buffer(buffer_of(view, compiler), key_);
+    if (stage.decides_shapes[i]) append_elements(view, key_);
+  }
+  for (size_t i = 0; i < stage.outputs.size(); ++i)
+    append_buffer(output_buffer(stage, i, registers, compiler), key_);
+}
+
+PlanRequest Interpreter::make_request(const Stage& stage, const Registers& registers) const {
+  const Compiler& compiler = engine_.compiler();
+  PlanRequest request;
+  request.inputs.reserve(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const TensorView& view = *inputs_[i];
+    request.inputs.push_back({view.shape(), buffer_of(view, compiler).to_class(),
+                              stage.decides_shapes[i] ? Tensor::copy_of(view) : Tensor()});
+  }
+  request.outputs.reserve(stage.outputs.size());
+  for (size_t i = 0; i < stage.outputs.size(); ++i) {
+    BufferClass& buffer =
+        request.outputs.emplace_back(output_buffer(stage, i, registers, compiler).to_class());
+    const TensorView* target = registers.cells[stage.outputs[i]].target;
+    if (target != nullptr && !buffer.strides.empty()) buffer.shape = target->shape();
+  }
+  return request;
+}
+
+// False if a buffer had to change, which calls for another plan.
+bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers& registers) {
+  const Compiler& compiler = engine_.compiler();
+  const auto name_of = [&](size_t port) -> const std::string& {
+    return stage.graph.values[stage.graph.outputs[port]].name;
+  };
+  for (const int32_t port : plan.conflicts) {
+    Registers::Cell& cell = registers.cells[stage.outputs[port]];
+    const Register input = std::exchange(cell.shares, kNone);
+    if (cell.lasting) {
+      std::exchange(cell.lasting, nullptr)->forgo_in_place();
+    } else {
+      set_apart(registers.cells[input], registers.program->registers[input].name, name_of(port),
+                compiler.options);
+    }
+  }
+  bool holds = plan.conflicts.empty();
+  outputs_.assign(stage.outputs.size(), nullptr);
+  for (size_t i = 0; i < stage.outputs.size() && plan.conflicts.empty(); ++i) {
+    Registers::Cell& cell = registers.cells[stage.outputs[i]];
+    const Plan::Result& result = plan.outputs[i];
+    if (result.constant) {
+      cell.hold(result.constant->tensor(), false);
+    } else if (cell.lasting) {
+      cell.view = cell.lasting->extended(result.type.shape);
+      holds &= cell.view != nullptr;
+    } else if (cell.target) {
+      check_buffer(*cell.target, result.type.dtype, result.type.shape, name_of(i));
+      cell.view = cell.target;
+    } else {
+      charge(registers, cell, result.type.bytes());
+      check_held_bytes(registers, compiler);
+      cell.hold(allocate_result(result.type, compiler), true);
+    }
+    outputs_[i] = cell.view;
+  }
+  return holds;
+}
+
+void Interpreter::try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
+                              Registers::StageState& state, const RunControl& control, int losses) {
+  do {
+    make_key(stage, registers, losses);
+    if (state.bound.plan && key_ == state.key) continue;
+    SegmentPlans& plans = *runnable.segments.at(&stage);
+    std::shared_ptr<const Plan> plan = plans.cache.find(key_);
+    if (!plan) plan = engine_.plan_to_run(plans, stage, key_, make_request(stage, registers));
+    state.key.swap(key_);
+    state.bound.plan = std::move(plan);
+    state.bound.labels.clear();
+    state.bound.generation = kNone;
+    key_.reserve(state.key.size());
+  } while (!attach_outputs(stage, *state.bound.plan, registers));
+  executor_.execute(state.bound, inputs_, outputs_, control);
+}
+
+void Interpreter::prepare(Engine& engine) {
+  const Runnable& runnable = *engine.main();
+  if (runnable.program->stages.empty() || runnable.program->stages[0].dynamic) return;
+  const Stage& stage = runnable.program->stages[0];
+  PlanKey key{engine.losses()};
+  PlanRequest request;
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    const TensorType& type = stage.graph.type(stage.graph.inputs[i]);
+    if (!type.is_static() || stage.decides_shapes[i]) return;
+    append_list(type.shape, key);
+    append_buffer({.alignment = useful_alignment(type.dtype, engine.compiler())}, key);
+    request.inputs.push_back({type.shape, ideal_buffer(type.dtype, engine.compiler())});
+  }
+  for (const ValueId output : stage.graph.outputs) {
+    append_buffer({.alignment = useful_alignment(stage.graph.type(output).dtype, engine.compiler())}, key);
+    request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, engine.compiler()));
+  }
+  try {
+    engine.plan_to_run(*runnable.segments.at(&stage), stage, key, request);
+  } catch (const InvalidInput&) {  // NOLINT(bugprone-empty-catch): a run may bring buffers that suit better.
+  } catch (const Error&) {
+    if (engine.losses() == key[0]) throw;
+  }
+}
+
+}  // namespace marquet
