@@ -4,8 +4,8 @@
 // BackendError if that breaks the rules of marquet/backend.h.
 
 #include "backend_api/backend.hpp"
-#include "ops/op.hpp"
 #include "backends/plugin_host/boundary.hpp"
+#include "ops/op.hpp"
 
 namespace marquet::plugin {
 

@@ -14,7 +14,7 @@ namespace marquet {
 
 // Unbound kernels.
 struct TaskKernels {
-  std::vector<SizedKernel> kernels;      // Per task.
+  std::vector<SizedKernel> kernels;  // Per task.
   // After a failure: the segment's nodes in the first step that came out otherwise, if there was one.
   std::vector<NodeId> other_step;
   std::map<int32_t, std::string> names;  // By task, where another method was chosen for this shape.

@@ -25,7 +25,8 @@ class SizeClass : public std::enable_shared_from_this<SizeClass> {
   std::shared_ptr<const Plan> bind(const SizeClass* donor, TaskKernels& made, Compiler& compiler);
 
   // `values` are those of the schedule's trace. Null if a step's own guard fails.
-  std::shared_ptr<const Plan> resize(std::vector<int64_t> values, TaskKernels& made, Compiler& compiler) const;
+  std::shared_ptr<const Plan> resize(std::vector<int64_t> values, TaskKernels& made,
+                                     Compiler& compiler) const;
 
   const Schedule& schedule() const { return schedule_; }
   // Whether it has more than one shape.

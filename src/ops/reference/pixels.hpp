@@ -2,8 +2,8 @@
 
 // What the reference kernels of convolutions and pools share. They all work on batch x pixel x channel.
 
-#include "ops/reference/doubles.hpp"
 #include "ops/geometry/spatial.hpp"
+#include "ops/reference/doubles.hpp"
 
 namespace marquet {
 

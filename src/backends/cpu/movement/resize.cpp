@@ -4,11 +4,11 @@
 
 #include <utility>
 
-#include "backends/cpu/microkernels/copy.hpp"
-#include "backends/cpu/microkernels/sampling.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/microkernels/copy.hpp"
+#include "backends/cpu/microkernels/sampling.hpp"
 
 namespace marquet::cpu {
 namespace {
