@@ -193,7 +193,8 @@ def test_a_pair_that_cannot_be_carried_is_named(carry, message):
 
 
 def test_a_profile_is_of_a_first_run():
-    content = parse("""g (float[n] x, float[total] mask, float[past] log) => (float[] y, float[total] longer) {
+    content = parse("""
+    g (float[n] x, float[total] mask, float[past] log) => (float[] y, float[total] longer) {
         longer = Concat<axis = 0>(log, x)
         y = Mul(longer, mask)
     }""")
