@@ -35,7 +35,7 @@ std::vector<Layer> layers() {
   return {{"winograd_f32", 14, 21, 19, 35, {3, 3}, {1, 1}},
           {"winograd_f32", 16, 19, 32, 32, {3, 3}, {2, 0}, 1, false},
           {"winograd_rows_f32", 1, 302, 96, 65, {1, 3}, {0, 6}, 3},
-          {"winograd_rows_f32", 1, 127, 24, 48, {1, 5}, {0, 4}},
+          {"winograd_rows_f32", 1, 255, 40, 48, {1, 5}, {0, 4}},
           {"winograd_rows_f32", 1, 190, 40, 48, {1, 10}, {0, 9}, 2},
           {"winograd_rows_f32", 9, 23, 12, 32, {5, 5}, {2, 2}}};
 }
