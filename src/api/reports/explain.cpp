@@ -340,6 +340,7 @@ class Explainer {
       }
     }
     for (const Block& block : plan.blocks) {
+      if (block.value == kNone && block.bytes == 0) continue;
       Json& row = add_row(memory_);
       row["tensor"] = block.value == kNone ? "(scratch)" : name_of(schedule.graph, block.value);
       row["kind"] = compiler_.traits(block.kind).id;

@@ -37,6 +37,7 @@ class SizeClass::Binder {
       }
     }
     std::vector<int32_t> open_tasks;
+    open_tasks.reserve(class_.open_steps_.size());
     for (const OpenStep& step : class_.open_steps_) open_tasks.push_back(step.task);
     class_.maker_ = KernelMaker(selection_, open_tasks);
     if (donor != nullptr && !borrow_or_make(*donor, open_tasks, made)) return false;
