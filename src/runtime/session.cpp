@@ -239,6 +239,7 @@ void Session::share_buffers(const Runnable& runnable, Registers& registers) cons
 void Session::start_state(const Bindings& inputs) {
   const Graph& graph = engine_.imported().graph;
   std::vector<Shape> shapes;
+  shapes.reserve(graph.states.size());
   for (const State& state : graph.states) shapes.push_back(state.initial.shape());
   for (const StartingSize& size : engine_.starting_sizes()) {
     if (const Binding* given = find_binding(inputs, size.input, 0); given && given->tensor.has_value())

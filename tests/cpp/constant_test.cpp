@@ -49,8 +49,8 @@ Bytes stored_bytes(const Constant& constant) {
 bool is_released(const ConstantPtr& constant) { return constant->stored()->is_released(); }
 
 // Ordinary weights, with some of every awkward kind.
-std::vector<float> awkward_weights(int64_t count) {
-  std::mt19937 dice(2);
+std::vector<float> awkward_weights(int64_t count, unsigned seed = 2) {
+  std::mt19937 dice(seed);
   std::normal_distribution<float> normal;
   std::vector<float> weights(count);
   for (float& weight : weights) weight = normal(dice);

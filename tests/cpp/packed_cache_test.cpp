@@ -46,6 +46,7 @@ class PackedCacheTest : public ::testing::Test {
 TEST_F(PackedCacheTest, MakesEachEntryOnceForAllThreads) {
   std::atomic<int> made = 0;
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int thread = 0; thread < 4; ++thread) {
     threads.emplace_back([&] {
       for (int entry = 0; entry < 200; ++entry) {
