@@ -48,15 +48,15 @@ Shape strides_with_room(DType dtype, const Shape& shape, int axis) {
 }
 
 void LastingTensor::move(int64_t entries) {
-  Shape capacity = value_.shape();
+  Shape capacity = now().shape();
   capacity[axis_] = entries;
-  capacity = capacity_for(value_.dtype(), std::move(capacity), axis_);
+  capacity = capacity_for(now().dtype(), std::move(capacity), axis_);
   Shape strides = strides_of(capacity);
-  std::shared_ptr<void> buffer = reserve_pages(nominal_bytes(value_.dtype(), capacity));
-  Tensor moved(TensorView(value_.dtype(), buffer.get(), value_.shape(), strides), buffer);
-  copy_tensor(value_, moved);
+  std::shared_ptr<void> buffer = reserve_pages(nominal_bytes(now().dtype(), capacity));
+  Tensor moved(TensorView(now().dtype(), buffer.get(), now().shape(), strides), buffer);
+  copy_tensor(now(), moved);
   const BriefLock lock(this);
-  std::swap(value_, moved);
+  std::swap(now(), moved);
   buffer_.swap(buffer);
   left_.swap(buffer);
   capacity_.swap(capacity);
@@ -64,54 +64,54 @@ void LastingTensor::move(int64_t entries) {
 }
 
 bool LastingTensor::open(int axis) {
-  if (!is_in_place_ || axis >= std::ssize(value_.shape())) return false;
+  if (!is_in_place_ || axis >= std::ssize(now().shape())) return false;
   if (axis >= 0 && (buffer_ == nullptr || axis != axis_)) {
     axis_ = axis;
-    move(value_.shape()[axis]);
+    move(now().shape()[axis]);
   }
   // One that doesn't grow stays as it is, which is dense.
   return axis >= 0 || buffer_ == nullptr;
 }
 
 const Tensor* LastingTensor::extended(const Shape& shape) {
-  if (shape == value_.shape()) return &value_;
+  if (shape == now().shape()) return &now();
   if (shape[axis_] > capacity_[axis_]) {
     move(shape[axis_]);
     return nullptr;
   }
-  Tensor longer(TensorView(value_.dtype(), buffer_.get(), shape, strides_), buffer_);
+  Tensor longer(TensorView(now().dtype(), buffer_.get(), shape, strides_), buffer_);
   const BriefLock lock(this);
-  std::swap(next_, longer);
+  std::swap(later(), longer);
   next_is_extension_ = true;
-  return &next_;
+  return &later();
 }
 
 const Tensor* LastingTensor::spare(const TensorType& next) {
-  if (!next.is_static() || next.shape != value_.shape() || next.dtype != value_.dtype()) return nullptr;
-  if (next_is_extension_ || !next_.has_value() || next_.shape() != next.shape) {
+  if (!next.ranked || next.shape != now().shape() || next.dtype != now().dtype()) return nullptr;
+  if (next_is_extension_ || !later().has_value() || later().shape() != next.shape) {
     Tensor fresh(next.dtype, next.shape);
     const BriefLock lock(this);
-    std::swap(next_, fresh);
+    std::swap(later(), fresh);
     next_is_extension_ = false;
   }
-  return &next_;
+  return &later();
 }
 
 void LastingTensor::prepare(const TensorView& next) {
-  keeps_value_ = &next == &value_;
-  if (keeps_value_ || &next == &next_) return;
-  if (!next_is_extension_ && next.dtype() == next_.dtype() && next.shape() == next_.shape())
-    return copy_tensor(next, next_);
+  keeps_value_ = &next == &now();
+  if (keeps_value_ || &next == &later()) return;
+  if (!next_is_extension_ && next.dtype() == later().dtype() && next.shape() == later().shape())
+    return copy_tensor(next, later());
   Tensor copy = Tensor::copy_of(next);
   const BriefLock lock(this);
-  std::swap(next_, copy);
+  std::swap(later(), copy);
   next_is_extension_ = false;
 }
 
 void LastingTensor::commit() {
   left_ = nullptr;
   if (keeps_value_) return;
-  std::swap(value_, next_);
+  current_ = 1 - current_;
   if (next_is_extension_ || buffer_ == nullptr) return;
   // The old value lies in the buffer, so it is no spare.
   next_is_extension_ = true;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "graph/type.hpp"
 
 namespace marquet {
@@ -9,10 +11,10 @@ namespace marquet {
 // fails changes nothing. All changes are whole in a child that is forked meanwhile.
 class LastingTensor {
  public:
-  explicit LastingTensor(Tensor initial) : value_(std::move(initial)) {}
+  explicit LastingTensor(Tensor initial) : tensors_{std::move(initial), {}} {}
 
-  // The same object for its whole life.
-  const Tensor& value() const { return value_; }
+  // The same object until commit().
+  const Tensor& value() const { return tensors_[current_]; }
 
   // Before a run that updates it in place. With an `axis`, it is first moved to where that axis has room to
   // grow, unless it is there already. False if it can't be updated in place.
@@ -34,12 +36,14 @@ class LastingTensor {
 
  private:
   void move(int64_t entries);
+  Tensor& now() { return tensors_[current_]; }
+  Tensor& later() { return tensors_[1 - current_]; }
 
-  Tensor value_;
-  Tensor next_;
+  std::array<Tensor, 2> tensors_;
+  int current_ = 0;
   bool is_in_place_ = true;
-  bool next_is_extension_ = false;  // `next_` is no buffer of its own.
-  bool keeps_value_ = false;        // The run updated `value_` under the same shape.
+  bool next_is_extension_ = false;  // later() is no buffer of its own.
+  bool keeps_value_ = false;        // The run updated the value under the same shape.
 
   // While the value lies in a buffer with room.
   std::shared_ptr<void> buffer_;

@@ -2,6 +2,7 @@
 // them.
 
 #include <algorithm>
+#include <bit>
 
 #include "base/os/cpu_access.hpp"
 #include "runtime/interpreter.hpp"
@@ -60,8 +61,9 @@ void append_list(const Shape& list, PlanKey& key) {
 }
 
 void append_buffer(const Buffer& buffer, PlanKey& key) {
-  key.push_back(buffer.has_descriptor ? -buffer.alignment : buffer.alignment);
-  key.push_back(2 * buffer.shares + buffer.is_state);
+  const int64_t sharing = 2 * int64_t{buffer.shares + 1} + buffer.is_state;
+  key.push_back((sharing << 8 | std::countr_zero(static_cast<uint64_t>(buffer.alignment))) << 1 |
+                buffer.has_descriptor);
   if (buffer.strides) return append_list(*buffer.strides, key);
   key.push_back(0);
 }

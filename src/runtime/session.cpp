@@ -95,7 +95,7 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
 
 struct ClearAfterwards {
   Registers& registers;
-  UndoLog* undo;  // Empty if the run succeeded.
+  UndoLog* undo;  // Null once the run has succeeded.
   ~ClearAfterwards() {
     if (undo != nullptr) undo->roll_back();
     registers.clear();
@@ -289,7 +289,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
   const Turn turn(turns_);
   begin(turn);
   const auto [runnable, registers] = program_for(names, inputs);
-  const ClearAfterwards cleanup{registers, state_.empty() ? nullptr : &undo_};
+  ClearAfterwards cleanup{registers, state_.empty() ? nullptr : &undo_};
   bind_inputs(*runnable.model, inputs, registers);
   bind_outputs(runnable, out, registers);
   if (!out.empty()) share_buffers(runnable, registers);
@@ -314,6 +314,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
     }
   }
   advance_state(registers);
+  cleanup.undo = nullptr;
 }
 
 }  // namespace marquet
