@@ -276,8 +276,18 @@ void Session::bind_state(Registers& registers) {
 
 void Session::advance_state(Registers& registers) {
   if (state_.empty()) return;
-  for (size_t i = 0; i < state_.size(); ++i)
-    state_[i].prepare(*registers.cells[registers.program->outputs[work_->buffers.size() + i]].view);
+  const Graph& graph = engine_.imported().graph;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const TensorView& next = *registers.cells[registers.program->outputs[work_->buffers.size() + i]].view;
+    // The graph was simplified for the sizes that its inputs declare.
+    const Value& state = graph.values[graph.states[i].before];
+    if (next.shape() != state_[i].value().shape() &&
+        !shapes_agree(state.type, {next.dtype(), next.shape()})) {
+      fail(Fault::kInvalidInput, "state {} takes shape {}, but the run gives it {}", Quoted{state.name},
+           state.type.shape, next.shape());
+    }
+    state_[i].prepare(next);
+  }
   const BriefLock lock(&undo_);
   for (LastingTensor& state : state_) state.commit();
   undo_.clear();

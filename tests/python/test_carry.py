@@ -202,6 +202,18 @@ def test_a_profile_is_of_a_first_run():
     assert [step["flops"] for step in steps if step["op"] == "Mul"] == [3]
 
 
+def test_a_state_may_not_outgrow_the_shape_of_its_input():
+    content = parse("""
+    g (float[n] x, float[2] log) => (int64[] size, float[total] longer) {
+        longer = Concat<axis = 0>(log, x)
+        size = Shape(log)
+    }""")
+    model = marquet.load(content, carry={"longer": "log"})
+    with pytest.raises(marquet.InvalidInput, match='state "log" takes shape 2, but the run gives it 5'):
+        model.run({"x": normal(3)})
+    assert model.run({"x": normal(0)})["size"] == [2]
+
+
 def test_a_carried_input_is_not_fed():
     with pytest.raises(marquet.InvalidInput, match='no input "past.key"'):
         marquet.load(decoder("exported"), carry=CARRY).run(
