@@ -22,9 +22,12 @@ struct Spot {
   Sizes strides;
 };
 
-constexpr const char* kOtherOrder = "the layouts differ";
-constexpr const char* kLiesElsewhere = "it already lies in another concat or output";
-constexpr const char* kIsInput = "it is the caller's input";
+// Why a piece can't lie inside a concat or an output.
+struct Objection {
+  const char* reason = nullptr;  // Null if it can.
+  // What the report counts its copy as, if that is to an output.
+  Purpose purpose = Purpose::kBuffer;
+};
 
 class Aliaser {
  public:
@@ -138,30 +141,31 @@ class Aliaser {
   }
 
   // Follows reshapes and transposes back from `spot` to whatever writes the elements, and lists where each
-  // piece on the way would lie. Returns why one of them can't, or null.
-  const char* trace_back(Spot spot, bool is_output, std::vector<Spot>& chain) const {
+  // piece on the way would lie.
+  Objection trace_back(Spot spot, bool is_output, std::vector<Spot>& chain) const {
     constexpr size_t kLongest = 32;
     for (; chain.size() < kLongest;) {
       const Piece& piece = pieces_[spot.piece];
       const Sizes& shape = schedule_.shape(spot.piece);
       const Link* maker = piece.maker == kNone ? nullptr : &schedule_.links[piece.maker];
       const bool maker_may_view = maker && maker->reason.empty();
-      if (piece.root != kNone) return kLiesElsewhere;
+      if (piece.root != kNone) return {"it already lies in another concat or output", Purpose::kResult};
       if (maker_may_view && maker->form == Form::kSame) {
-        return maker->purpose == Purpose::kEdge ? "it is imported from another backend" : kIsInput;
+        if (maker->purpose == Purpose::kEdge) return {"it is imported from another backend"};
+        return {"it is the caller's input", Purpose::kResult};
       }
       if (order_of(shape, spot.strides) != order_of(shape, dense_strides(shape, piece.order)))
-        return kOtherOrder;
-      if (const char* reason = refusal(spot)) return reason;
+        return {"the layouts differ", Purpose::kReorder};
+      if (const char* reason = refusal(spot)) return {reason};
       chain.push_back(spot);
-      if (maker == nullptr || maker->form == Form::kSame) return nullptr;
+      if (maker == nullptr || maker->form == Form::kSame) return {};
       // A window must be copied once on its way to a concat or an output. For an output, its split does it.
       if (maker->form == Form::kPart)
-        return is_output || !maker_may_view ? nullptr : "it is a window on another tensor";
-      if (!carry(*maker, spot)) return "a reshape before it can't take its strides";
-      if (!maker_may_view) return nullptr;
+        return {is_output || !maker_may_view ? nullptr : "it is a window on another tensor"};
+      if (!carry(*maker, spot)) return {"a reshape before it can't take its strides"};
+      if (!maker_may_view) return {};
     }
-    return "it is reshaped too many times";
+    return {"it is reshaped too many times"};
   }
 
   // Whether it is the old part of an append, in a buffer that both the input and the output lie in.
@@ -195,7 +199,8 @@ class Aliaser {
     link.is_view = schedule_.is_empty(link.from) || (link.reason.empty() && is_in_place_already(link));
     if (!link.reason.empty() || link.is_view) return;
     std::vector<Spot> chain;
-    const char* reason = trace_back(window_on(link.to, link.from, link), link.form == Form::kOutput, chain);
+    const auto [reason, purpose] =
+        trace_back(window_on(link.to, link.from, link), link.form == Form::kOutput, chain);
     if (reason == nullptr) {
       link.is_view = true;
       for (size_t i = 0; i < chain.size(); ++i) {
@@ -207,10 +212,10 @@ class Aliaser {
     }
     link.reason = reason;
     if (link.form != Form::kOutput) return;
-    if (reason == kIsInput || reason == kLiesElsewhere) link.purpose = Purpose::kResult;
+    // Reordering is the backend's own affair only for a row-major buffer that it could have written.
     const bool plain = schedule_.outputs[pieces_[link.to].port].strides.empty();
-    if (reason == kOtherOrder && plain && pieces_[link.from].kind == kHostKind)
-      link.purpose = Purpose::kReorder;
+    if (purpose != Purpose::kReorder || (plain && pieces_[link.from].kind == kHostKind))
+      link.purpose = purpose;
   }
 
   void view_forwards(Link& link) {
