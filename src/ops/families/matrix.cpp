@@ -258,9 +258,10 @@ constexpr OpDef kOps[] = {
     {.op = Op::kMatMul,
      .summary = "`a`, `b`, optional `bias`: NumPy's matmul, plus a bias that broadcasts to the result. "
                 "`transpose_a` and `transpose_b` first swap an operand's last two axes. `quantize_input` "
-                "(`symmetric` or `asymmetric`) first quantises each row of `a` to int8.",
+                "(`symmetric` or `asymmetric`) first quantises each row of `a` to int8. "
+                "`may_quantize_input` allows a backend to round `a` to int8 in blocks, if `b` is quantised.",
      .inputs = {2, 3},
-     .attributes = "transpose_a:int transpose_b:int quantize_input:string",
+     .attributes = "transpose_a:int transpose_b:int quantize_input:string may_quantize_input:int",
      .flags = kWidensSmallFloats,
      .infer = infer_matmul,
      .evaluate = evaluate_matmul,

@@ -7,10 +7,19 @@
 namespace marquet::onnx {
 namespace {
 
+// Looks through reshapes, which aren't folded yet if they are large. A tied table is one of the head's
+// weights.
 ConstantPtr constant_input(Call& call, size_t index) {
-  ConstantPtr constant = call.draft().graph.values[call.input(index)].constant;
-  if (constant == nullptr) unsupported("input {} must be a constant", index);
-  return constant;
+  const Graph& graph = call.draft().graph;
+  ValueId value = call.input(index);
+  const TensorType& type = graph.type(value);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend() && !graph.constant(value); ++node) {
+    if (node->def->is(kReshapes) && node->outputs[0] == value) value = node->inputs[0];
+  }
+  const ConstantPtr& constant = graph.values[value].constant;
+  if (constant == nullptr || constant->dtype() != type.dtype || !type.is_static())
+    unsupported("input {} must be a constant", index);
+  return reshaped(constant, type.shape);
 }
 
 DType unsigned_type(int64_t bits) {
@@ -96,8 +105,11 @@ ValueId float_weights(Call& call, const ConstantPtr& codes, int64_t block_size) 
 
 Values matmul_n_bits(Call& call) {
   call.refuse_unless_zero("weight_prepacked");
-  // The least precision that will do for the input, which stays float32 here.
-  call.disregard("accuracy_level");
+  // The least precision that will do for the input. The levels of 16-bit floats get float32.
+  constexpr int64_t kInt8Level = 4;
+  Attributes attributes{{"transpose_b", int64_t{1}}};
+  if (call.int_attribute("accuracy_level", 0) == kInt8Level)
+    attributes.emplace_back("may_quantize_input", int64_t{1});
   const Shape shape{call.int_attribute("N"), call.int_attribute("K")};
   const DType dtype = unsigned_type(call.int_attribute("bits", 4));
   const int64_t block_size = call.int_attribute("block_size");
@@ -113,7 +125,7 @@ Values matmul_n_bits(Call& call) {
   const ValueId a = call.input(0);
   const Values inputs{call.cast(a, DType::kFloat32), weights,
                       call.cast(call.optional_input(5), DType::kFloat32)};
-  return {call.cast(call.op(Op::kMatMul, inputs, {{"transpose_b", int64_t{1}}}), call.dtype(a))};
+  return {call.cast(call.op(Op::kMatMul, inputs, std::move(attributes)), call.dtype(a))};
 }
 
 Values gather_block_quantized(Call& call) {
