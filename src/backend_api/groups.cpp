@@ -44,6 +44,27 @@ ProductGroup::ProductGroup(const Graph& graph, NodeId main)
       input(graph.nodes[main].inputs[0]),
       channel_axis(channel_axis_of(graph, graph.nodes[main])) {}
 
+int64_t AttentionGroup::Factor::repeats(const Shapes& shapes) const {
+  if (hops.empty()) return 1;
+  int64_t count = 1;
+  for (const Hop& hop : hops) {
+    const std::span<const int64_t> from = shapes.of(hop.from);
+    const std::span<const int64_t> to = shapes.of(hop.to);
+    if (from.size() < 3 || to.size() < 3) return 0;
+    if (!hop.transposes && !std::ranges::equal(from.last(2), to.last(2))) return 0;
+    if (!hop.repeats) continue;
+    const size_t axis = from.size() - 3;
+    if (to.size() != from.size() || from[axis] != 1 || !std::ranges::equal(from.first(axis), to.first(axis)))
+      return 0;
+    count *= to[axis];
+  }
+  const std::span<const int64_t> source = shapes.of(value);
+  const std::span<const int64_t> seen = shapes.of(hops[0].to);
+  const size_t outer = source.size() - 3;
+  return seen.size() == source.size() && std::ranges::equal(seen.first(outer), source.first(outer)) ? count
+                                                                                                    : 0;
+}
+
 bool is_product(Op op) {
   return op == Op::kConv || op == Op::kConvTranspose || op == Op::kMatMul || op == Op::kConvInteger ||
          op == Op::kMatMulInteger;

@@ -135,15 +135,33 @@ struct ScoreOp {
 };
 
 // softmax(scores(query * key)) * value in float32, as exporters write it. The products broadcast as MatMul
-// does, but the values add no batch axes. The main node is the first product.
+// does, but the values add no batch axes. The main node is the first product. Or else it is an Attention or a
+// JoinedAttention, and the group has only `key` and `value`, as that node takes them.
 struct AttentionGroup : Group {
   static constexpr Kind kKind = Kind::kAttention;
   AttentionGroup(const Graph& graph, NodeId main) : Group(kKind, graph, main) {}
 
+  // A node on the way from a cache to attention. It keeps each matrix as it is, and their order.
+  struct Hop {
+    ValueId from = kNone;
+    ValueId to = kNone;
+    bool repeats =
+        false;  // Each matrix, along the last batch axis. Otherwise it gives a batch another shape.
+    bool transposes = false;
+  };
+
   struct Factor {
+    // How many neighbours on the last batch axis stand for each matrix of `value`. 0 for shapes at which the
+    // hops do anything else, which is for the backend to check.
+    int64_t repeats(const Shapes& shapes) const;
+
     ValueId value = kNone;
     bool transposed = false;
+    // From the last to the first. With any, `value` may be float16.
+    std::vector<Hop> hops{};
   };
+
+  bool has_hops() const { return !key.hops.empty() || !value.hops.empty(); }
 
   Factor query;  // Queries by depth.
   Factor key;    // Depth by keys.

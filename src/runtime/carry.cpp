@@ -5,8 +5,10 @@
 #include <optional>
 
 #include "graph/convert.hpp"
+#include "ops/geometry/group_query.hpp"
 #include "ops/op.hpp"
 #include "ops/sizes.hpp"
+#include "runtime/float16_caches.hpp"
 
 namespace marquet {
 namespace {
@@ -68,6 +70,13 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
   return pairs;
 }
 
+// A sliding cache moves its window to the front whenever its spare rows are used up.
+int64_t starting_rows(const Node& attention) {
+  constexpr int64_t kSpareRows = 256;
+  const GroupQueryOptions options(attention);
+  return options.slides ? checked_add(options.window, kSpareRows) : 0;
+}
+
 // The size that the graph implies for an open axis of a state whose next value this is: 0 if it appends along
 // the axis, that of what it appends or scatters otherwise, or else kUnknown. It looks back through what keeps
 // a cache's axes.
@@ -81,6 +90,7 @@ int64_t implied_size(const Graph& graph, const Uses& uses, ValueId value, int ax
     const Node& node = graph.nodes[uses.producer(value)];
     const bool is_along = node.integer("axis") == axis || node.integer("axis") == axis - rank;
     if (node.op == Op::kAttention) return axis == 2 ? 0 : size;
+    if (node.op == Op::kGroupQueryAttention) return axis == kCacheAxis ? starting_rows(node) : size;
     if (node.op == Op::kConcat) return is_along ? 0 : size;
     if (node.op == Op::kTensorScatter && !is_along) size = std::max(size, size_of(node.inputs[1]));
     if (!is_one_of(node.op, {Op::kIdentity, Op::kCast, Op::kSlice, Op::kTensorScatter})) break;
@@ -187,7 +197,9 @@ Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
 
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options) {
   if (options.carry.empty()) return {};
-  return StateMaker(model, find_pairs(model, options.carry), options.limits).run();
+  std::vector<StartingSize> sizes = StateMaker(model, find_pairs(model, options.carry), options.limits).run();
+  if (options.precision == Precision::kF16) store_caches_as_float16(model.graph, options.limits);
+  return sizes;
 }
 
 }  // namespace marquet

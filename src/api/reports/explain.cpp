@@ -7,6 +7,7 @@
 #include "compile/shape/allocate.hpp"
 #include "compile/shape/copy.hpp"
 #include "ops/apply.hpp"
+#include "ops/geometry/group_query.hpp"
 #include "runtime/session.hpp"
 
 namespace marquet {
@@ -189,6 +190,7 @@ class Explainer {
     add_nodes(*plan, graph, measurement.get());
     if (measurement) add_measurement(*measurement);
     add_links(*plan, graph);
+    add_caches(*plan, graph);
     add_memory(*plan);
     return true;
   }
@@ -252,14 +254,39 @@ class Explainer {
     }
   }
 
-  void add_view(const Schedule& schedule, NodeId node, ValueId part, const Link& link, int64_t bytes) {
+  // Without a reason, it is no copy.
+  void add_view(const Node& node, const std::string& tensor, int64_t bytes, std::string_view reason) {
     Json& row = add_row(views_);
-    row["node"] = schedule.graph.nodes[node].name;
-    row["op"] = schedule.graph.nodes[node].op_name();
-    row["tensor"] = name_of(schedule.graph, part);
-    row["zero_copy"] = link.is_view;
+    row["node"] = node.name;
+    row["op"] = node.op_name();
+    row["tensor"] = tensor;
+    row["zero_copy"] = reason.empty();
     row["bytes"] = bytes;
-    row["reason"] = link.is_view ? "" : link.reason;
+    row["reason"] = reason;
+  }
+
+  void add_view(const Schedule& schedule, NodeId node, ValueId part, const Link& link, int64_t bytes) {
+    add_view(schedule.graph.nodes[node], name_of(schedule.graph, part), bytes,
+             link.is_view ? std::string() : link.reason);
+  }
+
+  // A step that makes a present cache copies the past one, unless both lie in one buffer.
+  void add_caches(const Plan& plan, const Graph& graph) {
+    const Schedule& schedule = *plan.schedule;
+    for (const Node& node : graph.nodes) {
+      if (node.op != Op::kGroupQueryAttention) continue;
+      for (const ValueId present : node.outputs) {
+        const ValueId past = updated_value(node, present);
+        if (past == kNone) continue;
+        const auto port =
+            static_cast<int32_t>(std::ranges::find(graph.outputs, present) - graph.outputs.begin());
+        const bool in_place = port < std::ssize(graph.outputs) && shared_update(schedule, port) != nullptr &&
+                              std::ranges::count(plan.conflicts, port) == 0;
+        const int64_t bytes = graph.type(past).bytes();
+        add_view(node, name_of(graph, past), bytes, in_place ? "" : "the present cache is another buffer");
+        if (!in_place) copied_bytes_ += bytes;
+      }
+    }
   }
 
   void add_links(const Plan& plan, const Graph& graph) {

@@ -94,6 +94,7 @@ marquet_kernel_family(copy CopyKernels scalar avx2 avx512 neon)
 marquet_kernel_family(elementwise ElementwiseKernels scalar avx2 avx512 neon)
 marquet_kernel_family(reduction ReductionKernels scalar avx2 avx512 neon)
 marquet_kernel_family(sampling SamplingKernels scalar avx2 avx512 neon)
+marquet_kernel_family(attention AttentionKernels scalar avx2 avx512 neon)
 marquet_kernel_family(cells CellKernels scalar avx2 avx512 neon)
 
 # Integer kernels.

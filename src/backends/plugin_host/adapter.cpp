@@ -56,6 +56,8 @@ class PluginBackend final : public Backend {
   bool takes_groups() const override { return table_.accepts != nullptr && loss().reason().empty(); }
 
   bool accepts(const Graph& graph, const Group& group) const override {
+    // The plugin interface can't describe these.
+    if (const auto* attention = group.as<AttentionGroup>(); attention && attention->has_hops()) return false;
     Description description(graph);
     const GroupDescription given(graph, group, description);
     return table_.accepts(table_.self, &given) != 0;

@@ -7,6 +7,7 @@
 #include "compile/model/simplify.hpp"
 #include "graph/names.hpp"
 #include "ops/apply.hpp"
+#include "ops/geometry/group_query.hpp"
 
 namespace marquet {
 namespace {
@@ -43,7 +44,7 @@ std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>
 std::vector<Update> find_updates(const Stage& stage) {
   const Graph& graph = stage.graph;
   const auto is_update = [](const Node& node) {
-    return node.op == Op::kConcat || node.op == Op::kTensorScatter;
+    return is_one_of(node.op, {Op::kConcat, Op::kTensorScatter, Op::kGroupQueryAttention});
   };
   if (std::ranges::none_of(graph.nodes, is_update)) return {};
   const Uses uses(graph);
@@ -67,6 +68,10 @@ std::vector<Update> find_updates(const Stage& stage) {
         (update.before == output || !has_other_readers(update.before))) {
       update.axis = normalize_axis(concat->integer("axis"), graph.type(update.before).rank());
       update.joined = std::exchange(update.before, concat->inputs[0]);
+    }
+    if (const Node& maker = graph.nodes[uses.producer(output)]; maker.op == Op::kGroupQueryAttention) {
+      update.before = updated_value(maker, output);
+      if (!GroupQueryOptions(maker).slides) update.axis = kCacheAxis;
     }
     const auto input = std::ranges::lower_bound(graph.inputs, update.before);
     if (input != graph.inputs.end() && *input == update.before &&

@@ -14,13 +14,13 @@ struct Program;
 // Tensors pass between stages in numbered registers.
 using Register = int32_t;
 
-// An output of a segment that is one of its inputs with entries appended, scattered over it, or both in turn.
-// If the two share a buffer, the entries that stay are not touched.
+// An output of a segment that is one of its inputs with entries appended, scattered over it, or both: in turn
+// or, as GroupQueryAttention does, at once. If the two share a buffer, the entries that stay are not touched.
 struct Update {
   ValueId before = kNone;
   ValueId joined = kNone;  // The result of the append, if there is one.
   ValueId after = kNone;
-  int axis = kNone;  // Of the append.
+  int axis = kNone;  // Along which it grows.
 
   bool scatters() const { return after != joined; }
 };

@@ -62,6 +62,16 @@ class SharedBuffer {
            tidy_strides(shape, one.strides, {}) == tidy_strides(shape, other.strides, {});
   }
 
+  // Whether each element of `part` lies where `whole` has the same index. The caller has checked that of the
+  // two buffers themselves.
+  bool is_start_of(PieceId part, PieceId whole) const {
+    const auto is_buffer = [&](PieceId id) {
+      const Piece& root = schedule_.root_of(id);
+      return schedule_.pieces[id].value == root.value && schedule_.pieces[id].kind == root.kind;
+    };
+    return is_buffer(part) && is_buffer(whole);
+  }
+
   Access access_of(const Link& link) const {
     return link.is_view ? Access{} : Access{.reads = is_input(link.from), .writes = is_output(link.to)};
   }
@@ -75,15 +85,19 @@ class SharedBuffer {
                   .writes = std::ranges::any_of(outputs, is_written)};
     if (std::ranges::count_if(outputs, is_written) != 1) return access;
     const auto output = static_cast<int>(std::ranges::find_if(outputs, is_written) - outputs.begin());
+    const bool is_update = update_ != nullptr && task.step.outputs[output].value == update_->after;
+    const bool grows = is_update && update_->joined == kNone && update_->axis != kNone;
     const auto is_paired = [&](int input) {
       return std::ranges::count(task.step.in_place, std::pair(input, output)) != 0 &&
-             coincide(inputs[input], outputs[output]);
+             (grows ? is_start_of(inputs[input], outputs[output]) : coincide(inputs[input], outputs[output]));
     };
     access.in_place = true;
-    for (int input = 0; input < std::ssize(inputs); ++input)
+    bool has_cache = grows && schedule_.graph.type(update_->before).count() == 0;
+    for (int input = 0; input < std::ssize(inputs); ++input) {
       access.in_place &= !is_input(inputs[input]) || is_paired(input);
-    access.scatters = update_ != nullptr && task.step.outputs[output].value == update_->after &&
-                      access.in_place && (is_input(inputs[0]) || is_output(inputs[0])) && is_paired(0);
+      has_cache |= (is_input(inputs[input]) || is_output(inputs[input])) && is_paired(input);
+    }
+    access.scatters = is_update && access.in_place && has_cache;
     return access;
   }
 

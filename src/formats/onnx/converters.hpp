@@ -35,6 +35,7 @@ std::span<const Converter> quantized_converters();
 std::span<const Converter> blocked_weight_converters();
 std::span<const Converter> fused_converters();
 std::span<const Converter> attention_converters();
+std::span<const Converter> group_query_converters();
 
 // Shared between those files.
 

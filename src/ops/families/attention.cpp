@@ -75,8 +75,11 @@ void check_attention_mask(const Inference& rule, const AttentionShape& shape) {
 
 void infer_attention(const Inference& rule) {
   expect_reals(rule, {kAttentionQuery, kAttentionValue});
-  rule.require_same_dtype({kAttentionQuery, kAttentionKey, kAttentionPastKey});
-  rule.require_same_dtype({kAttentionValue, kAttentionPastValue});
+  rule.require_same_dtype({kAttentionQuery, kAttentionKey});
+  if (!is_joined(rule.node)) {
+    rule.require_same_dtype({kAttentionKey, kAttentionPastKey});
+    rule.require_same_dtype({kAttentionValue, kAttentionPastValue});
+  }
   expect_dtype(rule, kAttentionKeyCounts, {DType::kInt64});
   rule.set_dtype(2, rule.dtype(kAttentionValue));
   const bool has_past = rule.has(kAttentionPastKey);
@@ -523,7 +526,7 @@ std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& n
   const bool has_cache = node.input(kAttentionPastKey) != kNone || node.outputs.size() > 1;
   const auto fits = [&](ValueId value) {
     const TensorType& type = builder.graph().type(value);
-    return type.dtype == DType::kFloat32 && !type.quantization;
+    return (type.dtype == DType::kFloat32 || type.dtype == DType::kFloat16) && !type.quantization;
   };
   // Only operands of 3 axes need the count of heads.
   if (rank_of_operands(builder.graph(), node) == 0 && node.integer("kv_num_heads") != 0) return {};

@@ -41,9 +41,9 @@ AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> que
                                   std::span<const int64_t> key, std::span<const int64_t> value,
                                   std::span<const int64_t> past_key);
 
-// The outputs of a float32 Attention that has past keys or present ones, from a Concat for the keys, another
-// for the values, and a JoinedAttention. The planner can then append to a cache where it lies. None for
-// another node.
+// The outputs of a float32 or float16 Attention that has past keys or present ones, from a Concat for the
+// keys, another for the values, and a JoinedAttention. The planner can then append to a cache where it lies.
+// None for another node.
 std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& node);
 
 }  // namespace marquet

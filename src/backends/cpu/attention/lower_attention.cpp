@@ -13,10 +13,21 @@ namespace {
 
 using Matrices = Attention::Matrices;
 
-int add_input(Step& step, ValueId value, int contiguous_axis, int rank) {
+using Role = AttentionHead::Role;
+using Factor = AttentionGroup::Factor;
+
+// Adds the operand whose matrices these are.
+void add_input(const Lowering& lowering, Step& step, ValueId value, int contiguous_axis, Matrices& matrices) {
+  const TensorType& type = lowering.type(value);
+  matrices.operand = static_cast<int>(step.inputs.size());
+  matrices.element_bytes = dtype_size(type.dtype);
   step.inputs.push_back(
-      {value, with_inside({}, rank, axis_bit(contiguous_axis)), ~axis_bit(contiguous_axis)});
-  return static_cast<int>(step.inputs.size()) - 1;
+      {value, with_inside({}, type.rank(), axis_bit(contiguous_axis)), ~axis_bit(contiguous_axis)});
+}
+
+void note_float16(const Lowering& lowering, const AttentionGroup& group, AttentionMethod& method) {
+  method.float16_keys = lowering.type(group.key.value).dtype == DType::kFloat16;
+  method.float16_values = lowering.type(group.value.value).dtype == DType::kFloat16;
 }
 
 // An axis of a shape that is broadcast, counted from the end.
@@ -43,41 +54,49 @@ Operand result_operand(const Lowering& lowering, ValueId result) {
   return {result, order_for_readers(lowering, result), ~axis_bit(lowering.type(result).rank() - 1)};
 }
 
-// Of an operand of products whose results have this rank.
-Matrices matrices_of(const Shape& shape, bool transposed, int rank) {
+// Of an operand of products whose results have this rank. If there is a `group`, so many neighbours on the
+// last batch axis go with each head of the keys.
+Matrices matrices_of(const Shape& shape, bool transposed, int rank, int64_t group) {
   Matrices matrices{.row = from_end(shape, transposed ? 1 : 2),
                     .column = from_end(shape, transposed ? 2 : 1)};
   for (int distance = rank; distance > 2; --distance) matrices.batch.push_back(from_end(shape, distance));
+  if (group > 1) {
+    matrices.member = matrices.batch.back();
+    matrices.batch.back().step = group;
+  }
   return matrices;
 }
 
 // The operator's step reads heads of the sizes that it was made for, in any batch and at any lengths.
 class OperatorSizes {
  public:
-  OperatorSizes(const Node& node, const AttentionShape& shape)
+  OperatorSizes(const Node& node, const AttentionGroup& group, const AttentionShape& shape, int64_t repeats)
       : query_(node.inputs[kAttentionQuery]),
-        key_(node.inputs[kAttentionKey]),
-        value_(node.inputs[kAttentionValue]),
+        key_(group.key),
+        value_(group.value),
         mask_(node.input(kAttentionMask)),
         past_(node.input(kAttentionPastKey)),
-        shape_(shape) {}
+        shape_(shape),
+        repeats_(repeats) {}
 
   std::optional<AttentionSizes> operator()(const Shapes& shapes) const {
     const std::span<const int64_t> query = shapes.of(query_);
-    const std::span<const int64_t> key = shapes.of(key_);
+    const std::span<const int64_t> key = shapes.of(key_.value);
     if (!has_heads(query, shape_.query_heads, shape_.head_size) ||
         !has_heads(key, shape_.key_heads, shape_.head_size) ||
-        !has_heads(shapes.of(value_), shape_.key_heads, shape_.value_size)) {
+        !has_heads(shapes.of(value_.value), shape_.key_heads, shape_.value_size) ||
+        key_.repeats(shapes) != repeats_ || value_.repeats(shapes) != repeats_) {
       return std::nullopt;
     }
     // A short mask hides the keys past its end.
-    AttentionSizes sizes{.batch = {query[0], shape_.key_heads, shape_.query_heads / shape_.key_heads},
-                         .queries = query[query.size() - 2],
-                         .keys = mask_ == kNone ? key[key.size() - 2] : shapes.of(mask_).back(),
-                         .depth = shape_.head_size,
-                         .width = shape_.value_size};
-    if (shape_.causal) sizes.causal_offset = past_ == kNone ? 0 : shapes.of(past_)[2];
-    return sizes;
+    return AttentionSizes{.batch = {query[0], shape_.key_heads},
+                          .problem = {.group = shape_.query_heads / shape_.key_heads,
+                                      .queries = query[query.size() - 2],
+                                      .keys = mask_ == kNone ? key[key.size() - 2] : shapes.of(mask_).back(),
+                                      .depth = shape_.head_size,
+                                      .width = shape_.value_size,
+                                      .offset = past_ == kNone ? 0 : shapes.of(past_)[2],
+                                      .causal = shape_.causal}};
   }
 
  private:
@@ -86,132 +105,166 @@ class OperatorSizes {
   }
 
   ValueId query_;
-  ValueId key_;
-  ValueId value_;
+  Factor key_;
+  Factor value_;
   ValueId mask_;
   ValueId past_;
   AttentionShape shape_;
+  int64_t repeats_;
 };
 
 class OperatorLowering {
  public:
-  OperatorLowering(Lowering& lowering, NodeId id)
+  OperatorLowering(Lowering& lowering, const AttentionGroup& group)
       : lowering_(lowering),
-        node_(lowering.node(id)),
+        group_(group),
+        node_(lowering.node(group.main())),
         shape_(attention_shape_of(lowering.graph(), node_)),
-        step_{.nodes = {id}} {}
+        step_{.nodes = group.nodes} {}
 
+  bool lower(const Target& target) {
+    if (!is_supported()) return false;
+    const int64_t repeats = group_.key.repeats(GraphShapes(lowering_.graph()));
+    shape_.key_heads /= repeats;
+    const int64_t members = shape_.query_heads / shape_.key_heads;
+    const ValueId mask = node_.input(kAttentionMask);
+    std::vector<ScoreOp> ops = scaling_ops(shape_.scale, shape_.softcap);
+    if (mask != kNone) {
+      ops.push_back({.kind = is_f32(lowering_, mask) ? ScoreOp::Kind::kAdd : ScoreOp::Kind::kKeepWhere,
+                     .number = -std::numeric_limits<float>::infinity()});
+    }
+    Attention attention(target, std::move(ops));
+    attention.method.zeroes_fully_masked_rows = true;
+    note_float16(lowering_, group_, attention.method);
+    std::vector<Matrices>& roles = attention.roles;
+    roles[Role::kKey] = add_heads(group_.key.value, shape_.head_size, 1);
+    std::swap(roles[Role::kKey].row, roles[Role::kKey].column);
+    roles[Role::kValue] = add_heads(group_.value.value, shape_.value_size, 1);
+    roles[Role::kQuery] = add_heads(node_.inputs[kAttentionQuery], shape_.head_size, members);
+    roles[Role::kResult] = heads_of(shape_.packed, shape_.value_size, members);
+    if (mask != kNone) {
+      const TensorType& type = lowering_.type(mask);
+      roles.back() = matrices_of(type.shape, false, 4, members);
+      add_input(lowering_, step_, mask, type.rank() - 1, roles.back());
+    }
+    if (const ValueId counts = node_.input(kAttentionKeyCounts); counts != kNone) {
+      attention.key_counts.batch = {{0}};
+      add_input(lowering_, step_, counts, -1, attention.key_counts);
+    }
+    step_.outputs = {result_operand(lowering_, node_.outputs[0])};
+    return add_attention(lowering_, std::move(step_), std::move(attention),
+                         OperatorSizes(node_, group_, shape_, repeats));
+  }
+
+ private:
   // An Attention with past keys or more outputs comes as a JoinedAttention, unless its ranks were unknown.
   bool is_supported() const {
     const auto fits = [&](ValueId value) {
       return is_f32(lowering_, value) && lowering_.type(value).count() > 0;
     };
     const ValueId mask = node_.input(kAttentionMask);
+    const bool masks_first = shape_.softcap > 0 && node_.integer("mask_before_softcap") != 0;
     return node_.outputs.size() == 1 && fits(node_.outputs[0]) &&
            (node_.op == Op::kJoinedAttention || shape_.past == 0) &&
            std::all_of(node_.inputs.begin(), node_.inputs.begin() + kAttentionMask, fits) &&
-           (mask == kNone || (((is_f32(lowering_, mask) && !(shape_.softcap > 0)) ||
-                               lowering_.type(mask).dtype == DType::kBool) &&
-                              lowering_.type(mask).rank() > 0 && lowering_.type(mask).count() > 0));
+           (mask == kNone ||
+            (((is_f32(lowering_, mask) && !masks_first) || lowering_.type(mask).dtype == DType::kBool) &&
+             lowering_.type(mask).rank() > 0 && lowering_.type(mask).count() > 0));
   }
 
-  bool lower(const Target& target) {
-    const int64_t group = shape_.query_heads / shape_.key_heads;
-    attention_.zeroes_fully_masked_rows = true;
-    attention_.key = add_heads(node_.inputs[kAttentionKey], shape_.head_size, 1);
-    std::swap(attention_.key.row, attention_.key.column);
-    attention_.value = add_heads(node_.inputs[kAttentionValue], shape_.value_size, 1);
-    attention_.query = add_heads(node_.inputs[kAttentionQuery], shape_.head_size, group);
-    add_modifiers(group);
-    if (const ValueId counts = node_.input(kAttentionKeyCounts); counts != kNone)
-      attention_.key_counts = {.operand = add_input(step_, counts, -1, 1), .batch = {{0}}};
-    attention_.result = heads_of(shape_.packed, shape_.value_size, group);
-    step_.outputs = {result_operand(lowering_, node_.outputs[0])};
-    return add_attention(lowering_, target, std::move(step_), std::move(attention_),
-                         OperatorSizes(node_, shape_));
-  }
-
- private:
-  // `group` heads go with each head of the keys. A group of 1 is shared by all of them.
-  static Matrices heads_of(bool packed, int64_t size, int64_t group) {
+  // `members` heads go with each head of the keys.
+  static Matrices heads_of(bool packed, int64_t size, int64_t members) {
     const Along head = packed ? Along{2, size} : Along{1};
-    return {.batch = {{0}, {head.axis, head.step * group}, group > 1 ? head : Along{}},
+    return {.batch = {{0}, {head.axis, head.step * members}},
+            .member = head,
             .row = {packed ? 1 : 2},
             .column = {packed ? 2 : 3}};
   }
 
-  Matrices add_heads(ValueId value, int64_t size, int64_t group) {
+  Matrices add_heads(ValueId value, int64_t size, int64_t members) {
     const int rank = lowering_.type(value).rank();
-    Matrices matrices = heads_of(rank == 3, size, group);
-    matrices.operand = add_input(step_, value, rank - 1, rank);
+    Matrices matrices = heads_of(rank == 3, size, members);
+    add_input(lowering_, step_, value, rank - 1, matrices);
     return matrices;
   }
 
-  void add_modifiers(int64_t group) {
-    using Kind = ScoreOp::Kind;
-    std::vector<Attention::Modifier>& modifiers = attention_.modifiers;
-    modifiers = {{.kind = Kind::kScale, .number = static_cast<float>(shape_.scale)}};
-    if (shape_.softcap > 0) {
-      modifiers[0].number = static_cast<float>(shape_.scale / shape_.softcap);
-      modifiers.push_back({.kind = Kind::kTanh});
-      modifiers.push_back({.kind = Kind::kScale, .number = static_cast<float>(shape_.softcap)});
-    }
-    const ValueId mask = node_.input(kAttentionMask);
-    if (mask == kNone) return;
-    const TensorType& type = lowering_.type(mask);
-    const Along head = from_end(type.shape, 3);
-    const Matrices matrices{.operand = add_input(step_, mask, type.rank() - 1, type.rank()),
-                            .batch = {from_end(type.shape, 4), {head.axis, group}, head},
-                            .row = from_end(type.shape, 2)};
-    modifiers.push_back({.kind = type.dtype == DType::kBool ? Kind::kKeepWhere : Kind::kAdd,
-                         .number = -std::numeric_limits<float>::infinity(),
-                         .mask = matrices});
-  }
-
   Lowering& lowering_;
+  const AttentionGroup& group_;
   const Node& node_;
   AttentionShape shape_;
-  Attention attention_;
   Step step_;
 };
+
+// The exported products' step serves any sizes at which as many query heads share each head of the keys.
+struct ProductSizes {
+  std::optional<AttentionSizes> operator()(const Shapes& shapes) const {
+    if (key.repeats(shapes) != repeats || value.repeats(shapes) != repeats) return std::nullopt;
+    const std::span<const int64_t> mixed = shapes.of(result);
+    const std::span<const int64_t> keys = shapes.of(key.value).last(2);
+    AttentionSizes sizes{.batch = Dims(mixed.first(mixed.size() - 2)),
+                         .problem = {.queries = mixed[mixed.size() - 2],
+                                     .keys = keys[key.transposed ? 0 : 1],
+                                     .depth = keys[key.transposed ? 1 : 0],
+                                     .width = mixed.back()}};
+    if (is_broadcast || repeats > 1) {
+      sizes.problem.group = is_broadcast ? sizes.batch.back() : repeats;
+      sizes.batch.back() /= sizes.problem.group;
+    }
+    return sizes;
+  }
+
+  ValueId result;
+  Factor key;
+  Factor value;
+  int64_t repeats;
+  bool is_broadcast;  // Whether the whole of the last batch axis shares its keys and values.
+};
+
+bool lower_products(Lowering& lowering, const Target& target, const AttentionGroup& group) {
+  const Shape& result = lowering.type(group.result).shape;
+  const int rank = static_cast<int>(result.size());
+  const auto is_shared = [&](ValueId value) { return from_end(lowering.type(value).shape, 3).axis < 0; };
+  const ProductSizes sizes{
+      .result = group.result,
+      .key = group.key,
+      .value = group.value,
+      .repeats = group.key.repeats(GraphShapes(lowering.graph())),
+      .is_broadcast = !is_shared(group.result) && is_shared(group.key.value) && is_shared(group.value.value)};
+  const int64_t members = sizes.is_broadcast ? result[rank - 3] : sizes.repeats;
+  Step step{.nodes = group.nodes, .outputs = {result_operand(lowering, group.result)}};
+  Attention attention(target, group.scores);
+  attention.method.zeroes_nan = group.zeroes_nan;
+  note_float16(lowering, group, attention.method);
+  const auto add_matrices = [&](size_t role, const Factor& factor) {
+    const TensorType& type = lowering.type(factor.value);
+    const bool is_cache = role == Role::kKey || role == Role::kValue;
+    Matrices& matrices = attention.roles[role] =
+        matrices_of(type.shape, factor.transposed, rank, is_cache ? 1 : members);
+    const int free = type.dtype == DType::kFloat16 ? type.rank() - 1 : -1;
+    add_input(lowering, step, factor.value, is_cache ? free : matrices.column.axis, matrices);
+  };
+  add_matrices(Role::kQuery, group.query);
+  add_matrices(Role::kKey, group.key);
+  add_matrices(Role::kValue, group.value);
+  attention.roles[Role::kResult] = matrices_of(result, false, rank, members);
+  for (size_t i = 0; i < group.scores.size(); ++i) {
+    if (group.scores[i].mask != kNone) add_matrices(Role::kMasks + i, {.value = group.scores[i].mask});
+  }
+  return add_attention(lowering, std::move(step), std::move(attention), sizes);
+}
 
 }  // namespace
 
 bool lower_group(Lowering& lowering, const Target& target, const AttentionGroup& group) {
-  const int rank = lowering.type(group.result).rank();
-  Step step{.nodes = group.nodes, .outputs = {result_operand(lowering, group.result)}};
-  const auto add_matrices = [&](AttentionGroup::Factor factor, bool by_rows = true) {
-    const TensorType& type = lowering.type(factor.value);
-    Matrices matrices = matrices_of(type.shape, factor.transposed, rank);
-    matrices.operand = add_input(step, factor.value, by_rows ? matrices.column.axis : -1, type.rank());
-    return matrices;
-  };
-  Attention attention;
-  attention.query = add_matrices(group.query);
-  attention.key = add_matrices(group.key, false);
-  attention.value = add_matrices(group.value);
-  attention.result = matrices_of(lowering.type(group.result).shape, false, rank);
-  attention.zeroes_nan = group.zeroes_nan;
-  for (const ScoreOp& op : group.scores) {
-    attention.modifiers.push_back({.kind = op.kind,
-                                   .number = op.number,
-                                   .mask = op.mask == kNone ? Matrices{} : add_matrices({op.mask})});
-  }
-  const auto measure = [result = group.result, key = group.key](const Shapes& shapes) {
-    const std::span<const int64_t> mixed = shapes.of(result);
-    const std::span<const int64_t> keys = shapes.of(key.value).last(2);
-    return AttentionSizes{.batch = Dims(mixed.first(mixed.size() - 2)),
-                          .queries = mixed[mixed.size() - 2],
-                          .keys = keys[key.transposed ? 0 : 1],
-                          .depth = keys[key.transposed ? 1 : 0],
-                          .width = mixed.back()};
-  };
-  return add_attention(lowering, target, std::move(step), std::move(attention), measure);
+  if (lowering.node(group.main()).op == Op::kMatMul) return lower_products(lowering, target, group);
+  return OperatorLowering(lowering, group).lower(target);
 }
 
 bool lower_attention(Lowering& lowering, const Target& target, NodeId id) {
-  OperatorLowering operation(lowering, id);
-  return operation.is_supported() && operation.lower(target);
+  AttentionGroup group(lowering.graph(), id);
+  group.key.value = lowering.node(id).inputs[kAttentionKey];
+  group.value.value = lowering.node(id).inputs[kAttentionValue];
+  return lower_group(lowering, target, group);
 }
 
 }  // namespace marquet::cpu

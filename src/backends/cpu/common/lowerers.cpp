@@ -13,6 +13,7 @@ struct Offer {
 constexpr Offer kOffers[] = {
     {Op::kAttention, lower_attention},
     {Op::kJoinedAttention, lower_attention},
+    {Op::kGroupQueryAttention, lower_group_query},
     {Op::kLayerNormalization, lower_layer_normalization},
     {Op::kRMSNormalization, lower_layer_normalization},
     {Op::kInstanceNormalization, lower_group_normalization},

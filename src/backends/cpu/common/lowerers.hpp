@@ -15,6 +15,7 @@ bool lower_group(Lowering& lowering, const Target& target, const ShuffleGroup& g
 // The parts of lower_vector_ops. Each is offered only the operators that it is listed for in lowerers.cpp,
 // and takes in its node's EpilogueGroup itself.
 Lowerer lower_attention;
+Lowerer lower_group_query;
 Lowerer lower_reduction;
 Lowerer lower_search;
 Lowerer lower_softmax;

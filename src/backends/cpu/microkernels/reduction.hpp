@@ -76,15 +76,17 @@ struct LocalNormalization {
   float* squares;  // Room for columns + size.
 };
 
-// A softmax without its division: turns scores into e^(scale * score + mask - the largest of these in the
-// row), in place.
+// Part of a softmax, without its division: turns scores into e^(scale * score + mask - the row's peak), in
+// place. Only those of a row from its `first` up to its `end` are touched.
 struct UnnormalizedSoftmax {
   Rows<float> scores;
   Rows<const float> mask;  // May be absent.
   int64_t rows;
-  const int64_t* counts;  // Of each row's scores.
+  const int64_t* firsts;
+  const int64_t* ends;
   float scale;
-  float* sums;  // Receives each row's, which is 0 if all its scores are minus infinity.
+  float* peaks;  // Each row's largest so far, which is raised to the largest here.
+  float* sums;   // Receives each row's, which is 0 if all its scores are minus infinity.
 };
 
 struct ReductionKernels {

@@ -352,19 +352,22 @@ void normalize_rows(const RowNormalization& given) {
 void unnormalized_softmax(const UnnormalizedSoftmax& given) {
   const UnnormalizedSoftmax job = given;
   for (int64_t row = 0; row < job.rows; ++row) {
-    float* scores = job.scores.data + row * job.scores.stride;
-    const float* mask = job.mask.data + row * job.mask.stride;
-    const float peak = fold_vectors<Peak>(job.counts[row], [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
+    float* scores = job.scores.data + row * job.scores.stride + job.firsts[row];
+    const float* mask =
+        job.mask.data == nullptr ? nullptr : job.mask.data + row * job.mask.stride + job.firsts[row];
+    const int64_t count = job.ends[row] - job.firsts[row];
+    const float peak = fold_vectors<Peak>(count, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
       F32 score = load(scores + at, lanes) * job.scale;
-      if (job.mask.data != nullptr) score += load(mask + at, lanes);
+      if (mask != nullptr) score += load(mask + at, lanes);
       store(scores + at, score, lanes);
       return score;
     });
-    job.sums[row] = peak == -kInfinity ? 0 : peak;
+    if (peak > job.peaks[row]) job.peaks[row] = peak;
   }
   for (int64_t row = 0; row < job.rows; ++row) {
-    float* scores = job.scores.data + row * job.scores.stride;
-    job.sums[row] = sum_decays<false>(scores, job.counts[row], job.sums[row], scores);
+    float* scores = job.scores.data + row * job.scores.stride + job.firsts[row];
+    const float peak = job.peaks[row] == -kInfinity ? 0 : job.peaks[row];
+    job.sums[row] = sum_decays<false>(scores, job.ends[row] - job.firsts[row], peak, scores);
   }
 }
 

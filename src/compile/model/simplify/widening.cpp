@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "compile/model/simplify/rules.hpp"
+#include "ops/geometry/attention.hpp"
+#include "ops/geometry/group_query.hpp"
 
 namespace marquet {
 namespace {
@@ -28,7 +30,7 @@ class Widener {
     bool found = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
-      if (input == kNone) continue;
+      if (input == kNone || stays_half(node, i)) continue;
       if (!rewriter_.type(input).is_tensor() || (is_half(input) && def.shape_depends_on(i))) return false;
       found |= is_half(input) && (!moves || known_twin(input) != kNone);
     }
@@ -39,8 +41,8 @@ class Widener {
     Node wide = node;
     wide.sources.clear();
     wide.outputs.clear();
-    for (ValueId& input : wide.inputs) {
-      if (is_half(input)) input = twin(input);
+    for (size_t i = 0; i < wide.inputs.size(); ++i) {
+      if (is_half(wide.inputs[i]) && !stays_half(node, i)) wide.inputs[i] = twin(wide.inputs[i]);
     }
     std::vector<TensorType> types;
     types.reserve(node.outputs.size());
@@ -57,6 +59,13 @@ class Widener {
 
  private:
   bool is_half(ValueId value) const { return value != kNone && is_half_type(rewriter_.type(value)); }
+
+  // A cache that attention reads as it is, or for its shape alone.
+  bool stays_half(const Node& node, size_t input) const {
+    if (node.op == Op::kJoinedAttention) return input == kAttentionPastKey || input == kAttentionPastValue;
+    return node.op == Op::kGroupQueryAttention && (input == kGroupPastKey || input == kGroupPastValue) &&
+           rewriter_.type(node.inputs[input]).dtype == DType::kFloat16;
+  }
 
   ValueId cast(ValueId value, DType to) {
     return rewriter_.build.op(Op::kCast, {value}, {{"to", static_cast<int64_t>(to)}});
@@ -84,6 +93,13 @@ bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is
   if (std::ranges::none_of(rewriter.graph.values,
                            [](const Value& value) { return is_half_type(value.type); }))
     return false;
+  // The appends to a cache are taken out of its Attention, so that they can stay in float16.
+  rewriter.sweep([&](Node& node) {
+    if (node.op != Op::kAttention || !is_half_type(rewriter.type(node.inputs[0])) || !is_wanted(node))
+      return false;
+    const std::vector<ValueId> parts = build_joined_attention(rewriter.build, Node(node));
+    return !parts.empty() && rewriter.replace(node, parts);
+  });
   Widener widener(rewriter);
   bool changed = false;
   rewriter.sweep([&](Node& node) {

@@ -1,8 +1,10 @@
-// The products around a softmax that exporters write for attention.
+// The products around a softmax that exporters write for attention, and the nodes that bring it a cache.
 
 #include <cmath>
 
 #include "compile/select/fuse/rules.hpp"
+#include "ops/geometry/attention.hpp"
+#include "ops/geometry/windows.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::fusion {
@@ -125,15 +127,77 @@ class Finder {
   const Shape& scores_;
 };
 
+// What the node is as a hop to `result`, if it is one.
+std::optional<AttentionGroup::Hop> hop_of(const Graph& graph, const Node& node, ValueId result) {
+  AttentionGroup::Hop hop{.from = node.input(0), .to = result};
+  if (hop.from == kNone || graph.constant(hop.from) != nullptr) return std::nullopt;
+  const TensorType& from = graph.type(hop.from);
+  if (from.quantization || (from.dtype != DType::kFloat32 && from.dtype != DType::kFloat16))
+    return std::nullopt;
+  hop.repeats = is_one_of(node.op, {Op::kExpand, Op::kTile});
+  if (node.op == Op::kTranspose && from.rank() >= 2) {
+    Dims order = permutation_of(node, from.rank());
+    std::swap(order[from.rank() - 1], order[from.rank() - 2]);
+    hop.transposes = std::ranges::is_sorted(order);
+  }
+  const bool widens = node.op == Op::kCast && from.dtype == DType::kFloat16;
+  return hop.repeats || hop.transposes || widens || node.def->is(kReshapes) ? std::optional(hop)
+                                                                            : std::nullopt;
+}
+
+// Follows a factor back for as long as that spares a copy: a Cast from float16, or repeated heads.
+void take_hops(const Scope& scope, AttentionGroup::Factor& factor, bool may_transpose,
+               std::vector<NodeId>& nodes) {
+  constexpr size_t kMostHops = 12;
+  AttentionGroup::Factor further = factor;
+  std::vector<NodeId> passed;
+  bool spares = false;
+  while (further.hops.size() < kMostHops) {
+    ValueId input = kNone;
+    const std::optional<Match> match = scope.before(further.value, function(any(input)));
+    if (!match) return;
+    const Node& node = scope.last(*match);
+    const std::optional<AttentionGroup::Hop> hop = hop_of(scope.graph, node, match->result);
+    if (!hop || (hop->transposes && !may_transpose)) return;
+    further.value = input;
+    further.hops.push_back(*hop);
+    further.transposed ^= hop->transposes;
+    passed.push_back(match->nodes[0]);
+    spares |= hop->repeats || node.op == Op::kCast;
+    if (!spares || further.repeats(GraphShapes(scope.graph)) == 0) continue;
+    factor = further;
+    nodes.insert(nodes.end(), passed.begin(), passed.end());
+    passed.clear();
+    spares = false;
+  }
+}
+
+// Null unless the keys or values have hops, and the backend takes them.
+GroupPtr with_hops(const Scope& scope, AttentionGroup group, bool may_transpose) {
+  take_hops(scope, group.key, may_transpose, group.nodes);
+  take_hops(scope, group.value, may_transpose, group.nodes);
+  const GraphShapes shapes(scope.graph);
+  if (!group.has_hops() || group.key.repeats(shapes) != group.value.repeats(shapes)) return nullptr;
+  return offer(scope, std::move(group));
+}
+
 }  // namespace
 
 GroupPtr attention(const Scope& scope, NodeId id) {
   const Node& first = scope.graph.nodes[id];
+  if (is_one_of(first.op, {Op::kAttention, Op::kJoinedAttention})) {
+    AttentionGroup group(scope.graph, id);
+    group.key.value = first.inputs[kAttentionKey];
+    group.value.value = first.inputs[kAttentionValue];
+    return scope.shape(group.key.value).size() == 4 ? with_hops(scope, std::move(group), false) : nullptr;
+  }
   // Constant keys are weights, which a plain product packs once.
   if (!is_product_of_matrices(scope.graph, first) || scope.graph.constant(first.inputs[1]) != nullptr)
     return nullptr;
   AttentionGroup group(scope.graph, id);
-  return Finder(scope, group).find() ? offer(scope, std::move(group)) : nullptr;
+  if (!Finder(scope, group).find()) return nullptr;
+  const GroupPtr from_cache = with_hops(scope, group, true);
+  return from_cache != nullptr ? from_cache : offer(scope, std::move(group));
 }
 
 }  // namespace marquet::fusion

@@ -10,8 +10,8 @@ namespace {
 
 // The first that gives a group wins.
 constexpr fusion::Rule* kRules[] = {
-    fusion::attention, fusion::product, fusion::product_with_prologue, fusion::normalization, fusion::lookup,
-    fusion::epilogue,  fusion::shuffle, fusion::elementwise,
+    fusion::product, fusion::product_with_prologue, fusion::normalization, fusion::lookup, fusion::epilogue,
+    fusion::shuffle, fusion::elementwise,
 };
 
 }  // namespace
@@ -21,14 +21,16 @@ void fuse(const Graph& graph, const Uses& uses, std::span<const NodeId> nodes, c
   if (!backend.takes_groups()) return;
   const fusion::Scope scope{
       .graph = graph, .uses = uses, .nodes = nodes, .groups = groups, .backend = backend};
+  const auto try_rule = [&](fusion::Rule* rule, NodeId id) {
+    const fusion::GroupPtr group = groups[id] == nullptr ? rule(scope, id) : nullptr;
+    if (group == nullptr) return;
+    for (const NodeId member : group->nodes) groups[member] = group;
+  };
+  // Attention has the first pick of the nodes before it, which may pass over a whole cache.
+  for (const NodeId id : nodes) try_rule(fusion::attention, id);
   for (const NodeId id : nodes) {
     check_interruption();
-    for (fusion::Rule* rule : kRules) {
-      if (groups[id] != nullptr) break;
-      const fusion::GroupPtr group = rule(scope, id);
-      if (group == nullptr) continue;
-      for (const NodeId member : group->nodes) groups[member] = group;
-    }
+    for (fusion::Rule* rule : kRules) try_rule(rule, id);
   }
 }
 

@@ -13,9 +13,9 @@
 namespace marquet::onnx {
 namespace {
 
-int64_t head_count(Call& call, std::string_view key = "num_heads") {
-  const int64_t heads = call.int_attribute(key);
-  require(heads > 0 && heads <= INT32_MAX, "{} is {}", key, heads);
+int64_t head_count(Call& call) {
+  const int64_t heads = call.int_attribute("num_heads");
+  require(heads > 0 && heads <= INT32_MAX, "num_heads is {}", heads);
   return heads;
 }
 
@@ -261,140 +261,10 @@ Values rotary_embedding(Call& call) {
                  call.op(call.namesake(), {heads, caches[0], caches[1], positions}, std::move(attributes)))};
 }
 
-// Its caches may be longer than their contents, and each batch entry has its own length. So new keys are
-// written at each entry's place, and a mask hides what lies beyond.
-class GroupQueryAttention {
- public:
-  explicit GroupQueryAttention(Call& call)
-      : call_(call), heads_(head_count(call)), key_heads_(head_count(call, "kv_num_heads")) {}
-
-  Values convert() {
-    call_.refuse_unless_zero("kv_cache_bit_width qk_output sliding_window_cache");
-    for (const std::string_view key : {"k_quant_type", "v_quant_type"}) {
-      if (call_.text_attribute(key, "NONE") != "NONE") unsupported("quantised caches are not supported");
-    }
-    Operands operands = projections();
-    const ValueId length = call_.size(operands.query, 2);
-    total_ = call_.flattened(call_.cast(call_.input(6), DType::kInt64));
-    // A first prompt is padded at its end, and starts at 0.
-    const ValueId ends = call_.shifted(call_.flattened(call_.cast(call_.input(5), DType::kInt64)), 1);
-    starts_ = call_.op(Op::kMax, {call_.sub(ends, length), call_.integer(0)});
-    positions_ = positions_from(call_, starts_, call_.size(operands.query, 0), length);
-
-    const ValueId turns = rotary_positions(call_.size(operands.query, 0), length);
-    const ValueId query = rotated(normalized(operands.query, 14, "q_norm_epsilon"), turns);
-    const ValueId keys = cached(rotated(normalized(operands.key, 15, "k_norm_epsilon"), turns), 3);
-    const ValueId values = cached(operands.value, 4);
-    Values inputs{query, keys, values, mask(keys, ends)};
-    add_sink(inputs);
-    Attributes attributes = scale_of(call_);
-    attributes.emplace_back("softcap", call_.float_attribute("softcap", 0));
-    return {packed(call_, call_.op(Op::kAttention, inputs, std::move(attributes))), keys, values};
-  }
-
- private:
-  Operands projections() {
-    if (call_.optional_input(1) != kNone) {
-      return {by_head(call_, call_.input(0), heads_), by_head(call_, call_.input(1), key_heads_),
-              by_head(call_, call_.input(2), key_heads_)};
-    }
-    const ValueId all = by_head(call_, call_.input(0), heads_ + 2 * key_heads_);
-    const Values parts = call_.op_with_outputs(
-        3, Op::kSplit, {all, call_.integers({heads_, key_heads_, key_heads_})}, {{"axis", int64_t{1}}});
-    return {parts[0], parts[1], parts[2]};
-  }
-
-  ValueId normalized(ValueId x, size_t weights, std::string_view epsilon_key) {
-    const double epsilon =
-        call_.float_attribute(epsilon_key, call_.float_attribute("qk_norm_epsilon", 1e-6F));
-    if (call_.optional_input(weights) == kNone) return x;
-    return call_.op(Op::kRMSNormalization, {x, call_.input(weights)}, {{"epsilon", epsilon}});
-  }
-
-  // Of position_ids, a first prompt reads the first alone, and all its batch entries count on from there.
-  // Other steps read one for each query, in row-major order.
-  ValueId rotary_positions(ValueId batch, ValueId length) {
-    if (call_.optional_input(9) == kNone) return positions_;
-    const ValueId given = call_.flattened(call_.input(9));
-    const ValueId is_first_prompt = call_.op(Op::kEqual, {total_, length});
-    const ValueId places =
-        call_.add(call_.unsqueeze(call_.mul(call_.range(batch), length), {1}), call_.range(length));
-    const ValueId zero = call_.integer(0);
-    return call_.add(call_.gather(given, call_.where(is_first_prompt, zero, places)),
-                     call_.where(is_first_prompt, call_.range(length), zero));
-  }
-
-  ValueId rotated(ValueId x, ValueId positions) {
-    const int64_t interleaved = call_.int_attribute("rotary_interleaved", 0);
-    const Values inputs{x, call_.optional_input(7), call_.optional_input(8), positions};
-    if (!call_.flag("do_rotary")) return x;
-    return call_.op(
-        Op::kRotaryEmbedding, inputs,
-        {{"interleaved", interleaved}, {"rotary_embedding_dim", rotated_size(call_, call_.input(7))}});
-  }
-
-  // Lengthens an axis to at least `length`.
-  ValueId padded(ValueId x, int64_t axis, ValueId length) {
-    const ValueId growth = call_.op(Op::kMax, {call_.sub(length, call_.size(x, axis)), call_.integer(0)});
-    return call_.op(Op::kPad,
-                    {x, call_.concat({call_.integers({0}), growth}), kNone, call_.integers({axis})});
-  }
-
-  ValueId cached(ValueId fresh, size_t past_input) {
-    const ValueId past = call_.optional_input(past_input);
-    if (past == kNone) return padded(fresh, 2, total_);
-    // Room is appended rather than padded, so that a cache which has it already is updated in place.
-    const ValueId growth = call_.op(Op::kMax, {call_.sub(total_, call_.size(past, 2)), call_.integer(0)});
-    const ValueId room = call_.op(
-        Op::kExpand, {call_.scalar_like(past, 0),
-                      call_.concat({call_.size(past, 0), call_.size(past, 1), growth, call_.size(past, 3)})});
-    return call_.op(Op::kTensorScatter,
-                    {call_.op(Op::kConcat, {past, room}, {{"axis", int64_t{2}}}), fresh, starts_});
-  }
-
-  // What to add to the scores.
-  ValueId mask(ValueId keys, ValueId ends) {
-    const ValueId places = call_.range(call_.size(keys, 2));
-    const ValueId own = call_.unsqueeze(positions_, {1, 3});
-    ValueId seen = call_.int_attribute("causal", 1) != 0
-                       ? call_.op(Op::kLessOrEqual, {places, own})
-                       : call_.op(Op::kLess, {places, call_.unsqueeze(ends, {1, 2, 3})});
-    if (const int64_t window = call_.int_attribute("local_window_size", -1); window >= 0) {
-      seen =
-          call_.op(Op::kAnd, {seen, call_.op(Op::kGreater, {places, call_.sub(own, call_.integer(window))})});
-    }
-    const ValueId bias = call_.optional_input(10);
-    return call_.where(seen,
-                       bias == kNone ? call_.scalar_like(keys, 0) : padded(bias, 3, call_.size(keys, 2)),
-                       call_.scalar_like(keys, -std::numeric_limits<double>::infinity()));
-  }
-
-  // A sink adds to the softmax's denominator alone, as a further key and value of zeros would.
-  void add_sink(Values& inputs) {
-    const ValueId sinks = call_.optional_input(11);
-    if (call_.int_attribute("smooth_softmax", 0) != 1 && sinks == kNone) return;
-    const ValueId count = call_.size(inputs[1], 2);
-    const ValueId one_more = call_.shifted(count, 1);
-    for (const size_t index : {1, 2}) inputs[index] = padded(inputs[index], 2, one_more);
-    inputs[3] = padded(inputs[3], 3, one_more);
-    if (sinks == kNone) return;
-    inputs[3] = call_.where(call_.op(Op::kLess, {call_.range(one_more), count}), inputs[3],
-                            call_.unsqueeze(sinks, {1, 2}));
-  }
-
-  Call& call_;
-  int64_t heads_;
-  int64_t key_heads_;
-  ValueId total_ = kNone;      // The longest batch entry's length.
-  ValueId starts_ = kNone;     // Each batch entry's length before this step.
-  ValueId positions_ = kNone;  // Of the queries.
-};
-
 constexpr Converter kConverters[] = {
     {"Attention", standard_attention},
     {"LinearAttention", linear_attention},
     {"com.microsoft.Attention", attention},
-    {"com.microsoft.GroupQueryAttention", [](Call& call) { return GroupQueryAttention(call).convert(); }},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
     {"com.microsoft.QAttention", quantized_attention},
     {"com.microsoft.RotaryEmbedding", rotary_embedding},

@@ -1,0 +1,184 @@
+#include "backends/cpu/microkernels/attention.hpp"
+
+#include "backends/cpu/microkernels/simd_float16.hpp"
+#include "backends/cpu/microkernels/tile.hpp"
+
+namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
+namespace {
+
+// A tile has this many sums in each of its rows. They, a factor for each row and one of b fit in registers.
+constexpr int kAcross = 4;
+constexpr int kMostRows = (kRegisters - 1) / (kAcross + 1);
+// A cache comes from memory, in small pages at whose ends the CPU's own prefetching stops. So the kernels ask
+// for the key or value that comes this many later.
+constexpr int64_t kKeysAhead = 16;
+constexpr int kLineBytes = 64;
+
+MARQUET_INLINE F32 load_first(const float* from, int64_t count) { return load(from, Tail(count)); }
+MARQUET_INLINE F32 load_first(const Float16* from, int64_t count) {
+  Float16 part[kLanes] = {};
+  for (int64_t i = 0; i < count; ++i) part[i] = from[i];
+  return load(part);
+}
+
+MARQUET_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// These pick within each run of four lanes.
+template <int kFirst>
+constexpr int lane_paired(int lane) {
+  return (lane & ~3) + kFirst + lane % 4 / 2 + lane % 2 * kLanes;
+}
+template <int kFirst>
+constexpr int lane_halved(int lane) {
+  return (lane & ~3) + kFirst + lane % 2 + lane % 4 / 2 * kLanes;
+}
+
+// The first four lanes get the totals of the four vectors.
+MARQUET_INLINE F32 totals_of(const F32 (&sums)[kAcross]) {
+  const auto pair = [](F32 a, F32 b) MARQUET_INLINE_LAMBDA {
+    return shuffle<lane_paired<0>>(a, b) + shuffle<lane_paired<2>>(a, b);
+  };
+  const F32 low = pair(sums[0], sums[1]);
+  const F32 high = pair(sums[2], sums[3]);
+  F32 totals = shuffle<lane_halved<0>>(low, high) + shuffle<lane_halved<2>>(low, high);
+  if constexpr (kLanes > 8) totals += shuffle<lane_across<8 % kLanes>>(totals, totals);
+  if constexpr (kLanes > 4) totals += shuffle<lane_across<4 % kLanes>>(totals, totals);
+  return totals;
+}
+
+// Four columns of b, each of which is contiguous. A last tile repeats its last column.
+template <int kRows, class Element>
+MARQUET_INLINE void dot_tile(const ShortProduct& product, int64_t row, int64_t column) {
+  const int64_t columns = least(product.b.columns - column, kAcross);
+  const int64_t stride = product.b.column_stride;
+  const Element* b[kAcross];
+  unrolled<kAcross>([&](int n) MARQUET_INLINE_LAMBDA {
+    b[n] = static_cast<const Element*>(product.b.data) + (column + least(n, columns - 1)) * stride;
+  });
+  const float* a = product.a.data + row * product.a.stride;
+  F32 sums[kRows][kAcross] = {};
+  const auto add = [&](int64_t k, auto read) MARQUET_INLINE_LAMBDA {
+    F32 factors[kRows];
+    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { factors[r] = read(a + r * product.a.stride + k); });
+    unrolled<kAcross>([&](int n) MARQUET_INLINE_LAMBDA {
+      const F32 values = read(b[n] + k);
+      unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { accumulate(sums[r][n], factors[r], values); });
+    });
+  };
+  const int64_t depth = product.b.depth;
+  const auto* ahead = reinterpret_cast<const char*>(b[0] + kKeysAhead * stride);
+  constexpr int kStepBytes = kAcross * kLanes * sizeof(Element);
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes, ahead += kStepBytes) {
+    unrolled<(kStepBytes + kLineBytes - 1) / kLineBytes>(
+        [&](int line) MARQUET_INLINE_LAMBDA { __builtin_prefetch(ahead + line * kLineBytes); });
+    add(k, [](const auto* from) MARQUET_INLINE_LAMBDA { return load(from); });
+  }
+  if (k < depth) add(k, [&](const auto* from) MARQUET_INLINE_LAMBDA { return load_first(from, depth - k); });
+  const auto finish = [&](Tail lanes) MARQUET_INLINE_LAMBDA {
+    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA {
+      float* c = product.c.data + (row + r) * product.c.stride + column;
+      F32 totals = totals_of(sums[r]);
+      if (product.accumulates) totals += load(c, lanes);
+      store(c, totals, lanes);
+    });
+  };
+  columns == kAcross ? finish(Tail(kAcross)) : finish(Tail(columns));
+}
+
+// Calls `body(Constant<height>{}, first row)` for tiles of nearly even heights.
+template <class Body>
+MARQUET_INLINE void for_each_tile(const TileRuns<kMostRows>& runs, Body body) {
+  runs.for_each([&](auto height, int64_t row, int64_t count) MARQUET_INLINE_LAMBDA {
+    for (; count > 0; --count, row += decltype(height)::value) body(height, row);
+  });
+}
+
+// Columns go by in runs that stay in the first cache for all the rows.
+template <class Element>
+void multiply_columns(const ShortProduct& product) {
+  const TileRuns<kMostRows> runs(product.rows);
+  for (int64_t first = 0; first < product.b.columns; first += kKeysAhead) {
+    const int64_t end = least(first + kKeysAhead, product.b.columns);
+    for_each_tile(runs, [&](auto height, int64_t row) MARQUET_INLINE_LAMBDA {
+      for (int64_t column = first; column < end; column += kAcross)
+        dot_tile<decltype(height)::value, Element>(product, row, column);
+    });
+  }
+}
+
+// The rows of b from `first` up to `end`, which are contiguous. Only a tile of one vector may be partial.
+template <int kRows, int kVectors, class Element>
+MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t column, int64_t first,
+                             int64_t end) {
+  const int64_t count = least(product.b.columns - column, kLanes);
+  const auto read = [&](const auto* from) MARQUET_INLINE_LAMBDA {
+    return kVectors > 1 || count == kLanes ? load(from) : load_first(from, count);
+  };
+  float* c = product.c.data + row * product.c.stride + column;
+  F32 sums[kRows][kVectors] = {};
+  const auto for_each_sum = [&](auto body) MARQUET_INLINE_LAMBDA {
+    unrolled<kRows * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
+      body(sums[i / kVectors][i % kVectors], c + i / kVectors * product.c.stride + i % kVectors * kLanes);
+    });
+  };
+  if (product.accumulates || first > 0)
+    for_each_sum([&](F32& sum, const float* at) MARQUET_INLINE_LAMBDA { sum = read(at); });
+  const float* a = product.a.data + row * product.a.stride;
+  const int64_t stride = product.b.depth_stride;
+  const Element* b = static_cast<const Element*>(product.b.data) + first * stride + column;
+  for (int64_t k = first; k < end; ++k, b += stride) {
+    const auto* ahead = reinterpret_cast<const char*>(b + kKeysAhead * stride);
+    unrolled<(kVectors * kLanes * sizeof(Element) + kLineBytes - 1) / kLineBytes>(
+        [&](int line) MARQUET_INLINE_LAMBDA { __builtin_prefetch(ahead + line * kLineBytes); });
+    F32 factors[kRows];
+    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { factors[r] = splat(a[r * product.a.stride + k]); });
+    unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+      const F32 values = read(b + v * kLanes);
+      unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { accumulate(sums[r][v], factors[r], values); });
+    });
+  }
+  for_each_sum([&](F32& sum, float* at)
+                   MARQUET_INLINE_LAMBDA { kVectors > 1 ? store(at, sum) : store(at, sum, Tail(count)); });
+}
+
+template <class Element>
+void multiply_rows(const ShortProduct& product) {
+  const TileRuns<kMostRows> runs(product.rows);
+  for (int64_t first = 0; first < product.b.depth; first += kKeysAhead) {
+    const int64_t end = least(first + kKeysAhead, product.b.depth);
+    for_each_tile(runs, [&](auto height, int64_t row) MARQUET_INLINE_LAMBDA {
+      constexpr int kRows = decltype(height)::value;
+      int64_t column = 0;
+      for (; column + kAcross * kLanes <= product.b.columns; column += kAcross * kLanes)
+        mix_tile<kRows, kAcross, Element>(product, row, column, first, end);
+      for (; column < product.b.columns; column += kLanes)
+        mix_tile<kRows, 1, Element>(product, row, column, first, end);
+    });
+  }
+}
+
+void multiply(const ShortProduct& given) {
+  const ShortProduct product = given;
+  if (product.b.column_stride == 1) {
+    product.b.float16 ? multiply_rows<Float16>(product) : multiply_rows<float>(product);
+  } else {
+    product.b.float16 ? multiply_columns<Float16>(product) : multiply_columns<float>(product);
+  }
+}
+
+void widen_rows(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+  for (const auto* row = static_cast<const Float16*>(from); rows > 0; --rows) {
+    int64_t n = 0;
+    for (; n + kLanes <= columns; n += kLanes) store(to.data + n, load(row + n));
+    if (n < columns) store(to.data + n, load_first(row + n, columns - n), Tail(columns - n));
+    row += stride;
+    to.data += to.stride;
+  }
+}
+
+}  // namespace
+
+MARQUET_KERNEL_TABLE(AttentionKernels) = {.multiply = multiply, .widen = widen_rows};
+
+}  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
