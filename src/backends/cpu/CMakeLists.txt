@@ -96,6 +96,7 @@ marquet_kernel_family(reduction ReductionKernels scalar avx2 avx512 neon)
 marquet_kernel_family(sampling SamplingKernels scalar avx2 avx512 neon)
 marquet_kernel_family(attention AttentionKernels scalar avx2 avx512 neon)
 marquet_kernel_family(cells CellKernels scalar avx2 avx512 neon)
+marquet_kernel_family(linear_attention LinearAttentionKernels scalar avx2 avx512 neon)
 
 # Integer kernels.
 marquet_kernel_family(integer_gemm IntegerKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)

@@ -13,7 +13,8 @@ const std::map<std::string_view, const Converter*>& all_converters() {
     for (const auto table :
          {unchanged_converters, arithmetic_converters, movement_converters, layer_converters,
           generator_converters, control_flow_converters, quantized_converters, blocked_weight_converters,
-          fused_converters, attention_converters, group_query_converters}) {
+          fused_converters, hybrid_layer_converters, multimodal_rotary_converters,
+          sparse_attention_converters, attention_converters, group_query_converters}) {
       for (const Converter& converter : table()) by_name[converter.op] = &converter;
     }
     return by_name;

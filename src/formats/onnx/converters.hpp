@@ -34,6 +34,9 @@ std::span<const Converter> control_flow_converters();
 std::span<const Converter> quantized_converters();
 std::span<const Converter> blocked_weight_converters();
 std::span<const Converter> fused_converters();
+std::span<const Converter> hybrid_layer_converters();
+std::span<const Converter> multimodal_rotary_converters();
+std::span<const Converter> sparse_attention_converters();
 std::span<const Converter> attention_converters();
 std::span<const Converter> group_query_converters();
 
@@ -55,6 +58,8 @@ struct QuantizedOperand {
 };
 // The float32 matrix product, summed in integers.
 ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOperand& b);
+// The queries, keys and values of inputs 0 to 2, or of input 0 alone, in which they then lie side by side.
+Values group_query_projections(Call& call, int64_t heads, int64_t key_heads);
 // Those of LSTM, GRU and RNN.
 Attributes recurrent_attributes(Call& call);
 

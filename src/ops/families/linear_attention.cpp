@@ -1,5 +1,7 @@
 // LinearAttention: a recurrence on one matrix for each head.
 
+#include "ops/geometry/linear_attention.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,27 +10,7 @@
 namespace marquet {
 namespace {
 
-enum Input : uint8_t { kQuery, kKey, kValue, kPast, kDecay, kBeta };
-
-// Values, states, decays and rates have `states` heads. Either several queries read each state, or several
-// states share each query and key.
-struct Heads {
-  explicit Heads(const Node& node)
-      : queries(node.integer("q_num_heads")),
-        keys(node.integer("kv_num_heads")),
-        states(node.integer("v_num_heads")) {
-    require(queries > 0 && keys > 0 && queries % keys == 0, "{} query heads can't share {} key heads",
-            queries, keys);
-    require(states == 0 || (states > 0 && queries == keys && states % keys == 0),
-            "v_num_heads is {}, with {} query heads and {} key heads", states, queries, keys);
-    if (states == 0) states = keys;
-  }
-  int64_t outputs() const { return std::max(queries, states); }
-
-  int64_t queries;
-  int64_t keys;
-  int64_t states;
-};
+using namespace linear_attention;
 
 int64_t head_size(const Inference& rule, Input input, int64_t heads) {
   const int64_t width = shape_of_rank(rule, input, 3)[2];
@@ -92,7 +74,7 @@ class Recurrence {
         tokens_(call.input(kQuery).shape()[1]),
         rows_(call.input(kKey).shape()[2] / heads_.keys),
         columns_(call.input(kValue).shape()[2] / heads_.states),
-        scale_(call.node.real("scale") != 0 ? call.node.real("scale") : 1 / std::sqrt(rows_)),
+        scale_(scale_of(call.node, rows_)),
         kept_(call.scratch.take<float>(rows_)),
         update_(call.scratch.take<float>(columns_)) {}
 

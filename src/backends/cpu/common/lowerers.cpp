@@ -19,6 +19,7 @@ constexpr Offer kOffers[] = {
     {Op::kInstanceNormalization, lower_group_normalization},
     {Op::kGroupNormalization, lower_group_normalization},
     {Op::kLRN, lower_local_normalization},
+    {Op::kLpNormalization, lower_lp_normalization},
     {Op::kSoftmax, lower_softmax},
     {Op::kLogSoftmax, lower_softmax},
     {Op::kArgMax, lower_search},
@@ -38,6 +39,7 @@ constexpr Offer kOffers[] = {
     {Op::kRotaryEmbedding, lower_rotation},
     {Op::kLSTM, lower_recurrent},
     {Op::kGRU, lower_recurrent},
+    {Op::kLinearAttention, lower_linear_attention},
 };
 
 }  // namespace

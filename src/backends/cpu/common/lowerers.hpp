@@ -22,6 +22,7 @@ Lowerer lower_softmax;
 Lowerer lower_layer_normalization;
 Lowerer lower_group_normalization;
 Lowerer lower_local_normalization;
+Lowerer lower_lp_normalization;
 Lowerer lower_pool;
 Lowerer lower_resize;
 Lowerer lower_grid_sample;
@@ -32,6 +33,7 @@ Lowerer lower_depth_and_space;
 Lowerer lower_gather;
 Lowerer lower_scatter;
 Lowerer lower_recurrent;
+Lowerer lower_linear_attention;
 Lowerer lower_rotation;
 
 }  // namespace marquet::cpu

@@ -39,7 +39,7 @@ class GroupQuery {
     for (const std::string_view key : {"k_quant_type", "v_quant_type"}) {
       if (call_.text_attribute(key, "NONE") != "NONE") unsupported("quantised caches are not supported");
     }
-    Values inputs = projections();
+    Values inputs = group_query_projections(call_, heads_, key_heads_);
     inputs.resize(kGroupInputs, kNone);
     inputs[kGroupQuery] = normalized(inputs[kGroupQuery], heads_, kQueryNorm, "q_norm_epsilon");
     inputs[kGroupKey] = normalized(inputs[kGroupKey], key_heads_, kKeyNorm, "k_norm_epsilon");
@@ -82,16 +82,6 @@ class GroupQuery {
     return attributes;
   }
 
-  Values projections() {
-    const ValueId query = call_.widened(call_.input(kQuery));
-    if (call_.optional_input(kKey) != kNone)
-      return {query, call_.widened(call_.input(kKey)), call_.widened(call_.input(kValue))};
-    const ValueId size = call_.div(call_.size(query, 2), call_.integer(heads_ + 2 * key_heads_));
-    return call_.op_with_outputs(3, Op::kSplit,
-                                 {query, call_.mul(call_.integers({heads_, key_heads_, key_heads_}), size)},
-                                 {{"axis", int64_t{2}}});
-  }
-
   ValueId normalized(ValueId x, int64_t heads, size_t weights, std::string_view epsilon_key) {
     const double epsilon =
         call_.float_attribute(epsilon_key, call_.float_attribute("qk_norm_epsilon", 1e-6F));
@@ -124,6 +114,16 @@ constexpr Converter kConverters[] = {
 };
 
 }  // namespace
+
+Values group_query_projections(Call& call, int64_t heads, int64_t key_heads) {
+  const ValueId query = call.widened(call.input(kQuery));
+  if (call.optional_input(kKey) != kNone)
+    return {query, call.widened(call.input(kKey)), call.widened(call.input(kValue))};
+  const ValueId size = call.div(call.size(query, 2), call.integer(heads + 2 * key_heads));
+  return call.op_with_outputs(3, Op::kSplit,
+                              {query, call.mul(call.integers({heads, key_heads, key_heads}), size)},
+                              {{"axis", int64_t{2}}});
+}
 
 std::span<const Converter> group_query_converters() { return kConverters; }
 

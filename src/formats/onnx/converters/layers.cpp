@@ -116,47 +116,6 @@ Values mean_variance_normalization(Call& call) {
   return {call.cast(y, call.dtype(call.input(0)))};
 }
 
-// A depthwise Conv over the past samples and the new ones.
-Values causal_convolution(Call& call) {
-  const ValueId x = call.input(0);
-  const ValueId weights = call.input(1);
-  require(call.rank(weights) == 3, "the weights have shape {}, not 3 axes", call.type(weights).shape);
-  const int64_t channels = std::max(call.known_size(weights, 0), call.known_size(x, 1));
-  if (channels == kUnknown) unsupported("the number of channels must be known before a run");
-  const int64_t dilation = call.int_attribute("dilation", 1);
-  const int64_t taps = call.known_size(weights, 2);
-  require(dilation >= 1 && taps != 0, "the dilation is {}, and the kernel's size {}", dilation, taps);
-  const ValueId history = taps != kUnknown
-                              ? call.integers({checked_mul(taps - 1, dilation)})
-                              : call.mul(call.shifted(call.size(weights, 2), -1), call.integer(dilation));
-  ValueId past = call.optional_input(3);
-  if (past == kNone) {
-    past = call.filled(call.concat({call.size(x, 0), call.size(x, 1), history}), call.scalar_like(x, 0));
-  }
-  if (const int64_t kept = call.known_size(past, 2); kept != kUnknown && taps != kUnknown) {
-    require(kept == (taps - 1) * dilation, "the past state has {} samples, not {}", kept,
-            (taps - 1) * dilation);
-  }
-  const ValueId samples = call.concat({past, x}, 2);
-  // Conv refuses to give no samples, so an empty chunk is lengthened by one, whose result is dropped.
-  const ValueId spare = call.op(Op::kMax, {call.sub(call.integers({1}), call.size(x, 2)), call.integer(0)});
-  const bool may_be_empty = call.known_size(x, 2) <= 0;
-  const ValueId filler =
-      call.filled(call.concat({call.size(x, 0), call.size(x, 1), spare}), call.scalar_like(x, 0));
-  const ValueId signal = may_be_empty ? call.concat({samples, filler}, 2) : samples;
-  ValueId y =
-      call.op(Op::kConv, {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
-              {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
-  if (may_be_empty) y = call.slice(y, 2, spare, call.integers({INT64_MAX}));
-  if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
-    require(activation == "silu" || activation == "swish", "there is no activation {}", Quoted{activation});
-    y = call.op(Op::kSwish, {y});
-  }
-  // This refuses a state of the wrong length, where only a run can tell.
-  if (!call.type(past).is_static() || taps == kUnknown) y = call.reshape_like(y, x);
-  return {call.cast(y, call.dtype(x)), call.slice(samples, 2, call.size(x, 2), call.integers({INT64_MAX}))};
-}
-
 Values recurrent(Call& call) {
   Attributes attributes = recurrent_attributes(call);
   // It says whether the first output may be left out.
@@ -199,7 +158,6 @@ Values cross_entropy_loss(Call& call) {
 
 constexpr Converter kConverters[] = {
     {"BatchNormalization", batch_normalization},
-    {"CausalConvWithState", causal_convolution},
     {"GRU", recurrent},
     {"GlobalAveragePool", global_pool},
     {"GlobalLpPool", global_lp_pool},

@@ -1,0 +1,233 @@
+// The layers that hybrid decoders have in place of attention, which keep a state of a fixed size: causal
+// convolutions and linear attention, with their gates.
+//
+// With a `state_window` of W, a state has a leading axis with the states after each of the last W tokens. The
+// latest comes last, and there are zeros for tokens before this run's first.
+
+#include <algorithm>
+
+#include "formats/onnx/converters.hpp"
+#include "ops/geometry/linear_attention.hpp"
+
+namespace marquet::onnx {
+namespace {
+
+ValueId from(Call& call, ValueId x, int64_t axis, ValueId start) {
+  return call.slice(x, axis, start, call.integers({INT64_MAX}));
+}
+
+ValueId at_least_zero(Call& call, ValueId x) { return call.op(Op::kMax, {x, call.integer(0)}); }
+
+int64_t state_window(Call& call) {
+  constexpr int64_t kWidest = 8;
+  const int64_t window = call.int_attribute("state_window", 0);
+  require(window >= 0 && window <= kWidest, "state_window is {}, not 0 to {}", window, kWidest);
+  return window;
+}
+
+ValueId latest_state(Call& call, ValueId past, int64_t window) {
+  return window == 0 || past == kNone ? past : call.gather(past, call.integer(window - 1));
+}
+
+// From the states after each of at most `window` tokens.
+ValueId windowed(Call& call, ValueId states, int64_t window) {
+  const ValueId missing = call.sub(call.integers({window}), call.size(states, 0));
+  return call.op(Op::kPad, {states, call.concat({missing, call.integers({0})}), kNone, call.integers({0})});
+}
+
+struct Convolved {
+  ValueId result;
+  ValueId samples;  // The past ones and the new ones.
+  ValueId history;  // How many of them a state holds.
+};
+
+// A depthwise Conv over the past samples and the new ones, which are batch x channels x time.
+Convolved convolve_causally(Call& call, ValueId x, ValueId past) {
+  const ValueId weights = call.input(1);
+  require(call.rank(weights) == 3, "the weights have shape {}, not 3 axes", call.type(weights).shape);
+  const int64_t channels = std::max(call.known_size(weights, 0), call.known_size(x, 1));
+  if (channels == kUnknown) unsupported("the number of channels must be known before a run");
+  const int64_t dilation = call.int_attribute("dilation", 1);
+  const int64_t taps = call.known_size(weights, 2);
+  require(dilation >= 1 && taps != 0, "the dilation is {}, and the kernel's size {}", dilation, taps);
+  const ValueId history = taps != kUnknown
+                              ? call.integers({checked_mul(taps - 1, dilation)})
+                              : call.mul(call.shifted(call.size(weights, 2), -1), call.integer(dilation));
+  const auto zeros = [&](ValueId length) {
+    return call.filled(call.concat({call.size(x, 0), call.size(x, 1), length}), call.scalar_like(x, 0));
+  };
+  if (past == kNone) past = zeros(history);
+  const int64_t kept = call.known_size(past, 2);
+  if (kept != kUnknown && taps != kUnknown) {
+    require(kept == (taps - 1) * dilation, "the past state has {} samples, not {}", kept,
+            (taps - 1) * dilation);
+  }
+  const ValueId samples = call.concat({past, x}, 2);
+  // Conv refuses to give no samples, so an empty chunk is lengthened by one, whose result is dropped.
+  const ValueId spare = at_least_zero(call, call.sub(call.integers({1}), call.size(x, 2)));
+  const bool may_be_empty = call.known_size(x, 2) <= 0;
+  const ValueId signal = may_be_empty ? call.concat({samples, zeros(spare)}, 2) : samples;
+  ValueId y =
+      call.op(Op::kConv, {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
+              {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
+  if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
+    require(activation == "silu" || activation == "swish", "there is no activation {}", Quoted{activation});
+    y = call.op(Op::kSwish, {y});
+  }
+  if (may_be_empty) y = from(call, y, 2, spare);
+  // This refuses a state of the wrong length, where only a run can tell.
+  if (kept == kUnknown || taps == kUnknown) y = call.reshape_like(y, x);
+  return {.result = call.cast(y, call.dtype(x)), .samples = samples, .history = history};
+}
+
+Values causal_convolution(Call& call) {
+  const ValueId x = call.input(0);
+  const Convolved convolved = convolve_causally(call, x, call.optional_input(3));
+  return {convolved.result, from(call, convolved.samples, 2, call.size(x, 2))};
+}
+
+ValueId reshaped_to(Call& call, ValueId x, Values sizes) {
+  return call.op(Op::kReshape, {x, call.concat(std::move(sizes))}, {{"allowzero", int64_t{1}}});
+}
+
+// With `channels_last`, tensors are batch x time x any number of axes of channels.
+Values microsoft_causal_convolution(Call& call) {
+  if (const int64_t axes = call.int_attribute("ndim", 1); axes != 1)
+    unsupported("ndim is {}, and only 1 is supported", axes);
+  call.refuse_unless_zero("input_channel_offset input_channels state_length state_update_capacity");
+  const bool channels_last = call.flag("channels_last");
+  if (const int64_t own = call.int_attribute("state_channels_last", -1);
+      own != -1 && (own != 0) != channels_last) {
+    unsupported("a state that is laid out differently from the input is not supported");
+  }
+  const auto channels_first = [&](ValueId x) {
+    if (!channels_last || x == kNone) return x;
+    const ValueId flat =
+        reshaped_to(call, x, {call.size(x, 0), call.size(x, 1), call.size(call.input(1), 0)});
+    return call.move_axis(flat, 2, 1);
+  };
+  const auto as_given = [&](ValueId y) {
+    if (!channels_last) return y;
+    y = call.move_axis(y, -2, -1);
+    return reshaped_to(call, y,
+                       {call.op(Op::kShape, {y}, {{"end", int64_t{-1}}}),
+                        call.op(Op::kShape, {call.input(0)}, {{"start", int64_t{2}}})});
+  };
+  const int64_t window = state_window(call);
+  const ValueId x = channels_first(call.input(0));
+  const auto [result, samples, history] =
+      convolve_causally(call, x, channels_first(latest_state(call, call.optional_input(3), window)));
+  const ValueId tokens = call.size(x, 2);
+  if (window == 0) return {as_given(result), as_given(from(call, samples, 2, tokens))};
+  const ValueId skipped = at_least_zero(call, call.shifted(tokens, static_cast<double>(-window)));
+  const ValueId starts = call.add(call.range(call.sub(tokens, skipped)), call.shifted(skipped, 1));
+  const ValueId states = call.gather(samples, call.add(call.unsqueeze(starts, {1}), call.range(history)), 2);
+  return {as_given(result), as_given(windowed(call, call.move_axis(states, 2, 0), window))};
+}
+
+// Gives each of the heads that share x's last axis `times` times in a row.
+ValueId repeat_heads(Call& call, ValueId x, int64_t heads, int64_t times) {
+  if (times == 1) return x;
+  const ValueId tokens = call.concat({call.size(x, 0), call.size(x, 1)});
+  const ValueId width = call.size(x, 2);
+  const ValueId apart =
+      reshaped_to(call, x, {tokens, call.integers({heads, 1}), call.div(width, call.integer(heads))});
+  return reshaped_to(call, call.op(Op::kExpand, {apart, call.integers({times, 1})}),
+                     {tokens, call.mul(width, call.integer(times))});
+}
+
+// Here `kv_num_heads` counts the values and the states, and the keys have as many heads as their width holds.
+Values microsoft_linear_attention(Call& call) {
+  using namespace linear_attention;
+  call.disregard("chunk_size");
+  int64_t queries = call.int_attribute("q_num_heads");
+  const int64_t states = call.int_attribute("kv_num_heads");
+  require(queries > 0 && states > 0 && std::max(queries, states) % std::min(queries, states) == 0,
+          "q_num_heads is {} and kv_num_heads {}, but one must divide the other", queries, states);
+  Values inputs = call.inputs();
+  require(inputs.size() <= kInputs, "it has {} inputs, not at most {}", inputs.size(), int{kInputs});
+  inputs.resize(kInputs, kNone);
+  const std::string_view rule = call.text_attribute("update_rule", "gated_delta");
+  if (!rule.starts_with("gated")) inputs[kDecay] = kNone;
+  if (!rule.ends_with("delta")) inputs[kBeta] = kNone;
+
+  int64_t keys = std::min(queries, states);
+  const int64_t head_size = call.known_size(call.input(kQuery), -1) / queries;
+  if (const int64_t width = call.known_size(call.input(kKey), -1); head_size > 0 && width > 0) {
+    keys = width / head_size;
+    require(keys > 0 && states % keys == 0, "keys of width {} don't serve {} heads of size {}", width, states,
+            head_size);
+  }
+  // The graph's operator shares a key only between states that share their query too.
+  if (keys != std::min(queries, states)) {
+    inputs[kKey] = repeat_heads(call, inputs[kKey], keys, states / keys);
+    inputs[kQuery] = repeat_heads(call, inputs[kQuery], queries, std::max<int64_t>(states / queries, 1));
+    keys = states;
+    queries = std::max(queries, states);
+  }
+  Attributes attributes = call.attributes("scale update_rule");
+  attributes.emplace_back("q_num_heads", queries);
+  attributes.emplace_back("kv_num_heads", keys);
+  if (states != keys) attributes.emplace_back("v_num_heads", states);
+
+  const int64_t window = state_window(call);
+  if (window == 0) return call.op_with_outputs(2, Op::kLinearAttention, inputs, attributes);
+  // Only the last tokens' states are written out.
+  const ValueId tokens = call.size(inputs[kQuery], 1);
+  const ValueId skipped = at_least_zero(call, call.shifted(tokens, static_cast<double>(-window)));
+  const auto part = [&](ValueId start, ValueId end, ValueId past, size_t outputs) {
+    Values some = inputs;
+    for (const Input input : {kQuery, kKey, kValue, kDecay, kBeta}) {
+      if (some[input] != kNone) some[input] = call.slice(some[input], 1, start, end);
+    }
+    some[kPast] = past;
+    return call.op_with_outputs(outputs, Op::kLinearAttention, some, attributes);
+  };
+  const Values early = part(call.integers({0}), skipped, latest_state(call, inputs[kPast], window), 2);
+  const Values late = part(skipped, tokens, early[1], 3);
+  return {call.concat({early[0], late[0]}, 1), windowed(call, call.move_axis(late[2], 1, 0), window)};
+}
+
+Values linear_attention_gate(Call& call) {
+  const DType dtype = call.dtype(call.input(0));
+  const ValueId steps = call.op(Op::kSoftplus, {call.add(call.widened(call.input(0)), call.input(1))});
+  const ValueId rates = call.optional_input(3);
+  require(rates != kNone || !call.wants(1), "the second output needs a fourth input");
+  return {call.cast(call.mul(steps, call.input(2)), dtype),
+          call.wants(1) ? call.op(Op::kSigmoid, {rates}) : kNone};
+}
+
+// The last axis holds several heads, each as long as the scale.
+Values gated_rms_normalization(Call& call) {
+  const std::string_view activation = call.text_attribute("activation", "silu");
+  require(activation == "silu" || activation == "swish" || activation == "sigmoid",
+          "there is no activation {}", Quoted{activation});
+  const ValueId x = call.input(0);
+  const ValueId scale = call.widened(call.input(1));
+  const ValueId head_size = call.size(scale, 0);
+  const ValueId heads = reshaped_to(
+      call, call.widened(x),
+      {call.op(Op::kShape, {x}, {{"end", int64_t{-1}}}), call.div(call.size(x, -1), head_size), head_size});
+  const ValueId normalized =
+      call.op(Op::kRMSNormalization, {heads, scale}, {{"epsilon", call.float_attribute("epsilon", 1e-5F)}});
+  const ValueId gate =
+      call.op(activation == "sigmoid" ? Op::kSigmoid : Op::kSwish, {call.widened(call.input(2))});
+  return {call.cast(call.mul(call.reshape_like(normalized, x), gate), call.dtype(x))};
+}
+
+Values gated_add(Call& call) { return {call.add(call.input(0), call.mul(call.input(1), call.input(2)))}; }
+
+constexpr Converter kConverters[] = {
+    {"CausalConvWithState", causal_convolution},
+    {"com.microsoft.CausalConvWithState", microsoft_causal_convolution},
+    {"com.microsoft.GatedAdd", gated_add},
+    {"com.microsoft.GatedRMSNorm", gated_rms_normalization},
+    {"com.microsoft.LinearAttention", microsoft_linear_attention},
+    {"com.microsoft.LinearAttentionGate", linear_attention_gate},
+};
+
+}  // namespace
+
+std::span<const Converter> hybrid_layer_converters() { return kConverters; }
+
+}  // namespace marquet::onnx
