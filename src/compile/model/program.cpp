@@ -44,7 +44,7 @@ std::vector<std::vector<NodeId>> cut(const Graph& graph, const std::vector<bool>
 std::vector<Update> find_updates(const Stage& stage) {
   const Graph& graph = stage.graph;
   const auto is_update = [](const Node& node) {
-    return is_one_of(node.op, {Op::kConcat, Op::kTensorScatter, Op::kGroupQueryAttention});
+    return is_one_of(node.op, {Op::kConcat, Op::kTensorScatter, Op::kUpdateSlice, Op::kGroupQueryAttention});
   };
   if (std::ranges::none_of(graph.nodes, is_update)) return {};
   const Uses uses(graph);
@@ -58,6 +58,7 @@ std::vector<Update> find_updates(const Stage& stage) {
   for (const ValueId output : graph.outputs) {
     Update update{.before = output, .after = output};
     if (const Node* scatter = made_by(output, Op::kTensorScatter)) update.before = scatter->inputs[0];
+    if (const Node* box = made_by(output, Op::kUpdateSlice)) update.before = box->inputs[0];
     const Node* concat = made_by(update.before, Op::kConcat);
     const auto has_other_readers = [&](ValueId value) {
       return uses.is_output(value) || std::ranges::count_if(uses.consumers(value), [&](NodeId reader) {

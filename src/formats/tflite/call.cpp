@@ -187,7 +187,6 @@ ValueId Call::transpose(ValueId value, const Ints& order) const {
     if (shape.back() != 1) long_axes.push_back(axis);
   }
   if (result.quantization && result.quantization->scales.size() > 1) {
-    if (result.quantization->block_size > 0) unsupported("weights in blocks are not supported here");
     Quantization moved = *result.quantization;
     moved.axis = std::find(order.begin(), order.end(), moved.axis) - order.begin();
     result.quantization = std::make_shared<const Quantization>(std::move(moved));

@@ -40,6 +40,8 @@ std::string operator_name(const FileOperator& op);
 void check_version(const FileOperator& op, const Operator& row);
 // Makes the node of a backend's own operator, or refuses with the reason.
 void translate_foreign(Call& call);
+// Returns false, having defined no output, for a composite that is left to its decomposition.
+bool translate_known_composite(Call& call);
 
 // Inputs and outputs go by their place in the operator. One that is missing throws InvalidModel.
 class Call {

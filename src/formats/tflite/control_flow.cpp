@@ -270,6 +270,7 @@ class WhileLoop {
 void while_loop(Call& call) { WhileLoop(call).translate(); }
 
 void composite(Call& call) {
+  if (translate_known_composite(call)) return;
   const int64_t decomposition = called_subgraphs(call.source)[0];
   for (const Binding& result : run_subgraph(call, call.scope.frame, decomposition, bindings_from(call, 0)))
     call.set(result);

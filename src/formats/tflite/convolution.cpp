@@ -246,6 +246,19 @@ void pool_3d(Call& call) {
   call.set(pooled(call, call.input(0), {text("padding") == "SAME", spatial("strides")}, spatial("ksize")));
 }
 
+// TFLite quantises a float input of quantised weights row by row. To round exactly as it does takes weights
+// of 8 bits with one scale for each channel, so weights in blocks, and large ones of fewer bits, instead
+// leave the rounding to the backend and keep their size.
+Attributes input_rounding(const Call& call, ValueId input, ValueId weights, bool asymmetric) {
+  constexpr int64_t kMostSpreadWeights = int64_t{1} << 16;
+  const Constant* stored = call.builder.graph().constant(weights);
+  const bool keeps_size =
+      call.type(input).dtype == DType::kFloat32 && stored != nullptr &&
+      (call.input_tensor(1).in_blocks || (call.type(weights).quantization && stored->stored_bits() < 8 &&
+                                          stored->count() > kMostSpreadWeights));
+  return keeps_size ? Attributes{{"may_quantize_input", 1}} : dynamic_range(call, input, weights, asymmetric);
+}
+
 void fully_connected(Call& call) {
   constexpr Scalar<int8_t> kActivation{0}, kWeightsFormat{1};
   constexpr Scalar<bool> kKeepRank{2}, kAsymmetric{3};
@@ -260,7 +273,7 @@ void fully_connected(Call& call) {
   if (!call.options[kKeepRank] && (data.rank() != 2 || data.shape[1] != depth)) {
     input = call.reshape(input, call.ints({-1, depth}));
   }
-  Attributes attributes = dynamic_range(call, input, weights, call.options[kAsymmetric]);
+  Attributes attributes = input_rounding(call, input, weights, call.options[kAsymmetric]);
   attributes.emplace_back("transpose_b", 1);
   const ValueId bias = bias_for(call, input, weights, call.optional(2));
   // Unlike its convolutions, TFLite's kernel scales the sums in floating point and rounds once.

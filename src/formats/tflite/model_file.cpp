@@ -8,6 +8,7 @@
 #include "base/message.hpp"
 #include "formats/tflite/schema.hpp"
 #include "graph/convert.hpp"
+#include "graph/derived_constants.hpp"
 
 namespace marquet::tflite {
 namespace {
@@ -161,40 +162,63 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
   return tensor;
 }
 
-// Scales for blocks along the last axis lie in tensors of their own.
-void ModelFile::read_blocks(FileTensor& tensor, const Subgraph& owner) {
+// Scales and zero points for blocks along the last axis lie in tensors of their own.
+Blocks ModelFile::blocks_of(const FileTensor& tensor, const Table& details, const Subgraph& owner) {
   namespace fields = schema::blockwise;
-  const Table blocks = tensor.table[schema::tensor::kQuantization].member(schema::quantization::kDetails,
-                                                                          schema::quantization::kBlockwise);
-  if (!blocks) return;
-  const auto elements = [&](int64_t index) -> const Constant& {
+  Blocks blocks{.codes = read_constant(tensor),
+                .axis = static_cast<int>(tensor.shape.size()) - 1,
+                .block_size = details[fields::kBlockSize]};
+  if (const Ints extents = details.integers(fields::kBlockShape); !extents.empty()) {
+    blocks.block_size = extents.back();
+    if (element_count(extents) != extents.back()) unsupported("is quantised in blocks over several axes");
+  }
+  const DType dtype = tensor.type.dtype;
+  if (!blocks.codes) unsupported("is quantised in blocks but is not constant");
+  if (!is_integer(dtype) || dtype_bits(dtype) > 8) unsupported("holds blocks of {}", dtype);
+  require(blocks.block_size > 0, "its block size is {}", blocks.block_size);
+  require(blocks.axis >= 0 && blocks.codes->count() > 0, "its shape {} has no blocks", tensor.shape);
+  const Shape entries = shape_of_blocks(tensor.shape, blocks.axis, blocks.block_size);
+  const auto by_block = [&](int64_t index, std::string_view what) {
     check_indices({index}, 0, std::ssize(owner.tensors));
-    const ConstantPtr found = owner.tensors[index].refusal.empty() ? constant(owner.tensors[index]) : nullptr;
-    require(found != nullptr, "its blocks' scales or zero points are not constant");
-    allocated_ = checked_add(allocated_, checked_mul(found->count(), 2 * sizeof(float)));
-    if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "its scales pass the memory limit");
-    return *found;
+    const FileTensor& holder = owner.tensors[index];
+    const ConstantPtr found = holder.refusal.empty() && !holder.in_blocks ? constant(holder) : nullptr;
+    require(found != nullptr, "its blocks' {} are not constant", what);
+    require(found->count() == element_count(entries), "there are {} {} for {} blocks", found->count(), what,
+            entries);
+    return reshaped(found, entries);
   };
+  const ConstantPtr scales = by_block(details[fields::kScalesTensor], "scales");
+  require(is_float(scales->dtype()), "its scales are {}", scales->dtype());
+  blocks.scales = widened(scales);
+  require(are_finite(*blocks.scales), "a scale is not a finite number");
+  const int64_t index = details[fields::kZeroPointsTensor];
+  if (index < 0) return blocks;
+  const ConstantPtr zero_points = by_block(index, "zero points");
+  require(is_integer(zero_points->dtype()), "its zero points are {}", zero_points->dtype());
+  const Ints zeros = integers_of(*zero_points);
+  const auto [least, most] = std::ranges::minmax(zeros);
+  if (least < static_cast<int64_t>(lowest_of(dtype)) || most > static_cast<int64_t>(highest_of(dtype)))
+    unsupported("has zero points outside the range of {}", dtype);
+  blocks.zero_point = static_cast<int32_t>(least);
+  if (least != most) {
+    Tensor narrow = allocate(dtype, entries);
+    convert(kInt64, zeros.data(), dtype, narrow.address(), narrow.count());
+    blocks.zero_points = std::make_shared<const Constant>(std::move(narrow));
+  }
+  return blocks;
+}
+
+void ModelFile::read_blocks(FileTensor& tensor, const Subgraph& owner) {
+  const Table details = tensor.table[schema::tensor::kQuantization].member(schema::quantization::kDetails,
+                                                                           schema::quantization::kBlockwise);
+  if (!details || !tensor.refusal.empty()) return;
   try {
-    Quantization scaling{.scales = floats_of(elements(blocks[fields::kScalesTensor])),
-                         .axis = std::ssize(tensor.shape) - 1,
-                         .block_size = blocks[fields::kBlockSize],
-                         .rounding = Quantization::Rounding::kTflite};
-    if (const Ints extents = blocks.integers(fields::kBlockShape); !extents.empty()) {
-      scaling.block_size = extents.back();
-      if (element_count(extents) != extents.back())
-        tensor.refusal = "is quantised in blocks over several axes";
-    }
-    if (!tensor.refusal.empty()) return;
-    require(scaling.block_size > 0, "its block size is {}", scaling.block_size);
-    lift_zero_scales(scaling.scales);
-    scaling.zero_points.resize(scaling.scales.size());
-    if (const int64_t index = blocks[fields::kZeroPointsTensor]; index >= 0) {
-      const Ints zeros = integers_of(elements(index));
-      scaling.zero_points.assign(zeros.begin(), zeros.end());
-    }
-    tensor.type.quantization = tensor.scaling = std::make_shared<const Quantization>(std::move(scaling));
-    check_quantization(tensor.type);
+    constants_[&tensor] = std::make_shared<const Constant>(blocks_of(tensor, details, owner));
+    tensor.type = TensorType(kFloat32, tensor.shape);
+    tensor.scaling = nullptr;
+    tensor.in_blocks = true;
+  } catch (const Unsupported& error) {
+    tensor.refusal = error.what();
   } catch (const Error& error) {
     blame_tensor(tensor, error);
   }

@@ -24,6 +24,7 @@ struct FileTensor {
   bool has_rank = false;    // Older files never say so.
   bool variable = false;    // Keeps what an operator writes to it until the next run.
   bool resource = false;    // A handle to a resource variable.
+  bool in_blocks = false;   // A constant that is quantised in blocks. Its type is that of the real numbers.
   std::string refusal;      // Why it can't be used, or empty.
   Table table;
 };
@@ -79,6 +80,7 @@ class ModelFile {
   std::span<const std::byte> part(uint64_t offset, uint64_t size) const;
   FileTensor read_tensor(const Table& table, int64_t index) const;
   void read_blocks(FileTensor& tensor, const Subgraph& owner);
+  Blocks blocks_of(const FileTensor& tensor, const Table& details, const Subgraph& owner);
   FileOperator read_operator(const Table& table, int64_t tensor_count) const;
   ConstantPtr read_constant(const FileTensor& tensor);
 

@@ -244,7 +244,7 @@ def stored_weight_cases():
     rows = fed([4, 0, 4], I32)
     twin = graph_of(Op("EMBEDDING_LOOKUP", [rows, dense], [result()]))
     yield case("EMBEDDING_LOOKUP", [rows, packed], result(), twin=[twin])
-    # Inputs on the int8 grid lose nothing to quantisation at run time.
-    x = fed(np.hstack([rng.integers(-127, 128, (3, 63)), [[127]] * 3]), F32)
+    # Inputs on the int8 grid of every block lose nothing to quantisation at run time.
+    x = fed(np.where(np.arange(64) % 32 == 0, 127, rng.integers(-127, 128, (3, 64))), F32)
     twin = graph_of(Op("FULLY_CONNECTED", [x, dense], [result()], options("FullyConnected")))
     yield case("FULLY_CONNECTED", [x, packed], result(), options("FullyConnected"), twin=[twin])

@@ -31,6 +31,7 @@ constexpr Offer kOffers[] = {
     {Op::kRoiAlign, lower_roi_align},
     {Op::kPad, lower_pad},
     {Op::kTensorScatter, lower_scatter},
+    {Op::kUpdateSlice, lower_update_slice},
     {Op::kExpand, lower_repetition},
     {Op::kTile, lower_repetition},
     {Op::kDepthToSpace, lower_depth_and_space},

@@ -32,6 +32,7 @@ Lowerer lower_repetition;
 Lowerer lower_depth_and_space;
 Lowerer lower_gather;
 Lowerer lower_scatter;
+Lowerer lower_update_slice;
 Lowerer lower_recurrent;
 Lowerer lower_linear_attention;
 Lowerer lower_rotation;
