@@ -29,7 +29,8 @@ def status(key):
 
 def first_result(path):
     loaded = marquet.load(path, threads=1)
-    loaded.run({one.name: np.zeros(one.shape, one.dtype) for one in loaded.inputs})
+    for value in (0, 1):  # Each branch of an If.
+        loaded.run({one.name: np.full(one.shape, value, one.dtype) for one in loaded.inputs})
     return loaded
 
 first_result(sys.argv[1])  # Brings in the library's own pages.

@@ -4,6 +4,7 @@
 
 #include "base/interruption.hpp"
 #include "base/os/huge_pages.hpp"
+#include "compile/model/constant_pool.hpp"
 #include "compile/model/simplify.hpp"
 #include "graph/names.hpp"
 #include "ops/apply.hpp"
@@ -106,17 +107,26 @@ void find_lifetimes(Program& program) {
 
 class ProgramMaker {
  public:
-  ProgramMaker(Graph graph, bool is_body, const Compiler& compiler)
-      : graph_(std::move(graph)), is_body_(is_body), compiler_(compiler) {}
+  struct Surroundings {
+    ConstantPool& pool;  // Of all bodies.
+    bool is_body = false;
+    bool is_sensitive = false;
+  };
+
+  ProgramMaker(Graph graph, Surroundings outside, const Compiler& compiler)
+      : graph_(std::move(graph)), outside_(outside), compiler_(compiler) {}
 
   std::unique_ptr<const Program> make() {
     verify_in_debug_builds(graph_);
-    simplify(graph_, is_body_, compiler_.options.limits,
+    simplify(graph_, outside_.is_sensitive, compiler_.options.limits,
              {.wants_float32 = [&](const Node& node) { return wants_float32(node); },
               .reads_encodings = reads_encodings()});
     verify_in_debug_builds(graph_);
+    if (outside_.is_body) outside_.pool.share(graph_);
     assignments_ = place(graph_, compiler_);
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
+    if (std::ranges::count(graph_.nodes, Op::kIf, &Node::op) > 0)
+      sensitive_ = find_sensitive_nodes(graph_, outside_.is_sensitive);
     register_of_.assign(graph_.values.size(), kNone);
     local_of_.assign(graph_.values.size(), kNone);
     for (const ValueId input : graph_.inputs) program_->inputs.push_back(register_for(input));
@@ -212,8 +222,11 @@ class ProgramMaker {
         stage.graph.outputs.push_back(output);
         stage.outputs.push_back(target);
       }
+      // A loop reads its body's results again.
+      const Surroundings inside{
+          .pool = outside_.pool, .is_body = true, .is_sensitive = node.op != Op::kIf || sensitive_[id]};
       for (const auto& body : node.bodies)
-        stage.bodies.push_back(ProgramMaker(*body, true, compiler_).make());
+        stage.bodies.push_back(ProgramMaker(*body, inside, compiler_).make());
     }
     for (const ValueId value : touched_) local_of_[value] = kNone;
     touched_.clear();
@@ -222,11 +235,12 @@ class ProgramMaker {
   }
 
   Graph graph_;
-  bool is_body_;
+  Surroundings outside_;
   const Compiler& compiler_;
   std::unique_ptr<Program> program_ = std::make_unique<Program>();
   std::vector<Assignment> assignments_;
   std::vector<bool> arithmetic_;
+  std::vector<bool> sensitive_;  // Per node, if one is an If.
   std::vector<Register> register_of_;
   std::vector<ValueId> local_of_;  // In the stage being made.
   std::vector<ValueId> touched_;
@@ -235,7 +249,8 @@ class ProgramMaker {
 }  // namespace
 
 std::unique_ptr<const Program> make_program(Graph graph, const Compiler& compiler) {
-  return ProgramMaker(std::move(graph), false, compiler).make();
+  ConstantPool pool;
+  return ProgramMaker(std::move(graph), {.pool = pool}, compiler).make();
 }
 
 }  // namespace marquet

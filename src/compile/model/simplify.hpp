@@ -17,8 +17,12 @@ struct Preferences {
 
 // Applies the rewrites that hold on every backend and for every input shape, to this graph but not to its
 // nodes' bodies. Inputs keep their ids; outputs and states keep their order, types and meaning. A node that
-// takes another's work absorbs its name.
-void simplify(Graph& graph, bool is_body, const Limits& limits, const Preferences& preferences);
+// takes another's work absorbs its name. `is_sensitive` is for a body whose results must keep their last
+// bits and the signs of their zeros.
+void simplify(Graph& graph, bool is_sensitive, const Limits& limits, const Preferences& preferences);
+
+// For each node, whether that holds of its results.
+std::vector<bool> find_sensitive_nodes(const Graph& graph, bool is_sensitive);
 
 // Drops the nodes that no output or state needs, and the constants that nothing reads.
 void remove_dead_code(Graph& graph);

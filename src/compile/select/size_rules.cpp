@@ -132,6 +132,14 @@ std::optional<Sizes> SizeRules::known_shape(const Node& node) const {
       for (const int64_t added : is_new) sizes.push_back(added != 0 ? 1 : *kept++);
       return sizes;
     }
+    case Op::kExpand: {
+      if (!holds_sizes(graph().type(node.inputs[1]))) return std::nullopt;
+      Sizes sizes = input;
+      const Sizes target = elements(node.inputs[1]);
+      // The result's sizes are guarded to stay 0, 1 or more, and so to stay valid.
+      broadcast(target, sizes);
+      return sizes;
+    }
     case Op::kReshape:
       return reshaped(node);
     case Op::kMatMul:

@@ -1,6 +1,7 @@
 // The specialise stage: a segment's shapes become known, and its shape arithmetic folds away.
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/interruption.hpp"
 #include "base/os/huge_pages.hpp"
@@ -41,6 +42,8 @@ class Specializer {
     }
     for (size_t port = 0; port < graph_.inputs.size(); ++port) add_input(port, request.inputs[port]);
     find_hosts();
+    same_as_.resize(graph_.values.size());
+    std::iota(same_as_.begin(), same_as_.end(), 0);
     std::vector<bool> kept(nodes().size());
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       check_interruption();
@@ -186,6 +189,14 @@ class Specializer {
     }
   }
 
+  // Whether it changes nothing. Sizes of 1 are guarded, so that holds for the whole class.
+  bool is_idle_expand(const Node& node) const {
+    if (node.op != Op::kExpand || graph_.constant(node.inputs[0])) return false;
+    const TensorType& input = graph_.type(node.inputs[0]);
+    const TensorType& result = graph_.type(node.outputs[0]);
+    return input.shape == result.shape && input.count() > 0 && same_quantization(input, result);
+  }
+
   // Makes the node's outputs constants if they can be had now, and says whether it did.
   bool settle(NodeId id) {
     const Node& node = nodes()[id];
@@ -203,6 +214,7 @@ class Specializer {
       fold_node(node);
       return true;
     }
+    if (is_static && is_idle_expand(node)) same_as_[node.outputs[0]] = same_as_[node.inputs[0]];
     if (!is_static) unsupported("{}: its output's shape can't be worked out", node.label());
     if (std::ranges::any_of(node.outputs, [&](ValueId output) { return graph_.type(output).count() != 0; }))
       return false;
@@ -223,7 +235,7 @@ class Specializer {
       kept[id] =
           kept[id] && std::ranges::any_of(node.outputs, [&](ValueId output) { return needed[output]; });
       for (const ValueId input : node.inputs) {
-        if (kept[id] && input != kNone) needed[input] = true;
+        if (kept[id] && input != kNone) needed[same_as_[input]] = true;
       }
     }
     std::erase_if(selection_.elements, [&](const auto& entry) { return !needed[entry.first]; });
@@ -252,6 +264,7 @@ class Specializer {
     Node& node = graph_.nodes.emplace_back(nodes()[id]);
     selection_.origin.push_back(id);
     selection_.assignments.emplace_back(std::move(assignments_[id])).backend = hosts_[id];
+    for (ValueId& input : node.inputs) input = input == kNone ? kNone : same_as_[input];
     if (!resizes(hosts_[id])) pin_operands(selection_, node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
@@ -272,6 +285,7 @@ class Specializer {
   const Limits& limits_;
   SizeRules rules_;
   std::vector<BackendId> hosts_;  // Per node: the backend that runs it unless it is folded, or kNone.
+  std::vector<ValueId> same_as_;  // Per value: itself, or the one that its readers get instead.
   bool has_fixed_backend_ = false;
   int64_t folded_bytes_ = 0;
   std::unordered_map<ValueId, ValueId> data_of_;

@@ -29,8 +29,8 @@ bool passes_details_on(const Node& node) {
                     Op::kConcat, Op::kMaxPool, Op::kReduceMax, Op::kReduceMin});
 }
 
-std::vector<ValueId> outputs_that_lead_on(const Rewriter& rewriter) {
-  return rewriter.is_body ? rewriter.graph.outputs : std::vector<ValueId>();
+std::vector<ValueId> outputs_if(bool are_sensitive, const Graph& graph) {
+  return are_sensitive ? graph.outputs : std::vector<ValueId>();
 }
 
 }  // namespace
@@ -61,12 +61,12 @@ bool is_power_of_two(float number) {
   return std::fabs(std::frexp(number, &exponent)) == 0.5F;
 }
 
-Sensitivity Sensitivity::to_rounding(const Rewriter& rewriter) {
-  return {rewriter.graph, is_discontinuous, outputs_that_lead_on(rewriter)};
+Sensitivity Sensitivity::to_rounding(const Graph& graph, bool outputs_are) {
+  return {graph, is_discontinuous, outputs_if(outputs_are, graph)};
 }
 
-Sensitivity Sensitivity::to_sign_of_zero(const Rewriter& rewriter) {
-  return {rewriter.graph, sees_sign_of_zero, outputs_that_lead_on(rewriter)};
+Sensitivity Sensitivity::to_sign_of_zero(const Graph& graph, bool outputs_are) {
+  return {graph, sees_sign_of_zero, outputs_if(outputs_are, graph)};
 }
 
 Sensitivity::Sensitivity(const Graph& graph, Test* is_sensitive,
@@ -87,7 +87,7 @@ Sensitivity::Sensitivity(const Graph& graph, Test* is_sensitive,
 void Sensitivity::enter_body(const Node& node, const Graph& body, Test* is_sensitive) {
   const bool leads_on =
       std::any_of(node.outputs.begin(), node.outputs.end(), [&](ValueId value) { return of(value); });
-  const Sensitivity inside(body, is_sensitive, leads_on ? body.outputs : std::vector<ValueId>());
+  const Sensitivity inside(body, is_sensitive, outputs_if(leads_on, body));
   for (size_t back = 1; back <= std::min(node.inputs.size(), body.inputs.size()); ++back) {
     const ValueId input = node.inputs[node.inputs.size() - back];
     if (input != kNone && inside.of(body.inputs[body.inputs.size() - back])) reached_[input] = true;

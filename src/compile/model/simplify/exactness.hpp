@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "compile/model/simplify/rewriter.hpp"
+#include "ops/op.hpp"
 
 namespace marquet {
 
@@ -19,13 +19,14 @@ bool is_power_of_two(float number);
 
 // The values that reach an operator which is sensitive to some detail of them: directly, through moves and
 // plain arithmetic, or inside a node's bodies. A product, a sum over an axis or a transcendental function
-// ends the search, since engines don't agree on its last bit anyway. A body's outputs count as reaching one.
+// ends the search, since engines don't agree on its last bit anyway. A body's outputs may reach one outside
+// it.
 class Sensitivity {
  public:
   // To the last bit: Floor, a comparison, a Cast to integers and the like.
-  static Sensitivity to_rounding(const Rewriter& rewriter);
+  static Sensitivity to_rounding(const Graph& graph, bool outputs_are);
   // To the sign of a zero, as a divisor is.
-  static Sensitivity to_sign_of_zero(const Rewriter& rewriter);
+  static Sensitivity to_sign_of_zero(const Graph& graph, bool outputs_are);
 
   // For a value that the graph had when this was made.
   bool of(ValueId value) const { return reached_[value]; }

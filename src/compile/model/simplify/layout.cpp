@@ -99,24 +99,23 @@ void merge_transposes(Rewriter& rewriter, Node& node) {
   rewriter.rewire(node, 0, first.source);
 }
 
-void unwrap_matrix_transpose(Rewriter& rewriter, Node& node) {
+void unwrap_matrix_transpose(Rewriter& rewriter, Node& node, KnownSizes& sizes) {
   if (node.op != Op::kReshape || !only_moves(rewriter.graph, node)) return;
   const Transposed middle = transposed_from(rewriter, node.inputs[0]);
   const Node* first = rewriter.producer(middle.source, Op::kReshape);
   if (!first || !swaps_last_axes(middle.order) || !rewriter.type(middle.source).ranked ||
       !only_moves(rewriter.graph, *first))
     return;
-  const TensorType& source = rewriter.type(first->inputs[0]);
-  if (!source.is_static() || source.rank() < 2 ||
-      !std::equal(source.shape.end() - 2, source.shape.end(), rewriter.type(middle.source).shape.end() - 2)) {
+  DimList shape = sizes.shape(first->inputs[0]);
+  const DimList matrices = sizes.asked_shape(*first);
+  if (shape.size() < 2 || matrices.size() < 2 ||
+      !std::equal(shape.end() - 2, shape.end(), matrices.end() - 2))
     return;
-  }
-  Ints order(source.rank());
+  Ints order(shape.size());
   std::iota(order.begin(), order.end(), 0);
-  Shape swapped = source.shape;
   std::swap(order[order.size() - 2], order.back());
-  std::swap(swapped[swapped.size() - 2], swapped.back());
-  if (swapped != rewriter.type(node.outputs[0]).shape) return;
+  std::swap(shape[shape.size() - 2], shape.back());
+  if (shape != sizes.asked_shape(node)) return;
   node.become(Op::kTranspose);
   node.attributes = {{"perm", std::move(order)}};
   rewriter.rewire(node, 0, first->inputs[0]);

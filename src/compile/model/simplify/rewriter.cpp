@@ -33,8 +33,8 @@ void for_each_result(Graph& graph, Body body) {
 
 }  // namespace
 
-Rewriter::Rewriter(Graph& rewritten, const Limits& limits, bool body)
-    : graph(rewritten), is_body(body), build(rewritten, without_node_limit(limits)) {}
+Rewriter::Rewriter(Graph& rewritten, const Limits& limits, bool sensitive)
+    : graph(rewritten), is_sensitive(sensitive), build(rewritten, without_node_limit(limits)) {}
 
 void Rewriter::sweep(const Rule& rule) {
   // The two lists change places at each sweep, so that no new memory is touched.
@@ -127,6 +127,17 @@ void Rewriter::rewire(Node& node, size_t input, ValueId value) {
   if (value != kNone) ++readers_[value];
   if (input >= node.inputs.size()) node.inputs.resize(input + 1, kNone);
   release({std::exchange(node.inputs[input], value)}, &node);
+}
+
+void Rewriter::fix_size(ValueId output, int axis, int64_t size) {
+  Shape shape = type(output).shape;
+  shape[axis] = size;
+  // A result that is too large is for a run to report.
+  double bytes = static_cast<double>(dtype_size(type(output).dtype));
+  for (const int64_t each : shape) bytes *= static_cast<double>(std::max<int64_t>(each, 1));
+  if (bytes > static_cast<double>(build.limits().memory_bytes)) return;
+  graph.values[output].type.shape = std::move(shape);
+  better_known_[output] = true;
 }
 
 bool Rewriter::fold(Node& node) {

@@ -18,14 +18,14 @@ class Rewriter {
   // is outside the graph, so it stays valid while the rule builds.
   using Rule = std::function<bool(Node&)>;
 
-  Rewriter(Graph& rewritten, const Limits& limits, bool body);
+  Rewriter(Graph& rewritten, const Limits& limits, bool sensitive);
 
   void sweep(const Rule& rule);
   // Between sweeps, so that one which would find nothing can be left out.
   bool has_any(std::initializer_list<Op> ops) const;
 
   Graph& graph;
-  const bool is_body;  // Of a control-flow node, so that other nodes go on with its outputs.
+  const bool is_sensitive;  // Whether its outputs are, in the sense of exactness.hpp.
   // What it adds takes the offered node's name, is not offered in this sweep, and invalidates pointers to
   // nodes and references to types.
   GraphBuilder build;
@@ -45,6 +45,8 @@ class Rewriter {
   bool replace(Node& node, ValueId value) { return replace(node, std::span(&value, 1)); }
   // Changes an input of the offered node, which absorbs the nodes that fall away.
   void rewire(Node& node, size_t input, ValueId value);
+  // Adds what its shape rule can't tell to the type of an output of the offered node.
+  void fix_size(ValueId output, int axis, int64_t size);
   // Makes constants of the outputs of a node for which can_fold() holds. Returns false if its kernel fails:
   // that is for a run to report, if one ever gets there. Throws LimitExceeded past `folded_bytes`.
   bool fold(Node& node);

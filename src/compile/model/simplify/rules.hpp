@@ -4,15 +4,27 @@
 
 #include "base/growing_map.hpp"
 #include "compile/model/simplify/exactness.hpp"
+#include "compile/model/simplify/known_sizes.hpp"
+#include "compile/model/simplify/repeats.hpp"
 #include "compile/model/simplify/rewriter.hpp"
 
 namespace marquet {
 
 // constants.cpp
 bool fold_constants(Rewriter& rewriter, Node& node);
-// Sizes that are fixed, taken from a shape whose others are not.
-bool fold_known_sizes(Rewriter& rewriter, Node& node);
 bool inline_known_branch(Rewriter& rewriter, Node& node);
+
+// shapes.cpp. It has `sizes` follow the node.
+bool simplify_shapes(Rewriter& rewriter, Node& node, KnownSizes& sizes);
+
+// masks.cpp
+// PyTorch assigns to a slice with a ScatterND, whose indices may name every element in order.
+bool remove_full_scatter(Rewriter& rewriter, Node& node, KnownSizes& sizes);
+// Each layer slices one boolean mask and turns it into floats. Ahead of the Slices, those Wheres are equal.
+bool choose_before_slicing(Rewriter& rewriter, Node& node);
+
+// tables.cpp: a sweep that has a MatMul read the table of a Gather, if its own weights are a copy.
+void tie_tables(Rewriter& rewriter);
 
 // redundancy.cpp
 bool remove_no_op(Rewriter& rewriter, Node& node);
@@ -33,7 +45,7 @@ void merge_reshapes(Rewriter& rewriter, Node& node);
 void merge_transposes(Rewriter& rewriter, Node& node);
 // PyTorch swaps the last two axes of attention's keys between a Reshape that joins the others and its
 // inverse.
-void unwrap_matrix_transpose(Rewriter& rewriter, Node& node);
+void unwrap_matrix_transpose(Rewriter& rewriter, Node& node, KnownSizes& sizes);
 void absorb_transposes_in_matmul(Rewriter& rewriter, Node& node);
 // For each value, whether a Transpose reads it, directly or through elementwise nodes.
 std::vector<bool> find_transposed_values(const Graph& graph);
@@ -60,6 +72,36 @@ bool recognize_activation(Rewriter& rewriter, Node& node);
 
 // normalizations.cpp: layer and RMS normalisation, with their scale and bias.
 bool recognize_normalization(Rewriter& rewriter, Node& node);
+
+// rotations.cpp: rotary embedding. Serves one sweep, in which all layers come to share their tables.
+class Rotations {
+ public:
+  struct Rotation {
+    ValueId x = kNone;
+    ValueId cosines = kNone;
+    ValueId sines = kNone;
+    bool interleaved = false;
+  };
+
+  explicit Rotations(Rewriter& rewriter) : rewriter_(rewriter), repeats_(rewriter) {}
+
+  bool recognize(Node& node);
+
+ private:
+  struct Tables {
+    ValueId cosines = kNone;
+    ValueId sines = kNone;
+    ValueId target = kNone;  // What an Expand takes to broadcast heads against them.
+  };
+
+  bool is_doubled(ValueId table, int64_t width, bool interleaved);
+  bool replace(Node& node, const Rotation& rotation);
+
+  Rewriter& rewriter_;
+  Repeats repeats_;
+  // By the file's tables, the number of pairs, and whether those are interleaved.
+  std::map<std::tuple<ValueId, ValueId, int64_t, bool>, Tables> tables_;
+};
 
 // group_normalization.cpp
 bool recognize_group_normalization(Rewriter& rewriter, Node& node);

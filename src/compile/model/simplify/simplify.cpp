@@ -12,12 +12,19 @@ namespace {
 void tidy(Rewriter& rewriter) {
   constexpr int64_t kLarge = 4096;
   CommonSubexpressions common;
+  KnownSizes sizes(rewriter);
+  const bool reads_sizes = rewriter.has_any({Op::kShape, Op::kIf});
+  const auto by_sizes = [&](Node& node) {
+    unwrap_matrix_transpose(rewriter, node, sizes);
+    return simplify_shapes(rewriter, node, sizes) || remove_full_scatter(rewriter, node, sizes) ||
+           choose_before_slicing(rewriter, node);
+  };
   rewriter.sweep([&](Node& node) {
     const bool waits = node.op == Op::kDequantizeLinear || node.op == Op::kRequantize ||
                        (node.op == Op::kTranspose && rewriter.type(node.inputs[0]).count() >= kLarge);
     absorb_transposes_in_matmul(rewriter, node);
     return remove_no_op(rewriter, node) || (!waits && fold_constants(rewriter, node)) ||
-           fold_known_sizes(rewriter, node) || inline_known_branch(rewriter, node) ||
+           (reads_sizes && by_sizes(node)) || inline_known_branch(rewriter, node) ||
            common.merge(rewriter, node);
   });
 }
@@ -34,13 +41,15 @@ void settle_quantized_weights(Rewriter& rewriter, bool reads_encodings) {
 }
 
 void fold_and_recognize(Rewriter& rewriter) {
-  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
-  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter);
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph, rewriter.is_sensitive);
+  const Sensitivity sign = Sensitivity::to_sign_of_zero(rewriter.graph, rewriter.is_sensitive);
+  Rotations rotations(rewriter);
   rewriter.sweep([&](Node& node) {
     return remove_no_op(rewriter, node) || fold_constants(rewriter, node) ||
            (!sign.of(node.outputs[0]) && remove_added_zero(rewriter, node)) ||
            (!rounding.of(node.outputs[0]) && recognize_activation(rewriter, node)) ||
-           recognize_normalization(rewriter, node) || recognize_group_normalization(rewriter, node);
+           rotations.recognize(node) || recognize_normalization(rewriter, node) ||
+           recognize_group_normalization(rewriter, node);
   });
 }
 
@@ -48,8 +57,9 @@ void cancel_moves(Rewriter& rewriter) {
   const auto moves = [](const Node& node) { return node.op == Op::kTranspose || node.def->is(kReshapes); };
   if (std::ranges::none_of(rewriter.graph.nodes, moves)) return;
   const std::vector<bool> transposed = find_transposed_values(rewriter.graph);
+  KnownSizes sizes(rewriter);
   rewriter.sweep([&](Node& node) {
-    unwrap_matrix_transpose(rewriter, node);
+    unwrap_matrix_transpose(rewriter, node, sizes);
     merge_reshapes(rewriter, node);
     merge_transposes(rewriter, node);
     absorb_transposes_in_matmul(rewriter, node);
@@ -63,7 +73,7 @@ void fold_into_weights(Rewriter& rewriter) {
                          Op::kBatchNormalization, Op::kTranspose, Op::kReshape})) {
     return;
   }
-  const Sensitivity rounding = Sensitivity::to_rounding(rewriter);
+  const Sensitivity rounding = Sensitivity::to_rounding(rewriter.graph, rewriter.is_sensitive);
   rewriter.sweep([&](Node& node) {
     fold_pad_into_conv(rewriter, node);
     fold_input_scale_into_weights(rewriter, node, rounding);
@@ -87,10 +97,11 @@ void list_once(std::vector<std::string>& names) {
 
 }  // namespace
 
-void simplify(Graph& graph, bool is_body, const Limits& limits, const Preferences& preferences) {
+void simplify(Graph& graph, bool is_sensitive, const Limits& limits, const Preferences& preferences) {
   remove_dead_code(graph);
-  Rewriter rewriter(graph, limits, is_body);
+  Rewriter rewriter(graph, limits, is_sensitive);
   tidy(rewriter);
+  tie_tables(rewriter);
   if (widen_halves(rewriter, preferences.wants_float32)) tidy(rewriter);
   settle_quantized_weights(rewriter, preferences.reads_encodings);
   quantize_operands(rewriter);
@@ -103,6 +114,17 @@ void simplify(Graph& graph, bool is_body, const Limits& limits, const Preference
     std::erase(node.sources, node.name);
     list_once(node.sources);
   }
+}
+
+std::vector<bool> find_sensitive_nodes(const Graph& graph, bool is_sensitive) {
+  const Sensitivity rounding = Sensitivity::to_rounding(graph, is_sensitive);
+  const Sensitivity sign = Sensitivity::to_sign_of_zero(graph, is_sensitive);
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes) {
+    found.push_back(std::ranges::any_of(node.outputs,
+                                        [&](ValueId value) { return rounding.of(value) || sign.of(value); }));
+  }
+  return found;
 }
 
 void remove_dead_code(Graph& graph) {
