@@ -24,6 +24,10 @@ int64_t checked_bytes(DType dtype, const Shape& shape) {
   return checked_mul(element_count(shape), dtype_size(dtype));
 }
 
+Dims strides_of(const TensorView& view) {
+  return view.strides().empty() ? row_major_strides(view.shape()) : Dims(view.strides());
+}
+
 int64_t extent_bytes(const TensorView& view) {
   return view.strides().empty() ? view.bytes()
                                 : extent_of(view.shape(), view.strides()) * dtype_size(view.dtype());
@@ -32,10 +36,7 @@ int64_t extent_bytes(const TensorView& view) {
 void copy_tensor(const TensorView& from, const TensorView& to) {
   const CpuAccess reading(from.descriptor(), false);
   const CpuAccess writing(to.descriptor(), true);
-  const Dims dense = row_major_strides(from.shape());
-  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(),
-               from.strides().empty() ? dense : Dims(from.strides()), to.address(),
-               to.strides().empty() ? dense : Dims(to.strides()));
+  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(), strides_of(from), to.address(), strides_of(to));
 }
 
 TensorView::TensorView(DType dtype, void* data, Shape shape, Shape strides)

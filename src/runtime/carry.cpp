@@ -4,7 +4,9 @@
 #include <cstring>
 #include <optional>
 
+#include "base/os/zero_pages.hpp"
 #include "graph/convert.hpp"
+#include "graph/views.hpp"
 #include "ops/geometry/group_query.hpp"
 #include "ops/op.hpp"
 #include "ops/sizes.hpp"
@@ -35,14 +37,9 @@ std::string_view axis_name(const Port& port, int axis) {
   return axis < std::ssize(port.axis_names) ? std::string_view(port.axis_names[axis]) : std::string_view();
 }
 
-struct Pair {
-  size_t output;
-  size_t input;
-};
-
-std::vector<Pair> find_pairs(const ImportedModel& model,
+std::vector<CarriedPair> find_pairs(const ImportedModel& model,
                              const std::vector<std::pair<std::string, std::string>>& patterns) {
-  std::vector<Pair> pairs;
+  std::vector<CarriedPair> pairs;
   for (const auto& [from, to] : patterns) {
     const auto stars = std::ranges::count(from, '*');
     if (stars > 1 || stars != std::ranges::count(to, '*')) {
@@ -59,7 +56,7 @@ std::vector<Pair> find_pairs(const ImportedModel& model,
         fail(Fault::kInvalidInput, "output {} can't be carried to {}: the inputs are {}",
              Quoted{model.outputs[output].name}, Quoted{name}, listed(model.inputs));
       }
-      if (std::ranges::count(pairs, input, &Pair::input) != 0)
+      if (std::ranges::count(pairs, input, &CarriedPair::input) != 0)
         fail(Fault::kInvalidInput, "more than one output is carried to input {}", Quoted{name});
       pairs.push_back({output, input});
     }
@@ -99,20 +96,47 @@ int64_t implied_size(const Graph& graph, const Uses& uses, ValueId value, int ax
   return size;
 }
 
+// In real numbers, so the zero point for a quantised type.
+Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
+  constexpr int64_t kLargeBytes = 64 << 10;
+  if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
+    fail(Fault::kLimit, "a state of shape {} would pass the memory_bytes limit of {}", shape,
+         limits.memory_bytes);
+  if (const int64_t bytes = checked_bytes(type.dtype, shape); bytes >= kLargeBytes && !type.quantization) {
+    const std::shared_ptr<void> pages = reserve_zero_pages(bytes);
+    return {TensorView(type.dtype, pages.get(), std::move(shape)), pages};
+  }
+  Tensor zeros(type.dtype, std::move(shape));
+  const std::vector<float> reals(type.quantization ? zeros.count() : 0);
+  const TensorType stored(type.dtype, zeros.shape(), type.quantization);
+  if (!reals.empty()) {
+    from_real(reals.data(), {&stored, zeros.address()});
+  } else if (zeros.count() > 0) {
+    std::memset(zeros.address(), 0, zeros.bytes());
+  }
+  return zeros;
+}
+
+bool has_only_zero_bytes(const Tensor& tensor) {
+  const auto* bytes = static_cast<const char*>(tensor.address());
+  return tensor.bytes() > 0 && tensor.strides().empty() && bytes[0] == 0 &&
+         std::memcmp(bytes, bytes + 1, tensor.bytes() - 1) == 0;
+}
+
 class StateMaker {
  public:
-  StateMaker(ImportedModel& model, std::vector<Pair> pairs, const Limits& limits)
+  StateMaker(ImportedModel& model, std::vector<CarriedPair> pairs, const Limits& limits)
       : model_(model), graph_(model.graph), uses_(graph_), pairs_(std::move(pairs)), limits_(limits) {}
 
   std::vector<StartingSize> run() {
-    for (const Pair& pair : pairs_) add_state(pair);
+    for (const CarriedPair& pair : pairs_) add_state(pair);
     for (size_t i = model_.inputs.size(); i-- > 0;) {
       if (!is_carried(i)) continue;
       model_.inputs.erase(model_.inputs.begin() + i);
       graph_.inputs.erase(graph_.inputs.begin() + i);
     }
     for (size_t i = model_.outputs.size(); i-- > 0;) {
-      if (std::ranges::count(pairs_, i, &Pair::output) == 0) continue;
+      if (std::ranges::count(pairs_, i, &CarriedPair::output) == 0) continue;
       model_.outputs.erase(model_.outputs.begin() + i);
       graph_.outputs.erase(graph_.outputs.begin() + i);
     }
@@ -120,7 +144,7 @@ class StateMaker {
   }
 
  private:
-  bool is_carried(size_t input) const { return std::ranges::count(pairs_, input, &Pair::input) != 0; }
+  bool is_carried(size_t input) const { return std::ranges::count(pairs_, input, &CarriedPair::input) != 0; }
 
   // Ties the size to an open axis of an input that is fed: one of the same name or, without a name, a first
   // axis.
@@ -138,7 +162,7 @@ class StateMaker {
     return false;
   }
 
-  void add_state(const Pair& pair) {
+  void add_state(const CarriedPair& pair) {
     const Port& input = model_.inputs[pair.input];
     const Port& output = model_.outputs[pair.output];
     State state{.before = graph_.inputs[pair.input], .after = graph_.outputs[pair.output], .initial = {}};
@@ -173,33 +197,38 @@ class StateMaker {
   ImportedModel& model_;
   Graph& graph_;
   const Uses uses_;
-  const std::vector<Pair> pairs_;
+  const std::vector<CarriedPair> pairs_;
   const Limits& limits_;
   std::vector<StartingSize> sizes_;
 };
 
 }  // namespace
 
-Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
-  if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
-    fail(Fault::kLimit, "a state of shape {} would pass the memory_bytes limit of {}", shape,
-         limits.memory_bytes);
-  Tensor zeros(type.dtype, std::move(shape));
-  const std::vector<float> reals(type.quantization ? zeros.count() : 0);
-  const TensorType stored(type.dtype, zeros.shape(), type.quantization);
-  if (!reals.empty()) {
-    from_real(reals.data(), {&stored, zeros.address()});
-  } else if (zeros.count() > 0) {
-    std::memset(zeros.address(), 0, zeros.bytes());
-  }
-  return zeros;
+std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> pairs, const Options& options) {
+  if (pairs.empty()) return {};
+  std::vector<StartingSize> sizes = StateMaker(model, std::move(pairs), options.limits).run();
+  if (options.precision == Precision::kF16) store_caches_as_float16(model.graph, options.limits);
+  return sizes;
 }
 
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options) {
-  if (options.carry.empty()) return {};
-  std::vector<StartingSize> sizes = StateMaker(model, find_pairs(model, options.carry), options.limits).run();
-  if (options.precision == Precision::kF16) store_caches_as_float16(model.graph, options.limits);
-  return sizes;
+  return carry(model, find_pairs(model, options.carry), options);
+}
+
+std::vector<Shape> starting_shapes(std::span<const State> states, std::span<const StartingSize> sizes,
+                                   const std::function<const Shape*(const std::string&)>& shape_of) {
+  std::vector<Shape> shapes;
+  shapes.reserve(states.size());
+  for (const State& state : states) shapes.push_back(state.initial.shape());
+  for (const StartingSize& size : sizes) {
+    if (const Shape* given = shape_of(size.input)) shapes[size.state][size.axis] = (*given)[size.input_axis];
+  }
+  return shapes;
+}
+
+Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape, const Limits& limits) {
+  const bool is_zeros = shape != initial.shape() || (!type.quantization && has_only_zero_bytes(initial));
+  return is_zeros ? zeros_of(type, shape, limits) : Tensor::copy_of(initial);
 }
 
 }  // namespace marquet

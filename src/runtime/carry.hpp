@@ -2,6 +2,7 @@
 
 // Options::carry, which makes state of pairs of an output and an input.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,11 +18,24 @@ struct StartingSize {
   int input_axis;     // on this axis.
 };
 
-// The states start as zeros, and empty on an axis that grows. Throws InvalidInput for a pair that can't be
-// one.
+// Places in a model's lists.
+struct CarriedPair {
+  size_t output;
+  size_t input;
+};
+
+// Adds a state for each pair, in order, and takes the pair out of the lists. The states start as zeros, and
+// empty on an axis that grows. Throws InvalidInput for a pair that can't be one.
+std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> pairs, const Options& options);
+// For the pairs that the options name.
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options);
 
-// In real numbers, so the zero point for a quantised type.
-Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits);
+// The states' shapes in a first run. `shape_of` gives an input's, or null.
+std::vector<Shape> starting_shapes(std::span<const State> states, std::span<const StartingSize> sizes,
+                                   const std::function<const Shape*(const std::string&)>& shape_of);
+
+// A tensor of one caller's own to start a state with: its initial value or, in another shape, zeros.
+// Large zeros take memory only as they are overwritten.
+Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape, const Limits& limits);
 
 }  // namespace marquet

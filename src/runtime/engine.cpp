@@ -139,6 +139,13 @@ std::shared_ptr<const Runnable> Engine::make_runnable(const std::vector<std::str
   return make_runnable(names, overrides);
 }
 
+std::shared_ptr<const Runnable> Engine::runnable_of(Graph graph) const {
+  auto runnable = std::make_shared<Runnable>();
+  runnable->program = make_program(std::move(graph), compiler_);
+  list_segments(*runnable->program, *runnable);
+  return runnable;
+}
+
 bool Engine::suits(const Runnable& runnable, const std::vector<std::string>& names,
                    const Bindings& inputs) const {
   if (&names != &runnable.output_names && names != runnable.output_names) return false;

@@ -51,6 +51,8 @@ class Engine {
   std::shared_ptr<const Runnable> runnable_for(const std::vector<std::string>& names, const Bindings& inputs);
   // Whether `runnable_for` would give one like this. As a rule it allocates nothing.
   bool suits(const Runnable& runnable, const std::vector<std::string>& names, const Bindings& inputs) const;
+  // For a graph that was derived from the model's. It has no `model` and no names.
+  std::shared_ptr<const Runnable> runnable_of(Graph graph) const;
   // Null unless there is an overridable input of this name.
   const Port* overridable(const std::string& name) const;
 

@@ -27,8 +27,6 @@ class Interpreter {
                    Registers::StageState& state, const RunControl& control);
   void try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control, int losses);
-  void make_key(const Stage& stage, Registers& registers, int losses);
-  PlanRequest make_request(const Stage& stage, const Registers& registers) const;
   bool attach_outputs(const Stage& stage, const Plan& plan, Registers& registers);
   void run_dynamic(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control);

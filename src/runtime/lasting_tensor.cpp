@@ -1,11 +1,9 @@
 #include "runtime/lasting_tensor.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <new>
 
 #include "base/os/locks.hpp"
+#include "base/os/zero_pages.hpp"
 #include "graph/layout.hpp"
 #include "graph/views.hpp"
 #include "ops/sizes.hpp"
@@ -27,32 +25,23 @@ Shape capacity_for(DType dtype, Shape shape, int axis) {
   return shape;
 }
 
-Shape strides_of(const Shape& shape) {
+Shape dense_strides_of(const Shape& shape) {
   const Dims strides = dense_strides(shape, {});
   return {strides.begin(), strides.end()};
-}
-
-std::shared_ptr<void> reserve_pages(int64_t bytes) {
-  void* start =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  // A huge page would be mostly room.
-  madvise(start, bytes, MADV_NOHUGEPAGE);
-  return {start, [bytes](void* pages) { munmap(pages, bytes); }};
 }
 
 }  // namespace
 
 Shape strides_with_room(DType dtype, const Shape& shape, int axis) {
-  return strides_of(capacity_for(dtype, shape, axis));
+  return dense_strides_of(capacity_for(dtype, shape, axis));
 }
 
 void LastingTensor::move(int64_t entries) {
   Shape capacity = now().shape();
   capacity[axis_] = entries;
   capacity = capacity_for(now().dtype(), std::move(capacity), axis_);
-  Shape strides = strides_of(capacity);
-  std::shared_ptr<void> buffer = reserve_pages(nominal_bytes(now().dtype(), capacity));
+  Shape strides = dense_strides_of(capacity);
+  std::shared_ptr<void> buffer = reserve_zero_pages(nominal_bytes(now().dtype(), capacity));
   Tensor moved(TensorView(now().dtype(), buffer.get(), now().shape(), strides), buffer);
   copy_tensor(now(), moved);
   const BriefLock lock(this);
@@ -86,6 +75,25 @@ const Tensor* LastingTensor::extended(const Shape& shape) {
   return &later();
 }
 
+void LastingTensor::truncate(int axis, int64_t entries) {
+  Shape shape = now().shape();
+  shape[axis] = entries;
+  const Dims strides = strides_of(now());
+  const bool has_room = buffer_ != nullptr && axis == axis_;
+  const TensorView start(now().dtype(), now().address(), std::move(shape),
+                         has_room ? strides_ : Shape(strides.begin(), strides.end()));
+  if (has_room) {
+    Tensor shorter(start, buffer_);
+    const BriefLock lock(this);
+    std::swap(now(), shorter);
+    return;
+  }
+  LastingTensor copy(Tensor::copy_of(start));
+  copy.is_in_place_ = is_in_place_;
+  const BriefLock lock(this);
+  std::swap(*this, copy);
+}
+
 const Tensor* LastingTensor::spare(const TensorType& next) {
   if (!next.ranked || next.shape != now().shape() || next.dtype != now().dtype()) return nullptr;
   if (next_is_extension_ || !later().has_value() || later().shape() != next.shape) {
@@ -109,7 +117,6 @@ void LastingTensor::prepare(const TensorView& next) {
 }
 
 void LastingTensor::commit() {
-  left_ = nullptr;
   if (keeps_value_) return;
   current_ = 1 - current_;
   if (next_is_extension_ || buffer_ == nullptr) return;

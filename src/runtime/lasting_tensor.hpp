@@ -33,6 +33,11 @@ class LastingTensor {
   void prepare(const TensorView& next);
   // Never fails. Call it under the BriefLock that the whole of a run's changes share.
   void commit();
+  // After that lock, since it may unmap memory.
+  void free_earlier_buffer() { left_ = nullptr; }
+
+  // Between runs: keeps only the first entries along an axis.
+  void truncate(int axis, int64_t entries);
 
  private:
   void move(int64_t entries);

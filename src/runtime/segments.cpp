@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/os/cpu_access.hpp"
+#include "graph/views.hpp"
 #include "runtime/interpreter.hpp"
 
 namespace marquet {
@@ -72,9 +73,42 @@ void append_elements(const TensorView& view, PlanKey& key) {
   const size_t start = key.size();
   key.resize(start + (view.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
   const CpuAccess reading(view.descriptor(), false);
-  const Dims dense = row_major_strides(view.shape());
-  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(),
-               view.strides().empty() ? dense : Dims(view.strides()), key.data() + start, dense);
+  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(), strides_of(view), key.data() + start, row_major_strides(view.shape()));
+}
+
+void make_key(const Stage& stage, const Registers& registers, const Compiler& compiler, int losses, PlanKey& key) {
+  key.assign(1, losses);
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    const TensorView& view = *registers.cells[stage.inputs[i]].view;
+    const Value& value = stage.graph.values[stage.graph.inputs[i]];
+    if (view.dtype() != value.type.dtype || dtype_size(view.dtype()) == 0) {
+      fail(Fault::kInvalidInput, "tensor {} should hold {}, but holds {}", Quoted{value.name},
+           value.type.dtype, view.dtype());
+    }
+    append_list(view.shape(), key);
+    append_buffer(buffer_of(view, compiler), key);
+    if (stage.decides_shapes[i]) append_elements(view, key);
+  }
+  for (size_t i = 0; i < stage.outputs.size(); ++i)
+    append_buffer(output_buffer(stage, i, registers, compiler), key);
+}
+
+PlanRequest make_request(const Stage& stage, const Registers& registers, const Compiler& compiler) {
+  PlanRequest request;
+  request.inputs.reserve(stage.inputs.size());
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    const TensorView& view = *registers.cells[stage.inputs[i]].view;
+    request.inputs.push_back({view.shape(), buffer_of(view, compiler).to_class(),
+                              stage.decides_shapes[i] ? Tensor::copy_of(view) : Tensor()});
+  }
+  request.outputs.reserve(stage.outputs.size());
+  for (size_t i = 0; i < stage.outputs.size(); ++i) {
+    BufferClass& buffer =
+        request.outputs.emplace_back(output_buffer(stage, i, registers, compiler).to_class());
+    const TensorView* target = registers.cells[stage.outputs[i]].target;
+    if (target != nullptr && !buffer.strides.empty()) buffer.shape = target->shape();
+  }
+  return request;
 }
 
 Tensor allocate_result(const TensorType& type, const Compiler& compiler) {
@@ -108,44 +142,6 @@ void Interpreter::run_segment(const Runnable& runnable, const Stage& stage, Regi
       if (engine_.losses() == losses) throw;
     }
   }
-}
-
-void Interpreter::make_key(const Stage& stage, Registers& registers, int losses) {
-  const Compiler& compiler = engine_.compiler();
-  key_.assign(1, losses);
-  inputs_.clear();
-  for (size_t i = 0; i < stage.inputs.size(); ++i) {
-    const TensorView& view = *inputs_.emplace_back(registers.cells[stage.inputs[i]].view);
-    const Value& value = stage.graph.values[stage.graph.inputs[i]];
-    if (view.dtype() != value.type.dtype || dtype_size(view.dtype()) == 0) {
-      fail(Fault::kInvalidInput, "tensor {} should hold {}, but holds {}", Quoted{value.name},
-           value.type.dtype, view.dtype());
-    }
-    append_list(view.shape(), key_);
-    append_buffer(buffer_of(view, compiler), key_);
-    if (stage.decides_shapes[i]) append_elements(view, key_);
-  }
-  for (size_t i = 0; i < stage.outputs.size(); ++i)
-    append_buffer(output_buffer(stage, i, registers, compiler), key_);
-}
-
-PlanRequest Interpreter::make_request(const Stage& stage, const Registers& registers) const {
-  const Compiler& compiler = engine_.compiler();
-  PlanRequest request;
-  request.inputs.reserve(inputs_.size());
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    const TensorView& view = *inputs_[i];
-    request.inputs.push_back({view.shape(), buffer_of(view, compiler).to_class(),
-                              stage.decides_shapes[i] ? Tensor::copy_of(view) : Tensor()});
-  }
-  request.outputs.reserve(stage.outputs.size());
-  for (size_t i = 0; i < stage.outputs.size(); ++i) {
-    BufferClass& buffer =
-        request.outputs.emplace_back(output_buffer(stage, i, registers, compiler).to_class());
-    const TensorView* target = registers.cells[stage.outputs[i]].target;
-    if (target != nullptr && !buffer.strides.empty()) buffer.shape = target->shape();
-  }
-  return request;
 }
 
 // False if a buffer had to change, which calls for another plan.
@@ -190,17 +186,19 @@ bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers
 void Interpreter::try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                               Registers::StageState& state, const RunControl& control, int losses) {
   do {
-    make_key(stage, registers, losses);
+    make_key(stage, registers, engine_.compiler(), losses, key_);
     if (state.bound.plan && key_ == state.key) continue;
     SegmentPlans& plans = *runnable.segments.at(&stage);
     std::shared_ptr<const Plan> plan = plans.cache.find(key_);
-    if (!plan) plan = engine_.plan_to_run(plans, stage, key_, make_request(stage, registers));
+    if (!plan) plan = engine_.plan_to_run(plans, stage, key_, make_request(stage, registers, engine_.compiler()));
     state.key.swap(key_);
     state.bound.plan = std::move(plan);
     state.bound.labels.clear();
     state.bound.generation = kNone;
     key_.reserve(state.key.size());
   } while (!attach_outputs(stage, *state.bound.plan, registers));
+  inputs_.clear();
+  for (const Register input : stage.inputs) inputs_.push_back(registers.cells[input].view);
   executor_.execute(state.bound, inputs_, outputs_, control);
 }
 
@@ -208,24 +206,24 @@ void Interpreter::prepare(Engine& engine) {
   const Runnable& runnable = *engine.main();
   if (runnable.program->stages.empty() || runnable.program->stages[0].dynamic) return;
   const Stage& stage = runnable.program->stages[0];
-  PlanKey key{engine.losses()};
-  PlanRequest request;
+  const Compiler& compiler = engine.compiler();
+  // Planning sees only the alignment of an input that decides no shapes, so one address serves for all.
+  const int64_t alignment = std::max<int64_t>(compiler.import_alignment, alignof(std::max_align_t));
+  const std::shared_ptr<void> anywhere = allocate_at_boundary(alignment, alignment);
+  Registers registers(*runnable.program);
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
     const TensorType& type = stage.graph.type(stage.graph.inputs[i]);
     if (!type.is_static() || stage.decides_shapes[i]) return;
-    append_list(type.shape, key);
-    append_buffer({.alignment = useful_alignment(type.dtype, engine.compiler())}, key);
-    request.inputs.push_back({type.shape, ideal_buffer(type.dtype, engine.compiler())});
+    registers.cells[stage.inputs[i]].hold({TensorView(type.dtype, anywhere.get(), type.shape), nullptr}, false);
   }
-  for (const ValueId output : stage.graph.outputs) {
-    append_buffer({.alignment = useful_alignment(stage.graph.type(output).dtype, engine.compiler())}, key);
-    request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, engine.compiler()));
-  }
+  const int losses = engine.losses();
+  PlanKey key;
   try {
-    engine.plan_to_run(*runnable.segments.at(&stage), stage, key, request);
+    make_key(stage, registers, compiler, losses, key);
+    engine.plan_to_run(*runnable.segments.at(&stage), stage, key, make_request(stage, registers, compiler));
   } catch (const InvalidInput&) {  // NOLINT(bugprone-empty-catch): a run may bring buffers that suit better.
   } catch (const Error&) {
-    if (engine.losses() == key[0]) throw;
+    if (engine.losses() == losses) throw;
   }
 }
 

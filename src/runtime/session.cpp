@@ -56,9 +56,6 @@ bool is_start_of(const TensorView& part, const TensorView& whole) {
       shape.size() != whole.shape().size() || part.descriptor() != whole.descriptor()) {
     return false;
   }
-  const auto strides_of = [](const TensorView& view) {
-    return view.strides().empty() ? row_major_strides(view.shape()) : Dims(view.strides());
-  };
   const Dims own = strides_of(part);
   const Dims other = strides_of(whole);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -93,15 +90,6 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
   if (fault) fail(Fault::kInvalidInput, "the buffer for output {} {}", Quoted{given.name}, fault);
 }
 
-struct ClearAfterwards {
-  Registers& registers;
-  UndoLog* undo;  // Null once the run has succeeded.
-  ~ClearAfterwards() {
-    if (undo != nullptr) undo->roll_back();
-    registers.clear();
-  }
-};
-
 }  // namespace
 
 void check_input_shape(const Port& port, const TensorType& type, const Shape& shape) {
@@ -124,7 +112,7 @@ void Session::begin(const Turn& turn) {
   // A fork caught it in the middle of a run, so it can't even be freed.
   if (turn.follows_abandoned()) {
     std::ignore = work_.release();
-    undo_.roll_back();
+    states_.roll_back();
   }
   if (!work_) work_ = std::make_unique<Workspace>(engine_);
 }
@@ -132,12 +120,14 @@ void Session::begin(const Turn& turn) {
 void Session::reset() {
   const Turn turn(turns_);
   begin(turn);
-  std::vector<LastingTensor> state;
-  for (const State& given : engine_.imported().graph.states)
-    state.emplace_back(Tensor::copy_of(given.initial));
-  const BriefLock lock(&undo_);
-  state_.swap(state);
-  has_run_ = false;
+  const Graph& graph = engine_.imported().graph;
+  std::vector<Tensor> values;
+  values.reserve(graph.states.size());
+  for (const State& state : graph.states) {
+    values.push_back(starting_value(state.initial, graph.type(state.before), state.initial.shape(),
+                                    engine_.compiler().options.limits));
+  }
+  states_.assign(std::move(values));
 }
 
 Outputs Session::run(const Bindings& inputs, const RunOptions& options, std::vector<StepTime>* profile) {
@@ -238,60 +228,17 @@ void Session::share_buffers(const Runnable& runnable, Registers& registers) cons
 
 void Session::start_state(const Bindings& inputs) {
   const Graph& graph = engine_.imported().graph;
-  std::vector<Shape> shapes;
-  shapes.reserve(graph.states.size());
-  for (const State& state : graph.states) shapes.push_back(state.initial.shape());
-  for (const StartingSize& size : engine_.starting_sizes()) {
-    if (const Binding* given = find_binding(inputs, size.input, 0); given && given->tensor.has_value())
-      shapes[size.state][size.axis] = given->tensor.shape()[size.input_axis];
+  const std::vector<Shape> shapes =
+      starting_shapes(graph.states, engine_.starting_sizes(), [&](const std::string& name) {
+        const Binding* given = find_binding(inputs, name, 0);
+        return given != nullptr && given->tensor.has_value() ? &given->tensor.shape() : nullptr;
+      });
+  for (size_t i = 0; i < states_.size(); ++i) {
+    if (shapes[i] == states_.value(i).shape()) continue;
+    const State& state = graph.states[i];
+    states_.replace(i, starting_value(state.initial, graph.type(state.before), shapes[i],
+                                      engine_.compiler().options.limits));
   }
-  for (size_t i = 0; i < state_.size(); ++i) {
-    if (shapes[i] == state_[i].value().shape()) continue;
-    LastingTensor zeros(
-        zeros_of(graph.type(graph.states[i].before), shapes[i], engine_.compiler().options.limits));
-    const BriefLock lock(&undo_);
-    std::swap(state_[i], zeros);
-  }
-}
-
-void Session::bind_state(Registers& registers) {
-  const Program& program = *registers.program;
-  for (size_t i = 0; i < state_.size(); ++i) {
-    LastingTensor& state = state_[i];
-    const Register before = program.inputs[program.inputs.size() - state_.size() + i];
-    const Register after = program.outputs[work_->buffers.size() + i];
-    registers.cells[before].view = &state.value();
-    Registers::Cell& result = registers.cells[after];
-    if (result.target || result.lasting) continue;
-    const Lifetime& lifetime = program.lifetimes[after];
-    if (lifetime.updates != before || !program.may_share(before, after) || !state.open(lifetime.axis)) {
-      result.target = state.spare(program.registers[after].type);
-      continue;
-    }
-    result.lasting = &state;
-    result.shares = before;
-    if (lifetime.scatters) undo_.watch(state.value());
-  }
-}
-
-void Session::advance_state(Registers& registers) {
-  if (state_.empty()) return;
-  const Graph& graph = engine_.imported().graph;
-  for (size_t i = 0; i < state_.size(); ++i) {
-    const TensorView& next = *registers.cells[registers.program->outputs[work_->buffers.size() + i]].view;
-    // The graph was simplified for the sizes that its inputs declare.
-    const Value& state = graph.values[graph.states[i].before];
-    if (next.shape() != state_[i].value().shape() &&
-        !shapes_agree(state.type, {next.dtype(), next.shape()})) {
-      fail(Fault::kInvalidInput, "state {} takes shape {}, but the run gives it {}", Quoted{state.name},
-           state.type.shape, next.shape());
-    }
-    state_[i].prepare(next);
-  }
-  const BriefLock lock(&undo_);
-  for (LastingTensor& state : state_) state.commit();
-  undo_.clear();
-  has_run_ = true;
 }
 
 void Session::run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
@@ -299,16 +246,15 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
   const Turn turn(turns_);
   begin(turn);
   const auto [runnable, registers] = program_for(names, inputs);
-  ClearAfterwards cleanup{registers, state_.empty() ? nullptr : &undo_};
+  States::Run run(states_, registers);
   bind_inputs(*runnable.model, inputs, registers);
   bind_outputs(runnable, out, registers);
   if (!out.empty()) share_buffers(runnable, registers);
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
     if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output {} has no buffer", Quoted{names[i]});
   }
-  if (!has_run_ && !engine_.starting_sizes().empty()) start_state(inputs);
-  const UndoLog::Scope logging(state_.empty() ? nullptr : &undo_);
-  bind_state(registers);
+  if (!states_.has_run() && !engine_.starting_sizes().empty()) start_state(inputs);
+  run.bind();
   work_->interpreter.run(runnable, registers, control);
 
   if (results) results->reserve(names.size());
@@ -323,8 +269,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
       results->emplace_back(names[i], own ? cell.held : Tensor::copy_of(*cell.view));
     }
   }
-  advance_state(registers);
-  cleanup.undo = nullptr;
+  run.commit();
 }
 
 }  // namespace marquet

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "backend_api/undo_log.hpp"
 #include "marquet/model.hpp"
 #include "runtime/interpreter.hpp"
+#include "runtime/states.hpp"
 
 namespace marquet {
 
@@ -42,14 +42,10 @@ class Session {
   void bind_outputs(const Runnable& runnable, const Bindings& out, Registers& registers);
   void share_buffers(const Runnable& runnable, Registers& registers) const;
   void start_state(const Bindings& inputs);
-  void bind_state(Registers& registers);
-  void advance_state(Registers& registers);
 
   Engine& engine_;
   TurnLock turns_;
-  std::vector<LastingTensor> state_;
-  bool has_run_ = false;  // Since the last reset.
-  UndoLog undo_;          // Its BriefLock guards the state too.
+  States states_;
   std::unique_ptr<Workspace> work_;
 };
 

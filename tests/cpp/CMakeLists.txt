@@ -46,7 +46,7 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
     ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
     ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/registers.cpp ${src}/runtime/segments.cpp
-    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp)
+    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp ${src}/runtime/states.cpp)
   target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
   target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)

@@ -37,21 +37,17 @@ std::vector<TensorType> register_types(const Engine& engine, const std::map<std:
     std::replace(type.shape.begin(), type.shape.end(), kUnknown, int64_t{1});
   }
   // States are as the first run finds them, unless their shapes are given.
-  const auto type_of_state = [&](size_t state) -> TensorType& {
-    return types[program.inputs[model.inputs.size() + state]];
-  };
-  for (size_t i = 0; i < model.graph.states.size(); ++i)
-    type_of_state(i).shape = model.graph.states[i].initial.shape();
-  for (const StartingSize& size : engine.starting_sizes()) {
-    const size_t input = std::ranges::find(names, size.input) - names.begin();
-    type_of_state(size.state).shape[size.axis] = types[program.inputs[input]].shape[size.input_axis];
-  }
+  const std::vector<Shape> starts =
+      starting_shapes(model.graph.states, engine.starting_sizes(), [&](const std::string& name) {
+        return &types[program.inputs[std::ranges::find(names, name) - names.begin()]].shape;
+      });
   for (size_t i = 0; i < model.graph.states.size(); ++i) {
     const Value& state = model.graph.values[model.graph.states[i].before];
+    Shape& shape = types[program.state(i).before].shape = starts[i];
     const auto given = shapes.find(state.name);
     if (given == shapes.end()) continue;
     check_input_shape({state.name, state.type, {}, {}}, state.type, given->second);
-    type_of_state(i).shape = TensorView(DType::kUint8, &state, given->second).shape();
+    shape = TensorView(DType::kUint8, &state, given->second).shape();
     names.push_back(state.name);
   }
   for (const auto& given : shapes) {
@@ -198,12 +194,11 @@ class Explainer {
   // As a session would ask.
   PlanRequest with_states_in_place(const Stage& stage, PlanRequest request) const {
     const Program& program = *engine_.main()->program;
-    for (size_t back = 1; back <= engine_.imported().graph.states.size(); ++back) {
-      const Register before = program.inputs[program.inputs.size() - back];
-      const Register after = program.outputs[program.outputs.size() - back];
+    for (size_t state = 0; state < program.states; ++state) {
+      const auto [before, after] = program.state(state);
       const Lifetime& lifetime = program.lifetimes[after];
       const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
-      if (output == stage.outputs.size() || lifetime.updates != before || !program.may_share(before, after))
+      if (output == stage.outputs.size() || !program.may_update_in_place(state))
         continue;
       BufferClass& buffer = request.outputs[output];
       buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());

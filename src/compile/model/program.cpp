@@ -105,6 +105,25 @@ void find_lifetimes(Program& program) {
   for (const Register output : program.outputs) program.lifetimes[output].last_read = INT32_MAX;
 }
 
+void simplify_for(Graph& graph, bool is_sensitive, const Compiler& compiler) {
+  // As the first backend that accepts the node has it.
+  const auto wants_float32 = [&](const Node& node) {
+    for (const ChosenBackend& chosen : compiler.backends) {
+      if (chosen.backend && chosen.backend->refusal(graph, node).empty())
+        return chosen.backend->prefers_float32();
+    }
+    return false;
+  };
+  // A backend that prefers float32 takes its constants in any encoding.
+  const bool reads_encodings = std::ranges::all_of(compiler.backends, [](const ChosenBackend& chosen) {
+    return !chosen.backend || chosen.backend->prefers_float32();
+  });
+  verify_in_debug_builds(graph);
+  simplify(graph, is_sensitive, compiler.options.limits,
+           {.wants_float32 = wants_float32, .reads_encodings = reads_encodings});
+  verify_in_debug_builds(graph);
+}
+
 class ProgramMaker {
  public:
   struct Surroundings {
@@ -117,11 +136,7 @@ class ProgramMaker {
       : graph_(std::move(graph)), outside_(outside), compiler_(compiler) {}
 
   std::unique_ptr<const Program> make() {
-    verify_in_debug_builds(graph_);
-    simplify(graph_, outside_.is_sensitive, compiler_.options.limits,
-             {.wants_float32 = [&](const Node& node) { return wants_float32(node); },
-              .reads_encodings = reads_encodings()});
-    verify_in_debug_builds(graph_);
+    simplify_for(graph_, outside_.is_sensitive, compiler_);
     if (outside_.is_body) outside_.pool.share(graph_);
     assignments_ = place(graph_, compiler_);
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
@@ -133,6 +148,7 @@ class ProgramMaker {
     for (const State& state : graph_.states) program_->inputs.push_back(register_for(state.before));
     for (const ValueId output : graph_.outputs) program_->outputs.push_back(register_for(output));
     for (const State& state : graph_.states) program_->outputs.push_back(register_for(state.after));
+    program_->states = graph_.states.size();
 
     // From the last stage to the first, so that each knows which of its values the later ones read.
     const std::vector<std::vector<NodeId>> levels = cut(graph_, arithmetic_);
@@ -147,22 +163,6 @@ class ProgramMaker {
   }
 
  private:
-  // As the first backend that accepts the node has it.
-  bool wants_float32(const Node& node) const {
-    for (const ChosenBackend& chosen : compiler_.backends) {
-      if (chosen.backend && chosen.backend->refusal(graph_, node).empty())
-        return chosen.backend->prefers_float32();
-    }
-    return false;
-  }
-
-  // A backend that prefers float32 takes its constants in any encoding.
-  bool reads_encodings() const {
-    return std::ranges::all_of(compiler_.backends, [](const ChosenBackend& chosen) {
-      return !chosen.backend || chosen.backend->prefers_float32();
-    });
-  }
-
   Register register_for(ValueId value) {
     if (register_of_[value] == kNone) {
       register_of_[value] = static_cast<Register>(program_->registers.size());
@@ -251,6 +251,35 @@ class ProgramMaker {
 std::unique_ptr<const Program> make_program(Graph graph, const Compiler& compiler) {
   ConstantPool pool;
   return ProgramMaker(std::move(graph), {.pool = pool}, compiler).make();
+}
+
+void simplify_for(Graph& graph, const Compiler& compiler) { simplify_for(graph, false, compiler); }
+
+Graph graph_of(const Program& program) {
+  Graph graph;
+  graph.values = program.registers;
+  graph.inputs.assign(program.inputs.begin(), program.inputs.end() - static_cast<int64_t>(program.states));
+  graph.outputs.assign(program.outputs.begin(), program.outputs.end() - static_cast<int64_t>(program.states));
+  for (size_t i = 0; i < program.states; ++i)
+    graph.states.push_back({.before = program.state(i).before, .after = program.state(i).after, .initial = {}});
+  for (const Stage& stage : program.stages) {
+    std::vector<ValueId> whole(stage.graph.values.size(), kNone);
+    for (size_t i = 0; i < stage.inputs.size(); ++i) whole[stage.graph.inputs[i]] = stage.inputs[i];
+    for (size_t i = 0; i < stage.outputs.size(); ++i) whole[stage.graph.outputs[i]] = stage.outputs[i];
+    for (size_t local = 0; local < whole.size(); ++local) {
+      if (whole[local] != kNone) continue;
+      whole[local] = static_cast<ValueId>(graph.values.size());
+      graph.values.push_back(stage.graph.values[local]);
+    }
+    auto next_body = stage.bodies.begin();
+    for (const Node& original : stage.graph.nodes) {
+      Node& node = graph.nodes.emplace_back(original);
+      for (ValueId& input : node.inputs) input = input == kNone ? kNone : whole[input];
+      for (ValueId& output : node.outputs) output = whole[output];
+      for (auto& body : node.bodies) body = std::make_shared<Graph>(graph_of(**next_body++));
+    }
+  }
+  return graph;
 }
 
 }  // namespace marquet

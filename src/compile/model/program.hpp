@@ -57,13 +57,34 @@ struct Program {
            (lifetimes[input].last_read <= result.written || (result.updates == input && !result.scatters));
   }
 
+  struct StateRegisters {
+    Register before;
+    Register after;
+  };
+  StateRegisters state(size_t index) const {
+    return {inputs[inputs.size() - states + index], outputs[outputs.size() - states + index]};
+  }
+  // Whether a state's next value may be written over its present one. The plan has the last word here too.
+  bool may_update_in_place(size_t index) const {
+    const auto [before, after] = state(index);
+    return lifetimes[after].updates == before && may_share(before, after);
+  }
+
   std::vector<Value> registers;
   std::vector<Lifetime> lifetimes;
   std::vector<Register> inputs;   // The graph's inputs, then its states.
   std::vector<Register> outputs;  // The graph's outputs, then its states' next values.
+  size_t states = 0;
   std::vector<Stage> stages;
 };
 
 std::unique_ptr<const Program> make_program(Graph graph, const Compiler& compiler);
+
+// The first thing that make_program does.
+void simplify_for(Graph& graph, const Compiler& compiler);
+
+// The stages as one graph again, on the same constants, so that its programs share their packed weights with
+// this one. Its states have no initial values.
+Graph graph_of(const Program& program);
 
 }  // namespace marquet

@@ -1,0 +1,75 @@
+#include "runtime/states.hpp"
+
+#include "base/os/locks.hpp"
+
+namespace marquet {
+
+void States::assign(std::vector<Tensor> values) {
+  std::vector<LastingTensor> tensors;
+  tensors.reserve(values.size());
+  for (Tensor& value : values) tensors.emplace_back(std::move(value));
+  const BriefLock lock(&undo_);
+  tensors_.swap(tensors);
+  has_run_ = false;
+}
+
+void States::replace(size_t state, Tensor value) {
+  LastingTensor tensor(std::move(value));
+  const BriefLock lock(&undo_);
+  std::swap(tensors_[state], tensor);
+}
+
+States::Run::Run(States& states, Registers& registers)
+    : states_(states), registers_(registers), logging_(states.size() == 0 ? nullptr : &states.undo_) {}
+
+States::Run::~Run() {
+  if (!is_committed_ && states_.size() > 0) states_.roll_back();
+  registers_.clear();
+}
+
+void States::Run::bind() {
+  const Program& program = *registers_.program;
+  for (size_t i = 0; i < states_.size(); ++i) {
+    LastingTensor& tensor = states_.tensors_[i];
+    const auto [before, after] = program.state(i);
+    registers_.cells[before].view = &tensor.value();
+    Registers::Cell& result = registers_.cells[after];
+    if (result.target || result.lasting) continue;
+    const Lifetime& lifetime = program.lifetimes[after];
+    if (!program.may_update_in_place(i) || !tensor.open(lifetime.axis)) {
+      result.target = tensor.spare(program.registers[after].type);
+      continue;
+    }
+    result.lasting = &tensor;
+    result.shares = before;
+    if (lifetime.scatters) states_.undo_.watch(tensor.value());
+  }
+}
+
+void States::Run::commit() {
+  if (states_.size() == 0) return;
+  const Program& program = *registers_.program;
+  for (size_t i = 0; i < states_.size(); ++i) {
+    const auto [before, after] = program.state(i);
+    const TensorView& next = *registers_.cells[after].view;
+    // The graph was simplified for the sizes that its inputs declare.
+    const Value& state = program.registers[before];
+    const auto fits = [](int64_t size, int64_t declared) { return declared == kUnknown || size == declared; };
+    if (state.type.ranked && next.shape() != states_.value(i).shape() &&
+        !std::ranges::equal(next.shape(), state.type.shape, fits)) {
+      fail(Fault::kInvalidInput, "state {} takes shape {}, but the run gives it {}", Quoted{state.name},
+           state.type.shape, next.shape());
+    }
+    states_.tensors_[i].prepare(next);
+  }
+  {
+    const BriefLock lock(&states_.undo_);
+    for (LastingTensor& tensor : states_.tensors_) tensor.commit();
+    states_.undo_.clear();
+    states_.has_run_ = true;
+    is_committed_ = true;
+  }
+  for (LastingTensor& tensor : states_.tensors_) tensor.free_earlier_buffer();
+}
+
+}  // namespace marquet
