@@ -180,6 +180,59 @@ marquet_status marquet_context_run_into(marquet_context* context, const marquet_
                                         const marquet_tensors* outputs);
 marquet_status marquet_context_reset(marquet_context* context);
 
+/* Decoders: each is one conversation with a language model, and keeps its model alive. It holds all prompts
+ * and all tokens that were generated, so a call that fails adds nothing else. One thread at a time may use
+ * it, while others use other decoders. */
+
+typedef struct marquet_decoder marquet_decoder;
+
+/* Start from {sizeof(marquet_decoder_options)}: later releases add members at the end. */
+typedef struct marquet_decoder_options {
+  size_t size;
+  int64_t max_length; /* The most tokens that it may hold, or 0. The model's own limit applies as well. */
+  /* The inputs that stay the same at each step, such as an encoder's result, or NULL. They are copied. */
+  const marquet_tensors* inputs;
+  /* As in marquet_run_options, for as long as the decoder lives. */
+  int (*cancelled)(void* user);
+  void* user;
+} marquet_decoder_options;
+
+/* Start from {sizeof(marquet_generate_options)}, likewise. */
+typedef struct marquet_generate_options {
+  size_t size;
+  /* With 0 it goes on until a stop token, or fails with MARQUET_LIMIT_EXCEEDED when the conversation is full.
+   */
+  int64_t max_tokens;
+  double temperature; /* 0 always picks the likeliest token. */
+  int64_t top_k;      /* Picks among this many of the likeliest, or among all for 0, */
+  double top_p;       /* and of those among the fewest that have this share of their probability. 0 is 1. */
+  /* The same seed and logits give the same tokens on every platform. NULL is a random one. */
+  const uint64_t* seed;
+  /* Tokens that end it. They are neither passed on nor added to the conversation. */
+  const int64_t* stop;
+  size_t stop_count;
+} marquet_generate_options;
+
+/* `options` may be NULL. */
+marquet_status marquet_model_decoder(const marquet_model* model, const marquet_decoder_options* options,
+                                     marquet_decoder** decoder);
+void marquet_decoder_free(marquet_decoder* decoder);
+/* Adds tokens, and gives the logits that follow the last, which are valid until the decoder is next fed or is
+ * freed. `logits` and `logit_count` may be NULL. */
+marquet_status marquet_decoder_feed(marquet_decoder* decoder, const int64_t* tokens, size_t count,
+                                    const float** logits, size_t* logit_count);
+/* Adds a prompt, and then each token that follows it. `on_token` gets that at once, and ends the generation
+ * by returning 0. `options` may be NULL. */
+marquet_status marquet_decoder_generate(marquet_decoder* decoder, const int64_t* prompt, size_t count,
+                                        const marquet_generate_options* options,
+                                        int (*on_token)(void* user, int64_t token), void* user);
+int64_t marquet_decoder_length(const marquet_decoder* decoder);
+/* The caller's or the model's own, whichever is less. 0 if neither has one. */
+int64_t marquet_decoder_max_length(const marquet_decoder* decoder);
+/* Keeps only the first `length` tokens. */
+marquet_status marquet_decoder_rewind(marquet_decoder* decoder, int64_t length);
+marquet_status marquet_decoder_reset(marquet_decoder* decoder);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "marquet/builder.hpp"
+#include "marquet/decoder.hpp"
 #include "marquet/error.hpp"
 #include "marquet/model.hpp"
 #include "marquet/options.hpp"

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@
 namespace marquet {
 
 class Builder;
+class Decoder;
 
 struct Binding {
   std::string name;
@@ -30,6 +32,13 @@ struct RunOptions {
   // run waits for its turn, while it plans, and between steps.
   double timeout = 0;
   std::function<bool()> cancelled{};
+};
+
+struct DecoderOptions {
+  // The most tokens that the conversation may hold. The model's own limit applies as well.
+  std::optional<int64_t> max_length{};
+  // The inputs that stay the same at each step, such as an encoder's result. They are copied.
+  Bindings inputs{};
 };
 
 // A run's results, in the order asked for. No later run overwrites them.
@@ -108,6 +117,8 @@ class MARQUET_API Model {
   // Returns the model's own state to its start.
   void reset(const std::function<bool()>& cancelled = {}) const;
   Context context() const;
+  // A new conversation with a language model, whose cache, mask and position inputs it finds itself.
+  Decoder decoder(const DecoderOptions& options = {}, const std::function<bool()>& cancelled = {}) const;
   // The same weights and plans, with a state of its own, at its start.
   Model clone() const;
 

@@ -274,6 +274,48 @@ void bind_builder(nb::module_& module) {
       .def("graph", &Builder::graph);
 }
 
+Decoder make_decoder(const Model& model, std::optional<int64_t> max_length, nb::handle inputs) {
+  Loan loan;
+  const DecoderOptions options{.max_length = max_length, .inputs = bind_inputs(model, inputs, loan)};
+  const WithoutGil released;
+  return model.decoder(options, SignalWatch());
+}
+
+void bind_decoder(nb::module_& module) {
+  using Tokens = std::vector<int64_t>;
+  nb::class_<Generation>(module, "Generation")
+      .def("next", [](Generation& generation) { return generation.next(SignalWatch()); }, ReleasesGil());
+  nb::class_<Decoder>(module, "Decoder")
+      .def("feed",
+           [](Decoder& decoder, const Tokens& tokens) {
+             Tensor logits;
+             {
+               const WithoutGil released;
+               logits = decoder.feed(tokens, SignalWatch());
+             }
+             return to_python(logits);
+           })
+      .def(
+          "start",
+          [](Decoder& decoder, const Tokens& prompt, std::optional<int64_t> max_tokens, double temperature,
+             int64_t top_k, double top_p, std::optional<uint64_t> seed, const Tokens& stop) {
+            const GenerateOptions options{.max_tokens = max_tokens,
+                                          .temperature = temperature,
+                                          .top_k = top_k,
+                                          .top_p = top_p,
+                                          .seed = seed,
+                                          .stop = stop};
+            return decoder.start(prompt, options, SignalWatch());
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+          ReleasesGil())
+      .def("length", &Decoder::length)
+      .def("max_length", &Decoder::max_length)
+      .def(
+          "rewind", [](Decoder& decoder, int64_t length) { decoder.rewind(length, SignalWatch()); },
+          ReleasesGil());
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def("reset", [](Context& context) { context.reset(SignalWatch()); }, ReleasesGil());
@@ -308,6 +350,7 @@ void bind_model(nb::module_& module) {
       .def(
           "reset", [](const Model& model) { model.reset(SignalWatch()); }, ReleasesGil())
       .def("context", &Model::context, ReleasesGil())
+      .def("decoder", &make_decoder, nb::arg().none(), nb::arg().none())
       .def("clone", &Model::clone, ReleasesGil())
       .def("fingerprint", &Model::fingerprint, ReleasesGil())
       .def(
@@ -328,6 +371,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_options(module);
   bind_subgraph(module);
   bind_builder(module);
+  bind_decoder(module);
   bind_model(module);
   module.def("version", &version);
   module.def("backends", [](const Options& options) {

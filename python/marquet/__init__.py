@@ -6,6 +6,7 @@
 
 from . import _core
 from ._builder import Builder, Quantization, Symbol
+from ._decoder import Decoder
 from ._errors import BackendError, Cancelled, Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
 from ._model import BackendInfo, Context, Model, backends, load
 from ._subgraph import Node, Subgraph
@@ -19,6 +20,7 @@ __all__ = [
     "Builder",
     "Cancelled",
     "Context",
+    "Decoder",
     "Error",
     "InvalidInput",
     "InvalidModel",

@@ -15,7 +15,7 @@ class InvalidInput(Error):
 
 
 class LimitExceeded(Error):
-    """The model needs more than one of the limits given to `load` allows."""
+    """The model needs more than one of the limits given to `load` allows, or a decoder's cache is full."""
 
 
 class Cancelled(Error):

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from . import _core
 from ._builder import Builder, Call, replay
+from ._decoder import Decoder, integer
 from ._errors import InvalidInput, InvalidModel
 from ._options import Options, Path, absolute, backend_settings, plugin_paths
 from ._subgraph import Subgraph
@@ -95,6 +96,16 @@ class Model(Context):
     def context(self) -> Context:
         """An independent `run` and `reset` with a fresh state, for streaming models."""
         return Context(self._model, self._model.context(), self._may_copy)
+
+    def decoder(self, max_length: int | None = None, *, inputs: Mapping[str, Any] | None = None) -> Decoder:
+        """A new conversation with a language model, whose cache, mask and position inputs it finds itself.
+
+        Args:
+            max_length: The most tokens that it may hold. The model's own limit applies as well.
+            inputs: Those that stay the same at each step, such as an encoder's result. They are copied.
+        """
+        most = None if max_length is None else integer("max_length", max_length)
+        return Decoder(self._model.decoder(most, {} if inputs is None else inputs))
 
     def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, Any]:
         """Where each node runs and why not elsewhere, each copy and its cause, and the memory plan.

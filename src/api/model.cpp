@@ -4,9 +4,11 @@
 #include <list>
 
 #include "api/backends.hpp"
+#include "api/decoder/conversation.hpp"
 #include "api/reports/explain.hpp"
 #include "base/interruption.hpp"
 #include "base/os/cores.hpp"
+#include "marquet/decoder.hpp"
 #include "runtime/session.hpp"
 
 namespace marquet {
@@ -59,7 +61,8 @@ auto running(double timeout, const std::function<bool()>& cancelled, Run run) {
 }  // namespace
 
 struct Model::Impl {
-  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)) {
+  Impl(std::shared_ptr<Engine> shared, std::shared_ptr<decoding::ProgramCache> programs)
+      : engine(std::move(shared)), decoder_programs(std::move(programs)) {
     const ImportedModel& model = engine->imported();
     for (size_t i = 0; i < model.inputs.size(); ++i)
       inputs.push_back(port_info(model.inputs[i], model.graph.type(model.graph.inputs[i])));
@@ -92,6 +95,7 @@ struct Model::Impl {
   };
 
   std::shared_ptr<Engine> engine;
+  std::shared_ptr<decoding::ProgramCache> decoder_programs;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
@@ -118,7 +122,7 @@ TensorInfo info_of(std::string name, const TensorType& type) {
 Model make_model(ImportedModel imported, Compiler compiler) {
   auto engine = std::make_shared<Engine>(std::move(imported), std::move(compiler));
   Interpreter::prepare(*engine);
-  return Model(std::make_shared<Model::Impl>(std::move(engine)));
+  return Model(std::make_shared<Model::Impl>(std::move(engine), std::make_shared<decoding::ProgramCache>()));
 }
 
 Model Model::load(const std::string& path, const Options& options) {
@@ -172,7 +176,14 @@ void Model::reset(const std::function<bool()>& cancelled) const {
 
 Context Model::context() const { return Context(std::make_unique<Context::Impl>(impl_->engine)); }
 
-Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine)); }
+Decoder Model::decoder(const DecoderOptions& options, const std::function<bool()>& cancelled) const {
+  return Interruption::during("making the decoder", 0, cancelled, [&] {
+    return Decoder(
+        std::make_shared<decoding::Conversation>(impl_->engine, *impl_->decoder_programs, options));
+  });
+}
+
+Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine, impl_->decoder_programs)); }
 
 std::string Model::explain(const std::map<std::string, Shape>& shapes,
                            const std::function<bool()>& cancelled) const {

@@ -36,7 +36,8 @@ int64_t extent_bytes(const TensorView& view) {
 void copy_tensor(const TensorView& from, const TensorView& to) {
   const CpuAccess reading(from.descriptor(), false);
   const CpuAccess writing(to.descriptor(), true);
-  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(), strides_of(from), to.address(), strides_of(to));
+  copy_strided(from.shape(), dtype_size(from.dtype()), from.address(), strides_of(from), to.address(),
+               strides_of(to));
 }
 
 TensorView::TensorView(DType dtype, void* data, Shape shape, Shape strides)

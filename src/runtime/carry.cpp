@@ -26,19 +26,12 @@ std::optional<std::string_view> match(std::string_view pattern, std::string_view
   return name.substr(star, name.size() + 1 - pattern.size());
 }
 
-std::string listed(const std::vector<Port>& ports) {
-  std::vector<std::string> names;
-  names.reserve(ports.size());
-  for (const Port& port : ports) names.push_back(port.name);
-  return quoted_list(names);
-}
-
 std::string_view axis_name(const Port& port, int axis) {
   return axis < std::ssize(port.axis_names) ? std::string_view(port.axis_names[axis]) : std::string_view();
 }
 
 std::vector<CarriedPair> find_pairs(const ImportedModel& model,
-                             const std::vector<std::pair<std::string, std::string>>& patterns) {
+                                    const std::vector<std::pair<std::string, std::string>>& patterns) {
   std::vector<CarriedPair> pairs;
   for (const auto& [from, to] : patterns) {
     const auto stars = std::ranges::count(from, '*');
@@ -54,7 +47,7 @@ std::vector<CarriedPair> find_pairs(const ImportedModel& model,
       const size_t input = std::ranges::find(model.inputs, name, &Port::name) - model.inputs.begin();
       if (input == model.inputs.size()) {
         fail(Fault::kInvalidInput, "output {} can't be carried to {}: the inputs are {}",
-             Quoted{model.outputs[output].name}, Quoted{name}, listed(model.inputs));
+             Quoted{model.outputs[output].name}, Quoted{name}, quoted_list(names_of(model.inputs)));
       }
       if (std::ranges::count(pairs, input, &CarriedPair::input) != 0)
         fail(Fault::kInvalidInput, "more than one output is carried to input {}", Quoted{name});
@@ -62,7 +55,7 @@ std::vector<CarriedPair> find_pairs(const ImportedModel& model,
     }
     if (pairs.size() == before)
       fail(Fault::kInvalidInput, "carry's {} matches no output; they are {}", Quoted{from},
-           listed(model.outputs));
+           quoted_list(names_of(model.outputs)));
   }
   return pairs;
 }
@@ -94,27 +87,6 @@ int64_t implied_size(const Graph& graph, const Uses& uses, ValueId value, int ax
     value = node.inputs[0];
   }
   return size;
-}
-
-// In real numbers, so the zero point for a quantised type.
-Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
-  constexpr int64_t kLargeBytes = 64 << 10;
-  if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
-    fail(Fault::kLimit, "a state of shape {} would pass the memory_bytes limit of {}", shape,
-         limits.memory_bytes);
-  if (const int64_t bytes = checked_bytes(type.dtype, shape); bytes >= kLargeBytes && !type.quantization) {
-    const std::shared_ptr<void> pages = reserve_zero_pages(bytes);
-    return {TensorView(type.dtype, pages.get(), std::move(shape)), pages};
-  }
-  Tensor zeros(type.dtype, std::move(shape));
-  const std::vector<float> reals(type.quantization ? zeros.count() : 0);
-  const TensorType stored(type.dtype, zeros.shape(), type.quantization);
-  if (!reals.empty()) {
-    from_real(reals.data(), {&stored, zeros.address()});
-  } else if (zeros.count() > 0) {
-    std::memset(zeros.address(), 0, zeros.bytes());
-  }
-  return zeros;
 }
 
 bool has_only_zero_bytes(const Tensor& tensor) {
@@ -204,7 +176,35 @@ class StateMaker {
 
 }  // namespace
 
-std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> pairs, const Options& options) {
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(port.name);
+  return names;
+}
+
+Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {
+  constexpr int64_t kLargeBytes = 64 << 10;
+  if (nominal_bytes(type.dtype, shape) > limits.memory_bytes)
+    fail(Fault::kLimit, "a state of shape {} would pass the memory_bytes limit of {}", shape,
+         limits.memory_bytes);
+  if (const int64_t bytes = checked_bytes(type.dtype, shape); bytes >= kLargeBytes && !type.quantization) {
+    const std::shared_ptr<void> pages = reserve_zero_pages(bytes);
+    return {TensorView(type.dtype, pages.get(), std::move(shape)), pages};
+  }
+  Tensor zeros(type.dtype, std::move(shape));
+  const std::vector<float> reals(type.quantization ? zeros.count() : 0);
+  const TensorType stored(type.dtype, zeros.shape(), type.quantization);
+  if (!reals.empty()) {
+    from_real(reals.data(), {&stored, zeros.address()});
+  } else if (zeros.count() > 0) {
+    std::memset(zeros.address(), 0, zeros.bytes());
+  }
+  return zeros;
+}
+
+std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> pairs,
+                                const Options& options) {
   if (pairs.empty()) return {};
   std::vector<StartingSize> sizes = StateMaker(model, std::move(pairs), options.limits).run();
   if (options.precision == Precision::kF16) store_caches_as_float16(model.graph, options.limits);
@@ -226,7 +226,8 @@ std::vector<Shape> starting_shapes(std::span<const State> states, std::span<cons
   return shapes;
 }
 
-Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape, const Limits& limits) {
+Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape,
+                      const Limits& limits) {
   const bool is_zeros = shape != initial.shape() || (!type.quantization && has_only_zero_bytes(initial));
   return is_zeros ? zeros_of(type, shape, limits) : Tensor::copy_of(initial);
 }

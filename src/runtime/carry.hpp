@@ -10,6 +10,8 @@
 
 namespace marquet {
 
+std::vector<std::string> names_of(const std::vector<Port>& ports);
+
 // An open size of a carried state that the first run settles, such as its batch.
 struct StartingSize {
   size_t state;
@@ -34,8 +36,12 @@ std::vector<StartingSize> carry(ImportedModel& model, const Options& options);
 std::vector<Shape> starting_shapes(std::span<const State> states, std::span<const StartingSize> sizes,
                                    const std::function<const Shape*(const std::string&)>& shape_of);
 
+// In real numbers, so the zero point for a quantised type. Large ones take memory only as they are
+// overwritten.
+Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits);
+
 // A tensor of one caller's own to start a state with: its initial value or, in another shape, zeros.
-// Large zeros take memory only as they are overwritten.
-Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape, const Limits& limits);
+Tensor starting_value(const Tensor& initial, const TensorType& type, const Shape& shape,
+                      const Limits& limits);
 
 }  // namespace marquet

@@ -20,13 +20,6 @@ bool is_dispensable(const ChosenBackend& chosen, const Compiler& compiler) {
                               [&](const auto& pin) { return pin.second == chosen.name; });
 }
 
-std::vector<std::string> names_of(const std::vector<Port>& ports) {
-  std::vector<std::string> names;
-  names.reserve(ports.size());
-  for (const Port& port : ports) names.push_back(port.name);
-  return names;
-}
-
 std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<std::string>& names) {
   const Graph& graph = model.graph;
   if (names == names_of(model.outputs)) return graph.outputs;

@@ -10,6 +10,10 @@ void Registers::Cell::hold(Tensor tensor, bool unshared) {
   fresh = unshared;
 }
 
+Tensor Registers::Cell::take() {
+  return view == &held && std::exchange(fresh, false) ? held : Tensor::copy_of(*view);
+}
+
 Registers::Registers(const Program& run)
     : program(&run), cells(run.registers.size()), stages(run.stages.size()) {
   for (size_t i = 0; i < cells.size(); ++i) {

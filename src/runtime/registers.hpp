@@ -21,6 +21,8 @@ struct Registers {
     int64_t charged = 0;                 // Its part of `held_bytes`.
 
     void hold(Tensor tensor, bool unshared);
+    // The value as a tensor that shares its memory with nothing that outlasts the run.
+    Tensor take();
   };
   struct StageState {
     PlanKey key;

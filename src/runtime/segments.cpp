@@ -73,10 +73,12 @@ void append_elements(const TensorView& view, PlanKey& key) {
   const size_t start = key.size();
   key.resize(start + (view.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
   const CpuAccess reading(view.descriptor(), false);
-  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(), strides_of(view), key.data() + start, row_major_strides(view.shape()));
+  copy_strided(view.shape(), dtype_size(view.dtype()), view.address(), strides_of(view), key.data() + start,
+               row_major_strides(view.shape()));
 }
 
-void make_key(const Stage& stage, const Registers& registers, const Compiler& compiler, int losses, PlanKey& key) {
+void make_key(const Stage& stage, const Registers& registers, const Compiler& compiler, int losses,
+              PlanKey& key) {
   key.assign(1, losses);
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
     const TensorView& view = *registers.cells[stage.inputs[i]].view;
@@ -190,7 +192,8 @@ void Interpreter::try_segment(const Runnable& runnable, const Stage& stage, Regi
     if (state.bound.plan && key_ == state.key) continue;
     SegmentPlans& plans = *runnable.segments.at(&stage);
     std::shared_ptr<const Plan> plan = plans.cache.find(key_);
-    if (!plan) plan = engine_.plan_to_run(plans, stage, key_, make_request(stage, registers, engine_.compiler()));
+    if (!plan)
+      plan = engine_.plan_to_run(plans, stage, key_, make_request(stage, registers, engine_.compiler()));
     state.key.swap(key_);
     state.bound.plan = std::move(plan);
     state.bound.labels.clear();
@@ -214,7 +217,8 @@ void Interpreter::prepare(Engine& engine) {
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
     const TensorType& type = stage.graph.type(stage.graph.inputs[i]);
     if (!type.is_static() || stage.decides_shapes[i]) return;
-    registers.cells[stage.inputs[i]].hold({TensorView(type.dtype, anywhere.get(), type.shape), nullptr}, false);
+    registers.cells[stage.inputs[i]].hold({TensorView(type.dtype, anywhere.get(), type.shape), nullptr},
+                                          false);
   }
   const int losses = engine.losses();
   PlanKey key;

@@ -29,20 +29,6 @@ void refuse_stray(const Bindings& bindings, const std::vector<std::string>& name
   }
 }
 
-void check_input(const Port& port, const TensorType& type, const TensorView& given) {
-  if (type.optional && !given.has_value()) return;
-  if (given.dtype() != type.dtype) {
-    fail(Fault::kInvalidInput, "input {} takes {}, not {}", Quoted{port.name}, type.dtype, given.dtype());
-  }
-  if (type.dtype != DType::kSequence) {
-    check_input_shape(port, type, given.shape());
-  } else if (!given.items().empty() && type.item_dtype != DType::kUndefined &&
-             given.items()[0].dtype() != type.item_dtype) {
-    fail(Fault::kInvalidInput, "input {} takes a {}, not of {}", Quoted{port.name}, describe(type),
-         given.items()[0].dtype());
-  }
-}
-
 bool may_overlap(const TensorView& a, const TensorView& b) {
   const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.address()); };
   const auto end = [&](const TensorView& view) { return start(view) + extent_bytes(view); };
@@ -100,6 +86,20 @@ void check_input_shape(const Port& port, const TensorType& type, const Shape& sh
     return;
   }
   fail(Fault::kInvalidInput, "input {} takes shape {}, not {}", Quoted{port.name}, type.shape, shape);
+}
+
+void check_input(const Port& port, const TensorType& type, const TensorView& given) {
+  if (type.optional && !given.has_value()) return;
+  if (given.dtype() != type.dtype) {
+    fail(Fault::kInvalidInput, "input {} takes {}, not {}", Quoted{port.name}, type.dtype, given.dtype());
+  }
+  if (type.dtype != DType::kSequence) {
+    check_input_shape(port, type, given.shape());
+  } else if (!given.items().empty() && type.item_dtype != DType::kUndefined &&
+             given.items()[0].dtype() != type.item_dtype) {
+    fail(Fault::kInvalidInput, "input {} takes a {}, not of {}", Quoted{port.name}, describe(type),
+         given.items()[0].dtype());
+  }
 }
 
 Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {}
@@ -177,10 +177,7 @@ void Session::bind_inputs(const ImportedModel& model, const Bindings& inputs, Re
     cell.view = &given->tensor;
   }
   if (used == inputs.size() && missing == nullptr) return;
-  std::vector<std::string> names;
-  names.reserve(model.inputs.size());
-  for (const Port& port : model.inputs) names.push_back(port.name);
-  refuse_stray(inputs, names, "input");
+  refuse_stray(inputs, names_of(model.inputs), "input");
   if (missing)
     fail(Fault::kInvalidInput, "input {} ({}) is missing", Quoted{missing->name},
          describe(missing->declared));
@@ -265,8 +262,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
       if (cell.view != buffer) copy_tensor(*cell.view, *buffer);
       if (results) results->emplace_back(names[i], Tensor(*buffer, nullptr));
     } else {
-      const bool own = cell.view == &cell.held && std::exchange(cell.fresh, false);
-      results->emplace_back(names[i], own ? cell.held : Tensor::copy_of(*cell.view));
+      results->emplace_back(names[i], cell.take());
     }
   }
   run.commit();

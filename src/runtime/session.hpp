@@ -49,7 +49,8 @@ class Session {
   std::unique_ptr<Workspace> work_;
 };
 
-// Throws InvalidInput unless the input can have this shape.
+// These throw InvalidInput unless the input can be this tensor, or have this shape.
+void check_input(const Port& port, const TensorType& type, const TensorView& given);
 void check_input_shape(const Port& port, const TensorType& type, const Shape& shape);
 
 }  // namespace marquet

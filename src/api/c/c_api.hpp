@@ -45,6 +45,13 @@ T* needed(T* pointer, const char* argument) {
   return pointer;
 }
 
+// For a struct that starts with its own size.
+template <class Struct>
+void check_size(const Struct& given, const char* name) {
+  if (given.size != sizeof given)
+    fail(Fault::kInvalidInput, "{}.size is {}, but this release's is {}", name, given.size, sizeof given);
+}
+
 inline Options options_or_defaults(const marquet_options* options) {
   return options != nullptr ? options->options : Options();
 }

@@ -32,10 +32,7 @@ void give_info(const std::vector<TensorInfo>& infos, size_t index, marquet_tenso
 RunOptions run_options_of(const marquet_run_options* given) {
   RunOptions options;
   if (given == nullptr) return options;
-  if (given->size != sizeof(marquet_run_options)) {
-    fail(Fault::kInvalidInput, "marquet_run_options.size is {}, but this release's is {}", given->size,
-         sizeof(*given));
-  }
+  check_size(*given, "marquet_run_options");
   for (size_t i = 0; i < given->output_count; ++i) {
     options.outputs.emplace_back(
         needed(needed(given->outputs, "options->outputs")[i], "options->outputs[i]"));

@@ -198,8 +198,7 @@ class Explainer {
       const auto [before, after] = program.state(state);
       const Lifetime& lifetime = program.lifetimes[after];
       const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
-      if (output == stage.outputs.size() || !program.may_update_in_place(state))
-        continue;
+      if (output == stage.outputs.size() || !program.may_update_in_place(state)) continue;
       BufferClass& buffer = request.outputs[output];
       buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
       buffer.is_state = true;

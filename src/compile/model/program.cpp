@@ -261,7 +261,8 @@ Graph graph_of(const Program& program) {
   graph.inputs.assign(program.inputs.begin(), program.inputs.end() - static_cast<int64_t>(program.states));
   graph.outputs.assign(program.outputs.begin(), program.outputs.end() - static_cast<int64_t>(program.states));
   for (size_t i = 0; i < program.states; ++i)
-    graph.states.push_back({.before = program.state(i).before, .after = program.state(i).after, .initial = {}});
+    graph.states.push_back(
+        {.before = program.state(i).before, .after = program.state(i).after, .initial = {}});
   for (const Stage& stage : program.stages) {
     std::vector<ValueId> whole(stage.graph.values.size(), kNone);
     for (size_t i = 0; i < stage.inputs.size(); ++i) whole[stage.graph.inputs[i]] = stage.inputs[i];
