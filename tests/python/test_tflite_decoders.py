@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx_models import assert_close, generator, integers, normal
 from test_weight_memory import assert_held_once
-from tflite_decoder import VOCABULARY, decoder_file, step_inputs
+from tflite_decoder import VOCABULARY, Sketch, decoder_file, step_inputs
 from tflite_writer import (
     Graph,
     LiteRT,
@@ -52,7 +52,7 @@ def test_a_decoder_agrees_with_litert(transposed, cap):
         ):
             assert_close(outputs["logits"], expected)
     assert_close([buffers[name] for name in caches], list(caches.values()))
-    assert transposed or sum("attention" in kernel for kernel in kernels(carried[0])) >= 2
+    assert sum("attention" in kernel for kernel in kernels(carried[0])) >= 2
 
 
 def quantised(dtype, shape, block_size, scale_type=np.float16):
@@ -171,3 +171,20 @@ def test_a_cache_is_updated_in_place(box):
         plain.run(feeds | {"cache": buffer}, out={"next": buffer})
         np.testing.assert_array_equal(buffer, expected)
         np.testing.assert_array_equal(carried.run(feeds, outputs=["next"])["next"], expected)
+
+
+@pytest.mark.parametrize(
+    ("inner", "mask", "outer"),
+    [
+        ((3, 2, 4), (1, 1, 1, 4), (6, 4)),
+        ((3, 2, 4), (2, 4), (6, 4)),
+        ((3, 2, 4), (4,), (2, 3, 4)),
+        ((4, 6), (4, 1), (6, 4)),
+        ((3, 8), (8,), (6, 4)),
+    ],
+)
+def test_a_mask_between_reshapes(inner, mask, outer):
+    x, terms, g = fed(normal(6, 4)), fed(normal(*mask)), Sketch([])
+    g.reshape(g.binary("ADD", terms, g.reshape(x, *inner)), *outer)
+    (y,) = run(marquet.load(write(graph_of(*g.ops))), [x.feed, terms.feed])
+    np.testing.assert_array_equal(y, (terms.feed + x.feed.reshape(inner)).reshape(outer), strict=True)

@@ -52,6 +52,9 @@ std::vector<bool> find_transposed_values(const Graph& graph);
 // Moves an elementwise node ahead of the Transposes that make its inputs, so that they meet a later one.
 bool sink_transposes(Rewriter& rewriter, Node& node);
 
+// reshaped_mask.cpp: an Add of one row, between a Reshape and its inverse.
+bool unwrap_row_addition(Rewriter& rewriter, Node& node);
+
 // widening.cpp: a sweep, which says whether it changed anything.
 bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
 

@@ -59,6 +59,7 @@ void cancel_moves(Rewriter& rewriter) {
   const std::vector<bool> transposed = find_transposed_values(rewriter.graph);
   KnownSizes sizes(rewriter);
   rewriter.sweep([&](Node& node) {
+    if (unwrap_row_addition(rewriter, node)) return true;
     unwrap_matrix_transpose(rewriter, node, sizes);
     merge_reshapes(rewriter, node);
     merge_transposes(rewriter, node);
