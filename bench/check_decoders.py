@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from bench.agreement import FLOAT_LIMIT, distance, largest_error, rms_error
+from bench.agreement import FLOAT16_LIMIT, FLOAT_LIMIT, distance, largest_error, rms_error
 from bench.cases import Array, Tensors, matches
 
-PROMPT = [1, 17, 203, 5, 88, 140]
+PROMPT = [1, 17, 203, 5, 88, 140, 9, 311, 64, 17, 250]
 STEPS = 100
 """Enough to pass the models' windows, and the length at which they change their rotary tables."""
 ROUNDING_LIMIT = 2
@@ -35,6 +35,10 @@ def needs_fixed_caches(graph: onnx.GraphProto) -> bool:
 def peer(source: bytes) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    # It trusts declared shapes, and some in the float16 models are wrong.
+    options.enable_mem_reuse = False
+    # Otherwise it rounds the activations of a product with dequantised weights to int8.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     in_place = needs_fixed_caches(onnx.load_from_string(source).graph)
@@ -68,12 +72,14 @@ def empty_caches(path: Path) -> Tensors:
     """The builder leaves the heads' size open, and Gemma 4's differs by layer."""
     graph = onnx.load(path, load_external_data=False).graph
     settings = json.loads((path.parent / "genai_config.json").read_text())["model"]["decoder"]
-    ports = {value.name: value.type.tensor_type.shape.dim for value in [*graph.input, *graph.value_info]}
+    ports = {value.name: value.type.tensor_type for value in [*graph.input, *graph.value_info]}
     head_sizes: dict[str, int] = {}
     for node in graph.node:
         if node.op_type == "GroupQueryAttention":
             heads = next(attribute.i for attribute in node.attribute if attribute.name == "num_heads")
-            head_sizes |= dict.fromkeys(node.input[3:5], ports[node.output[0]][-1].dim_value // heads)
+            head_sizes |= dict.fromkeys(
+                node.input[3:5], ports[node.output[0]].shape.dim[-1].dim_value // heads
+            )
     window = settings.get("sliding_window", {}).get("window_size", 0)
     caches = {}
     for name in (value.name for value in graph.input if value.name.startswith("past")):
@@ -83,9 +89,8 @@ def empty_caches(path: Path) -> Tensors:
             "past_sliding_length": window + len(PROMPT),
             "kv_cache_dim": head_sizes.get(name, settings["head_size"]),
         }
-        caches[name] = np.zeros(
-            [axis.dim_value or open_sizes[axis.dim_param] for axis in ports[name]], np.float32
-        )
+        shape = [axis.dim_value or open_sizes[axis.dim_param] for axis in ports[name].shape.dim]
+        caches[name] = np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(ports[name].elem_type))
     return caches
 
 
@@ -124,11 +129,12 @@ def compare(path: Path, threads: int, results_of: Callable[[Run], Tensors], exac
     error = distance(
         results_of(marquet.load(with_float_activations(path), threads=threads).run), exact, largest_error
     )
-    if error > FLOAT_LIMIT:
+    limit = FLOAT16_LIMIT if any(array.dtype == np.float16 for array in exact.values()) else FLOAT_LIMIT
+    if error > limit:
         raise Disagreement(f"{path.name} differs by {error:.1e} with float activations")
     ours = distance(results_of(marquet.load(path, threads=threads).run), exact, rms_error)
     theirs = distance(results_of(peer(onnx.load(path).SerializeToString())), exact, rms_error)
-    if ours > max(ROUNDING_LIMIT * theirs, FLOAT_LIMIT):
+    if ours > max(ROUNDING_LIMIT * theirs, limit):
         raise Disagreement(f"{path.name} is {ours:.1e} from the exact result, and ONNX Runtime {theirs:.1e}")
     return f"{path.stem} {error:.1e}"
 
@@ -143,7 +149,7 @@ def check(folder: Path, threads: int) -> str:
         fixed = {name.replace("present", "past"): array for name, array in encoded.items() if "cross" in name}
     source = with_float_activations(path)
     exact = converse(peer(source), path, fixed)
-    greedy = exact[len(PROMPT) - 1 :].argmax(axis=1).tolist()
+    greedy = exact[-STEPS:].argmax(axis=1).tolist()
     errors.append(
         compare(path, threads, lambda run: {"logits": converse(run, path, fixed, greedy)}, {"logits": exact})
     )

@@ -3,6 +3,7 @@
 import marquet
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.numpy_helper import from_array
 from onnx_models import (
     Fed,
@@ -282,3 +283,21 @@ def test_sparse_attention(packed):
         assert_close(loaded.run(feeds)["y"], binding.copy_outputs_to_cpu()[-1])
     with pytest.raises(marquet.InvalidModel, match="layout 1 names block 3 of 3"):
         load(sparse_attention(packed, last_column=3)[0])
+
+
+@pytest.mark.parametrize("form", ["cross", "masked", "past"])
+def test_the_scores_of_multi_head_attention(form):
+    """As in ONNX Runtime's own export of Whisper, with --output_cross_qk."""
+    keys = [Fed(normal(2, 2, 5, 4) if form == "cross" else normal(2, 5, 8)) for _ in range(2)]
+    more = {
+        "cross": [],
+        "masked": [normal(24), Fed(np.int32([[1] * 5, [1, 1, 1, 0, 0]])), Fed(normal(1, 2, 3, 5))],
+        "past": [None] * 3 + [Fed(normal(2, 2, 6, 4)) for _ in range(2)],
+    }[form]
+    outputs = "y keys values scores" if form == "past" else "y _ _ scores"
+    attributes = {"num_heads": 2, "mask_filter_value": -30.0} | ({"scale": 0.3} if form == "past" else {})
+    operands = [normal(2, 3, 8), *keys, *more]
+    proto, feeds = one_node("com.microsoft.MultiHeadAttention", operands, outputs, **attributes)
+    # ONNX Runtime doesn't infer it.
+    proto.graph.output[-1].type.tensor_type.elem_type = TensorProto.FLOAT
+    assert_agrees(proto, feeds)

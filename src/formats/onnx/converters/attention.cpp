@@ -194,6 +194,20 @@ ValueId with_last_query_unmasked(Call& call, Operands operands, ValueId bias, Va
   return call.concat({call.slice(result, 1, call.integers({0}), split), last}, 1);
 }
 
+// What goes into the softmax. Whisper's timestamps are found from those of its cross-attention.
+ValueId scores_of(Call& call, ValueId query, ValueId keys, ValueId bias) {
+  const int64_t heads = head_count(call);
+  query = by_head(call, call.widened(query), heads);
+  if (call.type(keys).rank() != 4) keys = by_head(call, keys, heads);
+  const ValueId products = call.op(Op::kMatMul, {query, call.widened(keys)}, {{"transpose_b", int64_t{1}}});
+  const double scale = call.float_attribute("scale", 0);
+  const ValueId scores =
+      scale != 0
+          ? call.scaled(products, scale)
+          : call.div(products, call.op(Op::kSqrt, {call.cast(call.size(query, 3), call.dtype(query))}));
+  return call.cast(call.add(scores, call.widened(bias)), call.dtype(keys));
+}
+
 Values multi_head_attention(Call& call) {
   if (call.optional_input(1) == kNone || call.optional_input(2) == kNone) {
     unsupported("keys or values that are packed with another input are not supported");
@@ -212,7 +226,13 @@ Values multi_head_attention(Call& call) {
   }
   const ValueId bias = score_bias(call, operands, call.optional_input(4), call.optional_input(5));
   const bool causal = call.flag("unidirectional");
-  Values outputs = attend(call, operands, bias, causal, call.wants(1) || call.wants(2));
+  const bool joins = call.wants(1) || call.wants(2) || (call.wants(3) && operands.past_key != kNone);
+  Values outputs = attend(call, operands, bias, causal, joins);
+  if (call.wants(3)) {
+    if (causal) unsupported("the scores of unidirectional attention are not supported");
+    outputs.resize(3, kNone);
+    outputs.push_back(scores_of(call, operands.query, joins ? outputs[1] : operands.key, bias));
+  }
   if (causal) outputs[0] = with_last_query_unmasked(call, operands, bias, outputs[0]);
   return outputs;
 }
