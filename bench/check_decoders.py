@@ -153,11 +153,9 @@ def check(folder: Path, threads: int) -> str:
     errors.append(
         compare(path, threads, lambda run: {"logits": converse(run, path, fixed, greedy)}, {"logits": exact})
     )
-    model = marquet.load(source, threads=threads)
-    if hasattr(model, "decoder"):
-        decoder = model.decoder(max_length=len(PROMPT) + STEPS, inputs=fixed)
-        if list(decoder.generate(PROMPT, max_tokens=STEPS, temperature=0)) != greedy:
-            raise Disagreement("the decoder generates other tokens")
+    decoder = marquet.load(source, threads=threads).decoder(max_length=len(PROMPT) + STEPS, inputs=fixed)
+    if list(decoder.generate(PROMPT, max_tokens=STEPS, temperature=0)) != greedy:
+        raise Disagreement("the decoder generates other tokens")
     return f"agrees ({', '.join(errors)})"
 
 

@@ -40,11 +40,13 @@ def test_a_decoder_agrees_with_litert(transposed, cap):
         marquet.load(content, signature="decode", carry={"kv_cache_*": "kv_cache_*"}, backends=[backend])
         for backend in ("cpu", "reference")
     ]
-    for position in range(24):
-        feeds = step_inputs(generator().integers(VOCABULARY), position)
+    decoder = plain.decoder()
+    for position, token in enumerate(generator().integers(VOCABULARY, size=24).tolist()):
+        feeds = step_inputs(token, position)
         copied = plain.run(feeds | caches)
         caches = peer(**feeds, **caches)
         expected = caches.pop("logits")
+        assert_close(decoder.feed([token]), expected[0, 0])
         for outputs in (
             copied,
             plain.run(feeds | buffers, out=buffers),
