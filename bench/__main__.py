@@ -1,6 +1,6 @@
-"""Measures Marquet beside ONNX Runtime, OpenVINO and LiteRT, and prints Markdown tables.
+"""Measures Marquet beside other inference engines, and prints Markdown tables.
 
-With no arguments every group runs, in about nine minutes. Names without groups time only those models.
+With no arguments every group runs, in about 13 minutes. Names without groups time only those models.
 """
 
 import argparse
@@ -14,14 +14,36 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from bench import machine, tasks
-from bench.cases import DEFAULT_FOLDER, Case, unmatched
-from bench.engines import MARQUET, PEERS
-from bench.groups import baseline, changing, devices, internals, scaling, shapes, speed, startup
+from bench.cases import DEFAULT_FOLDER, LANGUAGE_SUITE, WHISPER_SUITE, Case, unmatched
+from bench.engines import LITERT, MARQUET, ONNXRUNTIME, OPENVINO
+from bench.generators import GENAI, LLAMA_CPP
+from bench.groups import (
+    baseline,
+    changing,
+    devices,
+    internals,
+    language,
+    scaling,
+    shapes,
+    speed,
+    startup,
+    transcription,
+)
 from bench.report import Table
 from bench.settings import Settings, on_threads
 from bench.worker import EngineFailure
 
-GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
+PEERS = {"ort": ONNXRUNTIME, "openvino": OPENVINO, "litert": LITERT, "genai": GENAI, "llama": LLAMA_CPP}
+
+Group = Callable[[Settings], Iterator[Table]]
+LANGUAGE_GROUPS: dict[str, Group] = {
+    "decoding": language.decoding,
+    "long_decoding": language.long_decoding,
+    "prompt": language.prompt,
+    "first_token": language.first_token,
+    "transcription": transcription.transcription,
+}
+GROUPS: dict[str, Group] = {
     "f32": speed.f32,
     "int8": speed.int8,
     "corpus": speed.corpus,
@@ -33,7 +55,7 @@ GROUPS: dict[str, Callable[[Settings], Iterator[Table]]] = {
     "resident": startup.resident,
     "changing": changing.changing,
     "planning": shapes.planning,
-    "decoding": shapes.decoding,
+    **LANGUAGE_GROUPS,
     "reference": internals.reference,
     "arena": internals.arena,
     "chain": scaling.chain,
@@ -55,6 +77,11 @@ def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def group_names(text: str) -> list[str]:
+    words = some_of(["language", *GROUPS])(text)
+    return [name for word in words for name in (LANGUAGE_GROUPS if word == "language" else [word])]
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f'"{text}" is not a positive integer')
@@ -65,7 +92,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", help="names or globs of models, such as resnet50 or '*.tflite'")
-    add("--groups", type=some_of(GROUPS), default=[], help=f"comma-separated, from: {', '.join(GROUPS)}")
+    add(
+        "--groups", type=group_names, default=[], help=f"comma-separated, from: language, {', '.join(GROUPS)}"
+    )
     add(
         "--threads",
         type=lambda text: [positive(n) for n in text.split(",")],
@@ -93,6 +122,9 @@ def describe_setup(settings: Settings) -> Table:
     for threads, peak in settings.peaks.items():
         table.rows.append({"item": f"float32 peak, {on_threads(threads)}, GFLOP/s", "value": peak.f32 / 1e9})
         table.rows.append({"item": f"int8 peak, {on_threads(threads)}, GOP/s", "value": peak.int8 / 1e9})
+        table.rows.append(
+            {"item": f"memory reads, {on_threads(threads)}, GB/s", "value": peak.bandwidth / 1e9}
+        )
     return table
 
 
@@ -119,6 +151,9 @@ def main() -> int:
         parser.error(f"the corpus {options.corpus} is not a folder")
     if options.profile and not options.names:
         parser.error("--profile needs the name of a model")
+    folders = [folder.name for folder in settings.folders(LANGUAGE_SUITE + WHISPER_SUITE)]
+    if options.names and folders and not options.groups:
+        options.groups = list(LANGUAGE_GROUPS)
     if options.baseline:
         if not (options.baseline / "marquet").is_dir():
             parser.error(f"the baseline {options.baseline} has no package marquet in it")
@@ -127,7 +162,7 @@ def main() -> int:
     elif "baseline" in options.groups:
         parser.error("the group baseline needs --baseline")
     named = settings.named()
-    if unknown := unmatched(options.names, (case.name for case in named)):
+    if unknown := unmatched(options.names, [*folders, *(case.name for case in named)]):
         parser.error(f"no model in {options.models} or the corpus matches {', '.join(unknown)}")
 
     tables = []

@@ -1,5 +1,6 @@
 """A model file with its inputs, and the models that `bench.make_models` writes."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,16 @@ INT8_SUITE = ("resnet50_int8", "mobilenet_v2_int8", "minilm_int8")
 SMALL_WEIGHTS_SUITE = ("minilm_4bit", "vit_b16_4bit", "minilm_float16", "resnet50_float16")
 BATCH8_SUITE = tuple(f"{name}_b8" for name in F32_SUITE)
 
+# These are folders, with the files that their exporter wrote.
+INT4_LANGUAGE_SUITE = ("smollm2_int4", "qwen_0.5b_int4")
+LANGUAGE_SUITE = (*INT4_LANGUAGE_SUITE, "smollm2_f32", "qwen_0.5b_f32")
+CHECKED_LANGUAGE_MODELS = (*LANGUAGE_SUITE, "smollm2_int4_float")
+WHISPER_SUITE = ("whisper_tiny", "whisper_tiny_optimum")
+ONNX_FILE, GGUF_FILE, FEATURES_FILE, PRUNED_FOLDER = "model.onnx", "model.gguf", "features.npy", "pruned"
+
+WHISPER_PROMPT = [50258, 50259, 50359, 50363]
+"""Start of transcript, English, transcribe, no timestamps."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -52,6 +63,16 @@ def read_tensors(path: Path) -> Tensors:
         raise FileNotFoundError(f"{path} is missing: run `python -m bench.make_models {path.stem}`")
     with np.load(path) as archive:
         return dict(archive)
+
+
+def require_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is missing: run `python -m bench.make_models {folder.name}`")
+
+
+def builder_settings(folder: Path) -> dict[str, Any]:
+    """What onnxruntime-genai's builder says of a language model, such as its head size."""
+    return dict(json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"])
 
 
 def made_case(folder: Path, name: str) -> Case:

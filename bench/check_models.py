@@ -7,18 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import decoder, tasks
+from bench import tasks
 from bench.agreement import distance, float_limit, largest_error, rms_error
-from bench.cases import DEFAULT_FOLDER, Case, Tensors, made_case, made_cases, matches, unmatched
+from bench.cases import (
+    CHECKED_LANGUAGE_MODELS,
+    DEFAULT_FOLDER,
+    Case,
+    Tensors,
+    made_case,
+    made_cases,
+    matches,
+    unmatched,
+)
+from bench.check_language import check_greedy_tokens, check_language_model
 from bench.engines import MARQUET, ONNXRUNTIME_EXACT
 from bench.report import PROBLEM, Row, Table, cell_text
 from bench.worker import Worker
 
 # Batch and length. The last returns to a shape that already has a plan.
 ENCODER_SHAPES = ((1, 7), (3, 33), (2, 200), (1, 1), (1, 7))
-DECODER_STEPS = 6
-
-Pair = tuple[Tensors, Tensors]
 
 
 def reshaped_sentences(sample: Tensors) -> Iterator[Tensors]:
@@ -26,18 +33,6 @@ def reshaped_sentences(sample: Tensors) -> Iterator[Tensors]:
         inputs = {name: np.resize(array, (batch, length)) for name, array in sample.items()}
         inputs["attention_mask"][:] = np.arange(length) < length - 5 * np.arange(batch)[:, None]
         yield inputs
-
-
-def decoded(sample: Tensors, marquet: Worker, oracle: Worker) -> Iterator[Pair]:
-    """From an empty cache. Each engine is fed its own, so that errors in it build up as they would in use."""
-    tokens = sample["input_ids"][0].tolist()
-    own_cache = oracle_cache = decoder.empty_cache(sample)
-    for _ in range(DECODER_STEPS):
-        actual = marquet.call(tasks.outputs_for, decoder.step_inputs(tokens, own_cache))
-        expected = oracle.call(tasks.outputs_for, decoder.step_inputs(tokens, oracle_cache))
-        yield actual, expected
-        tokens = [decoder.likeliest_token(expected)]
-        own_cache, oracle_cache = decoder.cache_from(actual), decoder.cache_from(expected)
 
 
 def further_samples(case: Case, sample: Tensors) -> Iterator[Tensors]:
@@ -56,8 +51,6 @@ def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -
         (marquet.call(tasks.outputs_for, inputs), oracle.call(tasks.outputs_for, inputs))
         for inputs in further_samples(case, sample)
     )
-    if decoder.empty_cache(sample):
-        pairs.extend(decoded(sample, marquet, oracle))
 
     measure, limit = largest_error, float_limit(case)
     if case.quantised:
@@ -70,6 +63,8 @@ def check(row: Row, case: Case, threads: int, marquet: Worker, oracle: Worker) -
     row.update({"runs": len(pairs), "error": error, "limit": limit})
     if error > limit:
         row[PROBLEM] = "the outputs differ"
+    elif any(name.startswith("past_key_values.") for name in sample):
+        check_greedy_tokens(row, case.path, sample["input_ids"][0].tolist(), threads, marquet, oracle)
 
 
 def main() -> int:
@@ -78,19 +73,23 @@ def main() -> int:
     parser.add_argument("--models", type=Path, default=DEFAULT_FOLDER, help="the folder (%(default)s)")
     parser.add_argument("--threads", type=int, default=2, help="(%(default)s)")
     options = parser.parse_args()
-    cases = made_cases(options.models)
-    if unknown := unmatched(options.names or ["*"], (case.name for case in cases)):
+    folders = [options.models / name for name in CHECKED_LANGUAGE_MODELS]
+    models: list[Case | Path] = [*made_cases(options.models), *filter(Path.is_dir, folders)]
+    if unknown := unmatched(options.names or ["*"], (model.name for model in models)):
         parser.error(
             f"no model in {options.models} matches {', '.join(unknown)}: run `python -m bench.make_models`"
         )
 
     table = Table("Agreement with ONNX Runtime")
     with Worker(MARQUET) as marquet, Worker(ONNXRUNTIME_EXACT) as oracle:
-        for case in cases:
-            if matches(case.name, options.names):
-                with table.row(case.name) as row:
-                    check(row, case, options.threads, marquet, oracle)
-                print(f"{case.name}: {cell_text(row.get(PROBLEM, 'agrees'))}", file=sys.stderr)
+        for model in models:
+            if matches(model.name, options.names):
+                with table.row(model.name) as row:
+                    if isinstance(model, Case):
+                        check(row, model, options.threads, marquet, oracle)
+                    else:
+                        check_language_model(row, model, options.threads, marquet, oracle)
+                print(f"{model.name}: {cell_text(row.get(PROBLEM, 'agrees'))}", file=sys.stderr)
     print(table.markdown())
     return 1 if table.failed else 0
 

@@ -1,7 +1,7 @@
 """Marquet and its peers behind one interface. An engine is imported only when it is used."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -25,15 +25,22 @@ class Session:
 
 
 @dataclass(frozen=True)
-class Engine:
+class Library:
+    """What a worker imports, and the label of its figures."""
+
     label: str
     module: str
-    loader: Callable[[Any, str, int, Mapping[str, Any]], Session]
-    options: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
     environment: Mapping[str, str] = field(default_factory=dict)
     """Set before the module is imported."""
     folder: Path | None = None
     """Where the module is imported from, in place of the installed one."""
+
+
+@dataclass(frozen=True)
+class Engine(Library):
+    loader: Callable[[Any, str, int, Mapping[str, Any]], Session]
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def load(self, path: Path, threads: int) -> Session:
         return self.loader(import_module(self.module), str(path), threads, self.options)
@@ -87,7 +94,6 @@ ONNXRUNTIME = Engine("ONNX Runtime", "onnxruntime", load_onnxruntime)
 # OpenVINO would otherwise pick bf16 or f16 wherever the CPU has it.
 OPENVINO = Engine("OpenVINO", "openvino", load_openvino, {"INFERENCE_PRECISION_HINT": "f32"})
 LITERT = Engine("LiteRT", "ai_edge_litert.interpreter", load_litert)
-PEERS = {"ort": ONNXRUNTIME, "openvino": OPENVINO, "litert": LITERT}
 
 # Without VNNI, ONNX Runtime's default u8s8 kernels saturate at 16 bits. They are timed, but are no oracle.
 ONNXRUNTIME_EXACT = replace(

@@ -1,4 +1,4 @@
-"""What the machine is, and its arithmetic peak."""
+"""What the machine is, and its peak rates."""
 
 import os
 import platform
@@ -44,10 +44,11 @@ def cpu_summary() -> str:
 
 @dataclass(frozen=True)
 class Peak:
-    """Operations per second, a multiply-add counting as two."""
+    """Operations per second, a multiply-add counting as two, and bytes read from memory per second."""
 
     f32: float
     int8: float
+    bandwidth: float
 
 
 def run_together(program: Path, copies: int) -> Peak:

@@ -1,8 +1,10 @@
-// Prints one core's peak rate of multiply-adds, in operations per second: float32, then int8.
+// Prints one core's peak rates: float32 and int8 operations a second, then bytes read from memory a second.
 // bench/machine.py compiles it for the machine at hand.
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdio>
+#include <vector>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -11,6 +13,8 @@
 #endif
 
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // Makes the compiler hold the value in a vector register and forget what it knows of it.
 template <typename Vector>
@@ -84,7 +88,6 @@ void accumulate(int iterations, Step step, Chain... sums) {
 template <typename Vector, typename Step>
 double operations_per_second(int products, Step step) {
   constexpr int kIterations = 1'000'000;
-  using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::milliseconds(150);
   double best = 0;
   for (auto start = Clock::now(); start < end; start = Clock::now()) {
@@ -95,6 +98,28 @@ double operations_per_second(int products, Step step) {
   return best;
 }
 
+// The median pass, since the best might be one that no other copy of this program overlapped.
+double bytes_per_second() {
+  constexpr std::size_t kBytes = std::size_t{512} << 20;  // Far beyond a core's share of any cache.
+  constexpr std::size_t kStreams = 4;                     // One alone leaves the prefetchers underused.
+  constexpr std::size_t kLength = kBytes / sizeof(Floats) / kStreams;
+  constexpr std::size_t kPasses = 15;
+  const std::vector<Floats> memory(kStreams * kLength, Floats{} + 1);
+  std::vector<double> rates;
+  while (rates.size() < kPasses) {
+    const auto start = Clock::now();
+    for (std::size_t i = 0; i < kLength; ++i) {
+      Floats sum = memory[i];
+      for (std::size_t stream = 1; stream < kStreams; ++stream) sum += memory[(stream * kLength) + i];
+      conceal(sum);
+    }
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    rates.push_back(kBytes / elapsed.count());
+  }
+  std::ranges::sort(rates);
+  return rates[kPasses / 2];
+}
+
 }  // namespace
 
 int main() {
@@ -102,5 +127,5 @@ int main() {
   const double f32 =
       operations_per_second<Floats>(kLanes, [](Floats sum, Floats x) { return sum + (x * x); });
   const double int8 = operations_per_second<Sums>(kProducts, [](Sums sum, Sums x) { return dot(sum, x); });
-  std::printf("%g %g\n", f32, int8);
+  std::printf("%g %g %g\n", f32, int8, bytes_per_second());
 }

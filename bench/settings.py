@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from bench.cases import F32_SUITE, INT8_SUITE, Case, made_case, made_cases, matches
 from bench.corpus import corpus_cases
-from bench.engines import Engine
+from bench.engines import Engine, Library
 from bench.machine import Peak
 from bench.worker import Worker
 
 Item = TypeVar("Item")
+Peer = TypeVar("Peer", bound=Library)
 
 
 @dataclass
@@ -20,7 +21,7 @@ class Settings:
     corpus: Path | None
     names: Sequence[str]
     threads: Sequence[int]
-    peers: Sequence[Engine]
+    peers: Sequence[Library]
     rounds: int
     baselines: Sequence[Engine] = ()
     """The other build of Marquet, if one is given."""
@@ -34,6 +35,9 @@ class Settings:
 
     def made(self, names: Iterable[str]) -> list[Case]:
         return [made_case(self.models, name) for name in names if matches(name, self.names)]
+
+    def folders(self, names: Iterable[str]) -> list[Path]:
+        return [self.models / name for name in names if matches(name, self.names)]
 
     def corpus_cases(self) -> list[Case]:
         cases = corpus_cases(self.corpus) if self.corpus else []
@@ -50,10 +54,10 @@ class Settings:
     def suite_and_corpus(self) -> list[Case]:
         return self.made(F32_SUITE + INT8_SUITE) + self.corpus_cases()
 
-    def chosen(self, *peers: Engine) -> list[Engine]:
-        return [peer for peer in peers if peer in self.peers]
+    def chosen(self, *peers: Peer) -> list[Peer]:
+        return [peer for peer in peers if any(peer.module == chosen.module for chosen in self.peers)]
 
-    def worker(self, engine: Engine) -> Worker:
+    def worker(self, engine: Library) -> Worker:
         return self._workers.setdefault(engine.label, Worker(engine))
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from bench.cases import Tensors
-from bench.engines import Engine, Session
+from bench.engines import Engine, Library, Session
 
 _loaded: list[tuple[Session, Tensors]] = []
 
@@ -18,7 +18,7 @@ def current() -> tuple[Session, Tensors]:
     return _loaded[0]
 
 
-def version(engine: Engine) -> str:
+def version(engine: Library) -> str:
     return str(getattr(import_module(engine.module.partition(".")[0]), "__version__", "no version"))
 
 

@@ -17,7 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
-from bench.engines import Engine
+from bench.engines import Library
 
 CALL_LIMIT_SECONDS = 120
 PR_SET_PDEATHSIG = 1
@@ -30,7 +30,7 @@ class EngineFailure(Exception):
     """The engine raised an error, crashed or hung."""
 
 
-def prepare(engine: Engine) -> None:
+def prepare(engine: Library) -> None:
     ctypes.CDLL(None).prctl(
         PR_SET_PDEATHSIG, signal.SIGKILL
     )  # A frozen process cannot notice its parent's end.
@@ -54,7 +54,7 @@ def attempt(task: Callable[[], Result]) -> Result:
 class Worker:
     """Starts its process at the first call, and again at the first call after a failure."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Library) -> None:
         self.engine = engine
         self._pool: ProcessPoolExecutor | None = None
         self._pid = 0

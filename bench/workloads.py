@@ -1,8 +1,11 @@
 """Fixed sequences of inputs whose shapes change from one call to the next."""
 
-import numpy as np
+from pathlib import Path
 
-from bench.cases import Case, Tensors
+import numpy as np
+from tokenizers import Tokenizer
+
+from bench.cases import Case, Tensors, require_folder
 from bench.corpus import byte_values
 
 TEXTS = 500
@@ -51,3 +54,10 @@ def utterances(case: Case) -> list[Tensors]:
     lengths = 2 * (FEWEST_PHONEMES + np.random.default_rng(0).permutation(UTTERANCES))
     phrases = [np.concatenate([ids[:2], np.resize(ids[2:-1], length), ids[-1:]]) for length in lengths]
     return [sample | {"input": ids[None], "input_lengths": np.array([ids.size], np.int64)} for ids in phrases]
+
+
+def fixed_text(folder: Path) -> list[int]:
+    """The project's licence as one paragraph, in the ids of a language model: about 2,000 of them."""
+    require_folder(folder)
+    words = (Path(__file__).parents[1] / "LICENSE").read_text().split()
+    return list(Tokenizer.from_file(str(folder / "tokenizer.json")).compile().encode(" ".join(words)).ids)

@@ -43,10 +43,11 @@ def measure(
     size = len(samples) // TURNS
     turns = [samples[start : start + size] for start in range(0, len(samples), size)]
     rivals = [*settings.chosen(ONNXRUNTIME), *settings.baselines]
-    workers = [settings.worker(engine) for engine in (MARQUET, *rivals)]
+    engines = [MARQUET, *rivals]
+    workers = [settings.worker(engine) for engine in engines]
     inputs = case.make_inputs()
-    for worker in workers:
-        worker.call(tasks.load, worker.engine, case.path, threads, inputs)
+    for engine in engines:
+        settings.worker(engine).call(tasks.load, engine, case.path, threads, inputs)
     results: dict[str, list[tuple[float, Tensors]]] = {worker.engine.label: [] for worker in workers}
     for worker in interleaved(workers, len(turns)):
         done = results[worker.engine.label]

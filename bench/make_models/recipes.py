@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from bench.cases import IMAGE_SUITE, Tensors
-from bench.make_models import rewrite, speech, text, vision
+from bench.make_models import language, rewrite, speech, text, vision
 from bench.make_models.export import DYNAMO, TORCHSCRIPT, Style
 
 Recipe = Callable[[Path], Tensors]
+"""Writes one ONNX file, and returns sample inputs."""
+FolderRecipe = Callable[[Path], None]
 
 TIMED: dict[str, Recipe] = {
     "minilm": text.published_minilm,
@@ -20,7 +22,6 @@ TIMED: dict[str, Recipe] = {
     **{f"{name}_b8": partial(vision.classifier, name, batch=8) for name in IMAGE_SUITE},
     "resnet18_any_size": partial(vision.classifier_of_any_size, "resnet18"),
     "mobilenet_v2_any_size": partial(vision.classifier_of_any_size, "mobilenet_v2"),
-    "distilgpt2": text.distilgpt2,
     "piper": speech.piper,
     **{f"{name}_4bit": partial(rewrite.four_bit_weights, name) for name in ("minilm", "vit_b16")},
     **{f"{name}_float16": partial(rewrite.float16, name) for name in ("minilm", "resnet50")},
@@ -31,6 +32,7 @@ AGREEMENT_ONLY: dict[str, Recipe] = {
     "minilm_fused": partial(rewrite.fused_transformer, "minilm_b8"),
     "minilm_dynamo": text.exported_minilm,
     "minilm_opset23": partial(text.exported_minilm, style=Style(dynamo=True, opset=23)),
+    "distilgpt2": text.distilgpt2,
     "distilgpt2_torchscript": partial(text.distilgpt2, style=TORCHSCRIPT),
     "whisper_encoder": speech.whisper_encoder,
     "whisper_decoder": speech.whisper_decoder,
@@ -47,3 +49,16 @@ AGREEMENT_ONLY: dict[str, Recipe] = {
 }
 
 RECIPES = TIMED | AGREEMENT_ONLY
+
+TIMED_FOLDERS: dict[str, FolderRecipe] = {
+    "smollm2_int4": partial(language.four_bit, language.smollm2),
+    "smollm2_f32": partial(language.float32, language.smollm2),
+    "qwen_0.5b_int4": partial(language.four_bit, language.random_qwen),
+    "qwen_0.5b_f32": partial(language.float32, language.random_qwen),
+    "whisper_tiny": language.whisper,
+    "whisper_tiny_optimum": language.whisper_by_optimum,
+}
+
+FOLDER_RECIPES: dict[str, FolderRecipe] = TIMED_FOLDERS | {
+    "smollm2_int4_float": partial(language.four_bit_with_float_activations, language.smollm2),
+}

@@ -1,8 +1,11 @@
 """Speech recognition and synthesis."""
 # mypy: disable-error-code="import-not-found", allow-subclassing-any
 
+import io
 import json
 import shutil
+import subprocess
+import wave
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +14,29 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from bench.cases import Array, Tensors
+from bench.cases import WHISPER_PROMPT, Array, Tensors
 from bench.make_models.export import DYNAMO, export
+from bench.make_models.text import PROSE
 from bench.make_models.vision import Fields
 
 WHISPER = "openai/whisper-tiny"
-# Start of transcript, English, transcribe, no timestamps, and two words.
-WHISPER_PROMPT = [50258, 50259, 50359, 50363, 440, 1667]
+WHISPER_RATE = 16000
+TWO_WORDS = [440, 1667]
 
 
-def chirp_features() -> Array:
-    rate = 16000
-    time = np.arange(5 * rate) / rate
-    sound = 0.3 * np.sin(2 * np.pi * (200 + 150 * time) * time) * np.sin(2 * np.pi * 2 * time)
-    extractor = transformers.WhisperFeatureExtractor()
-    return np.ascontiguousarray(extractor(sound, sampling_rate=rate)["input_features"], dtype=np.float32)
+def spoken_features() -> Array:
+    """About 17 seconds of prose, read by eSpeak NG."""
+    with wave.open(io.BytesIO(subprocess.check_output(["espeak-ng", "--stdout", PROSE]))) as recording:
+        samples = np.frombuffer(recording.readframes(recording.getnframes()), "<i2") / 32768
+        step = recording.getframerate() / WHISPER_RATE
+    sound = np.interp(np.arange(0, len(samples), step), np.arange(len(samples)), samples)
+    features = transformers.WhisperFeatureExtractor()(sound, sampling_rate=WHISPER_RATE)["input_features"]
+    return np.ascontiguousarray(features, dtype=np.float32)
 
 
 def whisper_encoder(path: Path) -> Tensors:
     encoder = transformers.WhisperModel.from_pretrained(WHISPER).encoder
-    inputs = {"input_features": chirp_features()}
+    inputs = {"input_features": spoken_features()}
     export(Fields(encoder, "last_hidden_state"), inputs, ["last_hidden_state"], path, DYNAMO)
     return inputs
 
@@ -49,9 +55,9 @@ class Decoder(torch.nn.Module):
 def whisper_decoder(path: Path) -> Tensors:
     model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
     with torch.no_grad():
-        sound = model.model.encoder(torch.from_numpy(chirp_features())).last_hidden_state
+        sound = model.model.encoder(torch.from_numpy(spoken_features())).last_hidden_state
     inputs = {
-        "input_ids": np.array([WHISPER_PROMPT], np.int64),
+        "input_ids": np.array([WHISPER_PROMPT + TWO_WORDS], np.int64),
         "encoder_hidden_states": sound.contiguous().numpy(),
     }
     export(Decoder(model), inputs, ["logits"], path, DYNAMO, {"input_ids": {1: "sequence"}})
