@@ -1,4 +1,6 @@
 import os
+import re
+import runpy
 import subprocess
 import sys
 import wave
@@ -10,13 +12,15 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 from small_models import ADD_ONE, model_bytes
+from tokenizers import Tokenizer
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+REPOSITORY = Path(__file__).parents[2]
+EXAMPLES = REPOSITORY / "examples"
 
 
-def run_script(name, *arguments):
+def run_script(name, *arguments, typed=""):
     return subprocess.check_output(
-        [sys.executable, EXAMPLES / name, *map(str, arguments)], text=True, timeout=300
+        [sys.executable, EXAMPLES / name, *map(str, arguments)], input=typed, text=True, timeout=300
     )
 
 
@@ -80,6 +84,59 @@ def test_rank_sentences(downloads):
     lines = run_script("rank_sentences.py").splitlines()
     assert "Wrap the loaf" in lines[1]
     assert " ms" in lines[-1]
+
+
+@pytest.fixture
+def exported(downloads):
+    folder = REPOSITORY / "build/exported"
+    assert folder.is_dir(), "run scripts/export-language-models"
+    return folder
+
+
+def test_chat_remembers_earlier_turns(exported):
+    questions = "What is the capital of France?\n\nMy dog is called Biscuit.\nWhat is my dog called?\n"
+    text = run_script("chat.py", exported / "smollm2_int4", "--temperature", 0, typed=questions)
+    capital, _, name = filter(str.strip, text.split("> "))
+    assert "Paris" in capital
+    assert "Biscuit" in name
+    assert "<|" not in text
+
+
+def test_chat_streams_whole_characters_and_continues_as_if_it_started_afresh(exported):
+    chat = runpy.run_path(EXAMPLES / "chat.py")["Chat"](exported / "smollm2_f32", temperature=0)
+    next(chat.answer("Tell me a long story."))  # And cut it short.
+    with pytest.raises(ValueError, match="too long"):
+        next(chat.answer("word " * 2000))
+    pieces = list(chat.answer("Repeat after me: \u65e5\u672c\u8a9e \U0001f600"))
+    prompt = chat.prompt_for(chat.messages[:-1])
+    chat.decoder.reset()
+    afresh = list(chat.decoder.generate(prompt, max_tokens=len(chat.ids) - len(prompt), temperature=0))
+    assert "".join(pieces) == chat.tokenizer.decode(afresh)
+    assert not "".join(pieces).isascii()
+    assert 1 < len(pieces) < len(afresh)
+
+
+def test_generate(program, exported):
+    folder = exported / "smollm2_int4"
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+    prompt = "<|im_start|>user\nWhat is the capital of Japan?<|im_end|>\n<|im_start|>assistant\n"
+    ids = [tokenizer.token_to_id("<|im_end|>"), *tokenizer.encode(prompt).ids]
+    lines = subprocess.check_output([program.parent / "generate", folder / "model.onnx", *map(str, ids)])
+    assert "Tokyo" in tokenizer.decode([int(line) for line in lines.split()])
+
+
+def test_transcribe(exported, tmp_path):
+    sentence = "the children went to the river in the morning and came home before the rain"
+    subprocess.run(["espeak-ng", "-s", "140", "-w", tmp_path / "speech.wav", sentence], check=True)
+    text = run_script("transcribe.py", exported / "whisper_tiny", tmp_path / "speech.wav")
+    assert re.findall("[a-z]+", text.lower()) == sentence.split()
+
+
+@pytest.mark.parametrize("name", ["smollm2_f32", "smollm2_int4_float", "smollm2_int4"])
+def test_smollm2_agrees_with_onnx_runtime(exported, name):
+    """In 100 greedy tokens or, with int8 activations, in perplexity."""
+    command = [sys.executable, "-m", "bench.check_models", "--models", exported, "--threads", "1", name]
+    subprocess.run(command, cwd=REPOSITORY, check=True, timeout=600)
 
 
 def test_score_with_ray(tmp_path):
