@@ -103,9 +103,7 @@ class StateMaker {
   std::vector<StartingSize> run() {
     for (const CarriedPair& pair : pairs_) add_state(pair);
     for (size_t i = model_.inputs.size(); i-- > 0;) {
-      if (!is_carried(i)) continue;
-      model_.inputs.erase(model_.inputs.begin() + i);
-      graph_.inputs.erase(graph_.inputs.begin() + i);
+      if (is_carried(i)) erase_input(model_, i);
     }
     for (size_t i = model_.outputs.size(); i-- > 0;) {
       if (std::ranges::count(pairs_, i, &CarriedPair::output) == 0) continue;
@@ -181,6 +179,11 @@ std::vector<std::string> names_of(const std::vector<Port>& ports) {
   names.reserve(ports.size());
   for (const Port& port : ports) names.push_back(port.name);
   return names;
+}
+
+void erase_input(ImportedModel& model, size_t input) {
+  model.inputs.erase(model.inputs.begin() + static_cast<int64_t>(input));
+  model.graph.inputs.erase(model.graph.inputs.begin() + static_cast<int64_t>(input));
 }
 
 Tensor zeros_of(const TensorType& type, Shape shape, const Limits& limits) {

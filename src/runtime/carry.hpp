@@ -11,6 +11,8 @@
 namespace marquet {
 
 std::vector<std::string> names_of(const std::vector<Port>& ports);
+// From the model and its graph.
+void erase_input(ImportedModel& model, size_t input);
 
 // An open size of a carried state that the first run settles, such as its batch.
 struct StartingSize {

@@ -4,7 +4,6 @@
 #include "api/decoder/last_row.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "compile/model/simplify.hpp"
@@ -146,12 +145,15 @@ class LastRows {
     const TensorType type = graph_.type(value);
     if (type.rank() < 2 || (graph_.constant(value) && type.count() == type.shape.back())) return value;
     if (rows_[value] != kNone) return rows_[value];
-    Ints axes(type.rank() - 1);
-    std::iota(axes.begin(), axes.end(), 0);
-    const ValueId ends = builder_.op(Op::kConcat, std::vector(axes.size(), end_), {{"axis", int64_t{0}}});
-    return rows_[value] = builder_.op_as(
-               type, Op::kSlice,
-               {value, builder_.integers(Ints(axes.size(), -1)), ends, builder_.integers(axes)});
+    // One axis at a time, since ends that were computed from `end_` would start another segment.
+    ValueId row = value;
+    for (int axis = 0; axis < type.rank() - 1; ++axis) {
+      const bool is_innermost = axis == type.rank() - 2;
+      if (!is_innermost && type.shape[axis] == 1) continue;
+      const ValueId end = is_innermost ? end_ : builder_.integers({kWithLogits});
+      row = builder_.op_as(type, Op::kSlice, {row, builder_.integers({-1}), end, builder_.integers({axis})});
+    }
+    return rows_[value] = row;
   }
 
   void rebuild(Node node) {
@@ -162,7 +164,7 @@ class LastRows {
     const std::vector<ValueId> outputs = std::exchange(node.outputs, {});
     if (node.def->is(kReshapes)) {
       Ints target(graph_.type(outputs[0]).rank(), 1);
-      target[0] = -1;
+      target[target.size() - 2] = -1;
       target.back() = widths_[outputs[0]];
       node.become(Op::kReshape);
       node.attributes.clear();

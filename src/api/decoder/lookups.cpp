@@ -27,10 +27,13 @@ bool is_table(const Graph& graph, const Uses& uses, ValueId value) {
   return graph.type(value).rank() >= 2 && graph.constant(origin_of(graph, uses, value)) != nullptr;
 }
 
-// kUnknown unless it is a Gather from a table.
+// kUnknown unless the node looks its second input up in a table.
 int64_t gathered_rows(const Graph& graph, const Uses& uses, const Node& node) {
-  if (node.op != Op::kGather || !is_table(graph, uses, node.inputs[0])) return kUnknown;
-  return size_along(graph.type(node.inputs[0]), node.integer("axis"));
+  const bool takes_rows = node.op == Op::kGatherND && node.integer("batch_dims") == 0 &&
+                          size_along(graph.type(node.inputs[1]), -1) == 1;
+  if (!takes_rows && !is_one_of(node.op, {Op::kGather, Op::kGatherElements})) return kUnknown;
+  if (!is_table(graph, uses, node.inputs[0])) return kUnknown;
+  return size_along(graph.type(node.inputs[0]), takes_rows ? 0 : node.integer("axis"));
 }
 
 // Where an If chooses the table, those of the longer.
@@ -115,9 +118,8 @@ int64_t positions_in_tables(const Graph& graph, const Uses& uses, std::span<cons
       rows = rotation_rows(graph, uses, node.inputs[kRotaryCosines]);
     } else if (node.op == Op::kSlice) {
       rows = sliced_rows(graph, uses, node);
-    } else if (node.op == Op::kGather) {
-      if (const std::optional<int64_t> offset = offsets[node.inputs[1]])
-        rows = gathered_rows(graph, uses, node) - *offset;
+    } else if (const int64_t gathered = gathered_rows(graph, uses, node); gathered != kUnknown) {
+      if (const std::optional<int64_t> offset = offsets[node.inputs[1]]) rows = gathered - *offset;
     }
     // A table of one row is indexed by the batch.
     if (rows > 1) limit = std::min(limit, rows);

@@ -196,6 +196,10 @@ void check_type(const Port& port, const TensorType& type, Role role) {
 
 }  // namespace
 
+Port port_for(const Graph& graph, ValueId value, std::string name) {
+  return {.name = std::move(name), .declared = graph.type(value), .axis_names = {}, .usual_shape = {}};
+}
+
 std::optional<Role> role_by_name(std::string_view name) {
   // TFLite's converter writes "serving_default_tokens:0" for a signature's "tokens".
   name = name.substr(0, name.find(':'));

@@ -31,6 +31,8 @@ enum class Role : uint8_t {
 
 using Names = std::span<const std::string>;
 
+Port port_for(const Graph& graph, ValueId value, std::string name);
+
 std::optional<Role> role_by_name(std::string_view name);
 
 // The outputs that are meant as inputs of the next step.

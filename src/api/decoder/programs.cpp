@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/decoder/branches.hpp"
 #include "api/decoder/final_length.hpp"
 #include "api/decoder/hoist.hpp"
 #include "api/decoder/last_row.hpp"
@@ -13,10 +14,6 @@ namespace {
 
 // Enough rows for products to run at full speed. A chunk's tensors grow with it.
 constexpr int64_t kChunkTokens = 512;
-
-Port port_for(const Graph& graph, ValueId value, std::string name) {
-  return {.name = std::move(name), .declared = graph.type(value), .axis_names = {}, .usual_shape = {}};
-}
 
 // Not the imported graph: simplifying that again would derive and pack some weights a second time.
 ImportedModel simplified_model(const Engine& engine) {
@@ -30,49 +27,13 @@ ImportedModel simplified_model(const Engine& engine) {
   return model;
 }
 
-// Undoes `carry`, which has seen a merged decoder's caches only as the results of an If.
-void make_ports_of_states(ImportedModel& model) {
-  Graph& graph = model.graph;
-  for (const State& state : std::exchange(graph.states, {})) {
-    model.inputs.push_back(port_for(graph, state.before, graph.values[state.before].name));
-    model.outputs.push_back(model.inputs.back());
-    graph.inputs.push_back(state.before);
-    graph.outputs.push_back(state.after);
-  }
-}
-
-template <class Test>
-void erase_inputs(ImportedModel& model, Test is_erased) {
-  for (size_t i = model.inputs.size(); i-- > 0;) {
-    if (!is_erased(model.inputs[i], model.graph.inputs[i])) continue;
-    model.inputs.erase(model.inputs.begin() + static_cast<int64_t>(i));
-    model.graph.inputs.erase(model.graph.inputs.begin() + static_cast<int64_t>(i));
-  }
-}
-
 void erase_unread_inputs(ImportedModel& model) {
   remove_dead_code(model.graph);
   const Uses uses(model.graph);
-  erase_inputs(model, [&](const Port&, ValueId input) {
-    return uses.consumers(input).empty() && !uses.is_output(input);
-  });
-}
-
-// Makes constants of the inputs that pick a branch or the number of logits.
-ImportedModel with_switches_set(ImportedModel model, bool uses_cache, const Compiler& compiler) {
-  const size_t inputs = model.inputs.size();
-  GraphBuilder builder(model.graph, compiler.options.limits);
-  erase_inputs(model, [&](const Port& port, ValueId input) {
-    const std::optional<Role> role = role_by_name(port.name);
-    if (role != Role::kCacheBranch && role != Role::kLogitsToKeep) return false;
-    const TensorType type = model.graph.type(input);
-    const ValueId number = builder.scalar(type.dtype, role == Role::kLogitsToKeep || uses_cache ? 1 : 0);
-    const ValueId shaped = builder.op(Op::kReshape, {number, builder.integers(Ints(type.rank(), 1))});
-    for (Node& node : model.graph.nodes) std::ranges::replace(node.inputs, input, shaped);
-    return true;
-  });
-  if (model.inputs.size() != inputs) simplify_for(model.graph, compiler);
-  return model;
+  for (size_t i = model.inputs.size(); i-- > 0;) {
+    const ValueId input = model.graph.inputs[i];
+    if (uses.consumers(input).empty() && !uses.is_output(input)) erase_input(model, i);
+  }
 }
 
 class Deriver {
@@ -84,9 +45,8 @@ class Deriver {
     ImportedModel whole = simplified_model(engine_);
     made_.step_tokens = is_traced_for_one_token(whole) ? 1 : kChunkTokens;
     std::optional<ImportedModel> first;
-    if (std::ranges::any_of(whole.inputs,
-                            [](const Port& port) { return role_by_name(port.name) == Role::kCacheBranch; })) {
-      make_ports_of_states(whole);
+    if (is_merged(whole)) {
+      expose_caches(whole, fixed_);
       first = with_switches_set(whole, false, engine_.compiler());
     }
     ImportedModel step = with_switches_set(std::move(whole), true, engine_.compiler());

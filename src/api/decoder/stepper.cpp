@@ -103,6 +103,14 @@ void Stepper::keep(int64_t tokens) {
   held_ = tokens;
 }
 
+// A merged decoder takes many tokens at once only at its start.
+bool Stepper::is_quicker_to_restart(int64_t tokens) const {
+  // About what a token costs by itself, in tokens of a prompt. The first step has costs of its own too.
+  constexpr int64_t kLoneTokenCost = 4;
+  constexpr int64_t kFirstStepCost = 64;
+  return programs_.first_tokens > 1 && tokens * kLoneTokenCost > kFirstStepCost + held_ + tokens;
+}
+
 void Stepper::execute(Call& call, const Step& step) {
   for (size_t i = 0; i < call.writers.size(); ++i) {
     call.registers.cells[call.registers.program->inputs[i]].view =
