@@ -8,6 +8,7 @@ import onnx
 import pytest
 from exported_graphs import END, Sketch, decoder
 from onnx_models import assert_agrees, assert_close, graph, info, integers, load, node, normal, peer_session
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from test_weight_memory import KINDS, WIDTH, assert_held_once, stack
 
 
@@ -279,3 +280,69 @@ def test_weights_of_both_branches_are_held_once(tmp_path, kind):
     onnx.save(merged(layer, 64, 2, input_of(64)), small)
     onnx.save(merged(layer, WIDTH, layers, input_of(WIDTH)), large)
     assert_held_once(small, large)
+
+
+def random_shape_arithmetic(random):
+    """Nodes that take their shapes from one another's sizes. Each suits the sizes 2, 3 and 4 of `x` and `other`."""
+    g = Sketch()
+    tensors = [(g.input("x", None, None, 4), (2, 3, 4)), (g.input("other", None, None), (3, 2))]
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    def spell(size):
+        known = [(t, axis) for t, shape in tensors for axis in range(len(shape)) if shape[axis] == size]
+        if not known or random.random() < 0.15:
+            return size
+        read = g.size(*pick(known))
+        return pick([read, read, read, g.Sub(g.Add(read, read), read), g.Div(g.Mul(2, read), 2)])
+
+    for _ in range(6):
+        x, shape = pick(tensors)
+        array, axis = np.zeros(shape), int(random.integers(len(shape)))
+        kind = pick(["reshape", "reshape", "expand", "slice", "add", "tile", "range"])
+        if kind == "reshape":
+            target = pick([shape, shape[::-1], (*shape[:axis], 1, *shape[axis:]), (*shape[:axis], -1)])
+            sizes = [
+                pick([spell(size)] * 3 + [-1] * (i == axis and -1 not in target))
+                for i, size in enumerate(target)
+            ]
+            allowzero = int(random.integers(2)) if -1 not in sizes else 0
+            y, array = g.Reshape(x, g.sizes(*sizes), allowzero=allowzero), array.reshape(target)
+        elif kind == "expand":
+            target = [pick([1, 2, 3]) if size == 1 else size for size in shape]
+            y, array = (
+                g.expand(
+                    x, *(pick([spell(n), -1 if n == m else n]) for n, m in zip(target, shape, strict=True))
+                ),
+                np.zeros(target),
+            )
+        elif kind == "slice":
+            end = pick([shape[axis], 2])
+            y, array = g.cut(x, 0, spell(end), axis=axis), array.take(range(min(end, shape[axis])), axis)
+        elif kind == "add":
+            y = g.Add(g.filled(g.sizes(*map(spell, shape[axis:])), np.float32(1)), x)
+        elif kind == "tile":
+            repeats = [pick([1, 1, 2]) for _ in shape]
+            y, array = g.Tile(x, g.sizes(*map(spell, repeats))), np.tile(array, repeats)
+        else:
+            y, array = g.cast(g.Range(0, g.constant(spell(shape[axis])), 1), "f4"), np.zeros(shape[axis])
+        tensors.append((y, array.shape))
+    return g.model(*(name for y, _ in tensors[2:] for name in (y, g.Shape(y))))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_shape_arithmetic_holds_at_other_sizes(seed):
+    random, compared = np.random.default_rng(seed), 0
+    for _ in range(40):
+        proto = random_shape_arithmetic(random)
+        peer, loaded = peer_session(proto), load(proto)
+        for sizes in [(2, 3, 3, 2), (1, 3, 3, 1), (2, 1, 1, 2), *random.integers(0, 5, (6, 4))]:
+            feeds = {"x": normal(*sizes[:2], 4), "other": normal(*sizes[2:])}
+            try:
+                expected = peer.run(None, feeds)
+            except (Fail, InvalidArgument, RuntimeException):
+                continue
+            assert_close(list(loaded.run(feeds).values()), expected)
+            compared += 1
+    assert compared > 100
