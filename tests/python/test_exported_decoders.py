@@ -283,7 +283,7 @@ def test_weights_of_both_branches_are_held_once(tmp_path, kind):
 
 
 def random_shape_arithmetic(random):
-    """Nodes that take their shapes from one another's sizes. Each suits the sizes 2, 3 and 4 of `x` and `other`."""
+    """Nodes that take their shapes from one another's sizes, and suit inputs of 2x3x4 and 3x2."""
     g = Sketch()
     tensors = [(g.input("x", None, None, 4), (2, 3, 4)), (g.input("other", None, None), (3, 2))]
 
@@ -346,3 +346,15 @@ def test_random_shape_arithmetic_holds_at_other_sizes(seed):
             assert_close(list(loaded.run(feeds).values()), expected)
             compared += 1
     assert compared > 100
+
+
+def test_a_slice_whose_bounds_come_from_sizes_is_right_for_each_in_turn():
+    g = Sketch()
+    x, bounds = g.input("x", 2, None), g.input("bounds", None, None)
+    start, end = (g.Sub(g.size(bounds, axis), 7) for axis in (0, 1))
+    loaded = load(g.model(g.Neg(g.cut(x, start, end, axis=-1))))
+    cases = [(size, a, b) for size in (1, 3, 5) for a in range(-6, 7) for b in range(-6, 7)]
+    for size, a, b in np.random.default_rng(0).permutation(cases):
+        x = normal(2, size)
+        (y,) = loaded.run({"x": x, "bounds": np.zeros((a + 7, b + 7), "f4")}).values()
+        np.testing.assert_array_equal(y, -x[:, a:b], strict=True)

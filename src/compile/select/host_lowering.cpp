@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/select/lone_node.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -23,6 +24,29 @@ class ReferenceKernel final : public Kernel {
   ReferenceCall call_;
   std::vector<int> operand_of_;
 };
+
+// Whether it is the sort of node that makes masks and positions. Their results are exact, so it doesn't
+// matter if a backend would have had a kernel for another shape.
+bool computes_exactly(const Graph& graph, const Node& node) {
+  const auto is_whole = [&](ValueId value) {
+    return value == kNone || !is_float(graph.type(value).real_dtype());
+  };
+  if (node.def->is(kElementwise) || node.op == Op::kCumSum)
+    return node.op == Op::kCast || std::ranges::all_of(node.inputs, is_whole);
+  return is_one_of(node.op, {Op::kRange, Op::kConstantOfShape, Op::kTrilu, Op::kGatherND, Op::kGatherElements,
+                             Op::kScatterND});
+}
+
+Resize resizing_reference(const Graph& graph, const Node& node) {
+  return [lone = std::make_shared<const LoneNode>(graph, node)](const Shapes& shapes) {
+    Graph shaped = lone->graph;
+    for (size_t value = 0; value < shaped.values.size(); ++value) {
+      const std::span<const int64_t> shape = shapes.of(lone->sources[value]);
+      shaped.values[value].type.shape.assign(shape.begin(), shape.end());
+    }
+    return SizedKernel{.kernel = std::make_unique<ReferenceKernel>(shaped, lone->node)};
+  };
+}
 
 }  // namespace
 
@@ -49,6 +73,7 @@ Step HostLowering::reference_step(NodeId id) const {
     if (input != kNone) step.inputs.push_back({input});
   }
   for (const ValueId output : left.outputs) step.outputs.push_back({output});
+  if (computes_exactly(graph_, left)) step.resize = resizing_reference(graph_, left);
   return step;
 }
 

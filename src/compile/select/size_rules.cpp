@@ -100,6 +100,36 @@ Sizes SizeRules::joined(const Node& node) const {
   return result;
 }
 
+// For a Slice with steps of 1, whose result is not empty.
+bool SizeRules::trace_slice(const Node& node) {
+  const auto is_list = [&](ValueId value) { return value == kNone || holds_sizes(graph().type(value)); };
+  if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_list) || varies(node.input(3)) ||
+      varies(node.input(4)) || graph().type(node.outputs[0]).count() == 0)
+    return false;
+  const auto numbers = [&](size_t input) {
+    return node.input(input) == kNone ? Ints() : elements_of(*graph().constant(node.inputs[input]));
+  };
+  const Ints axes = numbers(3);
+  if (std::ranges::any_of(numbers(4), [](int64_t step) { return step != 1; })) return false;
+  Sizes sizes = shape(node.inputs[0]);
+  SizedPlacing placing{.origin = Sizes(sizes.size()), .step = Dims(sizes.size(), 1)};
+  const Sizes starts = elements(node.inputs[1]);
+  const Sizes ends = elements(node.inputs[2]);
+  for (int64_t i = 0; i < std::ssize(starts); ++i) {
+    const int axis = normalize_axis(axes.empty() ? i : axes[i], std::ssize(sizes));
+    const Size whole = sizes[axis];
+    const auto bound = [&](Size index) {
+      return index < 0 ? larger(index + whole, 0) : index < whole ? index : whole;
+    };
+    placing.origin[axis] = bound(starts[i]);
+    // The result's sizes are guarded to stay positive.
+    sizes[axis] = bound(ends[i]) - placing.origin[axis];
+  }
+  selection_.shapes[node.outputs[0]] = std::move(sizes);
+  selection_.slices[node.outputs[0]] = std::move(placing);
+  return true;
+}
+
 // That of the first output. Any others have fixed shapes.
 std::optional<Sizes> SizeRules::known_shape(const Node& node) const {
   const TensorType& result = graph().type(node.outputs[0]);
@@ -160,7 +190,7 @@ void SizeRules::trace_shapes(const Node& node) {
         input != kNone && (!is_fixed(shape(input)) || (node.def->shape_depends_on(i) && varies(input)));
   }
   for (const ValueId output : node.outputs) selection_.shapes[output] = sizes_of(graph().type(output).shape);
-  if (!is_open) return;
+  if (!is_open || (node.op == Op::kSlice && trace_slice(node))) return;
   std::optional<Sizes> known = known_shape(node);
   if (known && values_of(*known, selection_.trace.values()) == Dims(graph().type(node.outputs[0]).shape)) {
     selection_.shapes[node.outputs[0]] = std::move(*known);

@@ -41,6 +41,7 @@ class SizeRules {
   std::optional<Sizes> reshaped(const Node& node) const;
   std::optional<Sizes> multiplied(const Node& node) const;
   Sizes joined(const Node& node) const;
+  bool trace_slice(const Node& node);
   void call_rule(const Node& node);
   void identify(const Node& node, std::span<const Size> results) const;
 
