@@ -5,6 +5,7 @@
 // A group names nodes, values and the numbers of constants, but no sizes, so it holds for a whole size class.
 // Nothing outside it needs a value that passes between its nodes, unless its type says so.
 
+#include <optional>
 #include <vector>
 
 #include "backend_api/activation.hpp"
@@ -21,6 +22,7 @@ struct Group {
     kElementwise,
     kLookup,
     kShuffle,
+    kProjections,
   };
 
   Group(Kind group_kind, const Graph& graph, NodeId main)
@@ -110,6 +112,35 @@ struct NormalizationGroup : GroupWithEpilogue {
 
   NodeId addition = kNone;  // The Add of two tensors of one shape that makes the input.
   bool writes_sum = false;  // Whether its result is needed outside the group too.
+};
+
+// MatMuls of one float32 input by constant matrices, such as attention's queries, keys and values, or the
+// first half of a gated MLP. The main node is the first of them, and `result` is the first of the results.
+struct ProjectionsGroup : Group {
+  static constexpr Kind kKind = Kind::kProjections;
+  ProjectionsGroup(const Graph& graph, NodeId main) : Group(kKind, graph, main) {}
+
+  // activation(input * weights + bias)
+  struct Factor {
+    NodeId product = kNone;
+    ValueId bias = kNone;  // A constant by column.
+    // 0 or 1 for that half of the columns, if a Split comes before the activation. That it cuts them evenly
+    // at every shape is for the backend to check.
+    int half = kNone;
+    Activation activation{};
+  };
+
+  // The factor, times any gate of the same shape.
+  struct Projection {
+    Factor factor;
+    std::optional<Factor> gate{};
+    ValueId result = kNone;
+  };
+
+  ValueId input = kNone;  // Before any normalisation.
+  // One that normalizes_rows, along the last axis and with constant parameters.
+  NodeId normalization = kNone;
+  std::vector<Projection> projections;
 };
 
 // A pool, a reduction, a group or instance normalisation or a quantised elementwise node, with a kActivation

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/os/locks.hpp"
+#include "graph/derived_constants.hpp"
 
 namespace marquet {
 
@@ -13,7 +14,7 @@ struct PackedCache::Entry {
   std::atomic<bool> is_made{false};
   std::shared_ptr<const void> packed;  // Never changes once it is made.
 
-  // Another constant may then have the address that is in its key.
+  // Other bytes may then have the address that is in its key.
   bool expired() const {
     return std::ranges::any_of(constants, [](const auto& constant) { return constant.expired(); });
   }
@@ -21,12 +22,10 @@ struct PackedCache::Entry {
 
 std::shared_ptr<PackedCache::Entry> PackedCache::entry_for(const std::vector<ConstantPtr>& constants,
                                                            std::string_view tag) {
-  std::string key;
-  key.reserve(tag.size() + constants.size() * sizeof(uintptr_t));
-  key += tag;
+  std::string key(tag);
   for (const ConstantPtr& constant : constants) {
-    const auto address = reinterpret_cast<uintptr_t>(constant.get());
-    key.append(reinterpret_cast<const char*>(&address), sizeof address);
+    key += constant ? '+' : '-';
+    if (constant) key += identity_of(*constant);
   }
   // A plugin may be called to free an entry, so that comes after the lock.
   std::shared_ptr<Entry> replaced;

@@ -16,8 +16,9 @@ class PackedCache {
  public:
   using Make = std::function<std::shared_ptr<const void>()>;
 
-  // What `make` returned for these constants, of which some may be null, and this tag. A caller waits, and
-  // can be interrupted, only while another thread is making this very entry. If that throws, the next tries.
+  // What `make` returned for these constants, of which some may be null, and this tag. Equal views of the
+  // same bytes count as one constant. A caller waits, and can be interrupted, only while another thread is
+  // making this very entry. If that throws, the next tries.
   std::shared_ptr<const void> find(const std::vector<ConstantPtr>& constants, std::string_view tag,
                                    const Make& make);
   // Drops what was made from constants that no longer exist.

@@ -110,6 +110,29 @@ ConstantPtr widened(const ConstantPtr& source) {
   return std::make_shared<Constant>(std::move(floats));
 }
 
+std::string identity_of(const Constant& constant) {
+  std::string identity;
+  const auto add = [&](auto number) {
+    identity.append(reinterpret_cast<const char*>(&number), sizeof number);
+  };
+  add(constant.encoding());
+  if (const Blocks* blocks = constant.blocks()) {
+    add(blocks->axis);
+    add(blocks->block_size);
+    add(blocks->zero_point);
+    add(blocks->zero_points != nullptr);
+    for (const ConstantPtr& part : {blocks->codes, blocks->scales, blocks->zero_points}) {
+      if (part) identity += identity_of(*part);
+    }
+    return identity;
+  }
+  add(reinterpret_cast<uintptr_t>(constant.stored().get()));
+  add(constant.dtype());
+  add(static_cast<uint8_t>(constant.shape().size()));
+  for (const int64_t size : constant.shape()) add(size);
+  return identity;
+}
+
 Shape shape_of_blocks(Shape shape, int64_t axis, int64_t block_size) {
   shape[axis] = shape[axis] / block_size + (shape[axis] % block_size != 0 ? 1 : 0);
   return shape;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <span>
+#include <string>
 
 #include "graph/constant.hpp"
 
@@ -18,6 +19,9 @@ ConstantPtr reinterpreted(const ConstantPtr& source, DType dtype, Shape shape);
 bool widens_in_place(const Constant& source);
 // The numbers as float32.
 ConstantPtr widened(const ConstantPtr& source);
+
+// Bytes that are the same for two living constants if these read the same stored bytes in the same way.
+std::string identity_of(const Constant& constant);
 
 // That of the scales of a tensor that is quantised in blocks.
 Shape shape_of_blocks(Shape shape, int64_t axis, int64_t block_size);

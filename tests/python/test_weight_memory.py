@@ -112,9 +112,14 @@ KINDS = {
 }
 
 
-def assert_held_once(small, large):
+def memory_in_files(small, large):
+    """What the large model keeps resident, and its peak, in multiples of its file's size."""
     report = subprocess.run([sys.executable, "-c", MEASURE, small, large], check=True, capture_output=True)
-    resident, peak = (int(word) / large.stat().st_size for word in report.stdout.split())
+    return [int(word) / large.stat().st_size for word in report.stdout.split()]
+
+
+def assert_held_once(small, large):
+    resident, peak = memory_in_files(small, large)
     assert resident < 1.2
     assert peak < 1.35
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/elementwise/translate.hpp"
+#include "backends/cpu/matmul/projections.hpp"
 #include "backends/cpu/movement/copier.hpp"
 #include "base/interruption.hpp"
 #include "ops/geometry/attention.hpp"
@@ -74,6 +75,8 @@ bool lower_any_group(Lowering& lowering, const Target& target, const Group& grou
       return lower_group(lowering, target, *group.as<ShuffleGroup>());
     case Group::Kind::kProduct:
       return lower_product(lowering, target, *group.as<ProductGroup>());
+    case Group::Kind::kProjections:
+      return lower_projections(lowering, target, *group.as<ProjectionsGroup>());
     case Group::Kind::kEpilogue:
       break;
   }
@@ -131,6 +134,8 @@ class CpuBackend final : public Backend {
 
   bool accepts(const Graph& graph, const Group& group) const override {
     if (const auto* product = group.as<ProductGroup>()) return accepts_product(graph, *product);
+    if (const auto* shared = group.as<ProjectionsGroup>())
+      return accepts_projections(graph, target_, *shared);
     if (const auto* with_epilogue = group.as<EpilogueGroup>()) return accepts_epilogue(graph, *with_epilogue);
     if (const auto* attention = group.as<AttentionGroup>()) return attention->scores.size() <= kMostScoreOps;
     const auto translates = [&](NodeId id) { return Translator::can_translate(graph, graph.nodes[id]); };

@@ -58,6 +58,7 @@ class PluginBackend final : public Backend {
   bool accepts(const Graph& graph, const Group& group) const override {
     // The plugin interface can't describe these.
     if (const auto* attention = group.as<AttentionGroup>(); attention && attention->has_hops()) return false;
+    if (group.kind == Group::Kind::kProjections) return false;
     Description description(graph);
     const GroupDescription given(graph, group, description);
     return table_.accepts(table_.self, &given) != 0;

@@ -4,6 +4,7 @@
 #include "backends/cpu/common/weights.hpp"
 #include "backends/cpu/matmul/multiplier.hpp"
 #include "base/message.hpp"
+#include "graph/convert.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -33,7 +34,8 @@ class PanelMultiplier : public Multiplier {
                     .depth_per_operation = kernels.word_values,
                     .reads_strided_depth = kernels.word_values == 1,
                     .reads_strided_columns = reads_strided_columns,
-                    .overwrites_residual = true},
+                    .overwrites_residual = true,
+                    .reads_columns = kernels.word_values == 1},
                    std::move(weights)),
         kernels_(kernels),
         float16_(float16) {}
@@ -63,10 +65,30 @@ class PanelMultiplier : public Multiplier {
                              .a_depth_stride = block.a.column_stride / kFloat});
   }
 
+  void read_column(Extent b, int64_t column, DType dtype, void* to) const override {
+    float16_ ? read_as<uint16_t>(DType::kFloat16, b, column, dtype, to)
+             : read_as<uint32_t>(DType::kFloat32, b, column, dtype, to);
+  }
+
  protected:
   const GemmKernels& kernels() const { return kernels_; }
 
  private:
+  template <class Stored>
+  void read_as(DType stored, Extent b, int64_t column, DType dtype, void* to) const {
+    constexpr int64_t kChunk = 256;
+    const int64_t first = column - column % kernels_.panel;
+    const int64_t width = round_up(std::min<int64_t>(kernels_.panel, b.columns - first), kernels_.lanes);
+    const uint8_t* from = weights() + (first * b.rows + column - first) * sizeof(Stored);
+    Stored chunk[kChunk];
+    for (int64_t k = 0; k < b.rows; k += kChunk) {
+      const int64_t count = std::min(kChunk, b.rows - k);
+      for (int64_t i = 0; i < count; ++i, from += width * sizeof(Stored))
+        std::memcpy(chunk + i, from, sizeof(Stored));
+      convert(stored, chunk, dtype, static_cast<std::byte*>(to) + k * dtype_size(dtype), count);
+    }
+  }
+
   const GemmKernels& kernels_;
   bool float16_;
 };
@@ -167,7 +189,7 @@ class DequantizingMultiplier final : public Multiplier {
  private:
   static Traits traits_over(Traits traits) {
     if (!traits.expands_b) traits.name = "matmul_dequantized";
-    traits.reads_strided_depth = traits.overwrites_residual = false;
+    traits.reads_strided_depth = traits.overwrites_residual = traits.reads_columns = false;
     return traits;
   }
 

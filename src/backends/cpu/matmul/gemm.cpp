@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <vector>
 
 #include "backends/cpu/microkernels/half.hpp"
@@ -163,7 +164,32 @@ double product_operations(int64_t rows, int64_t steps, int64_t vectors) {
   return static_cast<double>(std::max(rows, kLeastRows)) * static_cast<double>(steps * vectors);
 }
 
+namespace {
+
+// Threads take rows if there are enough of them, and otherwise columns.
+Blocking choose_wide_blocking(const BlockingProblem& problem, int threads) {
+  // Taller blocks are no faster, and leave a late thread nothing to give away.
+  constexpr int64_t kMostRows = 16 * kTileRows;
+  // Weights that take long enough to repay another block's work on a.
+  constexpr int64_t kTaskBytes = 1 << 20;
+  constexpr int64_t kMostTasksEach = 8;
+  const int64_t most_rows = std::clamp(cache_sizes().l2 / 2 / problem.row_bytes, kLeastBlockRows, kMostRows);
+  const int64_t least_blocks = divide_up(problem.rows, most_rows);
+  int64_t row_blocks = round_up(least_blocks, threads);
+  if (problem.rows < row_blocks * kLeastBlockRows) row_blocks = least_blocks;
+  int64_t column_blocks = threads / std::gcd<int64_t>(threads, row_blocks);
+  if (threads > 1 && row_blocks == 1)
+    column_blocks *= std::clamp<int64_t>(problem.weight_bytes / (threads * kTaskBytes), 1, kMostTasksEach);
+  const int64_t rows = divide_up(problem.rows, row_blocks);
+  return {.rows = rows + (row_blocks > 1 ? rows % 2 : 0),
+          .columns = divide_up(divide_up(problem.columns, problem.panel), column_blocks) * problem.panel,
+          .threads = threads};
+}
+
+}  // namespace
+
 Blocking choose_blocking(const BlockingProblem& problem, int threads) {
+  if (problem.wide) return choose_wide_blocking(problem, threads);
   const auto [l1, l2] = cache_sizes();
   const int64_t rows = problem.rows;
   const int64_t panels = divide_up(problem.columns, problem.panel);

@@ -117,6 +117,7 @@ struct BlockingProblem {
   int64_t row_bytes;     // What each row of a block adds to the data that must stay in the cache.
   int64_t weight_bytes;  // Of all of b.
   bool tall;             // Whether each block works on b first, so that there should be few rows of blocks.
+  bool wide = false;     // Whether each works on a first, so that there should be few columns of them.
 };
 // Uses all the threads.
 Blocking choose_blocking(const BlockingProblem& problem, int threads);

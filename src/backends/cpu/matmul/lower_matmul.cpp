@@ -99,8 +99,9 @@ class MatMulLowering {
     const bool converts = a->storage != Storage::kFloat32 || result_.params.storage != Storage::kFloat32;
     MultiplierPtr& multiplier = recipe_->multiplier;
     if (constant_b) {
-      multiplier = weight_only_multiplier(lowering_, target_, b_matrices());
-      if (!multiplier) multiplier = float_multiplier(lowering_, target_, b_matrices());
+      const bool may_quantize =
+          node_.integer("may_quantize_input") != 0 && !converts && b_ == node_.inputs[1];
+      multiplier = constant_multiplier(lowering_, target_, b_matrices(), may_quantize);
     } else if (is_all_f32(lowering_, node_) && !recipe_->spreads_residual &&
                guards_.choose(Guards::kFewRows, sizes_)) {
       multiplier = vector_multiplier(target_);

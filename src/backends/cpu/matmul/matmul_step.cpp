@@ -20,26 +20,20 @@ class MatMulKernel final : public Kernel {
       : recipe_(recipe), sizes_(sizes) {
     const Multiplier& multiplier = *recipe->multiplier;
     const Multiplier::Traits& traits = multiplier.traits();
-    const int64_t vectors = divide_up(sizes.columns, traits.lanes);
-    const double each =
-        product_operations(sizes.rows_per_b, divide_up(sizes.depth, traits.depth_per_operation), vectors);
+    const double each = traits.operations({sizes.rows_per_b, sizes.columns}, sizes.depth);
     threads_ = threads_worth(each * static_cast<double>(sizes.b_matrices), recipe->threads);
     shares_batch_ = sizes.b_matrices > 1 &&
                     (sizes.b_matrices % threads_ == 0 || sizes.b_matrices >= kEvenShares * threads_ ||
                      threads_worth(each, threads_) == 1);
-    blocking_ = choose_blocking({.rows = sizes.rows_per_b,
-                                 .columns = sizes.columns,
-                                 .panel = traits.panel,
-                                 .row_bytes = pass_depth(sizes.depth, traits.pass_depth) * traits.a_bytes,
-                                 .weight_bytes = sizes.depth * vectors * traits.lanes * traits.b_bytes,
-                                 .tall = traits.expands_b},
+    blocking_ = choose_blocking(traits.problem({sizes.rows_per_b, sizes.columns}, sizes.depth),
                                 shares_batch_ ? 1 : threads_worth(each, threads_));
     if (!shares_batch_) threads_ = blocking_.threads;
     packed_bytes_ = multiplier.packed_bytes(sizes.depth, sizes.columns);
     if (multiplier.weights() == nullptr) packed_bytes_ = round_up(packed_bytes_, kScratchBytes);
     const Extent block{std::min(blocking_.rows, sizes.rows_per_b),
                        std::min(blocking_.columns, sizes.columns)};
-    worker_bytes_ = round_up(multiplier.scratch_bytes(block, sizes.depth), kScratchBytes);
+    prepared_bytes_ = round_up(multiplier.prepared_bytes(block.rows), kScratchBytes);
+    worker_bytes_ = prepared_bytes_ + round_up(multiplier.scratch_bytes(block, sizes.depth), kScratchBytes);
     workers_at_ =
         multiplier.weights() != nullptr ? 0 : checked_mul(packed_bytes_, shares_batch_ ? threads_ : 1);
   }
@@ -177,8 +171,12 @@ class MatMulKernel final : public Kernel {
                                            .late_residual = {}}
                                       .from(0, column),
                       .quantized_residual = {},
-                      .scratch = scratch};
+                      .scratch = scratch + prepared_bytes_};
     block.a.column_stride = a_depth_stride_;
+    if (prepared_bytes_ > 0) {
+      recipe.multiplier->prepare(block.a.rows<const float>(), block.rows, scratch);
+      block.a = {.data = scratch};
+    }
     block.epilogue.late_residual = input(Role::kLateResidual, column).rows<const float>();
     if (recipe.operands[Role::kResidual].element_bytes == 1) {
       block.quantized_residual = residual.rows();
@@ -202,6 +200,7 @@ class MatMulKernel final : public Kernel {
   // Scratch holds the packed matrices of b that are in use, and then each thread's own.
   int64_t workers_at_ = 0;
   int64_t worker_bytes_ = 0;
+  int64_t prepared_bytes_ = 0;  // The first of a thread's own.
   Strides row_strides_{};
   int64_t a_depth_stride_ = 0;
   int64_t b_column_stride_ = 0;

@@ -35,7 +35,7 @@ struct MatMulBlock {
   int64_t first_column;  // A multiple of the panel.
   int64_t columns;
   int64_t all_columns;
-  StoredMatrix a;
+  StoredMatrix a;  // Where it lies, or as `prepare` wrote it.
   StoredMatrix b;  // The whole matrix: packed or, for a kernel that packs nothing, where it lies.
   Rows<uint8_t> c;
   Epilogue epilogue;                       // For float32 results.
@@ -65,6 +65,23 @@ class Multiplier {
     bool reads_strided_depth = false;  // Of a.
     bool reads_strided_columns = false;  // Of a b that is computed, whose depth is then contiguous.
     bool overwrites_residual = false;    // The result may be the very memory of the residual.
+    bool reads_columns = false;          // Whether it has `read_column`.
+    // Names what `prepare` makes of a, which multipliers of one depth can share. Empty if it isn't needed.
+    std::string prepared_form{};
+
+    // Of the product with this result, for threads_worth and choose_blocking.
+    double operations(Extent c, int64_t depth) const {
+      return product_operations(c.rows, divide_up(depth, depth_per_operation), divide_up(c.columns, lanes));
+    }
+    BlockingProblem problem(Extent c, int64_t depth) const {
+      return {.rows = c.rows,
+              .columns = c.columns,
+              .panel = panel,
+              .row_bytes = cpu::pass_depth(depth, pass_depth) * a_bytes,
+              .weight_bytes = depth * round_up(c.columns, lanes) * b_bytes,
+              .tall = expands_b,
+              .wide = !prepared_form.empty()};
+    }
   };
 
   virtual ~Multiplier() = default;
@@ -78,9 +95,15 @@ class Multiplier {
   // Packs a computed b. Allocates nothing.
   virtual void pack(const Frame& /*frame*/, const StoredMatrix& /*b*/, Extent /*extent*/, uint8_t* /*packed*/,
                     Threads /*threads*/) const {}
+  // Converts the rows of a block of a, once for all its columns. The size is enough for fewer rows too.
+  virtual int64_t prepared_bytes(int64_t /*rows*/) const { return 0; }
+  virtual void prepare(Rows<const float> /*a*/, int64_t /*rows*/, uint8_t* /*prepared*/) const {}
   // For any block of at most this extent.
   virtual int64_t scratch_bytes(Extent /*block*/, int64_t /*depth*/) const { return 0; }
   virtual void multiply(const MatMulBlock& block) const = 0;
+  // Writes the exact numbers of a column of a constant b that is one matrix. `dtype` is float32, or that of
+  // the floats which b was widened from. Allocates nothing.
+  virtual void read_column(Extent /*b*/, int64_t /*column*/, DType /*dtype*/, void* /*to*/) const {}
 
  protected:
   explicit Multiplier(Traits traits, std::shared_ptr<const void> weights = nullptr)
@@ -133,9 +156,10 @@ MultiplierPtr integer_multiplier(Lowering& lowering, const Target& target, Step&
 // For any constant. Weights that are stored as float16 stay so, and others become float32 or, where the
 // target's precision allows, 16-bit floats.
 MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b);
-// Keeps weights of 8 bits or fewer at their size. Null unless they are one such matrix, whose scales each
-// serve one column over an even run of the depth.
-MultiplierPtr weight_only_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b);
+// The same, but weights that can be packed as in quantized_panels.hpp keep their size. Those are multiplied
+// in integers if that is allowed and the instruction set gains by it.
+MultiplierPtr constant_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b,
+                                  bool may_quantize_a);
 // Packs a computed b, float32 or quantised, on each run.
 MultiplierPtr packing_multiplier(const Target& target, const QuantParams& b);
 // Reads a computed float32 b where it lies, once for each row.

@@ -1,32 +1,13 @@
 #include "backends/cpu/microkernels/integer_gemm.hpp"
 
 #include "backends/cpu/microkernels/integer_winograd.hpp"
-#include "backends/cpu/microkernels/simd_integer.hpp"
+#include "backends/cpu/microkernels/simd_dots.hpp"
 #include "backends/cpu/microkernels/tile.hpp"
-
-// The multiply-adds are inline assembly for the reason given in tile.hpp.
-#if defined(__AVX2__) && !defined(MARQUET_EMULATE_ISA)
-#define MARQUET_X86_ASSEMBLY
-#endif
-#if defined(__AVX512VNNI__)
-#define MARQUET_VNNI(name) #name
-#elif defined(__AVXVNNI__)
-#define MARQUET_VNNI(name) "%{vex%} " #name
-#endif
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
 constexpr int kVectors = kRegisters / 8;
-
-// Four bytes of a row of `a`, as the multiply-adds want them. Arm's read a lane, and x86's a whole vector.
-MARQUET_INLINE auto load_word(const uint8_t* from) {
-#if defined(__aarch64__)
-  return load_as<float>(from);
-#else
-  return I32{} + load_as<int32_t>(from);
-#endif
-}
 
 // Two int16 to a word: pmaddwd, vpdpwssd or smlal.
 struct WideForm {
@@ -101,18 +82,10 @@ struct ByteForm {
 
 #if defined(__aarch64__)
   static constexpr Storage kInput = Storage::kInt8;
-  MARQUET_INLINE static void add(I32& sum, float a, I32 b) {
-    asm volatile("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(b), "w"(a) : "memory");
-  }
+  MARQUET_INLINE static void add(I32& sum, float a, I32 b) { add_dot_bytes(sum, b, a); }
 #else
   static constexpr Storage kInput = Storage::kUint8;
-  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) {
-#if defined(MARQUET_X86_ASSEMBLY)
-    asm volatile(MARQUET_VNNI(vpdpbusd) " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#else
-    sum = emulated::dot_bytes(sum, a, b);
-#endif
-  }
+  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) { add_dot_bytes(sum, a, b); }
 #endif
 };
 #elif defined(__AVX2__)
@@ -127,21 +100,12 @@ struct ByteForm {
 
   MARQUET_INLINE static I32 load_weights(const uint8_t* from) { return load_as<I32>(from); }
 
-  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) { add_halves(sum, products(a, b)); }
+  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) { add_halves(sum, dot_byte_pairs(a, b)); }
   MARQUET_INLINE static void add(I32& sum, I32 a, I32 b, I32 next_a, I32 next_b) {
-    add_halves(sum, products(a, b) + products(next_a, next_b));
+    add_halves(sum, dot_byte_pairs(a, b) + dot_byte_pairs(next_a, next_b));
   }
 
  private:
-  MARQUET_INLINE static I16 products(I32 a, I32 b) {
-#if defined(MARQUET_X86_ASSEMBLY)
-    I16 halves;
-    asm volatile("vpmaddubsw %2, %1, %0" : "=v"(halves) : "v"(a), "v"(b));
-    return halves;
-#else
-    return bits<I16>(emulated::saturating_pairs(a, b));
-#endif
-  }
   MARQUET_INLINE static void add_halves(I32& sum, I16 halves) {
     static constexpr I16 kOnes = I16{} + 1;
     WideForm::add(sum, bits<I32>(kOnes), bits<I32>(halves));
@@ -230,10 +194,7 @@ class RegisterTile<MatrixForm, kRows, kCount> {
     unrolled<2 * kWidth>([&](int half) MARQUET_INLINE_LAMBDA {
       const uint8x16_t weights = vld1q_u8(b + 16 * half);
       unrolled<kPairs>([&](int pair) MARQUET_INLINE_LAMBDA {
-        asm volatile("smmla %0.4s, %1.16b, %2.16b"
-                     : "+w"(sums_[pair][2 * first + half])
-                     : "w"(a[pair]), "w"(weights)
-                     : "memory");
+        add_matrix_product(sums_[pair][2 * first + half], bits<I32>(a[pair]), bits<I32>(weights));
       });
     });
   }

@@ -3,6 +3,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/moves.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/matmul/tied_table.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -15,7 +16,7 @@ bool dequantizes(const Lowering& lowering, const Node& node) {
 }
 
 // Its first input is the indices. The second is the data, unless that is constant and read where it is
-// stored.
+// stored or packed.
 class GatherKernel final : public Kernel {
  public:
   struct Setup {
@@ -23,12 +24,13 @@ class GatherKernel final : public Kernel {
     ValueId data;
     ValueId indices;
     DType index_type;
-    int64_t element_bytes;  // Of the output.
+    DType dtype;  // Of the output.
     int axis;
     Order order;
     int threads;
     std::optional<ConstantReader> table{};
     std::optional<TensorType> quantized{};  // Of a table whose real numbers are wanted.
+    MultiplierPtr tied{};                   // Has the table's rows as its columns, in place of `table`.
     bool decodes = false;
   };
 
@@ -37,7 +39,7 @@ class GatherKernel final : public Kernel {
     const std::span<const int64_t> data = shapes.of(setup_->data);
     size_ = data[setup_->axis];
     block_ = dense_strides(data, setup_->order)[setup_->axis];
-    block_bytes_ = block_ * setup_->element_bytes;
+    block_bytes_ = block_ * dtype_size(setup_->dtype);
     rows_ = element_count(data) / (size_ * block_);
     threads_ = threads_for(rows_ * count_ * block_bytes_ / int64_t{sizeof(float)}, 1, setup_->threads);
   }
@@ -73,7 +75,9 @@ class GatherKernel final : public Kernel {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t first = (i / count_ * size_ + indices[i % count_]) * block_;
         void* target = output + i * block_bytes_;
-        if (setup_->quantized) {
+        if (setup_->tied) {
+          setup_->tied->read_column({.rows = block_, .columns = size_}, indices[i], setup_->dtype, target);
+        } else if (setup_->quantized) {
           read_real_range(*setup_->table, *setup_->quantized, first, block_, static_cast<float*>(target));
         } else {
           setup_->table->read(first, block_, target);
@@ -147,16 +151,20 @@ bool lower_gather(Lowering& lowering, const Target& target, NodeId id) {
                             .data = node.inputs[0],
                             .indices = node.inputs[1],
                             .index_type = indices.dtype,
-                            .element_bytes = dtype_size(lowering.type(node.outputs[0]).dtype),
+                            .dtype = lowering.type(node.outputs[0]).dtype,
                             .axis = axis,
                             .order = order,
                             .threads = target.threads};
-  if (const Constant* table = lowering.constant(node.inputs[0])) {
+  if (is_table && axis == 0) setup.tied = tied_multiplier(lowering, target, node.inputs[0], setup.dtype);
+  if (setup.tied) {
+    setup.decodes = true;
+  } else if (const Constant* table = lowering.constant(node.inputs[0])) {
     setup.table.emplace(*table);
     if (dequantizes(lowering, node)) setup.quantized = data;
     setup.decodes = table->encoding() != Encoding::kPlain || setup.quantized.has_value();
   }
-  return add_step(lowering, std::move(step), "gather", kernels.isa,
+  const char* stem = setup.tied ? "gather_tied" : "gather";
+  return add_step(lowering, std::move(step), stem, kernels.isa,
                   resizing<GatherKernel>(std::make_shared<const GatherKernel::Setup>(std::move(setup))));
 }
 

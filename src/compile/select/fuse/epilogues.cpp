@@ -29,16 +29,8 @@ class Parts {
   }
 
   void take_activation() {
-    if (const auto applied = real(function(x))) {
-      if (const auto activation = activation_of(graph_, scope_.last(*applied)))
-        add(Kind::kActivation, *applied).activation = *activation;
-    } else if (const auto silu = real(x * sigmoid(x))) {
-      add(Kind::kActivation, *silu).activation.kind = Activation::Kind::kSilu;
-    } else if (const auto swish = real(x * hard_sigmoid(x))) {
-      Activation activation = activation_of(graph_, graph_.nodes[swish->nodes[0]]).value_or(Activation{});
-      activation.kind = Activation::Kind::kHardSwish;
-      add(Kind::kActivation, *swish).activation = activation;
-    }
+    if (const std::optional<Activated> found = activation_after(scope_, group_.result))
+      add(Kind::kActivation, found->match).activation = found->activation;
   }
 
   template <class Fits>
@@ -152,38 +144,6 @@ GroupPtr offer_longest(const Scope& scope, T group) {
   return nullptr;
 }
 
-// activation(x + bias + residual) + late_residual, or for quantised results lookup(clamp(clamp(x) + addend)).
-GroupPtr offer_with_epilogue(const Scope& scope, ProductGroup group) {
-  const Graph& graph = scope.graph;
-  const Node& main = graph.nodes[group.main()];
-  const Shape& shape = scope.shape(group.result);
-  Parts parts(scope, group, group.epilogue);
-  if (has_one_scale(graph, group.result)) {
-    parts.take_clamps(Kind::kClamp);
-    parts.take_sum();
-    parts.take_lookup();
-    return offer_longest(scope, std::move(group));
-  }
-  const bool is_integer_form = main.op == Op::kConvInteger || main.op == Op::kMatMulInteger;
-  if (is_integer_form) parts.take_dequantization(group.channel_axis);
-  const auto by_channel = [&](ValueId value) {
-    return varies_only_along(graph, value, shape, group.channel_axis);
-  };
-  const auto is_constant_by_channel = [&](ValueId value) {
-    return graph.constant(value) != nullptr && by_channel(value);
-  };
-  const ValueId bias = is_integer_form ? kNone : main.input(2);
-  const bool bias_is_residual =
-      main.op == Op::kMatMul && bias != kNone &&
-      (!by_channel(bias) || (!graph.constant(bias) && graph.type(bias).count() == 1));
-  if (bias == kNone) parts.take_operand(Kind::kBias, is_constant_by_channel);
-  if (!bias_is_residual) parts.take_operand(Kind::kResidual, [](ValueId) { return true; });
-  parts.take_activation();
-  parts.take_slopes(is_constant_by_channel);
-  parts.take_operand(Kind::kLateResidual, [&](ValueId value) { return scope.shape(value) == shape; });
-  return offer_longest(scope, std::move(group));
-}
-
 bool has_empty_factor(const Graph& graph, const Node& node) {
   return graph.type(node.inputs[0]).count() == 0 || graph.type(node.inputs[1]).count() == 0;
 }
@@ -233,10 +193,57 @@ std::optional<Match> real_after(const Scope& scope, ValueId start, const Pattern
   return match;
 }
 
+std::optional<Activated> activation_after(const Scope& scope, ValueId start) {
+  if (const auto applied = real_after(scope, start, function(x))) {
+    const std::optional<Activation> activation = activation_of(scope.graph, scope.last(*applied));
+    return activation ? std::optional(Activated{.match = *applied, .activation = *activation}) : std::nullopt;
+  }
+  if (const auto silu = real_after(scope, start, x * sigmoid(x)))
+    return Activated{.match = *silu, .activation = {.kind = Activation::Kind::kSilu}};
+  const auto swish = real_after(scope, start, x * hard_sigmoid(x));
+  if (!swish) return std::nullopt;
+  Activation activation =
+      activation_of(scope.graph, scope.graph.nodes[swish->nodes[0]]).value_or(Activation{});
+  activation.kind = Activation::Kind::kHardSwish;
+  return Activated{.match = *swish, .activation = activation};
+}
+
+// activation(x + bias + residual) + late_residual, or for quantised results lookup(clamp(clamp(x) + addend)).
+ProductGroup with_epilogue(const Scope& scope, ProductGroup group) {
+  const Graph& graph = scope.graph;
+  const Node& main = graph.nodes[group.main()];
+  const Shape& shape = scope.shape(group.result);
+  Parts parts(scope, group, group.epilogue);
+  if (has_one_scale(graph, group.result)) {
+    parts.take_clamps(Kind::kClamp);
+    parts.take_sum();
+    parts.take_lookup();
+    return group;
+  }
+  const bool is_integer_form = main.op == Op::kConvInteger || main.op == Op::kMatMulInteger;
+  if (is_integer_form) parts.take_dequantization(group.channel_axis);
+  const auto by_channel = [&](ValueId value) {
+    return varies_only_along(graph, value, shape, group.channel_axis);
+  };
+  const auto is_constant_by_channel = [&](ValueId value) {
+    return graph.constant(value) != nullptr && by_channel(value);
+  };
+  const ValueId bias = is_integer_form ? kNone : main.input(2);
+  const bool bias_is_residual =
+      main.op == Op::kMatMul && bias != kNone &&
+      (!by_channel(bias) || (!graph.constant(bias) && graph.type(bias).count() == 1));
+  if (bias == kNone) parts.take_operand(Kind::kBias, is_constant_by_channel);
+  if (!bias_is_residual) parts.take_operand(Kind::kResidual, [](ValueId) { return true; });
+  parts.take_activation();
+  parts.take_slopes(is_constant_by_channel);
+  parts.take_operand(Kind::kLateResidual, [&](ValueId value) { return scope.shape(value) == shape; });
+  return group;
+}
+
 GroupPtr product(const Scope& scope, NodeId id) {
   const Node& main = scope.graph.nodes[id];
   if (!is_product(main.op) || has_empty_factor(scope.graph, main)) return nullptr;
-  return offer_with_epilogue(scope, ProductGroup(scope.graph, id));
+  return offer_longest(scope, with_epilogue(scope, ProductGroup(scope.graph, id)));
 }
 
 // conv(clamp(x * scale + shift))
@@ -279,7 +286,7 @@ GroupPtr product_with_prologue(const Scope& scope, NodeId id) {
   group.input = input;
   group.prologue = std::move(prologue);
   group.nodes.insert(group.nodes.end(), before.nodes.begin(), before.nodes.end());
-  return offer_with_epilogue(scope, std::move(group));
+  return offer_longest(scope, with_epilogue(scope, std::move(group)));
 }
 
 // normalize(a + b) * scale + bias. Simplification leaves the last two where a row's length was open.

@@ -10,8 +10,9 @@ namespace {
 
 // The first that gives a group wins.
 constexpr fusion::Rule* kRules[] = {
-    fusion::product, fusion::product_with_prologue, fusion::normalization, fusion::lookup, fusion::epilogue,
-    fusion::shuffle, fusion::elementwise,
+    fusion::projections,   fusion::product,     fusion::product_with_prologue,
+    fusion::normalization, fusion::lookup,      fusion::epilogue,
+    fusion::shuffle,       fusion::elementwise,
 };
 
 }  // namespace

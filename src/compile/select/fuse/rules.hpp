@@ -18,6 +18,7 @@ using GroupPtr = std::shared_ptr<const Group>;
 // A group with this free node in it that the backend has accepted, or null.
 using Rule = GroupPtr(const Scope& scope, NodeId id);
 Rule attention;
+Rule projections;
 Rule product;
 Rule product_with_prologue;
 Rule normalization;
@@ -40,6 +41,16 @@ inline void append(Group& group, const Match& match) {
 
 // Scope::after(), if the nodes' operands are all float32 and the result has the shape of the start.
 std::optional<Match> real_after(const Scope& scope, ValueId start, const Pattern& pattern);
+
+// The nodes that apply an activation to a float32 value, if nothing else needs it.
+struct Activated {
+  Match match;
+  Activation activation;
+};
+std::optional<Activated> activation_after(const Scope& scope, ValueId start);
+
+// The product with the longest epilogue that follows it.
+ProductGroup with_epilogue(const Scope& scope, ProductGroup group);
 
 // Whether the value is integers of 8 or 16 bits with one scale, and with a zero point that they can hold.
 bool has_one_scale(const Graph& graph, ValueId value);
