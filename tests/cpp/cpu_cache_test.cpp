@@ -120,6 +120,38 @@ TEST(CpuCaches, RepeatedHeadsAreNotWrittenOut) {
   });
 }
 
+// Each query sees one run of keys, which may be empty, and a mask hides the rest in one of the usual ways.
+TEST(CpuCaches, MasksThatHideTheEnds) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  repeat_trials(60, [](VectorTrial& trial) {
+    const Sizes sizes(trial);
+    const int64_t keys = sizes.past + 2;
+    const Shape shape{trial.one_in(2) ? 1 : sizes.group, sizes.queries, keys};
+    const auto masked = [&](Symbol scores) {
+      const float hidden = trial.pick({kHidden, kLowest, -3.0F});
+      Tensor shown(DType::kBool, shape);
+      const int64_t end = trial.between(0, keys);
+      for (int64_t row = 0; row < shape[0] * shape[1]; ++row) {
+        const int64_t first = trial.one_in(20) ? keys : trial.between(end / 2, end);
+        for (int64_t key = 0; key < keys; ++key)
+          shown.mutable_data<bool>()[row * keys + key] = key >= first && key <= end + row % 3;
+      }
+      if (trial.one_in(2)) return trial.op("Where", {trial.input(shown), scores, trial.scalar(hidden)});
+      Tensor terms(DType::kFloat32, shape);
+      for (int64_t i = 0; i < terms.count(); ++i)
+        terms.mutable_data<float>()[i] = shown.data<bool>()[i] ? 0 : hidden;
+      return trial.op("Add", {scores, trial.input(terms)});
+    };
+    Symbol scores = masked(trial.op("MatMul", {trial.input({sizes.key_heads, sizes.group, sizes.queries, 8}),
+                                               trial.any_view({sizes.key_heads, 1, 8, keys})}));
+    if (trial.one_in(3)) scores = masked(scores);
+    trial.output(trial.op(
+        "MatMul", {trial.op("Softmax", {scores}), trial.any_view({sizes.key_heads, 1, keys, sizes.size})}));
+    trial.expect("attention_f32");
+  });
+}
+
 // Heads that are repeated as a whole pair up differently.
 TEST(CpuCaches, TiledHeadsAreNotTakenForAGroup) {
   VectorTrial trial(1);

@@ -23,14 +23,13 @@ constexpr int64_t kLeastKeys = 16;
 // With this many for each thread, heads aren't cut into parts.
 constexpr int64_t kManyHeads = 8;
 constexpr int64_t kLineFloats = 16;
+constexpr int64_t kRangeFloats = sizeof(Range) / sizeof(float);
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-struct Span {
-  int64_t first = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return std::max<int64_t>(end - first, 0); }
-};
+Range joined(Range a, Range b) {
+  if (a.size() == 0 || b.size() == 0) return a.size() == 0 ? b : a;
+  return {std::min(a.first, b.first), std::max(a.end, b.end)};
+}
 
 // What the keys so far have left of some queries' results, which are `mixed` over `sums` in the end.
 struct Partial {
@@ -66,6 +65,12 @@ AttentionMethod::AttentionMethod(const Target& target, std::vector<ScoreOp> scor
       threads(target.threads),
       ops(std::move(score_ops)),
       early_ops(ops.size()) {
+  // Exporters write the lowest float for minus infinity. With two masks, each may hide what the other shows.
+  constexpr float kAsGoodAsHidden = -1e30F;
+  const auto masks = [](const ScoreOp& op) {
+    return op.kind != ScoreOp::Kind::kScale && op.kind != ScoreOp::Kind::kTanh;
+  };
+  hiding_floor = std::ranges::count_if(ops, masks) > 1 ? kHidden : kAsGoodAsHidden;
   if (early_ops > 0 && ops.back().kind == ScoreOp::Kind::kAdd) --early_ops;
   while (early_ops > 0 && ops[early_ops - 1].kind == ScoreOp::Kind::kScale)
     last_scale *= ops[--early_ops].number;
@@ -124,6 +129,7 @@ class Attender::Run {
     AttentionHead head;
     head.keys = problem_.keys;
     head.sinks = nullptr;
+    if (!method_.ops.empty()) head.roles[Role::kMasks + method_.ops.size() - 1] = {};
     finder_.locate(index, head);
     return head;
   }
@@ -136,12 +142,43 @@ class Attender::Run {
   }
 
   // The keys that any of these queries sees.
-  Span seen_by(Span queries, int64_t keys) const {
+  Range seen_by(Range queries, int64_t keys) const {
     return {.first = std::clamp<int64_t>(problem_.offset + queries.first + 1 - problem_.window, 0, keys),
             .end = problem_.causal ? std::clamp<int64_t>(problem_.offset + queries.end, 0, keys) : keys};
   }
 
-  CachedMatrix cached(const AttentionHead& head, Role role, Span keys) const {
+  // Those of them that the last mask doesn't hide, at either end, from all these queries of a head.
+  Range unmasked(const AttentionHead& head, int64_t member, Range queries) const {
+    const ScoreOp* op = method_.ops.empty() ? nullptr : &method_.ops.back();
+    const bool adds = op != nullptr && op->kind == ScoreOp::Kind::kAdd;
+    const bool keeps =
+        op != nullptr && op->kind == ScoreOp::Kind::kKeepWhere && op->number <= method_.hiding_floor;
+    if (!adds && !keeps) return seen_by(queries, head.keys);
+    const size_t role = Role::kMasks + method_.ops.size() - 1;
+    Range all;
+    for (int64_t query = queries.first; query < queries.end; ++query) {
+      const Range seen = seen_by({query, query + 1}, head.keys);
+      const Range left =
+          adds
+              ? method_.attention.trim_by_floats(rows_of<const float>(head, role, member, query).data, seen,
+                                                 method_.hiding_floor)
+              : method_.attention.trim_by_bools(rows_of<const uint8_t>(head, role, member, query).data, seen);
+      // Where all are hidden, all count again.
+      all = joined(all, left.size() > 0 ? left : seen);
+    }
+    return all;
+  }
+
+  Range unmasked_for_group(const AttentionHead& head, Range queries) const {
+    const bool is_shared =
+        method_.ops.empty() || head.roles[Role::kMasks + method_.ops.size() - 1].member == 0;
+    Range all;
+    for (int64_t member = 0; member < (is_shared ? 1 : problem_.group); ++member)
+      all = joined(all, unmasked(head, member, queries));
+    return all;
+  }
+
+  CachedMatrix cached(const AttentionHead& head, Role role, Range keys) const {
     const AttentionHead::Matrices& matrix = head.roles[role];
     const bool is_key = role == Role::kKey;
     const bool float16 = is_key ? method_.float16_keys : method_.float16_values;
@@ -156,12 +193,12 @@ class Attender::Run {
 
   // Calls `body(keys)` for even chunks.
   template <class Body>
-  void for_each_chunk(Span keys, const Body& body) const {
+  void for_each_chunk(Range keys, const Body& body) const {
     if (keys.size() == 0) return;
     const int64_t even = divide_up(keys.size(), divide_up(keys.size(), owner_.chunk_));
     const int64_t chunk = std::min(round_up(even, method_.gemm.panel), owner_.chunk_);
     for (int64_t first = keys.first; first < keys.end; first += chunk)
-      body(Span{first, std::min(first + chunk, keys.end)});
+      body(Range{first, std::min(first + chunk, keys.end)});
   }
 
   void begin(const float* sinks, float* peaks, float* sums) const {
@@ -183,7 +220,7 @@ class Attender::Run {
     return method_.zeroes_nan ? !(sum > 0) : method_.zeroes_fully_masked_rows && sum == 0;
   }
 
-  void modify_scores(const AttentionHead& head, int64_t member, int64_t query, Span keys, float* scores,
+  void modify_scores(const AttentionHead& head, int64_t member, int64_t query, Range keys, float* scores,
                      float* spare) const {
     for (size_t i = 0; i < method_.early_ops && keys.size() > 0; ++i) {
       const ScoreOp& op = method_.ops[i];
@@ -209,7 +246,7 @@ class Attender::Run {
   }
 
   // Turns the scores of one head's block of queries into weights, and brings `partial` to the same peaks.
-  void weigh(const AttentionHead& head, int64_t member, Span queries, Span keys, Rows<float> scores,
+  void weigh(const AttentionHead& head, int64_t member, Range queries, Range keys, Rows<float> scores,
              float* spare, Partial partial, bool has_mixed) const {
     const int64_t rows = queries.size();
     int64_t firsts[kBlockRows];
@@ -218,7 +255,7 @@ class Attender::Run {
     float sums[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t query = queries.first + row;
-      const Span seen = seen_by({query, query + 1}, head.keys);
+      const Range seen = seen_by({query, query + 1}, head.keys);
       firsts[row] = std::clamp<int64_t>(seen.first - keys.first, 0, keys.size());
       ends[row] = std::clamp(seen.end - keys.first, firsts[row], keys.size());
       earlier[row] = partial.peaks[row];
@@ -254,21 +291,21 @@ class Attender::Run {
 
   // All the group's queries at once, against one part of the keys.
   void attend_in_place(const AttentionHead& head, int64_t part, Partial partial, Carver scratch) const {
-    const Span queries{0, problem_.queries};
-    const Rows<float> joined{scratch.take(rows_ * problem_.depth), problem_.depth};
+    const Range queries{0, problem_.queries};
+    const Rows<float> together{scratch.take(rows_ * problem_.depth), problem_.depth};
     const Rows<float> scores{scratch.take(rows_ * owner_.score_stride_), owner_.score_stride_};
     float* spare = scratch.take(owner_.score_stride_);
     for (int64_t row = 0; row < rows_; ++row) {
       std::copy_n(rows_of<const float>(head, Role::kQuery, row / queries.end, row % queries.end).data,
-                  problem_.depth, joined.from(row, 0).data);
+                  problem_.depth, together.from(row, 0).data);
     }
     begin(part == 0 ? head.sinks : nullptr, partial.peaks, partial.sums);
-    const Span all = seen_by(queries, head.keys);
-    const Span own{all.first + all.size() * part / parts_, all.first + all.size() * (part + 1) / parts_};
+    const Range all = unmasked_for_group(head, queries);
+    const Range own{all.first + all.size() * part / parts_, all.first + all.size() * (part + 1) / parts_};
     if (own.size() == 0) std::fill_n(partial.mixed.data, rows_ * problem_.width, 0.0F);
-    for_each_chunk(own, [&](Span keys) {
+    for_each_chunk(own, [&](Range keys) {
       const bool has_mixed = keys.first > own.first;
-      method_.attention.multiply({.a = {joined.data, joined.stride},
+      method_.attention.multiply({.a = {together.data, together.stride},
                                   .rows = rows_,
                                   .b = cached(head, Role::kKey, keys),
                                   .c = scores,
@@ -334,7 +371,7 @@ class Attender::Run {
   }
 
   // Sums the values `keys` of a packed chunk by their weights.
-  void mix(Rows<const float> weights, int64_t rows, const float* packed, Span chunk, Span keys,
+  void mix(Rows<const float> weights, int64_t rows, const float* packed, Range chunk, Range keys,
            Rows<float> mixed, bool has_mixed) const {
     const GemmKernels& gemm = method_.gemm;
     // Only of a single panel are some rows a packed matrix themselves.
@@ -369,29 +406,38 @@ class Attender::Run {
     float* spare = scratch.take(owner_.score_stride_);
     float* peaks = scratch.take(rows_);
     float* sums = scratch.take(rows_);
+    auto* reaches = reinterpret_cast<Range*>(scratch.take(problem_.queries * kRangeFloats));
     float* widened = scratch.take(0);
     begin(head.sinks, peaks, sums);
     const int64_t block_rows =
         parts_ == 1 ? kBlockRows
                     : divide_up(problem_.queries, round_up(divide_up(problem_.queries, kBlockRows), parts_));
-    // Calls `body(member, queries, partial)` for each block of each query head.
+    const auto queries_of = [&](int64_t block) {
+      return Range{block * block_rows, std::min((block + 1) * block_rows, problem_.queries)};
+    };
+    Range all;
+    for (int64_t block = part; block * block_rows < problem_.queries; block += parts_) {
+      reaches[block] = unmasked_for_group(head, queries_of(block));
+      all = joined(all, reaches[block]);
+    }
+    // Calls `body(member, queries, their keys, partial)` for each block of each query head.
     const auto for_each_block = [&](const auto& body) {
-      for (int64_t first = part * block_rows; first < problem_.queries; first += parts_ * block_rows) {
+      for (int64_t block = part; block * block_rows < problem_.queries; block += parts_) {
+        const Range queries = queries_of(block);
         for (int64_t member = 0; member < problem_.group; ++member) {
-          const int64_t row = member * problem_.queries + first;
-          body(member, Span{first, std::min(first + block_rows, problem_.queries)},
-               Partial{rows_of<float>(head, Role::kResult, member, first), peaks + row, sums + row});
+          const int64_t row = member * problem_.queries + queries.first;
+          body(member, queries, reaches[block],
+               Partial{rows_of<float>(head, Role::kResult, member, queries.first), peaks + row, sums + row});
         }
       }
     };
-    for_each_chunk(seen_by({0, problem_.queries}, head.keys), [&](Span chunk) {
+    for_each_chunk(all, [&](Range chunk) {
       pack_chunk(cached(head, Role::kKey, chunk), widened, packed_keys);
       pack_chunk(cached(head, Role::kValue, chunk), widened, packed_values);
-      for_each_block([&](int64_t member, Span queries, Partial partial) {
-        const Span seen = seen_by(queries, head.keys);
+      for_each_block([&](int64_t member, Range queries, Range seen, Partial partial) {
         if (seen.size() == 0 || seen.first >= chunk.end || seen.end <= chunk.first) return;
         const int64_t skipped = std::max<int64_t>(seen.first - chunk.first, 0) / gemm.panel * gemm.panel;
-        const Span keys{chunk.first + skipped, std::min(seen.end, chunk.end)};
+        const Range keys{chunk.first + skipped, std::min(seen.end, chunk.end)};
         const int64_t columns = std::min(chunk.size() - skipped, round_up(keys.size(), gemm.panel));
         multiply_rows(gemm, {.a = rows_of<const float>(head, Role::kQuery, member, queries.first),
                              .rows = queries.size(),
@@ -404,8 +450,8 @@ class Attender::Run {
         if (seen.end <= chunk.end) normalize(partial, queries.size());
       });
     });
-    for_each_block([&](int64_t, Span queries, Partial partial) {
-      for (int64_t row = 0; row < queries.size() && seen_by(queries, head.keys).size() == 0; ++row)
+    for_each_block([&](int64_t, Range queries, Range seen, Partial partial) {
+      for (int64_t row = 0; row < queries.size() && seen.size() == 0; ++row)
         std::fill_n(partial.mixed.from(row, 0).data, problem_.width, 0.0F);
     });
   }
@@ -431,7 +477,8 @@ Attender::Attender(const AttentionMethod& method, const AttentionProblem& larges
   score_stride_ = in_lines(chunk_) | kLineFloats;
   worker_floats_ = in_lines(packed_size(gemm, largest.depth, chunk_)) +
                    in_lines(packed_size(gemm, chunk_, largest.width)) +
-                   (std::min(kBlockRows, largest.queries) + 1) * score_stride_ + 2 * in_lines(rows);
+                   (std::min(kBlockRows, largest.queries) + 1) * score_stride_ + 2 * in_lines(rows) +
+                   in_lines(largest.queries * kRangeFloats);
   if (method.float16_keys || method.float16_values)
     worker_floats_ += in_lines(chunk_ * std::max(largest.depth, largest.width));
   if (packs_) return;

@@ -32,6 +32,9 @@ struct AttentionMethod {
   // The softmax applies the ops from `early_ops` on: scales, whose product this is, and perhaps a mask.
   size_t early_ops;
   float last_scale = 1;
+  // If the last op is a mask, keys to which it adds no more than this, or which it fills so, have no weight
+  // beside any others.
+  float hiding_floor;
   bool float16_keys = false;
   bool float16_values = false;
   // Whether a query whose keys are all masked gives zeros, and not NaN.

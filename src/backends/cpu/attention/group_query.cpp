@@ -112,7 +112,7 @@ class GroupQueryKernel final : public Kernel {
       for (int64_t query = step_.queries; query < kernel_.lengths_.queries; ++query)
         std::fill_n(results().from(query, 0).data, query_floats, 0.0F);
       for (int side = 0; side < 2 && step_.evicted > 0; ++side) {
-        const Span rows{0, step_.held() - step_.evicted};
+        const Range rows{0, step_.held() - step_.evicted};
         save(side, rows);
         copy({held_[side].at(0, step_.evicted), held_[side].head, held_[side].row}, present(side), rows.end);
       }
@@ -134,11 +134,6 @@ class GroupQueryKernel final : public Kernel {
     }
 
    private:
-    struct Span {
-      int64_t first;
-      int64_t end;
-    };
-
     template <class T>
     const T* input(size_t index) const {
       return frame_.input<T>(setup_.operands[index]);
@@ -188,7 +183,7 @@ class GroupQueryKernel final : public Kernel {
     }
 
     // Before these rows of the present are written.
-    void save(int side, Span rows) const {
+    void save(int side, Range rows) const {
       rows.end = std::min(rows.end, kernel_.lengths_.past_rows);
       if (rows.first >= rows.end || !is_in_place(side)) return;
       const Cache cache = present(side);

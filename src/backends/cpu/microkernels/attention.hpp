@@ -25,10 +25,20 @@ struct ShortProduct {
   bool accumulates;
 };
 
+struct Range {
+  int64_t first = 0;
+  int64_t end = 0;
+
+  __attribute__((always_inline)) int64_t size() const { return end > first ? end - first : 0; }
+};
+
 struct AttentionKernels {
   void (*multiply)(const ShortProduct& product);
   // From rows of float16 that lie `stride` elements apart.
   void (*widen)(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns);
+  // What is left of the keys without those at either end whose mask is at most `floor`, or is false.
+  Range (*trim_by_floats)(const float* mask, Range keys, float floor);
+  Range (*trim_by_bools)(const uint8_t* mask, Range keys);
 };
 
 const AttentionKernels& attention_kernels(Isa cap);

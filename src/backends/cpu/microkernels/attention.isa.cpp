@@ -177,8 +177,38 @@ void widen_rows(const void* from, int64_t stride, Rows<float> to, int64_t rows, 
   }
 }
 
+// `hides_run(at)` is about kRun keys.
+template <int kRun, class HidesRun, class Hides>
+MARQUET_INLINE Range trim(Range keys, HidesRun hides_run, Hides hides) {
+  while (keys.size() >= kRun && hides(keys.end - 1) && hides_run(keys.end - kRun)) keys.end -= kRun;
+  while (keys.size() > 0 && hides(keys.end - 1)) --keys.end;
+  while (keys.size() >= kRun && hides(keys.first) && hides_run(keys.first)) keys.first += kRun;
+  while (keys.size() > 0 && hides(keys.first)) ++keys.first;
+  return keys;
+}
+
+Range trim_by_floats(const float* mask, Range keys, float floor) {
+  const auto hides_run = [&](int64_t at) MARQUET_INLINE_LAMBDA {
+    I32 hidden = load(mask + at) <= floor;
+    unrolled<kAcross - 1>(
+        [&](int v) MARQUET_INLINE_LAMBDA { hidden &= load(mask + at + (v + 1) * kLanes) <= floor; });
+    return reduce_max(to_float(hidden)) < 0;
+  };
+  return trim<kAcross * kLanes>(keys, hides_run,
+                                [&](int64_t at) MARQUET_INLINE_LAMBDA { return mask[at] <= floor; });
+}
+
+Range trim_by_bools(const uint8_t* mask, Range keys) {
+  return trim<sizeof(uint64_t)>(
+      keys, [&](int64_t at) MARQUET_INLINE_LAMBDA { return load_as<uint64_t>(mask + at) == 0; },
+      [&](int64_t at) MARQUET_INLINE_LAMBDA { return mask[at] == 0; });
+}
+
 }  // namespace
 
-MARQUET_KERNEL_TABLE(AttentionKernels) = {.multiply = multiply, .widen = widen_rows};
+MARQUET_KERNEL_TABLE(AttentionKernels) = {.multiply = multiply,
+                                          .widen = widen_rows,
+                                          .trim_by_floats = trim_by_floats,
+                                          .trim_by_bools = trim_by_bools};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE
