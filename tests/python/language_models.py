@@ -79,8 +79,11 @@ def builder_style(window=-1, slides=False, long_rope_after=None):
     tables = {"cos": _rotations(np.cos, 100), "sin": _rotations(np.sin, 100)}
     choice = ""
     if long_rope_after:
-        tables = {f"short_{name}": table[:long_rope_after] for name, table in tables.items()}
-        tables |= {"long_cos": _rotations(np.cos, 9000), "long_sin": _rotations(np.sin, 9000)}
+        tables = {
+            f"{kind}_{function.__name__}": _rotations(function, base, rows)
+            for kind, base, rows in (("short", 100, long_rope_after), ("long", 9000, 2 * long_rope_after))
+            for function in (np.cos, np.sin)
+        }
         branches = [
             f"{branch} = {kind} () => (float[?, 8] {kind}_c, float[?, 8] {kind}_s) "
             f"{{ {kind}_c = Identity({kind}_cos) {kind}_s = Identity({kind}_sin) }}"

@@ -50,7 +50,10 @@ class Case:
 
     def expect_greedy(self, prompt, generated):
         expected = peer_logits(self.peer_model, prompt + generated, self.peer_inputs)
-        assert generated == expected[len(prompt) - 1 : -1].argmax(-1).tolist()
+        expected = expected[len(prompt) - 1 : -1]
+        # Only rounding to float16 may swap the two likeliest tokens.
+        slack = self.tolerance if "precision" in self.options else 0
+        assert (expected[range(len(generated)), generated] >= expected.max(-1) - slack).all()
 
 
 def with_encoder(make, inputs=ENCODER, **others):
@@ -64,6 +67,8 @@ CASES = {
     "builder, sliding": Case(
         lambda: models.builder_style(window=8, slides=True), lambda: models.builder_style(window=8)
     ),
+    "builder, float16 allowed": Case(models.builder_style, options={"precision": "f16"}, tolerance=2e-2),
+    "merged, float16 allowed": with_encoder(models.merged, options={"precision": "f16"}, tolerance=5e-2),
     "optimum": Case(models.optimum_style),
     "optimum, carried": Case(models.optimum_style, options={"carry": CARRY}),
     "optimum, reference": Case(models.optimum_style, options={"backends": ["reference"]}),
@@ -155,7 +160,17 @@ def test_all_chunks_of_a_long_prompt_get_the_long_rotations():
     case = Case(lambda: models.builder_style(long_rope_after=700))
     for count in (600, 1000):
         case.expect(case.decoder().feed(text(count)), text(count))
-    assert case.decoder().max_length == POSITIONS
+    assert case.decoder().max_length == 1400
+
+
+def test_keys_are_rotated_again_when_the_length_crosses_long_ropes_threshold():
+    case, tokens = Case(lambda: models.builder_style(window=16, long_rope_after=4096)), text(4097)
+    decoder = case.decoder()
+    decoder.feed(tokens[:4095])
+    decoder.feed(tokens[4095:4096])
+    case.expect(decoder.feed(tokens[4096:]), tokens)
+    decoder.rewind(20)
+    case.expect(decoder.feed(tokens[20:21]), tokens[:21])
 
 
 def test_the_conversation_holds_what_was_yielded():

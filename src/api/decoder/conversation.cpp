@@ -97,7 +97,7 @@ Tensor Conversation::Access::feed(std::span<const int64_t> tokens) const {
   const int64_t length = std::ssize(all);
   // Logits come only from running a token.
   stepper.keep(std::min(self_.cached_, length + std::ssize(tokens) - 1));
-  if (stepper.is_quicker_to_restart(length + std::ssize(tokens) - stepper.held())) stepper.keep(0);
+  if (stepper.should_restart(length + std::ssize(tokens))) stepper.keep(0);
   self_.cached_ = stepper.held();
   std::vector<int64_t> unseen(all.begin() + stepper.held(), all.end());
   unseen.insert(unseen.end(), tokens.begin(), tokens.end());

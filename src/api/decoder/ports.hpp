@@ -17,13 +17,12 @@ enum class Role : uint8_t {
   kFixed,  // The same tensor at each step, found by its name.
   kIds,
   kMask,
-  kPositions,      // Of the step's tokens.
-  kPastLength,     // The tokens before the step,
-  kTotalLength,    // and after it.
-  kLastPosition,   // One less than that.
-  kFinalLength,    // The tokens after the last chunk of the prompt.
-  kFinalPosition,  // One less than that.
-  kLogitsEnd,      // Where the slices of keep_last_row() end.
+  kPositions,     // Of the step's tokens.
+  kPastLength,    // The tokens before the step,
+  kTotalLength,   // and after it.
+  kLastPosition,  // One less than that.
+  kFinalLength,   // The tokens after the last chunk of the prompt.
+  kLogitsEnd,     // Where the slices of keep_last_row() end.
   // These two become constants.
   kCacheBranch,
   kLogitsToKeep,

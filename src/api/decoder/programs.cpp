@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "api/decoder/branches.hpp"
-#include "api/decoder/final_length.hpp"
 #include "api/decoder/hoist.hpp"
 #include "api/decoder/last_row.hpp"
+#include "api/decoder/long_rope.hpp"
 #include "api/decoder/lookups.hpp"
 #include "compile/model/simplify.hpp"
 
@@ -143,11 +143,11 @@ class Deriver {
   }
 
   // Leaves only the work that one chunk of a prompt needs.
-  void trim(ImportedModel& model, std::vector<Role>& roles) const {
+  void trim(ImportedModel& model, std::vector<Role>& roles) {
     Graph& graph = model.graph;
     GraphBuilder builder(graph, options_.limits);
     builder.set_source("decoder/logits");
-    choose_by_final_length(builder, roles);
+    made_.rope_threshold = choose_by_final_length(builder, roles);
     if (made_.padded_tokens == 0) {
       keep_last_row(builder, builder.input(TensorType(DType::kInt64, {1})));
       roles.push_back(Role::kLogitsEnd);

@@ -36,10 +36,11 @@ struct DecoderPrograms {
   std::vector<StartingSize> starting_sizes;
   bool has_cache = false;  // If not, each step takes the whole sequence.
 
-  int64_t vocabulary = 0;    // Ids are less than this.
-  int64_t max_length = 0;    // The model's own limit, or kNoLimit.
-  int64_t step_tokens = 0;   // The most that `step` takes.
-  int64_t first_tokens = 0;  // Likewise.
+  int64_t vocabulary = 0;      // Ids are less than this.
+  int64_t max_length = 0;      // The model's own limit, or kNoLimit.
+  int64_t step_tokens = 0;     // The most that `step` takes.
+  int64_t first_tokens = 0;    // Likewise.
+  int64_t rope_threshold = 0;  // Longer sequences get other rotations. kNoLimit if there are none.
   // Of a model with no cache and a fixed length, which is padded at its end. Its logits have a row for each.
   int64_t padded_tokens = 0;
 };

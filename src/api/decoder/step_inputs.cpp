@@ -142,9 +142,6 @@ const TensorView& InputWriter::write(const Step& step) {
     case Role::kFinalLength:
       write_number(step.final_length);
       break;
-    case Role::kFinalPosition:
-      write_number(step.final_length - 1);
-      break;
     case Role::kLogitsEnd:
       write_number(step.is_last() ? kWithLogits : kWithoutLogits);
       break;

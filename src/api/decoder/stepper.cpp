@@ -103,12 +103,18 @@ void Stepper::keep(int64_t tokens) {
   held_ = tokens;
 }
 
-// A merged decoder takes many tokens at once only at its start.
-bool Stepper::is_quicker_to_restart(int64_t tokens) const {
-  // About what a token costs by itself, in tokens of a prompt. The first step has costs of its own too.
+bool Stepper::should_restart(int64_t final_length) const {
+  // Keys with the short rotations don't go with queries that have the long ones. onnxruntime-genai makes them
+  // again at the thresholds of trained models, of which this is the least, and keeps them at lower ones.
+  constexpr int64_t kLeastRopeThreshold = 4096;
+  const int64_t threshold = programs_.rope_threshold;
+  if (threshold >= kLeastRopeThreshold && (final_length > threshold) != (final_length_ > threshold))
+    return true;
+  // A merged decoder takes many tokens at once only at its start. The costs count tokens of such a prompt.
   constexpr int64_t kLoneTokenCost = 4;
   constexpr int64_t kFirstStepCost = 64;
-  return programs_.first_tokens > 1 && tokens * kLoneTokenCost > kFirstStepCost + held_ + tokens;
+  return programs_.first_tokens > 1 &&
+         (final_length - held_) * kLoneTokenCost > kFirstStepCost + final_length;
 }
 
 void Stepper::execute(Call& call, const Step& step) {
@@ -173,14 +179,14 @@ Tensor Stepper::run_step(Call& call, const Step& step) {
 }
 
 Tensor Stepper::advance(std::span<const int64_t> tokens) {
-  const int64_t final_length = held_ + std::ssize(tokens);
+  final_length_ = held_ + std::ssize(tokens);
   Tensor logits;
   while (!tokens.empty()) {
     const bool is_first = first_ && held_ == 0;
     const int64_t most = is_first ? programs_.first_tokens : programs_.step_tokens;
     // Chunks of one size, so that none is too short to be efficient.
     const int64_t count = divide_up(std::ssize(tokens), divide_up(std::ssize(tokens), most));
-    const Step step{.tokens = tokens.first(count), .past = held_, .final_length = final_length};
+    const Step step{.tokens = tokens.first(count), .past = held_, .final_length = final_length_};
     logits = is_first ? run_first(*first_, step) : run_step(*step_, step);
     if (programs_.has_cache) held_ += count;
     tokens = tokens.subspan(count);

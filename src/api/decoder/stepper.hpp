@@ -23,8 +23,8 @@ class Stepper {
 
   // Holds at most this many afterwards, and none if the caches can't be cut back.
   void keep(int64_t tokens);
-  // Whether this many more tokens are run sooner from the start, together with those that it holds.
-  bool is_quicker_to_restart(int64_t tokens) const;
+  // Whether the way to this length is to drop all that it holds, and run that again with the rest.
+  bool should_restart(int64_t final_length) const;
   // Runs the tokens that follow those held, in chunks, and returns the last one's logits. If it throws, it
   // still holds the chunks that have run.
   Tensor advance(std::span<const int64_t> tokens);
@@ -61,6 +61,7 @@ class Stepper {
   std::optional<Call> step_;
   States states_;
   int64_t held_ = 0;
+  int64_t final_length_ = 0;  // That the latest tokens were run for.
 };
 
 }  // namespace marquet::decoding
