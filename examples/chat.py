@@ -9,6 +9,7 @@ the input is a question. Ctrl-C cuts an answer short, and Ctrl-D ends the chat.
 import argparse
 import json
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,26 +22,35 @@ MAX_LENGTH = 2048
 MAX_ANSWER = 400
 
 
+def stop_tokens(folder: Path) -> list[int]:
+    """The builder and Optimum note them in different files, as one id or as a list."""
+    if (path := folder / "genai_config.json").exists():
+        ids = json.loads(path.read_bytes())["model"]["eos_token_id"]
+    else:
+        ids = json.loads((folder / "generation_config.json").read_bytes())["eos_token_id"]
+    return ids if isinstance(ids, list) else [ids]
+
+
 class Chat:
     def __init__(self, folder: Path, temperature: float) -> None:
         self.decoder = marquet.load(folder / "model.onnx").decoder(max_length=MAX_LENGTH)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
         self.config = json.loads((folder / "tokenizer_config.json").read_bytes())
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        self.template = jinja.from_string((folder / "chat_template.jinja").read_text())
-        self.stop = self.encode(self.config["eos_token"])
+        self.template = jinja.from_string(
+            (folder / "chat_template.jinja").read_text(), {"strftime_now": time.strftime}
+        )
+        self.stop = stop_tokens(folder)
         self.temperature = temperature
         self.messages: list[dict[str, str]] = []
         self.ids: list[int] = []  # The last prompt and its answer, which the decoder's cache holds.
-
-    def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def prompt_for(self, messages: list[dict[str, str]]) -> list[int]:
         """Leaves out the oldest exchanges, if an answer might not fit otherwise."""
         for first in range(0, len(messages), 2):
             text = self.template.render(self.config, messages=messages[first:], add_generation_prompt=True)
-            if len(prompt := self.encode(text)) + MAX_ANSWER <= MAX_LENGTH:
+            prompt = list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+            if len(prompt) + MAX_ANSWER <= MAX_LENGTH:
                 return prompt
         raise ValueError("the question is too long")
 
@@ -73,7 +83,7 @@ def main() -> None:
     chat = Chat(arguments.folder, arguments.temperature)
     with suppress(EOFError, KeyboardInterrupt):
         while True:
-            if not (question := input("> ").strip()):
+            if not (question := input("> ").encode(errors="replace").decode().strip()):
                 continue
             try:
                 with suppress(KeyboardInterrupt):

@@ -27,8 +27,11 @@ def read_sound(path: Path) -> Floats:
     with wave.open(str(path), "rb") as recording:
         if recording.getsampwidth() != 2:
             raise wave.Error("the samples must have 16 bits")
-        frames = np.frombuffer(recording.readframes(recording.getnframes()), "<i2")
-        sound = frames.reshape(-1, recording.getnchannels()).mean(axis=1) / 32768
+        data, frame = (
+            recording.readframes(recording.getnframes()),
+            np.dtype(("<i2", [recording.getnchannels()])),
+        )
+        sound = np.frombuffer(data, frame, len(data) // frame.itemsize).mean(axis=1) / 32768
         length = len(sound) * RATE // recording.getframerate()
     return np.fft.irfft(np.fft.rfft(sound), length) * length / len(sound) if length else np.zeros(0)
 
@@ -60,7 +63,7 @@ def main() -> None:
     try:
         sound = read_sound(arguments.recording)
     except (OSError, EOFError, wave.Error) as error:
-        parser.error(f"cannot read {arguments.recording}: {error}")
+        parser.error(f"cannot read {arguments.recording}: {str(error) or 'it ends too soon'}")
 
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json")).compile()
     markers = {token.content.strip("<|>"): number for number, token in tokenizer.added_tokens.items()}

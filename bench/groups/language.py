@@ -1,7 +1,7 @@
 """Language models beside onnxruntime-genai and llama.cpp, on the highest thread count."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +35,7 @@ FIRST_PROMPT_TOKENS = 16
 BASELINE = "baseline"
 
 Figures = Mapping[str, Sequence[float]]
+Task = Callable[[Generator, Path, int, Sequence[int]], float]
 
 _conversation: list[Conversation] = []
 
@@ -59,16 +60,19 @@ def time_generation(length: int, ids: Sequence[int], count: int) -> float:
     return seconds
 
 
-def cost_of_starting(engine: Generator, folder: Path, threads: int, ids: Sequence[int]) -> tuple[float, int]:
-    """For a fresh process. The seconds to a first token, and the peak's growth after a longer exchange."""
-    resident = tasks.memory_status("VmRSS")
+def time_first_token(engine: Generator, folder: Path, threads: int, ids: Sequence[int]) -> float:
+    """For a fresh process."""
     start = perf_counter()
     conversation = engine.load(folder, threads)
     conversation.generate(ids[:FIRST_PROMPT_TOKENS], 1)
-    seconds = perf_counter() - start
-    conversation.rewind(0)
-    conversation.generate(ids[:PROMPT_TOKENS], TOKENS_PER_TURN)
-    return seconds, tasks.memory_status("VmHWM") - resident
+    return perf_counter() - start
+
+
+def peak_megabytes(engine: Generator, folder: Path, threads: int, ids: Sequence[int]) -> float:
+    """For a fresh process."""
+    resident = tasks.memory_status("VmRSS")
+    engine.load(folder, threads).generate(ids[:PROMPT_TOKENS], TOKENS_PER_TURN)
+    return (tasks.memory_status("VmHWM") - resident) / 1e6
 
 
 def engines(settings: Settings, *peers: Generator) -> list[Generator]:
@@ -183,34 +187,38 @@ def prompt(settings: Settings) -> Iterator[Table]:
         yield table
 
 
+def in_fresh_processes(row: Row, settings: Settings, folder: Path, task: Task, rounds: int) -> Figures:
+    """Adds the median of each engine's figures to the row, and returns them all."""
+    ids = workloads.fixed_text(folder)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        path.read_bytes()  # No engine should be the one that waits for the disk.
+    figures: dict[str, list[float]] = {}
+    for engine in interleaved(engines(settings, GENAI, GENAI_PRUNED, LLAMA_CPP_FLASH), rounds):
+        with Worker(engine) as worker:
+            try:
+                figure = worker.call(task, engine, folder, max(settings.threads), ids)
+                figures.setdefault(engine.label, []).append(figure)
+            except EngineFailure as failure:
+                complain(row, engine, failure)
+    row.update({label: statistics.median(values) for label, values in figures.items()})
+    return figures
+
+
 def first_token(settings: Settings) -> Iterator[Table]:
-    threads = max(settings.threads)
-    time_table = Table(f"Load to first token, {on_threads(threads)}", "Seconds.")
-    memory_table = Table(
-        f"Peak memory of a conversation, {on_threads(threads)}", "MB. Lower ratios are better."
-    )
-    entrants = engines(settings, GENAI, GENAI_PRUNED, LLAMA_CPP_FLASH)
-    for folder in settings.folders(INT4_LANGUAGE_SUITE):
-        with memory_table.row(folder.name) as memory_row, time_table.row(folder.name) as time_row:
-            ids = workloads.fixed_text(folder)
-            for path in filter(Path.is_file, folder.rglob("*")):
-                path.read_bytes()  # No engine should be the one that waits for the disk.
-            seconds: dict[str, list[float]] = {}
-            megabytes: dict[str, list[float]] = {}
-            for engine in interleaved(entrants, settings.slow_rounds):
-                with Worker(engine) as worker:
-                    try:
-                        elapsed, peak_bytes = worker.call(cost_of_starting, engine, folder, threads, ids)
-                    except EngineFailure as failure:
-                        complain(time_row, engine, failure)
-                        continue
-                seconds.setdefault(engine.label, []).append(elapsed)
-                megabytes.setdefault(engine.label, []).append(peak_bytes / 1e6)
-            time_row.update({label: statistics.median(times) for label, times in seconds.items()})
-            add_ratios(time_row, seconds)
-            peaks = {label: statistics.median(sizes) for label, sizes in megabytes.items()}
-            memory_row.update(peaks)
+    if not (folders := settings.folders(INT4_LANGUAGE_SUITE)):
+        return
+    threads = on_threads(max(settings.threads))
+    table = Table(f"Load to first token, {threads}", "Seconds.")
+    for folder in folders:
+        with table.row(folder.name) as row:
+            add_ratios(row, in_fresh_processes(row, settings, folder, time_first_token, settings.slow_rounds))
+    yield table
+
+    table = Table(f"Peak memory of a conversation, {threads}", "MB. Lower ratios are better.")
+    for folder in folders:
+        with table.row(folder.name) as row:
+            peaks = in_fresh_processes(row, settings, folder, peak_megabytes, rounds=1)
             for label in (GENAI.label, GENAI_PRUNED.label):
                 if label in peaks and MARQUET.label in peaks:
-                    memory_row[f"memory / {label}"] = peaks[MARQUET.label] / peaks[label]
-    yield from (table for table in (time_table, memory_table) if table.rows)
+                    row[f"memory / {label}"] = peaks[MARQUET.label][0] / peaks[label][0]
+    yield table

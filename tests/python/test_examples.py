@@ -116,6 +116,14 @@ def test_chat_streams_whole_characters_and_continues_as_if_it_started_afresh(exp
     assert 1 < len(pieces) < len(afresh)
 
 
+def test_chat_forgets_the_oldest_exchanges_when_it_is_full(exported):
+    chat = runpy.run_path(EXAMPLES / "chat.py")["Chat"](exported / "smollm2_int4", temperature=0)
+    for question, answer in [("Count.", "one " * 1700), ("My dog is called Biscuit.", "I see.")]:
+        chat.messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    assert "Biscuit" in "".join(chat.answer("What is my dog called?"))
+    assert "Count." not in chat.tokenizer.decode(chat.ids)
+
+
 def test_generate(program, exported):
     folder = exported / "smollm2_int4"
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
