@@ -94,7 +94,9 @@ def test_products_round_no_worse_than_litert(dtype, block_size, rows):
     (ours,) = run(marquet.load(content), [x.feed])
     assert np.std(ours - exact) < np.std(by_row - exact)
     if dtype == "INT4":
-        assert_close([ours], LiteRT(content, "xnnpack").run([x.feed]), tolerance=5e-3)
+        # Each rounds by itself, so their errors may add up.
+        (theirs,) = LiteRT(content, "xnnpack").run([x.feed])
+        assert np.linalg.norm(ours - theirs) < 2 * np.linalg.norm(by_row - exact)
 
 
 @pytest.mark.parametrize(("dtype", "block_size"), FORMS)
