@@ -99,17 +99,6 @@ def past_name(present: str, caches: Tensors) -> str:
     return name if name in caches else present.replace("present", "past_key_values")
 
 
-def short_context(path: Path) -> int | None:
-    """The length past which a model has other rotary tables, so that the whole conversation is fed again."""
-    nodes = onnx.load(path, load_external_data=False).graph.node
-    makers = {output: node for node in nodes for output in node.output}
-    for node in nodes:
-        if node.op_type == "If":
-            limit = makers[makers[node.input[0]].input[1]].attribute[0].t
-            return int(onnx.numpy_helper.to_array(limit).item())
-    return None
-
-
 def converse(run: Run, path: Path, fixed: Tensors, script: list[int] | None = None) -> Array:
     """The logits of a prompt and of each later token, which is the script's or else the likeliest."""
     ports = {
@@ -117,12 +106,8 @@ def converse(run: Run, path: Path, fixed: Tensors, script: list[int] | None = No
     }
     id_type = onnx.helper.tensor_dtype_to_np_dtype(ports["input_ids"].elem_type)
     caches = empty_caches(path) | fixed
-    conversation, seen, logits = [*PROMPT], 0, []
-    threshold = short_context(path)
+    tokens, seen, logits = PROMPT, 0, []
     for step in range(STEPS):
-        if seen == threshold:
-            caches, seen = empty_caches(path), 0
-        tokens = conversation[seen:]
         inputs = {"input_ids": np.array([tokens], id_type), **caches}
         positions = np.arange(seen, seen + len(tokens))[None]
         seen += len(tokens)
@@ -133,9 +118,9 @@ def converse(run: Run, path: Path, fixed: Tensors, script: list[int] | None = No
                 np.stack([positions] * 3) if len(ports["position_ids"].shape.dim) == 3 else positions
             )
         outputs = run(inputs)
-        logits.extend(outputs.pop("logits")[0, -1 if step else 0 :])
+        logits.extend(outputs.pop("logits")[0])
         caches |= {past_name(name, caches): array for name, array in outputs.items()}
-        conversation.append(script[step] if script else int(logits[-1].argmax()))
+        tokens = [script[step] if script else int(logits[-1].argmax())]
     return np.stack(logits)
 
 
