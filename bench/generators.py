@@ -29,8 +29,9 @@ class Conversation(Protocol):
 
 
 class MarquetConversation:
-    def __init__(self, marquet: Any, folder: Path, threads: int) -> None:
-        self.decoder = marquet.load(folder / ONNX_FILE, threads=threads).decoder(max_length=MAX_LENGTH)
+    def __init__(self, marquet: Any, folder: Path, threads: int, *, precision: str = "f32") -> None:
+        model = marquet.load(folder / ONNX_FILE, threads=threads, precision=precision)
+        self.decoder = model.decoder(max_length=MAX_LENGTH)
 
     def feed(self, ids: Sequence[int]) -> Array:
         return np.asarray(self.decoder.feed(ids))
@@ -115,6 +116,9 @@ class Generator(Library):
 
 
 MARQUET = Generator("Marquet", "marquet", MarquetConversation)
+MARQUET_F16 = replace(
+    MARQUET, label="Marquet f16", conversation=partial(MarquetConversation, precision="f16")
+)
 GENAI = Generator("genai", "onnxruntime_genai", GenaiConversation)
 # The builder's default graph computes logits for every token of a prompt, and this one only for the last.
 GENAI_PRUNED = replace(

@@ -18,6 +18,7 @@ from bench.generators import (
     LLAMA_CPP,
     LLAMA_CPP_FLASH,
     MARQUET,
+    MARQUET_F16,
     Conversation,
     Generator,
 )
@@ -81,7 +82,7 @@ def engines(settings: Settings, *peers: Generator) -> list[Generator]:
 
 
 def complain(row: Row, engine: Generator, failure: EngineFailure) -> None:
-    append_text(row, PROBLEM if engine is MARQUET else REMARK, str(failure))
+    append_text(row, PROBLEM if engine in (MARQUET, MARQUET_F16) else REMARK, str(failure))
 
 
 def check_logits(row: Row, folder: Path, logits: Mapping[str, Array]) -> None:
@@ -118,7 +119,8 @@ def conversations(
 def add_ratios(row: Row, seconds: Figures) -> None:
     if MARQUET.label not in seconds:
         return
-    if peers := [times for label, times in seconds.items() if label not in (MARQUET.label, BASELINE)]:
+    ours = (MARQUET.label, MARQUET_F16.label, BASELINE)
+    if peers := [times for label, times in seconds.items() if label not in ours]:
         row["speed / fastest peer"] = Spread.of_ratios(
             min(peers, key=statistics.median), seconds[MARQUET.label]
         )
@@ -139,12 +141,12 @@ def bytes_per_step(folder: Path, length: int) -> int:
     return (folder / f"{ONNX_FILE}.data").stat().st_size + 2 * keys * np.dtype(np.float32).itemsize
 
 
-def decoding_around(settings: Settings, names: Sequence[str], length: int) -> Table:
+def decoding_around(settings: Settings, names: Sequence[str], length: int, *variants: Generator) -> Table:
     threads = max(settings.threads)
     table = Table(f"Decoding at {length:,} tokens, {on_threads(threads)}", "Tokens a second.")
     turns = min(settings.rounds, MOST_TURNS_IN_A_ROW)
     first = length - turns * TOKENS_PER_TURN // 2
-    entrants = engines(settings, GENAI, LLAMA_CPP, LLAMA_CPP_FLASH)
+    entrants = [*engines(settings, GENAI, LLAMA_CPP, LLAMA_CPP_FLASH), *variants]
     for folder in settings.folders(names):
         with table.row(folder.name) as row:
             ids = workloads.fixed_text(folder)
@@ -168,7 +170,7 @@ def decoding(settings: Settings) -> Iterator[Table]:
 
 def long_decoding(settings: Settings) -> Iterator[Table]:
     if settings.folders(INT4_LANGUAGE_SUITE):
-        yield decoding_around(settings, INT4_LANGUAGE_SUITE, LONG_CONTEXT)
+        yield decoding_around(settings, INT4_LANGUAGE_SUITE, LONG_CONTEXT, MARQUET_F16)
 
 
 def prompt(settings: Settings) -> Iterator[Table]:
