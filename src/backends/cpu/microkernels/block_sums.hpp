@@ -48,7 +48,12 @@ struct SumForm {
 };
 #else
 MARQUET_INLINE I32 add_pairs(I16 halves) {
-  return bits<I32>(MARQUET_X86(madd_epi16)(bits<Native>(halves), bits<Native>(I16{} + 1)));
+  const I16 ones = I16{} + 1;
+#if defined(MARQUET_EMULATE_ISA)
+  return emulated::dot_halves(I32{}, bits<I32>(halves), bits<I32>(ones));
+#else
+  return bits<I32>(MARQUET_X86(madd_epi16)(bits<Native>(halves), bits<Native>(ones)));
+#endif
 }
 
 // Keeps the compiler from regrouping a chain of additions, for which it would run out of registers.
