@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <vector>
@@ -104,11 +105,17 @@ class Scales {
 
   ScaleType type() const { return type_; }
 
-  void copy(int64_t entry, uint8_t* row, int64_t n) const {
-    if (is_narrow_) return write_at(row, n, read_at<uint16_t>(stored_, entry));
-    const auto bits = read_at<uint32_t>(stored_, entry);
-    if (type_ == ScaleType::kFloat32) return write_at(row, n, bits);
-    write_at<uint16_t>(row, n, type_ == ScaleType::kBfloat16 ? bits >> 16 : exact_float16(bits).value_or(0));
+  // Writes the `count` entries that lie `stride` apart from `first` on.
+  void copy(int64_t first, int64_t stride, int64_t count, uint8_t* row) const {
+    const auto each = [=, stored = stored_]<class Stored>(Stored, auto narrow) {
+      for (int64_t n = 0; n < count; ++n)
+        write_at(row, n, narrow(read_at<Stored>(stored, first + n * stride)));
+    };
+    if (is_narrow_) return each(uint16_t{}, std::identity());
+    if (type_ == ScaleType::kFloat32) return each(uint32_t{}, std::identity());
+    if (type_ == ScaleType::kFloat16)
+      return each(uint32_t{}, [](uint32_t bits) { return exact_float16(bits).value_or(0); });
+    each(uint32_t{}, [](uint32_t bits) { return static_cast<uint16_t>(bits >> 16); });
   }
 
  private:
@@ -154,8 +161,9 @@ struct ByteColumns {
 class Packer {
  public:
   Packer(const QuantizedSource& source, const Scales& scales, const WeightMatrices& b,
-         const QuantizedPanels& panels)
-      : source_(source),
+         const QuantizedPanels& panels, const GemmKernels& floats)
+      : floats_(floats),
+        source_(source),
         scales_(scales),
         b_(b),
         parameters_(parameters_of(b, source)),
@@ -170,34 +178,44 @@ class Packer {
     const QuantizedPanelFormat& format = panels_.format;
     const int64_t columns = std::min(panels_.panel, b_.columns - first);
     uint8_t* const panel = panels_.block_at(0, first);
-    // As in MatMulNBits.
-    const bool has_words =
-        b_.transposed && source_.codes->stored_bits() == format.bits && format.padded_depth == b_.depth &&
-        format.block_size * format.bits % kWordBits == 0 && b_.depth * format.bits % kWordBits == 0;
-    if (!has_words || columns < panels_.panel) std::memset(panel, 0, format.panel_bytes);
-    if (has_words) {
-      copy_words(codes_.stored() + first * b_.depth * format.bits / 8, columns, panel);
+    if (columns == panels_.panel && source_has_words()) {
+      copy_words(codes_.stored() + first * b_.depth * format.bits / 8, panel, room);
     } else {
+      std::memset(panel, 0, format.panel_bytes);
       assemble_words(ByteColumns(codes_, b_, first, columns, room), columns, panel);
     }
     pack_parameters(first, columns, panel, room);
   }
 
  private:
-  void copy_words(const std::byte* from, int64_t columns, uint8_t* block) const {
-    const QuantizedPanelFormat format = panels_.format;
-    const int64_t panel = panels_.panel;
+  // Whether a panel is its columns' words, transposed, as in MatMulNBits.
+  bool source_has_words() const {
+    const QuantizedPanelFormat& format = panels_.format;
+    return b_.transposed && source_.codes->stored_bits() == format.bits && format.padded_depth == b_.depth &&
+           format.block_size * format.bits % kWordBits == 0;
+  }
+
+  void copy_words(const std::byte* from, uint8_t* block, uint8_t* room) const {
+    constexpr int64_t kLineBytes = 64;
+    const QuantizedPanelFormat& format = panels_.format;
     const int64_t words = b_.depth * format.bits / kWordBits;
-    const int64_t block_words = format.block_size * format.bits / kWordBits;
-    const uint32_t signs = source_.lowest() == 0 ? 0 : format.bits == 4 ? 0x88888888 : 0x80808080;
-    for (int64_t word = 0; word < words; block += format.block_bytes) {
-      uint8_t* row = block + format.header_bytes;
-      for (const int64_t end = std::min(word + block_words, words); word < end;
-           ++word, row += panel * kWordBytes) {
-        for (int64_t n = 0; n < columns; ++n)
-          write_at(row, n, read_at<uint32_t>(from, n * words + word) ^ signs);
-      }
+    const int64_t count = words * panels_.panel;
+    const int64_t bytes = count * kWordBytes;
+    // The transposition reads in an order that the processor doesn't foresee.
+    for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(from + at);
+    floats_.pack_panel({.data = reinterpret_cast<const float*>(from),
+                        .depth = words,
+                        .columns = panels_.panel,
+                        .depth_stride = 1,
+                        .column_stride = words},
+                       reinterpret_cast<float*>(room));
+    if (source_.lowest() != 0) {
+      const uint32_t signs = format.bits == 4 ? 0x88888888 : 0x80808080;
+      for (int64_t i = 0; i < count; ++i) write_at(room, i, read_at<uint32_t>(room, i) ^ signs);
     }
+    const int64_t code_bytes = format.block_bytes - format.header_bytes;
+    for (int64_t at = 0; at < bytes; at += code_bytes, block += format.block_bytes)
+      std::memcpy(block + format.header_bytes, room + at, std::min(code_bytes, bytes - at));
   }
 
   void assemble_words(ByteColumns codes, int64_t columns, uint8_t* block) const {
@@ -224,7 +242,7 @@ class Packer {
     if (zero_points_) zero_points.emplace(*zero_points_, parameters_, first, columns, room);
     for (int64_t block = 0; block < parameters_.depth; ++block, header += format.block_bytes) {
       const int64_t entry = block * depth_stride + first * column_stride;
-      for (int64_t n = 0; n < columns; ++n) scales_.copy(entry + n * column_stride, header, n);
+      scales_.copy(entry, column_stride, columns, header);
       for (int64_t n = 0; format.has_zero_points && n < columns; ++n) {
         const int given = zero_points ? zero_points->at(block, n)
                                       : source_.quantization->zero_points[entry + n * column_stride];
@@ -233,6 +251,7 @@ class Packer {
     }
   }
 
+  const GemmKernels& floats_;  // Its packer moves words, whatever their bits.
   const QuantizedSource& source_;
   const Scales& scales_;
   const WeightMatrices& b_;
@@ -291,15 +310,16 @@ void release_source(const QuantizedSource& source, const WeightMatrices& b, cons
 }
 
 // Without memory if the weights have no format.
-QuantizedPanels pack_panels(const QuantizedSource& source, const WeightMatrices& b, int64_t panel,
+QuantizedPanels pack_panels(const QuantizedSource& source, const WeightMatrices& b, Isa isa,
                             Threads threads) {
+  const int64_t panel = weight_only_kernels(isa).panel;
   const Scales scales(source);
   const std::optional<QuantizedPanelFormat> format = format_of(source, scales.type(), b.depth, panel);
   if (!format) return {};
   const int64_t count = divide_up(b.columns, panel);
   QuantizedPanels panels{
       .format = *format, .panel = panel, .memory = allocate_weights(checked_mul(count, format->panel_bytes))};
-  const Packer packer(source, scales, b, panels);
+  const Packer packer(source, scales, b, panels, gemm_kernels(isa));
   std::vector<uint8_t> room(threads.count() * panel * b.depth);
   threads.for_each(count, [&](int64_t index, int worker) {
     packer.pack_panel(index * panel, &room[worker * panel * b.depth]);
@@ -351,8 +371,7 @@ std::shared_ptr<const QuantizedPanels> quantized_panels(Lowering& lowering, cons
   const std::string tag = "quantised panels " + b.tag() + quantization_tag(lowering.type(b.value));
   const auto panels = lowering.packed<QuantizedPanels>({b.value}, tag, [&] {
     const Threads threads = packing_threads(b.depth * b.columns, Threads(target.threads));
-    return std::make_shared<QuantizedPanels>(
-        pack_panels(*source, b, weight_only_kernels(target.isa).panel, threads));
+    return std::make_shared<QuantizedPanels>(pack_panels(*source, b, target.isa, threads));
   });
   return panels->memory ? panels : nullptr;
 }
