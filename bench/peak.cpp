@@ -1,9 +1,12 @@
 // Prints one core's peak rates: float32 and int8 operations a second, then bytes read from memory a second.
 // bench/machine.py compiles it for the machine at hand.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
+#include <cstring>
 #include <vector>
 
 #if defined(__x86_64__)
@@ -101,10 +104,13 @@ double operations_per_second(int products, Step step) {
 // The median pass, since the best might be one that no other copy of this program overlapped.
 double bytes_per_second() {
   constexpr std::size_t kBytes = std::size_t{512} << 20;  // Far beyond a core's share of any cache.
-  constexpr std::size_t kStreams = 4;                     // One alone leaves the prefetchers underused.
+  constexpr std::size_t kStreams = 8;                     // One alone leaves the prefetchers underused.
   constexpr std::size_t kLength = kBytes / sizeof(Floats) / kStreams;
   constexpr std::size_t kPasses = 15;
-  const std::vector<Floats> memory(kStreams * kLength, Floats{} + 1);
+  void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return 0;
+  madvise(pages, kBytes, MADV_HUGEPAGE);  // As Marquet does for its weights.
+  const auto* memory = static_cast<const Floats*>(std::memset(pages, 0, kBytes));
   std::vector<double> rates;
   while (rates.size() < kPasses) {
     const auto start = Clock::now();
