@@ -9,9 +9,10 @@ namespace {
 // A tile has this many sums in each of its rows. They, a factor for each row and one of b fit in registers.
 constexpr int kAcross = 4;
 constexpr int kMostRows = (kRegisters - 1) / (kAcross + 1);
-// A cache comes from memory, in small pages at whose ends the CPU's own prefetching stops. So the kernels ask
-// for the key or value that comes this many later.
-constexpr int64_t kKeysAhead = 16;
+// A cache comes from memory, so it is read as kRowStreams streams. Each gives a run of this many keys or
+// values in turn, and asks for its next run meanwhile, since the CPU's own prefetching stops at the end of a
+// page.
+constexpr int64_t kRun = kAcross;
 constexpr int kLineBytes = 64;
 
 MARQUET_INLINE F32 load_first(const float* from, int64_t count) { return load(from, Tail(count)); }
@@ -66,7 +67,7 @@ MARQUET_INLINE void dot_tile(const ShortProduct& product, int64_t row, int64_t c
     });
   };
   const int64_t depth = product.b.depth;
-  const auto* ahead = reinterpret_cast<const char*>(b[0] + kKeysAhead * stride);
+  const auto* ahead = reinterpret_cast<const char*>(b[0] + kRun * stride);
   constexpr int kStepBytes = kAcross * kLanes * sizeof(Element);
   int64_t k = 0;
   for (; k + kLanes <= depth; k += kLanes, ahead += kStepBytes) {
@@ -94,23 +95,34 @@ MARQUET_INLINE void for_each_tile(const TileRuns<kMostRows>& runs, Body body) {
   });
 }
 
-// Columns go by in runs that stay in the first cache for all the rows.
+// The length of each stream. What they leave of `count` is less than a run for each.
+MARQUET_INLINE int64_t stream_length(int64_t count) { return count / (kRowStreams * kRun) * kRun; }
+
 template <class Element>
 void multiply_columns(const ShortProduct& product) {
   const TileRuns<kMostRows> runs(product.rows);
-  for (int64_t first = 0; first < product.b.columns; first += kKeysAhead) {
-    const int64_t end = least(first + kKeysAhead, product.b.columns);
+  const auto multiply_runs = [&](int64_t first, int64_t step, int64_t end) {
     for_each_tile(runs, [&](auto height, int64_t row) MARQUET_INLINE_LAMBDA {
-      for (int64_t column = first; column < end; column += kAcross)
+      for (int64_t column = first; column < end; column += step)
         dot_tile<decltype(height)::value, Element>(product, row, column);
     });
-  }
+  };
+  const int64_t length = stream_length(product.b.columns);
+  for (int64_t first = 0; first < length; first += kRun) multiply_runs(first, length, kRowStreams * length);
+  multiply_runs(kRowStreams * length, kRun, product.b.columns);
 }
 
-// The rows of b from `first` up to `end`, which are contiguous. Only a tile of one vector may be partial.
+// Some rows of b: `count` from `first` on, in each of `streams` that lie `step` apart.
+struct Runs {
+  int64_t first;
+  int64_t count;
+  int64_t streams;
+  int64_t step;
+};
+
+// For a b whose rows are contiguous. Only a tile of one vector may be partial.
 template <int kRows, int kVectors, class Element>
-MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t column, int64_t first,
-                             int64_t end) {
+MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t column, Runs runs) {
   const int64_t count = least(product.b.columns - column, kLanes);
   const auto read = [&](const auto* from) MARQUET_INLINE_LAMBDA {
     return kVectors > 1 || count == kLanes ? load(from) : load_first(from, count);
@@ -122,13 +134,13 @@ MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t c
       body(sums[i / kVectors][i % kVectors], c + i / kVectors * product.c.stride + i % kVectors * kLanes);
     });
   };
-  if (product.accumulates || first > 0)
+  if (product.accumulates || runs.first > 0)
     for_each_sum([&](F32& sum, const float* at) MARQUET_INLINE_LAMBDA { sum = read(at); });
   const float* a = product.a.data + row * product.a.stride;
   const int64_t stride = product.b.depth_stride;
-  const Element* b = static_cast<const Element*>(product.b.data) + first * stride + column;
-  for (int64_t k = first; k < end; ++k, b += stride) {
-    const auto* ahead = reinterpret_cast<const char*>(b + kKeysAhead * stride);
+  const auto add = [&](int64_t k) MARQUET_INLINE_LAMBDA {
+    const Element* b = static_cast<const Element*>(product.b.data) + k * stride + column;
+    const auto* ahead = reinterpret_cast<const char*>(b + kRun * stride);
     unrolled<(kVectors * kLanes * sizeof(Element) + kLineBytes - 1) / kLineBytes>(
         [&](int line) MARQUET_INLINE_LAMBDA { __builtin_prefetch(ahead + line * kLineBytes); });
     F32 factors[kRows];
@@ -137,6 +149,9 @@ MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t c
       const F32 values = read(b + v * kLanes);
       unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { accumulate(sums[r][v], factors[r], values); });
     });
+  };
+  for (int64_t start = runs.first; runs.streams > 0; --runs.streams, start += runs.step) {
+    for (int64_t k = start; k < start + runs.count; ++k) add(k);
   }
   for_each_sum([&](F32& sum, float* at)
                    MARQUET_INLINE_LAMBDA { kVectors > 1 ? store(at, sum) : store(at, sum, Tail(count)); });
@@ -144,18 +159,23 @@ MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t c
 
 template <class Element>
 void multiply_rows(const ShortProduct& product) {
-  const TileRuns<kMostRows> runs(product.rows);
-  for (int64_t first = 0; first < product.b.depth; first += kKeysAhead) {
-    const int64_t end = least(first + kKeysAhead, product.b.depth);
-    for_each_tile(runs, [&](auto height, int64_t row) MARQUET_INLINE_LAMBDA {
+  const TileRuns<kMostRows> tiles(product.rows);
+  const auto multiply_runs = [&](Runs runs) {
+    for_each_tile(tiles, [&](auto height, int64_t row) MARQUET_INLINE_LAMBDA {
       constexpr int kRows = decltype(height)::value;
       int64_t column = 0;
       for (; column + kAcross * kLanes <= product.b.columns; column += kAcross * kLanes)
-        mix_tile<kRows, kAcross, Element>(product, row, column, first, end);
+        mix_tile<kRows, kAcross, Element>(product, row, column, runs);
       for (; column < product.b.columns; column += kLanes)
-        mix_tile<kRows, 1, Element>(product, row, column, first, end);
+        mix_tile<kRows, 1, Element>(product, row, column, runs);
     });
-  }
+  };
+  const int64_t length = stream_length(product.b.depth);
+  for (int64_t first = 0; first < length; first += kRun)
+    multiply_runs({.first = first, .count = kRun, .streams = kRowStreams, .step = length});
+  const int64_t done = kRowStreams * length;
+  if (done < product.b.depth)
+    multiply_runs({.first = done, .count = product.b.depth - done, .streams = 1, .step = 0});
 }
 
 void multiply(const ShortProduct& given) {
@@ -177,12 +197,12 @@ void widen_rows(const void* from, int64_t stride, Rows<float> to, int64_t rows, 
   }
 }
 
-// `hides_run(at)` is about kRun keys.
-template <int kRun, class HidesRun, class Hides>
+// `hides_run(at)` is about kCount keys.
+template <int kCount, class HidesRun, class Hides>
 MARQUET_INLINE Range trim(Range keys, HidesRun hides_run, Hides hides) {
-  while (keys.size() >= kRun && hides(keys.end - 1) && hides_run(keys.end - kRun)) keys.end -= kRun;
+  while (keys.size() >= kCount && hides(keys.end - 1) && hides_run(keys.end - kCount)) keys.end -= kCount;
   while (keys.size() > 0 && hides(keys.end - 1)) --keys.end;
-  while (keys.size() >= kRun && hides(keys.first) && hides_run(keys.first)) keys.first += kRun;
+  while (keys.size() >= kCount && hides(keys.first) && hides_run(keys.first)) keys.first += kCount;
   while (keys.size() > 0 && hides(keys.first)) ++keys.first;
   return keys;
 }
