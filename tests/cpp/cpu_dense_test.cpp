@@ -508,12 +508,25 @@ TEST(CpuMatMul, Vectors) {
 
 TEST(CpuFloat16Weights, InMatrixProducts) {
   const auto build = [](Trial& trial) {
-    Multiplication product =
-        trial.one_in(4) ? Multiplication{{}, trial.pick({1, 7}), 900, 300} : any_multiplication(trial, true);
+    Multiplication product = trial.one_in(4) ? Multiplication{{}, trial.pick({1, 7, 60}), 900, 300}
+                                             : any_multiplication(trial, true);
     product.float16 = true;
     product.test(trial);
   };
   EXPECT_TRUE(run_trials(24, build).contains("matmul_f16_weights"));
+}
+
+TEST(CpuShortWeights, AreFoundAmongFloats) {
+  const auto build = [](Trial& trial) {
+    const Shape shape{trial.between(520, 600), trial.between(127, 140)};
+    const Tensor values = trial.random(DType::kFloat32, shape);
+    const Tensor shorts(trial.pick({DType::kFloat16, DType::kBfloat16}), shape);
+    convert(DType::kFloat32, values.address(), shorts.dtype(), shorts.address(), values.count());
+    convert(shorts.dtype(), shorts.address(), DType::kFloat32, values.address(), values.count());
+    const Symbol a = trial.input(Shape{trial.pick({1, 7, 50}), shape[0]});
+    trial.output(trial.builder.op("MatMul", {a, trial.builder.constant(values)}));
+  };
+  EXPECT_EQ(run_trials(12, build), (Kernels{"matmul_bf16_weights", "matmul_f16_weights"}));
 }
 
 TEST(CpuFloat16Weights, InConvolutions) {

@@ -143,11 +143,15 @@ class Convolver {
  protected:
   // The packed filters from this float on.
   const void* filters_from(const ConvCall& call, int64_t index) const {
-    return PackedMatrix{.data = call.filters, .float16 = traits_.float16}.at(index);
+    return PackedMatrix{.data = call.filters,
+                        .encoding = traits_.float16 ? Encoding::kFloat16 : Encoding::kPlain}
+        .at(index);
   }
   PackedMatrix matrix_from(const ConvCall& call, int64_t index, int64_t depth, int64_t columns) const {
-    return {
-        .data = filters_from(call, index), .depth = depth, .columns = columns, .float16 = traits_.float16};
+    return {.data = filters_from(call, index),
+            .depth = depth,
+            .columns = columns,
+            .encoding = traits_.float16 ? Encoding::kFloat16 : Encoding::kPlain};
   }
 
   Traits traits_;

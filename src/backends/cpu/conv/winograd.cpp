@@ -194,7 +194,7 @@ class WinogradConvolver final : public Convolver {
   const float* strip_filters(const ConvCall& call, int64_t filter, int64_t width, float* room) const {
     const void* stored = filters_from(call, filter * 9 * channels_);
     if (!traits_.float16) return static_cast<const float*>(stored);
-    gemm_.widen_float16(stored, 9 * channels_ * width, room);
+    gemm_.float16.widen(stored, 9 * channels_ * width, room);
     return room;
   }
 

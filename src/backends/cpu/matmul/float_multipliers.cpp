@@ -3,6 +3,7 @@
 
 #include "backends/cpu/common/weights.hpp"
 #include "backends/cpu/matmul/multiplier.hpp"
+#include "backends/cpu/matmul/short_weights.hpp"
 #include "base/message.hpp"
 #include "graph/convert.hpp"
 
@@ -19,17 +20,18 @@ MatrixSource source_of(const StoredMatrix& b, Extent extent) {
           .column_stride = b.column_stride / kFloat};
 }
 
-// Tiles over packed panels of float32, of float16, or of pairs of 16-bit floats, to which a is converted too.
+// Tiles over packed panels of float32, of 16-bit floats that are widened, or of pairs of 16-bit floats, to
+// which a is converted too.
 class PanelMultiplier : public Multiplier {
  public:
-  PanelMultiplier(std::string name, const GemmKernels& kernels, bool float16,
+  PanelMultiplier(std::string name, const GemmKernels& kernels, Encoding encoding,
                   std::shared_ptr<const void> weights, bool reads_strided_columns = false)
       : Multiplier({.name = std::move(name),
                     .isa = kernels.isa,
                     .lanes = kernels.lanes,
                     .panel = kernels.panel,
                     .a_bytes = kFloat / kernels.word_values,
-                    .b_bytes = float16 ? kFloat / 2 : kFloat / kernels.word_values,
+                    .b_bytes = encoding != Encoding::kPlain ? kFloat / 2 : kFloat / kernels.word_values,
                     .pass_depth = kPassDepth * kernels.word_values,
                     .depth_per_operation = kernels.word_values,
                     .reads_strided_depth = kernels.word_values == 1,
@@ -38,13 +40,14 @@ class PanelMultiplier : public Multiplier {
                     .reads_columns = kernels.word_values == 1},
                    std::move(weights)),
         kernels_(kernels),
-        float16_(float16) {}
+        encoding_(encoding) {}
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
     return checked_mul(packed_size(kernels_, depth, columns), traits().b_bytes);
   }
 
   int64_t scratch_bytes(Extent block, int64_t depth) const override {
+    if (encoding_ != Encoding::kPlain) return widened_floats(kernels_, block.rows, depth) * kFloat;
     return kernels_.word_values == 1 ? 0 : block.rows * depth * traits().a_bytes;
   }
 
@@ -56,18 +59,22 @@ class PanelMultiplier : public Multiplier {
       kernels_.stage(a, {converted, words}, block.rows, block.depth, {});
       a = {converted, words};
     }
-    const PackedMatrix b{block.b.data, words, block.all_columns, float16_};
-    multiply_rows(kernels_, {.a = a,
-                             .rows = block.rows,
-                             .b = b.slice(block.first_column, block.columns),
-                             .c = block.float_c(),
-                             .epilogue = block.epilogue,
-                             .a_depth_stride = block.a.column_stride / kFloat});
+    const PackedMatrix b{block.b.data, words, block.all_columns, encoding_};
+    multiply_rows(
+        kernels_,
+        {.a = a,
+         .rows = block.rows,
+         .b = b.slice(block.first_column, block.columns),
+         .c = block.float_c(),
+         .epilogue = block.epilogue,
+         .a_depth_stride = block.a.column_stride / kFloat,
+         .widened = encoding_ == Encoding::kPlain ? nullptr : reinterpret_cast<float*>(block.scratch)});
   }
 
   void read_column(Extent b, int64_t column, DType dtype, void* to) const override {
-    float16_ ? read_as<uint16_t>(DType::kFloat16, b, column, dtype, to)
-             : read_as<uint32_t>(DType::kFloat32, b, column, dtype, to);
+    if (encoding_ == Encoding::kPlain) return read_as<uint32_t>(DType::kFloat32, b, column, dtype, to);
+    read_as<uint16_t>(encoding_ == Encoding::kFloat16 ? DType::kFloat16 : DType::kBfloat16, b, column, dtype,
+                      to);
   }
 
  protected:
@@ -90,13 +97,13 @@ class PanelMultiplier : public Multiplier {
   }
 
   const GemmKernels& kernels_;
-  bool float16_;
+  Encoding encoding_;
 };
 
 class PackingMultiplier final : public PanelMultiplier {
  public:
   PackingMultiplier(const Target& target, const QuantParams& b)
-      : PanelMultiplier("matmul_unpacked_f32", gemm_kernels(target.isa), false, nullptr,
+      : PanelMultiplier("matmul_unpacked_f32", gemm_kernels(target.isa), Encoding::kPlain, nullptr,
                         b.storage == Storage::kFloat32),
         quantize_(quantize_kernels(target.isa)),
         b_(b) {}
@@ -204,49 +211,6 @@ class DequantizingMultiplier final : public Multiplier {
   QuantizedEpilogue c_;
 };
 
-// As GemmKernels::pack_panel, for float16 numbers.
-void pack_float16_panel(const std::byte* from, const WeightMatrices& b, int64_t columns, int64_t width,
-                        uint16_t* to) {
-  constexpr int64_t kSize = sizeof(uint16_t);
-  for (int64_t k = 0; k < b.depth; ++k, to += width) {
-    const std::byte* row = from + k * b.depth_stride() * kSize;
-    if (b.transposed) {
-      for (int64_t n = 0; n < columns; ++n) std::memcpy(to + n, row + n * b.depth * kSize, kSize);
-    } else {
-      std::memcpy(to, row, columns * kSize);
-    }
-    std::fill(to + columns, to + width, uint16_t{0});
-  }
-}
-
-std::shared_ptr<uint16_t> pack_float16(const Constant& constant, const WeightMatrices& b,
-                                       const GemmKernels& kernels, Threads threads) {
-  const int64_t size = packed_size(kernels, b.depth, b.columns);
-  const int64_t panels = divide_up(b.columns, kernels.panel);
-  const auto width_from = [b, &kernels](int64_t first) {
-    return round_up(std::min<int64_t>(kernels.panel, b.columns - first), kernels.lanes);
-  };
-  auto packed = std::static_pointer_cast<uint16_t>(
-      allocate_weights(checked_mul(b.count, size * int64_t{sizeof(uint16_t)})));
-  {
-    const ConstantReader reader(constant);
-    packing_threads(constant.count(), threads).for_each(b.count * panels, [&](int64_t task, int) {
-      const int64_t matrix = task / panels;
-      const int64_t first = task % panels * kernels.panel;
-      const int64_t start = matrix * b.depth * b.columns + first * b.column_stride();
-      pack_float16_panel(reader.stored() + start * sizeof(uint16_t), b,
-                         std::min<int64_t>(kernels.panel, b.columns - first), width_from(first),
-                         packed.get() + matrix * size + first * b.depth);
-    });
-  }
-  release_weights(constant, [=, panel = kernels.panel](int64_t index) -> uint32_t {
-    const auto [matrix, k, n] = b.place_of(index);
-    const int64_t first = n - n % panel;
-    return packed.get()[matrix * size + first * b.depth + k * width_from(first) + n - first];
-  });
-  return packed;
-}
-
 }  // namespace
 
 std::string WeightMatrices::tag() const {
@@ -257,12 +221,11 @@ MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const W
   const bool allows_halves = target.precision == kHalfPrecision && !lowering.type(b.value).quantization;
   const GemmKernels& kernels = product_kernels(target.isa, allows_halves, b.depth, b.columns);
   const bool halves = kernels.word_values > 1;
-  const Constant& constant = *lowering.constant(b.value);
   const Threads threads(target.threads);
-  if (constant.encoding() == Encoding::kFloat16 && !halves) {
-    auto packed = lowering.packed<uint16_t>({b.value}, "float16 matrices " + b.tag(),
-                                            [&] { return pack_float16(constant, b, kernels, threads); });
-    return std::make_shared<PanelMultiplier>("matmul_f16_weights", kernels, true, std::move(packed));
+  if (const ShortWeights kept = halves ? ShortWeights() : pack_short_weights(lowering, kernels, b, threads);
+      kept.panels) {
+    const char* name = kept.encoding == Encoding::kFloat16 ? "matmul_f16_weights" : "matmul_bf16_weights";
+    return std::make_shared<PanelMultiplier>(name, kernels, kept.encoding, kept.panels);
   }
   const int64_t size = packed_size(kernels, b.depth / kernels.word_values, b.columns);
   const auto pack_all = [b, size, threads, &kernels](const float* weights, float* packed) {
@@ -276,7 +239,7 @@ MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const W
   Weights packed = pack_floats(lowering, b.value,
                                formatted("{} {}{}", name, b.tag(), quantization_tag(lowering.type(b.value))),
                                checked_mul(b.count, size), pack_all, {.is_permutation = !halves});
-  return std::make_shared<PanelMultiplier>(name, kernels, false, std::move(packed));
+  return std::make_shared<PanelMultiplier>(name, kernels, Encoding::kPlain, std::move(packed));
 }
 
 MultiplierPtr packing_multiplier(const Target& target, const QuantParams& b) {

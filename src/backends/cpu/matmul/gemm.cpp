@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/microkernels/half.hpp"
@@ -85,6 +86,17 @@ void pack(const GemmKernels& kernels, const MatrixSource& source, float* packed,
 
 namespace {
 
+// Has the product read a float32 copy of its b.
+void widen_panel(const GemmKernels& kernels, Encoding encoding, float* room, PanelProduct& product) {
+  const auto widen = short_kernels(kernels, encoding).widen;
+  const int64_t width = round_up(product.columns, kernels.lanes);
+  const int64_t first_floats = product.depth * std::min<int64_t>(width, kernels.panel);
+  widen(std::exchange(product.b, room), first_floats, room);
+  if (width > kernels.panel)
+    widen(std::exchange(product.joined_b, room + first_floats), product.depth * width - first_floats,
+          room + first_floats);
+}
+
 void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   const PackedMatrix& b = block.b;
   const SplitEpilogue split(block.epilogue);
@@ -96,6 +108,7 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
         std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);
     return b.at(n * b.depth + k * width);
   };
+  const bool widens = block.widened != nullptr && widened_floats(kernels, block.rows, b.depth) > 0;
   PanelProduct panel{};
   panel.a_rows = block.a_rows;
   panel.a_offsets = kConsecutive.data();
@@ -128,7 +141,9 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
         const int64_t next = n + panel.columns;
         panel.next_b = next < b.columns ? panel_at(k, next) : last ? nullptr : panel_at(k + pass, 0);
       }
-      (b.float16 ? kernels.multiply_float16_panel : kernels.multiply_panel)(panel);
+      if (widens) widen_panel(kernels, b.encoding, block.widened, panel);
+      (b.encoding == Encoding::kPlain || widens ? kernels.multiply_panel
+                                                : short_kernels(kernels, b.encoding).multiply_panel)(panel);
       if (last && split.has_rest && !streams)
         kernels.finish(panel.c, block.rows, panel.columns, split.rest.from(0, n));
     }
@@ -138,6 +153,12 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
 
 }  // namespace
 
+int64_t widened_floats(const GemmKernels& kernels, int64_t rows, int64_t depth) {
+  // Widening a panel into memory costs about as much as one tile's products with it.
+  constexpr int64_t kLeastRows = 8 * kTileRows;
+  return rows < kLeastRows ? 0 : pass_depth(depth, kPassDepth) * kernels.widest;
+}
+
 void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
   const bool is_row =
       block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
@@ -145,9 +166,10 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
   const bool is_large = block.b.columns >= kRowStreams * kernels.panel || block.b.depth > kPassDepth * 3 / 2;
   if (!is_row || !is_large) return multiply_panels(kernels, block);
   const Epilogue& epilogue = block.epilogue;
-  (block.b.float16 ? kernels.multiply_float16_row
-                   : kernels.multiply_row)({block.a_rows[0], block.b.data, block.b.depth, block.b.columns,
-                                            epilogue.bias, epilogue.residual.data, block.c.data});
+  (block.b.encoding == Encoding::kPlain ? kernels.multiply_row
+                                        : short_kernels(kernels, block.b.encoding).multiply_row)(
+      {block.a_rows[0], block.b.data, block.b.depth, block.b.columns, epilogue.bias, epilogue.residual.data,
+       block.c.data});
   kernels.finish(block.c, 1, block.b.columns,
                  {nullptr, {}, epilogue.activation, epilogue.slopes, epilogue.late_residual});
 }
@@ -236,7 +258,8 @@ void multiply_rows(const GemmKernels& kernels, const Product& product) {
                            .rows = product.rows,
                            .b = product.b,
                            .c = product.c,
-                           .epilogue = product.epilogue});
+                           .epilogue = product.epilogue,
+                           .widened = product.widened});
 }
 
 void multiply(const GemmKernels& kernels, const Product& product, Threads threads) {

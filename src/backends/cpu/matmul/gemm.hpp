@@ -11,6 +11,7 @@
 
 #include "backends/cpu/microkernels/gemm.hpp"
 #include "base/thread_pool.hpp"
+#include "graph/constant.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet::cpu {
@@ -25,16 +26,22 @@ struct PackedMatrix {
   const void* data = nullptr;
   int64_t depth = 0;  // At least 1.
   int64_t columns = 0;
-  bool float16 = false;  // Whether each float that `pack` wrote has been narrowed to that.
+  Encoding encoding =
+      Encoding::kPlain;  // Or the 16 bits to which each float that `pack` wrote has been narrowed.
 
   const void* at(int64_t index) const {
-    return static_cast<const std::byte*>(data) + index * (float16 ? sizeof(uint16_t) : sizeof(float));
+    return static_cast<const std::byte*>(data) +
+           index * (encoding == Encoding::kPlain ? sizeof(float) : sizeof(uint16_t));
   }
   // `first` is a multiple of the kernels' panel.
   PackedMatrix slice(int64_t first, int64_t count) const {
-    return {at(first * depth), depth, count, float16};
+    return {at(first * depth), depth, count, encoding};
   }
 };
+
+inline const ShortFloatKernels& short_kernels(const GemmKernels& kernels, Encoding encoding) {
+  return encoding == Encoding::kFloat16 ? kernels.float16 : kernels.bfloat16;
+}
 
 // The 16-bit floats that this architecture multiplies.
 #if defined(__aarch64__)
@@ -72,6 +79,7 @@ struct Product {
   Rows<float> c;
   Epilogue epilogue = {};
   int64_t a_depth_stride = 1;
+  float* widened = nullptr;  // For multiply_rows, as in BlockProduct.
 };
 
 // A small product stays on the calling thread.
@@ -101,7 +109,11 @@ struct BlockProduct {
   PackedMatrix b;
   Rows<float> c;
   Epilogue epilogue;
+  float* widened = nullptr;  // Null, or scratch of widened_floats().
 };
+// Widening 16-bit weights in registers takes up to a third of the arithmetic's time on Intel's cores. So for
+// enough rows, each panel is widened once, into this many floats. That is 0 for fewer rows.
+int64_t widened_floats(const GemmKernels& kernels, int64_t rows, int64_t depth);
 void multiply_block(const GemmKernels& kernels, const BlockProduct& block);
 
 // How a product is cut into blocks, for the caches and for threads.

@@ -110,6 +110,17 @@ struct MatrixSource {
   int64_t interleave = 1;
 };
 
+// For a b of one kind of 16-bit floats, which the products widen in registers.
+struct ShortFloatKernels {
+  void (*multiply_panel)(const PanelProduct& product);
+  void (*multiply_row)(const RowProduct& product);
+  // Whether all the floats, which may be misaligned, are finite numbers of this kind.
+  bool (*holds)(const float* numbers, int64_t count);
+  // These two take whole vectors, and the first only numbers of this kind.
+  void (*narrow)(const float* from, int64_t count, void* to);
+  void (*widen)(const void* from, int64_t count, float* to);
+};
+
 // A packed matrix is a run of panels of `panel` columns, each stored row by row. The last one is narrower,
 // filled with zeros to whole vectors, so the panel that starts at column n starts at element n * depth.
 struct GemmKernels {
@@ -123,10 +134,8 @@ struct GemmKernels {
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
   void (*multiply_row)(const RowProduct& product);
-  // The same two for a b of float16, which they widen in registers.
-  void (*multiply_float16_panel)(const PanelProduct& product);
-  void (*multiply_float16_row)(const RowProduct& product);
-  void (*widen_float16)(const void* from, int64_t count, float* to);  // Whole vectors.
+  ShortFloatKernels float16;
+  ShortFloatKernels bfloat16;
   void (*multiply_narrow)(const NarrowProduct& product);
   // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
   void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);

@@ -54,9 +54,32 @@ void multiply_row(const RowProduct& product) {
   }
 }
 
-void widen_float16(const void* from, int64_t count, float* to) {
-  for (int64_t i = 0; i < count; i += kLanes) store(to + i, load(static_cast<const Float16*>(from) + i));
+template <class Short>
+bool holds_all(const float* numbers, int64_t count) {
+  I32 lost{};
+  for_each_vector(count, [&](int64_t i, auto lanes)
+                             MARQUET_INLINE_LAMBDA { lost |= Short::lost(load(numbers + i, lanes)); });
+  return reduce_max(abs(to_float(lost))) == 0;
 }
+
+template <class Short>
+void narrow_all(const float* from, int64_t count, void* to) {
+  using Shorts = Vector<uint16_t, sizeof(F32) / 2>;
+  for (int64_t i = 0; i < count; i += kLanes)
+    store_as(static_cast<Short*>(to) + i, __builtin_convertvector(Short::bits_of(load(from + i)), Shorts));
+}
+
+template <class Short>
+void widen_all(const void* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes) store(to + i, load(static_cast<const Short*>(from) + i));
+}
+
+template <class Short>
+constexpr ShortFloatKernels kShortKernels{.multiply_panel = multiply_panel<FloatAccumulator, Short>,
+                                          .multiply_row = multiply_row<Short>,
+                                          .holds = holds_all<Short>,
+                                          .narrow = narrow_all<Short>,
+                                          .widen = widen_all<Short>};
 
 // The last tile repeats the last row as often as it needs to.
 template <int kColumns>
@@ -285,9 +308,8 @@ MARQUET_KERNEL_TABLE(GemmKernels) = {.isa = kIsa,
                                      .pack_panel = pack_panel,
                                      .multiply_panel = multiply_panel<FloatAccumulator>,
                                      .multiply_row = multiply_row<float>,
-                                     .multiply_float16_panel = multiply_panel<FloatAccumulator, Float16>,
-                                     .multiply_float16_row = multiply_row<Float16>,
-                                     .widen_float16 = widen_float16,
+                                     .float16 = kShortKernels<Float16>,
+                                     .bfloat16 = kShortKernels<Bfloat16>,
                                      .multiply_narrow = multiply_narrow,
                                      .multiply_vector = multiply_vector,
                                      .finish = finish,
