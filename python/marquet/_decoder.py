@@ -32,6 +32,8 @@ def _real(name: str, value: float) -> float:
 
 
 def _ids(name: str, tokens: Iterable[SupportsIndex]) -> list[int]:
+    if isinstance(tokens, str | bytes | bytearray):
+        raise InvalidInput(f"{name} must be a flat list of integer token ids: tokenise the text first")
     try:
         ids = list(map(operator.index, tokens))
     except TypeError:
@@ -91,7 +93,7 @@ class Decoder:
         """Adds a prompt and runs it, and returns an iterator that adds and yields the tokens that follow.
 
         Args:
-            prompt_ids: At least one token.
+            prompt_ids: With none, it goes on from the tokens that the conversation has.
             max_tokens: By default it goes on until a stop token, or raises when the conversation is full.
             temperature: 0 always picks the likeliest token.
             top_k: Picks among this many of the likeliest.

@@ -27,7 +27,7 @@ States::Run::~Run() {
   registers_.clear();
 }
 
-void States::Run::bind() {
+void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo) {
   const Program& program = *registers_.program;
   for (size_t i = 0; i < states_.size(); ++i) {
     LastingTensor& tensor = states_.tensors_[i];
@@ -42,7 +42,7 @@ void States::Run::bind() {
     }
     result.lasting = &tensor;
     result.shares = before;
-    if (lifetime.scatters) states_.undo_.watch(tensor.value());
+    if (lifetime.scatters && !(needs_no_undo && needs_no_undo(i))) states_.undo_.watch(tensor.value());
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <functional>
 #include <vector>
 
 #include "backend_api/undo_log.hpp"
@@ -19,8 +19,9 @@ class States {
     Run& operator=(const Run&) = delete;
     ~Run();
 
-    // After the cells of the caller's outputs have their targets.
-    void bind();
+    // After the cells of the caller's outputs have their targets. What a step overwrites in a state is saved
+    // first, unless the caller says that it never reads that again.
+    void bind(const std::function<bool(size_t state)>& needs_no_undo = {});
     void commit();
 
    private:

@@ -349,7 +349,7 @@ def cross_caches(encoded):
     """What decoder_with_past takes of the encoder."""
     return {
         f"past_key_values.{n}.encoder.{kind}": (encoded @ _constant(f"w32x32_cross_{kind}{n}"))
-        .reshape(1, -1, HEADS, HEAD)
+        .reshape(len(encoded), -1, HEADS, HEAD)
         .transpose(0, 2, 1, 3)
         for n in range(LAYERS)
         for kind in ("key", "value")

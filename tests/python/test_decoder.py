@@ -194,6 +194,14 @@ def test_the_conversation_holds_what_was_yielded():
     assert decoder.length == 9
 
 
+def test_an_empty_prompt_goes_on_from_the_conversation(case):
+    decoder, prompt = case.decoder(), text(4)
+    with pytest.raises(marquet.InvalidInput, match="prompt is empty"):
+        decoder.generate([])
+    decoder.feed(prompt)
+    case.expect_greedy(prompt, [*decoder.generate([], max_tokens=3), *decoder.generate([], max_tokens=3)])
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -206,7 +214,7 @@ def test_the_conversation_holds_what_was_yielded():
         (lambda d: d.feed("hello"), marquet.InvalidInput, "flat list of integer"),
         (lambda d: d.feed([1] * 7), marquet.LimitExceeded, "has 4 tokens, and 7 more .* max_length of 10"),
         (lambda d: d.generate([1] * 6), marquet.LimitExceeded, "cache is full"),
-        (lambda d: d.generate([]), marquet.InvalidInput, "prompt is empty"),
+        (lambda d: d.feed(b"hello"), marquet.InvalidInput, "tokenise the text"),
         (lambda d: d.generate([1], -1), marquet.InvalidInput, "max_tokens"),
         (lambda d: d.generate([1], 1.5), marquet.InvalidInput, "max_tokens must be an integer"),
         (lambda d: d.generate([1], temperature=-1), marquet.InvalidInput, "temperature"),
@@ -302,6 +310,12 @@ def parsed(inputs, outputs, body):
     return marquet.load(models.parse(inputs, outputs, body).SerializeToString())
 
 
+def test_a_model_of_one_input_and_one_output():
+    body = "words = Gather(w97x32_table, input) output = MatMul(words, w32x97_head)"
+    case = Case(lambda: models.parse(["int64[1, n] input"], ["float[1, n, 97] output"], body))
+    case.expect(case.decoder().feed([1, 2]), [1, 2])
+
+
 def test_models_that_are_no_decoders_are_refused():
     with pytest.raises(marquet.Unsupported, match='takes token ids.*the inputs are "image"'):
         parsed(["float[1, 3] image"], ["float[1, 3] y"], "y = Relu(image)").decoder()
@@ -326,6 +340,8 @@ def test_models_that_are_no_decoders_are_refused():
         ("merged", {"inputs": {"encoder_hidden_states": ENCODED[0]}}, "takes shape"),
         ("merged", {"inputs": ENCODER | {"use_cache_branch": [True]}}, "sets input .* itself"),
         ("optimum", {"inputs": {"past_key_values.0.key": np.zeros((1, 2, 3, 16), "f")}}, "is a cache"),
+        ("optimum", {"inputs": {"input_ids": [[1]], "position_ids": [[0]]}}, 'feeds "input_ids" itself'),
+        ("with past", {"inputs": models.cross_caches(np.tile(ENCODED, (2, 1, 1)))}, "has a batch of 2"),
         ("optimum", {"max_length": 0}, "max_length must be at least 1"),
     ],
 )

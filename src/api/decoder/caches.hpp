@@ -15,8 +15,12 @@ struct CacheForm {
 
   Kind kind = Kind::kOpaque;
   int axis = kNone;
-  int64_t slots = kUnknown;  // kUnknown if the model leaves it to the caller to size `axis`.
-  bool slides = false;       // When its slots are used up it drops old tokens, so it is never full.
+  int64_t slots = kUnknown;     // kUnknown if the model leaves it to the caller to size `axis`.
+  bool slides = false;          // When its slots are used up it drops old tokens, so it is never full.
+  bool has_spare_rows = false;  // It grows ahead of its tokens.
+
+  // Whether a step writes only where nothing reads unless the step succeeds.
+  bool needs_no_undo() const { return has_spare_rows || (kind == Kind::kSlots && !slides); }
 };
 
 CacheForm form_of(const Graph& graph, const Uses& uses, const State& state);

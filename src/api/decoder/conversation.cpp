@@ -9,6 +9,16 @@
 namespace marquet::decoding {
 namespace {
 
+// Broadcasting would let a larger one through.
+void check_batch(const Port& port, const TensorView& given) {
+  for (size_t axis = 0; axis < std::min(port.axis_names.size(), given.shape().size()); ++axis) {
+    const std::string& name = port.axis_names[axis];
+    if ((name != "batch" && name != "batch_size") || given.shape()[axis] == 1) continue;
+    fail(Fault::kInvalidInput, "a decoder has one sequence, but input {} has a batch of {}",
+         Quoted{port.name}, given.shape()[axis]);
+  }
+}
+
 NamedTensors copies_of(const Bindings& inputs, const ImportedModel& model) {
   NamedTensors copies;
   for (const Binding& given : inputs) {
@@ -21,6 +31,7 @@ NamedTensors copies_of(const Bindings& inputs, const ImportedModel& model) {
     if (role == Role::kCacheBranch || role == Role::kLogitsToKeep)
       fail(Fault::kInvalidInput, "the decoder sets input {} itself", Quoted{given.name});
     check_input(*port, model.graph.type(model.graph.inputs[port - model.inputs.begin()]), given.tensor);
+    check_batch(*port, given.tensor);
     if (!copies.emplace(given.name, Tensor::copy_of(given.tensor)).second)
       fail(Fault::kInvalidInput, "input {} is given twice", Quoted{given.name});
   }

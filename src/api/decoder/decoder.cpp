@@ -73,7 +73,6 @@ Tensor Decoder::feed(std::span<const int64_t> tokens, const std::function<bool()
 
 Generation Decoder::start(std::span<const int64_t> prompt, const GenerateOptions& options,
                           const std::function<bool()>& cancelled) {
-  refuse_empty(prompt);
   const int64_t most = options.max_tokens.value_or(decoding::kNoLimit);
   if (most < 0) fail(Fault::kInvalidInput, "max_tokens must not be negative, but is {}", most);
   for (const int64_t token : options.stop) {
@@ -86,6 +85,7 @@ Generation Decoder::start(std::span<const int64_t> prompt, const GenerateOptions
                                                                   .stop = options.stop,
                                                                   .tokens_left = most});
   decoding_with(*conversation_, cancelled, [&](const Conversation::Access& access) {
+    if (conversation_->length() == 0) refuse_empty(prompt);
     access.check(prompt, most > 0 ? 1 : 0);
     impl->logits = access.feed(prompt);
     impl->revision = access.revision();

@@ -77,7 +77,10 @@ class CacheFinder {
     }
     std::erase_if(outputs_, [&](size_t output) {
       const Words stem = stem_of(model_.outputs[output].name);
-      return pair(output, [&](size_t input) { return stems_[input] == stem; });
+      return pair(output, [&](size_t input) {
+        return stems_[input] == stem && graph_.type(graph_.inputs[input]).real_dtype() ==
+                                            graph_.type(graph_.outputs[output]).real_dtype();
+      });
     });
     std::erase_if(outputs_, [&](size_t output) {
       const ValueId start = updated_input(graph_, uses_, graph_.outputs[output]);
@@ -156,6 +159,11 @@ void find_ids(const ImportedModel& model, const Uses& uses, Roles& roles) {
     if (rows == kUnknown || std::abs(rows - width) >= least_distance) continue;
     least_distance = std::abs(rows - width);
     best = i;
+  }
+  for (size_t i = 0; !best && i < roles.size(); ++i) {
+    if (role_by_name(model.inputs[i].name) == Role::kIds)
+      fail(Fault::kInvalidInput, "the decoder feeds {} itself: leave it out of its inputs",
+           Quoted{model.inputs[i].name});
   }
   if (!best) refuse_for_lack_of_ids(model);
   roles[*best] = Role::kIds;
@@ -245,9 +253,11 @@ std::vector<Role> find_roles(const ImportedModel& model, Names fixed) {
   for (const Port& port : model.inputs)
     found.push_back(has(fixed, port.name) ? Role::kFixed : role_by_name(port.name));
   find_ids(model, uses, found);
-  if (std::ranges::count(found, Role::kIds) > 1)
+  if (std::ranges::count(found, Role::kIds) > 1 || std::ranges::count(found, Role::kMask) > 1) {
     fail(Fault::kInvalidInput,
-         "more than one input takes token ids: give the encoder's in the decoder's inputs");
+         "more than one of {} takes token ids or a mask: give the encoder's in the decoder's inputs",
+         quoted_list(names_of(model.inputs)));
+  }
   std::vector<Role> roles;
   std::vector<std::string> unknown;
   for (size_t i = 0; i < found.size(); ++i) {

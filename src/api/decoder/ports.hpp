@@ -22,6 +22,7 @@ enum class Role : uint8_t {
   kTotalLength,   // and after it.
   kLastPosition,  // One less than that.
   kFinalLength,   // The tokens after the last chunk of the prompt.
+  kCacheRows,     // The tokens after the step, rounded up.
   kLogitsEnd,     // Where the slices of keep_last_row() end.
   // These two become constants.
   kCacheBranch,

@@ -7,6 +7,7 @@
 #include "api/decoder/last_row.hpp"
 #include "api/decoder/long_rope.hpp"
 #include "api/decoder/lookups.hpp"
+#include "api/decoder/spare_rows.hpp"
 #include "compile/model/simplify.hpp"
 
 namespace marquet::decoding {
@@ -27,12 +28,15 @@ ImportedModel simplified_model(const Engine& engine) {
   return model;
 }
 
+bool is_read(const Uses& uses, ValueId input) {
+  return !uses.consumers(input).empty() || uses.is_output(input);
+}
+
 void erase_unread_inputs(ImportedModel& model) {
   remove_dead_code(model.graph);
   const Uses uses(model.graph);
   for (size_t i = model.inputs.size(); i-- > 0;) {
-    const ValueId input = model.graph.inputs[i];
-    if (uses.consumers(input).empty() && !uses.is_output(input)) erase_input(model, i);
+    if (!is_read(uses, model.graph.inputs[i])) erase_input(model, i);
   }
 }
 
@@ -84,6 +88,7 @@ class Deriver {
     erase_unread_inputs(model);
     std::vector<Role> roles = find_roles(model, fixed_);
     measure(model, roles, logits_port);
+    grow_ahead(model.graph, roles);
     trim(model, roles);
     hoist(model, roles);
     made_.step = compile(std::move(model), roles);
@@ -142,6 +147,17 @@ class Deriver {
     made_.vocabulary = table_rows != kUnknown ? table_rows : width != kUnknown ? width : kNoLimit;
   }
 
+  void grow_ahead(Graph& graph, std::vector<Role>& roles) {
+    GraphBuilder builder(graph, options_.limits);
+    if (!allow_spare_rows(builder, roles)) return;
+    const Uses uses(graph);
+    for (size_t i = 0; i < graph.states.size(); ++i) {
+      const NodeId maker = uses.producer(graph.states[i].after);
+      made_.caches[i].has_spare_rows = made_.caches[i].kind == CacheForm::Kind::kGrowing && maker != kNone &&
+                                       graph.nodes[maker].op == Op::kGroupQueryAttention;
+    }
+  }
+
   // Leaves only the work that one chunk of a prompt needs.
   void trim(ImportedModel& model, std::vector<Role>& roles) {
     Graph& graph = model.graph;
@@ -179,8 +195,16 @@ class Deriver {
     made_.setup->results = std::move(results);
   }
 
-  StepProgram compile(ImportedModel model, std::span<const Role> roles) const {
+  StepProgram compile(ImportedModel model, std::vector<Role> roles) const {
     StepProgram program;
+    // Rewrites may have left the mask unread, but its shape would still count for a plan.
+    remove_dead_code(model.graph);
+    const Uses uses(model.graph);
+    for (size_t i = roles.size(); i-- > 0;) {
+      if (roles[i] != Role::kMask || is_read(uses, model.graph.inputs[i])) continue;
+      erase_input(model, i);
+      roles.erase(roles.begin() + static_cast<int64_t>(i));
+    }
     for (size_t i = 0; i < roles.size(); ++i) {
       program.inputs.push_back({.role = roles[i], .port = model.inputs[i]});
       program.inputs.back().port.declared = model.graph.type(model.graph.inputs[i]);

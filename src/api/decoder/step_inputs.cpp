@@ -142,6 +142,9 @@ const TensorView& InputWriter::write(const Step& step) {
     case Role::kFinalLength:
       write_number(step.final_length);
       break;
+    case Role::kCacheRows:
+      write_number(step.cache_rows);
+      break;
     case Role::kLogitsEnd:
       write_number(step.is_last() ? kWithLogits : kWithoutLogits);
       break;

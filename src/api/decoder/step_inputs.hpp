@@ -10,6 +10,7 @@ struct Step {
   std::span<const int64_t> tokens;
   int64_t past = 0;          // The tokens before them.
   int64_t final_length = 0;  // Once all chunks have run.
+  int64_t cache_rows = 0;    // At least the total.
 
   int64_t total() const { return past + std::ssize(tokens); }
   bool is_last() const { return total() == final_length; }

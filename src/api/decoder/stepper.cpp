@@ -13,6 +13,9 @@ using Kind = CacheForm::Kind;
 // Where neither the model nor the caller gives the size of a cache that doesn't grow.
 constexpr int64_t kUsualSlots = 4096;
 
+// A cache with spare rows grows by so many at a time. Each growth costs two plans.
+constexpr int64_t kGrowthRows = 64;
+
 int64_t divide_up(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 
 Tensor take_output(Registers& registers, size_t output) {
@@ -86,6 +89,7 @@ bool Stepper::can_cut_back() const {
   for (size_t i = 0; i < states_.size(); ++i) {
     const CacheForm& form = programs_.caches[i];
     if (form.kind == Kind::kOpaque) return false;
+    if (form.has_spare_rows) continue;
     if (form.kind == Kind::kGrowing ? states_.value(i).shape()[form.axis] != held_
                                     : held_ > (form.slots == kUnknown ? open_slots_ : form.slots))
       return false;
@@ -98,7 +102,8 @@ void Stepper::keep(int64_t tokens) {
   if (tokens == 0 || !can_cut_back()) return start_caches();
   // If this fails half way, the caches' sizes differ, and the next call starts them again.
   for (size_t i = 0; i < states_.size(); ++i) {
-    if (programs_.caches[i].kind == Kind::kGrowing) states_.truncate(i, programs_.caches[i].axis, tokens);
+    const CacheForm& form = programs_.caches[i];
+    if (form.kind == Kind::kGrowing && !form.has_spare_rows) states_.truncate(i, form.axis, tokens);
   }
   held_ = tokens;
 }
@@ -171,7 +176,7 @@ Tensor Stepper::run_step(Call& call, const Step& step) {
   if (setup_) run_setup(*setup_);
   setup_.reset();
   States::Run run(states_, call.registers);
-  run.bind();
+  run.bind([&](size_t state) { return programs_.caches[state].needs_no_undo(); });
   execute(call, step);
   Tensor logits = take_logits(call, step);
   run.commit();
@@ -186,7 +191,10 @@ Tensor Stepper::advance(std::span<const int64_t> tokens) {
     const int64_t most = is_first ? programs_.first_tokens : programs_.step_tokens;
     // Chunks of one size, so that none is too short to be efficient.
     const int64_t count = divide_up(std::ssize(tokens), divide_up(std::ssize(tokens), most));
-    const Step step{.tokens = tokens.first(count), .past = held_, .final_length = final_length_};
+    const Step step{.tokens = tokens.first(count),
+                    .past = held_,
+                    .final_length = final_length_,
+                    .cache_rows = std::min(divide_up(held_ + count, kGrowthRows) * kGrowthRows, max_length_)};
     logits = is_first ? run_first(*first_, step) : run_step(*step_, step);
     if (programs_.has_cache) held_ += count;
     tokens = tokens.subspan(count);
