@@ -112,6 +112,31 @@ TEST(CpuAttention, TheOperator) {
   });
 }
 
+TEST(CpuAttention, Windows) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Sizes sizes(trial);
+    const auto heads = [&](int64_t count, int64_t length) {
+      return trial.any_view({sizes.batch, count, length, sizes.depth});
+    };
+    std::vector<Symbol> operands{heads(2 * sizes.heads, sizes.queries), heads(sizes.heads, sizes.keys),
+                                 heads(sizes.heads, sizes.keys)};
+    operands.resize(7);
+    const bool ends_at_counts = trial.one_in(2);
+    if (ends_at_counts) {
+      Tensor counts(DType::kInt64, {sizes.batch});
+      for (int64_t& count : counts.mutable_data<int64_t>()) count = trial.between(0, sizes.keys);
+      operands[6] = trial.input(counts);
+    } else {
+      operands[4] = operands[5] = heads(sizes.heads, trial.between(0, sizes.keys));
+    }
+    trial.any_output(trial.op("JoinedAttention", operands,
+                              {{"is_causal", trial.between(0, 1)},
+                               {"left_window", trial.between(-1, sizes.keys)},
+                               {"ends_at_counts", int64_t{ends_at_counts}}}));
+    trial.expect("attention_f32");
+  });
+}
+
 TEST(CpuAttention, RotaryEmbedding) {
   repeat_trials(60, [](VectorTrial& trial) {
     const Sizes sizes(trial);

@@ -21,6 +21,10 @@ enum ScorePhase : uint8_t { kProducts, kFirstStep, kSecondStep, kProbabilities }
 
 bool is_joined(const Node& node) { return node.op == Op::kJoinedAttention; }
 
+bool has_window(const Node& node) {
+  return is_joined(node) && (node.integer("left_window") >= 0 || node.integer("ends_at_counts") != 0);
+}
+
 bool masks_first(const Node& node) { return node.integer("mask_before_softcap") != 0; }
 
 // As batch x heads x sequence x size. An operand of rank 3 is split into as many heads as `key` says.
@@ -88,6 +92,9 @@ void infer_attention(const Inference& rule) {
   require(stage >= kProducts && stage <= kProbabilities, "qk_matmul_output_mode is {}", stage);
   require(is_float(dtype_attribute(rule.node, "softmax_precision", DType::kFloat32)),
           "softmax_precision is not a float type");
+  require(!is_joined(rule.node) || rule.node.integer("ends_at_counts") == 0 ||
+              (rule.has(kAttentionKeyCounts) && !has_past),
+          "ends_at_counts needs counts of keys, and no past ones");
   if (!rule.type(kAttentionQuery).ranked) return;
   const int rank = rule.rank(kAttentionQuery);
   const int key_rank = is_joined(rule.node) ? 4 : rank;
@@ -143,14 +150,17 @@ class Mask {
   }
 
   void apply(int64_t item, int64_t head, int64_t query, Doubles scores) const {
-    int64_t visible = length_;
-    if (shape_.causal) visible = std::min(visible, shape_.past + query + 1);
-    if (counts_ != nullptr) visible = std::clamp<int64_t>(counts_[item], 0, visible);
+    const int64_t count = counts_ == nullptr ? length_ : std::clamp<int64_t>(counts_[item], 0, INT32_MAX);
+    const int64_t own = query + (shape_.ends_at_counts ? count - shape_.queries : shape_.past);
+    int64_t visible = std::min(length_, count);
+    if (shape_.causal) visible = std::clamp<int64_t>(own + 1, 0, visible);
     if (!bias_.empty()) {
       const double* bias = &bias_[item * strides_[0] + head * strides_[1] + query * strides_[2]];
       for (int64_t key = 0; key < visible; ++key) scores[key] += bias[key];
     }
     std::fill(scores.begin() + visible, scores.end(), kHidden);
+    if (shape_.left_window >= 0 && own > shape_.left_window)
+      std::fill_n(scores.begin(), std::min(own - shape_.left_window, visible), kHidden);
   }
 
  private:
@@ -292,7 +302,30 @@ ValueId build_cache(GraphBuilder& builder, const Node& node, size_t input, size_
                                           : builder.op(Op::kConcat, {past, fresh}, {{"axis", int64_t{2}}});
 }
 
+// A JoinedAttention's window as a mask for an Attention.
+std::vector<ValueId> decompose_window(GraphBuilder& builder, const Node& node) {
+  std::vector<ValueId> inputs = node.inputs;
+  inputs.resize(kAttentionKeyCounts + 1, kNone);
+  inputs[kAttentionMask] = build_windowed_mask(builder, inputs,
+                                               {.left = node.integer("left_window"),
+                                                .right = node.integer("is_causal") != 0 ? 0 : -1,
+                                                .holds_past = true});
+  inputs[kAttentionPastKey] = inputs[kAttentionPastValue] = kNone;
+  const bool is_packed = builder.type(inputs[kAttentionQuery]).rank() == 3;
+  inputs[kAttentionQuery] = build_heads(builder, inputs[kAttentionQuery], node.integer("q_num_heads"));
+  Attributes attributes = node.attributes;
+  std::erase_if(attributes, [](const auto& entry) {
+    return entry.first == "left_window" || entry.first == "ends_at_counts" || entry.first == "is_causal";
+  });
+  const ValueId result = builder.op(Op::kAttention, std::move(inputs), std::move(attributes));
+  return {is_packed ? build_packed(builder, result) : result};
+}
+
 std::vector<ValueId> decompose_attention(GraphBuilder& builder, const Node& node) {
+  if (has_window(node)) {
+    return builder.type(node.inputs[kAttentionQuery]).ranked ? decompose_window(builder, node)
+                                                             : std::vector<ValueId>();
+  }
   if (!can_compute_in_parts(builder, node, {DType::kBool, DType::kInt64})) return {};
   const ValueId mask = node.input(kAttentionMask);
   if (mask != kNone && builder.type(mask).dtype == DType::kInt64) return {};
@@ -446,14 +479,18 @@ std::vector<ValueId> decompose_rotary_embedding(GraphBuilder& builder, const Nod
   return {packed ? builder.op(Op::kReshape, {result, builder.integers({0, 0, type.shape[2]})}) : result};
 }
 
+// An Attention takes all but the last two.
+constexpr std::string_view kAttributes =
+    "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float softcap:float "
+    "softmax_precision:int mask_before_softcap:int left_window:int=-1 ends_at_counts:int";
+
 constexpr OpDef attention(Op op, Arity outputs, std::string_view summary) {
   return {.op = op,
           .summary = summary,
           .inputs = {3, 7},
           .outputs = outputs,
           .attributes =
-              "is_causal:int kv_num_heads:int q_num_heads:int qk_matmul_output_mode:int scale:float "
-              "softcap:float softmax_precision:int mask_before_softcap:int",
+              op == Op::kAttention ? kAttributes.substr(0, kAttributes.find(" left_window")) : kAttributes,
           .flags = kComputesInFloat,
           .infer = infer_attention,
           .evaluate = evaluate_attention,
@@ -465,10 +502,11 @@ constexpr OpDef kOps[] = {
     attention(Op::kAttention, {1, 4},
               "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
               "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden."),
-    attention(Op::kJoinedAttention, {1, 1},
-              "Attention whose keys and values have 4 axes, and start with the past ones already. Of "
-              "`past_key` and "
-              "`past_value`, only the shapes count."),
+    attention(
+        Op::kJoinedAttention, {1, 1},
+        "Attention whose keys and values have 4 axes, and start with the past ones already. Of the past "
+        "ones, only the shapes count. A query sees no key more than `left_window` before its own. With "
+        "`ends_at_counts`, the queries are the last of each batch entry's `nonpad_kv_seqlen` keys."),
     {.op = Op::kRotaryEmbedding,
      .summary = "As in ONNX.",
      .inputs = {3, 4},
@@ -517,12 +555,17 @@ AttentionShape attention_shape_of(const Node& node, std::span<const int64_t> que
   shape.value_size = v[3];
   shape.packed = query.size() == 3;
   shape.causal = node.integer("is_causal") != 0;
+  if (is_joined(node)) {
+    shape.ends_at_counts = node.integer("ends_at_counts") != 0;
+    shape.left_window = std::min<int64_t>(node.integer("left_window"), INT32_MAX - 1);
+  }
   shape.scale = node.real("scale", 1 / std::sqrt(static_cast<double>(std::max<int64_t>(shape.head_size, 1))));
   shape.softcap = std::max(node.real("softcap"), 0.0);
   return shape;
 }
 
-std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& node) {
+std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& node,
+                                            const Attributes& window) {
   const bool has_cache = node.input(kAttentionPastKey) != kNone || node.outputs.size() > 1;
   const auto fits = [&](ValueId value) {
     const TensorType& type = builder.graph().type(value);
@@ -531,7 +574,7 @@ std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& n
   // Only operands of 3 axes need the count of heads.
   if (rank_of_operands(builder.graph(), node) == 0 && node.integer("kv_num_heads") != 0) return {};
   const auto fits_past = [&](size_t input) { return node.input(input) == kNone || fits(node.inputs[input]); };
-  if (!has_cache || node.outputs.size() > 3 || !fits(node.inputs[kAttentionKey]) ||
+  if ((!has_cache && window.empty()) || node.outputs.size() > 3 || !fits(node.inputs[kAttentionKey]) ||
       !fits(node.inputs[kAttentionValue]) || !fits_past(kAttentionPastKey) ||
       !fits_past(kAttentionPastValue)) {
     return {};
@@ -540,8 +583,10 @@ std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& n
   const ValueId keys = inputs[kAttentionKey] = build_cache(builder, node, kAttentionKey, kAttentionPastKey);
   const ValueId values = inputs[kAttentionValue] =
       build_cache(builder, node, kAttentionValue, kAttentionPastValue);
-  std::vector<ValueId> outputs{builder.op(Op::kJoinedAttention, std::move(inputs), node.attributes), keys,
-                               values};
+  Attributes attributes = node.attributes;
+  attributes.insert(attributes.end(), window.begin(), window.end());
+  std::vector<ValueId> outputs{builder.op(Op::kJoinedAttention, std::move(inputs), std::move(attributes)),
+                               keys, values};
   outputs.resize(node.outputs.size());
   return outputs;
 }

@@ -96,7 +96,8 @@ class Attender::Run {
     // Fetching a key costs as much as this many queries do, and a weight as much as this much depth.
     constexpr int64_t kFetchRows = 6;
     constexpr int64_t kWeightDepth = 20;
-    const int64_t keys = seen_by({0, problem.queries}, problem.keys).size();
+    const int64_t keys =
+        problem.causal ? std::min(problem.keys, problem.window + problem.queries) : problem.keys;
     const double scores =
         static_cast<double>(problem.heads) * static_cast<double>((rows_ + kFetchRows) * keys);
     threads_ = threads_worth(scores * (problem.depth + problem.width + kWeightDepth) / method_.gemm.lanes,
@@ -128,6 +129,7 @@ class Attender::Run {
   AttentionHead head_at(int64_t index) const {
     AttentionHead head;
     head.keys = problem_.keys;
+    head.offset = problem_.offset;
     head.sinks = nullptr;
     if (!method_.ops.empty()) head.roles[Role::kMasks + method_.ops.size() - 1] = {};
     finder_.locate(index, head);
@@ -142,9 +144,10 @@ class Attender::Run {
   }
 
   // The keys that any of these queries sees.
-  Range seen_by(Range queries, int64_t keys) const {
-    return {.first = std::clamp<int64_t>(problem_.offset + queries.first + 1 - problem_.window, 0, keys),
-            .end = problem_.causal ? std::clamp<int64_t>(problem_.offset + queries.end, 0, keys) : keys};
+  Range seen_by(const AttentionHead& head, Range queries) const {
+    return {
+        .first = std::clamp<int64_t>(head.offset + queries.first + 1 - problem_.window, 0, head.keys),
+        .end = problem_.causal ? std::clamp<int64_t>(head.offset + queries.end, 0, head.keys) : head.keys};
   }
 
   // Those of them that the last mask doesn't hide, at either end, from all these queries of a head.
@@ -153,11 +156,11 @@ class Attender::Run {
     const bool adds = op != nullptr && op->kind == ScoreOp::Kind::kAdd;
     const bool keeps =
         op != nullptr && op->kind == ScoreOp::Kind::kKeepWhere && op->number <= method_.hiding_floor;
-    if (!adds && !keeps) return seen_by(queries, head.keys);
+    if (!adds && !keeps) return seen_by(head, queries);
     const size_t role = Role::kMasks + method_.ops.size() - 1;
     Range all;
     for (int64_t query = queries.first; query < queries.end; ++query) {
-      const Range seen = seen_by({query, query + 1}, head.keys);
+      const Range seen = seen_by(head, {query, query + 1});
       const Range left =
           adds
               ? method_.attention.trim_by_floats(rows_of<const float>(head, role, member, query).data, seen,
@@ -255,7 +258,7 @@ class Attender::Run {
     float sums[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t query = queries.first + row;
-      const Range seen = seen_by({query, query + 1}, head.keys);
+      const Range seen = seen_by(head, {query, query + 1});
       firsts[row] = std::clamp<int64_t>(seen.first - keys.first, 0, keys.size());
       ends[row] = std::clamp(seen.end - keys.first, firsts[row], keys.size());
       earlier[row] = partial.peaks[row];

@@ -75,13 +75,14 @@ struct AttentionHead {
   };
 
   std::array<Matrices, kMasks + kMostScoreOps> roles;
-  int64_t keys;        // Those that count.
+  int64_t keys;  // Those that count.
+  int64_t offset;
   const float* sinks;  // A further score for each query head, which has no value. May be null.
 };
 
 class HeadFinder {
  public:
-  // Called from several threads. `head` comes with the problem's keys and without sinks.
+  // Called from several threads. `head` comes with the problem's keys and offset, and without sinks.
   virtual void locate(int64_t index, AttentionHead& head) const = 0;
 
  protected:

@@ -67,8 +67,11 @@ class AttentionKernel final : public Kernel {
         const Strides& strides = kernel_.strides_[role];
         head.roles[role] = {start_of(role, at), strides.member, strides.row, strides.column};
       }
-      if (const void* count = start_of(roles, at))
-        head.keys = std::clamp<int64_t>(*static_cast<const int64_t*>(count), 0, head.keys);
+      const auto* given = static_cast<const int64_t*>(start_of(roles, at));
+      if (given == nullptr) return;
+      const int64_t count = std::clamp<int64_t>(*given, 0, INT32_MAX);
+      head.keys = std::min(head.keys, count);
+      if (kernel_.job_->ends_at_counts) head.offset = count - kernel_.problem_.queries;
     }
 
    private:

@@ -28,6 +28,7 @@ struct Attention {
   std::vector<Matrices> roles;  // As in AttentionHead.
   // One int64 for each index of the batch, if there is an operand: the keys that count.
   Matrices key_counts;
+  bool ends_at_counts = false;  // Whether the queries are level with the last of those.
 };
 
 struct AttentionSizes {

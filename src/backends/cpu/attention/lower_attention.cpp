@@ -96,7 +96,8 @@ class OperatorSizes {
                                       .depth = shape_.head_size,
                                       .width = shape_.value_size,
                                       .offset = past_ == kNone ? 0 : shapes.of(past_)[2],
-                                      .causal = shape_.causal}};
+                                      .causal = shape_.causal,
+                                      .window = shape_.left_window < 0 ? INT32_MAX : shape_.left_window + 1}};
   }
 
  private:
@@ -149,6 +150,7 @@ class OperatorLowering {
     }
     if (const ValueId counts = node_.input(kAttentionKeyCounts); counts != kNone) {
       attention.key_counts.batch = {{0}};
+      attention.ends_at_counts = shape_.ends_at_counts;
       add_input(lowering_, step_, counts, -1, attention.key_counts);
     }
     step_.outputs = {result_operand(lowering_, node_.outputs[0])};

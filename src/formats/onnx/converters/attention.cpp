@@ -4,7 +4,6 @@
 // size.
 
 #include <algorithm>
-#include <limits>
 
 #include "formats/onnx/converters.hpp"
 #include "graph/convert.hpp"
@@ -25,37 +24,6 @@ ValueId by_head(Call& call, ValueId x, int64_t heads) {
 
 ValueId packed(Call& call, ValueId x) { return call.reshape(call.transpose(x, {0, 2, 1, 3}), {0, 0, -1}); }
 
-// The node's mask, less the keys that lie more than `left` before or `right` after a query. -1 is no bound.
-ValueId windowed_mask(Call& call, const Values& inputs, int64_t left, int64_t right) {
-  const ValueId query = inputs[kAttentionQuery];
-  const ValueId queries = call.size(query, -2);
-  const ValueId past = inputs[kAttentionPastKey] == kNone ? kNone : call.size(inputs[kAttentionPastKey], 2);
-  ValueId offset = past;
-  // In a cache that is kept outside, the queries are the last of each batch entry's keys.
-  if (past == kNone && inputs[kAttentionKeyCounts] != kNone) {
-    offset = call.unsqueeze(call.sub(inputs[kAttentionKeyCounts], queries), {1, 2, 3});
-  }
-  const ValueId mask = inputs[kAttentionMask];
-  const ValueId keys =
-      mask != kNone ? call.size(mask, -1) : call.add(call.size(inputs[kAttentionKey], -2), past);
-  const ValueId positions = call.add(call.unsqueeze(call.range(queries), {1}), offset);
-  const ValueId places = call.range(keys);
-  ValueId seen = kNone;
-  const auto bound = [&](Op comparison, int64_t distance) {
-    // No sequence is as long as this, and it keeps the sum from overflowing.
-    constexpr int64_t kFar = int64_t{1} << 61;
-    const ValueId edge = call.add(positions, call.integer(std::clamp(distance, -kFar, kFar)));
-    const ValueId within = call.op(comparison, {places, edge});
-    seen = seen == kNone ? within : call.op(Op::kAnd, {seen, within});
-  };
-  if (left >= 0) bound(Op::kGreaterOrEqual, -left);
-  if (right >= 0) bound(Op::kLessOrEqual, right);
-  if (mask == kNone) return seen;
-  if (call.dtype(mask) == DType::kBool) return call.op(Op::kAnd, {seen, mask});
-  const ValueId bias = is_float(call.dtype(mask)) ? mask : call.cast(mask, call.dtype(query));
-  return call.where(seen, bias, call.scalar_like(bias, -std::numeric_limits<double>::infinity()));
-}
-
 Values standard_attention(Call& call) {
   Values inputs = call.inputs();
   inputs.resize(std::max<size_t>(inputs.size(), kAttentionKeyCounts + 1), kNone);
@@ -70,12 +38,26 @@ Values standard_attention(Call& call) {
   const int64_t left = call.int_attribute("left_window_size", -1);
   int64_t right = call.int_attribute("right_window_size", -1);
   require(left >= -1 && right >= -1, "the window sizes are {} and {}", left, right);
-  if (call.flag("is_causal")) {
-    const bool is_plain = inputs[kAttentionKeyCounts] == kNone || inputs[kAttentionPastKey] != kNone;
-    if (is_plain) attributes.emplace_back("is_causal", int64_t{1});
-    right = is_plain ? -1 : 0;
+  const bool causal = call.flag("is_causal");
+  // In a cache that is kept outside, the queries are the last of each batch entry's keys.
+  const bool ends_at_counts = inputs[kAttentionKeyCounts] != kNone && inputs[kAttentionPastKey] == kNone;
+  if (causal) right = 0;
+  if (left < 0 && (right < 0 || (causal && !ends_at_counts))) {
+    if (causal) attributes.emplace_back("is_causal", int64_t{1});
+    return call.same_op(std::move(inputs), std::move(attributes));
   }
-  if (left >= 0 || right >= 0) inputs[kAttentionMask] = windowed_mask(call, inputs, left, right);
+  GraphBuilder& builder = call.draft().builder;
+  if (right <= 0) {
+    Node node;
+    node.become(Op::kAttention);
+    node.inputs = inputs;
+    node.outputs.resize(call.output_count());
+    node.attributes = attributes;
+    node.set("is_causal", int64_t{right == 0});
+    const Attributes window{{"left_window", left}, {"ends_at_counts", int64_t{ends_at_counts}}};
+    if (Values parts = build_joined_attention(builder, node, window); !parts.empty()) return parts;
+  }
+  inputs[kAttentionMask] = build_windowed_mask(builder, inputs, {.left = left, .right = right});
   return call.same_op(std::move(inputs), std::move(attributes));
 }
 
