@@ -111,6 +111,13 @@ def test_constant_tables_are_compared_to_their_last_row(spoilt):
     assert operators_of(g.model(y), feeds)["RotaryEmbedding"] == (spoilt is None)
 
 
+@pytest.mark.parametrize("shape", [(), (5,), (1, 5), (3, 1), (2, 1, 1), (1, 3, 1)])
+def test_tables_of_any_rank_line_up_with_the_last_axes(shape):
+    g = Sketch()
+    y = g.rotate(g.input("x", 2, 3, 5, 8), *np.tile(normal(2, *shape, 4), 2))
+    assert operators_of(g.model(y), *shaped((2, 3, 5, 8)))["RotaryEmbedding"] == 1
+
+
 def turn(g, x, tables, joined, other=None):
     return g.Add(g.Mul(other or x, tables[0]), g.Mul(joined, tables[1]))
 
@@ -243,11 +250,13 @@ def tied(table, weights, transposes=False):
 @pytest.mark.parametrize("transposes", [False, True])
 @pytest.mark.parametrize("differs", [False, True])
 def test_a_product_reads_a_table_only_if_its_weights_are_the_same(dtype, transposes, differs):
-    table = normal(150, 40, dtype=dtype)
+    table = normal(450, 40, dtype=dtype)
     weights = table.copy()
     weights[-1, -1] += 8 * differs
     proto = tied(table, weights if transposes else weights.T.copy(), transposes)
-    assert_agrees(proto, {"ids": np.array([0, 149, 70])}, tolerance=1e-5 if dtype == "f4" else 2e-3)
+    feeds = {"ids": np.array([0, 449, 70])}
+    assert_agrees(proto, feeds, tolerance=1e-5 if dtype == "f4" else 2e-3)
+    assert nodes_of(load(proto), feeds)[0]["kernel"].startswith("gather_tied") != differs
 
 
 @pytest.mark.parametrize("differs", [False, True])
