@@ -158,6 +158,11 @@ def tied_floats(words, width, dtype):
     return [*nodes, node("MatMul", "rows head", "logits")], {"table": normal(words, width, dtype=dtype)}
 
 
+def tied_columns(words, width, dtype):
+    nodes = [node("Transpose", "head", "table"), node("Gather", "table ids", "rows")]
+    return [*nodes, node("MatMul", "rows head", "logits")], {"head": normal(width, words, dtype=dtype)}
+
+
 def tied_widened(words, width):
     nodes = [node("Cast", "halves", "table", to=TensorProto.FLOAT), node("Gather", "table ids", "rows")]
     nodes.append(node("Gemm", "rows table", "logits", transB=1))
@@ -172,6 +177,8 @@ TIED = {
     "8 bits": lambda *sizes: tied_blocks(*sizes, bits=8, zero_points=True),
     "float32": lambda *sizes: tied_floats(*sizes, np.float32),
     "float16": lambda *sizes: tied_floats(*sizes, np.float16),
+    "float32 columns": lambda *sizes: tied_columns(*sizes, np.float32),
+    "float16 columns": lambda *sizes: tied_columns(*sizes, np.float16),
     "widened float16": tied_widened,
 }
 

@@ -259,6 +259,17 @@ def test_a_product_reads_a_table_only_if_its_weights_are_the_same(dtype, transpo
     assert nodes_of(load(proto), feeds)[0]["kernel"].startswith("gather_tied") != differs
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (2, 3), (1, 1)])
+@pytest.mark.parametrize(("axis", "perm"), [(0, [1, 0]), (1, [1, 0]), (0, [0, 1])])
+def test_a_gather_from_transposed_weights_takes_their_columns(shape, axis, perm):
+    g = Sketch()
+    weights, ids = g.weights(130, 130), g.input("ids", *[None] * len(shape), dtype=np.int64)
+    rows = g.Gather(g.Transpose(weights, perm=perm), ids, axis=axis)
+    proto = g.model(rows, g.MatMul(g.input("x", 2, 130), weights))
+    feeds = {"ids": np.array(integers(np.int64, *shape, low=-130, high=129)), "x": normal(2, 130)}
+    assert_agrees(proto, feeds)
+
+
 @pytest.mark.parametrize("differs", [False, True])
 def test_branches_keep_weights_that_differ_in_one_place(differs):
     g = Sketch()

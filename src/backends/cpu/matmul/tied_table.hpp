@@ -7,8 +7,9 @@
 
 namespace marquet::cpu {
 
-// The multiplier of an open MatMul whose columns are the rows of this constant, and which can read them back
-// as `wanted`. Null if there is none.
-MultiplierPtr tied_multiplier(Lowering& lowering, const Target& target, ValueId table, DType wanted);
+// The multiplier of an open MatMul whose columns are this constant's slices along `axis`, and which can read
+// them back as `wanted`. Null if there is none.
+MultiplierPtr tied_multiplier(Lowering& lowering, const Target& target, ValueId table, int axis,
+                              DType wanted);
 
 }  // namespace marquet::cpu

@@ -30,7 +30,7 @@ class GatherKernel final : public Kernel {
     int threads;
     std::optional<ConstantReader> table{};
     std::optional<TensorType> quantized{};  // Of a table whose real numbers are wanted.
-    MultiplierPtr tied{};                   // Has the table's rows as its columns, in place of `table`.
+    MultiplierPtr tied{};                   // Has the table's slices as its columns, in place of `table`.
     bool decodes = false;
   };
 
@@ -155,9 +155,12 @@ bool lower_gather(Lowering& lowering, const Target& target, NodeId id) {
                             .axis = axis,
                             .order = order,
                             .threads = target.threads};
-  if (is_table && axis == 0) setup.tied = tied_multiplier(lowering, target, node.inputs[0], setup.dtype);
+  if (is_table) setup.tied = tied_multiplier(lowering, target, node.inputs[0], axis, setup.dtype);
   if (setup.tied) {
     setup.decodes = true;
+    // Each slice is written in one run.
+    setup.order = Order{axis, 1 - axis};
+    step.outputs[0].order = with_inside({}, indices.rank() + 1, axis == 0 ? 0 : axis_bit(0));
   } else if (const Constant* table = lowering.constant(node.inputs[0])) {
     setup.table.emplace(*table);
     if (dequantizes(lowering, node)) setup.quantized = data;

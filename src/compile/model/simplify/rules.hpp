@@ -23,7 +23,7 @@ bool remove_full_scatter(Rewriter& rewriter, Node& node, KnownSizes& sizes);
 // Each layer slices one boolean mask and turns it into floats. Ahead of the Slices, those Wheres are equal.
 bool choose_before_slicing(Rewriter& rewriter, Node& node);
 
-// tables.cpp: a sweep that has a MatMul read the table of a Gather, if its own weights are a copy.
+// tables.cpp: sweeps that have a Gather and a MatMul read one constant, if theirs have the same elements.
 void tie_tables(Rewriter& rewriter);
 
 // redundancy.cpp

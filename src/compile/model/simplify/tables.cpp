@@ -1,22 +1,24 @@
-// Finds a table of embeddings that a file holds twice: as it is for a Gather, and transposed for the MatMul
-// that scores the same tokens.
+// Makes one constant of a table of embeddings and the weights of the MatMul that scores the same tokens. A
+// file may hold them twice, or transpose the weights for the Gather.
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "base/interruption.hpp"
 #include "compile/model/simplify/rules.hpp"
 #include "graph/stored_bytes.hpp"
+#include "ops/geometry/windows.hpp"
 
 namespace marquet {
 namespace {
 
-// Rows of a mapped file that are never looked up take no memory, and comparing would read them all.
+// Comparing would load the rows of a mapped file that are never looked up, and restore released ones.
 bool is_table(const Graph& graph, ValueId value) {
   const Constant* constant = graph.constant(value);
   return constant && constant->shape().size() == 2 && is_float(constant->dtype()) && !constant->blocks() &&
          (constant->stored_bits() == 16 || constant->stored_bits() == 32) &&
-         !constant->stored()->origin().mapped;
+         !constant->stored()->origin().mapped && !constant->stored()->is_released();
 }
 
 template <class Word>
@@ -54,9 +56,36 @@ bool holds_the_same(const Constant& table, const Constant& weights, bool is_tran
                                     : are_transposes<uint32_t>)(a.stored(), b.stored(), rows, columns);
 }
 
-}  // namespace
+// The columns of a MatMul's weights are gathered and then transposed, and not the other way round.
+void gather_columns(Rewriter& rewriter) {
+  const Graph& graph = rewriter.graph;
+  std::vector<bool> is_weights(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::kMatMul && node.integer("transpose_b") == 0 && graph.constant(node.inputs[1]))
+      is_weights[node.inputs[1]] = graph.type(node.inputs[1]).rank() == 2 && is_plain_float(graph, node);
+  }
+  const auto transposes_weights = [&](const Node& node) {
+    return node.op == Op::kTranspose && is_weights[node.inputs[0]];
+  };
+  if (std::ranges::none_of(graph.nodes, transposes_weights)) return;
+  rewriter.sweep([&](Node& node) {
+    const Node* transpose =
+        node.op == Op::kGather ? rewriter.producer(node.inputs[0], Op::kTranspose) : nullptr;
+    const TensorType result = graph.type(node.outputs[0]);
+    if (!transpose || transpose->inputs[0] >= std::ssize(is_weights) || !transposes_weights(*transpose) ||
+        permutation_of(*transpose, 2)[0] == 0 || normalize_axis(node.integer("axis"), 2) != 0 ||
+        node.integer("batch_dims") != 0 || !result.ranked || result.quantization)
+      return false;
+    Ints order(result.rank());
+    std::iota(order.begin(), order.end() - 1, 1);
+    GraphBuilder& build = rewriter.build;
+    const ValueId columns =
+        build.op(Op::kGather, {transpose->inputs[0], node.inputs[1]}, {{"axis", int64_t{1}}});
+    return rewriter.replace(node, build.op(Op::kTranspose, {columns}, {{"perm", order}}));
+  });
+}
 
-void tie_tables(Rewriter& rewriter) {
+void drop_copies(Rewriter& rewriter) {
   constexpr size_t kMostTables = 8;
   const Graph& graph = rewriter.graph;
   std::vector<ValueId> tables;
@@ -79,6 +108,14 @@ void tie_tables(Rewriter& rewriter) {
     }
     return false;
   });
+}
+
+}  // namespace
+
+void tie_tables(Rewriter& rewriter) {
+  if (!rewriter.has_any({Op::kGather})) return;
+  gather_columns(rewriter);
+  drop_copies(rewriter);
 }
 
 }  // namespace marquet
