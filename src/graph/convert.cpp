@@ -381,12 +381,13 @@ std::vector<float> floats_of(const Constant& constant) {
 
 bool are_finite(const Constant& constant) {
   const ConstantReader reader(constant);
-  float numbers[kChunk];
+  float numbers[kChunk] = {};
   for (int64_t done = 0; done < constant.count(); done += kChunk) {
-    const int64_t run = std::min(kChunk, constant.count() - done);
-    reader.read_floats(done, run, numbers);
-    if (!std::all_of(numbers, numbers + run, [](float number) { return std::isfinite(number); }))
-      return false;
+    reader.read_floats(done, std::min(kChunk, constant.count() - done), numbers);
+    // A loop of a fixed length and without an exit is done in vectors.
+    int faults = 0;
+    for (const float number : numbers) faults += number - number != 0 ? 1 : 0;
+    if (faults != 0) return false;
   }
   return true;
 }

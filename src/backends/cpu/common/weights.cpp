@@ -39,35 +39,70 @@ class Slab {
     return taken;
   }
 
+  // Numbers the huge pages from the one that has the slab's start. Those up to what has been taken, and
+  // perhaps more for a multiple of `together`, are then the caller's to populate.
+  std::pair<size_t, size_t> claim_pages(size_t together) {
+    const size_t first = claimed_pages_;
+    const size_t needed = (lead() + size_ - room_ + kHugePage - 1) / kHugePage;
+    if (needed > first) claimed_pages_ += (needed - first + together - 1) / together * together;
+    return {first, claimed_pages_};
+  }
+
+  // It is only a hint, and changes no byte.
+  void populate([[maybe_unused]] size_t page) const {
+#ifdef MADV_POPULATE_WRITE
+    const size_t begin = std::max(page * kHugePage, lead()) - lead();
+    const size_t end = std::min((page + 1) * kHugePage - lead(), size_);
+    if (begin + kHugePage == end)
+      madvise(static_cast<std::byte*>(start_) + begin, kHugePage, MADV_POPULATE_WRITE);
+#endif
+  }
+
  private:
+  size_t lead() const { return reinterpret_cast<uintptr_t>(start_) % kHugePage; }
+
   size_t size_;
   void* start_;
   void* next_;
   size_t room_;
+  size_t claimed_pages_ = 0;
 };
 
-std::shared_ptr<void> take_memory(int64_t bytes) {
+std::shared_ptr<void> take_memory(int64_t bytes, Threads threads) {
   constexpr int64_t kLeastBytes = 32 << 10;
+  // Pages that are populated early may never be used.
+  constexpr int kMostTogether = 4;
   if (bytes < kLeastBytes) return allocate_aligned(bytes);
   std::weak_ptr<Slab>& current = *made_once([] { return std::make_unique<std::weak_ptr<Slab>>(); });
-  const BriefLock lock(&current);
-  std::shared_ptr<Slab> slab = current.lock();
-  void* taken = slab == nullptr ? nullptr : slab->take(bytes);
-  if (taken == nullptr) {
-    // The first is too small for a huge page, which a small model would not fill.
-    current = slab =
-        std::make_shared<Slab>(std::max<size_t>(bytes, slab == nullptr ? kHugePage / 2 : 16 * kHugePage));
-    taken = slab->take(bytes);
+  std::shared_ptr<Slab> slab;
+  void* taken = nullptr;
+  std::pair<size_t, size_t> pages;
+  {
+    const BriefLock lock(&current);
+    slab = current.lock();
+    taken = slab == nullptr ? nullptr : slab->take(bytes);
+    if (taken == nullptr) {
+      // The first is too small for a huge page, which a small model would not fill.
+      current = slab =
+          std::make_shared<Slab>(std::max<size_t>(bytes, slab == nullptr ? kHugePage / 2 : 16 * kHugePage));
+      taken = slab->take(bytes);
+    }
+    pages = slab->claim_pages(std::min(threads.count(), kMostTogether));
+  }
+  // Threads that pack one layer would all wait for the same page, so they get one each instead.
+  if (threads.count() > 1) {
+    threads.for_each(static_cast<int64_t>(pages.second - pages.first),
+                     [&](int64_t index, int) { slab->populate(pages.first + index); });
   }
   return {slab, taken};
 }
 
 }  // namespace
 
-std::shared_ptr<void> allocate_weights(int64_t bytes) {
+std::shared_ptr<void> allocate_weights(int64_t bytes, Threads threads) {
   std::shared_ptr<void> charge = MemoryBudget::charge(bytes);
   const auto owner = std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>>(
-      take_memory(bytes), std::move(charge));
+      take_memory(bytes, threads), std::move(charge));
   return {owner, owner->first.get()};
 }
 

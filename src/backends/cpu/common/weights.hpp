@@ -14,8 +14,9 @@ namespace marquet::cpu {
 
 // Memory for packed weights, on a cache line's boundary. Layers share huge pages where the system has them:
 // touching small ones for the first time takes several times as long as packing does.
-// Inside Lowering::packed, it counts against the model's memory limit.
-std::shared_ptr<void> allocate_weights(int64_t bytes);
+// Inside Lowering::packed, it counts against the model's memory limit. The threads get its pages from the
+// system, which in a virtual machine can take longer than packing does.
+std::shared_ptr<void> allocate_weights(int64_t bytes, Threads threads = Threads());
 
 // A kernel keeps the pointer, which keeps the memory.
 using Weights = std::shared_ptr<const float>;

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
-#include <functional>
 #include <numeric>
 #include <optional>
 #include <vector>
 
 #include "backends/cpu/common/weights.hpp"
+#include "backends/cpu/matmul/short_weights.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -79,63 +78,39 @@ WeightMatrices parameters_of(const WeightMatrices& b, const QuantizedSource& sou
 // mostly fit 16 bits, though files store them in 32.
 class Scales {
  public:
-  explicit Scales(const QuantizedSource& source) {
+  Scales(const QuantizedSource& source, const GemmKernels& floats, Threads threads) : floats_(floats) {
     if (source.blocks == nullptr) {
       stored_ = source.quantization->scales.data();
       return;
     }
     const Constant& scales = *source.blocks->scales;
     stored_ = reader_.emplace(scales).stored();
-    is_narrow_ = scales.encoding() != Encoding::kPlain;
-    if (is_narrow_) {
-      type_ = scales.encoding() == Encoding::kFloat16 ? ScaleType::kFloat16 : ScaleType::kBfloat16;
-      return;
-    }
-    const auto all = [&](auto fits) {
-      int64_t index = 0;
-      while (index < scales.count() && fits(read_at<uint32_t>(stored_, index))) ++index;
-      return index == scales.count();
-    };
-    if (all([](uint32_t bits) { return bits << 16 == 0; })) {
-      type_ = ScaleType::kBfloat16;
-    } else if (all([](uint32_t bits) { return exact_float16(bits).has_value(); })) {
-      type_ = ScaleType::kFloat16;
-    }
+    encoding_ = shortest_encoding(scales, floats, threads);
+    narrows_ = encoding_ != scales.encoding();
   }
 
-  ScaleType type() const { return type_; }
+  ScaleType type() const {
+    if (encoding_ == Encoding::kPlain) return ScaleType::kFloat32;
+    return encoding_ == Encoding::kFloat16 ? ScaleType::kFloat16 : ScaleType::kBfloat16;
+  }
 
-  // Writes the `count` entries that lie `stride` apart from `first` on.
+  // Writes the `count` entries that lie `stride` apart from `first` on, and perhaps zeros to fill a vector.
   void copy(int64_t first, int64_t stride, int64_t count, uint8_t* row) const {
-    const auto each = [=, stored = stored_]<class Stored>(Stored, auto narrow) {
-      for (int64_t n = 0; n < count; ++n)
-        write_at(row, n, narrow(read_at<Stored>(stored, first + n * stride)));
+    const auto gather = [=, stored = stored_]<class Stored>(Stored, void* to) {
+      for (int64_t n = 0; n < count; ++n) write_at(to, n, read_at<Stored>(stored, first + n * stride));
     };
-    if (is_narrow_) return each(uint16_t{}, std::identity());
-    if (type_ == ScaleType::kFloat32) return each(uint32_t{}, std::identity());
-    if (type_ == ScaleType::kFloat16)
-      return each(uint32_t{}, [](uint32_t bits) { return exact_float16(bits).value_or(0); });
-    each(uint32_t{}, [](uint32_t bits) { return static_cast<uint16_t>(bits >> 16); });
+    if (!narrows_) return encoding_ == Encoding::kPlain ? gather(uint32_t{}, row) : gather(uint16_t{}, row);
+    float wide[kWidestCodePanel] = {};
+    gather(uint32_t{}, wide);
+    short_kernels(floats_, encoding_).narrow(wide, round_up(count, floats_.lanes), row);
   }
 
  private:
-  static std::optional<uint16_t> exact_float16(uint32_t bits) {
-    constexpr int kDroppedBits = 13;
-    constexpr uint32_t kBiasDifference = (127 - 15) << 10;
-    constexpr float kLargest = 65504;
-    const float size = std::fabs(std::bit_cast<float>(bits));
-    if (!(size <= kLargest) || bits << (kWordBits - kDroppedBits) != 0) return std::nullopt;
-    const uint32_t sign = bits >> 31 << 15;
-    if (size >= 0x1p-14F) return sign | ((bits << 1 >> (kDroppedBits + 1)) - kBiasDifference);
-    const auto steps = static_cast<uint32_t>(size * 0x1p24F);
-    if (std::bit_cast<uint32_t>(static_cast<float>(steps) * 0x1p-24F) != bits << 1 >> 1) return std::nullopt;
-    return sign | steps;
-  }
-
+  const GemmKernels& floats_;
   std::optional<ConstantReader> reader_;
   const void* stored_ = nullptr;
-  bool is_narrow_ = false;  // As they are stored.
-  ScaleType type_ = ScaleType::kFloat32;
+  Encoding encoding_ = Encoding::kPlain;
+  bool narrows_ = false;
 };
 
 // Some columns of a matrix of narrow integers, a byte each.
@@ -313,12 +288,13 @@ void release_source(const QuantizedSource& source, const WeightMatrices& b, cons
 QuantizedPanels pack_panels(const QuantizedSource& source, const WeightMatrices& b, Isa isa,
                             Threads threads) {
   const int64_t panel = weight_only_kernels(isa).panel;
-  const Scales scales(source);
+  const Scales scales(source, gemm_kernels(isa), threads);
   const std::optional<QuantizedPanelFormat> format = format_of(source, scales.type(), b.depth, panel);
   if (!format) return {};
   const int64_t count = divide_up(b.columns, panel);
-  QuantizedPanels panels{
-      .format = *format, .panel = panel, .memory = allocate_weights(checked_mul(count, format->panel_bytes))};
+  QuantizedPanels panels{.format = *format,
+                         .panel = panel,
+                         .memory = allocate_weights(checked_mul(count, format->panel_bytes), threads)};
   const Packer packer(source, scales, b, panels, gemm_kernels(isa));
   std::vector<uint8_t> room(threads.count() * panel * b.depth);
   threads.for_each(count, [&](int64_t index, int worker) {

@@ -28,17 +28,6 @@ bool holds_all(const ShortFloatKernels& format, const float* weights, int64_t co
   return holds;
 }
 
-Encoding shortest_encoding(const Constant& constant, const GemmKernels& kernels, Threads threads) {
-  if (constant.encoding() != Encoding::kPlain) return constant.encoding();
-  const ConstantReader reader(constant);
-  for (const Encoding encoding : {Encoding::kBfloat16, Encoding::kFloat16}) {
-    if (holds_all(short_kernels(kernels, encoding), reinterpret_cast<const float*>(reader.stored()),
-                  constant.count(), threads))
-      return encoding;
-  }
-  return Encoding::kPlain;
-}
-
 void copy_panel(const std::byte* from, const WeightMatrices& b, int64_t columns, int64_t width,
                 uint16_t* to) {
   for (int64_t k = 0; k < b.depth; ++k, to += width) {
@@ -60,7 +49,8 @@ std::shared_ptr<uint16_t> pack_panels(const Constant& constant, Encoding encodin
     return round_up(std::min<int64_t>(kernels.panel, b.columns - first), kernels.lanes);
   };
   const bool narrows = constant.encoding() == Encoding::kPlain;
-  auto packed = std::static_pointer_cast<uint16_t>(allocate_weights(checked_mul(b.count, size * kShort)));
+  auto packed =
+      std::static_pointer_cast<uint16_t>(allocate_weights(checked_mul(b.count, size * kShort), threads));
   {
     const ConstantReader reader(constant);
     const int64_t panel_floats = narrows ? b.depth * width_from(0) : 0;
@@ -98,6 +88,17 @@ std::shared_ptr<uint16_t> pack_panels(const Constant& constant, Encoding encodin
 }
 
 }  // namespace
+
+Encoding shortest_encoding(const Constant& constant, const GemmKernels& kernels, Threads threads) {
+  if (constant.encoding() != Encoding::kPlain) return constant.encoding();
+  const ConstantReader reader(constant);
+  for (const Encoding encoding : {Encoding::kBfloat16, Encoding::kFloat16}) {
+    if (holds_all(short_kernels(kernels, encoding), reinterpret_cast<const float*>(reader.stored()),
+                  constant.count(), threads))
+      return encoding;
+  }
+  return Encoding::kPlain;
+}
 
 ShortWeights pack_short_weights(Lowering& lowering, const GemmKernels& kernels, const WeightMatrices& b,
                                 Threads threads) {

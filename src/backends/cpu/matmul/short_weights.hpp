@@ -19,4 +19,8 @@ struct ShortWeights {
 ShortWeights pack_short_weights(Lowering& lowering, const GemmKernels& kernels, const WeightMatrices& b,
                                 Threads threads);
 
+// Of a float32 constant: its own, if that has 16 bits, or else one that holds all its numbers exactly, or
+// kPlain.
+Encoding shortest_encoding(const Constant& constant, const GemmKernels& kernels, Threads threads);
+
 }  // namespace marquet::cpu

@@ -12,13 +12,14 @@ namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 // of the other factor to serve enough products.
 inline constexpr int kCodeVectors = kLanes == 4 ? kPanelVectors : 2;
 inline constexpr int kCodePanel = kCodeVectors * kLanes;
+static_assert(kCodePanel <= kWidestCodePanel && kPanel % kCodePanel == 0);
 inline constexpr int kWordRowBytes = kCodeVectors * kVectorBytes;
 
 // A panel's vector `v` of the scales and zero points at the start of a block.
 MARQUET_INLINE F32 load_scales(ScaleType type, const uint8_t* block, int v) {
   if (type == ScaleType::kFloat16) return load(reinterpret_cast<const Float16*>(block) + v * kLanes);
   if (type == ScaleType::kFloat32) return load(reinterpret_cast<const float*>(block) + v * kLanes);
-  return bits<F32>(bits<U32>(widen(reinterpret_cast<const uint16_t*>(block) + v * kLanes)) << 16);
+  return load(reinterpret_cast<const Bfloat16*>(block) + v * kLanes);
 }
 MARQUET_INLINE F32 load_zero_points(const QuantizedPanelFormat& format, const uint8_t* block, int v) {
   return to_float(widen(block + format.header_bytes - kCodePanel + v * kLanes));

@@ -28,6 +28,8 @@ struct QuantizedPanelFormat {
   int64_t panel_bytes = 0;
 };
 
+inline constexpr int kWidestCodePanel = 32;
+
 // The most depth that any kernel sums in integers.
 inline constexpr int64_t kLongestRun = 128;
 
