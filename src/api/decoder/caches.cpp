@@ -58,7 +58,7 @@ CacheForm form_of(const Graph& graph, const Uses& uses, const State& state) {
   const NodeId maker = uses.producer(origin_of(graph, uses, state.after));
   if (maker == kNone || updated_input(graph, uses, state.after) != state.before) return {};
   const Node& node = graph.nodes[maker];
-  if (node.op == Op::kGroupQueryAttention) {
+  if (node.op == Op::kGroupQueryAttention && start.size() > kCacheAxis) {
     return {.kind = Kind::kSlots,
             .axis = kCacheAxis,
             .slots = start[kCacheAxis],

@@ -4,6 +4,8 @@
 #include <tuple>
 
 #include "api/decoder/lookups.hpp"
+#include "base/scratch.hpp"
+#include "graph/views.hpp"
 #include "runtime/session.hpp"
 
 namespace marquet::decoding {
@@ -19,6 +21,16 @@ void check_batch(const Port& port, const TensorView& given) {
   }
 }
 
+// In huge pages where it can be, since each step reads all of an encoder's keys and values.
+Tensor lasting_copy_of(const TensorView& given) {
+  constexpr int64_t kCacheLine = 64;
+  if (dtype_size(given.dtype()) == 0) return Tensor::copy_of(given);
+  const std::shared_ptr<void> memory = allocate_large(given.bytes(), kCacheLine);
+  Tensor copy(TensorView(given.dtype(), memory.get(), given.shape()), memory);
+  copy_tensor(given, copy);
+  return copy;
+}
+
 NamedTensors copies_of(const Bindings& inputs, const ImportedModel& model) {
   NamedTensors copies;
   for (const Binding& given : inputs) {
@@ -32,7 +44,7 @@ NamedTensors copies_of(const Bindings& inputs, const ImportedModel& model) {
       fail(Fault::kInvalidInput, "the decoder sets input {} itself", Quoted{given.name});
     check_input(*port, model.graph.type(model.graph.inputs[port - model.inputs.begin()]), given.tensor);
     check_batch(*port, given.tensor);
-    if (!copies.emplace(given.name, Tensor::copy_of(given.tensor)).second)
+    if (!copies.emplace(given.name, lasting_copy_of(given.tensor)).second)
       fail(Fault::kInvalidInput, "input {} is given twice", Quoted{given.name});
   }
   return copies;

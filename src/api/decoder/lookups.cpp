@@ -98,6 +98,22 @@ int64_t rows_indexed_by(const Graph& graph, const Uses& uses, ValueId input) {
   return least;
 }
 
+bool indexes_tied_table(const Graph& graph, const Uses& uses, ValueId input) {
+  const auto bytes_of = [&](ValueId value) -> const StoredBytes* {
+    const Constant* constant = graph.constant(origin_of(graph, uses, value));
+    if (constant == nullptr) return nullptr;
+    return (constant->blocks() != nullptr ? *constant->blocks()->codes : *constant).stored().get();
+  };
+  return std::ranges::any_of(graph.nodes, [&](const Node& lookup) {
+    if (gathered_rows(graph, uses, lookup) == kUnknown || origin_of(graph, uses, lookup.inputs[1]) != input)
+      return false;
+    const StoredBytes* table = bytes_of(lookup.inputs[0]);
+    return std::ranges::any_of(graph.nodes, [&](const Node& product) {
+      return product.op == Op::kMatMul && bytes_of(product.inputs[1]) == table;
+    });
+  });
+}
+
 bool rotates_by(const Graph& graph, const Uses& uses, ValueId input) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     const ValueId positions = node.op == Op::kRotaryEmbedding       ? node.input(kRotaryPositions)

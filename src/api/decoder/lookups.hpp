@@ -14,6 +14,9 @@ ValueId origin_of(const Graph& graph, const Uses& uses, ValueId value);
 // The rows of the shortest table that an input's elements index, or kUnknown.
 int64_t rows_indexed_by(const Graph& graph, const Uses& uses, ValueId input);
 
+// Whether a table that the input indexes is a product's weights as well.
+bool indexes_tied_table(const Graph& graph, const Uses& uses, ValueId input);
+
 // Whether a rotary embedding takes the input as its positions.
 bool rotates_by(const Graph& graph, const Uses& uses, ValueId input);
 

@@ -164,9 +164,12 @@ class Deriver {
     GraphBuilder builder(graph, options_.limits);
     builder.set_source("decoder/logits");
     made_.rope_threshold = choose_by_final_length(builder, roles);
+    // A tied table's rows are read from the head's packing. A plan without the head would need a second copy.
+    const bool always_has_head = indexes_tied_table(graph, Uses(graph), ids_of(model, roles));
     if (made_.padded_tokens == 0) {
-      keep_last_row(builder, builder.input(TensorType(DType::kInt64, {1})));
-      roles.push_back(Role::kLogitsEnd);
+      keep_last_row(builder, always_has_head ? builder.integers({kWithLogits})
+                                             : builder.input(TensorType(DType::kInt64, {1})));
+      if (!always_has_head) roles.push_back(Role::kLogitsEnd);
     }
     if (graph.type(graph.outputs[0]).dtype != DType::kFloat32)
       graph.outputs[0] =

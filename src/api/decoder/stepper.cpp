@@ -4,6 +4,7 @@
 
 #include "api/decoder/lookups.hpp"
 #include "graph/convert.hpp"
+#include "runtime/session.hpp"
 
 namespace marquet::decoding {
 namespace {
@@ -20,6 +21,10 @@ int64_t divide_up(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 
 Tensor take_output(Registers& registers, size_t output) {
   return registers.cells[registers.program->outputs[output]].take();
+}
+
+const Value& state_of(const Program& program, size_t state) {
+  return program.registers[program.state(state).before];
 }
 
 Tensor converted(Tensor tensor, DType dtype) {
@@ -77,8 +82,8 @@ void Stepper::start_caches() {
   for (size_t i = 0; i < shapes.size(); ++i) {
     const CacheForm& form = programs_.caches[i];
     if (form.kind == Kind::kSlots && form.slots == kUnknown) shapes[i][form.axis] = open_slots_;
-    values.push_back(starting_value(programs_.states[i].initial,
-                                    program.registers[program.state(i).before].type, shapes[i], limits_));
+    values.push_back(
+        starting_value(programs_.states[i].initial, state_of(program, i).type, shapes[i], limits_));
   }
   states_.assign(std::move(values));
   held_ = 0;
@@ -157,10 +162,19 @@ Tensor Stepper::run_first(Call& call, const Step& step) {
   execute(call, step);
   Tensor logits = take_logits(call, step);
   keep_results(call);
+  // The other branch was simplified for the sizes that its inputs declare.
+  for (const auto& [role, port] : programs_.step.inputs) {
+    if (std::ranges::count(call.program.results, port.name) > 0)
+      check_input(port, port.declared, fixed_[port.name]);
+  }
   std::vector<Tensor> values;
   values.reserve(states_.size());
-  for (size_t i = 0; i < states_.size(); ++i)
-    values.push_back(converted(take_output(call.registers, 1 + i), states_.value(i).dtype()));
+  for (size_t i = 0; i < states_.size(); ++i) {
+    const Value& state = state_of(*programs_.step.runnable->program, i);
+    values.push_back(converted(take_output(call.registers, 1 + i), state.type.dtype));
+    check_input_shape({.name = state.name, .declared = {}, .axis_names = {}, .usual_shape = {}}, state.type,
+                      values.back().shape());
+  }
   states_.assign(std::move(values));
   return logits;
 }
