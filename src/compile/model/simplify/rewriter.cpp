@@ -126,7 +126,8 @@ void Rewriter::rewire(Node& node, size_t input, ValueId value) {
   catch_up();
   if (value != kNone) ++readers_[value];
   if (input >= node.inputs.size()) node.inputs.resize(input + 1, kNone);
-  release({std::exchange(node.inputs[input], value)}, &node);
+  // Shape arithmetic is folded, not absorbed, so that a pin on it moves no other node.
+  release({std::exchange(node.inputs[input], value)}, node.def->shape_depends_on(input) ? nullptr : &node);
 }
 
 void Rewriter::fix_size(ValueId output, int axis, int64_t size) {
