@@ -72,6 +72,7 @@ CASES = {
     "optimum": Case(models.optimum_style),
     "optimum, carried": Case(models.optimum_style, options={"carry": CARRY}),
     "optimum, reference": Case(models.optimum_style, options={"backends": ["reference"]}),
+    "builder, plugin": Case(models.builder_style, options={"backends": ["sample", "cpu"]}),
     "int32, one token": Case(lambda: models.optimum_style(integers="int32", length=1), models.uncached),
     "float16 cache": Case(lambda: models.optimum_style(halves=True), tolerance=2e-2),
     "unknown names": Case(
