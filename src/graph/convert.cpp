@@ -386,7 +386,7 @@ bool are_finite(const Constant& constant) {
     reader.read_floats(done, std::min(kChunk, constant.count() - done), numbers);
     // A loop of a fixed length and without an exit is done in vectors.
     int faults = 0;
-    for (const float number : numbers) faults += number - number != 0 ? 1 : 0;
+    for (const float number : numbers) faults += std::isfinite(number) ? 0 : 1;
     if (faults != 0) return false;
   }
   return true;

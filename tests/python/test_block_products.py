@@ -1,6 +1,7 @@
 """MatMulNBits with int8 activations, fused layers, and tables that are tied to a product's weights."""
 
 import pickle
+import platform
 
 import marquet
 import ml_dtypes
@@ -61,6 +62,7 @@ def clear_of_ties(*shape):
     return (x * np.abs(normal(*shape[:-1], 1))).astype(np.float32)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime may round otherwise on Arm")
 @pytest.mark.usefixtures("byte_products")
 @pytest.mark.parametrize("block_size", [16, 32, 64, 128, 256])
 @pytest.mark.parametrize("zero_points", [False, True])

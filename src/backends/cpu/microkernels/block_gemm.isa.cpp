@@ -115,7 +115,7 @@ void quantize_row(const QuantizedPanelFormat& given, const float* row, uint8_t* 
       uint8_t* const header = tile + r * sizeof(RunHeader);
       tile += height * sizeof(RunHeader);
       I32 sums{};
-      for (int64_t k = 0; k < run; k += sizeof(TwoSteps), x += sizeof(TwoSteps)) {
+      for (int64_t k = 0; k < run; k += 2 * kStepDepth, x += 2 * kStepDepth) {
         const auto steps = bits<Vector<uint64_t, sizeof(TwoSteps)>>(round_two_steps<kBits>(x, factor, sums));
         unrolled<2>([&](int step) MARQUET_INLINE_LAMBDA {
           store_as<uint64_t>(tile + r * kStepDepth, steps[step]);

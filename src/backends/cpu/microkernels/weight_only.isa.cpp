@@ -44,61 +44,102 @@ void expand_panel(const QuantizedPanelFormat& format, const uint8_t* panel, int6
   (format.bits == 4 ? expand_codes<4> : expand_codes<8>)(format, panel, columns, to);
 }
 
-// x times vector `v` of a block's codes, less their zero points.
-//
 // Half a word under the exponent of 2^23 is a float, and so is what a mask leaves of it: 2^23 plus one code,
 // times the worth of its place. So a mask and a subtraction decode a weight exactly. Each place has its own
 // sum, which is divided by that worth at the end.
 template <int kBits>
-MARQUET_INLINE F32 multiply_block(const float* x, int64_t count, const uint8_t* row, int v, F32 zero_points) {
-  constexpr int kPlaces = kPerWord<kBits> / 2;
-  constexpr float kOrigin = 0x1p23F;
-  constexpr auto kExponent = __builtin_bit_cast(uint32_t, kOrigin);
-  constexpr auto worth = [](int place) { return static_cast<float>(1 << place * kBits); };
-  F32 origins[kPlaces];
-  F32 sums[kPlaces] = {};
-  unrolled<kPlaces>([&](int place) MARQUET_INLINE_LAMBDA {
-    origins[place] = fma(zero_points, splat(worth(place)), splat(kOrigin));
-  });
-  for (; count >= kPerWord<kBits>; count -= kPerWord<kBits>, x += kPerWord<kBits>, row += kWordRowBytes) {
-    if (v == 0) prefetch_stream<kWordRowBytes>(row);
-    const U32 words = load_words(row, v);
-    U32 halves[] = {words | 0xFFFF0000, words >> 16 | kExponent};
-    unrolled<kPerWord<kBits>>([&](int index) MARQUET_INLINE_LAMBDA {
-      const int place = index % kPlaces;
-      const F32 masked = bits<F32>(halves[index / kPlaces] & (kExponent | kCodeMask<kBits> << place * kBits));
-      accumulate(sums[place], splat(x[index]), masked - origins[place]);
+struct Places {
+  static constexpr int kCount = kPerWord<kBits> / 2;
+  static constexpr float kOrigin = 0x1p23F;
+  static constexpr auto kExponent = __builtin_bit_cast(uint32_t, kOrigin);
+
+  static constexpr float worth(int place) { return static_cast<float>(1 << place * kBits); }
+
+  Places() = default;
+  MARQUET_INLINE explicit Places(F32 given) : zero_points(given) {
+    unrolled<kCount>([&](int place) MARQUET_INLINE_LAMBDA {
+      origins[place] = fma(given, splat(worth(place)), splat(kOrigin));
     });
   }
-  for (int64_t index = 0; index < count; ++index)
-    sums[0] = fma(splat(x[index]), code_at<kBits>(load_words(row, v), index) - zero_points, sums[0]);
-  unrolled<kPlaces - 1>([&](int place) MARQUET_INLINE_LAMBDA {
-    sums[0] = fma(sums[place + 1], splat(1 / worth(place + 1)), sums[0]);
+
+  // Of a word's half, with the exponent's bits set.
+  MARQUET_INLINE static U32 half_of(U32 words, int half) {
+    // If GCC knew them, it would set them again after each mask.
+    uint32_t exponent = kExponent;
+    asm("" : "+r"(exponent));
+    return (half == 0 ? words : words >> 16) | exponent;
+  }
+  MARQUET_INLINE F32 decode(U32 half, int place) const {
+    return bits<F32>(half & (kExponent | kCodeMask<kBits> << place * kBits)) - origins[place];
+  }
+
+  F32 zero_points;
+  F32 origins[kCount];
+};
+
+// sums = x times a block's codes, less their zero points. `places(v)` is for vector v.
+template <int kBits, class PlacesOf>
+MARQUET_INLINE void multiply_block(const float* x, int64_t count, const uint8_t* row, PlacesOf places,
+                                   F32* sums) {
+  using Decoder = Places<kBits>;
+  F32 parts[Decoder::kCount][kCodeVectors] = {};
+  for (; count >= kPerWord<kBits>; count -= kPerWord<kBits>, x += kPerWord<kBits>, row += kWordRowBytes) {
+    prefetch_stream<kWordRowBytes>(row);
+    U32 halves[kCodeVectors];
+    unrolled<kPerWord<kBits>>([&](int index) MARQUET_INLINE_LAMBDA {
+      const int place = index % Decoder::kCount;
+      const F32 element = splat(x[index]);
+      unrolled<kCodeVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+        if (place == 0) halves[v] = Decoder::half_of(load_words(row, v), index / Decoder::kCount);
+        accumulate(parts[place][v], element, places(v).decode(halves[v], place));
+      });
+    });
+  }
+  unrolled<kCodeVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+    sums[v] = parts[0][v];
+    unrolled<Decoder::kCount - 1>([&](int place) MARQUET_INLINE_LAMBDA {
+      sums[v] = fma(parts[place + 1][v], splat(1 / Decoder::worth(place + 1)), sums[v]);
+    });
   });
-  return sums[0];
+  for (int64_t index = 0; index < count; ++index) {
+    unrolled<kCodeVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+      sums[v] =
+          fma(splat(x[index]), code_at<kBits>(load_words(row, v), index) - places(v).zero_points, sums[v]);
+    });
+  }
 }
 
-template <int kBits>
+template <int kBits, bool kHasZeroPoints>
 void multiply_codes(const QuantizedProduct<Rows<const float>>& product) {
   const QuantizedPanelFormat format = product.format;
+  const Places<kBits> common(splat(format.zero_point));
   stream_panels(product, [&](int64_t row, const Streams& streams) MARQUET_INLINE_LAMBDA {
     const float* x = product.a.data + row * product.a.stride;
     for (int64_t k = 0, start = 0; k < format.depth; k += format.block_size, start += format.block_bytes) {
       streams.for_each([&](const uint8_t* panel, F32* totals) MARQUET_INLINE_LAMBDA {
         const uint8_t* block = panel + start;
+        Places<kBits> own[kCodeVectors];
+        unrolled<kHasZeroPoints ? kCodeVectors : 0>(
+            [&](int v) MARQUET_INLINE_LAMBDA { own[v] = Places<kBits>(load_zero_points(format, block, v)); });
         F32 sums[kCodeVectors];
-        unrolled<kCodeVectors>([&](int v) MARQUET_INLINE_LAMBDA {
-          sums[v] = multiply_block<kBits>(x + k, at_most(format.block_size, format.depth - k),
-                                          block + format.header_bytes, v, zero_points_of(format, block, v));
-        });
+        multiply_block<kBits>(
+            x + k, at_most(format.block_size, format.depth - k), block + format.header_bytes,
+            [&](int v)
+                MARQUET_INLINE_LAMBDA -> const Places<kBits>& { return kHasZeroPoints ? own[v] : common; },
+            sums);
         add_scaled(sums, format.scale_type, block, totals);
       });
     }
   });
 }
 
+template <int kBits>
+void multiply_by(const QuantizedProduct<Rows<const float>>& product) {
+  (product.format.has_zero_points ? multiply_codes<kBits, true> : multiply_codes<kBits, false>)(product);
+}
+
 void multiply(const QuantizedProduct<Rows<const float>>& product) {
-  (product.format.bits == 4 ? multiply_codes<4> : multiply_codes<8>)(product);
+  (product.format.bits == 4 ? multiply_by<4> : multiply_by<8>)(product);
 }
 
 }  // namespace
