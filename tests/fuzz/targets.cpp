@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +14,7 @@
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
 #include "files/onnx_tensor.hpp"
+#include "marquet/decoder.hpp"
 #include "pictures/picture.hpp"
 #include "text.hpp"
 #include "trial.hpp"
@@ -33,6 +35,27 @@ void load_and_run(std::string_view content) {
   }
   Trial(model, random).run(model);
   if (random.below(16) == 0) model.explain();
+}
+
+void load_and_decode(std::string_view content) {
+  constexpr int kMostSteps = 3000;
+  Random random = choices_for(content);
+  const Model model = Model::load(std::as_bytes(std::span(content)), {.threads = 1, .limits = kLimits});
+  const Trial trial(model, random);
+  DecoderOptions options{.max_length = 40};
+  std::ranges::copy_if(trial.inputs(), std::back_inserter(options.inputs),
+                       [](const Binding& input) { return input.name.starts_with("encoder"); });
+  Decoder decoder = model.decoder(options);
+  int steps = 0;
+  const auto cancelled = [&] { return ++steps > kMostSteps; };
+  try {
+    decoder.feed(std::vector<int64_t>(1 + random.below(6), 1), cancelled);
+  } catch (const Error&) {
+    if (decoder.length() != 0) std::abort();
+  }
+  decoder.rewind(decoder.length() / 2);
+  decoder.feed(std::vector<int64_t>{0, 2}, cancelled);
+  decoder.generate({}, {.max_tokens = 2, .temperature = 1, .top_p = 0.5, .seed = 1}, {}, cancelled);
 }
 
 void read_npz(std::string_view content) {
@@ -82,6 +105,7 @@ void read_picture(std::string_view content) {
 constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
+    {"decoder", load_and_decode, Format::kProtobuf},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},
     {"npz", read_npz, Format::kBytes},
     {"pb", [](std::string_view content) { cli::read_onnx_tensor(content); }, Format::kProtobuf},

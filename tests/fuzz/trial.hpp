@@ -18,6 +18,7 @@ class Trial {
  public:
   Trial(const Model& model, Random& random);
 
+  const Bindings& inputs() const { return inputs_; }
   // Throws Cancelled after a few hundred steps.
   Outputs run(const Model& model) const;
 

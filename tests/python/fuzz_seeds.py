@@ -8,6 +8,8 @@ import os
 import sys
 from pathlib import Path
 
+import exported_graphs
+import language_models
 import marquet
 import numpy as np
 import onnx
@@ -58,6 +60,39 @@ def onnx_seeds():
         yield type(network)(seed, network.layers[:3]).model().SerializeToString()
 
 
+def without_weights(model):
+    """Large initialisers become nodes that fill their shapes."""
+    graph = model.graph
+    fills = []
+    for tensor in [tensor for tensor in graph.initializer if tensor.ByteSize() > 200]:
+        array = numpy_helper.to_array(tensor)
+        sizes = f"{tensor.name}/sizes"
+        value = numpy_helper.from_array(array.ravel()[:1])
+        fills.append(helper.make_node("ConstantOfShape", [sizes], [tensor.name], value=value))
+        tensor.CopyFrom(numpy_helper.from_array(np.int64(array.shape), sizes))
+    nodes = [*fills, *graph.node]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    return model.SerializeToString()
+
+
+def decoder_seeds():
+    models = [
+        language_models.builder_style(),
+        language_models.builder_style(window=3, slides=True),
+        language_models.builder_style(long_rope_after=4),
+        language_models.optimum_style(),
+        language_models.uncached(),
+        language_models.slotted(12),
+        language_models.shifting(12),
+        language_models.merged(),
+        language_models.recurrent(),
+        exported_graphs.decoder(layers=1),
+        exported_graphs.decoder(np.float16, dynamo=True, layers=1),
+    ]
+    return map(without_weights, models)
+
+
 def tflite_seeds():
     for number, case in enumerate(all_cases()):
         model = model_of(*case.graphs)
@@ -104,6 +139,7 @@ def texts(*samples):
 SEEDS = {
     "onnx": onnx_seeds,
     "tflite": tflite_seeds,
+    "decoder": decoder_seeds,
     "npy": lambda: [saved(np.save, array) for array in arrays()],
     "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
     "pb": tensor_proto_seeds,
