@@ -46,16 +46,19 @@ def test_a_shape_past_the_memory_limit_is_refused_and_the_model_runs_on():
     assert model.run({"x": np.float32([[1], [2]])})["y"].tolist() == [[2, 3], [3, 4]]
 
 
+WEIGHT = np.float32(1.1)  # No 16-bit float holds it.
+
+
 def run_with_weights(nodes, rows):
     """The constant w takes 0.56 of the memory limit, and so do 384 rows."""
     feeds = {"x": np.ones((rows, 384), np.float32)}
-    proto = onnx_models.model(nodes, feeds, "y", {"w": np.eye(384, dtype=np.float32)[::-1] * 2})
+    proto = onnx_models.model(nodes, feeds, "y", {"w": np.eye(384, dtype=np.float32)[::-1] * WEIGHT})
     return onnx_models.run(proto, feeds, limits={"memory_bytes": 1 << 20})[0]
 
 
 def test_each_packing_of_a_constant_counts_against_the_memory_limit():
     first = node("MatMul", "x w", "t")
-    assert (run_with_weights([first, node("MatMul", "t w", "y")], rows=8) == 4).all()
+    assert (run_with_weights([first, node("MatMul", "t w", "y")], rows=8) == WEIGHT * WEIGHT).all()
     with pytest.raises(marquet.LimitExceeded, match="more bytes of packed weights.*memory_bytes"):
         run_with_weights([first, node("Gemm", "t w", "y", transB=1)], rows=8)
 
