@@ -2,6 +2,7 @@
 
 import marquet
 import numpy as np
+import onnx
 import pytest
 from onnx_models import Fed, assert_agrees, assert_close, integers, load, normal, one_node, peer_session, run
 
@@ -154,6 +155,16 @@ def test_a_sliding_cache_has_the_specified_layout(backend, bias, rows, window):
             assert_close(results["y"], y)
             for name, expected in zip(CARRY, conversation.caches, strict=True):
                 assert_close(results[name][:, :, :used], expected[:, :, :used])
+
+
+@pytest.mark.parametrize(("slides", "rows"), [(0, 1), (1, 5)])
+def test_a_report_needs_no_shape_for_a_cache_whose_sizes_are_open(slides, rows):
+    conversation = Conversation(6, local_window_size=5, sliding_window_cache=slides)
+    graph = conversation.proto.graph
+    graph.initializer.append(onnx.numpy_helper.from_array(i32(1), graph.input.pop().name))
+    views = {row["tensor"]: row for row in load(conversation.proto).explain()["views"]}
+    assert views["x3"]["bytes"] == 2 * rows * HEAD_SIZE * 4
+    assert not views["x3"]["zero_copy"]
 
 
 def test_a_carried_sliding_cache_goes_on_past_its_rows():

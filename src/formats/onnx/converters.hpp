@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "formats/import.hpp"
 #include "formats/onnx/call.hpp"
 
 namespace marquet::onnx {
@@ -62,5 +63,9 @@ ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOp
 Values group_query_projections(Call& call, int64_t heads, int64_t key_heads);
 // Those of LSTM, GRU and RNN.
 Attributes recurrent_attributes(Call& call);
+
+// Exporters leave even the head size of a cache open. This gives such inputs a `usual_shape` that their
+// GroupQueryAttention takes.
+void suggest_cache_shapes(ImportedModel& model);
 
 }  // namespace marquet::onnx

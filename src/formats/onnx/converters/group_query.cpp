@@ -125,6 +125,25 @@ Values group_query_projections(Call& call, int64_t heads, int64_t key_heads) {
                               {{"axis", int64_t{2}}});
 }
 
+void suggest_cache_shapes(ImportedModel& model) {
+  const Graph& graph = model.graph;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::kGroupQueryAttention) continue;
+    for (const ValueId present : node.outputs) {
+      const size_t input =
+          std::ranges::find(graph.inputs, updated_value(node, present)) - graph.inputs.begin();
+      if (input >= model.inputs.size() || !graph.type(graph.inputs[input]).ranked) continue;
+      Shape needed = graph.type(present).shape;
+      const GroupQueryOptions options(node);
+      needed[kCacheAxis] = options.slides ? options.window : kUnknown;
+      Shape& usual = model.inputs[input].usual_shape = graph.type(graph.inputs[input]).shape;
+      for (size_t axis = 0; axis < usual.size(); ++axis) {
+        if (usual[axis] == kUnknown) usual[axis] = std::max<int64_t>(needed[axis], 1);
+      }
+    }
+  }
+}
+
 std::span<const Converter> group_query_converters() { return kConverters; }
 
 }  // namespace marquet::onnx
