@@ -343,7 +343,7 @@ ImportedModel import_source(Source source, const Overrides& overrides) {
   std::erase(draft.graph.outputs, kLost);
   require(!result.outputs.empty(), "the graph has no outputs");
   result.graph = std::move(draft.graph);
-  suggest_cache_shapes(result);
+  if (result.unsupported.empty()) suggest_cache_shapes(result);
   result.files = source.external.opened();
   if (!result.overridable.empty()) {
     result.with_overrides = [kept = std::move(source)](const Overrides& fed) {
