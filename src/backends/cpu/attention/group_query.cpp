@@ -146,8 +146,8 @@ class GroupQueryKernel final : public Kernel {
       return {frame_.output<float>() + item_ * kernel_.outputs_[0][0], kernel_.outputs_[0][1]};
     }
     float* rotated_row(int64_t token) const {
-      return frame_.scratch<float>() + kernel_.attender_.scratch_bytes() / sizeof(float) +
-             token * kernel_.rotated_floats();
+      std::byte* rows = frame_.scratch<std::byte>() + kernel_.attender_.scratch_bytes();
+      return reinterpret_cast<float*>(rows) + token * kernel_.rotated_floats();
     }
     int64_t position(int64_t query) const {
       return kernel_.has(kGroupPositions)

@@ -121,6 +121,7 @@ std::vector<bool> find_sensitive_nodes(const Graph& graph, bool is_sensitive) {
   const Sensitivity rounding = Sensitivity::to_rounding(graph, is_sensitive);
   const Sensitivity sign = Sensitivity::to_sign_of_zero(graph, is_sensitive);
   std::vector<bool> found;
+  found.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     found.push_back(std::ranges::any_of(node.outputs,
                                         [&](ValueId value) { return rounding.of(value) || sign.of(value); }));
