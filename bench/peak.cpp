@@ -105,7 +105,8 @@ double operations_per_second(int products, Step step) {
 double bytes_per_second() {
   constexpr std::size_t kBytes = std::size_t{512} << 20;  // Far beyond a core's share of any cache.
   constexpr std::size_t kStreams = 8;                     // One alone leaves the prefetchers underused.
-  constexpr std::size_t kLength = kBytes / sizeof(Floats) / kStreams;
+  // Streams that lie a power of two apart would compete for the same banks of memory and sets of the caches.
+  constexpr std::size_t kLength = (kBytes / kStreams - 1'234'560) / sizeof(Floats);
   constexpr std::size_t kPasses = 15;
   void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return 0;
@@ -120,7 +121,7 @@ double bytes_per_second() {
       conceal(sum);
     }
     const std::chrono::duration<double> elapsed = Clock::now() - start;
-    rates.push_back(kBytes / elapsed.count());
+    rates.push_back(kStreams * kLength * sizeof(Floats) / elapsed.count());
   }
   std::ranges::sort(rates);
   return rates[kPasses / 2];
