@@ -10,6 +10,7 @@
 #include "ops/reference/checks.hpp"
 #include "ops/reference/doubles.hpp"
 #include "ops/reference/parts.hpp"
+#include "ops/reference/rotation.hpp"
 
 namespace marquet {
 namespace {
@@ -266,17 +267,11 @@ ValueId build_masked(GraphBuilder& builder, const Node& node, const AttentionSha
     }
     scores = builder.op(Op::kAdd, {scores, bias});
   }
-  const auto size_of = [&](ValueId x, int axis) {
-    return builder.op(Op::kSqueeze, {build_sizes(builder, x, axis, axis + 1)});
-  };
-  const auto positions = [&](int axis) {
-    return builder.op(Op::kRange, {builder.scalar(DType::kInt64, 0), size_of(scores, axis),
-                                   builder.scalar(DType::kInt64, 1)});
-  };
+  const auto positions = [&](int axis) { return build_range(builder, build_size(builder, scores, axis)); };
   if (shape.causal) {
     ValueId last = builder.op(Op::kUnsqueeze, {positions(2), builder.integers({1})});
     if (const ValueId past = node.input(kAttentionPastKey); past != kNone)
-      last = builder.op(Op::kAdd, {last, size_of(past, 2)});
+      last = builder.op(Op::kAdd, {last, build_size(builder, past, 2)});
     scores = builder.op(Op::kWhere, {builder.op(Op::kLessOrEqual, {positions(3), last}), scores, hidden});
   }
   if (const ValueId counts = node.input(kAttentionKeyCounts); counts != kNone) {
@@ -428,14 +423,8 @@ void evaluate_rotary_embedding(const Evaluation& call) {
     read_stored_part(call.input(1), row * pairs, cosines);
     read_stored_part(call.input(2), row * pairs, sines);
     for (int64_t head = 0; head < shape[1]; ++head) {
-      double* x = &values[((item * shape[1] + head) * shape[2] + step) * shape[3]];
-      for (int64_t i = 0; i < pairs; ++i) {
-        double& real = x[interleaved ? 2 * i : i];
-        double& imaginary = x[interleaved ? 2 * i + 1 : pairs + i];
-        const double turned = real * cosines[i] - imaginary * sines[i];
-        imaginary = real * sines[i] + imaginary * cosines[i];
-        real = turned;
-      }
+      rotate_pairs(&values[((item * shape[1] + head) * shape[2] + step) * shape[3]], cosines, sines,
+                   interleaved);
     }
   }
   write_heads(call, values, shape);

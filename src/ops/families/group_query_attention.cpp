@@ -7,6 +7,7 @@
 #include "ops/geometry/group_query.hpp"
 #include "ops/reference/checks.hpp"
 #include "ops/reference/doubles.hpp"
+#include "ops/reference/rotation.hpp"
 
 namespace marquet {
 namespace {
@@ -163,14 +164,8 @@ class Evaluator {
     read_stored_part(call_.input(kGroupSines), position * pairs, turns_.last(pairs));
     const auto turn = [&](Doubles tokens, int64_t heads) {
       for (int64_t head = 0; head < heads; ++head) {
-        double* x = &tokens[(token * heads + head) * size_];
-        for (int64_t i = 0; i < pairs; ++i) {
-          double& real = x[options_.interleaved ? 2 * i : i];
-          double& imaginary = x[options_.interleaved ? 2 * i + 1 : pairs + i];
-          const double turned = real * turns_[i] - imaginary * turns_[pairs + i];
-          imaginary = real * turns_[pairs + i] + imaginary * turns_[i];
-          real = turned;
-        }
+        rotate_pairs(&tokens[(token * heads + head) * size_], turns_.first(pairs), turns_.last(pairs),
+                     options_.interleaved);
       }
     };
     turn(queries_, options_.query_heads);

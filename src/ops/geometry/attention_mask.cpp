@@ -10,15 +10,6 @@ ValueId build_integer(GraphBuilder& builder, int64_t value) {
   return builder.op(Op::kSqueeze, {builder.integers({value})});
 }
 
-// Of an axis that counts from the end, as a scalar.
-ValueId build_size(GraphBuilder& builder, ValueId x, int64_t axis) {
-  return builder.op(Op::kSqueeze, {build_sizes(builder, x, axis, axis == -1 ? kMaxRank : axis + 1)});
-}
-
-ValueId build_range(GraphBuilder& builder, ValueId count) {
-  return builder.op(Op::kRange, {build_integer(builder, 0), count, build_integer(builder, 1)});
-}
-
 }  // namespace
 
 ValueId build_windowed_mask(GraphBuilder& builder, std::span<const ValueId> inputs, KeyWindow window) {

@@ -39,9 +39,7 @@ class Parts {
     return build_.op(Op::kUnsqueeze, {x, build_.integers(axes)});
   }
   ValueId transposed(ValueId x) { return build_.op(Op::kTranspose, {x}, {{"perm", Ints{0, 2, 1, 3}}}); }
-  ValueId range(ValueId count) {
-    return build_.op(Op::kRange, {integer(0), build_.op(Op::kSqueeze, {count}), integer(1)});
-  }
+  ValueId range(ValueId count) { return build_range(build_, build_.op(Op::kSqueeze, {count})); }
 
   ValueId by_head(size_t index, int64_t heads) {
     return transposed(build_.op(Op::kReshape, {input(index), build_.integers({0, 0, heads, -1})}));

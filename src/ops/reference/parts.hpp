@@ -30,6 +30,16 @@ inline ValueId build_sizes(GraphBuilder& builder, ValueId x, int64_t start, int6
   return builder.op(Op::kShape, {x}, {{"start", start}, {"end", end}});
 }
 
+// One axis's size, as a scalar. The axis may count from the end.
+inline ValueId build_size(GraphBuilder& builder, ValueId x, int64_t axis) {
+  return builder.op(Op::kSqueeze, {build_sizes(builder, x, axis, axis == -1 ? kMaxRank : axis + 1)});
+}
+
+// 0, 1, ... up to a scalar count.
+inline ValueId build_range(GraphBuilder& builder, ValueId count) {
+  return builder.op(Op::kRange, {builder.scalar(DType::kInt64, 0), count, builder.scalar(DType::kInt64, 1)});
+}
+
 // The new shape is `sizes`, joined.
 inline ValueId build_reshaped(GraphBuilder& builder, ValueId x, std::vector<ValueId> sizes) {
   const ValueId shape = builder.op(Op::kConcat, std::move(sizes), {{"axis", int64_t{0}}});
