@@ -13,7 +13,6 @@ constexpr int kMostRows = (kRegisters - 1) / (kAcross + 1);
 // values in turn, and asks for its next run meanwhile, since the CPU's own prefetching stops at the end of a
 // page.
 constexpr int64_t kRun = kAcross;
-constexpr int kLineBytes = 64;
 
 MARQUET_INLINE F32 load_first(const float* from, int64_t count) { return load(from, Tail(count)); }
 MARQUET_INLINE F32 load_first(const Float16* from, int64_t count) {
@@ -21,8 +20,6 @@ MARQUET_INLINE F32 load_first(const Float16* from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) part[i] = from[i];
   return load(part);
 }
-
-MARQUET_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // These pick within each run of four lanes.
 template <int kFirst>
@@ -50,11 +47,11 @@ MARQUET_INLINE F32 totals_of(const F32 (&sums)[kAcross]) {
 // Four columns of b, each of which is contiguous. A last tile repeats its last column.
 template <int kRows, class Element>
 MARQUET_INLINE void dot_tile(const ShortProduct& product, int64_t row, int64_t column) {
-  const int64_t columns = least(product.b.columns - column, kAcross);
+  const int64_t columns = at_most(product.b.columns - column, kAcross);
   const int64_t stride = product.b.column_stride;
   const Element* b[kAcross];
   unrolled<kAcross>([&](int n) MARQUET_INLINE_LAMBDA {
-    b[n] = static_cast<const Element*>(product.b.data) + (column + least(n, columns - 1)) * stride;
+    b[n] = static_cast<const Element*>(product.b.data) + (column + at_most(n, columns - 1)) * stride;
   });
   const float* a = product.a.data + row * product.a.stride;
   F32 sums[kRows][kAcross] = {};
@@ -123,7 +120,7 @@ struct Runs {
 // For a b whose rows are contiguous. Only a tile of one vector may be partial.
 template <int kRows, int kVectors, class Element>
 MARQUET_INLINE void mix_tile(const ShortProduct& product, int64_t row, int64_t column, Runs runs) {
-  const int64_t count = least(product.b.columns - column, kLanes);
+  const int64_t count = at_most(product.b.columns - column, kLanes);
   const auto read = [&](const auto* from) MARQUET_INLINE_LAMBDA {
     return kVectors > 1 || count == kLanes ? load(from) : load_first(from, count);
   };

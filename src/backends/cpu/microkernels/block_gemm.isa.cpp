@@ -341,7 +341,6 @@ template <int kBits, int kUnit>
 __attribute__((noinline)) void multiply_unpacked(const Product& product) {
   // It shares the first-level cache with a tile of rows.
   constexpr int64_t kRoom = 24 << 10;
-  constexpr int64_t kLineBytes = 64;
   alignas(kLineBytes) uint8_t unpacked[kRoom];
   const QuantizedPanelFormat& format = product.format;
   const int64_t run = run_of<kBits>(format);

@@ -42,7 +42,6 @@ MARQUET_INLINE U32 load_words(const uint8_t* row, int v) { return load_as<U32>(r
 // Asks for the weights that will be read once memory has had time to answer, in place of the `kBytes` here.
 template <int kBytes>
 MARQUET_INLINE void prefetch_stream(const uint8_t* here) {
-  constexpr int kLineBytes = 64;
   constexpr int kAhead = 1024;
   unrolled<(kBytes + kLineBytes - 1) / kLineBytes>(
       [&](int line) MARQUET_INLINE_LAMBDA { __builtin_prefetch(here + kAhead + line * kLineBytes); });
@@ -69,8 +68,6 @@ MARQUET_INLINE void store_row(const QuantizedProduct<Input>& product, int64_t ro
     }
   });
 }
-
-MARQUET_INLINE int64_t at_most(int64_t value, int64_t most) { return value < most ? value : most; }
 
 // Panels that are read side by side, and one row's totals for each.
 struct Streams {

@@ -15,9 +15,12 @@ inline constexpr int kPanel = kPanelVectors * kLanes;
 inline constexpr int kWidestVectors = kPanelVectors == 2 ? 3 : kPanelVectors;
 template <int kVectors>
 inline constexpr int kRowsFor = kVectors > kPanelVectors ? 4 : kTileRows;
-inline constexpr int kLineFloats = 16;
+inline constexpr int kLineBytes = 64;
+inline constexpr int kLineFloats = kLineBytes / sizeof(float);
 template <int kVectors>
 inline constexpr int kLinesOf = (kVectors * kLanes + kLineFloats - 1) / kLineFloats;
+
+MARQUET_INLINE int64_t at_most(int64_t value, int64_t most) { return value < most ? value : most; }
 
 template <int kValue>
 struct Constant {
