@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/common/weights.hpp"
 #include "backends/cpu/conv/methods.hpp"
+#include "backends/cpu/microkernels/integer_depthwise.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -9,13 +11,42 @@ namespace {
 constexpr int64_t kMostTaps = 256;
 constexpr int64_t kMostReach = 256;
 
+// As DepthwiseProduct has them, with each row of taps padded to whole pairs.
+IntegerFilters pack_depthwise_filters(const IntegerDepthwiseKernels& kernels, const ConvShape& shape,
+                                      const FilterSource& source) {
+  const int64_t row = round_up(shape.x.kernel, 2);
+  const int64_t lanes = kernels.lanes;
+  IntegerFilters filters;
+  filters.steps = shape.y.kernel * row / 2;
+  filters.weight_sums.resize(shape.filters + kSpareLanes);
+  const int64_t count = checked_mul(round_up(shape.filters, lanes), 2 * filters.steps);
+  filters.panels = allocate_weights(count * 2);
+  auto* packed = static_cast<int16_t*>(filters.panels.get());
+  std::fill_n(packed, count, 0);
+  for (int64_t filter = 0; filter < shape.filters; ++filter) {
+    int64_t total = 0;
+    for (int64_t tap = 0; tap < shape.taps(); ++tap) {
+      const uint8_t byte = source.data[filter * source.filter_stride + tap * source.tap_stride];
+      const int weight =
+          (source.is_signed ? int{static_cast<int8_t>(byte)} : byte) - source.zero_point(filter);
+      const int64_t k = tap / shape.x.kernel * row + tap % shape.x.kernel;
+      packed[((filter / lanes * filters.steps + k / 2) * lanes + filter % lanes) * 2 + k % 2] =
+          static_cast<int16_t>(weight);
+      filters.weight_sums[filter] += weight;
+      total += std::abs(weight);
+    }
+    filters.largest_total = std::max(filters.largest_total, total);
+  }
+  return filters;
+}
+
 // A task takes a strip of an image's columns and channels from top to bottom. It pairs each input row once,
 // into a ring that holds as many rows as an output reads.
 class IntegerDepthwiseConvolver final : public Convolver {
  public:
   explicit IntegerDepthwiseConvolver(const ConvProblem& problem)
       : shape_(problem.shape),
-        kernels_(integer_gemm_kernels(problem.isa)),
+        kernels_(integer_depthwise_kernels(problem.isa)),
         input_(problem.input),
         pairs_(divide_up(shape_.x.kernel, 2)),
         pair_distance_(2 * shape_.x.dilation / shape_.x.stride),
@@ -120,7 +151,7 @@ class IntegerDepthwiseConvolver final : public Convolver {
   }
 
   ConvShape shape_;
-  const IntegerKernels& kernels_;
+  const IntegerDepthwiseKernels& kernels_;
   Storage input_;
   int64_t pairs_;          // In a row of taps.
   int64_t pair_distance_;  // In positions.
@@ -144,7 +175,7 @@ std::optional<ConvWork> count_integer_depthwise(const ConvProblem& problem) {
       shape.y.kernel * divide_up(shape.x.kernel, 2) > kMostTaps) {
     return std::nullopt;
   }
-  const int64_t vectors = divide_up(shape.channels, integer_gemm_kernels(problem.isa).lanes);
+  const int64_t vectors = divide_up(shape.channels, integer_depthwise_kernels(problem.isa).lanes);
   return ConvWork{.products = times(shape.pixels(), shape.y.kernel * divide_up(shape.x.kernel, 2), vectors),
                   .inputs = times(shape.batch, shape.y.reach(shape.y.output), shape.x.output, vectors),
                   .outputs = times(shape.pixels(), vectors),

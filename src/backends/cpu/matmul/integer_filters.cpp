@@ -280,10 +280,6 @@ int32_t IntegerFilters::weight(const ConvShape& shape, int64_t filter, int64_t c
     return form->weight_bytes == 1 ? static_cast<const int8_t*>(panels.get())[index]
                                    : static_cast<const int16_t*>(panels.get())[index];
   };
-  if (panel == 0) {
-    const int64_t k = tap / shape.x.kernel * round_up(shape.x.kernel, unit) + tap % shape.x.kernel;
-    return packed(((filter / lanes * steps + k / unit) * lanes + filter % lanes) * unit + k % unit);
-  }
   const PatchRuns runs(shape, unit);
   const int64_t k =
       tap / runs.taps * runs.steps * unit + tap % runs.taps * (shape.channels / shape.groups) + channel;
@@ -345,33 +341,6 @@ IntegerFilters pack_filters(const IntegerKernels& kernels, const ProductForm& fo
 IntegerFilters pack_fastest(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
                             const FilterSource& source) {
   return pack_filters(kernels, choose_form(kernels, input, shape, source), shape, source);
-}
-
-IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvShape& shape,
-                                      const FilterSource& source) {
-  const int64_t row = round_up(shape.x.kernel, 2);
-  const int64_t lanes = kernels.lanes;
-  IntegerFilters filters;
-  filters.form = &kernels.wide;
-  filters.lanes = kernels.lanes;
-  filters.steps = shape.y.kernel * row / 2;
-  filters.weight_sums.resize(shape.filters + kSpareLanes);
-  const int64_t count = checked_mul(round_up(shape.filters, lanes), 2 * filters.steps);
-  filters.panels = allocate_weights(count * 2);
-  auto* packed = static_cast<int16_t*>(filters.panels.get());
-  std::fill_n(packed, count, 0);
-  std::vector<int16_t> weights(round_up(2 * filters.steps, kChunk));
-  for (int64_t filter = 0; filter < shape.filters; ++filter) {
-    for (int64_t y = 0; y < shape.y.kernel; ++y) {
-      read_weights(source, filter, y * shape.x.kernel * source.tap_stride, source.tap_stride, shape.x.kernel,
-                   &weights[y * row]);
-    }
-    measure(weights, filter, filters);
-    for (int64_t step = 0; step < filters.steps; ++step)
-      std::copy_n(&weights[2 * step], 2,
-                  packed + ((filter / lanes * filters.steps + step) * lanes + filter % lanes) * 2);
-  }
-  return filters;
 }
 
 }  // namespace marquet::cpu

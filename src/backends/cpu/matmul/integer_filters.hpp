@@ -41,11 +41,11 @@ struct PatchRuns {
 inline constexpr int64_t kSpareLanes = 16;
 
 struct IntegerFilters {
-  const ProductForm* form = nullptr;
+  const ProductForm* form = nullptr;  // Null if they are packed for no product, and can't be read back.
   int64_t steps = 0;
   std::shared_ptr<void> panels{};  // Each group's begin with a new vector.
   int lanes = 0;
-  int panel = 0;  // 0 for depthwise filters, which have no panels.
+  int panel = 0;
   std::vector<int32_t> extra_starts{};
   std::vector<int32_t> extra_steps{};
   std::vector<uint8_t> extra_weights{};
@@ -69,9 +69,5 @@ IntegerFilters pack_fastest(const IntegerKernels& kernels, Storage input, const 
 inline const char* fastest_packing_name(Storage input) {
   return size_of(input) == 1 ? "panels" : "panels for 16 bits";
 }
-
-// As DepthwiseProduct has them, with each row of taps padded to whole pairs.
-IntegerFilters pack_depthwise_filters(const IntegerKernels& kernels, const ConvShape& shape,
-                                      const FilterSource& source);
 
 }  // namespace marquet::cpu

@@ -38,34 +38,6 @@ struct ProductForm {
   bool short_sums;
 };
 
-// One row of an image, as a depthwise convolution reads it: for each vector of channels, `positions` words
-// that pair the pixel at x = first + position * step with the one at x + gap.
-struct PairedRow {
-  Rows<const uint8_t> pixels;
-  Storage storage;
-  int32_t outside;  // What lies beyond the row's ends.
-  int64_t width;
-  int64_t channels;
-  int64_t first;
-  int64_t step;
-  int64_t gap;
-  int64_t positions;
-  int32_t* words;
-};
-
-// sums(x) = initial + the sum over taps of taps[tap](x) * weights[tap], where each tap points into paired
-// rows.
-struct DepthwiseProduct {
-  const int32_t* const* taps;
-  int64_t tap_count;
-  int64_t positions;
-  int64_t pixels;
-  int64_t vectors;
-  const int16_t* weights;  // By vector, tap, lane and member of the pair.
-  const int32_t* initial;
-  Rows<int32_t> sums;
-};
-
 // Winograd's F(4x4, 3x3) turns tiles of 6x6 inputs and 3x3 weights into 36 independent products.
 inline constexpr int kWinogradSide = 6;
 inline constexpr int kWinogradOutputs = 4;
@@ -113,8 +85,6 @@ struct IntegerKernels {
   // Packs a row-major matrix of bytes, less its zero point, for the wide form, and sums each column.
   void (*pack_wide)(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent,
                     uint8_t* packed, int32_t* weight_sums);
-  void (*pair_row)(const PairedRow& row);
-  void (*multiply_depthwise)(const DepthwiseProduct& product);
   void (*transform_inputs)(const WinogradInputs& inputs);
   void (*transform_filters)(const WinogradFilters& filters);
   void (*transform_outputs)(const WinogradOutputs& outputs);
