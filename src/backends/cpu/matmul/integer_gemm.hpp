@@ -7,6 +7,9 @@
 
 namespace marquet::cpu {
 
+// With any zero point, this many quantisation steps fit 16 bits.
+inline constexpr int kMostBoundedSteps = 32000;
+
 // The numbers of one run, and what turns its sums into results while they are in the cache. A convolution's
 // rows are pixels, and its columns filters. Lists have an entry for each column, and kSpareLanes more.
 struct IntegerCall {
@@ -15,6 +18,9 @@ struct IntegerCall {
   const int32_t* initial = nullptr;
   const float* scales = nullptr;  // Null for int32 results.
   const float* shifts = nullptr;
+  // The results are bytes, the shifts are zero, and no sum times its scale is further from zero than
+  // kMostBoundedSteps. Kernels can then narrow sums in their registers: see microkernels/simd_requantize.hpp.
+  bool bounded = false;
   // The input's zero point, which is what padding holds. The scale is 1 unless it is known only at run time.
   RowQuantParams input;
   // If set, `input` comes out of the sums here, rather than being part of `initial` and `scales`.

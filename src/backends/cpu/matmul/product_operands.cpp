@@ -156,6 +156,7 @@ std::optional<Requantizer> Requantizer::make(const Lowering& lowering, const Tar
   made.storage_shift_ = shift_between(input.storage, sums.multiplies);
   made.initial_.resize(shape.filters);
   made.shifts_.resize(shape.filters);
+  int64_t largest_sum = 0;
   if (operands.plain) {
     // These sums wrap around.
     made.read_fused_scale(lowering, step, group);
@@ -166,11 +167,16 @@ std::optional<Requantizer> Requantizer::make(const Lowering& lowering, const Tar
     const int64_t room = INT32_MAX - total * reach;
     if (room < 0 || !made.read_scales(lowering, lowering.node(group.main()), operands, room))
       return std::nullopt;
+    // Where the inputs of positive weights are at one end of their range, those of negative ones are at the
+    // other.
+    const int64_t side = sums.filters == nullptr ? total : sums.filters->largest_side;
+    largest_sum = std::min(total * reach, side * (int64_t{input.high} - input.low));
   }
   if (const ValueId bias = group.epilogue.operand(Kind::kBias); bias != kNone) {
     const std::vector<float> addend = floats_of(*lowering.constant(bias));
     for (int64_t n = 0; n < shape.filters; ++n) made.shifts_[n] += entry_for(addend, n);
   }
+  made.bounded_ = made.is_bounded(largest_sum);
   const auto complete = [&](auto& list) {
     if (list.empty()) return;
     list.resize(shape.filters * sums.repeats + kSpareLanes);
@@ -224,6 +230,16 @@ bool Requantizer::read_scales(const Lowering& lowering, const Node& node, const 
   return true;
 }
 
+// Given how far from zero a sum of products can be, and while the initial sums are only the bias.
+bool Requantizer::is_bounded(int64_t largest_sum) const {
+  if (corrects_ || size_of(epilogue_.params.storage) != 1) return false;
+  for (size_t n = 0; n < scales_.size(); ++n) {
+    const auto reach = static_cast<double>(largest_sum + std::abs(int64_t{initial_[n]}));
+    if (shifts_[n] != 0 || reach * std::abs(scales_[n]) > kMostBoundedSteps) return false;
+  }
+  return true;
+}
+
 // ONNX's dynamic quantisation follows a plain product with a Cast to float32 and a Mul by the scales.
 void Requantizer::read_fused_scale(const Lowering& lowering, Step& step, const ProductGroup& group) {
   if (epilogue_.params.storage != Storage::kFloat32) return;
@@ -250,6 +266,7 @@ IntegerCall Requantizer::call_in(const Frame& frame) const {
                 : scales_.empty()           ? nullptr
                                             : scales_.data();
   call.shifts = shifts_.data();
+  call.bounded = bounded_;
   call.input = {.scale = common_scale_.index() < 0 ? 1 : *common_scale_.in(frame),
                 .zero_point = input_zero_point_.in(frame, input_storage_)};
   call.weight_sums = corrects_ ? weight_sums_ : nullptr;

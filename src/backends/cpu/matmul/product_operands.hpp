@@ -86,6 +86,7 @@ class Requantizer {
 
  private:
   bool read_scales(const Lowering& lowering, const Node& node, const IntegerOperands& operands, int64_t room);
+  bool is_bounded(int64_t largest_sum) const;
   void read_fused_scale(const Lowering& lowering, Step& step, const ProductGroup& group);
 
   const QuantizeKernels* kernels_ = nullptr;
@@ -94,6 +95,7 @@ class Requantizer {
   Storage input_storage_ = Storage::kUint8;
   ZeroPoint input_zero_point_;
   bool corrects_ = false;
+  bool bounded_ = false;
   int32_t storage_shift_ = 0;
   const int32_t* weight_sums_ = nullptr;  // The filters outlive this.
   std::vector<int32_t> initial_;

@@ -145,6 +145,12 @@ MARQUET_INLINE void store_lanes(uint8_t* to, const void* lanes, Part part) {
   copy_short<kLanes * kSize / 2>(to, static_cast<const uint8_t*>(lanes), part.count * kSize);
 }
 
+// Packing four vectors into bytes works within each 128 bits, and so deals the operands out among them.
+constexpr int lane_dealt(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }
+MARQUET_INLINE Bytes in_order(I32 words) {
+  return bits<Bytes>(shuffle<lane_dealt>(as_float(words), as_float(words)));
+}
+
 // Turns numbers of steps from a zero point into stored bytes.
 class ByteNarrower {
  public:
@@ -194,12 +200,6 @@ class ByteNarrower {
     return load_as<I32>(halves);
   }
 #endif
-
-  // Packing works within each 128 bits, and so deals the operands out among them.
-  static constexpr int dealt(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }
-  MARQUET_INLINE static Bytes in_order(I32 words) {
-    return bits<Bytes>(shuffle<dealt>(as_float(words), as_float(words)));
-  }
 
   F32 most_;
   I16 zero_point_;
