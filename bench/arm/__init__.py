@@ -1,0 +1,1 @@
+"""Counts of the Arm instructions that a run takes, under qemu-user."""
