@@ -104,7 +104,7 @@ class DepthwiseConvolver final : public Convolver {
     const SplitEpilogue split(call.epilogue(0, 0, 0));
     const bool in_registers = !split.has_rest && call.residual.data == nullptr;
     const float* rows[kMaxKernelHeight];
-    DepthwiseRow row{};
+    DepthwiseRow<float> row{};
     row.rows = rows;
     row.pixel_stride = input.strides.pixel;
     row.width = shape_.x.input;

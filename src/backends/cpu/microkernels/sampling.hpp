@@ -8,24 +8,26 @@
 
 namespace marquet::cpu {
 
-// A run of output pixels whose windows have the same size and lie evenly spaced. Strides count floats.
+// A run of output pixels whose windows have the same size and lie evenly spaced. Strides count elements.
+template <class T>
 struct PoolRun {
-  const float* x;  // The first window's first tap.
+  const T* x;  // The first window's first tap.
   int64_t window_stride;
   int64_t tap_rows;
   int64_t tap_row_stride;
   int64_t tap_columns;
   int64_t tap_column_stride;
-  Rows<float> y;
+  Rows<T> y;
   int64_t pixels;
   int64_t channels;
   float divisor;  // Of an average's sum.
 };
 
 // Row i of y is the sum of weights[i * taps + t] times row indices[i * taps + t] of x.
+template <class T>
 struct Blend {
-  Rows<const float> x;
-  Rows<float> y;
+  Rows<const T> x;
+  Rows<T> y;
   const int64_t* indices;
   const float* weights;
   int64_t taps;
@@ -36,9 +38,9 @@ struct Blend {
 struct SamplingKernels {
   Isa isa;
   int lanes;
-  void (*pool_max)(const PoolRun& run);
-  void (*pool_average)(const PoolRun& run);
-  void (*blend)(const Blend& blend);
+  void (*pool_max)(const PoolRun<float>& run);
+  void (*pool_average)(const PoolRun<float>& run);
+  void (*blend)(const Blend<float>& blend);
 };
 
 const SamplingKernels& sampling_kernels(Isa cap);

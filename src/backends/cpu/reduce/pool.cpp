@@ -126,7 +126,7 @@ class PoolKernel final : public Kernel {
     }
   }
 
-  void (*pool_)(const PoolRun&);
+  void (*pool_)(const PoolRun<float>&);
   SpatialAxis down_;
   SpatialAxis across_;
   int row_axis_;
