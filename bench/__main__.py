@@ -1,6 +1,7 @@
 """Measures Marquet beside other inference engines, and prints Markdown tables.
 
-With no arguments every group runs, in about 13 minutes. Names without groups time only those models.
+With no arguments every group but arm runs, in about 15 minutes.
+Names without groups time only those models.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from bench.cases import DEFAULT_FOLDER, LANGUAGE_SUITE, WHISPER_SUITE, Case, unm
 from bench.engines import LITERT, MARQUET, ONNXRUNTIME, OPENVINO
 from bench.generators import GENAI, LLAMA_CPP
 from bench.groups import (
+    arm,
     baseline,
     changing,
     devices,
@@ -27,6 +29,7 @@ from bench.groups import (
     shapes,
     speed,
     startup,
+    threads,
     transcription,
 )
 from bench.report import Table
@@ -46,10 +49,13 @@ LANGUAGE_GROUPS: dict[str, Group] = {
 GROUPS: dict[str, Group] = {
     "f32": speed.f32,
     "int8": speed.int8,
+    "architectures": speed.architectures,
     "corpus": speed.corpus,
     "batch8": speed.batch8,
     "avx2": speed.avx2,
     "bf16": speed.bf16,
+    "threads": threads.thread_scaling,
+    "busy": threads.busy_core,
     "load": startup.load_and_memory,
     "memory": startup.load_and_memory,
     "resident": startup.resident,
@@ -64,7 +70,10 @@ GROUPS: dict[str, Group] = {
     "clblast": devices.clblast,
     "placement": devices.placement,
     "baseline": baseline.baseline,
+    "arm": arm.arm,
 }
+# The group arm installs packages and builds for another architecture, so it has to be asked for.
+DEFAULT_GROUPS = [name for name in GROUPS if name != "arm"]
 
 
 def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -107,6 +116,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--models", type=Path, default=DEFAULT_FOLDER, help="what bench.make_models wrote (%(default)s)")
     add("--corpus", type=Path, default=os.environ.get("MARQUET_CORPUS") or None, help="($MARQUET_CORPUS)")
     add("--baseline", type=Path, metavar="FOLDER", help="compare with the build whose package is in here")
+    add("--arm-program", type=Path, metavar="FILE", help="for the group arm, which otherwise builds one")
     add("--json", type=Path, metavar="FILE", help="also write the tables here, unrounded")
     return parser
 
@@ -119,12 +129,10 @@ def describe_setup(settings: Settings) -> Table:
         except EngineFailure as failure:
             version = str(failure)
         table.rows.append({"item": engine.label, "value": version})
-    for threads, peak in settings.peaks.items():
-        table.rows.append({"item": f"float32 peak, {on_threads(threads)}, GFLOP/s", "value": peak.f32 / 1e9})
-        table.rows.append({"item": f"int8 peak, {on_threads(threads)}, GOP/s", "value": peak.int8 / 1e9})
-        table.rows.append(
-            {"item": f"memory reads, {on_threads(threads)}, GB/s", "value": peak.bandwidth / 1e9}
-        )
+    for count, peak in settings.peaks.items():
+        table.rows.append({"item": f"float32 peak, {on_threads(count)}, GFLOP/s", "value": peak.f32 / 1e9})
+        table.rows.append({"item": f"int8 peak, {on_threads(count)}, GOP/s", "value": peak.int8 / 1e9})
+        table.rows.append({"item": f"memory reads, {on_threads(count)}, GB/s", "value": peak.bandwidth / 1e9})
     return table
 
 
@@ -134,7 +142,7 @@ def measure(settings: Settings, groups: list[str], named: list[Case], *, profile
     else:
         settings.peaks = machine.measure_peaks(settings.threads)
         yield describe_setup(settings)
-        for group in dict.fromkeys(GROUPS[name] for name in groups or GROUPS):
+        for group in dict.fromkeys(GROUPS[name] for name in groups or DEFAULT_GROUPS):
             start = time.perf_counter()
             yield from (table for table in group(settings) if table.rows or table.note)
             print(f"{group.__name__} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
@@ -147,6 +155,9 @@ def main() -> int:
     options = parser.parse_args()
     peers = [PEERS[name] for name in options.peers]
     settings = Settings(options.models, options.corpus, options.names, options.threads, peers, options.rounds)
+    settings.arm_program = options.arm_program
+    if options.arm_program and not options.arm_program.is_file():
+        parser.error(f"the program {options.arm_program} is not a file")
     if options.corpus and not options.corpus.is_dir():
         parser.error(f"the corpus {options.corpus} is not a folder")
     if options.profile and not options.names:

@@ -17,7 +17,7 @@ Tensors = dict[str, Array]
 
 DEFAULT_FOLDER = Path(os.environ.get("MARQUET_MODELS", "build/models"))
 
-IMAGE_SUITE = (
+CNN_SUITE = (
     "resnet50",
     "mobilenet_v2",
     "resnet18",
@@ -26,10 +26,12 @@ IMAGE_SUITE = (
     "squeezenet1_1",
     "shufflenet_v2",
     "densenet121",
-    "vit_b16",
 )
+IMAGE_SUITE = (*CNN_SUITE, "vit_b16")
 F32_SUITE = (*IMAGE_SUITE, "minilm")
-INT8_SUITE = ("resnet50_int8", "mobilenet_v2_int8", "minilm_int8")
+INT8_CNN_SUITE = ("resnet50_int8", "mobilenet_v2_int8")
+INT8_SUITE = (*INT8_CNN_SUITE, "minilm_int8")
+ARCHITECTURES_SUITE = ("yolo11n", "swin_t", "unet")
 SMALL_WEIGHTS_SUITE = ("minilm_4bit", "vit_b16_4bit", "minilm_float16", "resnet50_float16")
 BATCH8_SUITE = tuple(f"{name}_b8" for name in F32_SUITE)
 

@@ -71,13 +71,18 @@ class Table:
         except Exception as error:
             append_text(row, PROBLEM, str(error) or type(error).__name__)
 
-    def add_geometric_mean(self) -> None:
-        """Of each column of ratios. Rows with a problem are left out, and a mean that lacks rows says so."""
+    def add_geometric_mean(self, *exact: str) -> None:
+        """Of each column of ratios, which are spreads or in the columns `exact`.
+
+        Rows with a problem are left out, and a mean that lacks rows says so.
+        """
         ratios: dict[str, list[float]] = {}
         for row in self.rows:
             for column, cell in row.items():
-                if isinstance(cell, Spread) and PROBLEM not in row:
-                    ratios.setdefault(column, []).append(cell.median)
+                if PROBLEM not in row and (isinstance(cell, Spread) or column in exact):
+                    ratios.setdefault(column, []).append(
+                        cell.median if isinstance(cell, Spread) else float(cell)
+                    )
         if ratios and len(self.rows) > 1:
             mean: Row = {"model": MEAN}
             for column, values in ratios.items():

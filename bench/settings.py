@@ -25,6 +25,8 @@ class Settings:
     rounds: int
     baselines: Sequence[Engine] = ()
     """The other build of Marquet, if one is given."""
+    arm_program: Path | None = None
+    """A build of the program for aarch64, if one is given."""
     peaks: dict[int, Peak] = field(default_factory=dict)
     _workers: dict[str, Worker] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """What a worker does inside its process. It holds one model at a time, with its inputs."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -41,14 +41,14 @@ def time_once(session: Session, inputs: Tensors) -> float:
     return perf_counter() - start
 
 
-def take_turn(seconds: float) -> float:
-    """The median time of the runs that fill the turn."""
+def take_turn(seconds: float, average: Callable[[list[float]], float] = statistics.median_low) -> float:
+    """The average time of the runs that fill the turn."""
     session, inputs = current()
     end = perf_counter() + seconds
     times = [time_once(session, inputs)]
     while perf_counter() < end:
         times.append(time_once(session, inputs))
-    return statistics.median_low(times)
+    return average(times)
 
 
 def time_thrice(samples: Sequence[Tensors]) -> list[list[float]]:

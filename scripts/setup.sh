@@ -4,14 +4,27 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
+# A name may end in :ARCHITECTURE.
 need_packages() {
-  local missing=() package
+  local missing=() package architecture states
   for package in "$@"; do
-    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    [[ $package == *:* ]] && architecture=${package#*:} || architecture=$(dpkg --print-architecture)
+    states=$(dpkg-query -W -f='${Architecture} ${db:Status-Status}\n' "$package" 2>/dev/null) || true
+    grep -qxE "(all|$architecture) installed" <<<"$states" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# To build the programs for aarch64 or x86_64, and run them under qemu.
+need_cross_packages() {
+  local -A debian_names=([aarch64]=arm64 [x86_64]=amd64)
+  local architecture=${debian_names[$1]}
+  need_packages qemu-user
+  [[ $1 != "$(uname -m)" ]] || return 0
+  [[ $(dpkg --print-foreign-architectures) == *"$architecture"* ]] || as_root dpkg --add-architecture "$architecture"
+  need_packages "g++-${1/_/-}-linux-gnu" {libstdc++6,{libjpeg,libpng,libexif,libminizip,zlib1g}-dev}":$architecture"
 }
 
 # Those of the packages that this distribution has.

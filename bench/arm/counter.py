@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-CACHE = Path(os.environ.get("MARQUET_ARM_CACHE", "build/arm-counts")).resolve()
-"""For the plugin, the peers and the peers' counts."""
+from bench.arm.cache import made_once
 
 CORES = {"a53": "cortex-a53", "a76": "cortex-a76", "i8mm": "max,sve=off"}
 """qemu's names for a core with plain NEON, one with dot products and float16, and one with i8mm too."""
@@ -36,19 +35,14 @@ def binutil(name: str, *arguments: str | Path) -> str:
     return subprocess.check_output([f"aarch64-linux-gnu-{name}", *arguments], text=True)
 
 
-@cache
 def built_plugin() -> Path:
     source = Path(__file__).with_name("plugin.cpp")
-    plugin = CACHE / f"plugin-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}.so"
-    if not plugin.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        unfinished = plugin.with_suffix(f".{os.getpid()}")
-        compiler = os.environ.get("CXX", "c++")
-        subprocess.run(
-            [compiler, "-std=c++20", "-O1", "-shared", "-fPIC", source, "-o", unfinished], check=True
-        )
-        unfinished.replace(plugin)
-    return plugin
+
+    def build(folder: Path) -> None:
+        flags = ["-std=c++20", "-O1", "-shared", "-fPIC"]
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", folder / "plugin.so"], check=True)
+
+    return made_once(f"plugin-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}", build) / "plugin.so"
 
 
 def stub_offset(program: Path, function: str) -> int:

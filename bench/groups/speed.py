@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bench.cases import BATCH8_SUITE, F32_SUITE, INT8_SUITE, Case
+from bench.cases import ARCHITECTURES_SUITE, BATCH8_SUITE, F32_SUITE, INT8_SUITE, Case
 from bench.engines import LITERT, MARQUET, ONNXRUNTIME, OPENVINO
 from bench.machine import cpu_has
 from bench.race import Race
@@ -40,6 +40,11 @@ def f32(settings: Settings) -> Iterator[Table]:
 
 def int8(settings: Settings) -> Iterator[Table]:
     yield from at_each_thread_count(onnx_race(settings), "Int8", settings.made(INT8_SUITE))
+
+
+def architectures(settings: Settings) -> Iterator[Table]:
+    cases = settings.made(ARCHITECTURES_SUITE)
+    yield from at_each_thread_count(onnx_race(settings), "Other architectures", cases)
 
 
 def corpus(settings: Settings) -> Iterator[Table]:

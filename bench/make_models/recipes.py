@@ -15,6 +15,9 @@ FolderRecipe = Callable[[Path], None]
 TIMED: dict[str, Recipe] = {
     "minilm": text.published_minilm,
     **{name: partial(vision.classifier, name) for name in IMAGE_SUITE},
+    "yolo11n": partial(vision.dense_predictor, "yolo11n", side=640),
+    "swin_t": partial(vision.classifier, "swin_t"),
+    "unet": partial(vision.dense_predictor, "unet", side=256),
     "resnet50_int8": partial(rewrite.static_int8, "resnet50"),
     "mobilenet_v2_int8": partial(rewrite.static_int8, "mobilenet_v2"),
     "minilm_int8": partial(rewrite.dynamic_int8, "minilm"),

@@ -1,4 +1,4 @@
-"""Image classifiers and a detector."""
+"""Image classifiers, detectors and a segmenter."""
 # mypy: disable-error-code="import-not-found", allow-subclassing-any, allow-untyped-decorators
 
 from functools import lru_cache
@@ -13,9 +13,12 @@ import transformers
 from bench.cases import Tensors
 from bench.make_models.export import DYNAMO, TORCHSCRIPT, Style, export
 from bench.make_models.pictures import pictures
+from bench.make_models.unet import unet
+from bench.make_models.yolo import Yolo11n
 
 PRETRAINED_TIMM = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
 TORCHVISION_NAMES = {"shufflenet_v2": "shufflenet_v2_x1_0"}
+OWN_NETWORKS = {"yolo11n": Yolo11n, "unet": unet}
 
 
 class Fields(torch.nn.Module):
@@ -64,7 +67,10 @@ def network(name: str) -> torch.nn.Module:
         vit = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
         return Fields(vit, "logits")
     torch.manual_seed(0)
-    module = torchvision.models.get_model(TORCHVISION_NAMES.get(name, name))
+    if name in OWN_NETWORKS:
+        module = OWN_NETWORKS[name]()
+    else:
+        module = torchvision.models.get_model(TORCHVISION_NAMES.get(name, name))
     calibrate(module)
     require_input_dependence(name, module)
     return module
@@ -82,6 +88,13 @@ def classifier_of_any_size(name: str, path: Path) -> Tensors:
     inputs = {"input": pictures(1)}
     dynamic = {"input": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}}
     export(network(name), inputs, ["logits"], path, dynamic=dynamic)
+    return inputs
+
+
+def dense_predictor(name: str, path: Path, *, side: int) -> Tensors:
+    """A network with an output for each place in a square picture."""
+    inputs = {"input": pictures(1, side, side)}
+    export(network(name), inputs, ["output"], path)
     return inputs
 
 
