@@ -70,8 +70,7 @@ def run_peer(peer: str, model: Path, inputs_file: Path) -> int:
     root = made_once("root", unpack_python)
     python = (root / "usr/bin/python3").resolve()
     wheels = [made_once(wheel, partial(install_wheel, wheel, python)) for wheel in (peer, pinned("numpy"))]
-    environment = {
-        "PATH": os.environ["PATH"],
+    environment = os.environ | {
         "QEMU_LD_PREFIX": str(root),
         "PYTHONHOME": str(root / "usr"),
         "PYTHONPATH": os.pathsep.join(map(str, [REPOSITORY, *wheels])),
