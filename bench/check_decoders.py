@@ -5,6 +5,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import marquet
@@ -14,6 +15,7 @@ import onnxruntime
 
 from bench.agreement import FLOAT16_LIMIT, FLOAT_LIMIT, distance, largest_error, rms_error
 from bench.cases import Array, Tensors, matches
+from bench.onnxruntime_decoder import OnnxRuntimeDecoder, Step, cross_caches, past_name
 
 PROMPT = [1, 17, 203, 5, 88, 140, 9, 311, 64, 17, 250]
 STEPS = 100
@@ -32,7 +34,7 @@ def needs_fixed_caches(graph: onnx.GraphProto) -> bool:
     return any(node.op_type == "SparseAttention" for node in graph.node)
 
 
-def peer(source: bytes) -> Run:
+def peer(source: bytes) -> Step:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     # It trusts declared shapes, and some in the float16 models are wrong.
@@ -56,7 +58,7 @@ def peer(source: bytes) -> Run:
         session.run_with_iobinding(binding)
         return {name: value.numpy().copy() for name, value in zip(names, binding.get_outputs(), strict=True)}
 
-    return run
+    return replace(Step.of(session), run=run)
 
 
 def with_float_activations(path: Path) -> bytes:
@@ -94,33 +96,13 @@ def empty_caches(path: Path) -> Tensors:
     return caches
 
 
-def past_name(present: str, caches: Tensors) -> str:
-    name = present.replace("present", "past")
-    return name if name in caches else present.replace("present", "past_key_values")
-
-
-def converse(run: Run, path: Path, fixed: Tensors, script: list[int] | None = None) -> Array:
+def converse(step: Step, caches: Tensors, script: list[int] | None = None) -> Array:
     """The logits of a prompt and of each later token, which is the script's or else the likeliest."""
-    ports = {
-        value.name: value.type.tensor_type for value in onnx.load(path, load_external_data=False).graph.input
-    }
-    id_type = onnx.helper.tensor_dtype_to_np_dtype(ports["input_ids"].elem_type)
-    caches = empty_caches(path) | fixed
-    tokens, seen, logits = PROMPT, 0, []
-    for step in range(STEPS):
-        inputs = {"input_ids": np.array([tokens], id_type), **caches}
-        positions = np.arange(seen, seen + len(tokens))[None]
-        seen += len(tokens)
-        if "attention_mask" in ports:
-            inputs["attention_mask"] = np.ones((1, seen), np.int64)
-        if "position_ids" in ports:
-            inputs["position_ids"] = (
-                np.stack([positions] * 3) if len(ports["position_ids"].shape.dim) == 3 else positions
-            )
-        outputs = run(inputs)
-        logits.extend(outputs.pop("logits")[0])
-        caches |= {past_name(name, caches): array for name, array in outputs.items()}
-        tokens = [script[step] if script else int(logits[-1].argmax())]
+    # ONNX Runtime writes to a cache of fixed size in place.
+    decoder = OnnxRuntimeDecoder([step], {name: array.copy() for name, array in caches.items()})
+    logits = [*decoder.feed(PROMPT)]
+    for index in range(STEPS - 1):
+        logits.extend(decoder.feed([script[index] if script else int(logits[-1].argmax())]))
     return np.stack(logits)
 
 
@@ -133,7 +115,7 @@ def compare(path: Path, threads: int, results_of: Callable[[Run], Tensors], exac
     if error > limit:
         raise Disagreement(f"{path.name} differs by {error:.1e} with float activations")
     ours = distance(results_of(marquet.load(path, threads=threads).run), exact, rms_error)
-    theirs = distance(results_of(peer(onnx.load(path).SerializeToString())), exact, rms_error)
+    theirs = distance(results_of(peer(onnx.load(path).SerializeToString()).run), exact, rms_error)
     if ours > max(ROUNDING_LIMIT * theirs, limit):
         raise Disagreement(f"{path.name} is {ours:.1e} from the exact result, and ONNX Runtime {theirs:.1e}")
     return f"{path.stem} {error:.1e}"
@@ -143,16 +125,19 @@ def check(folder: Path, threads: int) -> str:
     path, fixed, errors = folder / "model.onnx", {}, []
     if (encoder := folder / "encoder.onnx").exists():
         audio = {"audio_features": np.random.default_rng(0).standard_normal((1, 80, 3000), np.float32)}
-        encoded = peer(with_float_activations(encoder))(audio)
+        encoded = peer(with_float_activations(encoder)).run(audio)
         errors.append(compare(encoder, threads, lambda run: run(audio), encoded))
         path = folder / "decoder.onnx"
-        fixed = {name.replace("present", "past"): array for name, array in encoded.items() if "cross" in name}
+        fixed = cross_caches(encoded)
     source = with_float_activations(path)
-    exact = converse(peer(source), path, fixed)
+    step, caches = peer(source), empty_caches(path) | fixed
+    exact = converse(step, caches)
     greedy = exact[-STEPS:].argmax(axis=1).tolist()
-    errors.append(
-        compare(path, threads, lambda run: {"logits": converse(run, path, fixed, greedy)}, {"logits": exact})
-    )
+
+    def scripted(run: Run) -> Tensors:
+        return {"logits": converse(replace(step, run=run), caches, greedy)}
+
+    errors.append(compare(path, threads, scripted, {"logits": exact}))
     decoder = marquet.load(source, threads=threads).decoder(max_length=len(PROMPT) + STEPS, inputs=fixed)
     if list(decoder.generate(PROMPT, max_tokens=STEPS, temperature=0)) != greedy:
         raise Disagreement("the decoder generates other tokens")

@@ -9,7 +9,7 @@ import numpy as np
 from bench import workloads
 from bench.cases import INT4_LANGUAGE_SUITE, ONNX_FILE, Array, builder_settings
 from bench.engines import MARQUET, ONNXRUNTIME_EXACT, Engine
-from bench.onnxruntime_decoder import OnnxRuntimeDecoder
+from bench.onnxruntime_decoder import OnnxRuntimeDecoder, Step
 from bench.report import PROBLEM, Row
 from bench.worker import Worker
 
@@ -22,7 +22,7 @@ STEPS = (*[1] * 63, 17)
 
 def oracle_decoder(session: Any, path: Path) -> OnnxRuntimeDecoder:
     head_size = builder_settings(path.parent)["head_size"] if path.name == ONNX_FILE else 0
-    return OnnxRuntimeDecoder([session], head_size=head_size)
+    return OnnxRuntimeDecoder([Step.of(session)], head_size=head_size)
 
 
 def greedy_tokens(engine: Engine, path: Path, threads: int, prompt: Sequence[int]) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.cases import FEATURES_FILE, WHISPER_PROMPT, WHISPER_SUITE, Array, Tensors, require_folder
 from bench.engines import MARQUET, ONNXRUNTIME, Engine
-from bench.onnxruntime_decoder import OnnxRuntimeDecoder, as_past
+from bench.onnxruntime_decoder import OnnxRuntimeDecoder, Step, cross_caches
 from bench.race import add_times
 from bench.report import PROBLEM, Table
 from bench.settings import Settings, interleaved, on_threads
@@ -39,7 +39,7 @@ EXPORTS = {
         features="audio_features",
         decoder="decoder.onnx",
         onnxruntime_decoders=("decoder.onnx",),
-        decoder_inputs=as_past,
+        decoder_inputs=cross_caches,
     ),
     "whisper_tiny_optimum": Export(
         encoder="encoder_model.onnx",
@@ -60,11 +60,12 @@ def load(engine: Engine, folder: Path, threads: int) -> None:
     encoder = engine.load(folder / export.encoder, threads)
     files = [export.decoder] if is_marquet else export.onnxruntime_decoders
     models = [engine.load(folder / file, threads).model for file in files]
+    steps = [] if is_marquet else list(map(Step.of, models))
 
     def transcribe(features: Array) -> list[int]:
         inputs = export.decoder_inputs(encoder.outputs({export.features: features}))
         if not is_marquet:
-            return OnnxRuntimeDecoder(models, inputs).greedy(WHISPER_PROMPT, MAX_TOKENS, [END_OF_TEXT])
+            return OnnxRuntimeDecoder(steps, inputs).greedy(WHISPER_PROMPT, MAX_TOKENS, [END_OF_TEXT])
         decoder = models[0].decoder(max_length=MAX_LENGTH, inputs=inputs)
         return list(
             decoder.generate(WHISPER_PROMPT, max_tokens=MAX_TOKENS, temperature=0, stop=[END_OF_TEXT])
