@@ -55,6 +55,12 @@ def corpus():
     return folder
 
 
+@pytest.fixture
+def downloads():
+    if not os.environ.get("MARQUET_DOWNLOADS"):
+        pytest.skip("MARQUET_DOWNLOADS is not set, and this test fetches a model from Hugging Face")
+
+
 @pytest.fixture(scope="session")
 def program():
     """The marquet program of the build tree that holds the package under test, or else the installed one."""

@@ -1,4 +1,3 @@
-import os
 import re
 import runpy
 import subprocess
@@ -63,12 +62,6 @@ def test_stream_audio(corpus, tmp_path):
     lines = run_script("stream_audio.py", model, tmp_path / "voice.wav").splitlines()
     assert np.ptp(expected) > 0.1
     assert_allclose([float(line.split()[2]) for line in lines], expected, atol=2e-4)
-
-
-@pytest.fixture
-def downloads():
-    if not os.environ.get("MARQUET_DOWNLOADS"):
-        pytest.skip("MARQUET_DOWNLOADS is not set, and this test fetches a model from Hugging Face")
 
 
 def test_embed_sentences(downloads):

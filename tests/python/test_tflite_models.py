@@ -87,31 +87,26 @@ def test_every_model_is_tested(corpus):
     assert {path.stem for path in (corpus / "tflite").iterdir()} == {*FLOAT, *QUANTIZED, *OTHERS}
 
 
+def by_output(results):
+    return [np.array(output, np.float64) for output in zip(*results, strict=True)]
+
+
 def stream(name, runner, steps):
     """Each output over all steps. DTLN takes its state back as an input."""
     results = []
     for inputs in steps:
         results.append(runner([inputs[0], results[-1][1]] if "dtln" in name and results else inputs))
-    return [np.array(output, np.float64) for output in zip(*results, strict=True)]
+    return by_output(results)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", FLOAT)
-def test_float_model_agrees_with_litert(corpus, name, backend):
-    model = load(corpus, name, backend)
-    steps = FLOAT[name](corpus, model)
+def assert_agrees_with_litert(corpus, name, steps, outputs):
     # Only XNNPACK has MediaPipe's custom operator.
     expected = stream(name, peer(corpus, name, "xnnpack" if "selfie" in name else "optimized").run, steps)
-    for ours, theirs in zip(stream(name, lambda inputs: run(model, inputs), steps), expected, strict=True):
+    for ours, theirs in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", QUANTIZED)
-def test_quantized_model_is_as_close_as_litert_is_to_itself(corpus, name, backend):
-    model = load(corpus, name, backend)
-    steps = QUANTIZED[name](corpus, model)
-    ours = stream(name, lambda inputs: run(model, inputs), steps)
+def assert_as_close_as_litert(corpus, name, model, steps, ours):
     reference, *others = (stream(name, peer(corpus, name, kernels).run, steps) for kernels in LiteRT.KERNELS)
     if model.inputs[0].dtype == np.int16:
         # LiteRT's three sets share their int16 kernels, so the spread is what one step in one input does.
@@ -122,6 +117,23 @@ def test_quantized_model_is_as_close_as_litert_is_to_itself(corpus, name, backen
         spread = max(np.abs(other[index] - reference[index]).max() for other in others)
         least = 1 if info.scale else 1e-4 * np.abs(reference[index]).max()
         assert np.abs(ours[index] - reference[index]).max() <= max(spread, least), info.name
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", FLOAT)
+def test_float_model_agrees_with_litert(corpus, name, backend):
+    model = load(corpus, name, backend)
+    steps = FLOAT[name](corpus, model)
+    assert_agrees_with_litert(corpus, name, steps, stream(name, lambda inputs: run(model, inputs), steps))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_quantized_model_is_as_close_as_litert_is_to_itself(corpus, name, backend):
+    model = load(corpus, name, backend)
+    steps = QUANTIZED[name](corpus, model)
+    ours = stream(name, lambda inputs: run(model, inputs), steps)
+    assert_as_close_as_litert(corpus, name, model, steps, ours)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
