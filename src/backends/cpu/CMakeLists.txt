@@ -84,7 +84,8 @@ endfunction()
 
 # Float convolutions and matrix products.
 marquet_kernel_family(gemm GemmKernels scalar avx2 avx512 neon)
-marquet_kernel_family(half HalfKernels avx512bf16 neonfp16)
+marquet_kernel_family(half HalfKernels avx512bf16)
+marquet_kernel_family(float16 Float16Kernels neonfp16)
 marquet_kernel_family(weight_only WeightOnlyKernels scalar avx2 avx512 neon)
 marquet_kernel_family(winograd WinogradKernels scalar avx2 avx512 neon)
 marquet_kernel_family(depthwise DepthwiseKernels scalar avx2 avx512 neon)

@@ -2,9 +2,11 @@
 #include <cstdlib>
 
 #include "backend_api/builtin.hpp"
+#include "backend_api/float16_storage.hpp"
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/elementwise/translate.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/matmul/projections.hpp"
 #include "backends/cpu/movement/copier.hpp"
 #include "base/interruption.hpp"
@@ -113,7 +115,7 @@ Target target_of(const BackendSettings& settings) {
   return target;
 }
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public Float16Storage {
  public:
   explicit CpuBackend(const BackendSettings& settings) : target_(target_of(settings)) {}
 
@@ -141,6 +143,10 @@ class CpuBackend final : public Backend {
     const auto translates = [&](NodeId id) { return Translator::can_translate(graph, graph.nodes[id]); };
     return group.kind != Group::Kind::kElementwise ||
            std::all_of(group.nodes.begin(), group.nodes.end(), translates);
+  }
+
+  std::vector<ValueId> float16_values(const Lowering& lowering) const override {
+    return float16_regions(lowering, target_);
   }
 
   void lower(Lowering& lowering) override {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <queue>
 
+#include "backend_api/float16_storage.hpp"
 #include "base/os/huge_pages.hpp"
 #include "compile/select/host_lowering.hpp"
 #include "compile/select/parts.hpp"
@@ -45,6 +46,8 @@ class Round final : public HostLowering {
       for (const NodeId id : partition.nodes) open_[id] = true;
       Backend& backend = *compiler_.backends[partition.backend].backend;
       fuse(graph(), uses(), partition.nodes, backend, selection_.groups);
+      if (const auto* storage = dynamic_cast<const Float16Storage*>(&backend))
+        keep_in_float16(storage->float16_values(*this));
       backend.lower(*this);
       for (const NodeId id : partition.nodes) {
         if (open_[id] && failures_.size() == failed) misuse(id, "was neither lowered nor failed");
@@ -52,7 +55,11 @@ class Round final : public HostLowering {
       }
       if (failures_.empty()) sort_tasks(first_task);
     }
-    if (failures_.empty()) check_outputs();
+    if (failures_.empty()) {
+      check_outputs();
+    } else {
+      for (const ValueId value : halves_) selection_.graph.values[value].type.dtype = DType::kFloat32;
+    }
     return std::move(failures_);
   }
 
@@ -105,6 +112,11 @@ class Round final : public HostLowering {
   [[noreturn]] void misuse(NodeId id, const std::string& fault) const {
     marquet::fail(Fault::kBackend, "{} on backend {} {}", node(id).label(),
                   compiler_.backends[partition_->backend].name, fault);
+  }
+
+  void keep_in_float16(const std::vector<ValueId>& values) {
+    for (const ValueId value : values) selection_.graph.values[value].type.dtype = DType::kFloat16;
+    halves_.insert(halves_.end(), values.begin(), values.end());
   }
 
   void check_member(NodeId id) const {
@@ -188,6 +200,7 @@ class Round final : public HostLowering {
   std::vector<bool> open_;
   std::vector<int32_t>& writer_;  // Per value, a task of the right partition.
   std::vector<Failure> failures_;
+  std::vector<ValueId> halves_;  // Those that another round must find as float32.
 };
 
 // Each size of a temporary is taken to be that of the same axis of one of its nodes' operands, or else a

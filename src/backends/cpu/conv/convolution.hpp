@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 
@@ -98,6 +99,13 @@ struct ConvProblem {
   bool constant_filters = true;  // Packing then happens only once, and so may allocate.
   bool float16_filters = false;  // They are stored so, and should stay that small.
   bool allows_halves = false;
+  // With this, it is multiplied in float16, and the images that are marked hold that. The residuals are as
+  // the output is.
+  struct Halves {
+    bool input;
+    bool output;
+  };
+  std::optional<Halves> halves{};
 
   // For integers, whose packing decides how they are multiplied, and so comes first: what the packer makes of
   // the filters, once for each name.
@@ -120,7 +128,7 @@ class Convolver {
     int64_t packed_floats = 0;
     int64_t first_copy = 0;    // From this float on, the packing is the weights in another order.
     bool float16 = false;      // The packed floats are narrowed to float16 before it runs.
-    bool uses_halves = false;  // It multiplies 16-bit floats.
+    bool uses_halves = false;  // It multiplies pairs of bfloat16.
 
     // For integers.
     std::shared_ptr<const IntegerFilters> filters{};

@@ -1,5 +1,7 @@
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/conv/conv_step.hpp"
+#include "backends/cpu/float16/products.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/message.hpp"
 
@@ -26,6 +28,20 @@ std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& n
   const auto is_empty = [&](ValueId value) { return lowering.type(value).count() == 0; };
   if (is_empty(node.inputs[0]) || is_empty(node.inputs[1]) || is_empty(node.outputs[0])) return std::nullopt;
   return read_conv_node(lowering, node);
+}
+
+// None if it is to be multiplied in float32.
+std::optional<ConvProblem::Halves> halves_of(const Lowering& lowering, const Target& target,
+                                             const FusedConv& fused) {
+  if (float16_kernels_for(target) == nullptr) return std::nullopt;
+  const HalfForm form = half_form_of_convolution(lowering, fused.group);
+  const ConvShape& shape = fused.conv.shape;
+  const ConvProblem::Halves halves{.input = is_half(lowering, target, fused.group.input),
+                                   .output = is_half(lowering, target, fused.group.result)};
+  const bool pays =
+      halves.input || halves.output ||
+      repays_conversions(shape.taps() * shape.channels / shape.groups, shape.filters / shape.groups);
+  return form != HalfForm::kNone && pays ? std::optional(halves) : std::nullopt;
 }
 
 bool can_join_pipeline(const Lowering& lowering, const FusedConv& fused) {
@@ -117,7 +133,9 @@ class ConvLowering {
   }
 
   bool lower_floats() {
-    const std::optional<QuantParams> input = quant_params_of(lowering_, first_.group.input);
+    const std::optional<QuantParams> input = halves_of(lowering_, target_, first_)
+                                                 ? QuantParams{}
+                                                 : quant_params_of(lowering_, first_.group.input);
     if (!input || !has_float_filters(lowering_, node_)) return false;
     const std::vector<FusedConv> layers = find_pipeline(lowering_, target_, first_);
     if (layers.size() > 1) return lower_pipeline(layers);
@@ -183,9 +201,10 @@ class ConvLowering {
             .has_prologue = !fused.group.prologue.empty(),
             .constant_filters = filters != nullptr,
             .float16_filters = filters != nullptr && filters->encoding() == Encoding::kFloat16,
-            .allows_halves = target_.precision == kHalfPrecision && filters != nullptr &&
+            .allows_halves = target_.precision == Precision::kBf16 && filters != nullptr &&
                              !fused.conv.transposed && is_f32(lowering_, fused.group.input) &&
-                             is_f32(lowering_, fused.group.result)};
+                             is_f32(lowering_, fused.group.result),
+            .halves = halves_of(lowering_, target_, fused)};
   }
 
   // The innermost axis of pixels that is longer than 1, or else any.
@@ -246,7 +265,7 @@ class ConvLowering {
     if (!bias) return false;
     ConvLayer& layer = add_layer(fused);
     layer.bias = *bias;
-    layer.filters = pack_filters(node.inputs[1], shape, convolver);
+    layer.filters = pack_filters(node.inputs[1], fused, convolver);
     const FusedOps& prologue = fused.group.prologue;
     const ValueId scale = prologue.operand(Kind::kScale);
     layer.scale = Parameter::vector(lowering_, step_, scale, shape.channels);
@@ -257,26 +276,33 @@ class ConvLowering {
     return true;
   }
 
-  Parameter pack_filters(ValueId filters, const ConvShape& shape,
+  Parameter pack_filters(ValueId filters, const FusedConv& fused,
                          const std::shared_ptr<const Convolver>& convolver) {
     if (lowering_.constant(filters) == nullptr) return {step_, {filters}};
     const Convolver::Traits& traits = convolver->traits();
     const Threads threads(target_.threads);
+    const ConvShape& shape = fused.conv.shape;
     const Dims form{shape.groups, shape.filters, shape.y.kernel, shape.x.kernel, traits.uses_halves};
-    return Parameter(
-        pack_floats(lowering_, filters,
-                    formatted("{} {}{}", traits.packing, form, quantization_tag(lowering_.type(filters))),
-                    traits.packed_floats,
-                    [convolver, threads](const float* weights, float* packed) {
-                      convolver->pack(weights, packed, threads);
-                    },
-                    {.is_permutation = !traits.uses_halves,
-                     .first_copy = traits.first_copy,
-                     .keeps_float16 = traits.float16}));
+    const std::string tag =
+        formatted("{} {}{}", traits.packing, form, quantization_tag(lowering_.type(filters)));
+    const FloatPacker pack = [convolver, threads](const float* weights, float* packed) {
+      convolver->pack(weights, packed, threads);
+    };
+    if (halves_of(lowering_, target_, fused)) {
+      multiplies_float16_ = true;
+      return Parameter(pack_halves(lowering_, target_.isa, filters, tag, traits.packed_floats, pack,
+                                   traits.first_copy == 0));
+    }
+    return Parameter(pack_floats(lowering_, filters, tag, traits.packed_floats, pack,
+                                 {.is_permutation = !traits.uses_halves,
+                                  .first_copy = traits.first_copy,
+                                  .keeps_float16 = traits.float16}));
   }
 
   bool finish_floats(const FusedConv& last, const char* method, bool halves) {
-    return finish(last, formatted("{}_{}", method, halves ? kHalfName : "f32"),
+    if (multiplies_float16_)
+      return finish(last, formatted("{}_f16", method), float16_kernels(target_.isa)->isa);
+    return finish(last, formatted("{}_{}", method, halves ? "bf16" : "f32"),
                   halves ? half_kernels(target_.isa)->isa : gemm_kernels(target_.isa).isa);
   }
 
@@ -293,6 +319,7 @@ class ConvLowering {
   QuantizedEpilogue result_;
   std::unique_ptr<ConvKernel> kernel_ = std::make_unique<ConvKernel>();
   Step step_;
+  bool multiplies_float16_ = false;
 };
 
 }  // namespace
@@ -302,6 +329,8 @@ bool lower_convolution(Lowering& lowering, const Target& target, const ProductGr
   const std::optional<ConvNode> conv = read_convolution(lowering, node);
   if (!conv) return false;
   FusedConv fused{.group = group, .conv = *conv};
+  if (halves_of(lowering, target, fused))
+    return ConvLowering(lowering, target, std::move(fused), {}).lower_floats();
   const std::optional<QuantizedEpilogue> result = take_quantized_epilogue(lowering, fused.group);
   if (!result) return false;
   return (is_integer(lowering.type(node.inputs[1]).dtype) &&

@@ -4,6 +4,8 @@
 #include <array>
 #include <limits>
 
+#include "backends/cpu/float16/convolutions.hpp"
+
 namespace marquet::cpu {
 namespace {
 
@@ -66,6 +68,7 @@ double ConvMethod::time_of(const ConvWork& work) const {
 std::span<const ConvMethod> convolution_methods() { return kMethods; }
 
 ConvolverPtr plan_convolution(const ConvProblem& problem) {
+  if (problem.halves) return plan_half_convolution(problem);
   constexpr double kNever = std::numeric_limits<double>::infinity();
   std::array<double, std::size(kMethods)> costs{};
   std::ranges::transform(kMethods, costs.begin(), [&](const ConvMethod& method) {

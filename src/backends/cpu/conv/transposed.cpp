@@ -2,7 +2,7 @@
 #include <numeric>
 #include <vector>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/float16/convolutions.hpp"
 #include "base/message.hpp"
 
 namespace marquet::cpu {
@@ -35,22 +35,25 @@ struct AxisPhase {
   ConvAxis plain;
 };
 
+// `T` is the element of the output and the residuals.
+template <class T>
 class TransposedConvolver final : public Convolver {
  public:
   explicit TransposedConvolver(const ConvProblem& problem)
       : shape_(problem.shape),
-        gemm_(gemm_kernels(problem.isa)),
+        finish_(finisher<T>(problem.isa)),
         threads_(threads_worth(static_cast<double>(shape_.pixels()) * shape_.filters, problem.threads)),
         constant_filters_(problem.constant_filters) {
     ConvProblem plain = problem;
     // Fewer filters may go to methods that read only float32.
-    plain.float16_filters = problem.float16_filters && shape_.filters / shape_.groups > gemm_.lanes;
+    plain.float16_filters =
+        problem.float16_filters && shape_.filters / shape_.groups > gemm_kernels(problem.isa).lanes;
     // These leave out the methods that would pack the filters differently for each size of image.
     plain.allows_winograd = plain.constant_filters = false;
     traits_ = {.method = "conv_transpose",
                .packing = formatted("conv_transpose {}", Dims{shape_.y.stride, shape_.y.dilation,
                                                               shape_.x.stride, shape_.x.dilation}),
-               .float16 = plain.float16_filters};
+               .float16 = plain.float16_filters || problem.halves};
     for (int64_t i = 0; i < shape_.y.stride * shape_.x.stride; ++i) {
       Phase phase{.y = {shape_.y, i / shape_.x.stride},
                   .x = {shape_.x, i % shape_.x.stride},
@@ -97,23 +100,29 @@ class TransposedConvolver final : public Convolver {
   void run(const ConvCall& call) const override {
     // What is not done in registers waits until the rows are whole, and so fill vectors even with few
     // filters.
-    const SplitEpilogue split(call.epilogue(0, 0, 0));
+    const bool defers =
+        call.activation.kind != Activation::Kind::kNone && call.activation.kind != Activation::Kind::kClamp;
     for (const Phase& phase : phases_) {
       if (phase.y.empty || phase.x.empty) continue;
       ConvCall part = call;
       part.filters = filters_from(call, phase.packed_at);
       select(phase, part.output);
       select(phase, part.residual);
-      if (split.rest.activation.kind != Activation::Kind::kNone) part.activation = {};
+      if (defers) part.activation = {};
       part.slopes = nullptr;
       part.late_residual = {};
       phase.convolver->run(part);
     }
-    Threads(threads_).for_each(split.has_rest ? shape_.batch * shape_.y.output : 0, [&](int64_t row, int) {
-      Epilogue rest = split.rest;
-      rest.late_residual = call.late_residual.pixels(row / shape_.y.output, row % shape_.y.output, 0);
-      gemm_.finish(call.output.pixels(row / shape_.y.output, row % shape_.y.output, 0), shape_.x.output,
-                   shape_.filters, rest);
+    const bool has_rest = defers || call.late_residual.data != nullptr;
+    Threads(threads_).for_each(has_rest ? shape_.batch * shape_.y.output : 0, [&](int64_t row, int) {
+      const int64_t n = row / shape_.y.output;
+      const int64_t y = row % shape_.y.output;
+      finish_(pixels_at<T>(call.output, n, y, 0), shape_.x.output, shape_.filters,
+              {.bias = nullptr,
+               .residual = {},
+               .activation = defers ? call.activation : Activation{},
+               .slopes = call.slopes,
+               .late_residual = pixels_at<T>(call.late_residual, n, y, 0)});
     });
   }
 
@@ -131,13 +140,13 @@ class TransposedConvolver final : public Convolver {
 
   template <class Void>
   void select(const Phase& phase, Image<Void>& image) const {
-    image.data = image.pixels(0, phase.y.first_output, phase.x.first_output).data;
+    image.data = pixels_at<T>(image, 0, phase.y.first_output, phase.x.first_output).data;
     image.strides.row *= shape_.y.stride;
     image.strides.pixel *= shape_.x.stride;
   }
 
   ConvShape shape_;
-  const GemmKernels& gemm_;
+  decltype(finisher<T>({})) finish_;
   int threads_;
   bool constant_filters_;
   std::vector<Phase> phases_;
@@ -148,7 +157,8 @@ class TransposedConvolver final : public Convolver {
 }  // namespace
 
 ConvolverPtr plan_transposed(const ConvProblem& problem) {
-  return std::make_unique<TransposedConvolver>(problem);
+  if (problem.halves && problem.halves->output) return std::make_unique<TransposedConvolver<Half>>(problem);
+  return std::make_unique<TransposedConvolver<float>>(problem);
 }
 
 }  // namespace marquet::cpu

@@ -5,6 +5,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/elementwise/translate.hpp"
+#include "backends/cpu/float16/regions.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -28,11 +29,14 @@ Order leading_order(const Lowering& lowering, const std::vector<ValueId>& inputs
 }  // namespace
 
 bool lower_group(Lowering& lowering, const Target& target, const ElementwiseGroup& group) {
-  if (!Translator::can_translate(lowering.graph(), lowering.node(group.main()))) return false;
+  const bool halves =
+      is_half(lowering, target, group.result) && elementwise_has_half_form(lowering.graph(), group);
+  if (!halves && !Translator::can_translate(lowering.graph(), lowering.node(group.main()))) return false;
   const ElementwiseKernels& kernels = elementwise_kernels(target.isa);
   Translator translator(lowering, kernels);
   for (const NodeId member : group.nodes) translator.add(lowering.node(member));
   ElementwiseProgram& program = translator.program;
+  program.in_halves = halves;
 
   const TensorType& output = lowering.type(group.result);
   const int rank = output.rank();
@@ -48,7 +52,8 @@ bool lower_group(Lowering& lowering, const Target& target, const ElementwiseGrou
     step.inputs.push_back({input, without_axes(order, rank, axis_range(0, missing)),
                            varies ? ~axis_bit(inner - missing) : kAllAxes});
   }
-  return add_step(lowering, std::move(step), "elementwise_f32", kernels.isa,
+  return add_step(lowering, std::move(step), halves ? "elementwise_f16" : "elementwise_f32",
+                  halves ? float16_kernels(target.isa)->isa : kernels.isa,
                   resizing_program(lowering.graph(), target, std::move(program), order));
 }
 

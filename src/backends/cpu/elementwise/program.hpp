@@ -10,7 +10,7 @@
 
 namespace marquet::cpu {
 
-// Everything is computed as float32. The last instruction gives the output.
+// The last instruction gives the output.
 struct ElementwiseProgram {
   struct Source {
     enum class Kind : uint8_t { kNone, kNumber, kInput, kResult };
@@ -28,6 +28,9 @@ struct ElementwiseProgram {
   std::vector<ValueId> inputs;  // At most 64.
   std::vector<Instruction> instructions;
   ValueId output = kNone;  // A bool must be a truth value already.
+  // Everything is computed as float32, or with this as float16. That is then the output's type, each input is
+  // one of the two, and the operations are those of Float16Kernels::map.
+  bool in_halves = false;
 };
 
 // Its kernels take operands that are contiguous or repeated along the innermost axis of `order`.

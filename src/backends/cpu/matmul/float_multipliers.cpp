@@ -2,7 +2,8 @@
 #include <cstring>
 
 #include "backends/cpu/common/weights.hpp"
-#include "backends/cpu/matmul/multiplier.hpp"
+#include "backends/cpu/float16/multiplier.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/matmul/short_weights.hpp"
 #include "base/message.hpp"
 #include "graph/convert.hpp"
@@ -218,7 +219,10 @@ std::string WeightMatrices::tag() const {
 }
 
 MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const WeightMatrices& b) {
-  const bool allows_halves = target.precision == kHalfPrecision && !lowering.type(b.value).quantization;
+  const bool is_plain = !lowering.type(b.value).quantization;
+  if (is_plain && float16_kernels_for(target) != nullptr && repays_conversions(b.depth, b.columns))
+    return half_multiplier(lowering, target, b, DType::kFloat32, DType::kFloat32);
+  const bool allows_halves = is_plain && target.precision == Precision::kBf16;
   const GemmKernels& kernels = product_kernels(target.isa, allows_halves, b.depth, b.columns);
   const bool halves = kernels.word_values > 1;
   const Threads threads(target.threads);
@@ -235,7 +239,7 @@ MultiplierPtr float_multiplier(Lowering& lowering, const Target& target, const W
            packed + i * size, threads);
     }
   };
-  const std::string name = formatted("matmul_{}", halves ? kHalfName : "f32");
+  const std::string name = formatted("matmul_{}", halves ? "bf16" : "f32");
   Weights packed = pack_floats(lowering, b.value,
                                formatted("{} {}{}", name, b.tag(), quantization_tag(lowering.type(b.value))),
                                checked_mul(b.count, size), pack_all, {.is_permutation = !halves});

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/float16/multiplier.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/matmul/matmul_step.hpp"
 #include "backends/cpu/matmul/product_operands.hpp"
 #include "ops/geometry/windows.hpp"
@@ -87,6 +89,13 @@ class MatMulLowering {
   bool lower_integers() {
     recipe_->multiplier = integer_multiplier(lowering_, target_, step_, group_, result_, b_matrices());
     return recipe_->multiplier && finish(recipe_->multiplier->weights() != nullptr);
+  }
+
+  // For a product that matmul_reads_halves.
+  bool lower_halves() {
+    recipe_->multiplier = half_multiplier(lowering_, target_, b_matrices(), lowering_.type(a_).dtype,
+                                          lowering_.type(group_.result).dtype);
+    return read_bias() && finish(true);
   }
 
   bool lower_floats() {
@@ -305,6 +314,9 @@ class MatMulLowering {
 bool lower_matmul(Lowering& lowering, const Target& target, const ProductGroup& given) {
   const Node& node = lowering.node(given.main());
   if (lowering.type(node.inputs[0]).count() == 0 || lowering.type(node.inputs[1]).count() == 0) return false;
+  if ((is_half(lowering, target, given.input) || is_half(lowering, target, given.result)) &&
+      matmul_reads_halves(lowering, given))
+    return MatMulLowering(lowering, target, given, {}).lower_halves();
   ProductGroup group = given;
   const std::optional<QuantizedEpilogue> result = take_quantized_epilogue(lowering, group);
   if (!result) return false;

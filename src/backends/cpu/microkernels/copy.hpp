@@ -45,7 +45,7 @@ struct RowZip {
   int64_t to_row;
   int64_t rows;
   int64_t columns;        // Of `a` and of `b`.
-  int64_t element_bytes;  // 1 or 4.
+  int64_t element_bytes;  // 1, 2 or 4.
 };
 
 struct CopyKernels {

@@ -202,7 +202,7 @@ CopyFunction* choose_transposition(const CopyPlane& plane) {
   const bool tall = plane.rows >= kNarrowLanes<T>;
   const bool wide = plane.columns >= kNarrowLanes<T>;
   if (tall && wide) return transpose_plane<T>;
-  if constexpr (kBytes == 1 || kBytes == 4) {
+  if constexpr (kBytes <= 4) {
     if (tall && plane.to_row == plane.columns * kBytes) {
       if (plane.columns == 2) return interleave<T, 2>;
       if (plane.columns == 3) return interleave<T, 3>;
@@ -277,6 +277,7 @@ void zip_rows(RowZip zip) {
 }
 
 void zip(const RowZip& zip) {
+  if (zip.element_bytes == 2) return zip_rows<uint16_t, 16>(zip);
   zip.element_bytes == 1 ? zip_rows<uint8_t, 16>(zip) : zip_rows<uint32_t, kVectorBytes>(zip);
 }
 

@@ -33,21 +33,25 @@ enum class Operation : uint8_t {
   kSelect,
 };
 
-struct TileOperand {
-  const float* data = nullptr;
+template <class T>
+struct TileOperandOf {
+  const T* data = nullptr;
   int64_t stride = 0;
   // Whether each row is one value. Only for operations of several operands, or tiles of one column.
   bool repeats = false;
 };
+using TileOperand = TileOperandOf<float>;
 
-struct Mapping {
+template <class T>
+struct MappingOf {
   Operation operation = Operation::kActivate;
   Activation activation{};  // Its alpha and beta are a function's parameters too.
-  TileOperand operands[3]{};
-  Rows<float> result{};  // May be an operand that doesn't repeat.
+  TileOperandOf<T> operands[3]{};
+  Rows<T> result{};  // May be an operand that doesn't repeat.
   int64_t rows = 1;
   int64_t columns = 1;
 };
+using Mapping = MappingOf<float>;
 
 // An operator on float32 operands.
 struct ElementwiseFunction {

@@ -1,58 +1,10 @@
 #include "backends/cpu/microkernels/elementwise.hpp"
 
-#include "backends/cpu/microkernels/simd_functions.hpp"
-#include "backends/cpu/microkernels/tile.hpp"
+#include "backends/cpu/microkernels/map_rows.hpp"
 #include "graph/op_code.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
-
-// A repeated operand is read from a few copies of its value, with the column masked to zero, so that one loop
-// serves every kind of broadcast. An unrolled function of one operand takes Several.
-template <int kInputs, int kUnroll, class Function>
-__attribute__((noinline)) void map_rows(const Mapping& mapping, Function function) {
-  constexpr int64_t kStep = kUnroll * kLanes;
-  const int64_t columns = mapping.columns;
-  F32 copies[kInputs][kUnroll];
-  int64_t masks[kInputs];
-  unrolled<kInputs>(
-      [&](int i) MARQUET_INLINE_LAMBDA { masks[i] = kInputs > 1 && mapping.operands[i].repeats ? 0 : -1; });
-  for (int64_t row = 0; row < mapping.rows; ++row) {
-    const float* from[kInputs];
-    unrolled<kInputs>([&](int i) MARQUET_INLINE_LAMBDA {
-      from[i] = mapping.operands[i].data + row * mapping.operands[i].stride;
-      if (masks[i] != 0) return;
-      const F32 value = splat(*from[i]);
-      unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { copies[i][k] = value; });
-      from[i] = reinterpret_cast<const float*>(copies[i]);
-    });
-    float* to = mapping.result.data + row * mapping.result.stride;
-    const auto apply = [&](int64_t column, int k, auto lanes) MARQUET_INLINE_LAMBDA {
-      const auto operand = [&](int i) MARQUET_INLINE_LAMBDA {
-        return load(from[i] + (column & masks[i]) + k * kLanes, lanes);
-      };
-      if constexpr (kInputs == 1) {
-        store(to + column + k * kLanes, function(operand(0)), lanes);
-      } else if constexpr (kInputs == 2) {
-        store(to + column + k * kLanes, function(operand(0), operand(1)), lanes);
-      } else {
-        store(to + column + k * kLanes, function(operand(0), operand(1), operand(2)), lanes);
-      }
-    };
-    int64_t column = 0;
-    if constexpr (kUnroll > 1) {
-      for (; column + kStep <= columns; column += kStep) {
-        if constexpr (kInputs == 1) {
-          store_several(to + column, function(load_several(from[0] + column)));
-        } else {
-          unrolled<kUnroll>([&](int k) MARQUET_INLINE_LAMBDA { apply(column, k, Whole{}); });
-        }
-      }
-    }
-    for (; column + kLanes <= columns; column += kLanes) apply(column, 0, Whole{});
-    if (column < columns) apply(column, 0, Tail(columns - column));
-  }
-}
 
 MARQUET_INLINE F32 truth(I32 mask) { return as_float(mask & as_int(splat(1))); }
 

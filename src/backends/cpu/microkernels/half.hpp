@@ -1,7 +1,7 @@
 #pragma once
 
-// What GemmKernels has in other form when it multiplies 16-bit floats: bfloat16 on x86, and float16 on Arm. A
-// word holds two neighbours in depth, the first in its low half.
+// What GemmKernels has in other form when it multiplies bfloat16. A word holds two neighbours in depth, the
+// first in its low half.
 
 #include "backends/cpu/microkernels/gemm.hpp"
 

@@ -5,29 +5,6 @@
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
-#if defined(__aarch64__)
-
-// Sums are float16 too, which is what doubles the rate, so they move to float32 before their error grows.
-constexpr int kLongestSum = 128;
-
-// Each column has two sums, one for each half of its words.
-struct PairAccumulator {
-  static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
-    asm volatile("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(b), "w"(splat(a)) : "memory");
-  }
-  static MARQUET_INLINE F32 widen(F32 sum) {
-    const auto halves = __builtin_bit_cast(float16x8_t, sum);
-    return vpaddq_f32(vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves));
-  }
-};
-
-// The lanes of `first` and then of `second`, two to a word.
-MARQUET_INLINE F32 to_words(F32 first, F32 second) {
-  return __builtin_bit_cast(F32, vcvt_high_f16_f32(vcvt_f16_f32(first), second));
-}
-
-#else
-
 constexpr int kLongestSum = INT32_MAX;
 
 struct PairAccumulator {
@@ -43,8 +20,6 @@ struct PairAccumulator {
 MARQUET_INLINE F32 to_words(F32 first, F32 second) {
   return __builtin_bit_cast(F32, _mm512_cvtne2ps_pbh(second, first));
 }
-
-#endif
 
 void stage(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns, const Affine& affine) {
   with_affine(affine, [&](auto read) MARQUET_INLINE_LAMBDA {

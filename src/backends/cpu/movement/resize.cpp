@@ -7,6 +7,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/copy.hpp"
 #include "backends/cpu/microkernels/sampling.hpp"
 
@@ -26,6 +27,7 @@ class ResizeKernel final : public Kernel {
                Axis rows, Axis columns)
       : copying_(copy_kernels(target.isa)),
         sampling_(sampling_kernels(target.isa)),
+        halves_(output.dtype == DType::kFloat16 ? float16_kernels_for(target) : nullptr),
         images_(collapsed(output.shape, axis_bit(rows.number) | axis_bit(columns.number))),
         order_(order),
         pixel_(pixel),
@@ -43,7 +45,7 @@ class ResizeKernel final : public Kernel {
   }
 
   int64_t scratch_bytes() const {
-    return blends_ && rows_.number >= 0 ? threads_ * worker_floats() * sizeof(float) : 0;
+    return blends_ && rows_.number >= 0 ? threads_ * worker_elements() * bytes_ : 0;
   }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
@@ -60,8 +62,10 @@ class ResizeKernel final : public Kernel {
         const Nest::Tile at = nest_.at(line / height);
         const int64_t from = nest_.offset(0, at);
         const int64_t to = nest_.offset(1, at) + row * y_.row;
-        if (blends_) {
-          blend_row(frame, from, to, row, worker);
+        if (blends_ && halves_ != nullptr) {
+          blend_row(halves_->blend, frame, from, to, row, worker);
+        } else if (blends_) {
+          blend_row(sampling_.blend, frame, from, to, row, worker);
         } else {
           pick_row(frame, rows_.number < 0 ? from : from + rows_.filter.indices[row] * x_.row, to);
         }
@@ -75,7 +79,7 @@ class ResizeKernel final : public Kernel {
     int64_t column = 0;
   };
 
-  int64_t worker_floats() const { return round_up(columns_.filter.input * pixel_, 16); }
+  int64_t worker_elements() const { return round_up(columns_.filter.input * pixel_, kScratchBytes / bytes_); }
 
   void pick_row(const Frame& frame, int64_t from, int64_t to) const {
     const ResizeFilter& filter = columns_.filter;
@@ -84,32 +88,35 @@ class ResizeKernel final : public Kernel {
                     frame.input<std::byte>(0) + from * bytes_, frame.output<std::byte>() + to * bytes_);
   }
 
-  void blend_row(const Frame& frame, int64_t from, int64_t to, int64_t row, int worker) const {
+  template <class T>
+  void blend_row(void (*blend)(const Blend<T>&), const Frame& frame, int64_t from, int64_t to, int64_t row,
+                 int worker) const {
     const ResizeFilter& across = columns_.filter;
-    Rows<const float> pixels{frame.input<float>(0) + from, x_.column};
+    Rows<const T> pixels{frame.input<T>(0) + from, x_.column};
     if (rows_.number >= 0) {
       const ResizeFilter& down = rows_.filter;
-      float* blended = frame.scratch<float>() + worker * worker_floats();
-      sampling_.blend({{pixels.data, x_.row},
-                       {blended},
-                       &down.indices[row * down.taps],
-                       &down.weights[row * down.taps],
-                       down.taps,
-                       1,
-                       across.input * pixel_});
+      T* blended = frame.scratch<T>() + worker * worker_elements();
+      blend({{pixels.data, x_.row},
+             {blended},
+             &down.indices[row * down.taps],
+             &down.weights[row * down.taps],
+             down.taps,
+             1,
+             across.input * pixel_});
       pixels = {blended, pixel_};
     }
-    sampling_.blend({pixels,
-                     {frame.output<float>() + to, y_.column},
-                     across.indices.data(),
-                     across.weights.data(),
-                     across.taps,
-                     across.output,
-                     pixel_});
+    blend({pixels,
+           {frame.output<T>() + to, y_.column},
+           across.indices.data(),
+           across.weights.data(),
+           across.taps,
+           across.output,
+           pixel_});
   }
 
   const CopyKernels& copying_;
   const SamplingKernels& sampling_;
+  const Float16Kernels* halves_;
   Dims images_;
   Order order_;
   int64_t pixel_;
@@ -131,7 +138,9 @@ bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
   const ValueId output = node.outputs[0];
   const bool blends = resize_mode_of(node) != ResizeMode::kNearest;
   TensorType type = lowering.type(source);
-  if (type.count() == 0 || !stores_alike(lowering, source, output) || (blends && !is_f32(lowering, source)))
+  const bool halves = is_half(lowering, target, source);
+  if (type.count() == 0 || !stores_alike(lowering, source, output) ||
+      (blends && !halves && !is_f32(lowering, source)))
     return false;
   std::vector<ResizeFilter> filters = resize_filters_of(lowering.graph(), node);
   int64_t left = std::count_if(filters.begin(), filters.end(),
@@ -163,7 +172,10 @@ bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
                 .inputs = {{source, order, ~packed}},
                 .outputs = {{result, order, ~inside}},
                 .scratch_bytes = kernel->scratch_bytes()};
-      add_step(lowering, std::move(step), blends ? "resize_f32" : "resize_nearest",
+      add_step(lowering, std::move(step),
+               !blends  ? "resize_nearest"
+               : halves ? "resize_f16"
+                        : "resize_f32",
                copy_kernels(target.isa).isa, std::move(kernel));
       source = result;
     }

@@ -60,7 +60,7 @@ bool lower_group(Lowering& lowering, const Target& target, const ShuffleGroup& g
   const int axis = group.axis;
   const Order order = lowering.order(node.inputs[1]);
   if (innermost_axis(half.shape, order) != axis || half.shape != lowering.type(node.inputs[1]).shape ||
-      (dtype_size(half.dtype) != 1 && dtype_size(half.dtype) != 4) || !deals_halves(lowering, group)) {
+      dtype_size(half.dtype) > 4 || !deals_halves(lowering, group)) {
     return false;
   }
   for (const NodeId member : group.nodes) {

@@ -3,7 +3,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/microkernels/sampling.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "ops/geometry/spatial.hpp"
 
 namespace marquet::cpu {
@@ -32,25 +32,26 @@ bool has_empty_window(const SpatialAxis& axis) {
   return false;
 }
 
+struct PoolAxis {
+  int number = -1;  // None for the rows of a line.
+  SpatialAxis windows{};
+};
+
+// The windows whose sizes divide the sums, for each image, row and column. An average is divided once, by
+// its last step, so that a whole one is exact.
+struct Divisors {
+  SpatialAxis images{};
+  SpatialAxis rows{};
+  SpatialAxis columns{};
+};
+
+template <class T>
 class PoolKernel final : public Kernel {
  public:
-  struct Axis {
-    int number = -1;  // None for the rows of a line.
-    SpatialAxis windows{};
-  };
-
-  // The windows whose sizes divide the sums, for each image, row and column. An average is divided once, by
-  // its last step, so that a whole one is exact.
-  struct Divisors {
-    SpatialAxis images{};
-    SpatialAxis rows{};
-    SpatialAxis columns{};
-  };
-
-  PoolKernel(const Target& target, const Node& node, const Shape& output, Order order, Axis down, Axis across,
-             std::optional<Divisors> divisors)
-      : pool_(node.op == Op::kMaxPool ? sampling_kernels(target.isa).pool_max
-                                      : sampling_kernels(target.isa).pool_average),
+  // `kernels` has the functions for T.
+  PoolKernel(const auto& kernels, const Target& target, const Node& node, const Shape& output, Order order,
+             PoolAxis down, PoolAxis across, std::optional<Divisors> divisors)
+      : pool_(node.op == Op::kMaxPool ? kernels.pool_max : kernels.pool_average),
         down_(down.windows),
         across_(across.windows),
         row_axis_(down.number),
@@ -105,9 +106,8 @@ class PoolKernel final : public Kernel {
     const Nest::Tile image = nest_.at(number);
     const Interval taps = down_.taps_of(row);
     const float divisor = row_divisor(number, row);
-    const float* x =
-        frame.input<float>(0) + nest_.offset(0, image) + down_.position(row, taps.begin) * x_.row;
-    float* y = frame.output<float>() + nest_.offset(1, image) + row * y_.row;
+    const T* x = frame.input<T>(0) + nest_.offset(0, image) + down_.position(row, taps.begin) * x_.row;
+    T* y = frame.output<T>() + nest_.offset(1, image) + row * y_.row;
     for (const Stretch& columns : stretches_) {
       // A distance that is never stepped may be too large to multiply.
       const auto spacing = [](int64_t count, int64_t step, int64_t stride) {
@@ -126,7 +126,7 @@ class PoolKernel final : public Kernel {
     }
   }
 
-  void (*pool_)(const PoolRun<float>&);
+  void (*pool_)(const PoolRun<T>&);
   SpatialAxis down_;
   SpatialAxis across_;
   int row_axis_;
@@ -147,7 +147,9 @@ class PoolKernel final : public Kernel {
 
 bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (node.outputs.size() != 1 || !is_all_f32(lowering, node)) return false;
+  const bool halves = is_half(lowering, target, node.inputs[0]) &&
+                      lowering.type(node.inputs[0]).count() > 0 && keeps_halves(lowering.graph(), node);
+  if (node.outputs.size() != 1 || !(halves || is_all_f32(lowering, node))) return false;
   const Spatial spatial = spatial_of(lowering.graph(), node);
   if (spatial.rank < 1 || spatial.rank > 3 ||
       std::any_of(spatial.axes.begin(), spatial.axes.begin() + spatial.rank, has_empty_window)) {
@@ -156,32 +158,35 @@ bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
   const AxisMask strided = ~axis_bit(order[spatial.rank + 1]);
   const auto axis = [&](int index) {
-    return index < 0 ? PoolKernel::Axis{} : PoolKernel::Axis{order[index + 1], spatial.axes[index]};
+    return index < 0 ? PoolAxis{} : PoolAxis{order[index + 1], spatial.axes[index]};
   };
   const bool is_max = node.op == Op::kMaxPool;
-  const char* stem = is_max ? "max_pool_f32" : "average_pool_f32";
-  const auto add = [&](ValueId from, ValueId to, PoolKernel::Axis down, PoolKernel::Axis across,
-                       std::optional<PoolKernel::Divisors> divisors) {
-    return add_step(lowering,
-                    {.nodes = {id}, .inputs = {{from, order, strided}}, .outputs = {{to, order, strided}}},
-                    stem, sampling_kernels(target.isa).isa,
-                    std::make_unique<PoolKernel>(target, lowering.node(id), lowering.type(to).shape, order,
-                                                 down, across, is_max ? std::nullopt : divisors));
+  const std::string stem = std::string(is_max ? "max_pool" : "average_pool") + (halves ? "_f16" : "_f32");
+  const auto add = [&](ValueId from, ValueId to, PoolAxis down, PoolAxis across,
+                       std::optional<Divisors> divisors) {
+    const auto add_as = [&]<class T>(T, const auto& kernels) {
+      return add_step(
+          lowering, {.nodes = {id}, .inputs = {{from, order, strided}}, .outputs = {{to, order, strided}}},
+          stem, kernels.isa,
+          std::make_unique<PoolKernel<T>>(kernels, target, lowering.node(id), lowering.type(to).shape, order,
+                                          down, across, is_max ? std::nullopt : divisors));
+    };
+    return halves ? add_as(Half{}, *float16_kernels(target.isa))
+                  : add_as(float{}, sampling_kernels(target.isa));
   };
   if (spatial.rank < 3) {
-    const PoolKernel::Axis down = axis(spatial.rank - 2);
-    const PoolKernel::Axis across = axis(spatial.rank - 1);
+    const PoolAxis down = axis(spatial.rank - 2);
+    const PoolAxis across = axis(spatial.rank - 1);
     return add(node.inputs[0], node.outputs[0], down, across,
-               PoolKernel::Divisors{.rows = down.windows, .columns = across.windows});
+               Divisors{.rows = down.windows, .columns = across.windows});
   }
   TensorType slices = lowering.type(node.outputs[0]);
   slices.shape[order[1]] = spatial.axes[0].input;
   const ValueId pooled = lowering.temporary(std::move(slices));
   const int64_t width = spatial.axes[2].output;
   add(lowering.node(id).inputs[0], pooled, axis(1), axis(2), std::nullopt);
-  return add(
-      pooled, lowering.node(id).outputs[0], axis(0), {order[3], {.input = width, .output = width}},
-      PoolKernel::Divisors{.images = spatial.axes[1], .rows = spatial.axes[0], .columns = spatial.axes[2]});
+  return add(pooled, lowering.node(id).outputs[0], axis(0), {order[3], {.input = width, .output = width}},
+             Divisors{.images = spatial.axes[1], .rows = spatial.axes[0], .columns = spatial.axes[2]});
 }
 
 }  // namespace marquet::cpu

@@ -6,6 +6,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
 
@@ -124,21 +125,36 @@ class ReduceKernel final : public AxisKernel {
   struct Setup : AxisSetup {
     const Reduction* reduction;
     const ElementwiseFunction* afterwards;
+    const Float16Kernels* halves = nullptr;  // For a mean of float16.
   };
 
   ReduceKernel(const Setup& setup, const Shapes& shapes)
-      : AxisKernel(setup, shapes, 0.5), fold_(setup.reduction->fold), afterwards_(setup.afterwards) {
+      : AxisKernel(setup, shapes, 0.5),
+        fold_(setup.reduction->fold),
+        afterwards_(setup.afterwards),
+        halves_(setup.halves) {
     if (setup.reduction->op == Op::kReduceMean)
       divisor_ = static_cast<float>(element_count(collapsed(shape_, ~setup.axes)));
   }
 
   void run(const Frame& frame) const override {
-    const auto fold = setup_.along_rows ? setup_.kernels->fold_rows : setup_.kernels->fold_columns;
+    if (halves_ != nullptr)
+      return fold_all<Half>(frame, setup_.along_rows ? halves_->sum_rows : halves_->sum_columns, HalfSums{});
+    fold_all<float>(frame, setup_.along_rows ? setup_.kernels->fold_rows : setup_.kernels->fold_columns,
+                    Folding{.fold = fold_});
+  }
+
+ private:
+  template <class T, class Job>
+  void fold_all(const Frame& frame, void (*fold)(const Job&), const Job& blank) const {
     for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
-      Folding folding{fold_, {}, matrix.rows, matrix.columns, frame.output<float>() + to};
+      Job folding = blank;
+      folding.rows = matrix.rows;
+      folding.columns = matrix.columns;
+      folding.results = frame.output<float>() + to;
       int64_t left = worked_.planes() * worked_.rows();
       worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
-        folding.x = {frame.input<float>(0) + from + worked_.offset(kInput, tile), matrix.input_stride};
+        folding.x = {frame.input<T>(0) + from + worked_.offset(kInput, tile), matrix.input_stride};
         if (--left == 0) folding.divisor = divisor_;
         fold(folding);
         folding.continues = true;
@@ -150,9 +166,9 @@ class ReduceKernel final : public AxisKernel {
     });
   }
 
- private:
   Fold fold_;
   const ElementwiseFunction* afterwards_;
+  const Float16Kernels* halves_;
   float divisor_ = 1;
 };
 
@@ -232,13 +248,16 @@ bool has_real_input(const Lowering& lowering, const Node& node) {
 
 bool lower_reduction(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  if (!has_real_input(lowering, node) || !is_f32(lowering, node.outputs[0])) return false;
+  const bool halves = node.op == Op::kReduceMean && is_half(lowering, target, node.inputs[0]);
+  if (!(halves || has_real_input(lowering, node)) || !is_f32(lowering, node.outputs[0])) return false;
   for (const Reduction& reduction : kReductions) {
     if (reduction.op != node.op) continue;
     const AxisSetup axes(lowering, target, id, reduced_axes(lowering.graph(), node));
     const ElementwiseFunction* afterwards =
         reduction.afterwards ? elementwise_kernels(target.isa).function(*reduction.afterwards) : nullptr;
-    return add_axis_step<ReduceKernel>(lowering, id, "reduce_f32", {axes, &reduction, afterwards});
+    return add_axis_step<ReduceKernel>(
+        lowering, id, halves ? "reduce_f16" : "reduce_f32",
+        {axes, &reduction, afterwards, halves ? float16_kernels(target.isa) : nullptr});
   }
   return false;
 }
