@@ -198,6 +198,60 @@ TEST(CpuQuantizedProducts, ConvolutionsOfManyBlocks) {
   });
 }
 
+// Channels at and around each form's blocks, and enough of them for several slices.
+ConvSizes any_depthwise(QuantizedTrial& trial, int64_t side, int64_t stride, int64_t dilation) {
+  return {
+      .groups = trial.pick<int64_t>({8, 16, 24, 32, 48, 64, 96, 144}) + trial.pick<int64_t>({0, 0, -1, 1}),
+      .image = {trial.between(1, 5), trial.near_an_edge(14)},
+      .kernel = {side, side},
+      .strides = {stride, stride},
+      .dilations = {dilation, dilation}};
+}
+
+TEST(CpuQuantizedProducts, DepthwiseWindows) {
+  try_quantized(80, {"depthwise_i8"}, [](QuantizedTrial& trial) {
+    ConvSizes sizes = any_depthwise(trial, trial.pick<int64_t>({3, 3, 3, 3, 5, 5, 4, 7}), trial.between(1, 2),
+                                    trial.pick<int64_t>({1, 1, 1, 2, 4}));
+    if (trial.one_in(6)) sizes.kernel[trial.between(0, 1)] = trial.pick<int64_t>({1, 9});
+    if (trial.one_in(8)) {
+      sizes.filters = trial.between(2, 3);
+      sizes.groups /= 2;
+    }
+    return add_bytes(trial, convolution(trial, sizes));
+  });
+}
+
+TEST(CpuQuantizedProducts, DepthwiseStripsAndSlices) {
+  try_quantized(8, {"depthwise_i8"}, [](QuantizedTrial& trial) {
+    ConvSizes sizes = any_depthwise(trial, trial.pick<int64_t>({3, 3, 5}), trial.between(1, 2), 1);
+    const bool is_long = trial.one_in(2);
+    sizes.groups = is_long ? trial.between(16, 24) : trial.between(300, 400);
+    sizes.image = {2, is_long ? trial.between(260, 300) : trial.between(36, 44)};
+    return add_bytes(trial, convolution(trial, sizes));
+  });
+}
+
+// As in TFLite's uint8 models, where few weights less their zero point are too large for a byte, and the
+// results of a Relu span their type.
+TEST(CpuQuantizedProducts, DepthwiseWithOutlyingWeights) {
+  try_quantized(24, {"depthwise_i8"}, [](QuantizedTrial& trial) {
+    const Problem problem = convolution(trial, any_depthwise(trial, trial.pick<int64_t>({3, 3, 5}),
+                                                             trial.between(1, 2), trial.between(1, 2)));
+    Tensor values(DType::kUint8, problem.weights);
+    for (uint8_t& value : values.mutable_data<uint8_t>())
+      value = static_cast<uint8_t>(
+          trial.one_in(static_cast<int>(40 * problem.depth)) ? 255 : trial.between(0, 220));
+    const Symbol weights = trial.builder.constant(values, trial.scaled({0.01F}, {110}));
+    const DType dtype = trial.byte_type();
+    const Symbol input = trial.activation(problem.input, trial.quantized_as(dtype, 2));
+    trial.result(trial.builder.op(
+        "Conv", {input, weights, any_bias(trial, problem, input, weights)}, problem.attributes,
+        {.dtype = dtype,
+         .quantization = trial.scaled({trial.near(0.02F)}, {static_cast<int32_t>(lowest_of(dtype))})}));
+    return Agreement{.steps = trial.rounding == Rounding::kTflite ? 1 : 0};
+  });
+}
+
 TEST(CpuQuantizedProducts, WinogradIsExact) {
   try_quantized(20, {"winograd_i8"}, [](QuantizedTrial& trial) {
     const Ints image = trial.one_in(4) ? Ints{4, trial.between(250, 270)}

@@ -1,185 +1,361 @@
 #include <algorithm>
-#include <utility>
+#include <array>
 
-#include "backends/cpu/common/weights.hpp"
+#include "backends/cpu/conv/depthwise_filters.hpp"
 #include "backends/cpu/conv/methods.hpp"
-#include "backends/cpu/microkernels/integer_depthwise.hpp"
+#include "backends/cpu/conv/tap_groups.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-constexpr int64_t kMostTaps = 256;
-constexpr int64_t kMostReach = 256;
+constexpr int64_t kMostTaps = 4096;
+// Slices of channels are multiples of this, which is a cache line and the longest block.
+constexpr int64_t kSliceUnit = 64;
 
-// As DepthwiseProduct has them, with each row of taps padded to whole pairs.
-IntegerFilters pack_depthwise_filters(const IntegerDepthwiseKernels& kernels, const ConvShape& shape,
-                                      const FilterSource& source) {
-  const int64_t row = round_up(shape.x.kernel, 2);
-  const int64_t lanes = kernels.lanes;
-  IntegerFilters filters;
-  filters.steps = shape.y.kernel * row / 2;
-  filters.weight_sums.resize(shape.filters + kSpareLanes);
-  const int64_t count = checked_mul(round_up(shape.filters, lanes), 2 * filters.steps);
-  filters.panels = allocate_weights(count * 2);
-  auto* packed = static_cast<int16_t*>(filters.panels.get());
-  std::fill_n(packed, count, 0);
-  for (int64_t filter = 0; filter < shape.filters; ++filter) {
-    int64_t total = 0;
-    for (int64_t tap = 0; tap < shape.taps(); ++tap) {
-      const uint8_t byte = source.data[filter * source.filter_stride + tap * source.tap_stride];
-      const int weight =
-          (source.is_signed ? int{static_cast<int8_t>(byte)} : byte) - source.zero_point(filter);
-      const int64_t k = tap / shape.x.kernel * row + tap % shape.x.kernel;
-      packed[((filter / lanes * filters.steps + k / 2) * lanes + filter % lanes) * 2 + k % 2] =
-          static_cast<int16_t>(weight);
-      filters.weight_sums[filter] += weight;
-      total += std::abs(weight);
-    }
-    filters.largest_total = std::max(filters.largest_total, total);
+// The widest set whose blocks the channels fill.
+const IntegerDepthwiseKernels& kernels_for(const ConvProblem& problem) {
+  constexpr int64_t kShortestBlock = 8;
+  for (const Isa cap : {problem.isa, std::min(problem.isa, Isa::kAvxVnni)}) {
+    const IntegerDepthwiseKernels& kernels = integer_depthwise_kernels(cap);
+    if (kernels.wide.channels <= std::max(problem.shape.filters, kShortestBlock)) return kernels;
   }
-  return filters;
+  return integer_depthwise_kernels(Isa::kScalar);
 }
 
-// A task takes a strip of an image's columns and channels from top to bottom. It pairs each input row once,
-// into a ring that holds as many rows as an output reads.
+bool can_slide(const IntegerDepthwiseKernels& kernels, const ConvShape& shape) {
+  const ConvAxis& x = shape.x;
+  return shape.y.kernel == kSlidingSide && x.kernel == kSlidingSide &&
+         shape.filters >= kernels.wide.channels && (x.stride == 1 || (x.stride == 2 && x.dilation == 1)) &&
+         x.pad <= x.dilation && x.reach(x.output) - x.pad - x.input <= x.dilation;
+}
+
+ConvWork work_of(const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  const IntegerDepthwiseKernels& kernels = kernels_for(problem);
+  const bool dots = size_of(problem.input) == 1 && kernels.bytes.channels != 0;
+  const int unit = dots ? kernels.bytes.unit : kernels.wide.unit;
+  const int64_t vectors = round_up(shape.filters, kernels.wide.channels) / kernels.lanes;
+  // With a multiplier, channels are repeated one element at a time.
+  const double repeated =
+      shape.filters == shape.channels ? 0 : times(shape.batch, shape.y.input, shape.x.input, shape.filters);
+  return {.products = times(shape.pixels(), vectors, group_taps(shape, unit).size()),
+          .inputs = repeated + times(shape.pixels(), vectors, divide_up(shape.y.kernel, unit),
+                                     std::min(shape.x.stride, shape.x.kernel)),
+          .outputs = times(shape.pixels(), vectors),
+          .calls = times(shape.batch, shape.y.output, vectors)};
+}
+
+// Null if the image is absent.
+template <class Void>
+auto* row_of(const Image<Void>& image, int64_t element_bytes, int64_t n, int64_t y) {
+  auto* const data = static_cast<typename Image<Void>::template Element<uint8_t>*>(image.data);
+  if (image.ring != 0) y %= image.ring;
+  return data == nullptr ? data : data + (n * image.strides.batch + y * image.strides.row) * element_bytes;
+}
+
+template <class Void>
+void space_evenly(Image<Void>& image, int64_t height, int64_t width) {
+  image.strides.row = width * image.strides.pixel;
+  image.strides.batch = height * image.strides.row;
+}
+
+// Rows of the output are independent. Each goes by in slices of channels and strips of pixels that suit the
+// first-level cache. A 3x3 window slides along a strip in registers. For any other, what the strip reads is
+// interleaved into scratch first.
 class IntegerDepthwiseConvolver final : public Convolver {
  public:
   explicit IntegerDepthwiseConvolver(const ConvProblem& problem)
       : shape_(problem.shape),
-        kernels_(integer_depthwise_kernels(problem.isa)),
+        kernels_(kernels_for(problem)),
         input_(problem.input),
-        pairs_(divide_up(shape_.x.kernel, 2)),
-        pair_distance_(2 * shape_.x.dilation / shape_.x.stride),
-        ring_(shape_.y.kernel * shape_.y.dilation) {
+        size_(size_of(input_)),
+        slides_(can_slide(kernels_, shape_)),
+        rows_(shape_.batch * shape_.y.output) {
     traits_.method = "depthwise";
-    traits_.filters = problem.packed("depthwise", [&](const FilterSource& source) {
-      return pack_depthwise_filters(kernels_, shape_, source);
-    });
-    traits_.multiplies = Storage::kInt16;
-    const int64_t vectors = divide_up(shape_.channels, kernels_.lanes);
-    // Pairing an input and finishing a sum take as long as this many steps.
-    constexpr int64_t kPixelSteps = 6;
-    threads_ =
-        threads_worth(times(shape_.pixels(), vectors, traits_.filters->steps + kPixelSteps), problem.threads);
-    // The ring and a row of sums share the first-level cache with the input and the output. Channels come in
-    // whole cache lines where there are that many.
-    const int64_t words = cache_sizes().l1 * 3 / 4 / sizeof(int32_t) / (shape_.y.kernel + 1);
-    const int64_t unit = std::min<int64_t>(vectors * kernels_.lanes, 64);
-    const int64_t longest = std::max<int64_t>(words / unit / 8 * 8, 8);
-    pixels_ = std::min(round_up(divide_up(shape_.x.output, divide_up(shape_.x.output, longest)), 8),
-                       shape_.x.output);
-    channels_ =
-        std::min(std::max<int64_t>(words / positions(pixels_) / unit, 1) * unit, vectors * kernels_.lanes);
-    strips_ = divide_up(shape_.x.output, pixels_) * divide_up(shape_.channels, channels_);
-    // Neighbouring steps divide rows among the threads, so each then reads what it wrote.
-    bands_ = shape_.batch % threads_ == 0 ? 1 : std::min<int64_t>(threads_, shape_.y.output);
-    row_words_ = channels_ * positions(pixels_);
-    worker_bytes_ =
-        round_up(checked_mul(ring_ * row_words_ + channels_ * pixels_, sizeof(int32_t)), kScratchBytes);
-    traits_.scratch_bytes = checked_mul(worker_bytes_, threads_);
+    traits_.filters =
+        problem.packed(size_ == 1 ? "depthwise" : "depthwise for 16 bits", [&](const FilterSource& source) {
+          return pack_depthwise_filters(kernels_, size_ == 1, shape_, source);
+        });
+    traits_.multiplies = size_ == 1 && kernels_.bytes.channels != 0 ? kernels_.byte_input : input_;
+    // Interleaving an input and finishing a sum each take as long as this many steps.
+    constexpr int64_t kPassSteps = 3;
+    const ConvWork work = work_of(problem);
+    threads_ = threads_worth(work.products + kPassSteps * (work.inputs + work.outputs), problem.threads);
+    // Several bands for each thread let a fast core take more of them.
+    bands_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
+    cut_slices(choose_tile());
+    repeated_at_ = checked_mul(worker_bytes_, threads_);
+    traits_.scratch_bytes = checked_add(repeated_at_, repeated_bytes());
   }
 
-  void run(const ConvCall& call) const override {
-    const IntegerCall integers = call.integer_call();
-    Threads(threads_).for_each(shape_.batch * bands_ * strips_, [&](int64_t task, int worker) {
-      const int64_t band = task / strips_ % bands_;
-      const int64_t slices = divide_up(shape_.channels, channels_);
-      run_strip(integers, call.input.bytes(input_),
-                reinterpret_cast<int32_t*>(call.scratch_as<uint8_t>() + worker * worker_bytes_),
-                task / strips_ / bands_, band * shape_.y.output / bands_,
-                (band + 1) * shape_.y.output / bands_, task % strips_ / slices * pixels_,
-                task % slices * channels_);
+  void run(const ConvCall& given) const override {
+    ConvCall call = given;
+    space_evenly(call.input, shape_.y.input, shape_.x.input);
+    space_evenly(call.output, shape_.y.output, shape_.x.output);
+    space_evenly(call.residual, shape_.y.output, shape_.x.output);
+    space_evenly(call.late_residual, shape_.y.output, shape_.x.output);
+    if (shape_.filters != shape_.channels)
+      call.input = repeat_channels(call.input, call.scratch_as<uint8_t>() + repeated_at_);
+    const int64_t slices = std::ssize(slices_);
+    const int64_t shares = std::min(divide_up(threads_, bands_), slices);
+    Threads(threads_).for_each(bands_ * shares, [&](int64_t task, int worker) {
+      const int64_t band = task / shares;
+      const int64_t share = task % shares;
+      convolve(call, call.scratch_as<uint8_t>() + worker * worker_bytes_, rows_ * band / bands_,
+               rows_ * (band + 1) / bands_,
+               {slices_.data() + slices * share / shares, slices_.data() + slices * (share + 1) / shares});
     });
+  }
+
+  void run_row(const ConvCall& call, int64_t n, int64_t y) const override {
+    convolve(call, call.scratch_as<uint8_t>(), n * shape_.y.output + y, n * shape_.y.output + y + 1, slices_);
   }
 
  private:
-  int64_t positions(int64_t pixels) const { return pixels + (pairs_ - 1) * pair_distance_; }
+  // The blocks of one form in a slice, whose channels count from its first.
+  struct Piece {
+    const DepthwiseForm* form;
+    const uint8_t* weights;
+    ChannelBlocks blocks;
+  };
+  struct Slice {
+    int64_t first;
+    int64_t channels;
+    std::vector<Piece> pieces{};
+  };
+  // Of one slice and one row of the output.
+  struct Strip {
+    const InputImage& image;
+    DepthwiseInput input;
+    int64_t n;
+    int64_t top;  // The input's row under the first taps.
+    int64_t x;
+    int64_t channel;
+    DepthwiseOutput output;
+  };
 
-  void run_strip(const IntegerCall& call, Rows<const uint8_t> input, int32_t* ring, int64_t n, int64_t top,
-                 int64_t bottom, int64_t x, int64_t channel) const {
-    const ConvAxis& down = shape_.y;
-    const ConvAxis& across = shape_.x;
-    const Extent extent{std::min(pixels_, across.output - x), std::min(channels_, shape_.channels - channel)};
-    PairedRow row{.pixels = {},
-                  .storage = input_,
-                  .outside = call.input.zero_point,
-                  .width = 0,
-                  .channels = extent.columns,
-                  .first = x * across.stride - across.pad,
-                  .step = across.stride,
-                  .gap = across.dilation,
-                  .positions = positions(extent.rows),
-                  .words = nullptr};
-    const int32_t* taps[kMostTaps];
-    const int64_t vectors = divide_up(extent.columns, kernels_.lanes);
-    const DepthwiseProduct product{
-        taps,
-        traits_.filters->steps,
-        row.positions,
-        extent.rows,
-        vectors,
-        static_cast<const int16_t*>(traits_.filters->panels.get()) + channel * traits_.filters->steps * 2,
-        call.initial + channel,
-        {ring + ring_ * row_words_, vectors * kernels_.lanes}};
-    // The row of the padded input that each place in the ring holds.
-    int64_t held[kMostReach];
-    std::fill_n(held, ring_, -1);
-    // With dilation, outputs that lie that far apart share their rows.
-    for (int64_t phase = top; phase < std::min(bottom, top + down.dilation); ++phase) {
-      for (int64_t y = phase; y < bottom; y += down.dilation) {
-        int64_t place = y * down.stride % ring_;
-        for (int64_t tap = 0; tap < down.kernel; ++tap, place += down.dilation) {
-          if (place >= ring_) place -= ring_;
-          const int64_t padded = y * down.stride + tap * down.dilation;
-          row.words = ring + place * row_words_;
-          if (std::exchange(held[place], padded) != padded) {
-            const int64_t source = padded - down.pad;
-            const bool inside = source >= 0 && source < down.input;
-            row.width = inside ? across.input : 0;
-            row.pixels =
-                input.from(inside ? (n * down.input + source) * across.input : 0, channel * size_of(input_));
-            kernels_.pair_row(row);
-          }
-          for (int64_t pair = 0; pair < pairs_; ++pair)
-            taps[tap * pairs_ + pair] = row.words + pair * pair_distance_ * kernels_.lanes;
-        }
-        kernels_.multiply_depthwise(product);
-        call.finish({product.sums.data, product.sums.stride}, (n * down.output + y) * across.output + x,
-                    channel, extent);
+  // Sets the pixels of a strip, and returns the channels of a slice.
+  int64_t choose_tile() {
+    // Starting on a block takes about as long as one pixel does.
+    constexpr int64_t kMostPixels = 64;
+    const int64_t phases = slides_ ? shape_.x.dilation : 1;
+    const int64_t read = shape_.y.kernel * std::min(shape_.x.stride, shape_.x.kernel) * size_;
+    // The bytes that each result keeps in the cache.
+    const int64_t result_bytes = (slides_ ? read : 3 * read) + 1;
+    const int64_t results = cache_sizes().l1 * 3 / 4 / result_bytes;
+    const int64_t unit = std::min(shape_.filters, kSliceUnit);
+    const int64_t longest =
+        std::clamp<int64_t>(results / unit, 1, slides_ ? 2 * kMostPixels * phases : kMostPixels);
+    pixels_ = divide_up(shape_.x.output, divide_up(shape_.x.output, longest));
+    const int64_t shared = divide_up(shape_.filters, divide_up(threads_, bands_));
+    return round_up(std::clamp<int64_t>(results / pixels_, 1, shared), kSliceUnit);
+  }
+
+  void cut_slices(int64_t channels) {
+    const std::vector<DepthwisePart> parts = parts_of(kernels_, shape_, *traits_.filters);
+    int64_t line_bytes = 0;
+    for (int64_t first = 0; first < shape_.filters; first += slices_.back().channels) {
+      // A last block that overlaps the one before must stay within its slice.
+      const int64_t left = shape_.filters - first;
+      Slice& slice = slices_.emplace_back(
+          Slice{.first = first, .channels = left < channels + kSliceUnit ? left : channels});
+      sum_stride_ = std::max<int64_t>(sum_stride_, round_up(slice.channels, kernels_.wide.channels));
+      for (const DepthwisePart& part : parts) {
+        const DepthwiseForm& form = *part.form;
+        const int64_t begin = std::max(part.first, first);
+        const int64_t end = std::min(part.end, first + slice.channels);
+        if (begin >= end) continue;
+        slice.pieces.push_back(
+            {.form = &form,
+             .weights = part.weights + (begin - part.first) / form.channels * part.block_bytes,
+             .blocks = {.first = begin - first,
+                        .end = end - first,
+                        .last = std::max<int64_t>(slice.channels - form.channels, 0)}});
+        if (slides_) continue;
+        TapLines& lines = lines_[form.weight_bytes - 1];
+        if (lines.lines.empty()) lines = TapLines(shape_, form.unit, pixels_, form.step_bytes());
+        line_bytes = std::max(line_bytes, checked_mul(divide_up(end - begin, form.channels), lines.bytes));
       }
+    }
+    sums_at_ = round_up(line_bytes, kScratchBytes);
+    worker_bytes_ = round_up(sums_at_ + pixels_ * sum_stride_ * int64_t{sizeof(int32_t)}, kScratchBytes);
+  }
+
+  int64_t repeated_bytes() const {
+    if (shape_.filters == shape_.channels) return 0;
+    return checked_mul(shape_.batch * shape_.y.input * shape_.x.input, shape_.filters * size_);
+  }
+
+  // Gives each filter a channel of its own.
+  InputImage repeat_channels(const InputImage& input, uint8_t* scratch) const {
+    InputImage repeated{.data = scratch, .strides = {.pixel = shape_.filters}};
+    space_evenly(repeated, shape_.y.input, shape_.x.input);
+    const int64_t multiplier = shape_.filters / shape_.channels;
+    const auto repeat = [&]<class T>(const T* from, T* to) {
+      for (int64_t x = 0; x < shape_.x.input; ++x, from += input.strides.pixel) {
+        for (int64_t copy = 0; copy < multiplier; ++copy) {
+          for (int64_t c = 0; c < shape_.channels; ++c) to[c * multiplier + copy] = from[c];
+        }
+        to += shape_.filters;
+      }
+    };
+    Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
+      const uint8_t* from = row_of(input, size_, 0, row);
+      uint8_t* to = scratch + row * repeated.strides.row * size_;
+      size_ == 1 ? repeat(from, to)
+                 : repeat(reinterpret_cast<const int16_t*>(from), reinterpret_cast<int16_t*>(to));
+    });
+    return repeated;
+  }
+
+  void convolve(const ConvCall& call, uint8_t* scratch, int64_t first_row, int64_t end_row,
+                std::span<const Slice> slices) const {
+    IntegerCall integers = call.integer_call();
+    const QuantizedEpilogue& epilogue = *integers.quantized;
+    const int64_t result_size = size_of(epilogue.params.storage);
+    const bool narrows = integers.bounded && size_ == 1 && shape_.filters >= kernels_.wide.channels;
+    const Rows<int32_t> sums{reinterpret_cast<int32_t*>(scratch + sums_at_), sum_stride_};
+    Strip strip{
+        .image = call.input,
+        .input = {.storage = input_, .padding = integers.input.zero_point, .channels = shape_.filters},
+        .n = first_row / shape_.y.output,
+        .top = 0,
+        .x = 0,
+        .channel = 0,
+        .output = {.initial = nullptr,
+                   .scales = nullptr,
+                   .params = narrows ? &epilogue.params : nullptr,
+                   .to = {scratch + sums_at_, sum_stride_ * int64_t{sizeof(int32_t)}},
+                   .pixels = 0}};
+    for (int64_t row = first_row, y = first_row % shape_.y.output; row < end_row; ++row, ++y) {
+      if (y == shape_.y.output) {
+        y = 0;
+        ++strip.n;
+      }
+      strip.top = y * shape_.y.stride - shape_.y.pad;
+      integers.output.data = row_of(call.output, result_size, strip.n, y);
+      if (epilogue.sum) integers.quantized_residual.data = row_of(call.residual, result_size, strip.n, y);
+      if (epilogue.params.storage == Storage::kFloat32) integers.epilogue = call.epilogue(strip.n, y, 0);
+      for (strip.x = 0; strip.x < shape_.x.output; strip.x += pixels_) {
+        strip.output.pixels = std::min(pixels_, shape_.x.output - strip.x);
+        for (const Slice& slice : slices) {
+          strip.channel = slice.first;
+          strip.output.initial = integers.initial + slice.first;
+          if (narrows) {
+            strip.output.scales = integers.scales + slice.first;
+            strip.output.to = integers.output.from(strip.x, slice.first);
+          }
+          slides_ ? slide(strip, slice) : multiply(strip, slice, scratch);
+          const Extent extent{strip.output.pixels, slice.channels};
+          if (!narrows) {
+            integers.finish({sums.data, sums.stride}, strip.x, slice.first, extent);
+          } else if (epilogue.sum || !epilogue.table.empty()) {
+            epilogue.apply(*integers.kernels, strip.output.to,
+                           integers.quantized_residual.from(strip.x, slice.first), extent);
+          }
+        }
+      }
+    }
+  }
+
+  // The input under a row of the window. Null in the padding.
+  const uint8_t* input_row(const Strip& strip, int64_t row) const {
+    const int64_t y = strip.top + row * shape_.y.dilation;
+    if (y < 0 || y >= shape_.y.input) return nullptr;
+    return row_of(strip.image, size_, strip.n, y) + strip.channel * size_;
+  }
+
+  // With dilation, the outputs that lie that far apart share their columns.
+  void slide(const Strip& strip, const Slice& slice) const {
+    const ConvAxis& axis = shape_.x;
+    const int64_t pixel_bytes = strip.image.strides.pixel * size_;
+    const uint8_t* const rows[] = {input_row(strip, 0), input_row(strip, 1), input_row(strip, 2)};
+    DepthwiseOutput output = strip.output;
+    output.to.stride *= axis.dilation;
+    for (int64_t phase = 0; phase < std::min(axis.dilation, strip.output.pixels); ++phase) {
+      output.to.data = strip.output.to.from(phase, 0).data;
+      output.pixels = divide_up(strip.output.pixels - phase, axis.dilation);
+      const int64_t left = (strip.x + phase) * axis.stride - axis.pad;
+      const int64_t right = left + ((output.pixels - 1) * axis.stride + kSlidingSide - 1) * axis.dilation;
+      const int64_t start = (left < 0 ? left + axis.dilation : left) * pixel_bytes;
+      const auto from = [&](const uint8_t* row) { return row == nullptr ? row : row + start; };
+      const SlidingWindow window{.rows = {from(rows[0]), from(rows[1]), from(rows[2])},
+                                 .column_stride = axis.dilation * pixel_bytes,
+                                 .stride = axis.stride,
+                                 .pads_left = left < 0,
+                                 .pads_right = right >= axis.input};
+      for (const Piece& piece : slice.pieces)
+        piece.form->slide(window, strip.input, piece.weights, piece.blocks, output);
+    }
+  }
+
+  void multiply(const Strip& strip, const Slice& slice, uint8_t* scratch) const {
+    for (const Piece& piece : slice.pieces) {
+      const TapLines& lines = lines_[piece.form->weight_bytes - 1];
+      for (const TapLines::Line& line : lines.lines)
+        interleave(strip, piece, line, {scratch + line.offset, lines.bytes});
+      piece.form->multiply({.blocks = {scratch, lines.bytes},
+                            .offsets = lines.offsets.data(),
+                            .steps = std::ssize(lines.offsets)},
+                           piece.weights, piece.blocks, strip.output);
+    }
+  }
+
+  // In runs of positions, along which no tap enters or leaves the padding.
+  void interleave(const Strip& strip, const Piece& piece, const TapLines::Line& line,
+                  Rows<uint8_t> to) const {
+    const ConvAxis& axis = shape_.x;
+    const TapGroup& group = line.group;
+    const int64_t pixel_bytes = strip.image.strides.pixel * size_;
+    const uint8_t* rows[kMostGroupedTaps];
+    for (int64_t r = 0; r < group.rows; ++r) rows[r] = input_row(strip, group.row + r);
+    TapRun run{.taps = {}, .positions = 0, .to = to};
+    int64_t x = strip.x * axis.stride - axis.pad + group.column * axis.dilation;
+    for (int64_t left = strip.output.pixels + line.extra; left > 0; left -= run.positions) {
+      run.positions = left;
+      Rows<const uint8_t>* tap = run.taps;
+      for (int64_t c = 0, column = x; c < group.columns; ++c, column += axis.dilation) {
+        const bool inside = column >= 0 && column < axis.input;
+        if (column < axis.input)
+          run.positions = std::min(run.positions, divide_up((inside ? axis.input : 0) - column, axis.stride));
+        for (int64_t r = 0; r < group.rows; ++r) {
+          *tap++ = {inside && rows[r] != nullptr ? rows[r] + column * pixel_bytes : nullptr,
+                    axis.stride * pixel_bytes};
+        }
+      }
+      piece.form->interleave(run, strip.input, piece.blocks);
+      run.to.data += run.positions * piece.form->step_bytes();
+      x += run.positions * axis.stride;
     }
   }
 
   ConvShape shape_;
   const IntegerDepthwiseKernels& kernels_;
   Storage input_;
-  int64_t pairs_;          // In a row of taps.
-  int64_t pair_distance_;  // In positions.
-  int64_t ring_;
+  int64_t size_;  // Of an element of the input.
+  bool slides_;
+  int64_t rows_;
   int threads_ = 1;
-  int64_t pixels_ = 0;  // Of a strip.
-  int64_t channels_ = 0;
-  int64_t strips_ = 0;
   int64_t bands_ = 1;
-  int64_t row_words_ = 0;
+  int64_t pixels_ = 0;  // Of a strip.
+  std::vector<Slice> slices_;
+  std::array<TapLines, 2> lines_;  // For weights of one byte and of two.
+  // Each thread has scratch for lines and for a strip's sums. The repeated input follows those.
+  int64_t sums_at_ = 0;
+  int64_t sum_stride_ = 0;
   int64_t worker_bytes_ = 0;
+  int64_t repeated_at_ = 0;
 };
 
 }  // namespace
 
 std::optional<ConvWork> count_integer_depthwise(const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
-  const bool pairs_line_up = shape.x.kernel <= 2 || 2 * shape.x.dilation % shape.x.stride == 0;
-  if (!shape.depthwise() || shape.filters != shape.channels || problem.input == Storage::kUint16 ||
-      !pairs_line_up || shape.y.kernel * shape.y.dilation > kMostReach ||
-      shape.y.kernel * divide_up(shape.x.kernel, 2) > kMostTaps) {
+  if (!shape.depthwise() || problem.input == Storage::kUint16 || shape.taps() > kMostTaps ||
+      (problem.by_rows && shape.filters != shape.channels)) {
     return std::nullopt;
   }
-  const int64_t vectors = divide_up(shape.channels, integer_depthwise_kernels(problem.isa).lanes);
-  return ConvWork{.products = times(shape.pixels(), shape.y.kernel * divide_up(shape.x.kernel, 2), vectors),
-                  .inputs = times(shape.batch, shape.y.reach(shape.y.output), shape.x.output, vectors),
-                  .outputs = times(shape.pixels(), vectors),
-                  .calls = times(shape.batch, shape.y.output, vectors)};
+  return work_of(problem);
 }
 
 ConvolverPtr plan_integer_depthwise(const ConvProblem& problem) {

@@ -49,7 +49,8 @@ constexpr ConvMethod kMethods[] = {
     {.name = "integer conv", .count = count_integer_direct, .plan = plan_integer_direct,
      .nanoseconds = {.products = 0.176, .filters = 0.187, .inputs = 0.0109, .outputs = 1.39, .calls = 62.3}},
     // 25 layers, 6% and 17%.
-    {.name = "integer depthwise", .count = count_integer_depthwise, .plan = plan_integer_depthwise,
+    {.name = "integer depthwise", .by_rows = true, .count = count_integer_depthwise,
+     .plan = plan_integer_depthwise,
      .nanoseconds = {.products = 0.29, .inputs = 0.814, .outputs = 0.68, .calls = 15.1}},
     // 63 layers, 3% and 9%.
     {.name = "integer winograd", .count = count_integer_winograd, .plan = plan_integer_winograd,

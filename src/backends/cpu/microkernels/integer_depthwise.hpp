@@ -1,6 +1,10 @@
 #pragma once
 
-// The inner kernels of integer depthwise convolutions. All are exact, modulo 2^32.
+// The inner kernels of integer depthwise convolutions. All sums are exact, modulo 2^32.
+//
+// An integer multiply-add takes several taps of one channel, which must lie side by side. The kernels
+// therefore interleave the pixels under a group of taps, mostly a part of one column of the window, and use
+// the result for every output whose window holds those pixels. One multiply-add of a group is a step.
 
 #include <cstdint>
 
@@ -8,39 +12,79 @@
 
 namespace marquet::cpu {
 
-// One row of an image, as a depthwise convolution reads it: for each vector of channels, `positions` words
-// that pair the pixel at x = first + position * step with the one at x + gap.
-struct PairedRow {
-  Rows<const uint8_t> pixels;
-  Storage storage;
-  int32_t outside;  // What lies beyond the row's ends.
-  int64_t width;
-  int64_t channels;
+inline constexpr int kMostGroupedTaps = 4;
+inline constexpr int kSlidingSide = 3;
+
+// Blocks of a form's channels, from `first` until `end` is covered. None starts after `last`, so the last
+// block may overlap the one before.
+struct ChannelBlocks {
   int64_t first;
-  int64_t step;
-  int64_t gap;
-  int64_t positions;
-  int32_t* words;
+  int64_t end;
+  int64_t last;
 };
 
-// sums(x) = initial + the sum over taps of taps[tap](x) * weights[tap], where each tap points into paired
-// rows.
-struct DepthwiseProduct {
-  const int32_t* const* taps;
-  int64_t tap_count;
-  int64_t positions;
-  int64_t pixels;
-  int64_t vectors;
-  const int16_t* weights;  // By vector, tap, lane and member of the pair.
+// The input as it is stored.
+struct DepthwiseInput {
+  Storage storage;
+  int32_t padding;
+  int64_t channels;  // That can be read. Only a wide form's `interleave` takes less than a block.
+};
+
+// Where a row of pixels goes. Its pointers, and those to pixels of the input, are to channel 0.
+struct DepthwiseOutput {
   const int32_t* initial;
-  Rows<int32_t> sums;
+  const float* scales;
+  // If set, the sums are bounded (IntegerCall::bounded) and stored as bytes. Otherwise they are stored as
+  // they are, in whole blocks.
+  const QuantParams* params;
+  Rows<uint8_t> to;
+  int64_t pixels;
+};
+
+// A 3x3 window that slides along a row, by one column or two. Its middle column is never padding.
+struct SlidingWindow {
+  const uint8_t* rows[kSlidingSide];  // The first column that isn't padding. Null for a row that is.
+  int64_t column_stride;
+  int64_t stride;
+  bool pads_left;
+  bool pads_right;
+};
+
+// Neighbouring positions of a group of taps. A tap without data is padding.
+struct TapRun {
+  Rows<const uint8_t> taps[kMostGroupedTaps];
+  int64_t positions;
+  Rows<uint8_t> to;  // A row for each block, with `step_bytes` for each position.
+};
+
+// Step s of pixel x is at position x of the run that starts `offsets[s]` bytes into a block's row.
+struct InterleavedTaps {
+  Rows<const uint8_t> blocks;
+  const int32_t* offsets;
+  int64_t steps;
+};
+
+// Weights go block by block and step by step, with those of a channel side by side. Steps are in the order of
+// conv/tap_groups.hpp. The channels of a block are in the order that unpacking leaves them in: the first four
+// of each 128 bits of the input, then the next four, and so on.
+struct DepthwiseForm {
+  int channels;  // In a block. 0 if the instruction set has no such form.
+  int unit;      // Taps in a group.
+  int weight_bytes;
+  void (*slide)(const SlidingWindow& window, const DepthwiseInput& input, const uint8_t* weights,
+                ChannelBlocks blocks, const DepthwiseOutput& output);
+  void (*interleave)(const TapRun& run, const DepthwiseInput& input, ChannelBlocks blocks);
+  void (*multiply)(const InterleavedTaps& taps, const uint8_t* weights, ChannelBlocks blocks,
+                   const DepthwiseOutput& output);
+
+  int64_t step_bytes() const { return int64_t{channels} * unit * weight_bytes; }
 };
 
 struct IntegerDepthwiseKernels {
-  Isa isa;
   int lanes;
-  void (*pair_row)(const PairedRow& row);
-  void (*multiply_depthwise)(const DepthwiseProduct& product);
+  DepthwiseForm wide;   // 16 bits by 16.
+  DepthwiseForm bytes;  // 8 bits by 8, in blocks twice as long.
+  Storage byte_input;   // If there is a byte form, both forms turn bytes into these.
 };
 
 const IntegerDepthwiseKernels& integer_depthwise_kernels(Isa cap);

@@ -1,134 +1,410 @@
 #include "backends/cpu/microkernels/integer_depthwise.hpp"
 
-#include "backends/cpu/microkernels/simd_dots.hpp"
-#include "backends/cpu/microkernels/tile.hpp"
+#include "backends/cpu/microkernels/depthwise_forms.hpp"
+#include "backends/cpu/microkernels/simd_requantize.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
-// Two int16 to a word: pmaddwd, vpdpwssd or smlal.
-struct WideForm {
-  MARQUET_INLINE static I32 load_weights(const uint8_t* from) { return arranged(load_as<I16>(from)); }
+template <class Form>
+constexpr int kChannels = Form::kSums * kLanes;
+template <class Form>
+constexpr int kStepBytes = Form::kWords * kVectorBytes;
+template <class Form>
+using SumsOf = Vectors<Form::kSums>;
+template <class Form>
+using WordsOf = Vectors<Form::kWords>;
 
-#if defined(__aarch64__)
-  // Arm multiplies halves of a vector, so the pairs' first members go in one and their second in the other.
-  MARQUET_INLINE static I32 arranged(I16 pairs) {
-    return bits<I32>(__builtin_shufflevector(pairs, pairs, 0, 2, 4, 6, 1, 3, 5, 7));
+// Calls `body(T{})` with the type of the input's elements.
+template <class Form, class Body>
+MARQUET_INLINE void with_input(Storage storage, Body body) {
+  if constexpr (Form::kWeightBytes == 2) {
+    if (storage == Storage::kInt16) return body(int16_t{});
   }
-  MARQUET_INLINE static I32 paired(I32 first, I32 second) {
-    return bits<I32>(vuzp1q_s16(bits<int16x8_t>(first), bits<int16x8_t>(second)));
+  storage == Storage::kInt8 ? body(int8_t{}) : body(uint8_t{});
+}
+
+// A pixel that is all padding, and stays in place as it is read.
+template <class T>
+class Padding {
+ public:
+  MARQUET_INLINE explicit Padding(int32_t value) : block_(Vector<T>{} + static_cast<T>(value)) {}
+
+  MARQUET_INLINE Rows<const uint8_t> pixels() const { return {reinterpret_cast<const uint8_t*>(&block_), 0}; }
+  // The pixels from a channel on, or this if there are none.
+  MARQUET_INLINE Rows<const uint8_t> or_pixels(Rows<const uint8_t> given, int64_t channel) const {
+    return given.data == nullptr ? pixels()
+                                 : Rows<const uint8_t>{given.data + channel * sizeof(T), given.stride};
   }
-  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) {
-    const auto x = bits<int16x8_t>(a);
-    const auto y = bits<int16x8_t>(b);
-    sum = vmlal_high_s16(vmlal_s16(sum, vget_low_s16(x), vget_low_s16(y)), x, y);
-  }
-#else
-  MARQUET_INLINE static I32 arranged(I16 pairs) { return bits<I32>(pairs); }
-  MARQUET_INLINE static I32 paired(I32 first, I32 second) {
-    return bits<I32>((bits<U32>(first) & 0xFFFF) | bits<U32>(second) << 16);
-  }
-  MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) {
-#if defined(MARQUET_X86_ASSEMBLY) && defined(MARQUET_VNNI)
-    asm volatile(MARQUET_VNNI(vpdpwssd) " %1, %2, %0" : "+v"(sum) : "vm"(a), "v"(b));
-#elif defined(MARQUET_X86_ASSEMBLY)
-    I32 product;
-    asm volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=v"(product) : "vm"(a), "v"(b));
-#elif defined(MARQUET_EMULATE_ISA)
-    sum = emulated::dot_halves(sum, a, b);
-#elif defined(MARQUET_X86)
-    sum = bits<I32>(bits<U32>(sum) + bits<U32>(MARQUET_X86(madd_epi16)(bits<Native>(a), bits<Native>(b))));
-#else
-    sum = bits<I32>(bits<U32>(sum) + bits<U32>((a << 16 >> 16) * (b << 16 >> 16)) +
-                    bits<U32>((a >> 16) * (b >> 16)));
-#endif
-  }
-#endif
+
+ private:
+  Vector<T> block_;
 };
 
-template <class T>
-void pair_row_of(const PairedRow& given) {
-  const PairedRow row = given;
-  // The positions whose two pixels are both there.
-  const int64_t before = row.first < 0 ? (row.step - 1 - row.first) / row.step : 0;
-  const int64_t room = row.width - row.gap - row.first;
-  const int64_t inside = room > 0 ? (room + row.step - 1) / row.step : 0;
-  const int64_t begin = before < row.positions ? before : row.positions;
-  const int64_t end = inside < begin ? begin : inside < row.positions ? inside : row.positions;
-  const I32 outside = I32{} + row.outside;
-  const int64_t step = row.step * row.pixels.stride;
-  const int64_t gap = row.gap * row.pixels.stride;
-  for_each_part(0, row.channels, [&](int64_t channel, auto lanes) MARQUET_INLINE_LAMBDA {
-    const uint8_t* const pixels = row.pixels.data + channel * sizeof(T);
-    int32_t* const words = row.words + channel * row.positions;
-    const auto read = [&](const uint8_t* pixel)
-                          MARQUET_INLINE_LAMBDA { return widen(reinterpret_cast<const T*>(pixel), lanes); };
-    const auto pair_edge = [&](int64_t position) MARQUET_INLINE_LAMBDA {
-      const auto at = [&](int64_t x) MARQUET_INLINE_LAMBDA {
-        return x >= 0 && x < row.width ? read(pixels + x * row.pixels.stride) : outside;
-      };
-      const int64_t x = row.first + position * row.step;
-      store_as(words + position * kLanes, WideForm::paired(at(x), at(x + row.gap)));
-    };
-    for (int64_t position = 0; position < begin; ++position) pair_edge(position);
-    for (int64_t position = end; position < row.positions; ++position) pair_edge(position);
-    if (begin == end) return;
-    const uint8_t* pixel = pixels + (row.first + begin * row.step) * row.pixels.stride;
-    int32_t* const last = words + end * kLanes;
-    if (step == gap) {
-      I32 first = read(pixel);
-      for (int32_t* word = words + begin * kLanes; word != last; word += kLanes) {
-        const I32 second = read(pixel += step);
-        store_as(word, WideForm::paired(first, second));
-        first = second;
-      }
-    } else {
-      for (int32_t* word = words + begin * kLanes; word != last; word += kLanes, pixel += step)
-        store_as(word, WideForm::paired(read(pixel), read(pixel + gap)));
+// A block's entries of a list by channel, in the order of its sums. Where that is their own order, they are
+// read at each use, which spares registers and costs less than copying one.
+template <int kCount>
+class ByChannel {
+ public:
+  MARQUET_INLINE explicit ByChannel(const void* list) : list_(list) {
+    if constexpr (kLanes > 4) vectors_ = reordered<true>(Vectors<kCount>::from(list));
+  }
+  MARQUET_INLINE Vectors<kCount> operator*() const {
+    return kLanes > 4 ? vectors_ : Vectors<kCount>::from_anew(list_);
+  }
+
+ private:
+  const void* list_;
+  Vectors<kCount> vectors_{};
+};
+
+// Packing two blocks of half a vector each leaves them in turn, eight bytes at a time.
+constexpr int lane_of_two_blocks(int lane) {
+  return lane / 2 % (kLanes / 4) * 4 + lane / (kLanes / 2) * 2 + lane % 2;
+}
+
+template <int kHalf, int... kIndex>
+MARQUET_INLINE auto half_of(I32 words, LaneList<kIndex...>) {
+  return __builtin_shufflevector(words, words, (kHalf * kLanes / 2 + kIndex)...);
+}
+
+// Stores a block of one pixel, or the first kBlocks of two, and moves on.
+template <int kSums, int kBlocks>
+MARQUET_INLINE void store_next(Rows<uint8_t>& to, Bytes bytes) {
+#if defined(__aarch64__)
+  if constexpr (kSums == 4) {
+    asm volatile("st1 {%1.16b}, [%0], %2" : "+r"(to.data) : "w"(bytes), "r"(to.stride) : "memory");
+  } else {
+    asm volatile("st1 {%1.8b}, [%0], %2" : "+r"(to.data) : "w"(bytes), "r"(to.stride) : "memory");
+    if constexpr (kBlocks == 2)
+      asm volatile("st1 {%1.d}[1], [%0], %2" : "+r"(to.data) : "w"(bytes), "r"(to.stride) : "memory");
+  }
+#else
+  if constexpr (kSums == 4) {
+    store_as(to.data, bytes);
+  } else {
+    const I32 words = as_int(shuffle<lane_of_two_blocks>(bits<F32>(bytes), bits<F32>(bytes)));
+    store_as(to.data, half_of<0>(words, list_lanes<kLanes / 2>()));
+    if constexpr (kBlocks == 2) store_as(to.data += to.stride, half_of<1>(words, list_lanes<kLanes / 2>()));
+  }
+  to.data += to.stride;
+#endif
+}
+
+// The two ways to store a block's sums, pixel after pixel.
+template <int kSums>
+class SumWriter {
+ public:
+  MARQUET_INLINE SumWriter(const DepthwiseOutput& output, const BoundedNarrower&, int64_t channel)
+      : to_{output.to.data + channel * sizeof(int32_t), output.to.stride} {}
+
+  template <int kPixels>
+  MARQUET_INLINE void write(const Vectors<kSums> (&sums)[kPixels]) {
+    unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA {
+      reordered<false>(sums[p]).store(to_.data);
+      to_.data += to_.stride;
+    });
+  }
+
+ private:
+  Rows<uint8_t> to_;
+};
+
+template <int kSums>
+class ByteWriter {
+ public:
+  MARQUET_INLINE ByteWriter(const DepthwiseOutput& output, const BoundedNarrower& narrower, int64_t channel)
+      : to_{output.to.data + channel, output.to.stride},
+        narrower_(narrower),
+        scales_(output.scales + channel) {}
+
+  template <int kPixels>
+  MARQUET_INLINE void write(const Vectors<kSums> (&sums)[kPixels]) {
+    constexpr int kWhole = kPixels * kSums / 4;
+    constexpr int kCount = (kPixels * kSums + 3) / 4;
+    const Vectors<kSums> scales = *scales_;
+    Bytes bytes[kCount];
+    narrower_.pack(bytes, [&](int i) MARQUET_INLINE_LAMBDA {
+      const int pixel = i / kSums < kPixels ? i / kSums : kPixels - 1;
+      return to_float(sums[pixel].at[i % kSums]) * as_float(scales.at[i % kSums]);
+    });
+    unrolled<kWhole>([&](int i) MARQUET_INLINE_LAMBDA { store_next<kSums, 2>(to_, bytes[i]); });
+    if constexpr (kWhole < kCount) store_next<kSums, 1>(to_, bytes[kWhole]);
+  }
+
+ private:
+  Rows<uint8_t> to_;
+  BoundedNarrower narrower_;
+  ByChannel<kSums> scales_;
+};
+
+// One block of a 3x3 window as it slides, wholly in registers. Each column of the input is interleaved once.
+template <class Form, class T, int kStride>
+class Slider {
+ public:
+  static constexpr int kGroups = (kSlidingSide + Form::kUnit - 1) / Form::kUnit;
+  // With pairs, the third row is paired along its length, and takes two steps.
+  static constexpr bool kPairsAlong = Form::kUnit == 2;
+  static constexpr int kSteps = kGroups * kSlidingSide - (kPairsAlong ? 1 : 0);
+
+  MARQUET_INLINE Slider(const SlidingWindow& window, const Padding<T>& padding, const uint8_t* weights,
+                        const int32_t* initial, int64_t channel)
+      : padding_(padding), weights_(weights), initial_(initial + channel) {
+    unrolled<kSlidingSide>([&](int r) MARQUET_INLINE_LAMBDA {
+      rows_[r] = padding.or_pixels({window.rows[r], window.column_stride}, channel);
+    });
+    unrolled<kSteps>([&](int step) MARQUET_INLINE_LAMBDA { held_[step] = stored(step); });
+    read_column(window.pads_left);
+    current_ = begin();
+    if constexpr (kStride == 1) {
+      read_column(false);
+      add<1>(current_);
+      following_ = begin();
     }
+  }
+
+  // Hands the next output's sums to `finish`.
+  template <class Finish>
+  MARQUET_INLINE void next(Finish finish) {
+    complete(false);
+    if constexpr (kStride == 1) add<1>(following_);
+    finish(current_);
+    if constexpr (kStride == 1) current_ = following_;
+    (kStride == 1 ? following_ : current_) = begin();
+  }
+  MARQUET_INLINE SumsOf<Form> last(bool pads_right) {
+    complete(pads_right);
+    return current_;
+  }
+
+ private:
+  MARQUET_INLINE WordsOf<Form> stored(int step) const {
+    return WordsOf<Form>::from(weights_ + step * kStepBytes<Form>);
+  }
+  MARQUET_INLINE WordsOf<Form> weights(int step) const {
+    return kRegisters > 16 ? held_[step] : stored(step);
+  }
+
+  MARQUET_INLINE void read_column(bool pads) {
+    I32 rows[kSlidingSide];
+    if (pads) {
+      Rows<const uint8_t> pixels = padding_.pixels();
+      rows[0] = rows[1] = rows[2] = Form::template read<T>(pixels);
+    } else {
+      unrolled<kSlidingSide>([&](int r)
+                                 MARQUET_INLINE_LAMBDA { rows[r] = Form::template read<T>(rows_[r]); });
+    }
+    // A tap that fills up a group has a weight of zero.
+    const I32 taps[] = {rows[0], rows[1], kPairsAlong ? corner_ : rows[2], rows[2]};
+    unrolled<kGroups>([&](int g)
+                          MARQUET_INLINE_LAMBDA { column_[g] = Form::interleave(taps + g * Form::kUnit); });
+    corner_ = rows[2];
+  }
+
+  // Takes the column that was last read as column kColumn of a window.
+  template <int kColumn>
+  MARQUET_INLINE void add(SumsOf<Form>& sums) const {
+    unrolled<kGroups>([&](int g) MARQUET_INLINE_LAMBDA {
+      if (!kPairsAlong || g == 0) return Form::add(sums, column_[g], weights(g * kSlidingSide + kColumn));
+      if (kColumn != 1) Form::add(sums, column_[g], weights(kSlidingSide + kColumn / 2));
+    });
+  }
+
+  MARQUET_INLINE SumsOf<Form> begin() const {
+    SumsOf<Form> sums = *initial_;
+    add<0>(sums);
+    return sums;
+  }
+
+  MARQUET_INLINE void complete(bool pads_right) {
+    if constexpr (kStride == 2) {
+      read_column(false);
+      add<1>(current_);
+    }
+    read_column(pads_right);
+    add<2>(current_);
+  }
+
+  const Padding<T>& padding_;
+  const uint8_t* weights_;
+  ByChannel<Form::kSums> initial_;
+  Rows<const uint8_t> rows_[kSlidingSide];
+  WordsOf<Form> held_[kSteps];
+  WordsOf<Form> column_[kGroups];
+  I32 corner_{};  // The third row of that column.
+  // The outputs whose windows hold it. With a stride of 2 there is one.
+  SumsOf<Form> current_;
+  SumsOf<Form> following_{};
+};
+
+// With kPlain, the results span the range of T and their zero point is even, as after a Relu. The narrowing
+// then has nothing to decide.
+template <class Form, class T, int kStride, template <int> class Writer, bool kPlain = false>
+__attribute__((noinline)) void slide_blocks(const SlidingWindow& given_window, const DepthwiseInput& input,
+                                            const uint8_t* weights, ChannelBlocks blocks,
+                                            const DepthwiseOutput& given_output) {
+  const SlidingWindow window = given_window;
+  const DepthwiseOutput output = given_output;
+  const Padding<T> padding(input.padding);
+  QuantParams params = output.params == nullptr ? QuantParams{} : *output.params;
+  if constexpr (kPlain) {
+    constexpr int kLow = T(-1) < 0 ? INT8_MIN : 0;
+    params = {.storage = T(-1) < 0 ? Storage::kInt8 : Storage::kUint8,
+              .zero_point = params.zero_point & -2,
+              .low = kLow,
+              .high = kLow + UINT8_MAX};
+  }
+  BoundedNarrower narrower(params);
+  for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>) {
+    const int64_t channel = at_most(next, blocks.last);
+    Slider<Form, T, kStride> slider(window, padding, weights, output.initial, channel);
+    Writer<Form::kSums> writer(output, narrower, channel);
+    const auto write = [&](SumsOf<Form> sums) MARQUET_INLINE_LAMBDA { writer.write({sums}); };
+    for (int64_t pairs = (output.pixels - 1) >> 1; pairs > 0; --pairs) {
+      if constexpr (Form::kSums == 4) {
+        slider.next(write);
+        slider.next(write);
+      } else {
+        SumsOf<Form> first;
+        slider.next([&](SumsOf<Form> sums) MARQUET_INLINE_LAMBDA { first = sums; });
+        slider.next([&](SumsOf<Form> sums) MARQUET_INLINE_LAMBDA { writer.write({first, sums}); });
+      }
+    }
+    if (output.pixels % 2 == 0) slider.next(write);
+    write(slider.last(window.pads_right));
+    weights += slider.kSteps * kStepBytes<Form>;
+  }
+}
+
+template <class Form>
+void slide(const SlidingWindow& window, const DepthwiseInput& input, const uint8_t* weights,
+           ChannelBlocks blocks, const DepthwiseOutput& output) {
+  const QuantParams* params = output.params;
+  with_input<Form>(input.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+    with_constant<2>(window.stride, [&]<int kStride>(Constant<kStride>) MARQUET_INLINE_LAMBDA {
+      auto body = slide_blocks<Form, T, kStride, SumWriter>;
+      if constexpr (sizeof(T) == 1) {
+        if (params != nullptr) {
+          const bool plain = params->storage == input.storage && params->high - params->low == UINT8_MAX &&
+                             params->zero_point % 2 == 0;
+          body = plain ? slide_blocks<Form, T, kStride, ByteWriter, true>
+                       : slide_blocks<Form, T, kStride, ByteWriter>;
+        }
+      }
+      body(window, input, weights, blocks, output);
+    });
   });
 }
 
-void pair_row(const PairedRow& row) {
-  with_storage(row.storage, [&]<class T>(T) { pair_row_of<T>(row); });
-}
-
-template <int kPixels>
-void multiply_depthwise_tiles(const DepthwiseProduct& given, int64_t first, int64_t end) {
-  const DepthwiseProduct product = given;
-  for (int64_t v = 0; v < product.vectors; ++v) {
-    const auto* weights =
-        reinterpret_cast<const uint8_t*>(product.weights) + v * product.tap_count * kVectorBytes;
-    const I32 initial = load_as<I32>(product.initial + v * kLanes);
-    int32_t* to = product.sums.data + first * product.sums.stride + v * kLanes;
-    for (int64_t x = first; x < end; x += kPixels) {
-      I32 sums[kPixels];
-      unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA { sums[p] = initial; });
-      for (int64_t tap = 0; tap < product.tap_count; ++tap) {
-        const I32 weight = WideForm::load_weights(weights + tap * kVectorBytes);
-        const auto* words = reinterpret_cast<const I32*>(product.taps[tap]) + v * product.positions + x;
-        unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA { WideForm::add(sums[p], words[p], weight); });
-      }
-      unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA {
-        store_as(to, sums[p]);
-        to += product.sums.stride;
-      });
+// `read(pixels)` gives a tap's next pixel.
+template <class Form, class T, class Read>
+MARQUET_INLINE void interleave_blocks(const TapRun& given, int32_t outside, ChannelBlocks blocks, Read read) {
+  const TapRun run = given;
+  const Padding<T> padding(outside);
+  uint8_t* row = run.to.data;
+  for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>, row += run.to.stride) {
+    Rows<const uint8_t> taps[Form::kUnit];
+    unrolled<Form::kUnit>([&](int tap) MARQUET_INLINE_LAMBDA {
+      taps[tap] = padding.or_pixels(run.taps[tap], at_most(next, blocks.last));
+    });
+    uint8_t* const end = row + run.positions * kStepBytes<Form>;
+    for (uint8_t* to = row; to != end; to += kStepBytes<Form>) {
+      I32 rows[Form::kUnit];
+      unrolled<Form::kUnit>([&](int tap) MARQUET_INLINE_LAMBDA { rows[tap] = read(taps[tap]); });
+      Form::interleave(rows).store(to);
     }
   }
 }
 
-void multiply_depthwise(const DepthwiseProduct& product) {
-  constexpr int kPixels = 8;
-  const int64_t whole = product.pixels & -kPixels;
-  if (whole > 0) multiply_depthwise_tiles<kPixels>(product, 0, whole);
-  if (whole == product.pixels) return;
-  with_constant<kPixels - 1>(product.pixels - whole, [&]<int kRest>(Constant<kRest>) MARQUET_INLINE_LAMBDA {
-    multiply_depthwise_tiles<kRest>(product, whole, product.pixels);
+template <class Form>
+void interleave(const TapRun& run, const DepthwiseInput& input, ChannelBlocks blocks) {
+  with_input<Form>(input.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+    if (Form::kWeightBytes == 1 || input.channels >= kChannels<Form>) {
+      return interleave_blocks<Form, T>(run, input.padding, blocks,
+                                        [](Rows<const uint8_t>& pixels)
+                                            MARQUET_INLINE_LAMBDA { return Form::template read<T>(pixels); });
+    }
+    interleave_blocks<Form, T>(
+        run, input.padding, blocks, [&](Rows<const uint8_t>& pixels) MARQUET_INLINE_LAMBDA {
+          uint8_t block[kChannels<Form> * sizeof(T)] = {};
+          copy_short<sizeof(block) / 2>(block, pixels.data, input.channels * sizeof(T));
+          pixels.data += pixels.stride;
+          Rows<const uint8_t> whole{block, 0};
+          return Form::template read<T>(whole);
+        });
   });
 }
+
+// `tiles` tiles from pixel `first` on.
+template <class Form, int kPixels>
+__attribute__((noinline)) void multiply_tiles(const InterleavedTaps& given_taps, const uint8_t* weights,
+                                              ChannelBlocks blocks, const DepthwiseOutput& given_output,
+                                              int64_t first, int64_t tiles) {
+  constexpr int kBytes = kStepBytes<Form>;
+  const InterleavedTaps taps = given_taps;
+  DepthwiseOutput output = given_output;
+  output.to.data += first * output.to.stride;
+  BoundedNarrower narrower(output.params == nullptr ? QuantParams{} : *output.params);
+  const uint8_t* row = taps.blocks.data + first * kBytes;
+  for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>) {
+    const int64_t channel = at_most(next, blocks.last);
+    ByChannel<Form::kSums> initial(output.initial + channel);
+    DepthwiseOutput rest = output;
+    for (const uint8_t* tile = row; tile != row + tiles * kPixels * kBytes; tile += kPixels * kBytes) {
+      SumsOf<Form> sums[kPixels];
+      unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA { sums[p] = *initial; });
+      const uint8_t* step = weights;
+      const int32_t* offset = taps.offsets;
+      do {
+        const auto weight = WordsOf<Form>::from_next(step);
+        const uint8_t* words = tile + *offset;
+        unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA {
+          Form::add(sums[p], WordsOf<Form>::from_next(words), weight);
+        });
+      } while (++offset != taps.offsets + taps.steps);
+      if (output.params == nullptr) {
+        SumWriter<Form::kSums>(rest, narrower, channel).write(sums);
+      } else {
+        ByteWriter<Form::kSums>(rest, narrower, channel).write(sums);
+      }
+      rest.to.data += kPixels * output.to.stride;
+    }
+    row += taps.blocks.stride;
+    weights += taps.steps * kBytes;
+  }
+}
+
+template <class Form>
+void multiply(const InterleavedTaps& taps, const uint8_t* weights, ChannelBlocks blocks,
+              const DepthwiseOutput& output) {
+  TileRuns<Form::kPixels>(output.pixels)
+      .for_each([&]<int kPixels>(Constant<kPixels>, int64_t first, int64_t tiles) MARQUET_INLINE_LAMBDA {
+        multiply_tiles<Form, kPixels>(taps, weights, blocks, output, first, tiles);
+      });
+}
+
+template <class Form>
+constexpr DepthwiseForm describe() {
+  return {.channels = kChannels<Form>,
+          .unit = Form::kUnit,
+          .weight_bytes = Form::kWeightBytes,
+          .slide = slide<Form>,
+          .interleave = interleave<Form>,
+          .multiply = multiply<Form>};
+}
+
+#if defined(MARQUET_BYTE_FORM)
+constexpr DepthwiseForm kByteForm = describe<ByteForm>();
+#else
+constexpr DepthwiseForm kByteForm = {};
+#endif
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(IntegerDepthwiseKernels) = {kIsa, kLanes, pair_row, multiply_depthwise};
+MARQUET_KERNEL_TABLE(IntegerDepthwiseKernels) = {
+    .lanes = kLanes,
+    .wide = describe<WideForm>(),
+    .bytes = kByteForm,
+    .byte_input = DotByte(-1) < 0 ? Storage::kInt8 : Storage::kUint8};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -25,6 +25,25 @@ MARQUET_INLINE auto load_word(const uint8_t* from) {
 #endif
 }
 
+#if !defined(__aarch64__)
+// Each lane holds two int16. The first operand may stay in memory.
+MARQUET_INLINE void add_dot_halves(I32& sum, I32 a, I32 b) {
+#if defined(MARQUET_X86_ASSEMBLY) && defined(MARQUET_VNNI)
+  asm volatile(MARQUET_VNNI(vpdpwssd) " %1, %2, %0" : "+v"(sum) : "vm"(a), "v"(b));
+#elif defined(MARQUET_X86_ASSEMBLY)
+  I32 product;
+  asm volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=v"(product) : "vm"(a), "v"(b));
+#elif defined(MARQUET_EMULATE_ISA)
+  sum = emulated::dot_halves(sum, a, b);
+#elif defined(MARQUET_X86)
+  sum = bits<I32>(bits<U32>(sum) + bits<U32>(MARQUET_X86(madd_epi16)(bits<Native>(a), bits<Native>(b))));
+#else
+  sum = bits<I32>(bits<U32>(sum) + bits<U32>((a << 16 >> 16) * (b << 16 >> 16)) +
+                  bits<U32>((a >> 16) * (b >> 16)));
+#endif
+}
+#endif
+
 #if defined(__AVX2__)
 // The sums of pairs of products, saturated to 16 bits.
 MARQUET_INLINE I16 dot_byte_pairs(I32 unsigned_bytes, I32 signed_bytes) {

@@ -27,6 +27,13 @@ class BoundedNarrower {
   // `steps(i)` is `to_float(sums) * scales`, for each i below 4 * kCount. The bytes keep that order.
   template <int kCount, class Steps>
   MARQUET_INLINE void operator()(Bytes (&bytes)[kCount], Steps steps) const {
+    pack(bytes, steps);
+    unrolled<kCount>([&](int i) MARQUET_INLINE_LAMBDA { bytes[i] = in_order(bits<I32>(bytes[i])); });
+  }
+
+  // The same, but each 128 bits of the bytes come from those 128 bits of four vectors.
+  template <int kCount, class Steps>
+  MARQUET_INLINE void pack(Bytes (&bytes)[kCount], Steps steps) const {
     I16 halves[2 * kCount];
     unrolled<2 * kCount>([&](int i)
                              MARQUET_INLINE_LAMBDA { halves[i] = rounded(steps(2 * i), steps(2 * i + 1)); });
@@ -77,7 +84,7 @@ class BoundedNarrower {
 #if defined(MARQUET_X86)
     const Native packed = kSigned ? MARQUET_X86(packs_epi16)(bits<Native>(a), bits<Native>(b))
                                   : MARQUET_X86(packus_epi16)(bits<Native>(a), bits<Native>(b));
-    return bits<Vector<T>>(in_order(bits<I32>(packed)));
+    return bits<Vector<T>>(packed);
 #elif defined(__aarch64__)
     return kSigned ? bits<Vector<T>>(vqmovn_high_s16(vqmovn_s16(a), b))
                    : bits<Vector<T>>(vqmovun_high_s16(vqmovun_s16(a), b));
