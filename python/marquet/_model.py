@@ -183,7 +183,7 @@ def load(
     Args:
         source: A path, a file's bytes, or a `Builder`.
         backends: Names, best first.
-        threads: By default, what the process may use.
+        threads: By default, one for each strong physical core that the process may use.
         precision: The least precision that backends may compute in. Tensors keep their types.
         placement: "measured" times the backends instead of following their order.
         pin: A node's name or a glob, and the backend that it must run on.

@@ -1,32 +1,23 @@
-// CPU quotas, read from trees laid out as the kernel's cgroup documents describe.
+// CPU quotas and kinds of core, read from trees laid out as the kernel's documents on cgroups and sysfs
+// describe.
 
 #include "base/os/cores.hpp"
 
-#include <gtest/gtest.h>
-#include <unistd.h>
+#include <tuple>
 
-#include <filesystem>
-#include <fstream>
+#include "base/os/topology.hpp"
+#include "made_up_root.hpp"
 
 namespace marquet::testing {
 namespace {
 
-class Quota : public ::testing::Test {
+class Quota : public MadeUpRoot {
  protected:
-  ~Quota() override { std::filesystem::remove_all(root_); }
-
-  void write(const std::string& path, const std::string& text) const {
-    std::filesystem::create_directories(std::filesystem::path(root_ + path).parent_path());
-    std::ofstream(root_ + path) << text << "\n";
-  }
   void write_version_1(const std::string& folder, const std::string& quota) const {
     write(folder + "/cpu.cfs_quota_us", quota);
     write(folder + "/cpu.cfs_period_us", "100000");
   }
-  int64_t cores() const { return cores_in_quota(root_); }
-
- private:
-  std::string root_ = ::testing::TempDir() + "marquet_cores_test_" + std::to_string(getpid());
+  int64_t cores() const { return cores_in_quota(root()); }
 };
 
 TEST_F(Quota, IsAbsentWithoutCgroups) { EXPECT_EQ(cores(), INT32_MAX); }
@@ -62,6 +53,126 @@ TEST_F(Quota, OfVersion2IsTheTightestOnThePath) {
   write("/sys/fs/cgroup/pods/one/cpu.max", "max 100000");
   write("/sys/fs/cgroup/pods/cpu.max", "100000 50000");
   EXPECT_EQ(cores(), 2);
+}
+
+// Cores of one kind, whose hardware threads have neighbouring numbers. What is 0 is left out of sysfs.
+struct Cluster {
+  int cores = 4;
+  int threads = 1;
+  int capacity = 0;
+  int megahertz = 0;
+  int l1_kib = 0;
+  int l2_kib = 0;
+  int l2_sharers = 1;
+};
+
+class Machine : public MadeUpRoot {
+ protected:
+  static std::string folder(int cpu) { return "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/"; }
+
+  void write_number(const std::string& path, int number, const char* unit = "") const {
+    if (number > 0) write(path, std::to_string(number) + unit);
+  }
+  void write_cache(int cpu, int index, int level, const char* type, int kib,
+                   const std::string& sharers) const {
+    const std::string cache = folder(cpu) + "cache/index" + std::to_string(index) + "/";
+    write_number(cache + "level", level);
+    write(cache + "type", type);
+    write_number(cache + "size", kib, "K");
+    write(cache + "shared_cpu_list", sharers);
+  }
+
+  void add(const Cluster& cluster) {
+    for (int i = 0; i < cluster.cores * cluster.threads; ++i) {
+      const int cpu = cpus_ + i;
+      const auto neighbours = [&](int count) {
+        const int first = cpu - i % count;
+        return std::to_string(first) + (count > 1 ? "-" + std::to_string(first + count - 1) : "");
+      };
+      write(folder(cpu) + "topology/thread_siblings_list", neighbours(cluster.threads));
+      write_number(folder(cpu) + "cpu_capacity", cluster.capacity);
+      write_number(folder(cpu) + "cpufreq/cpuinfo_max_freq", cluster.megahertz, "000");
+      write_cache(cpu, 0, 1, "Data", cluster.l1_kib, neighbours(cluster.threads));
+      write_cache(cpu, 1, 1, "Instruction", 16, neighbours(cluster.threads));
+      write_cache(cpu, 2, 2, "Unified", cluster.l2_kib, neighbours(cluster.threads * cluster.l2_sharers));
+      write_cache(cpu, 3, 3, "Unified", 2048, "0-255");
+    }
+    cpus_ += cluster.cores * cluster.threads;
+  }
+
+  // The cores, and their first and second caches in KiB, for a process that may use these CPUs.
+  using Found = std::tuple<int, int64_t, int64_t>;
+  Found on(int first, int last) const {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (int cpu = first; cpu <= last; ++cpu) CPU_SET(cpu, &cpus);
+    const Topology topology = read_topology(cpus, root());
+    return {topology.cores, topology.l1_bytes / 1024, topology.l2_bytes / 1024};
+  }
+
+ private:
+  int cpus_ = 0;
+};
+
+TEST_F(Machine, WithoutSysfsHasEqualCoresAndUnknownCaches) { EXPECT_EQ(on(2, 7), Found(6, 0, 0)); }
+
+TEST_F(Machine, RaspberryPi5) {
+  add({.capacity = 1024, .megahertz = 2400, .l1_kib = 64, .l2_kib = 512});
+  EXPECT_EQ(on(0, 3), Found(4, 64, 512));
+  EXPECT_EQ(on(2, 3), Found(2, 64, 512));
+}
+
+TEST_F(Machine, RaspberryPi4SharesItsSecondCache) {
+  add({.capacity = 1024, .l1_kib = 32, .l2_kib = 1024, .l2_sharers = 4});
+  EXPECT_EQ(on(0, 3), Found(4, 32, 256));
+}
+
+TEST_F(Machine, WhoseFirmwareGivesNoSizes) {
+  add({.capacity = 1024, .l2_sharers = 4});
+  EXPECT_EQ(on(0, 3), Found(4, 0, 0));
+}
+
+TEST_F(Machine, Rk3588UsesItsLittleCoresOnlyIfItHasNoOthers) {
+  add({.capacity = 414, .megahertz = 1800, .l1_kib = 32, .l2_kib = 128});
+  add({.cores = 2, .capacity = 1024, .megahertz = 2352, .l1_kib = 64, .l2_kib = 512});
+  add({.cores = 2, .capacity = 1002, .megahertz = 2304, .l1_kib = 64, .l2_kib = 512});
+  EXPECT_EQ(on(0, 7), Found(4, 64, 512));
+  EXPECT_EQ(on(2, 4), Found(1, 64, 512));
+  EXPECT_EQ(on(0, 3), Found(4, 32, 128));
+}
+
+TEST_F(Machine, HybridIntelIsRatedByItsClocks) {
+  add({.cores = 6, .threads = 2, .capacity = 1024, .megahertz = 5100, .l1_kib = 48, .l2_kib = 2048});
+  add({.cores = 8, .capacity = 1024, .megahertz = 3800, .l1_kib = 32, .l2_kib = 2048, .l2_sharers = 4});
+  add({.cores = 2, .capacity = 1024, .megahertz = 2500, .l1_kib = 32, .l2_kib = 2048, .l2_sharers = 2});
+  EXPECT_EQ(on(0, 21), Found(14, 32, 512));
+  EXPECT_EQ(on(0, 11), Found(6, 48, 2048));
+}
+
+TEST_F(Machine, AServerCountsEachCoreOnce) {
+  constexpr int kCores = 16;
+  for (int cpu = 0; cpu < 2 * kCores; ++cpu) {
+    const std::string siblings = std::to_string(cpu % kCores) + "," + std::to_string(cpu % kCores + kCores);
+    write(folder(cpu) + "topology/thread_siblings_list", siblings);
+    write_cache(cpu, 0, 1, "Data", 48, siblings);
+    write_cache(cpu, 1, 2, "Unified", 1280, siblings);
+  }
+  EXPECT_EQ(on(0, 31), Found(16, 48, 1280));
+  EXPECT_EQ(on(12, 19), Found(8, 48, 1280));
+}
+
+TEST_F(Machine, WithFilesThatMakeNoSenseStillHasItsCores) {
+  add({.l1_kib = 32, .l2_kib = 512});
+  write(folder(0) + "topology/thread_siblings_list", "none");
+  write(folder(1) + "topology/thread_siblings_list", "1,5000-2000000000");
+  write(folder(0) + "cpu_capacity", "1024");
+  write(folder(0) + "cache/index2/size", "-4K");
+  EXPECT_EQ(on(0, 3), Found(4, 32, 0));
+}
+
+TEST(ThisMachine, GivesAtLeastOneThreadByDefaultAndNoMoreThanCanRun) {
+  EXPECT_GE(usable_threads(0), 1);
+  EXPECT_LE(usable_threads(0), usable_threads(CPU_SETSIZE));
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 #include <map>
 #include <sstream>
 
+#include "base/os/topology.hpp"
+
 namespace marquet {
 namespace {
 
@@ -78,8 +80,9 @@ int64_t cores_in_quota(const std::string& root) {
 }
 
 int usable_threads(int asked) {
+  if (asked == 0) return static_cast<int>(std::min<int64_t>(process_topology().cores, cores_in_quota()));
   const cpu_set_t cores = process_cores();
-  return static_cast<int>(std::min<int64_t>(CPU_COUNT(&cores), asked == 0 ? cores_in_quota() : asked));
+  return std::min(CPU_COUNT(&cores), asked);
 }
 
 }  // namespace marquet

@@ -17,7 +17,8 @@ cpu_set_t process_cores();
 // version of cgroups; INT32_MAX if there is none. `root` is put before every path.
 int64_t cores_in_quota(const std::string& root = {});
 
-// How many of the threads asked for can run at once. For 0, as many as affinity and quota allow.
+// How many of the threads asked for can run at once. For 0, one for each strong core (see topology.hpp)
+// that affinity and quota allow.
 int usable_threads(int asked);
 
 }  // namespace marquet

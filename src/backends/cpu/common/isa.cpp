@@ -9,7 +9,10 @@
 #include <sys/auxv.h>
 #endif
 
+#include <algorithm>
+
 #include "base/os/locks.hpp"
+#include "base/os/topology.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -77,10 +80,11 @@ bool machine_has(Isa isa) {
   return (made_once([] { return detect(); }) & bit(isa)) != 0;
 }
 
-// Zero where the C library doesn't know, as on most Arm machines.
-int64_t cache_size(int name, int64_t usual) {
-  const int64_t size = sysconf(name);
-  return size > 0 ? size : usual;
+// A container may hide sysfs, and the C library knows no sizes on most Arm machines. A virtual machine may
+// claim that all its cores share one cache, which would leave each far less than any real core has.
+int64_t cache_size(int64_t in_sysfs, int sysconf_name, int64_t usual) {
+  const int64_t size = in_sysfs > 0 ? in_sysfs : sysconf(sysconf_name);
+  return size > 0 ? std::max(size, usual / 4) : usual;
 }
 
 }  // namespace
@@ -106,8 +110,9 @@ bool usable(Isa isa, Isa cap) { return isa <= cap && machine_has(isa); }
 
 CacheSizes cache_sizes() {
   return made_once([] {
-    return CacheSizes{cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-                      cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+    const Topology topology = process_topology();
+    return CacheSizes{.l1 = cache_size(topology.l1_bytes, _SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+                      .l2 = cache_size(topology.l2_bytes, _SC_LEVEL2_CACHE_SIZE, 512 << 10)};
   });
 }
 
