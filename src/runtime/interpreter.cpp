@@ -4,6 +4,7 @@
 
 #include "base/interruption.hpp"
 #include "base/os/cpu_access.hpp"
+#include "base/pool/scopes.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -73,7 +74,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
     registers.held_bytes = held_bytes_;
     for (size_t i = 0; i < arguments.size(); ++i)
       registers.cells[program.inputs[i]].hold(arguments[i], false);
-    interpreter_.run(runnable_, registers, control_);
+    interpreter_.run_stages(runnable_, registers, control_);
     std::vector<Tensor> results;
     results.reserve(program.outputs.size());
     for (const Register output : program.outputs) results.push_back(shared_value(registers.cells[output]));
@@ -90,6 +91,12 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
 };
 
 void Interpreter::run(const Runnable& runnable, Registers& registers, const RunControl& control) {
+  const KeptTeam team;
+  run_stages(runnable, registers, control);
+  results_.end_run(engine_.compiler().options.limits.memory_bytes);
+}
+
+void Interpreter::run_stages(const Runnable& runnable, Registers& registers, const RunControl& control) {
   for (size_t index = 0; index < registers.stages.size(); ++index) {
     const Stage& stage = registers.program->stages[index];
     if (stage.dynamic) {

@@ -8,6 +8,7 @@
 #include "runtime/engine.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/registers.hpp"
+#include "runtime/result_memory.hpp"
 
 namespace marquet {
 
@@ -23,16 +24,19 @@ class Interpreter {
 
  private:
   class DynamicCall;
+  void run_stages(const Runnable& runnable, Registers& registers, const RunControl& control);
   void run_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control);
   void try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control, int losses);
+  void execute(Registers::StageState& state, const RunControl& control);
   bool attach_outputs(const Stage& stage, const Plan& plan, Registers& registers);
   void run_dynamic(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control);
 
   Engine& engine_;
   Executor executor_;
+  ResultMemory results_;
   // Working room for one segment at a time.
   PlanKey key_;
   std::vector<const TensorView*> inputs_;

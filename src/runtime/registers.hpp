@@ -6,6 +6,7 @@
 #include "runtime/executor.hpp"
 #include "runtime/lasting_tensor.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/sharing_trials.hpp"
 
 namespace marquet {
 
@@ -27,6 +28,7 @@ struct Registers {
   struct StageState {
     PlanKey key;
     BoundPlan bound;
+    SharingTrials sharing;  // Of that plan.
     std::vector<Registers> bodies;
   };
 

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "base/os/cpu_access.hpp"
+#include "base/os/waiting.hpp"
+#include "base/pool/scopes.hpp"
 #include "graph/views.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -113,9 +116,13 @@ PlanRequest make_request(const Stage& stage, const Registers& registers, const C
   return request;
 }
 
-Tensor allocate_result(const TensorType& type, const Compiler& compiler) {
-  if (compiler.import_alignment <= 64) return {type.dtype, type.shape};
-  std::shared_ptr<void> memory = allocate_at_boundary(type.bytes(), compiler.import_alignment);
+Tensor allocate_result(const TensorType& type, const Compiler& compiler, ResultMemory& results) {
+  const int64_t bytes = type.bytes();
+  const int64_t alignment = compiler.import_alignment;
+  const bool is_large = bytes >= ResultMemory::kLeastBytes;
+  if (!is_large && alignment <= 64) return {type.dtype, type.shape};
+  std::shared_ptr<void> memory =
+      is_large ? results.take(bytes, alignment) : allocate_at_boundary(bytes, alignment);
   return {TensorView(type.dtype, memory.get(), type.shape), memory};
 }
 
@@ -178,7 +185,7 @@ bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers
     } else {
       charge(registers, cell, result.type.bytes());
       check_held_bytes(registers, compiler);
-      cell.hold(allocate_result(result.type, compiler), true);
+      cell.hold(allocate_result(result.type, compiler, results_), true);
     }
     outputs_[i] = cell.view;
   }
@@ -198,11 +205,22 @@ void Interpreter::try_segment(const Runnable& runnable, const Stage& stage, Regi
     state.bound.plan = std::move(plan);
     state.bound.labels.clear();
     state.bound.generation = kNone;
+    state.sharing = {};
     key_.reserve(state.key.size());
   } while (!attach_outputs(stage, *state.bound.plan, registers));
   inputs_.clear();
   for (const Register input : stage.inputs) inputs_.push_back(registers.cells[input].view);
+  execute(state, control);
+}
+
+void Interpreter::execute(Registers::StageState& state, const RunControl& control) {
+  if (engine_.threads() == 1) return executor_.execute(state.bound, inputs_, outputs_, control);
+  std::optional<WithoutHelpers> alone;
+  if (state.sharing.runs_alone()) alone.emplace();
+  const auto now = [&] { return state.sharing.needs_time() ? nanoseconds() : 0; };
+  const int64_t start = now();
   executor_.execute(state.bound, inputs_, outputs_, control);
+  state.sharing.note_run(now() - start);
 }
 
 void Interpreter::prepare(Engine& engine) {

@@ -53,9 +53,20 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_link_libraries(planner_sanitized_test PRIVATE marquet_testing)
 endif()
 
+# The pool's tests again, under ThreadSanitizer.
+if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  file(GLOB pool CONFIGURE_DEPENDS ${src}/base/pool/*.cpp)
+  add_executable(thread_pool_sanitized_test EXCLUDE_FROM_ALL thread_pool_test.cpp ${pool} ${src}/base/thread_pool.cpp
+    ${src}/base/os/locks.cpp ${src}/base/os/movable_thread.cpp ${src}/base/os/waiting.cpp)
+  target_compile_definitions(thread_pool_sanitized_test PRIVATE MARQUET_THREAD_SANITIZER)
+  target_compile_options(thread_pool_sanitized_test PRIVATE -g1 -fsanitize=thread)
+  target_link_options(thread_pool_sanitized_test PRIVATE -fsanitize=thread)
+  target_link_libraries(thread_pool_sanitized_test PRIVATE marquet_testing)
+endif()
+
 # The load tests again, with all that callers share under ThreadSanitizer.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/os/*.cpp
+  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/*/*.cpp
     ${src}/backend_api/*.cpp ${src}/api/model.cpp ${src}/compile/*.cpp ${src}/compile/shape/*.cpp)
   list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
   add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}

@@ -1,13 +1,9 @@
 #include "base/os/locks.hpp"
 
-#include <linux/futex.h>
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <ctime>
 
 #include "base/interruption.hpp"
+#include "base/os/waiting.hpp"
 
 namespace marquet {
 namespace {
@@ -58,12 +54,12 @@ Turn::Turn(TurnLock& lock) : lock_(lock) {
 }
 
 void Turn::wait(uint32_t seen) {
-  constexpr timespec kBetweenChecks{0, 5'000'000};
+  constexpr int64_t kBetweenChecksNanoseconds = 5'000'000;
   for (;;) {
     const uint32_t contended = generation | kWaiting;
     if (!lock_.word_.compare_exchange_strong(seen, contended)) continue;
     if ((seen | kWaiting) != contended) break;
-    syscall(SYS_futex, &lock_.word_, FUTEX_WAIT_PRIVATE, contended, &kBetweenChecks, nullptr, 0);
+    sleep_on(lock_.word_, contended, kBetweenChecksNanoseconds);
     check_interruption();
     seen = 0;
   }
@@ -73,8 +69,7 @@ void Turn::wait(uint32_t seen) {
 Turn::~Turn() {
   if (nested_) return;
   lock_.holder_.store(0, std::memory_order_relaxed);
-  if ((lock_.word_.exchange(0) & kWaiting) != 0)
-    syscall(SYS_futex, &lock_.word_, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
+  if ((lock_.word_.exchange(0) & kWaiting) != 0) wake_one(lock_.word_);
 }
 
 }  // namespace marquet
