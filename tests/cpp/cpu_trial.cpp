@@ -7,15 +7,19 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "api/backends.hpp"
 #include "api/model.hpp"
 #include "backends/cpu/common/isa.hpp"
+#include "base/pool/scopes.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::testing {
 namespace {
+
+constexpr int kManyThreads[] = {8, 17, 64};
 
 template <class T>
 std::vector<double> widened(const Tensor& tensor) {
@@ -256,12 +260,17 @@ std::set<std::string> Trial::check(const Agreement& agreement) {
   std::set<std::string> kernels;
   std::vector<cpu::Isa> isas = cpu::machine_isas();
   std::vector<int> thread_counts{1, 2, 3};
-  if (std::getenv("MARQUET_EMULATED") != nullptr) {
+  const bool is_emulated = std::getenv("MARQUET_EMULATED") != nullptr;
+  if (is_emulated) {
     isas = {isas.back()};
     thread_counts = {seed_ % 4 == 3 ? 2 : 1};
   }
   for (const cpu::Isa isa : isas) {
+    if (isa == isas.back() && (!is_emulated || seed_ % 4 == 1))
+      thread_counts.push_back(kManyThreads[seed_ % std::size(kManyThreads)]);
     for (const int threads : thread_counts) {
+      std::optional<SimulatedThreads> simulation;
+      if (threads >= kManyThreads[0]) simulation.emplace();
       Options options{.threads = threads, .precision = agreement.precision};
       options.backend_options["cpu"]["isa"] = cpu::isa_name(isa);
       // Model::build would plan for no more threads than the machine has cores.

@@ -58,7 +58,8 @@ class Trial {
 
   // Compares the outputs at each of the machine's instruction sets and 1 to 3 threads, and a second run's
   // bits with the first's. Returns the kernels that ran, with the instruction set cut from their names.
-  // With MARQUET_EMULATED set, it takes only the best set, and one thread count for each seed.
+  // The best set also runs on 8, 17 or 64 simulated threads, as the seed decides. With MARQUET_EMULATED set,
+  // it takes only the best set, on 1 or 2 threads, and simulates more for every fourth seed.
   std::set<std::string> check(const Agreement& agreement = {});
 
  private:

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/common/task_grid.hpp"
 #include "backends/cpu/matmul/gemm.hpp"
 #include "graph/layout.hpp"
 
@@ -18,13 +19,13 @@ inline int threads_for(int64_t floats, double passes, int threads) {
   return threads_worth(static_cast<double>(floats) * passes / 4, threads);
 }
 
-// Calls `body(begin, end, worker)` for one share of [0, count) on each thread.
+// Calls `body(begin, end, worker)` for parts that cover [0, count), a few for each thread.
 template <class Body>
 void share_out(int threads, int64_t count, const Body& body) {
   if (threads == 1 || count == 1) return body(int64_t{0}, count, 0);
-  const int64_t share = divide_up(count, threads);
-  Threads(threads).for_each(divide_up(count, share), [&](int64_t task, int worker) {
-    body(task * share, std::min(count, (task + 1) * share), worker);
+  const int64_t tasks = std::min(count, kTasksPerThread * threads);
+  Threads(threads).for_each(tasks, [&](int64_t task, int worker) {
+    body(count * task / tasks, count * (task + 1) / tasks, worker);
   });
 }
 
@@ -125,7 +126,9 @@ class Nest {
   template <class Body>
   void for_each_run(int threads, int64_t grain, const Body& body) const {
     const bool whole = threads == 1 || is_shared_evenly(planes_ * rows(), threads);
-    for_each_tile(threads, 1, whole ? columns() : round_up(divide_up(columns(), threads), grain), body);
+    // Runs with a grain are strips of a matrix, which are slower to read when they are narrow.
+    const int64_t parts = grain == 1 ? kTasksPerThread * threads : threads;
+    for_each_tile(threads, 1, whole ? columns() : round_up(divide_up(columns(), parts), grain), body);
   }
 
   static bool is_shared_evenly(int64_t count, int threads) {

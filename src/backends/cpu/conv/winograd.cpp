@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/common/task_grid.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/winograd_guard.hpp"
 
@@ -14,6 +15,8 @@ namespace {
 // Each block transforms the filters again, which costs as much as three more tiles. Its transformed inputs
 // are read in order, so they need not fit the second-level cache.
 constexpr int64_t kBlockTiles = 10 * kTileRows;
+// Fewer tiles have too few sums to hide the latency of a multiply-add.
+constexpr int64_t kLeastTiles = 4;
 
 // What the work is divided among threads by: the vector multiply-adds that take as long as transforming a
 // vector of a 3x3 filter, of a tile's inputs and of one output.
@@ -56,16 +59,7 @@ class WinogradConvolver final : public Convolver {
         strips_(divide_up(shape_.filters, kernels_.strip)) {
     blocks_ = divide_up(tiles_, kBlockTiles);
     threads_ = threads_worth(operations(), problem.threads);
-    if (blocks_ < 4 * threads_ && blocks_ % threads_ != 0) {
-      // A further block repeats the filters' transform, and a further range of strips that of the input.
-      const int64_t more_blocks = round_up(blocks_, threads_);
-      const int64_t ranges = std::min<int64_t>(threads_, strips_);
-      if (strips_ % threads_ != 0 ||
-          (more_blocks - blocks_) * filter_operations() < (ranges - 1) * input_operations()) {
-        blocks_ = std::max(blocks_, std::min(more_blocks, tiles_ / 4));
-      }
-      if (blocks_ % threads_ != 0) strip_ranges_ = ranges;
-    }
+    if (threads_ > 1 && blocks_ < kTasksPerThread * threads_) share_tiles();
     pitch_ = divide_up(tiles_, blocks_) | 1;  // Odd, so that the points fall into different cache sets.
     input_floats_ = round_up(channels_, kWinogradChunk) * kWinogradPoints * pitch_;
     sum_floats_ = kWinogradPoints * pitch_ * kernels_.strip;
@@ -83,8 +77,6 @@ class WinogradConvolver final : public Convolver {
   }
 
   ConvWork work() const {
-    // Fewer tiles have too few sums to hide the latency of a multiply-add.
-    constexpr int64_t kLeastTiles = 4;
     return {.products = times(kWinogradPoints, vector_pairs(), std::max(tiles_, kLeastTiles)),
             .filters = times(blocks_, 9, vector_pairs()),
             .inputs = times(tiles_, kWinogradPoints, divide_up(shape_.channels, gemm_.lanes)),
@@ -182,6 +174,22 @@ class WinogradConvolver final : public Convolver {
   double operations() const {
     return work().products + times(blocks_, filter_operations()) + input_operations() +
            work().outputs * kOutputOperations;
+  }
+
+  // A further block repeats the filters' transform, and a further range of strips that of the input.
+  void share_tiles() {
+    const double tile_and_strip =
+        (work().products + work().outputs * kOutputOperations) / times(tiles_, strips_);
+    const Grid grid = choose_grid({.rows = tiles_,
+                                   .columns = strips_,
+                                   .least_rows = kLeastTiles,
+                                   .most_rows = kBlockTiles,
+                                   .row_cost = input_operations() / times(tiles_, tile_and_strip),
+                                   .column_cost = filter_operations() / times(strips_, tile_and_strip)},
+                                  threads_);
+    blocks_ = round_up(blocks_, grid.row_parts);
+    strip_ranges_ = grid.column_parts;
+    threads_ = static_cast<int>(std::min<int64_t>(threads_, blocks_ * strip_ranges_));
   }
 
   bool filters_suit(const ConvCall& call) const {

@@ -52,10 +52,13 @@ void Copier::run(const std::byte* from, std::byte* to) const {
   if (!Nest::is_shared_evenly(nest_.planes(), threads_)) {
     // Whole cache lines for each thread.
     constexpr int64_t kGrain = 64;
+    const auto part_of = [&](int64_t size) {
+      return divide_up(size, threads_ * std::clamp<int64_t>(size / (kGrain * threads_), 1, kTasksPerThread));
+    };
     if (rows >= kGrain * threads_ || rows >= columns) {
-      rows = divide_up(rows, threads_);
+      rows = part_of(rows);
     } else {
-      columns = round_up(divide_up(columns, threads_), kGrain);
+      columns = round_up(part_of(columns), kGrain);
     }
   }
   nest_.for_each_tile(threads_, rows, columns, [&](const Nest::Tile& tile, int) {

@@ -65,7 +65,10 @@ class RecurrentKernel final : public Kernel {
       pack_direction(lowering, node, direction);
     const double products =
         static_cast<double>(shape.steps) * shape.batch * width_ * (shape.input + shape.hidden);
-    splits_directions_ = shape.directions == 2 && threads_worth(products / gemm_.lanes, threads_) == 2;
+    // Otherwise the threads share each product, which a step's own may be too small for.
+    const double each_step = product_operations(shape.batch, shape.hidden, divide_up(width_, gemm_.lanes));
+    splits_directions_ = shape.directions == 2 && threads_worth(products / gemm_.lanes, threads_) >= 2 &&
+                         threads_worth(each_step, threads_) <= 2;
     step.scratch_bytes =
         checked_mul(length_floats() + worker_floats() * (splits_directions_ ? 2 : 1), sizeof(float));
   }
