@@ -40,9 +40,15 @@ struct Image {
     return {static_cast<Element<float>*>(data) + n * strides.batch + y * strides.row + x * strides.pixel,
             strides.pixel};
   }
-  // All the pixels, which lie evenly spaced unless both the input and the output are float32.
-  Rows<Element<uint8_t>> bytes(Storage storage) const {
-    return {static_cast<Element<uint8_t>*>(data), strides.pixel * size_of(storage)};
+  // The same for any storage. Outside a pipeline, the rows after it follow as further pixels, unless both the
+  // input and the output are float32.
+  Rows<Element<uint8_t>> bytes(Storage storage, int64_t n = 0, int64_t y = 0, int64_t x = 0) const {
+    if (ring != 0) y %= ring;
+    const int64_t size = size_of(storage);
+    if (data == nullptr) return {nullptr, strides.pixel * size};
+    return {static_cast<Element<uint8_t>*>(data) +
+                (n * strides.batch + y * strides.row + x * strides.pixel) * size,
+            strides.pixel * size};
   }
 };
 using InputImage = Image<const void>;
@@ -74,12 +80,13 @@ struct ConvCall {
   Epilogue epilogue(int64_t n, int64_t y, int64_t x) const {
     return {bias, residual.pixels(n, y, x), activation, slopes, late_residual.pixels(n, y, x)};
   }
-  IntegerCall integer_call() const {
+  // Its rows are the output's pixels from that row on.
+  IntegerCall integer_call(int64_t n = 0, int64_t y = 0) const {
     IntegerCall call = *integers;
     const Storage result = call.quantized->params.storage;
-    call.output = output.bytes(result);
-    if (result == Storage::kFloat32) call.epilogue = epilogue(0, 0, 0);
-    if (call.quantized->sum) call.quantized_residual = residual.bytes(result);
+    call.output = output.bytes(result, n, y);
+    if (result == Storage::kFloat32) call.epilogue = epilogue(n, y, 0);
+    if (call.quantized->sum) call.quantized_residual = residual.bytes(result, n, y);
     return call;
   }
 };

@@ -52,9 +52,11 @@ class IntegerWinogradConvolver final : public Convolver {
         problem.threads);
     // Dividing the tiles repeats the filters' transform, and dividing the filters repeats the inputs'.
     const bool divides_filters = panels >= threads_ && shape_.filters > 4 * tiles.pixels();
-    blocks_ = PixelBlocks(tiles, most_tiles(kernels_, shape_), divides_filters ? 1 : threads_);
+    blocks_ =
+        PixelBlocks(tiles, most_tiles(kernels_, shape_), divides_filters ? 1 : threads_, kernels_.wide.rows);
     part_ =
         divide_up(panels, divides_filters ? threads_ : divide_up(threads_, blocks_.count())) * kernels_.panel;
+    for (int64_t tile = 0; tile < blocks_.largest(); ++tile) rows_.push_back(tile * row_halves_ * 2);
     input_stride_ = matrix_stride(blocks_.largest() * row_halves_ * 2);
     filter_stride_ = matrix_stride(steps_ * kernels_.panel * 4);
     product_stride_ = matrix_stride(blocks_.largest() * kernels_.panel * 4);
@@ -102,22 +104,21 @@ class IntegerWinogradConvolver final : public Convolver {
 
   void multiply(int64_t tiles, int64_t filter, int64_t vectors, const uint8_t* inputs, uint8_t* weights,
                 int32_t* products) const {
-    const uint8_t* rows[kMostTiles];
     const int weight_bytes = traits_.filters->form->weight_bytes;
-    IntegerProduct product{};
-    product.a_rows = rows;
-    product.a_offsets = offsets_.data();
-    product.rows = tiles;
-    product.steps = steps_;
-    product.vectors = vectors;
-    product.initial = zeros_.data();
+    IntegerProduct product{.a_rows = rows_.data(),
+                           .a_offsets = offsets_.data(),
+                           .rows = tiles,
+                           .steps = steps_,
+                           .run = steps_,
+                           .vectors = vectors,
+                           .initial = zeros_.data()};
     for (int y = 0; y < kWinogradSide; ++y) {
       kernels_.transform_filters({static_cast<const uint8_t*>(traits_.filters->panels.get()) +
                                       filter * traits_.filters->steps * 2 * weight_bytes,
                                   weight_bytes, steps_, vectors, y, reinterpret_cast<int16_t*>(weights),
                                   filter_stride_ / 2});
       for (int x = 0; x < kWinogradSide; ++x, inputs += input_stride_, products += product_stride_ / 4) {
-        for (int64_t tile = 0; tile < tiles; ++tile) rows[tile] = inputs + tile * row_halves_ * 2;
+        product.a = inputs;
         product.b = weights + x * filter_stride_;
         product.sums = {products, kernels_.panel};
         kernels_.wide.multiply(product);
@@ -152,6 +153,7 @@ class IntegerWinogradConvolver final : public Convolver {
   int64_t steps_;
   int64_t row_halves_;  // Of a tile's row in a matrix of inputs.
   std::vector<int64_t> offsets_;
+  std::vector<int64_t> rows_;
   std::vector<int32_t> zeros_;
   int threads_ = 1;
   PixelBlocks blocks_;

@@ -46,7 +46,7 @@ constexpr ConvMethod kMethods[] = {
      .nanoseconds = {.products = 0.164, .filters = 0.0383, .outputs = 1.52, .calls = 19.1},
      .handicap = kByTapsHandicap},
     // 100 layers, 2% and 12%.
-    {.name = "integer conv", .count = count_integer_direct, .plan = plan_integer_direct,
+    {.name = "integer conv", .by_rows = true, .count = count_integer_direct, .plan = plan_integer_direct,
      .nanoseconds = {.products = 0.176, .filters = 0.187, .inputs = 0.0109, .outputs = 1.39, .calls = 62.3}},
     // 25 layers, 6% and 17%.
     {.name = "integer depthwise", .by_rows = true, .count = count_integer_depthwise,

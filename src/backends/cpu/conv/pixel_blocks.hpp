@@ -18,8 +18,9 @@ struct PixelBlock {
 class PixelBlocks {
  public:
   PixelBlocks() = default;
-  // Blocks have `most` pixels at most. Their count is made a multiple of `threads` if that is easy.
-  PixelBlocks(const ConvShape& shape, int64_t most, int threads);
+  // Blocks have `most` pixels at most. Where it is easy, their count is made a multiple of `shares`, and
+  // their size one of `tile_rows`.
+  PixelBlocks(const ConvShape& shape, int64_t most, int64_t shares, int64_t tile_rows = 1);
 
   int64_t count() const { return shape_.batch * down_ * across_; }
   int64_t largest() const { return rows_ * pixels_; }
@@ -32,6 +33,7 @@ class PixelBlocks {
   const ConvAxis& staged_x() const { return staged_x_; }
   // With room to read a vector past the end.
   int64_t staged_bytes(Storage storage) const;
+  // The input may be a ring only if the block reads one row of it.
   void stage(const ConvCall& call, Storage from, const PixelBlock& block, Storage storage, uint8_t* to) const;
 
  private:

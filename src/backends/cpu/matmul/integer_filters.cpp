@@ -66,9 +66,9 @@ void measure(std::span<const int16_t> weights, int64_t filter, IntegerFilters& f
 }
 
 // Whether a form with weights of one byte can take the chunk as it is.
-bool fits(Chunk chunk, bool short_sums) {
-  Chunk excess = (chunk + 128) >> 8;
-  if (short_sums) {
+bool fits(Chunk chunk, const ProductForm& form) {
+  Chunk excess = (chunk > INT8_MAX) | (chunk < static_cast<int16_t>(form.least_weight));
+  if (form.short_sums) {
     const auto meeting = [](Chunk sizes) {
       sizes += __builtin_shufflevector(sizes, sizes, 4, 5, 6, 7, 0, 1, 2, 3);
       return sizes + __builtin_bit_cast(
@@ -84,8 +84,10 @@ bool fits(Chunk chunk, bool short_sums) {
 
 // What is left of the room in one 16-bit sum.
 struct Room {
+  explicit Room(const ProductForm& form) : negative(-form.least_weight) {}
+
   int positive = 128;
-  int negative = 128;
+  int negative;
 
   // The part of a weight that fits.
   int16_t take(int weight) {
@@ -96,16 +98,16 @@ struct Room {
 };
 
 // Cuts a chunk down to what fits, and puts the rest in `excess`.
-void trim(int16_t* chunk, int16_t* excess, bool short_sums) {
+void trim(int16_t* chunk, int16_t* excess, const ProductForm& form) {
   std::copy_n(chunk, kChunk, excess);
   for (const int pair : {0, 2}) {
     // The excess of all lanes goes to the first step if it can, so that one extra step serves them all.
     const int later = pair + 4;
     const bool later_fits = std::abs(chunk[later] + chunk[later + 1]) <= 128;
-    Room room;
+    Room room(form);
     for (const int first : {later_fits ? later : pair, later_fits ? pair : later}) {
       for (const int i : {first, first + 1}) {
-        chunk[i] = (short_sums ? room : room = {}).take(chunk[i]);
+        chunk[i] = (form.short_sums ? room : room = Room(form)).take(chunk[i]);
         excess[i] = static_cast<int16_t>(excess[i] - chunk[i]);
       }
     }
@@ -177,8 +179,8 @@ class Packer {
     int16_t* const weights = weights_.data();
     uint8_t* const narrow = narrow_.data();
     for (int64_t k = 0; k < depth_; k += kChunk) {
-      if (!fits(load_chunk(weights + k), form_.short_sums)) {
-        trim(weights + k, excess + k, form_.short_sums);
+      if (!fits(load_chunk(weights + k), form_)) {
+        trim(weights + k, excess + k, form_);
         has_excess_[k / kChunk] = 1;
       }
       const ByteChunk bytes = __builtin_convertvector(load_chunk(weights + k), ByteChunk);
@@ -210,9 +212,9 @@ class Packer {
   void add_extra_step(int64_t start) {
     filters.extra_steps.push_back(static_cast<int32_t>(start / form_.unit));
     for (int64_t lane = 0; lane < lanes_; ++lane) {
-      Room room;
+      Room room(form_);
       for (int i = 0; i < form_.unit; ++i) {
-        if (i % 2 == 0 || !form_.short_sums) room = {};
+        if (i % 2 == 0 || !form_.short_sums) room = Room(form_);
         int16_t& excess = excess_[lane * depth_ + start + i];
         const int16_t kept = room.take(excess);
         excess = static_cast<int16_t>(excess - kept);

@@ -25,32 +25,51 @@ void IntegerCall::finish(Rows<const int32_t> sums, int64_t row, int64_t column, 
 }
 
 void multiply_block(const IntegerKernels& kernels, const IntegerCall& call, const IntegerBlock& block) {
-  // The sums that go from the product to its finish at a time: 12 KiB, in whole tiles of four rows or six.
-  constexpr int64_t kSums = 3072;
-  constexpr int64_t kRowUnit = 12;
-  constexpr int64_t kTallColumns = 64;
-  alignas(64) int32_t sums[kSums];
   const IntegerFilters& filters = block.filters;
   const ProductForm& form = *filters.form;
-  const int64_t widest = block.extent.rows <= kRowUnit ? kSums / kRowUnit : kTallColumns;
   const int64_t vector_bytes = kernels.lanes * filters.steps * form.unit * form.weight_bytes;
-  IntegerProduct product{};
-  product.a_offsets = block.a_offsets;
-  product.steps = filters.steps;
-  product.extra_steps = filters.extra_steps.data();
-  product.extra_weights = filters.extra_weights.data();
+  const auto product_of = [&](int64_t first, int64_t columns) {
+    const int64_t vector = block.first_vector + first / kernels.lanes;
+    return IntegerProduct{
+        .a = block.a,
+        .a_rows = block.a_rows,
+        .a_offsets = block.a_offsets,
+        .rows = block.extent.rows,
+        .steps = filters.steps,
+        .run = block.run,
+        .b = block.panels + vector * vector_bytes,
+        .vectors = divide_up(columns, kernels.lanes),
+        .initial = call.initial + block.first_column + first,
+        .extra_starts = filters.extra_steps.empty() ? nullptr : &filters.extra_starts[vector],
+        .extra_steps = filters.extra_steps.data(),
+        .extra_weights = filters.extra_weights.data()};
+  };
+  if (call.bounded && form.narrows) {
+    IntegerProduct product = product_of(0, block.extent.columns);
+    product.bytes = {.scales = call.scales + block.first_column,
+                     .params = &call.quantized->params,
+                     .columns = block.extent.columns,
+                     .to = call.output.from(block.first_row, block.first_column)};
+    form.multiply(product);
+    return call.quantized->apply(*call.kernels, product.bytes.to,
+                                 call.quantized_residual.from(block.first_row, block.first_column),
+                                 block.extent);
+  }
+  // The sums that go from the product to its finish at a time: 15 KiB, in whole tiles.
+  constexpr int64_t kSums = 3840;
+  constexpr int64_t kFewRows = 15;
+  constexpr int64_t kTallColumns = 64;
+  alignas(64) int32_t sums[kSums];
+  const int64_t widest = block.extent.rows <= kFewRows ? kSums / kFewRows : kTallColumns;
   for (int64_t n = 0; n < block.extent.columns; n += widest) {
     const int64_t columns = std::min(widest, block.extent.columns - n);
-    const int64_t vector = block.first_vector + n / kernels.lanes;
-    product.vectors = divide_up(columns, kernels.lanes);
-    product.b = block.panels + vector * vector_bytes;
-    product.initial = call.initial + block.first_column + n;
-    if (!filters.extra_steps.empty()) product.extra_starts = &filters.extra_starts[vector];
+    IntegerProduct product = product_of(n, columns);
     product.sums = {sums, product.vectors * kernels.lanes};
-    const int64_t tallest = kSums / product.sums.stride / kRowUnit * kRowUnit;
+    const int64_t fitting = kSums / product.sums.stride;
     for (int64_t done = 0; done < block.extent.rows; done += product.rows) {
+      const int64_t left = block.extent.rows - done;
       product.a_rows = block.a_rows + done;
-      product.rows = std::min(tallest, block.extent.rows - done);
+      product.rows = left <= fitting ? left : fitting - fitting % form.rows;
       form.multiply(product);
       call.finish({sums, product.sums.stride}, block.first_row + done, block.first_column + n,
                   {product.rows, columns});

@@ -37,8 +37,10 @@ struct IntegerCall {
 
 // Some rows by some columns of an IntegerProduct.
 struct IntegerBlock {
-  const uint8_t* const* a_rows;
+  const uint8_t* a;
+  const int64_t* a_rows;
   const int64_t* a_offsets;
+  int64_t run;
   const IntegerFilters& filters;
   const uint8_t* panels;  // Theirs, or those that this run packed.
   int64_t first_vector;   // In the panels. It starts one.

@@ -72,11 +72,13 @@ class IntegerMultiplier final : public Multiplier {
       call.kernels->restore(a, input_, {block.rows, block.depth}, form_.input, staged);
       a = {staged.data, staged.stride};
     }
-    const uint8_t* rows[kMaxBlockRows];
-    for (int64_t row = 0; row < block.rows; ++row) rows[row] = a.data + row * a.stride;
+    int64_t rows[kMaxBlockRows];
+    for (int64_t row = 0; row < block.rows; ++row) rows[row] = row * a.stride;
     multiply_block(kernels_, call,
-                   {.a_rows = rows,
+                   {.a = a.data,
+                    .a_rows = rows,
                     .a_offsets = offsets_.data(),
+                    .run = filters_->steps,
                     .filters = *filters_,
                     .panels = block.b.data,
                     .first_vector = block.first_column / kernels_.lanes,

@@ -9,33 +9,50 @@
 
 namespace marquet::cpu {
 
-// sums = initial + a * b. The depth goes by in steps of a form's `unit` elements, and step s of row r lies at
-// a_rows[r] + a_offsets[s]. A panel of b holds, step by step, `unit` weights for each of its columns.
-struct IntegerProduct {
-  const uint8_t* const* a_rows;
-  const int64_t* a_offsets;
-  int64_t rows;
-  int64_t steps;
-  const uint8_t* b;
-  int64_t vectors;  // Of columns. All panels but the last are whole.
-  const int32_t* initial;
-  // What didn't fit in b, as further steps: those of vector v are from extra_starts[v] to extra_starts[v +
-  // 1].
-  const int32_t* extra_starts;
-  const int32_t* extra_steps;
-  const uint8_t* extra_weights;
-  Rows<int32_t> sums;
+// Where a product's bounded sums go as bytes: see IntegerCall::bounded.
+struct ByteResults {
+  const float* scales = nullptr;  // They can be read in whole vectors.
+  const QuantParams* params = nullptr;
+  int64_t columns = 0;
+  Rows<uint8_t> to{};
 };
 
-// One way to multiply, and the operands that it takes.
-struct ProductForm {
-  void (*multiply)(const IntegerProduct& product);  // Null if the instruction set has no such way.
-  Storage input;                                    // Of a.
-  int unit;
-  int weight_bytes;
+// sums = initial + a * b. The depth goes by in steps of a form's `unit` elements, and step s of row r lies at
+// a + a_rows[r] + a_offsets[s]. A panel of b holds, step by step, `unit` weights for each of its columns.
+struct IntegerProduct {
+  const uint8_t* a = nullptr;
+  const int64_t* a_rows = nullptr;
+  const int64_t* a_offsets = nullptr;
+  int64_t rows = 0;
+  int64_t steps = 0;  // At least one.
+  int64_t run = 0;    // The steps come in runs of this many, which follow each other in a row's memory.
+  const uint8_t* b = nullptr;
+  int64_t vectors = 0;  // Of columns. All panels but the last are whole.
+  const int32_t* initial = nullptr;
+  // What didn't fit in b, as further steps: those of vector v are from extra_starts[v] to extra_starts[v +
+  // 1].
+  const int32_t* extra_starts = nullptr;
+  const int32_t* extra_steps = nullptr;
+  const uint8_t* extra_weights = nullptr;
+  Rows<int32_t> sums{};
+  ByteResults bytes{};  // In place of `sums`, if those are absent and the form `narrows`.
+};
+
+// The operands that one way to multiply takes.
+struct ProductTraits {
+  Storage input = Storage::kInt16;  // Of a.
+  int unit = 1;
+  int weight_bytes = 1;
+  int rows = 1;                 // Of its tile.
+  int least_weight = INT8_MIN;  // Among those of one byte.
   // Whether products meet in 16-bit sums: those of neighbouring weights, and of the same two in the next step
   // if this one is even. In each such sum, the weights of either sign must add up to 128 at most.
-  bool short_sums;
+  bool short_sums = false;
+  bool narrows = false;  // Whether it can store ByteResults.
+};
+
+struct ProductForm : ProductTraits {
+  void (*multiply)(const IntegerProduct& product) = nullptr;  // Null if the instruction set has no such way.
 };
 
 // Winograd's F(4x4, 3x3) turns tiles of 6x6 inputs and 3x3 weights into 36 independent products.

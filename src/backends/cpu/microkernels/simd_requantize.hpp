@@ -9,6 +9,13 @@
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 
+// Hides a pointer's origin from the compiler, which would otherwise step a copy of it for each row of a tile,
+// or spend instructions to save loads from it.
+template <class T>
+MARQUET_INLINE void obscure(T*& pointer) {
+  asm volatile("" : "+r"(pointer));
+}
+
 // What a layer doesn't need is skipped by a branch for each call, so a call should take a whole tile.
 class BoundedNarrower {
  public:

@@ -58,19 +58,18 @@ class GateProduct {
   }
 
   void multiply(const int32_t* rows, int64_t count, int32_t* sums) const {
-    const uint8_t* starts[kStepsAtOnce];
-    for (int64_t i = 0; i < count; ++i) starts[i] = reinterpret_cast<const uint8_t*>(rows + i * row_words());
-    kernels_.mixed.multiply({starts,
-                             offsets_.data(),
-                             count,
-                             filters_->steps,
-                             static_cast<const uint8_t*>(filters_->panels.get()),
-                             width() / kernels_.lanes,
-                             initial_.data(),
-                             nullptr,
-                             nullptr,
-                             nullptr,
-                             {sums, width()}});
+    int64_t starts[kStepsAtOnce];
+    for (int64_t i = 0; i < count; ++i) starts[i] = i * row_words() * int64_t{sizeof(int32_t)};
+    kernels_.mixed.multiply({.a = reinterpret_cast<const uint8_t*>(rows),
+                             .a_rows = starts,
+                             .a_offsets = offsets_.data(),
+                             .rows = count,
+                             .steps = filters_->steps,
+                             .run = filters_->steps,
+                             .b = static_cast<const uint8_t*>(filters_->panels.get()),
+                             .vectors = width() / kernels_.lanes,
+                             .initial = initial_.data(),
+                             .sums = {sums, width()}});
   }
 
  private:
