@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "backends/cpu/common/quantization.hpp"
 #include "backends/cpu/microkernels/fixed_point.hpp"
 #include "graph/dtype.hpp"
 #include "ops/geometry/requantize.hpp"
@@ -58,6 +60,17 @@ TEST(CpuQuantizedOps, TablesAreExact) {
     }
     trial.result(
         builder.op("Mul", {result, trial.scalar(-0.7F)}, {}, trial.quantized_as(trial.byte_type(), 4)));
+    return Agreement{};
+  });
+}
+
+TEST(CpuQuantizedOps, ChangingOnlyTheSignIsExact) {
+  try_quantized(6, {"table_i8"}, [](QuantizedTrial& trial) {
+    const auto zero_point = static_cast<int32_t>(trial.between(0, 255));
+    NodeOptions from{.dtype = DType::kUint8, .quantization = trial.scaled({0.1F}, {zero_point})};
+    NodeOptions to{.dtype = DType::kInt8, .quantization = trial.scaled({0.1F}, {zero_point - 128})};
+    if (trial.one_in(2)) std::swap(from, to);
+    trial.result(trial.builder.op("Requantize", {trial.activation(any_shape(trial), from)}, {}, to));
     return Agreement{};
   });
 }
@@ -151,6 +164,60 @@ TEST(CpuQuantizedOps, ArithmeticWithBroadcasting) {
                                      {operand(false), operand(true)}, {}, type);
     if (trial.one_in(2)) result = trial.builder.op("Relu", {result}, {}, type);
     trial.result(result);
+    return Agreement{.steps = 1};
+  });
+}
+
+// A whole step is too coarse to show a poor multiplier, so this compares every pair of bytes with the real
+// sum.
+TEST(CpuQuantizedOps, SumsOfBytesGoToTheNearestStep) {
+  constexpr int kPairs = 256 * 256;
+  constexpr double kSlack = 0.003;
+  QuantizedTrial trial(1);
+  std::vector<uint8_t> a(kPairs), b(kPairs), sums(kPairs);
+  for (int i = 0; i < kPairs; ++i) {
+    a[i] = static_cast<uint8_t>(i);
+    b[i] = static_cast<uint8_t>(i >> 8);
+  }
+  const auto any_params = [&](DType dtype, float scale) {
+    cpu::QuantParams params = *cpu::plain_params(dtype);
+    params.scale = scale;
+    params.zero_point = static_cast<int32_t>(trial.between(params.low, params.high));
+    return params;
+  };
+  const auto real = [](uint8_t byte, const cpu::QuantParams& params) {
+    return double{params.scale} *
+           ((params.low < 0 ? int{static_cast<int8_t>(byte)} : byte) - params.zero_point);
+  };
+  for (const float scale : {0.001F, 0.2F, 0.5F, 0.7F, 1.0F, 2.0F, 3.0F, 3.4F, 5.0F, 40.0F}) {
+    const DType dtype = trial.byte_type();
+    const cpu::QuantParams left = any_params(dtype, trial.near(scale));
+    const cpu::QuantParams right = any_params(dtype, scale);
+    const cpu::QuantParams output = any_params(trial.byte_type(), 1);
+    const Op op = trial.pick({Op::kAdd, Op::kSub});
+    for (const cpu::Isa isa : cpu::machine_isas()) {
+      cpu::quantize_kernels(isa).combine_bytes({a.data(), 0}, {b.data(), 0}, {1, kPairs},
+                                               *cpu::byte_arithmetic(op, left, right, output),
+                                               {sums.data(), 0});
+      double worst = 0;
+      for (int i = 0; i < kPairs; ++i) {
+        const double sum = real(a[i], left) + (op == Op::kAdd ? 1 : -1) * real(b[i], right);
+        const double held =
+            std::clamp<double>(sum, output.low - output.zero_point, output.high - output.zero_point);
+        worst = std::max(worst, std::abs(real(sums[i], output) - held));
+      }
+      EXPECT_LE(worst, 0.5 + kSlack) << scale << " " << cpu::isa_name(isa);
+    }
+  }
+}
+
+TEST(CpuQuantizedOps, MeansOfMoreBytesThanSixteenBitsHold) {
+  try_quantized(6, {"average_quantized"}, [](QuantizedTrial& trial) {
+    const NodeOptions type = trial.quantized_as(trial.byte_type(), 2);
+    const Tensor values =
+        trial.stored(type.dtype, {trial.between(520, 700), 70}, QuantizedTrial::Spread::kExtreme);
+    trial.result(trial.builder.op("ReduceMean", {trial.input(values, type.quantization), trial.integers({0})},
+                                  {}, type));
     return Agreement{.steps = 1};
   });
 }

@@ -231,6 +231,38 @@ TEST(CpuQuantizedProducts, DepthwiseStripsAndSlices) {
   });
 }
 
+// Signals that run down an image one pixel wide, and the single outputs of streaming models.
+TEST(CpuQuantizedProducts, DepthwiseColumns) {
+  try_quantized(30, {"depthwise_i8", "depthwise_i16"}, [](QuantizedTrial& trial) {
+    ConvSizes sizes = any_depthwise(trial, 1, trial.between(1, 2), trial.between(1, 2));
+    sizes.kernel = {trial.between(2, 13), trial.pick<int64_t>({1, 1, 2, 5})};
+    sizes.image = {trial.pick<int64_t>({1, 30}), 1};
+    const Problem problem = convolution(trial, sizes);
+    if (!trial.one_in(4)) return add_bytes(trial, problem);
+    return add_quantized(trial, problem, DType::kInt16,
+                         quantized_weights(trial, problem, DType::kInt8, Spread::kBell));
+  });
+}
+
+// Results far beyond 16 bits of steps, and biases beyond 32 bits of sums.
+TEST(CpuQuantizedProducts, DepthwiseWithUnboundedSums) {
+  try_quantized(16, {"depthwise_i8"}, [](QuantizedTrial& trial) {
+    const Problem problem =
+        convolution(trial, any_depthwise(trial, trial.pick<int64_t>({3, 3, 3, 5}), trial.between(1, 2), 1));
+    std::vector<float> scales(problem.filters);
+    // TFLite's biases have 32 bits, and its multipliers make 0 of so small a scale.
+    const float least = trial.rounding == Rounding::kTflite ? 1e-5F : 1e-12F;
+    for (float& scale : scales) scale = trial.near(trial.pick({least, 0.003F, 0.003F, 50.0F}));
+    const Symbol weights = trial.builder.constant(trial.stored(DType::kInt8, problem.weights, Spread::kEven),
+                                                  trial.scaled(scales, std::vector<int32_t>(scales.size())));
+    trial.result(trial.builder.op("Conv",
+                                  {trial.activation(problem.input, trial.quantized_as(trial.byte_type(), 2)),
+                                   weights, trial.constant({problem.filters})},
+                                  problem.attributes, trial.quantized_as(trial.byte_type(), 4)));
+    return Agreement{.steps = 1};
+  });
+}
+
 // As in TFLite's uint8 models, where few weights less their zero point are too large for a byte, and the
 // results of a Relu span their type.
 TEST(CpuQuantizedProducts, DepthwiseWithOutlyingWeights) {

@@ -48,6 +48,43 @@ float product_scale(float input, float weights, const QuantParams& output) {
   return std::ldexp(static_cast<float>(kept), factor.shift - 15);
 }
 
+namespace {
+
+constexpr double kFixedOne = 1 << FixedSum::kBits;
+
+int32_t value_of(FixedSum::Factor factor) { return factor.first * factor.second; }
+
+// The nearest product of a byte and 16 bits, if it is within a few units.
+std::optional<FixedSum::Factor> fixed_factor(double real) {
+  double least_error = 4;
+  std::optional<FixedSum::Factor> best;
+  for (uint8_t first = 1; first <= INT8_MAX; ++first) {
+    const double second = std::rint(real * kFixedOne / first);
+    const double error = std::abs(second * first - real * kFixedOne);
+    if (std::abs(second) > INT16_MAX || error >= least_error) continue;
+    least_error = error;
+    best = {.first = first, .second = static_cast<int16_t>(second)};
+  }
+  return best;
+}
+
+FixedSum fixed_sum(double a_factor, int32_t a_zero_point, double b_factor, int32_t b_zero_point) {
+  // 32 bits hold 2048 steps, and operands and zero points each span 255.
+  constexpr double kLargestFactors = 7;
+  const std::optional<FixedSum::Factor> a = fixed_factor(a_factor);
+  const std::optional<FixedSum::Factor> b = fixed_factor(b_factor);
+  if (!a || !b || a_factor + std::abs(b_factor) > kLargestFactors) return {};
+  // Fixed point rounds ties up. Factors that are short binary fractions make so many that it would show.
+  constexpr int32_t kShortFraction = 1 << (FixedSum::kBits - 8);
+  const int32_t fractions = (value_of(*a) | value_of(*b)) & ((1 << FixedSum::kBits) - 1);
+  return {.exists = fractions == 0 || fractions % kShortFraction != 0,
+          .a = *a,
+          .b = *b,
+          .offset = -value_of(*a) * a_zero_point - value_of(*b) * b_zero_point};
+}
+
+}  // namespace
+
 std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const QuantParams& b,
                                               const QuantParams& output) {
   if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
@@ -64,7 +101,12 @@ std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const
   if ((op != Op::kAdd && op != Op::kSub) || a_factor + std::abs(b_factor) > kLargestFactor)
     return std::nullopt;
   const auto offset = static_cast<float>(-double{a_factor} * a.zero_point - double{b_factor} * b.zero_point);
-  return ByteArithmetic{a.storage, false, a_factor, b_factor, offset, output};
+  return ByteArithmetic{.storage = a.storage,
+                        .a_term = a_factor,
+                        .b_term = b_factor,
+                        .last_term = offset,
+                        .output = output,
+                        .fixed = fixed_sum(a_factor, a.zero_point, b_factor, b.zero_point)};
 }
 
 RowOperand::RowOperand(const Lowering& lowering, std::vector<Operand>& operands, ValueId value, Order order,

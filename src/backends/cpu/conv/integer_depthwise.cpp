@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/common/task_grid.hpp"
 #include "backends/cpu/conv/depthwise_filters.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/tap_groups.hpp"
+#include "base/message.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -22,15 +24,24 @@ const IntegerDepthwiseKernels& kernels_for(const ConvProblem& problem) {
   return integer_depthwise_kernels(Isa::kScalar);
 }
 
-bool can_slide(const IntegerDepthwiseKernels& kernels, const ConvShape& shape) {
+// An image that is one pixel wide becomes one row, along which the kernels run. Its pixels lie evenly spaced.
+ConvShape as_row(const ConvProblem& problem) {
+  ConvShape shape = problem.shape;
+  if (!problem.by_rows && shape.x.input == 1 && shape.x.output == 1 && shape.x.kernel == 1 &&
+      shape.y.output > 1)
+    std::swap(shape.x, shape.y);
+  return shape;
+}
+
+bool can_slide(const ConvShape& shape) {
   const ConvAxis& x = shape.x;
   return shape.y.kernel == kSlidingSide && x.kernel == kSlidingSide &&
-         shape.filters >= kernels.wide.channels && (x.stride == 1 || (x.stride == 2 && x.dilation == 1)) &&
-         x.pad <= x.dilation && x.reach(x.output) - x.pad - x.input <= x.dilation;
+         (x.stride == 1 || (x.stride == 2 && x.dilation == 1)) && x.pad <= x.dilation &&
+         x.reach(x.output) - x.pad - x.input <= x.dilation;
 }
 
 ConvWork work_of(const ConvProblem& problem) {
-  const ConvShape& shape = problem.shape;
+  const ConvShape shape = as_row(problem);
   const IntegerDepthwiseKernels& kernels = kernels_for(problem);
   const bool dots = size_of(problem.input) == 1 && kernels.bytes.channels != 0;
   const int unit = dots ? kernels.bytes.unit : kernels.wide.unit;
@@ -61,28 +72,29 @@ void space_evenly(Image<Void>& image, int64_t height, int64_t width) {
 
 // Rows of the output are independent. Each goes by in slices of channels and strips of pixels that suit the
 // first-level cache. A 3x3 window slides along a strip in registers. For any other, what the strip reads is
-// interleaved into scratch first.
+// interleaved into scratch first, unless it is a single pixel.
 class IntegerDepthwiseConvolver final : public Convolver {
  public:
   explicit IntegerDepthwiseConvolver(const ConvProblem& problem)
-      : shape_(problem.shape),
+      : shape_(as_row(problem)),
         kernels_(kernels_for(problem)),
         input_(problem.input),
         size_(size_of(input_)),
-        slides_(can_slide(kernels_, shape_)),
+        fills_blocks_(shape_.filters >= kernels_.wide.channels),
+        slides_(can_slide(shape_) && fills_blocks_),
+        gathers_(!slides_ && fills_blocks_ && shape_.x.output == 1),
         rows_(shape_.batch * shape_.y.output) {
     traits_.method = "depthwise";
-    traits_.filters =
-        problem.packed(size_ == 1 ? "depthwise" : "depthwise for 16 bits", [&](const FilterSource& source) {
-          return pack_depthwise_filters(kernels_, size_ == 1, shape_, source);
-        });
+    traits_.filters = problem.packed(formatted("depthwise {} wide for {} bytes", shape_.x.kernel, size_),
+                                     [&](const FilterSource& source) {
+                                       return pack_depthwise_filters(kernels_, size_ == 1, shape_, source);
+                                     });
     traits_.multiplies = size_ == 1 && kernels_.bytes.channels != 0 ? kernels_.byte_input : input_;
     // Interleaving an input and finishing a sum each take as long as this many steps.
     constexpr int64_t kPassSteps = 3;
     const ConvWork work = work_of(problem);
     threads_ = threads_worth(work.products + kPassSteps * (work.inputs + work.outputs), problem.threads);
-    // Several bands for each thread let a fast core take more of them.
-    bands_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
+    bands_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : kTasksPerThread * threads_);
     cut_slices(choose_tile());
     repeated_at_ = checked_mul(worker_bytes_, threads_);
     traits_.scratch_bytes = checked_add(repeated_at_, repeated_bytes());
@@ -136,7 +148,7 @@ class IntegerDepthwiseConvolver final : public Convolver {
 
   // Sets the pixels of a strip, and returns the channels of a slice.
   int64_t choose_tile() {
-    // Starting on a block takes about as long as one pixel does.
+    // Longer strips save nothing: starting on a block takes about as long as one pixel.
     constexpr int64_t kMostPixels = 64;
     const int64_t phases = slides_ ? shape_.x.dilation : 1;
     const int64_t read = shape_.y.kernel * std::min(shape_.x.stride, shape_.x.kernel) * size_;
@@ -172,6 +184,13 @@ class IntegerDepthwiseConvolver final : public Convolver {
                         .end = end - first,
                         .last = std::max<int64_t>(slice.channels - form.channels, 0)}});
         if (slides_) continue;
+        if (gathers_) {
+          std::vector<Tap>& taps = taps_[form.weight_bytes - 1];
+          if (taps.empty()) taps = taps_of_first_pixel(shape_, form.unit);
+          padding_at_ = std::max<int64_t>(padding_at_, std::ssize(taps) * sizeof(const uint8_t*));
+          line_bytes = padding_at_ + sum_stride_ * size_;
+          continue;
+        }
         TapLines& lines = lines_[form.weight_bytes - 1];
         if (lines.lines.empty()) lines = TapLines(shape_, form.unit, pixels_, form.step_bytes());
         line_bytes = std::max(line_bytes, checked_mul(divide_up(end - begin, form.channels), lines.bytes));
@@ -213,7 +232,8 @@ class IntegerDepthwiseConvolver final : public Convolver {
     IntegerCall integers = call.integer_call();
     const QuantizedEpilogue& epilogue = *integers.quantized;
     const int64_t result_size = size_of(epilogue.params.storage);
-    const bool narrows = integers.bounded && size_ == 1 && shape_.filters >= kernels_.wide.channels;
+    const bool requantizes = result_size == 1 && integers.weight_sums == nullptr;
+    const bool narrows = size_ == 1 && fills_blocks_ && (integers.bounded || (slides_ && requantizes));
     const Rows<int32_t> sums{reinterpret_cast<int32_t*>(scratch + sums_at_), sum_stride_};
     Strip strip{
         .image = call.input,
@@ -224,9 +244,19 @@ class IntegerDepthwiseConvolver final : public Convolver {
         .channel = 0,
         .output = {.initial = nullptr,
                    .scales = nullptr,
+                   .shifts = nullptr,
                    .params = narrows ? &epilogue.params : nullptr,
                    .to = {scratch + sums_at_, sum_stride_ * int64_t{sizeof(int32_t)}},
                    .pixels = 0}};
+    if (gathers_ && (shape_.y.padded() || shape_.x.padded())) {
+      const int32_t zero_point = integers.input.zero_point;
+      if (size_ == 1) {
+        std::fill_n(scratch + padding_at_, sum_stride_, static_cast<uint8_t>(zero_point));
+      } else {
+        std::fill_n(reinterpret_cast<int16_t*>(scratch + padding_at_), sum_stride_,
+                    static_cast<int16_t>(zero_point));
+      }
+    }
     for (int64_t row = first_row, y = first_row % shape_.y.output; row < end_row; ++row, ++y) {
       if (y == shape_.y.output) {
         y = 0;
@@ -243,9 +273,12 @@ class IntegerDepthwiseConvolver final : public Convolver {
           strip.output.initial = integers.initial + slice.first;
           if (narrows) {
             strip.output.scales = integers.scales + slice.first;
+            if (!integers.bounded) strip.output.shifts = integers.shifts + slice.first;
             strip.output.to = integers.output.from(strip.x, slice.first);
           }
-          slides_ ? slide(strip, slice) : multiply(strip, slice, scratch);
+          slides_    ? slide(strip, slice)
+          : gathers_ ? gather(strip, slice, scratch)
+                     : multiply(strip, slice, scratch);
           const Extent extent{strip.output.pixels, slice.channels};
           if (!narrows) {
             integers.finish({sums.data, sums.stride}, strip.x, slice.first, extent);
@@ -286,6 +319,27 @@ class IntegerDepthwiseConvolver final : public Convolver {
                                  .pads_right = right >= axis.input};
       for (const Piece& piece : slice.pieces)
         piece.form->slide(window, strip.input, piece.weights, piece.blocks, output);
+    }
+  }
+
+  void gather(const Strip& strip, const Slice& slice, uint8_t* scratch) const {
+    auto* const pointers = reinterpret_cast<const uint8_t**>(scratch);
+    const uint8_t* const padding = scratch + padding_at_;
+    const int64_t pixel_bytes = strip.image.strides.pixel * size_;
+    const int64_t row_bytes = strip.image.strides.row * size_;
+    const uint8_t* const image = row_of(strip.image, size_, strip.n, 0) + strip.channel * size_;
+    const int64_t height = shape_.y.input;
+    const int64_t ring = strip.image.ring == 0 ? height : strip.image.ring;
+    const int64_t top = strip.top;
+    for (const Piece& piece : slice.pieces) {
+      const std::vector<Tap>& taps = taps_[piece.form->weight_bytes - 1];
+      std::ranges::transform(taps, pointers, [&](Tap tap) {
+        const int64_t y = top + tap.row;
+        if (tap.column < 0 || y < 0 || y >= height) return padding;
+        return image + (y < ring ? y : y % ring) * row_bytes + tap.column * pixel_bytes;
+      });
+      piece.form->multiply_pixel(pointers, std::ssize(taps) / piece.form->unit, input_, piece.weights,
+                                 piece.blocks, strip.output);
     }
   }
 
@@ -333,14 +387,20 @@ class IntegerDepthwiseConvolver final : public Convolver {
   const IntegerDepthwiseKernels& kernels_;
   Storage input_;
   int64_t size_;  // Of an element of the input.
+  bool fills_blocks_;
   bool slides_;
+  bool gathers_;
   int64_t rows_;
   int threads_ = 1;
   int64_t bands_ = 1;
   int64_t pixels_ = 0;  // Of a strip.
   std::vector<Slice> slices_;
-  std::array<TapLines, 2> lines_;  // For weights of one byte and of two.
-  // Each thread has scratch for lines and for a strip's sums. The repeated input follows those.
+  // For weights of one byte and of two.
+  std::array<TapLines, 2> lines_;
+  std::array<std::vector<Tap>, 2> taps_;
+  // Each thread has scratch for lines, or for pointers to taps and a pixel of padding, and for a strip's
+  // sums. The repeated input follows those.
+  int64_t padding_at_ = 0;
   int64_t sums_at_ = 0;
   int64_t sum_stride_ = 0;
   int64_t worker_bytes_ = 0;

@@ -20,6 +20,19 @@ std::vector<TapGroup> group_taps(const ConvShape& shape, int unit) {
   return groups;
 }
 
+std::vector<Tap> taps_of_first_pixel(const ConvShape& shape, int unit) {
+  std::vector<Tap> taps;
+  for (const TapGroup& group : group_taps(shape, unit)) {
+    for (int64_t t = 0; t < unit; ++t) {
+      const int64_t column = std::clamp<int64_t>(group.column + t / group.rows, 0, shape.x.kernel - 1);
+      const int64_t x = column * shape.x.dilation - shape.x.pad;
+      taps.push_back(
+          {.row = (group.row + t % group.rows) * shape.y.dilation, .column = x < shape.x.input ? x : -1});
+    }
+  }
+  return taps;
+}
+
 TapLines::TapLines(const ConvShape& shape, int unit, int64_t pixels, int64_t step_bytes) {
   // Each step's line, and its first position there.
   std::vector<std::pair<int64_t, int64_t>> places;

@@ -20,6 +20,14 @@ struct TapGroup {
 // last band of fewer rows takes as many columns at a time as fit.
 std::vector<TapGroup> group_taps(const ConvShape& shape, int unit);
 
+// Where a tap of a row's first output lies: this far below the window's top, in this column of the input.
+struct Tap {
+  int64_t row;
+  int64_t column;  // Negative in the padding.
+};
+// `unit` for each step. One that only fills up a group repeats another.
+std::vector<Tap> taps_of_first_pixel(const ConvShape& shape, int unit);
+
 // Steps that read the same interleaved pixels, each a few outputs after the one before, share a line.
 // Position p of a line is its first group as output p has it.
 struct TapLines {

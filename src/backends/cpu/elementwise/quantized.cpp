@@ -30,6 +30,7 @@ struct Setup {
   // Either of these does all of it without decoding.
   std::optional<ByteArithmetic> bytes;
   std::vector<uint8_t> table;
+  bool flips = false;  // The table only turns signed bytes into unsigned ones, or back.
 };
 
 class QuantizedKernel final : public Kernel {
@@ -54,6 +55,7 @@ class QuantizedKernel final : public Kernel {
       const Extent extent{tile.rows, tile.columns};
       const Rows<uint8_t> to = part<uint8_t>(frame, setup_->params.size() - 1, tile);
       const Rows<const uint8_t> a = part(frame, 0, tile);
+      if (setup_->flips) return setup_->kernels->restore(a, Storage::kInt8, extent, Storage::kUint8, to);
       if (looks_up()) return setup_->kernels->look_up(a, extent, setup_->table.data(), to);
       if (combines_bytes_)
         return setup_->kernels->combine_bytes(a, part(frame, 1, tile), extent, *setup_->bytes, to);
@@ -205,6 +207,8 @@ bool lower_group(Lowering& lowering, const Target& target, const LookupGroup& gr
   if (!from || !to) return false;
   Setup setup;
   setup.table = group.table;
+  setup.flips =
+      std::ranges::all_of(group.table, [byte = 0](uint8_t entry) mutable { return entry == (byte++ ^ 128); });
   setup.params = {*from, *to};
   return add_elementwise(lowering, target, group.nodes, {group.input}, group.result, "table_i8",
                          std::move(setup));

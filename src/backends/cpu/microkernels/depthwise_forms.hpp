@@ -43,14 +43,15 @@ struct Vectors {
   // spill.
   MARQUET_INLINE static Vectors from_anew(const void* memory) {
 #if defined(__aarch64__)
-    Vectors v;
-    asm volatile("ldp %q0, %q1, [%2]" : "=w"(v.at[0]), "=w"(v.at[1]) : "r"(memory) : "memory");
-    if constexpr (kCount == 4)
-      asm volatile("ldp %q0, %q1, [%2, 32]" : "=w"(v.at[2]), "=w"(v.at[3]) : "r"(memory) : "memory");
-    return v;
-#else
-    return from(memory);
+    if constexpr (kCount > 1) {
+      Vectors v;
+      asm volatile("ldp %q0, %q1, [%2]" : "=w"(v.at[0]), "=w"(v.at[1]) : "r"(memory) : "memory");
+      if constexpr (kCount == 4)
+        asm volatile("ldp %q0, %q1, [%2, 32]" : "=w"(v.at[2]), "=w"(v.at[3]) : "r"(memory) : "memory");
+      return v;
+    }
 #endif
+    return from(memory);
   }
   MARQUET_INLINE static Vectors from_next(const uint8_t*& memory) {
 #if defined(__aarch64__)
@@ -77,6 +78,7 @@ template <class Value>
 MARQUET_INLINE Value load_next(Rows<const uint8_t>& pixels) {
   Value value;
 #if defined(__aarch64__)
+  if (__builtin_constant_p(pixels.stride) && pixels.stride == 0) return load_as<Value>(pixels.data);
   if constexpr (sizeof(Value) == 8) {
     asm volatile("ld1 {%0.8b}, [%1], %2" : "=w"(value), "+r"(pixels.data) : "r"(pixels.stride) : "memory");
   } else {

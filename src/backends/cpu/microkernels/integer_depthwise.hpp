@@ -34,8 +34,8 @@ struct DepthwiseInput {
 struct DepthwiseOutput {
   const int32_t* initial;
   const float* scales;
-  // If set, the sums are bounded (IntegerCall::bounded) and stored as bytes. Otherwise they are stored as
-  // they are, in whole blocks.
+  const float* shifts;  // Null if the sums are bounded (IntegerCall::bounded). Only `slide` takes them.
+  // If set, the results are bytes. Otherwise the sums are stored as they are, in whole blocks.
   const QuantParams* params;
   Rows<uint8_t> to;
   int64_t pixels;
@@ -76,6 +76,9 @@ struct DepthwiseForm {
   void (*interleave)(const TapRun& run, const DepthwiseInput& input, ChannelBlocks blocks);
   void (*multiply)(const InterleavedTaps& taps, const uint8_t* weights, ChannelBlocks blocks,
                    const DepthwiseOutput& output);
+  // For a single pixel, whose taps are read where they lie: `unit` for each step.
+  void (*multiply_pixel)(const uint8_t* const* taps, int64_t steps, Storage storage, const uint8_t* weights,
+                         ChannelBlocks blocks, const DepthwiseOutput& output);
 
   int64_t step_bytes() const { return int64_t{channels} * unit * weight_bytes; }
 };

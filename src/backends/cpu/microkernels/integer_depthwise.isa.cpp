@@ -1,5 +1,7 @@
 #include "backends/cpu/microkernels/integer_depthwise.hpp"
 
+#include <type_traits>
+
 #include "backends/cpu/microkernels/depthwise_forms.hpp"
 #include "backends/cpu/microkernels/simd_requantize.hpp"
 
@@ -91,7 +93,7 @@ MARQUET_INLINE void store_next(Rows<uint8_t>& to, Bytes bytes) {
 #endif
 }
 
-// The two ways to store a block's sums, pixel after pixel.
+// The ways to store a block's sums, pixel after pixel.
 template <int kSums>
 class SumWriter {
  public:
@@ -110,36 +112,59 @@ class SumWriter {
   Rows<uint8_t> to_;
 };
 
-template <int kSums>
+template <int kSums, class Narrower>
 class ByteWriter {
  public:
-  MARQUET_INLINE ByteWriter(const DepthwiseOutput& output, const BoundedNarrower& narrower, int64_t channel)
+  MARQUET_INLINE ByteWriter(const DepthwiseOutput& output, const Narrower& narrower, int64_t channel)
       : to_{output.to.data + channel, output.to.stride},
         narrower_(narrower),
-        scales_(output.scales + channel) {}
+        scales_(output.scales + channel),
+        shifts_((kBounded ? output.scales : output.shifts) + channel) {}
 
   template <int kPixels>
   MARQUET_INLINE void write(const Vectors<kSums> (&sums)[kPixels]) {
     constexpr int kWhole = kPixels * kSums / 4;
     constexpr int kCount = (kPixels * kSums + 3) / 4;
     const Vectors<kSums> scales = *scales_;
+    const auto sum = [&](int i) MARQUET_INLINE_LAMBDA {
+      return to_float(sums[i / kSums < kPixels ? i / kSums : kPixels - 1].at[i % kSums]);
+    };
     Bytes bytes[kCount];
-    narrower_.pack(bytes, [&](int i) MARQUET_INLINE_LAMBDA {
-      const int pixel = i / kSums < kPixels ? i / kSums : kPixels - 1;
-      return to_float(sums[pixel].at[i % kSums]) * as_float(scales.at[i % kSums]);
-    });
+    if constexpr (kBounded) {
+      narrower_.pack(bytes,
+                     [&](int i) MARQUET_INLINE_LAMBDA { return sum(i) * as_float(scales.at[i % kSums]); });
+    } else {
+      static_assert(kCount == 1);
+      const Vectors<kSums> shifts = *shifts_;
+      const auto steps = [&](int i) MARQUET_INLINE_LAMBDA {
+        return fma(sum(i), as_float(scales.at[i % kSums]), as_float(shifts.at[i % kSums]));
+      };
+      bytes[0] = narrower_.packed(steps(0), steps(1), steps(2), steps(3));
+    }
     unrolled<kWhole>([&](int i) MARQUET_INLINE_LAMBDA { store_next<kSums, 2>(to_, bytes[i]); });
     if constexpr (kWhole < kCount) store_next<kSums, 1>(to_, bytes[kWhole]);
   }
 
  private:
+  static constexpr bool kBounded = std::is_same_v<Narrower, BoundedNarrower>;
+
   Rows<uint8_t> to_;
-  BoundedNarrower narrower_;
+  Narrower narrower_;
   ByChannel<kSums> scales_;
+  ByChannel<kSums> shifts_;
 };
 
+// Sums that are bounded, or that are stored as they are.
+template <int kSums, int kPixels>
+MARQUET_INLINE void write_tile(const Vectors<kSums> (&sums)[kPixels], const DepthwiseOutput& output,
+                               const BoundedNarrower& narrower, int64_t channel) {
+  if (output.params == nullptr) return SumWriter<kSums>(output, narrower, channel).write(sums);
+  ByteWriter<kSums, BoundedNarrower>(output, narrower, channel).write(sums);
+}
+
 // One block of a 3x3 window as it slides, wholly in registers. Each column of the input is interleaved once.
-template <class Form, class T, int kStride>
+// Up to kHeld vectors of weights stay in registers too.
+template <class Form, class T, int kStride, int kHeld>
 class Slider {
  public:
   static constexpr int kGroups = (kSlidingSide + Form::kUnit - 1) / Form::kUnit;
@@ -153,7 +178,9 @@ class Slider {
     unrolled<kSlidingSide>([&](int r) MARQUET_INLINE_LAMBDA {
       rows_[r] = padding.or_pixels({window.rows[r], window.column_stride}, channel);
     });
-    unrolled<kSteps>([&](int step) MARQUET_INLINE_LAMBDA { held_[step] = stored(step); });
+    unrolled<kSteps>([&](int step) MARQUET_INLINE_LAMBDA {
+      held_[step] = WordsOf<Form>::from(weights + step * kStepBytes<Form>);
+    });
     read_column(window.pads_left);
     current_ = begin();
     if constexpr (kStride == 1) {
@@ -178,14 +205,14 @@ class Slider {
   }
 
  private:
-  MARQUET_INLINE WordsOf<Form> stored(int step) const {
-    return WordsOf<Form>::from(weights_ + step * kStepBytes<Form>);
-  }
   MARQUET_INLINE WordsOf<Form> weights(int step) const {
-    return kRegisters > 16 ? held_[step] : stored(step);
+    if (step < kHeld / Form::kWords) return held_[step];
+    return WordsOf<Form>::from_anew(weights_ + step * kStepBytes<Form>);
   }
 
   MARQUET_INLINE void read_column(bool pads) {
+    // Weights that aren't held are read again, where GCC would keep them until something spills.
+    asm volatile("" ::: "memory");
     I32 rows[kSlidingSide];
     if (pads) {
       Rows<const uint8_t> pixels = padding_.pixels();
@@ -237,28 +264,35 @@ class Slider {
   SumsOf<Form> following_{};
 };
 
-// With kPlain, the results span the range of T and their zero point is even, as after a Relu. The narrowing
-// then has nothing to decide.
-template <class Form, class T, int kStride, template <int> class Writer, bool kPlain = false>
+// kPlain is kBounded for results that span the range of the input's type and have an even zero point, as
+// after a Relu. The narrowing then has nothing to decide.
+enum class Results : uint8_t { kSums, kUnbounded, kBounded, kPlain };
+
+template <class Form, class T, int kStride, Results kResults>
 __attribute__((noinline)) void slide_blocks(const SlidingWindow& given_window, const DepthwiseInput& input,
                                             const uint8_t* weights, ChannelBlocks blocks,
                                             const DepthwiseOutput& given_output) {
+  // Shifts and bounds take the registers of one of the byte form's steps.
+  constexpr int kHeld = kRegisters == 16 ? 0 : kResults == Results::kUnbounded && Form::kSums == 4 ? 8 : 12;
   const SlidingWindow window = given_window;
   const DepthwiseOutput output = given_output;
   const Padding<T> padding(input.padding);
   QuantParams params = output.params == nullptr ? QuantParams{} : *output.params;
-  if constexpr (kPlain) {
+  if constexpr (kResults == Results::kPlain) {
     constexpr int kLow = T(-1) < 0 ? INT8_MIN : 0;
     params = {.storage = T(-1) < 0 ? Storage::kInt8 : Storage::kUint8,
               .zero_point = params.zero_point & -2,
               .low = kLow,
               .high = kLow + UINT8_MAX};
   }
-  BoundedNarrower narrower(params);
+  using Narrower = std::conditional_t<kResults == Results::kUnbounded, ByteNarrower, BoundedNarrower>;
+  using Writer = std::conditional_t<kResults == Results::kSums, SumWriter<Form::kSums>,
+                                    ByteWriter<Form::kSums, Narrower>>;
+  Narrower narrower(params);
   for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>) {
     const int64_t channel = at_most(next, blocks.last);
-    Slider<Form, T, kStride> slider(window, padding, weights, output.initial, channel);
-    Writer<Form::kSums> writer(output, narrower, channel);
+    Slider<Form, T, kStride, kHeld> slider(window, padding, weights, output.initial, channel);
+    Writer writer(output, narrower, channel);
     const auto write = [&](SumsOf<Form> sums) MARQUET_INLINE_LAMBDA { writer.write({sums}); };
     for (int64_t pairs = (output.pixels - 1) >> 1; pairs > 0; --pairs) {
       if constexpr (Form::kSums == 4) {
@@ -282,13 +316,14 @@ void slide(const SlidingWindow& window, const DepthwiseInput& input, const uint8
   const QuantParams* params = output.params;
   with_input<Form>(input.storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
     with_constant<2>(window.stride, [&]<int kStride>(Constant<kStride>) MARQUET_INLINE_LAMBDA {
-      auto body = slide_blocks<Form, T, kStride, SumWriter>;
+      auto body = slide_blocks<Form, T, kStride, Results::kSums>;
       if constexpr (sizeof(T) == 1) {
         if (params != nullptr) {
           const bool plain = params->storage == input.storage && params->high - params->low == UINT8_MAX &&
                              params->zero_point % 2 == 0;
-          body = plain ? slide_blocks<Form, T, kStride, ByteWriter, true>
-                       : slide_blocks<Form, T, kStride, ByteWriter>;
+          body = output.shifts != nullptr ? slide_blocks<Form, T, kStride, Results::kUnbounded>
+                 : plain                  ? slide_blocks<Form, T, kStride, Results::kPlain>
+                                          : slide_blocks<Form, T, kStride, Results::kBounded>;
         }
       }
       body(window, input, weights, blocks, output);
@@ -362,11 +397,7 @@ __attribute__((noinline)) void multiply_tiles(const InterleavedTaps& given_taps,
           Form::add(sums[p], WordsOf<Form>::from_next(words), weight);
         });
       } while (++offset != taps.offsets + taps.steps);
-      if (output.params == nullptr) {
-        SumWriter<Form::kSums>(rest, narrower, channel).write(sums);
-      } else {
-        ByteWriter<Form::kSums>(rest, narrower, channel).write(sums);
-      }
+      write_tile(sums, rest, narrower, channel);
       rest.to.data += kPixels * output.to.stride;
     }
     row += taps.blocks.stride;
@@ -384,13 +415,35 @@ void multiply(const InterleavedTaps& taps, const uint8_t* weights, ChannelBlocks
 }
 
 template <class Form>
+void multiply_pixel(const uint8_t* const* taps, int64_t steps, Storage storage, const uint8_t* weights,
+                    ChannelBlocks blocks, const DepthwiseOutput& output) {
+  BoundedNarrower narrower(output.params == nullptr ? QuantParams{} : *output.params);
+  for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>) {
+    const int64_t channel = at_most(next, blocks.last);
+    SumsOf<Form> sums = *ByChannel<Form::kSums>(output.initial + channel);
+    with_input<Form>(storage, [&]<class T>(T) MARQUET_INLINE_LAMBDA {
+      for (const uint8_t* const* step = taps; step != taps + steps * Form::kUnit; step += Form::kUnit) {
+        I32 rows[Form::kUnit];
+        unrolled<Form::kUnit>([&](int tap) MARQUET_INLINE_LAMBDA {
+          Rows<const uint8_t> pixel{step[tap] + channel * sizeof(T), 0};
+          rows[tap] = Form::template read<T>(pixel);
+        });
+        Form::add(sums, Form::interleave(rows), WordsOf<Form>::from_next(weights));
+      }
+    });
+    write_tile({sums}, output, narrower, channel);
+  }
+}
+
+template <class Form>
 constexpr DepthwiseForm describe() {
   return {.channels = kChannels<Form>,
           .unit = Form::kUnit,
           .weight_bytes = Form::kWeightBytes,
           .slide = slide<Form>,
           .interleave = interleave<Form>,
-          .multiply = multiply<Form>};
+          .multiply = multiply<Form>,
+          .multiply_pixel = multiply_pixel<Form>};
 }
 
 #if defined(MARQUET_BYTE_FORM)

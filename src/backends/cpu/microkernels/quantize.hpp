@@ -42,6 +42,21 @@ struct RowQuantParams {
   int32_t zero_point = 0;
 };
 
+// A sum in units of 2^-kBits steps: a * a.first * a.second + b * b.first * b.second + offset. Each first
+// product fits 16 bits, and the sum with any zero point fits 32.
+struct FixedSum {
+  static constexpr int kBits = 20;
+  struct Factor {
+    uint8_t first = 0;
+    int16_t second = 0;
+  };
+
+  bool exists = false;
+  Factor a;
+  Factor b;
+  int32_t offset = 0;
+};
+
 // An operation on two 8-bit operands of one storage, in steps of the output.
 struct ByteArithmetic {
   Storage storage = Storage::kUint8;
@@ -51,6 +66,7 @@ struct ByteArithmetic {
   float b_term = 0;
   float last_term = 0;
   QuantParams output;
+  FixedSum fixed{};  // The same sum, for instruction sets on which that is faster.
 };
 
 enum class Arithmetic : uint8_t { kAdd, kSub, kMul, kDiv, kMin, kMax };

@@ -1,5 +1,6 @@
 #include "backends/cpu/microkernels/quantize.hpp"
 
+#include "backends/cpu/microkernels/simd_byte_sum.hpp"
 #include "backends/cpu/microkernels/simd_integer.hpp"
 #include "backends/cpu/microkernels/simd_math.hpp"
 #include "backends/cpu/microkernels/tile.hpp"
@@ -22,9 +23,33 @@ MARQUET_INLINE Extent joined(Extent extent, Strides... strides) {
   return ((strides == extent.columns) && ...) ? Extent{1, extent.rows * extent.columns} : extent;
 }
 
-void copy_bytes(uint8_t* to, const uint8_t* from, int64_t count, Bytes flip) {
+// Stores `function` of each vector of a row of `inputs`, which may be the very memory of `to`.
+template <class Function, class... Inputs>
+MARQUET_INLINE void map_bytes(uint8_t* to, int64_t count, const Function& function, Inputs... inputs) {
+  if (count < kVectorBytes) {
+    const auto staged = [&](const uint8_t* from) MARQUET_INLINE_LAMBDA {
+      uint8_t bytes[kVectorBytes] = {};
+      copy_short<kVectorBytes / 2>(bytes, from, count);
+      return load_as<Bytes>(bytes);
+    };
+    const Bytes bytes = function(staged(inputs)...);
+    return copy_short<kVectorBytes / 2>(to, reinterpret_cast<const uint8_t*>(&bytes), count);
+  }
+  // The last vector may overlap the one before, and so is read first.
+  const int64_t last = count - kVectorBytes;
+  const Bytes ending = function(load_as<Bytes>(inputs + last)...);
+  for (int64_t i = 0; i < last; i += kVectorBytes) store_as(to + i, function(load_as<Bytes>(inputs + i)...));
+  store_as(to + last, ending);
+}
+
+MARQUET_INLINE void copy_bytes(uint8_t* to, const uint8_t* from, int64_t count, Bytes flip) {
   int64_t i = 0;
-  for (; i + kVectorBytes <= count; i += kVectorBytes) store_as(to + i, load_as<Bytes>(from + i) ^ flip);
+  for (; i < (count & (-4 * kVectorBytes)); i += 4 * kVectorBytes) {
+    Bytes bytes[4];
+    unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA { bytes[v] = load_as<Bytes>(from + i + v * kVectorBytes); });
+    unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA { store_as(to + i + v * kVectorBytes, bytes[v] ^ flip); });
+  }
+  for (; i < (count & -kVectorBytes); i += kVectorBytes) store_as(to + i, load_as<Bytes>(from + i) ^ flip);
   if (i == count) return;
   if (i > 0) return store_as(to + count - kVectorBytes, load_as<Bytes>(from + count - kVectorBytes) ^ flip);
   for (; i + 8 <= count; i += 8) store_as(to + i, load_as<uint64_t>(from + i) ^ load_as<uint64_t>(&flip));
@@ -62,20 +87,24 @@ MARQUET_INLINE void store_wide_steps(uint8_t* to, int64_t count, const QuantPara
   });
 }
 
-// A tie, moved just enough to round away from zero.
+// A number that rounds to the same integer, but for a tie, which goes away from zero.
 MARQUET_INLINE F32 untied(F32 steps) {
+#if defined(__aarch64__)
+  return vrndaq_f32(steps);
+#else
   return abs(steps - round(steps)) == 0.5F ? as_float(as_int(steps) + 1) : steps;
+#endif
 }
 
 template <bool kTiesAway>
 void encode_rows(Rows<const float> from, Extent extent, const QuantParams& params, Rows<uint8_t> to) {
   const F32 scale = splat(params.scale);
-  const ByteNarrower narrow(params);
+  ByteNarrower narrow(params);
   for (int64_t r = 0; r < extent.rows; ++r) {
     const float* reals = row_of(from, r);
     const auto steps = [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
       const F32 quotient = load(reals + i, lanes) / scale;
-      const F32 number = quotient <= kInfinity ? quotient : F32{};
+      const F32 number = ByteNarrower::kSaturates ? quotient : quotient <= kInfinity ? quotient : F32{};
       return kTiesAway ? untied(number) : number;
     };
     if (size_of(params.storage) == 1) {
@@ -98,7 +127,7 @@ void encode(Rows<const float> from, Extent extent, const QuantParams& params, Ro
 
 // Narrowing takes four vectors at once: neighbours in a row while there are that many, then one of four rows.
 void requantize_bytes(const Sums& sums, const QuantParams& params, Rows<uint8_t> to) {
-  const ByteNarrower narrow(params);
+  ByteNarrower narrow(params);
   const auto [rows, columns] = sums.extent;
   const int64_t stride = sums.values.stride;
   int64_t n = 0;
@@ -158,20 +187,53 @@ void requantize(const Sums& sums, const QuantParams& params, Rows<uint8_t> to) {
   }
 }
 
+// kVectors vectors of columns at a time, whose constants stay in registers.
+template <int kVectors, class Lanes>
+MARQUET_INLINE void correct_columns(const Sums& sums, const int32_t* weight_sums,
+                                    Rows<const RowQuantParams> params, Rows<uint8_t> to, int64_t column,
+                                    Lanes lanes) {
+  const bool scaled = sums.scales != nullptr;
+  U32 totals[kVectors];
+  F32 scales[kVectors];
+  F32 shifts[kVectors];
+  unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+    totals[v] = load_as<U32>(weight_sums + column + v * kLanes);
+    scales[v] = scaled ? load(sums.scales + column + v * kLanes) : F32{};
+    shifts[v] = scaled ? load(sums.shifts + column + v * kLanes) : F32{};
+  });
+  Rows<const int32_t> from{sums.values.data + column, sums.values.stride};
+  to.data += column * sizeof(float);
+  for (int64_t left = sums.extent.rows; left > 0; --left) {
+    const U32 zero_point = U32{} + static_cast<uint32_t>(params.data->zero_point);
+    const F32 scale = splat(params.data->scale);
+    F32 results[kVectors];
+    unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+      results[v] = bits<F32>(load_as<U32>(from.data + v * kLanes) - zero_point * totals[v]);
+    });
+    if (scaled) {
+      unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+        results[v] = to_float(as_int(results[v])) * (scale * scales[v]) + shifts[v];
+      });
+    }
+    unrolled<kVectors>([&](int v) MARQUET_INLINE_LAMBDA {
+      store(reinterpret_cast<float*>(to.data) + v * kLanes, results[v], lanes);
+    });
+    from.data += from.stride;
+    params.data += params.stride;
+    to.data += to.stride;
+  }
+}
+
 void correct(const Sums& sums, const int32_t* weight_sums, Rows<const RowQuantParams> params,
              Rows<uint8_t> to) {
+  constexpr int kVectors = kRegisters / 8;
   const Sums given = sums;
-  for (int64_t r = 0; r < given.extent.rows; ++r) {
-    const int32_t* from = row_of(given.values, r);
-    const U32 zero_point = U32{} + static_cast<uint32_t>(row_of(params, r)->zero_point);
-    const F32 scale = splat(row_of(params, r)->scale);
-    auto* stored = reinterpret_cast<float*>(row_of(to, r));
-    for_each_part(0, given.extent.columns, [&](int64_t i, auto lanes) MARQUET_INLINE_LAMBDA {
-      const I32 sum = bits<I32>(load_as<U32>(from + i) - zero_point * load_as<U32>(weight_sums + i));
-      if (given.scales == nullptr) return store(stored + i, as_float(sum), lanes);
-      store(stored + i, to_float(sum) * (scale * load(given.scales + i)) + load(given.shifts + i), lanes);
-    });
-  }
+  int64_t column = 0;
+  for (; column + kVectors * kLanes <= given.extent.columns; column += kVectors * kLanes)
+    correct_columns<kVectors>(given, weight_sums, params, to, column, Whole{});
+  for_each_part(column, given.extent.columns, [&](int64_t rest, auto lanes) MARQUET_INLINE_LAMBDA {
+    correct_columns<1>(given, weight_sums, params, to, rest, lanes);
+  });
 }
 
 template <class T>
@@ -206,7 +268,15 @@ void restore(Rows<const uint8_t> from, Storage from_storage, Extent extent, Stor
 template <class T, bool kMultiplies>
 void combine_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
                   const ByteArithmetic& arithmetic, Rows<uint8_t> to) {
-  const ByteNarrower narrow(arithmetic.output);
+#if defined(__aarch64__)
+  const auto map_rows = [&](auto operation) MARQUET_INLINE_LAMBDA {
+    for (int64_t r = 0; r < extent.rows; ++r)
+      map_bytes(row_of(to, r), extent.columns, operation, row_of(a, r), row_of(b, r));
+  };
+  if (kMultiplies) return map_rows(ByteMultiplier<T>(arithmetic));
+  if (arithmetic.fixed.exists) return map_rows(ByteAdder<T>(arithmetic));
+#endif
+  ByteNarrower narrow(arithmetic.output);
   const F32 a_term = splat(arithmetic.a_term);
   const F32 b_term = splat(arithmetic.b_term);
   const F32 last_term = splat(arithmetic.last_term);
@@ -287,35 +357,34 @@ class VectorTable {
 #elif defined(__aarch64__)
 class VectorTable {
  public:
-  MARQUET_INLINE explicit VectorTable(const uint8_t* table) {
-    unrolled<4>([&](int part) MARQUET_INLINE_LAMBDA { parts_[part] = vld1q_u8_x4(table + 64 * part); });
-  }
+  MARQUET_INLINE explicit VectorTable(const uint8_t* table)
+      : first_(vld1q_u8_x4(table)),
+        second_(vld1q_u8_x4(table + 64)),
+        third_(vld1q_u8_x4(table + 128)),
+        fourth_(vld1q_u8_x4(table + 192)) {}
 
   MARQUET_INLINE Bytes operator()(Bytes bytes) const {
-    return vqtbl4q_u8(parts_[0], bytes) | vqtbl4q_u8(parts_[1], bytes - 64) |
-           vqtbl4q_u8(parts_[2], bytes - 128) | vqtbl4q_u8(parts_[3], bytes - 192);
+    return vqtbl4q_u8(first_, bytes) | vqtbl4q_u8(second_, bytes - 64) | vqtbl4q_u8(third_, bytes - 128) |
+           vqtbl4q_u8(fourth_, bytes - 192);
   }
 
  private:
-  uint8x16x4_t parts_[4];
+  uint8x16x4_t first_, second_, third_, fourth_;  // GCC would keep an array of these in memory.
 };
 #endif
 
 void look_up(Rows<const uint8_t> from, Extent extent, const uint8_t* table, Rows<uint8_t> to) {
   extent = joined(extent, from.stride, to.stride);
-  int64_t done = 0;
 #if defined(__AVX2__) || defined(__aarch64__)
-  done = extent.columns & -kVectorBytes;
-  if (done > 0) {
-    const VectorTable entries(table);
-    for (int64_t r = 0; r < extent.rows; ++r) {
-      for (int64_t i = 0; i < done; i += kVectorBytes)
-        store_as(row_of(to, r) + i, entries(load_as<Bytes>(row_of(from, r) + i)));
-    }
+  if (extent.columns >= kVectorBytes) {
+    VectorTable entries(table);
+    for (int64_t r = 0; r < extent.rows; ++r)
+      map_bytes(row_of(to, r), extent.columns, entries, row_of(from, r));
+    return;
   }
 #endif
   for (int64_t r = 0; r < extent.rows; ++r) {
-    for (int64_t i = done; i < extent.columns; ++i) row_of(to, r)[i] = table[row_of(from, r)[i]];
+    for (int64_t i = 0; i < extent.columns; ++i) row_of(to, r)[i] = table[row_of(from, r)[i]];
   }
 }
 
@@ -328,24 +397,65 @@ void pool_maximum_of(Rows<const uint8_t> from, const int64_t* taps, int64_t tap_
     constexpr int kNarrower = kBytes > 8 ? kBytes / 2 : sizeof(T);
     if (bytes < kBytes) return pool_maximum_of<T, kNarrower>(from, taps, tap_count, extent, to);
   }
-  for (int64_t r = 0; r < extent.rows; ++r) {
+  const auto pool = [&]<int kPixels>(Constant<kPixels>, int64_t first) MARQUET_INLINE_LAMBDA {
     for (int64_t next = 0; next < bytes; next += kBytes) {
-      const int64_t i = next + kBytes <= bytes ? next : bytes - kBytes;
-      const uint8_t* window = row_of(from, r) + i;
-      auto most = load_as<Vector<T, kBytes>>(window + taps[0]);
+      const int64_t i = at_most(next, bytes - kBytes);
+      const auto read = [&](int p, int64_t tap) MARQUET_INLINE_LAMBDA {
+        return load_as<Vector<T, kBytes>>(row_of(from, first + p) + i + taps[tap]);
+      };
+      Vector<T, kBytes> most[kPixels];
+      unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA { most[p] = read(p, 0); });
       for (int64_t tap = 1; tap < tap_count; ++tap) {
-        const auto other = load_as<Vector<T, kBytes>>(window + taps[tap]);
-        most = most > other ? most : other;
+        unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA {
+          const Vector<T, kBytes> other = read(p, tap);
+          const Vector<T, kBytes> held = most[p];
+          most[p] = held > other ? held : other;
+        });
       }
-      store_as(row_of(to, r) + i, most);
+      unrolled<kPixels>([&](int p) MARQUET_INLINE_LAMBDA { store_as(row_of(to, first + p) + i, most[p]); });
     }
-  }
+  };
+  int64_t r = 0;
+  for (; r + 4 <= extent.rows; r += 4) pool(Constant<4>{}, r);
+  for (; r < extent.rows; ++r) pool(Constant<1>{}, r);
 }
 
 void pool_maximum(Rows<const uint8_t> from, Storage storage, const int64_t* taps, int64_t tap_count,
                   Extent extent, Rows<uint8_t> to) {
   with_storage(storage,
                [&]<class T>(T) { pool_maximum_of<T, kVectorBytes>(from, taps, tap_count, extent, to); });
+}
+
+// One vector of bytes, whose sums stay in 16 bits for as long as they fit.
+template <class T>
+MARQUET_INLINE void sum_bytes(const uint8_t* window, const int64_t* taps, int64_t tap_count, I32 start,
+                              float* to) {
+  constexpr int64_t kStretch = 128;
+  I32 sums[4] = {start, start, start, start};
+  for (int64_t first = 0; first < tap_count; first += kStretch) {
+    I16 halves[2] = {};
+    for (int64_t tap = first; tap < at_most(first + kStretch, tap_count); ++tap) {
+      const T* pixel = reinterpret_cast<const T*>(window + taps[tap]);
+#if defined(__aarch64__)
+      const auto bytes = load_as<Vector<T>>(pixel);
+      if constexpr (T(-1) < 0) {
+        halves[0] = vaddw_s8(halves[0], vget_low_s8(bytes));
+        halves[1] = vaddw_high_s8(halves[1], bytes);
+      } else {
+        halves[0] = bits<I16>(vaddw_u8(bits<uint16x8_t>(halves[0]), vget_low_u8(bytes)));
+        halves[1] = bits<I16>(vaddw_high_u8(bits<uint16x8_t>(halves[1]), bytes));
+      }
+#else
+      halves[0] += widen_to_halves(pixel);
+      halves[1] += widen_to_halves(pixel + 2 * kLanes);
+#endif
+    }
+    int16_t stored[4 * kLanes];
+    store_as(stored, halves[0]);
+    store_as(stored + 2 * kLanes, halves[1]);
+    unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA { sums[v] += widen(stored + v * kLanes); });
+  }
+  unrolled<4>([&](int v) MARQUET_INLINE_LAMBDA { store(to + v * kLanes, to_float(sums[v])); });
 }
 
 void pool_sum(Rows<const uint8_t> from, Storage storage, int32_t zero_point, const int64_t* taps,
@@ -366,7 +476,13 @@ void pool_sum(Rows<const uint8_t> from, Storage storage, int32_t zero_point, con
         });
       };
       int64_t i = 0;
-      for (; i + 4 * kLanes <= extent.columns; i += 4 * kLanes) sum(Constant<4>{}, i, Whole{});
+      for (; i + 4 * kLanes <= extent.columns; i += 4 * kLanes) {
+        if constexpr (sizeof(T) == 1) {
+          sum_bytes<T>(row_of(from, r) + i, taps, tap_count, start, row_of(to, r) + i);
+        } else {
+          sum(Constant<4>{}, i, Whole{});
+        }
+      }
       for_each_part(i, extent.columns, [&](int64_t offset, auto lanes) MARQUET_INLINE_LAMBDA {
         sum(Constant<1>{}, offset, lanes);
       });
@@ -374,8 +490,41 @@ void pool_sum(Rows<const uint8_t> from, Storage storage, int32_t zero_point, con
   });
 }
 
+#if defined(__AVX2__) || defined(__aarch64__)
+// For rows of 16 to 256 bytes. Each byte's complement goes above its index, so that one minimum finds both.
+void find_maximum_in_short_rows(Rows<const uint8_t> from, Storage storage, Extent extent, int64_t* to) {
+  using Piece = Vector<uint8_t, 16>;
+  using Keys = Vector<uint16_t, 16>;
+  const Piece flip = storage == Storage::kInt8 ? Piece{} + 127 : Piece{} + 255;
+  const auto lesser = [](Keys a, Keys b) MARQUET_INLINE_LAMBDA { return a < b ? a : b; };
+  const auto keys = [&](const uint8_t* piece, Piece indices) MARQUET_INLINE_LAMBDA {
+    const Piece bytes = load_as<Piece>(piece) ^ flip;
+    return lesser(bits<Keys>(__builtin_shufflevector(indices, bytes, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21,
+                                                     6, 22, 7, 23)),
+                  bits<Keys>(__builtin_shufflevector(indices, bytes, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13,
+                                                     29, 14, 30, 15, 31)));
+  };
+  const Piece first{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const int64_t last = extent.columns - 16;
+  for (int64_t r = 0; r < extent.rows; ++r, from.data += from.stride) {
+    Keys best = lesser(keys(from.data, first), keys(from.data + last, first + static_cast<uint8_t>(last)));
+    for (int64_t i = 16; i < last; i += 16)
+      best = lesser(best, keys(from.data + i, first + static_cast<uint8_t>(i)));
+#if defined(__aarch64__)
+    to[r] = vminvq_u16(best) & UINT8_MAX;
+#else
+    to[r] = bits<Piece>(_mm_minpos_epu16(bits<__m128i>(best)))[0];
+#endif
+  }
+}
+#endif
+
 // Each byte goes above its index's complement, so that one maximum finds both.
 void find_maximum(Rows<const uint8_t> from, Storage storage, Extent extent, int64_t* to) {
+#if defined(__AVX2__) || defined(__aarch64__)
+  if (extent.columns >= 16 && extent.columns <= 256)
+    return find_maximum_in_short_rows(from, storage, extent, to);
+#endif
   constexpr int32_t kIndices = (1 << 23) - 1;
   const int32_t flip = storage == Storage::kInt8 ? 128 << 23 : 0;
   const auto greater = [](I32 a, I32 b) MARQUET_INLINE_LAMBDA { return a > b ? a : b; };

@@ -130,6 +130,10 @@ MARQUET_INLINE I16 widen_to_halves(const T* from) {
 #if defined(__AVX2__)
   const auto narrow = load_as<Vector<long long, kVectorBytes / 2>>(from);
   return bits<I16>(T(-1) < 0 ? MARQUET_X86(cvtepi8_epi16)(narrow) : MARQUET_X86(cvtepu8_epi16)(narrow));
+#elif defined(__aarch64__)
+  // GCC would convert one element at a time.
+  return T(-1) < 0 ? bits<I16>(vmovl_s8(load_as<int8x8_t>(from)))
+                   : bits<I16>(vmovl_u8(load_as<uint8x8_t>(from)));
 #else
   return __builtin_convertvector(load_as<Vector<T, kVectorBytes / 2>>(from), I16);
 #endif
@@ -158,19 +162,33 @@ class ByteNarrower {
     // Signed bytes are narrowed as unsigned ones, half their range higher.
     const int shift = params.storage == Storage::kInt8 ? 128 : 0;
     most_ = splat(static_cast<float>(params.high - params.zero_point));
+    high_ = Bytes{} + static_cast<uint8_t>(params.high + shift);
     zero_point_ = I16{} + static_cast<int16_t>(params.zero_point + shift);
     low_ = Bytes{} + static_cast<uint8_t>(params.low + shift);
     flip_ = Bytes{} + static_cast<uint8_t>(shift);
   }
 
   MARQUET_INLINE Bytes operator()(F32 a, F32 b, F32 c, F32 d) const {
-    const Bytes bytes = in_order(pack(pack(a, b), pack(c, d)));
+    return in_order(bits<I32>(packed(a, b, c, d)));
+  }
+
+  // The same, but each 128 bits of the bytes come from those 128 bits of the four vectors.
+  MARQUET_INLINE Bytes packed(F32 a, F32 b, F32 c, F32 d) const {
+    Bytes bytes = bits<Bytes>(pack(pack(a, b), pack(c, d)));
+    if constexpr (kSaturates) bytes = bytes < high_ ? bytes : high_;
     return (bytes > low_ ? bytes : low_) ^ flip_;
   }
 
+  // Whether conversions to integers saturate, and make 0 of a NaN.
+#if defined(__aarch64__)
+  static constexpr bool kSaturates = true;
+#else
+  static constexpr bool kSaturates = false;
+#endif
+
  private:
-  // Too negative a number converts to the lowest integer, which saturates as it should.
-  MARQUET_INLINE I32 rounded(F32 steps) const { return to_int(min(most_, steps)); }
+  // Too negative a number converts to the lowest integer everywhere, which saturates as it should.
+  MARQUET_INLINE I32 rounded(F32 steps) const { return to_int(kSaturates ? steps : min(most_, steps)); }
 
 #if defined(MARQUET_X86)
   MARQUET_INLINE Native pack(F32 a, F32 b) const {
@@ -204,6 +222,7 @@ class ByteNarrower {
   F32 most_;
   I16 zero_point_;
   Bytes low_;
+  Bytes high_;
   Bytes flip_;
 };
 
@@ -211,7 +230,7 @@ class ByteNarrower {
 template <class Steps>
 MARQUET_INLINE void store_steps(uint8_t* to, int64_t count, const ByteNarrower& narrow, Steps steps) {
   int64_t i = 0;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+  for (; i < (count & -kVectorBytes); i += kVectorBytes) {
     store_as(to + i, narrow(steps(i, Whole{}), steps(i + kLanes, Whole{}), steps(i + 2 * kLanes, Whole{}),
                             steps(i + 3 * kLanes, Whole{})));
   }
