@@ -50,6 +50,54 @@ TEST(CpuConv, SeveralBlocksAndPasses) {
   EXPECT_TRUE(run_trials(16, build).contains("conv_f32"));
 }
 
+// A share of the result is zeros, as after a Relu.
+Symbol rectified(Trial& trial, const Shape& shape) {
+  const Tensor values = trial.random(DType::kFloat32, shape, trial.pick({-1.0F, -3.0F, -30.0F}), 1);
+  return trial.builder.op("Relu", {trial.input(values)});
+}
+
+TEST(CpuConv, SkipsZeros) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 150, 220);
+    conv.channels += 16;
+    conv.filters += 48;
+    const int64_t taps = conv.channels < 50 ? trial.between(1, 2) : 1;
+    for (int axis = 0; axis < 2; ++axis) {
+      conv.add_axis(trial, 3, taps, taps, trial.between(1, 2));
+      conv.size[axis] += 4 * taps;
+    }
+    finish(trial, conv.apply(trial, rectified(trial, conv.input_shape())), conv.channel_axis());
+  };
+  EXPECT_TRUE(run_trials(16, build).contains("conv_f32"));
+}
+
+TEST(CpuMatMul, SkipsZerosOverSeveralPasses) {
+  const auto build = [](Trial& trial) {
+    const int64_t depth = trial.between(1100, 1300);
+    const Symbol a = rectified(trial, {trial.between(120, 130), depth});
+    finish(trial,
+           trial.builder.op("MatMul", {a, weights(trial, {depth, trial.between(97, 130)}, depth, false)}), 1);
+  };
+  EXPECT_FALSE(run_trials(2, build).empty());
+}
+
+// Zero times infinity is NaN, and a NaN is not a zero.
+TEST(CpuMatMul, SkipsNoZeroThatMakesANan) {
+  run_trials(8, [](Trial& trial) {
+    const int64_t rows = 40;
+    const int64_t depth = trial.between(64, 200);
+    const int64_t columns = trial.between(128, 200);
+    const Tensor a = trial.random(DType::kFloat32, {rows, depth}, -10, 1);
+    const Tensor b = trial.random(DType::kFloat32, {depth, columns});
+    static_cast<float*>(a.address())[trial.between(0, a.count() - 1)] =
+        std::numeric_limits<float>::quiet_NaN();
+    static_cast<float*>(b.address())[trial.between(0, b.count() - 1)] =
+        trial.pick({std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN()});
+    Builder& builder = trial.builder;
+    trial.output(builder.op("MatMul", {builder.op("Relu", {trial.input(a)}), builder.constant(b)}));
+  });
+}
+
 TEST(CpuConv, Grouped) {
   const auto build = [](Trial& trial) {
     Convolution conv = any_convolution(trial, 8, 20);
@@ -387,6 +435,7 @@ TEST(CpuFloat16Weights, InConvolutions) {
     Convolution conv = any_convolution(trial, 30, 70);
     conv.float16 = true;
     conv.channels += 31;
+    conv.filters += trial.one_in(6) ? 0 : 64;  // Fewer become float32.
     const int64_t dilation = trial.pick({1, 1, 4});
     for (int axis = 0; axis < 2; ++axis) {
       conv.add_axis(trial, 9, 3, 1, dilation);

@@ -82,6 +82,8 @@ class DirectConvolver final : public PixelConvolver {
     }
     if (narrow_ || (shape_.taps() == 1 && shape_.groups == 1)) return;
     const int64_t channels = words_ / shape_.groups;
+    const bool joins_taps = shape_.x.dilation * read_.pixel == channels;
+    run_ = read_.channel != 1 ? 1 : joins_taps ? shape_.x.kernel * channels : channels;
     offsets_.resize(shape_.groups * depth_);
     int64_t* offset = offsets_.data();
     for (int64_t g = 0; g < shape_.groups; ++g) {
@@ -291,9 +293,14 @@ class DirectConvolver final : public PixelConvolver {
       const PackedMatrix filters =
           matrix_from(call, group * packed_size(kernels_, depth_, columns_), depth_, columns_);
       const int64_t filter = group * columns_ + column;
-      multiply_block(
-          kernels_, {patches, offsets_.empty() ? nullptr : &offsets_[group * depth_], read_.channel, at.count,
-                     filters.slice(column, columns), output.from(0, filter), epilogue.from(0, filter)});
+      multiply_block(kernels_, {.a_rows = patches,
+                                .a_offsets = offsets_.empty() ? nullptr : &offsets_[group * depth_],
+                                .a_depth_stride = read_.channel,
+                                .rows = at.count,
+                                .b = filters.slice(column, columns),
+                                .c = output.from(0, filter),
+                                .epilogue = epilogue.from(0, filter),
+                                .a_run = run_});
     };
     const int64_t first = filter_block * block_filters_;
     if (shape_.groups == 1) return multiply(0, first, std::min(block_filters_, columns_ - first));
@@ -322,6 +329,7 @@ class DirectConvolver final : public PixelConvolver {
   bool planar_ = false;
   ImageStrides read_;             // Of the image that the product reads: the input, or its staged part.
   std::vector<int64_t> offsets_;  // Of a patch's elements, for each group; none for a plain matrix.
+  int64_t run_ = 1;               // As BlockProduct::a_run.
 };
 
 }  // namespace

@@ -193,14 +193,18 @@ class ConvLowering {
   }
 
   ConvProblem problem_of(const FusedConv& fused) const {
-    const Constant* filters = lowering_.constant(lowering_.node(fused.group.main()).inputs[1]);
+    // So few take little room as float32, and widening them in registers would slow each product.
+    constexpr int64_t kMostWidenedFilters = 1 << 14;
+    const ValueId weights = lowering_.node(fused.group.main()).inputs[1];
+    const Constant* filters = lowering_.constant(weights);
     return {.shape = fused.conv.shape,
             .isa = target_.isa,
             .threads = target_.threads,
             .allows_winograd = target_.winograd,
             .has_prologue = !fused.group.prologue.empty(),
             .constant_filters = filters != nullptr,
-            .float16_filters = filters != nullptr && filters->encoding() == Encoding::kFloat16,
+            .float16_filters = filters != nullptr && filters->encoding() == Encoding::kFloat16 &&
+                               lowering_.type(weights).count() > kMostWidenedFilters,
             .allows_halves = target_.precision == Precision::kBf16 && filters != nullptr &&
                              !fused.conv.transposed && is_f32(lowering_, fused.group.input) &&
                              is_f32(lowering_, fused.group.result),

@@ -283,13 +283,14 @@ class RowWinogradConvolver final : public Convolver {
       }
       const PackedMatrix matrix{filters + p * packed_size(gemm_, depth_, shape_.filters), depth_,
                                 shape_.filters};
-      multiply_block(gemm_, {tiles,
-                             offsets_.data(),
-                             1,
-                             block.rows * across,
-                             matrix.slice(filter, count),
-                             {sums_of(block) + p * sum_floats_, round_up(count, gemm_.lanes)},
-                             {}});
+      multiply_block(gemm_, {.a_rows = tiles,
+                             .a_offsets = offsets_.data(),
+                             .a_depth_stride = 1,
+                             .rows = block.rows * across,
+                             .b = matrix.slice(filter, count),
+                             .c = {sums_of(block) + p * sum_floats_, round_up(count, gemm_.lanes)},
+                             .epilogue = {},
+                             .a_run = shape_.channels});
     }
   }
 

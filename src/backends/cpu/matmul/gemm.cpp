@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/matmul/sparse_gemm.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/os/locks.hpp"
 
@@ -51,7 +52,6 @@ const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, i
     GemmKernels kernels = gemm_kernels(cap);
     kernels.isa = half->isa;
     kernels.word_values = 2;
-    kernels.longest_sum = half->longest_sum;
     kernels.multiply_panel = half->multiply_panel;
     kernels.stage = half->stage;
     return kernels;
@@ -101,8 +101,7 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   const PackedMatrix& b = block.b;
   const SplitEpilogue split(block.epilogue);
   const bool streams = block.rows <= kTileRows && (block.a_offsets != nullptr || block.a_depth_stride == 1);
-  const int64_t pass =
-      pass_depth(b.depth, std::min<int64_t>(streams ? kStreamDepth : kPassDepth, kernels.longest_sum));
+  const int64_t pass = pass_depth(b.depth, streams ? kStreamDepth : kPassDepth);
   const auto panel_at = [&](int64_t k, int64_t n) {
     const int64_t width =
         std::min<int64_t>(kernels.panel, (b.columns - n + kernels.lanes - 1) & -kernels.lanes);
@@ -113,6 +112,7 @@ void multiply_panels(const GemmKernels& kernels, const BlockProduct& block) {
   panel.a_rows = block.a_rows;
   panel.a_offsets = kConsecutive.data();
   panel.rows = block.rows;
+  panel.a_in_fours = block.a_offsets == nullptr ? block.a_depth_stride == 1 : block.a_run % 4 == 0;
   int64_t strided[kStreamDepth];
   if (block.a_offsets == nullptr && block.a_depth_stride != 1) {
     for (int64_t k = 0; k < pass; ++k) strided[k] = k * block.a_depth_stride;
@@ -160,6 +160,7 @@ int64_t widened_floats(const GemmKernels& kernels, int64_t rows, int64_t depth) 
 }
 
 void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
+  if (multiply_if_sparse(kernels, block)) return;
   const bool is_row =
       block.rows == 1 && block.a_offsets == nullptr && block.a_depth_stride == 1 && kernels.word_values == 1;
   // A small matrix lies in the cache, where a tile's several sets of sums are quicker.

@@ -43,17 +43,8 @@ inline const ShortFloatKernels& short_kernels(const GemmKernels& kernels, Encodi
   return encoding == Encoding::kFloat16 ? kernels.float16 : kernels.bfloat16;
 }
 
-// The 16-bit floats that this architecture multiplies.
-#if defined(__aarch64__)
-inline constexpr Precision kHalfPrecision = Precision::kF16;
-inline constexpr const char* kHalfName = "f16";
-#else
-inline constexpr Precision kHalfPrecision = Precision::kBf16;
-inline constexpr const char* kHalfName = "bf16";
-#endif
-
-// The float32 kernels or, where that is allowed and faster, ones that multiply those. For them, `a` must have
-// been through `stage`, depths count pairs of values, and `pack` allocates.
+// The float32 kernels or, where that is allowed and faster, ones that multiply bfloat16. For them, `a` must
+// have been through `stage`, depths count pairs of values, and `pack` allocates.
 const GemmKernels& product_kernels(Isa cap, bool allows_halves, int64_t depth, int64_t columns);
 
 // One that may be misaligned.
@@ -110,6 +101,7 @@ struct BlockProduct {
   Rows<float> c;
   Epilogue epilogue;
   float* widened = nullptr;  // Null, or scratch of widened_floats().
+  int64_t a_run = 1;         // The offsets are runs of this many consecutive ones.
 };
 // Widening 16-bit weights in registers takes up to a third of the arithmetic's time on Intel's cores. So for
 // enough rows, each panel is widened once, into this many floats. That is 0 for fewer rows.

@@ -39,6 +39,8 @@ template <class T, int kWidth, int kStride, bool kHasGroups = false>
 struct FixedWindow {
   static constexpr bool kGrouped = kHasGroups;
   static constexpr int kColumns = (kSpan - 1) * kStride + kWidth;
+  // Arm loads and stores two vectors at once, and has the registers for that.
+  static constexpr bool kTakesPairs = (kRegisters == 32 && sizeof(F32) == 16) && kWidth <= 5 && !kHasGroups;
 
   MARQUET_INLINE FixedWindow(const DepthwiseRow<T>& row, int64_t first) : pixel_stride(row.pixel_stride) {
     const auto below = [](int64_t column) {
@@ -49,20 +51,28 @@ struct FixedWindow {
 
   MARQUET_INLINE bool inside() const { return present == (1U << kColumns) - 1; }
 
-  template <bool kInside, class Lanes>
-  MARQUET_INLINE void add_row(VectorFor<T> (&sums)[kSpan], const T* input, const T* filter, Lanes lanes,
-                              int turn) const {
-    VectorFor<T> taps[kWidth];
-    unrolled<kWidth>([&](int i) MARQUET_INLINE_LAMBDA { taps[i] = load(filter + i * kLanesFor<T>); });
+  // The filters of neighbouring vectors lie `filter_stride` apart.
+  template <bool kInside, int kVectors, class Lanes>
+  MARQUET_INLINE void add_row(VectorFor<T> (&sums)[kVectors][kSpan], const T* input, const T* filter,
+                              int64_t filter_stride, Lanes lanes, int turn) const {
+    VectorFor<T> taps[kVectors][kWidth];
+    MARQUET_UNROLL
+    for (int i = 0; i < kVectors * kWidth; ++i)
+      taps[i / kWidth][i % kWidth] = load(filter + i / kWidth * filter_stride + i % kWidth * kLanesFor<T>);
     uint32_t columns = present;
     if constexpr (!kInside) asm volatile("" : "+r"(columns));
     unrolled<kColumns>([&](int column) MARQUET_INLINE_LAMBDA {
       if (kInside || __builtin_expect((columns & (1U << column)) != 0, 1)) {
-        const VectorFor<T> value = kGrouped ? turned<T>(load(input, lanes), turn) : load(input, lanes);
-        unrolled<kSpan>([&](int x) MARQUET_INLINE_LAMBDA {
-          const int tap = column - x * kStride;
-          if (tap >= 0 && tap < kWidth) accumulate(sums[x], value, taps[tap]);
-        });
+        MARQUET_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const VectorFor<T> loaded = load(input + v * kLanesFor<T>, lanes);
+          const VectorFor<T> value = kGrouped ? turned<T>(loaded, turn) : loaded;
+          MARQUET_UNROLL
+          for (int x = 0; x < kSpan; ++x) {
+            const int tap = column - x * kStride;
+            if (tap >= 0 && tap < kWidth) accumulate(sums[v][x], value, taps[v][tap]);
+          }
+        }
       }
       advance(input, pixel_stride);
     });
@@ -75,6 +85,7 @@ struct FixedWindow {
 template <class T>
 struct AnyWindow {
   static constexpr bool kGrouped = false;
+  static constexpr bool kTakesPairs = false;
 
   MARQUET_INLINE AnyWindow(const DepthwiseRow<T>& row, int64_t first_column)
       : shape(row), first(first_column) {}
@@ -85,8 +96,8 @@ struct AnyWindow {
   }
 
   template <bool kInside, class Lanes>
-  MARQUET_INLINE void add_row(VectorFor<T> (&sums)[kSpan], const T* input, const T* filter, Lanes lanes,
-                              int /*turn*/) const {
+  MARQUET_INLINE void add_row(VectorFor<T> (&sums)[1][kSpan], const T* input, const T* filter,
+                              int64_t /*filter_stride*/, Lanes lanes, int /*turn*/) const {
     const int64_t step = shape.stride * shape.pixel_stride;
     for (int64_t tap = 0; tap < shape.kernel_width; ++tap, input += shape.dilation * shape.pixel_stride) {
       const VectorFor<T> weight = load(filter + tap * kLanesFor<T>);
@@ -94,7 +105,7 @@ struct AnyWindow {
       uint64_t column = first + tap * shape.dilation;
       unrolled<kSpan>([&](int x) MARQUET_INLINE_LAMBDA {
         if (kInside || column < static_cast<uint64_t>(shape.width))
-          accumulate(sums[x], load(at, lanes), weight);
+          accumulate(sums[0][x], load(at, lanes), weight);
         column += shape.stride;
         advance(at, step);
       });
@@ -105,31 +116,44 @@ struct AnyWindow {
   int64_t first;
 };
 
-template <bool kInside, class T, class Window, class Lanes>
+template <bool kInside, int kVectors, class T, class Window, class Lanes>
 MARQUET_INLINE void convolve_span(const DepthwiseRow<T>& row, const Window& window, const Clamp<T>& clamp,
                                   int64_t input_offset, int64_t x, int64_t count, int64_t c, Lanes lanes) {
-  VectorFor<T> sums[kSpan];
-  const VectorFor<T> bias =
-      row.bias == nullptr ? VectorFor<T>{} : Elements<T>::from_floats(row.bias + c, lanes);
-  unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA { sums[i] = bias; });
+  VectorFor<T> sums[kVectors][kSpan];
+  MARQUET_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const VectorFor<T> bias = row.bias == nullptr
+                                  ? VectorFor<T>{}
+                                  : Elements<T>::from_floats(row.bias + c + v * kLanesFor<T>, lanes);
+    MARQUET_UNROLL
+    for (int i = 0; i < kSpan; ++i) sums[v][i] = bias;
+  }
   const T* filter = row.filters + c * row.taps;
   for (int64_t y = 0; y < row.row_count; ++y) {
     for (int turn = 0; turn < (Window::kGrouped ? row.group : 1);
          ++turn, filter += row.kernel_width * kLanesFor<T>)
-      window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, lanes, turn);
+      window.template add_row<kInside>(sums, row.rows[y] + input_offset + c, filter, row.taps * kLanesFor<T>,
+                                       lanes, turn);
   }
-  T* to = row.output.data + x * row.output.stride + c;
-  clamp.template each<kSpan>([&](int i) MARQUET_INLINE_LAMBDA -> VectorFor<T>& { return sums[i]; });
+  const int64_t stride = row.output.stride;
+  T* to = row.output.data + x * stride + c;
+  clamp.template each<kVectors * kSpan>(
+      [&](int i) MARQUET_INLINE_LAMBDA -> VectorFor<T>& { return sums[i / kSpan][i % kSpan]; });
   unrolled<kSpan>([&](int i) MARQUET_INLINE_LAMBDA {
-    if (kInside || i < count) store(to, sums[i], lanes);
-    advance(to, row.output.stride);
+    if (kInside || i < count) {
+      MARQUET_UNROLL
+      for (int v = 0; v < kVectors; ++v) store(to + v * kLanesFor<T>, sums[v][i], lanes);
+    }
+    advance(to, stride);
   });
 }
 
 template <class Window, class T>
 void convolve_with(const DepthwiseRow<T>& row) {
   const Clamp<T> clamp(row.bounds);
-  const int64_t whole = row.channels & -kLanesFor<T>;
+  constexpr int kVectors = Window::kTakesPairs ? 2 : 1;
+  constexpr int kStep = kVectors * kLanesFor<T>;
+  const int64_t whole = row.channels & -kStep;
   for (int64_t x = 0; x < row.output_width; x += kSpan) {
     const int64_t count = row.output_width - x;
     const int64_t first = x * row.stride - row.pad_left;
@@ -137,14 +161,19 @@ void convolve_with(const DepthwiseRow<T>& row) {
     const Window window(row, first);
     const bool inside = count >= kSpan && window.inside();
     if (inside) {
-      for (int64_t c = 0; c < whole; c += kLanesFor<T>)
-        convolve_span<true>(row, window, clamp, offset, x, count, c, Whole{});
+      for (int64_t c = 0; c < whole; c += kStep)
+        convolve_span<true, kVectors>(row, window, clamp, offset, x, count, c, Whole{});
     } else {
-      for (int64_t c = 0; c < whole; c += kLanesFor<T>)
-        convolve_span<false>(row, window, clamp, offset, x, count, c, Whole{});
+      for (int64_t c = 0; c < whole; c += kStep)
+        convolve_span<false, kVectors>(row, window, clamp, offset, x, count, c, Whole{});
     }
-    if (whole < row.channels)
-      convolve_span<false>(row, window, clamp, offset, x, count, whole, Tail(row.channels - whole));
+    int64_t c = whole;
+    if (Window::kTakesPairs && c + kLanesFor<T> <= row.channels) {
+      convolve_span<false, 1>(row, window, clamp, offset, x, count, c, Whole{});
+      c += kLanesFor<T>;
+    }
+    if (c < row.channels)
+      convolve_span<false, 1>(row, window, clamp, offset, x, count, c, Tail(row.channels - c));
   }
 }
 

@@ -67,6 +67,40 @@ struct PanelProduct {
   Rows<float> c;
   Bounds bounds;
   const void* next_b;  // Fetched from memory meanwhile, if not null; as long as b.
+  bool a_in_fours;     // Whether each four offsets, from the first on, are consecutive.
+};
+
+inline constexpr int kMaskBits = 64;
+inline constexpr int kMostSparseVectors = 12;
+
+// Up to kMaskBits neighbours in each row of a matrix, from data[r][offset] on.
+struct Strip {
+  const float* const* data;
+  int64_t rows;
+  int64_t offset;
+  int64_t length;
+};
+
+// As PanelProduct, for a strip of a and up to kMostSparseVectors of columns, without the products of zeros.
+struct SparseProduct {
+  Strip a;
+  const uint64_t* masks;
+  const float* b;  // The strip's first row in the first panel,
+  int64_t panel_stride;
+  const float* last_b;  // and in the last, which may be narrower.
+  int64_t columns;
+  const float* bias;
+  Rows<const float> addend;
+  Rows<float> c;
+  Bounds bounds;
+  const float* next_b;
+};
+
+// Null where skipping zeros doesn't pay.
+struct SparseKernels {
+  // Gives each row a mask with a bit for each element that is not zero, and counts those.
+  int64_t (*find_nonzeros)(const Strip& a, uint64_t* masks);
+  void (*multiply)(const SparseProduct& product);
 };
 
 // c = a * b + bias for too few columns to fill vectors, which then run along the depth instead. A row of a is
@@ -130,12 +164,12 @@ struct GemmKernels {
   int widest;  // The columns that multiply_panel takes at the end of a matrix.
   // The values that multiply_panel reads from each float-sized word, which is what its depth counts.
   int word_values;
-  int longest_sum;  // The most depth that multiply_panel should be given.
   void (*pack_panel)(const MatrixSource& source, float* packed);
   void (*multiply_panel)(const PanelProduct& product);
   void (*multiply_row)(const RowProduct& product);
   ShortFloatKernels float16;
   ShortFloatKernels bfloat16;
+  SparseKernels sparse;
   void (*multiply_narrow)(const NarrowProduct& product);
   // y = x * b for a matrix that is not packed, and has a stride of 1 on either axis.
   void (*multiply_vector)(const float* x, const MatrixSource& b, float* y);

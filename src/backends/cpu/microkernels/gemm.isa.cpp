@@ -3,6 +3,7 @@
 #include "backends/cpu/microkernels/panel_product.hpp"
 #include "backends/cpu/microkernels/simd_float16.hpp"
 #include "backends/cpu/microkernels/simd_math.hpp"
+#include "backends/cpu/microkernels/sparse_product.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
@@ -304,12 +305,12 @@ MARQUET_KERNEL_TABLE(GemmKernels) = {.isa = kIsa,
                                      .panel = kPanel,
                                      .widest = kWidestVectors * kLanes,
                                      .word_values = 1,
-                                     .longest_sum = INT32_MAX,
                                      .pack_panel = pack_panel,
                                      .multiply_panel = multiply_panel<FloatAccumulator>,
                                      .multiply_row = multiply_row<float>,
                                      .float16 = kShortKernels<Float16>,
                                      .bfloat16 = kShortKernels<Bfloat16>,
+                                     .sparse = kSparseKernels,
                                      .multiply_narrow = multiply_narrow,
                                      .multiply_vector = multiply_vector,
                                      .finish = finish,

@@ -9,7 +9,6 @@ namespace marquet::cpu {
 
 struct HalfKernels {
   Isa isa;
-  int longest_sum;
   decltype(GemmKernels::multiply_panel) multiply_panel;
   decltype(GemmKernels::stage) stage;
   // Makes a float32 panel, with an even number of rows, into one of words.

@@ -5,8 +5,6 @@
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
-constexpr int kLongestSum = INT32_MAX;
-
 struct PairAccumulator {
   static MARQUET_INLINE void add(F32& sum, float a, F32 b) {
 #ifdef MARQUET_EMULATE_ISA
@@ -48,6 +46,6 @@ void pair_rows(const float* panel, int64_t rows, int64_t width, float* words) {
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(HalfKernels) = {kIsa, kLongestSum, multiply_panel<PairAccumulator>, stage, pair_rows};
+MARQUET_KERNEL_TABLE(HalfKernels) = {kIsa, multiply_panel<PairAccumulator>, stage, pair_rows};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

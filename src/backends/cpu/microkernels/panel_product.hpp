@@ -2,6 +2,7 @@
 
 // The parts of a matrix product that are the same for float32 and 16-bit floats.
 
+#include "backends/cpu/microkernels/lane_products.hpp"
 #include "backends/cpu/microkernels/tile.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
@@ -14,28 +15,42 @@ struct Lookahead {
   int64_t step;
 };
 
-// Finishes and stores one vector's column of a tile.
-template <int kRows, int kVectors, class Lanes>
-MARQUET_INLINE void store_column(F32 (&sums)[kRows][kVectors], int v, const PanelProduct& product,
-                                 int64_t row, Lanes lanes) {
-  if (product.addend.data != nullptr) {
-    const int64_t stride = product.addend.stride;
-    const float* addend = product.addend.data + row * stride + v * kLanes;
-    unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { sums[r][v] += load(addend + r * stride, lanes); });
-  }
-  clamp_each<kRows>(product.bounds, [&](int r) MARQUET_INLINE_LAMBDA -> F32& { return sums[r][v]; });
-  const int64_t stride = product.c.stride;
-  float* c = product.c.data + row * stride + v * kLanes;
-  unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA { store(c + r * stride, sums[r][v], lanes); });
+// Calls `body(sum, address, lanes)` for each vector of a tile, whose first row is at `first`.
+template <int kRows, int kVectors, class T, class Body>
+MARQUET_INLINE void for_each_sum(F32 (&sums)[kRows][kVectors], T* first, int64_t stride, int64_t columns,
+                                 Body body) {
+  const auto each_row = [&](auto last_lanes) MARQUET_INLINE_LAMBDA {
+    T* row = first;
+    MARQUET_UNROLL
+    for (int r = 0; r < kRows; ++r, row += stride) {
+      MARQUET_UNROLL
+      for (int v = 0; v < kVectors - 1; ++v) body(sums[r][v], row + v * kLanes, Whole{});
+      body(sums[r][kVectors - 1], row + (kVectors - 1) * kLanes, last_lanes);
+    }
+  };
+  if (__builtin_expect(columns == kVectors * kLanes, 1)) return each_row(Whole{});
+  each_row(Tail(columns - (kVectors - 1) * kLanes));
 }
 
-template <class Accumulator, class Weight, int kRows, int kVectors>
+template <int kRows, int kVectors>
+MARQUET_INLINE void finish_tile(F32 (&sums)[kRows][kVectors], const PanelProduct& product, int64_t row) {
+  if (product.addend.data != nullptr) {
+    for_each_sum(
+        sums, product.addend.data + row * product.addend.stride, product.addend.stride, product.columns,
+        [](F32& sum, const float* from, auto lanes) MARQUET_INLINE_LAMBDA { sum += load(from, lanes); });
+  }
+  clamp_each<kRows * kVectors>(
+      product.bounds, [&](int i) MARQUET_INLINE_LAMBDA -> F32& { return sums[i / kVectors][i % kVectors]; });
+  for_each_sum(sums, product.c.data + row * product.c.stride, product.c.stride, product.columns,
+               [](F32& sum, float* to, auto lanes) MARQUET_INLINE_LAMBDA { store(to, sum, lanes); });
+}
+
+template <class Accumulator, class Weight, int kRows, int kVectors, bool kByLane>
 __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const F32* bias, int64_t row,
                                               int64_t tiles, Lookahead& lookahead) {
   // A small tile keeps several sets of sums, for as many steps of the depth.
   constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
   constexpr int kWidth = kVectors * kLanes;
-  constexpr bool kNarrowSums = requires { Accumulator::widen(F32{}); };
   const char* ahead = lookahead.at;
   const int64_t ahead_step = lookahead.step;
   for (; tiles > 0; --tiles, row += kRows) {
@@ -44,7 +59,7 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
     unrolled<kRows>([&](int r) MARQUET_INLINE_LAMBDA {
       a[r] = product.a_rows[row + r];
       unrolled<kSets * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        sets[i / kVectors][r][i % kVectors] = i < kVectors && !kNarrowSums ? bias[i] : F32{};
+        sets[i / kVectors][r][i % kVectors] = i < kVectors ? bias[i] : F32{};
       });
     });
     if (product.addend.data != nullptr) {
@@ -68,7 +83,18 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
     for (const int64_t* end = offsets + (product.depth & -kUnroll); offsets != end;) {
       unrolled<kLinesOf<kVectors>>([&](int i) MARQUET_INLINE_LAMBDA { prefetch_to_l2(ahead + i * 64); });
       ahead += ahead_step;
-      unrolled<kUnroll>(step);
+      if constexpr (kByLane) {
+        F32 fours[kRows];
+        const int64_t offset = offsets[0];
+        MARQUET_UNROLL
+        for (int r = 0; r < kRows; ++r) fours[r] = load(a[r] + offset);
+        add_lane_products<0>(sets[0], fours, b);
+        add_lane_products<1>(sets[1 % kSets], fours, b + kStride);
+        add_lane_products<2>(sets[2 % kSets], fours, b + 2 * kStride);
+        add_lane_products<3>(sets[3 % kSets], fours, b + 3 * kStride);
+      } else {
+        unrolled<kUnroll>(step);
+      }
       offsets += kUnroll;
       b += kUnroll * kStride;
       if constexpr (kVectors > kPanelVectors) joined_b += kUnroll * kLanes;
@@ -79,12 +105,6 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
       b += kStride;
       if constexpr (kVectors > kPanelVectors) joined_b += kLanes;
     }
-    if constexpr (kNarrowSums) {
-      unrolled<kSets * kRows * kVectors>([&](int i) MARQUET_INLINE_LAMBDA {
-        F32& sum = sets[i / (kRows * kVectors)][i / kVectors % kRows][i % kVectors];
-        sum = i < kRows * kVectors ? Accumulator::widen(sum) + bias[i % kVectors] : Accumulator::widen(sum);
-      });
-    }
     auto& sums = sets[0];
     MARQUET_UNROLL
     for (int set = 1; set < kSets; ++set) {
@@ -92,19 +112,13 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
         sums[i / kVectors][i % kVectors] += sets[set][i / kVectors][i % kVectors];
       });
     }
-    unrolled<kVectors - 1>([&](int v)
-                               MARQUET_INLINE_LAMBDA { store_column(sums, v, product, row, Whole{}); });
-    if (product.columns == kWidth) {
-      store_column(sums, kVectors - 1, product, row, Whole{});
-    } else {
-      store_column(sums, kVectors - 1, product, row, Tail(product.columns - (kWidth - kLanes)));
-    }
+    finish_tile(sums, product, row);
   }
   lookahead.at = ahead;
 }
 
-template <class Accumulator, class Weight = float>
-void multiply_panel(const PanelProduct& product) {
+template <class Accumulator, class Weight, bool kByLane>
+void multiply_panel_by(const PanelProduct& product) {
   with_constant<kWidestVectors>((product.columns + kLanes - 1) / kLanes, [&](auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
     F32 bias[kVectors] = {};
@@ -112,7 +126,7 @@ void multiply_panel(const PanelProduct& product) {
       for_each_vector(product.columns,
                       [&](int64_t n, auto lanes) { bias[n / kLanes] = load(product.bias + n, lanes); });
     }
-    const TileRuns<kRowsFor<kVectors>> runs(product.rows);
+    const TileRuns<kByLane ? kLaneRows<kVectors> : kRowsFor<kVectors>> runs(product.rows);
     Lookahead lookahead{static_cast<const char*>(product.b), 0};
     if (product.next_b != nullptr) {
       const uint32_t tiles = runs.tiles;
@@ -121,10 +135,18 @@ void multiply_panel(const PanelProduct& product) {
       lookahead = {static_cast<const char*>(product.next_b), even_pace < kFastest ? even_pace : kFastest};
     }
     runs.for_each([&](auto height, int64_t row, int64_t tiles) {
-      multiply_tiles<Accumulator, Weight, decltype(height)::value, kVectors>(product, bias, row, tiles,
-                                                                             lookahead);
+      multiply_tiles<Accumulator, Weight, decltype(height)::value, kVectors, kByLane>(product, bias, row,
+                                                                                      tiles, lookahead);
     });
   });
+}
+
+template <class Accumulator, class Weight = float>
+void multiply_panel(const PanelProduct& product) {
+  if constexpr (kMultipliesByLane && __is_same(Accumulator, FloatAccumulator)) {
+    if (product.a_in_fours) return multiply_panel_by<Accumulator, Weight, true>(product);
+  }
+  multiply_panel_by<Accumulator, Weight, false>(product);
 }
 
 // Calls `body(read)` once, where `read(row, column, lanes)` gives a vector of the row with the map applied.

@@ -1,5 +1,6 @@
 #include "backends/cpu/microkernels/winograd.hpp"
 
+#include "backends/cpu/microkernels/lane_products.hpp"
 #include "backends/cpu/microkernels/tile.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
@@ -185,11 +186,21 @@ MARQUET_INLINE void multiply_tiles(Batch& batch, int64_t point, int64_t first_ti
       unrolled<kLinesOf<kVectors>>([&](int i)
                                        MARQUET_INLINE_LAMBDA { prefetch_to_l2(batch.ahead + i * 64); });
       batch.ahead += batch.ahead_step;
-      unrolled<kWinogradChannelUnit>([&](int k) MARQUET_INLINE_LAMBDA {
-        add_outer_product(
-            sums, [&](int r) MARQUET_INLINE_LAMBDA { return a[r * kWinogradChunk + k]; },
-            [&](int v) MARQUET_INLINE_LAMBDA { return b + k * kFilterStride + v * kLanes; });
-      });
+      if constexpr (kMultipliesByLane) {
+        F32 fours[kRows];
+        MARQUET_UNROLL
+        for (int r = 0; r < kRows; ++r) fours[r] = load(a + r * kWinogradChunk);
+        add_lane_products<0>(sums, fours, b);
+        add_lane_products<1>(sums, fours, b + kFilterStride);
+        add_lane_products<2>(sums, fours, b + 2 * kFilterStride);
+        add_lane_products<3>(sums, fours, b + 3 * kFilterStride);
+      } else {
+        unrolled<kWinogradChannelUnit>([&](int k) MARQUET_INLINE_LAMBDA {
+          add_outer_product(
+              sums, [&](int r) MARQUET_INLINE_LAMBDA { return a[r * kWinogradChunk + k]; },
+              [&](int v) MARQUET_INLINE_LAMBDA { return b + k * kFilterStride + v * kLanes; });
+        });
+      }
       a += kWinogradChannelUnit;
       b += kWinogradChannelUnit * kFilterStride;
     } while (a != inputs + batch.channels);
@@ -203,7 +214,7 @@ void multiply_strip(const WinogradStrip& strip) {
   constexpr int kWidth = kVectors * kLanes;
   constexpr decltype(&transform_filters<0, kVectors>) kTransforms[] = {
       transform_filters<0, kVectors>, transform_filters<1, kVectors>, transform_filters<2, kVectors>};
-  const TileRuns<> runs(strip.tiles);
+  const TileRuns<kLaneRows<kVectors>> runs(strip.tiles);
   Batch batch{strip.inputs, strip.workspace, nullptr, 0, strip.tile_pitch, false, nullptr, 0};
   batch.ahead_step = (kWidth * sizeof(float) + runs.tiles - 1) / runs.tiles;
   const int64_t points_at_once = runs.tall == runs.tiles ? kWinogradBatch : 1;
