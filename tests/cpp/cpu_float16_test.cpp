@@ -262,6 +262,30 @@ TEST(CpuFloat16, Moves) {
       });
 }
 
+// Its tensors are float32, and its name says so.
+TEST(CpuFloat16, Attention) {
+  expect_trials(20, kSums, {"attention_f32"}, [](Trial& trial) {
+    const int64_t keys = trial.one_in(4) ? trial.between(129, 140) : trial.between(24, 42);
+    const int64_t depth = trial.near_an_edge(12);
+    // Scores and sums that are beyond float16 must be found in float32.
+    const int64_t kind = trial.between(0, 3);
+    const Tensor key = trial.random(DType::kFloat32, {1, 1, keys, depth});
+    const Tensor query =
+        trial.random(DType::kFloat32, {1, trial.between(1, 2), trial.between(24, 30), depth});
+    for (int64_t i = 0; kind == 0 && i < keys; ++i) key.mutable_data<float>()[i * depth] += 3000;
+    const float size = kind == 1 ? 1e6F : 1;
+    const Tensor value = trial.random(DType::kFloat32, {1, 1, keys, trial.near_an_edge(40)}, -size, size);
+    std::vector<Symbol> operands{trial.input(query), trial.input(key), trial.input(value)};
+    // The first keys are skipped.
+    const Tensor mask = trial.random(DType::kFloat32, {query.shape()[2], keys});
+    for (int64_t i = 0; i < mask.count(); ++i)
+      mask.mutable_data<float>()[i] -= i % keys < keys - 7 ? INFINITY : 0;
+    if (kind == 2) operands.push_back(trial.input(mask));
+    trial.output(
+        trial.builder.op("Attention", operands, {{"is_causal", kind == 2 ? 0 : trial.between(0, 1)}}));
+  });
+}
+
 // Each of these would overflow float16, or lose its differences.
 TEST(CpuFloat16, WhatIsUnsafeStaysFloat32) {
   expect_trials(8, kRoundings, {"conv_f32", "elementwise_f32"}, [](Trial& trial) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/common/nest.hpp"
+#include "backends/cpu/float16/regions.hpp"
 #include "base/os/float_mode.hpp"
 
 namespace marquet::cpu {
@@ -17,7 +18,7 @@ constexpr int64_t kLeastPackedQueries = 4;
 constexpr int64_t kLeastPackedRows = 12;
 // The queries of one head that are scored at a time.
 constexpr int64_t kBlockRows = 4 * kTileRows;
-static_assert(kLeastPackedRows <= kBlockRows);
+static_assert(kLeastPackedRows <= kBlockRows && kBlockRows <= ComputedHalfProducts::kMostRows);
 // Fewer keys than this aren't worth a task, or a chunk, of their own.
 constexpr int64_t kLeastKeys = 16;
 // With this many for each thread, heads aren't cut into parts.
@@ -71,6 +72,7 @@ AttentionMethod::AttentionMethod(const Target& target, std::vector<ScoreOp> scor
     return op.kind != ScoreOp::Kind::kScale && op.kind != ScoreOp::Kind::kTanh;
   };
   hiding_floor = std::ranges::count_if(ops, masks) > 1 ? kHidden : kAsGoodAsHidden;
+  if (float16_kernels_for(target) != nullptr) halves.emplace(target.isa);
   if (early_ops > 0 && ops.back().kind == ScoreOp::Kind::kAdd) --early_ops;
   while (early_ops > 0 && ops[early_ops - 1].kind == ScoreOp::Kind::kScale)
     last_scale *= ops[--early_ops].number;
@@ -358,7 +360,20 @@ class Attender::Run {
     }
   }
 
-  void pack_chunk(const CachedMatrix& matrix, float* widened, float* packed) const {
+  // The longest key for which the scores of these queries can be summed in halves. A score's error is then
+  // about 2^-11 of the product of the two lengths, and becomes the relative error of its weight.
+  float longest_half_key(float longest_query) const {
+    constexpr float kMostScore = 64;
+    constexpr float kMostSum = 0x1p15F;
+    float scale = 1;
+    for (const ScoreOp& op : method_.ops) scale *= op.kind == ScoreOp::Kind::kScale ? std::abs(op.number) : 1;
+    const float longest = std::min(kMostSum, kMostScore / scale) / std::max(longest_query, 1.0F);
+    return longest >= 1 ? longest : 0;
+  }
+
+  // Packs it in halves, and says so, if there is `room` for that and its columns are shorter than `longest`.
+  bool pack_chunk(const CachedMatrix& matrix, float longest, float* room, float* widened,
+                  float* packed) const {
     MatrixSource source{static_cast<const float*>(matrix.data), matrix.depth, matrix.columns,
                         matrix.depth_stride, matrix.column_stride};
     if (matrix.float16 && matrix.column_stride == 1) {
@@ -370,12 +385,20 @@ class Attender::Run {
                               matrix.depth);
       source = {widened, matrix.depth, matrix.columns, 1, matrix.depth};
     }
-    pack(method_.gemm, source, packed);
+    const bool in_halves = room != nullptr && method_.halves->longest_column(source, room) < longest;
+    in_halves ? method_.halves->pack(source, reinterpret_cast<Half*>(packed), room)
+              : pack(method_.gemm, source, packed);
+    return in_halves;
   }
 
-  // Sums the values `keys` of a packed chunk by their weights.
+  // Sums the values `keys` of a packed chunk by their weights. `room` is null unless it is packed in halves.
   void mix(Rows<const float> weights, int64_t rows, const float* packed, Range chunk, Range keys,
-           Rows<float> mixed, bool has_mixed) const {
+           Rows<float> mixed, bool has_mixed, float* room) const {
+    if (room != nullptr) {
+      Product product{.a = weights, .rows = rows, .b = {packed, chunk.size(), problem_.width}, .c = mixed};
+      if (has_mixed) product.epilogue.residual = {mixed.data, mixed.stride};
+      return method_.halves->multiply(product, keys.first - chunk.first, keys.size(), room);
+    }
     const GemmKernels& gemm = method_.gemm;
     // Only of a single panel are some rows a packed matrix themselves.
     const int64_t band = keys.size() == chunk.size() ? problem_.width : gemm.panel;
@@ -410,6 +433,7 @@ class Attender::Run {
     float* peaks = scratch.take(rows_);
     float* sums = scratch.take(rows_);
     auto* reaches = reinterpret_cast<Range*>(scratch.take(problem_.queries * kRangeFloats));
+    float* room = owner_.room_floats_ == 0 ? nullptr : scratch.take(owner_.room_floats_);
     float* widened = scratch.take(0);
     begin(head.sinks, peaks, sums);
     const int64_t block_rows =
@@ -434,22 +458,39 @@ class Attender::Run {
         }
       }
     };
+    float longest_query = 0;
+    for_each_block([&](int64_t member, Range queries, Range, Partial) {
+      if (room == nullptr) return;
+      const Rows<const float> rows = rows_of<const float>(head, Role::kQuery, member, queries.first);
+      longest_query = std::max(
+          longest_query,
+          method_.halves->longest_column({rows.data, problem_.depth, queries.size(), 1, rows.stride}, room));
+    });
     for_each_chunk(all, [&](Range chunk) {
-      pack_chunk(cached(head, Role::kKey, chunk), widened, packed_keys);
-      pack_chunk(cached(head, Role::kValue, chunk), widened, packed_values);
+      // No weight is over 1, so 128 of these values can't overflow.
+      constexpr float kLongestHalfValues = 4096;
+      const bool half_keys = pack_chunk(cached(head, Role::kKey, chunk), longest_half_key(longest_query),
+                                        room, widened, packed_keys);
+      const bool half_values =
+          pack_chunk(cached(head, Role::kValue, chunk), kLongestHalfValues, room, widened, packed_values);
+      const int64_t panel = half_keys ? kHalfPanel : gemm.panel;
+      const PackedMatrix all_keys{.data = packed_keys,
+                                  .depth = problem_.depth,
+                                  .encoding = half_keys ? Encoding::kFloat16 : Encoding::kPlain};
       for_each_block([&](int64_t member, Range queries, Range seen, Partial partial) {
         if (seen.size() == 0 || seen.first >= chunk.end || seen.end <= chunk.first) return;
-        const int64_t skipped = std::max<int64_t>(seen.first - chunk.first, 0) / gemm.panel * gemm.panel;
+        const int64_t skipped = std::max<int64_t>(seen.first - chunk.first, 0) / panel * panel;
         const Range keys{chunk.first + skipped, std::min(seen.end, chunk.end)};
-        const int64_t columns = std::min(chunk.size() - skipped, round_up(keys.size(), gemm.panel));
-        multiply_rows(gemm, {.a = rows_of<const float>(head, Role::kQuery, member, queries.first),
-                             .rows = queries.size(),
-                             .b = {packed_keys + skipped * problem_.depth, problem_.depth, columns},
-                             .c = scores});
+        const int64_t columns = std::min(chunk.size() - skipped, round_up(keys.size(), panel));
+        const Product scoring{.a = rows_of<const float>(head, Role::kQuery, member, queries.first),
+                              .rows = queries.size(),
+                              .b = all_keys.slice(skipped, columns),
+                              .c = scores};
+        half_keys ? method_.halves->multiply(scoring, 0, problem_.depth, room) : multiply_rows(gemm, scoring);
         const bool has_mixed = seen.first < chunk.first;
         weigh(head, member, queries, keys, scores, spare, partial, has_mixed);
         mix({scores.data, scores.stride}, queries.size(), packed_values, chunk, keys, partial.mixed,
-            has_mixed);
+            has_mixed, half_values ? room : nullptr);
         if (seen.end <= chunk.end) normalize(partial, queries.size());
       });
     });
@@ -484,6 +525,10 @@ Attender::Attender(const AttentionMethod& method, const AttentionProblem& larges
                    in_lines(largest.queries * kRangeFloats);
   if (method.float16_keys || method.float16_values)
     worker_floats_ += in_lines(chunk_ * std::max(largest.depth, largest.width));
+  if (packs_ && method.halves && rows >= kBlockRows) {
+    room_floats_ = ComputedHalfProducts::room_floats(std::max({chunk_, largest.depth, largest.width}));
+    worker_floats_ += room_floats_;
+  }
   if (packs_) return;
   worker_floats_ = std::max(worker_floats_, in_lines(rows * largest.depth) + (rows + 1) * score_stride_);
   partial_floats_ = in_lines(rows * (largest.width + 2));

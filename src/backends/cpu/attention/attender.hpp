@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/float16/computed_products.hpp"
 #include "backends/cpu/microkernels/attention.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
@@ -27,6 +28,7 @@ struct AttentionMethod {
   const AttentionKernels& attention;
   const ElementwiseKernels& elementwise;
   const ReductionKernels& reduction;
+  std::optional<ComputedHalfProducts> halves;  // If the precision allows them.
   int threads;
   std::vector<ScoreOp> ops;
   // The softmax applies the ops from `early_ops` on: scales, whose product this is, and perhaps a mask.
@@ -104,8 +106,9 @@ class Attender {
 
   const AttentionMethod& method_;
   bool packs_;
-  int64_t chunk_;         // The most keys at a time.
-  int64_t score_stride_;  // Between rows of scores.
+  int64_t chunk_;            // The most keys at a time.
+  int64_t score_stride_;     // Between rows of scores.
+  int64_t room_floats_ = 0;  // For products in halves, if there are enough queries for those.
   int64_t worker_floats_;
   int64_t partial_floats_ = 0;  // What one task leaves of its rows, if it packs nothing.
   int64_t partials_ = 0;

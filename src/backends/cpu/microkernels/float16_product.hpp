@@ -211,7 +211,20 @@ inline void multiply(const HalfProduct& product, const SumTarget<Half>& target, 
 
 inline void widen(Rows<const Half> sums, int64_t rows, int64_t columns, const SumTarget<float>& given) {
   const SumTarget<float> target = given;
-  for_each_vector_of<Half>(columns, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA {
+  // A few columns are quicker one at a time than as part of a vector.
+  const int64_t singles = columns % kHalfLanes < kLanes ? columns % kHalfLanes : 0;
+  for (int64_t n = columns - singles; n < columns; ++n) {
+    const float bias = target.bias == nullptr ? 0 : target.bias[n];
+    const auto sum = [&](int64_t r) { return load_as<float16_t>(sums.data + r * sums.stride + n) + bias; };
+    float* const c = target.c.data + n;
+    if (target.addend.data == nullptr) {
+      for (int64_t r = 0; r < rows; ++r) c[r * target.c.stride] = sum(r);
+    } else {
+      for (int64_t r = 0; r < rows; ++r)
+        c[r * target.c.stride] = sum(r) + target.addend.data[r * target.addend.stride + n];
+    }
+  }
+  for_each_vector_of<Half>(columns - singles, [&](int64_t n, auto lanes) MARQUET_INLINE_LAMBDA {
     const Widened bias = target.bias == nullptr ? Widened{} : load_widened(target.bias + n, lanes);
     const auto for_rows = [&](auto term) MARQUET_INLINE_LAMBDA {
       for (int64_t r = 0; r < rows; ++r) {
