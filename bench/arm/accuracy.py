@@ -1,7 +1,7 @@
 """Compares precision f16 on an emulated Cortex-A76 with float32, on the corpus's trained vision models.
 
-An error is the largest difference as a share of the output's largest magnitude, or the root mean square of the
-differences as a share of the output's. Each is the worst over the outputs and the pictures.
+An error is the largest difference as a share of the output's largest magnitude, or the root mean square of
+the differences as a share of the output's. Each is the worst over the outputs and the pictures.
 """
 
 import argparse
@@ -61,12 +61,30 @@ MODELS = (
 )
 
 
-def outputs_of(command: Sequence[str | Path], corpus: Path, model: Trained, precision: str) -> list[list[Array]]:
+def outputs_of(
+    command: Sequence[str | Path], corpus: Path, model: Trained, precision: str
+) -> list[list[Array]]:
     """For each picture."""
     with tempfile.TemporaryDirectory() as folder:
-        inputs = ["--input", *(corpus / "inputs" / picture for picture in PICTURES), *model.picture_flags.split()]
-        flags = ["--resize", "stretch", "--threads", "1", "--precision", precision, "--output", folder, "--json"]
-        runs = json.loads(subprocess.check_output([*command, "run", corpus / model.file, *inputs, *flags]))["runs"]
+        inputs: list[str | Path] = [
+            "--input",
+            *(corpus / "inputs" / picture for picture in PICTURES),
+            *model.picture_flags.split(),
+        ]
+        flags = [
+            "--resize",
+            "stretch",
+            "--threads",
+            "1",
+            "--precision",
+            precision,
+            "--output",
+            folder,
+            "--json",
+        ]
+        runs = json.loads(subprocess.check_output([*command, "run", corpus / model.file, *inputs, *flags]))[
+            "runs"
+        ]
         return [[np.load(output["file"]) for output in run["outputs"]] for run in runs]
 
 
@@ -85,7 +103,7 @@ def main() -> None:
     parser.add_argument("native", type=Path, help="the one for this machine, which gives the float32 results")
     parser.add_argument("corpus", type=Path)
     options = parser.parse_args()
-    emulated = ["qemu-aarch64", "-cpu", CORES["a76"], options.program]
+    emulated: list[str | Path] = ["qemu-aarch64", "-cpu", CORES["a76"], options.program]
     print("| model | largest error | root mean square | decisions that differ |\n| --- | --- | --- | --- |")
     for model in MODELS:
         halves = outputs_of(emulated, options.corpus, model, "f16")

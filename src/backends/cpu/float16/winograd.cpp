@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/common/task_grid.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/float16/convolutions.hpp"
 #include "backends/cpu/float16/staging.hpp"
@@ -20,6 +21,13 @@ constexpr int64_t kMostTiles = 60;
 constexpr int64_t kSkew = 32;
 constexpr int64_t kTileSums = kHalfPoints * kHalfPanel + kSkew;
 
+// With fewer in a block, the time goes into reading the weights.
+constexpr int64_t kLeastTiles = 6;
+// The instructions for a vector of a tile's inputs and of its outputs, and to set up a tile.
+constexpr int64_t kInputOperations = 60;
+constexpr int64_t kOutputOperations = 100;
+constexpr int64_t kTileOperations = 100;
+
 // The convolution that has an output for each tile, and whose windows are their patches.
 ConvShape tiled(ConvShape shape) {
   for (ConvAxis* axis : {&shape.y, &shape.x}) {
@@ -32,12 +40,6 @@ ConvShape tiled(ConvShape shape) {
 
 // Counts vector multiply-adds, or what takes as many instructions.
 double operations_of(const ConvShape& tiles) {
-  // For a vector of a tile's inputs and of its outputs, and to set up a tile.
-  constexpr int64_t kInputOperations = 60;
-  constexpr int64_t kOutputOperations = 100;
-  constexpr int64_t kTileOperations = 100;
-  // With fewer in an image, the time goes into reading the weights.
-  constexpr int64_t kLeastTiles = 6;
   const int64_t vectors = divide_up(tiles.filters, kHalfLanes);
   return times(tiles.batch, std::max(tiles.y.output * tiles.x.output, kLeastTiles),
                times(kHalfPoints, tiles.channels, vectors) +
@@ -69,9 +71,9 @@ class HalfWinogradConvolver final : public Convolver {
         products_(problem.isa),
         threads_(threads_worth(operations_of(tiled(shape_)), problem.threads)),
         tile_points_(kHalfPoints * shape_.channels + kSkew),
-        blocks_(problem, tiled(shape_), most_tiles(), tiled(shape_).pixels() > shape_.filters ? threads_ : 1),
+        blocks_(problem, tiled(shape_), most_tiles(), grid().row_parts),
         segments_(shape_.channels) {
-    const int64_t ranges = divide_up(threads_, blocks_.pixels.count());
+    const int64_t ranges = std::max(grid().column_parts, divide_up(threads_, blocks_.pixels.count()));
     range_ = divide_up(divide_up(shape_.filters, kHalfPanel), ranges) * kHalfPanel;
     const int64_t tiles = blocks_.pixels.largest();
     // The staged input makes way for the sums, and after them any outputs that wait to be widened.
@@ -137,6 +139,17 @@ class HalfWinogradConvolver final : public Convolver {
   int64_t most_tiles() const {
     return std::clamp<int64_t>(cache_sizes().l2 / 2 / (tile_points_ * int64_t{sizeof(Half)}), kLeastBlockRows,
                                kMostTiles);
+  }
+
+  // A further block reads the filters again, and a further range of them transforms the input again.
+  Grid grid() const {
+    return choose_grid({.rows = tiled(shape_).pixels(),
+                        .columns = divide_up(shape_.filters, kHalfPanel),
+                        .least_rows = kLeastTiles,
+                        .most_rows = most_tiles(),
+                        .row_cost = static_cast<double>(kInputOperations) / (kHalfPoints * kHalfPanel),
+                        .column_cost = kLeastTiles},
+                       threads_);
   }
 
   PixelBlock outputs_of(const PixelBlock& tiles) const {
