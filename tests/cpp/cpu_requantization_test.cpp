@@ -48,6 +48,29 @@ TEST(CpuRequantization, StepsOnEitherSideOfSixteenBitsSaturate) {
   });
 }
 
+// Quantisers give a channel that training has emptied a tiny scale, and so a bias of nearly 2^31.
+TEST(CpuRequantization, BiasesAtTheEndsOfThirtyTwoBitsDoNotWrap) {
+  try_quantized(30, {"matmul_i8"}, [](QuantizedTrial& trial) {
+    constexpr int64_t kColumns = 16;
+    constexpr float kScale = 0x1p-26F;
+    trial.rounding = Quantization::Rounding::kOnnx;
+    const NodeOptions type{.dtype = DType::kUint8,
+                           .quantization = trial.scaled({1}, {trial.pick({0, 100, 255})})};
+    const std::vector<int8_t> weights = weights_within(trial, 2 * kColumns, INT8_MIN, INT8_MAX);
+    std::vector<int32_t> biases(kColumns);
+    for (int32_t& bias : biases)
+      bias = trial.pick({-1, 1}) * static_cast<int32_t>(INT32_MAX - trial.between(0, 70'000));
+    Builder& builder = trial.builder;
+    const Quantization steps = trial.scaled({kScale}, {0});
+    trial.result(builder.op(
+        "MatMul",
+        {trial.activation({40, 2}, type), builder.constant(TensorView(weights, {2, kColumns}), steps),
+         builder.constant(TensorView(biases, {kColumns}), steps)},
+        {}, {.dtype = DType::kInt8, .quantization = trial.scaled({1}, {0})}));
+    return Agreement{};
+  });
+}
+
 TEST(CpuRequantization, TilesOfEveryHeightAndWidth) {
   int64_t next = 0;
   try_quantized(13 * 6, {"matmul_i8"}, [&](QuantizedTrial& trial) {

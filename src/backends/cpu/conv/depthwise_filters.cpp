@@ -22,7 +22,7 @@ std::vector<int16_t> read_weights(const ConvShape& shape, const FilterSource& so
                                   IntegerFilters& filters) {
   std::vector<int16_t> weights(shape.filters * shape.taps());
   int16_t* to = weights.data();
-  filters.weight_sums.resize(shape.filters + kSpareLanes);
+  filters.reserve_sums(shape.filters);
   for (int64_t filter = 0; filter < shape.filters; ++filter) {
     const int32_t zero_point = source.zero_point(filter);
     int64_t sum = 0;
@@ -34,9 +34,7 @@ std::vector<int16_t> read_weights(const ConvShape& shape, const FilterSource& so
       sum += weight;
       total += std::abs(weight);
     }
-    filters.weight_sums[filter] = static_cast<int32_t>(sum);
-    filters.largest_total = std::max(filters.largest_total, total);
-    filters.largest_side = std::max(filters.largest_side, (total + std::abs(sum)) / 2);
+    filters.set_sums(filter, sum, total);
   }
   return weights;
 }

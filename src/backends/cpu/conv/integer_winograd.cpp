@@ -196,8 +196,12 @@ ConvolverPtr plan_integer_winograd(const ConvProblem& problem) {
     constexpr int64_t kWeightGrowth = 144;
     constexpr int64_t kMostSum = 1 << 25;
     IntegerFilters packed = pack_filters(kernels, kernels.mixed, problem.shape, source);
-    if (kWeightGrowth * packed.largest_weight > INT16_MAX || UINT8_MAX * packed.largest_side >= kMostSum)
+    if (kWeightGrowth * packed.largest_weight > INT16_MAX || packed.largest_total > INT32_MAX)
       return IntegerFilters{};
+    for (int64_t filter = 0; filter < problem.shape.filters; ++filter) {
+      const SumRange range = packed.range(filter, 0, UINT8_MAX);
+      if (std::max(-range.least, range.most) >= kMostSum) return IntegerFilters{};
+    }
     return packed.extra_steps.empty() ? std::move(packed)
                                       : pack_filters(kernels, kernels.wide, problem.shape, source);
   });

@@ -60,9 +60,7 @@ void measure(std::span<const int16_t> weights, int64_t filter, IntegerFilters& f
       filters.largest_weight = std::max<int64_t>(filters.largest_weight, largest[lane]);
     }
   }
-  filters.weight_sums[filter] = static_cast<int32_t>(sum);
-  filters.largest_total = std::max(filters.largest_total, total);
-  filters.largest_side = std::max(filters.largest_side, (total + std::abs(sum)) / 2);
+  filters.set_sums(filter, sum, total);
 }
 
 // Whether a form with weights of one byte can take the chunk as it is.
@@ -134,7 +132,7 @@ class Packer {
     filters.panel = kernels.panel;
     filters.steps = runs_.count * runs_.steps;
     filters.extra_starts = {0};
-    filters.weight_sums.resize(shape.filters + kSpareLanes);
+    filters.reserve_sums(shape.filters);
   }
 
   // Without `to`, only the extra steps are made. The vector's steps lie `stride` bytes apart.
@@ -244,9 +242,10 @@ void append(IntegerFilters& filters, const IntegerFilters& next) {
   filters.extra_weights.insert(filters.extra_weights.end(), next.extra_weights.begin(),
                                next.extra_weights.end());
   std::ranges::transform(filters.weight_sums, next.weight_sums, filters.weight_sums.begin(), std::plus());
+  std::ranges::transform(filters.weight_totals, next.weight_totals, filters.weight_totals.begin(),
+                         std::plus());
   filters.largest_weight = std::max(filters.largest_weight, next.largest_weight);
   filters.largest_total = std::max(filters.largest_total, next.largest_total);
-  filters.largest_side = std::max(filters.largest_side, next.largest_side);
 }
 
 const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
@@ -275,6 +274,23 @@ PatchRuns::PatchRuns(const ConvShape& shape, int unit)
     : taps(shape.groups == 1 && shape.x.dilation == 1 ? shape.x.kernel : 1),
       count(shape.taps() / taps),
       steps(divide_up(taps * shape.channels / shape.groups, unit)) {}
+
+void IntegerFilters::reserve_sums(int64_t filters) {
+  weight_sums.resize(filters + kSpareLanes);
+  weight_totals.resize(filters);
+}
+
+void IntegerFilters::set_sums(int64_t filter, int64_t sum, int64_t total) {
+  weight_sums[filter] = static_cast<int32_t>(sum);
+  weight_totals[filter] = static_cast<int32_t>(total);
+  largest_total = std::max(largest_total, total);
+}
+
+SumRange IntegerFilters::range(int64_t filter, int64_t low, int64_t high) const {
+  const int64_t positive = (int64_t{weight_totals[filter]} + weight_sums[filter]) / 2;
+  const int64_t negative = weight_sums[filter] - positive;
+  return {.least = positive * low + negative * high, .most = positive * high + negative * low};
+}
 
 int32_t IntegerFilters::weight(const ConvShape& shape, int64_t filter, int64_t channel, int64_t tap) const {
   const int unit = form->unit;

@@ -40,6 +40,11 @@ struct PatchRuns {
 // What arrays with an entry for each filter have to spare, so that they can be read in vectors from anywhere.
 inline constexpr int64_t kSpareLanes = 16;
 
+struct SumRange {
+  int64_t least = 0;
+  int64_t most = 0;
+};
+
 struct IntegerFilters {
   const ProductForm* form = nullptr;  // Null if they are packed for no product, and can't be read back.
   int64_t steps = 0;
@@ -49,11 +54,17 @@ struct IntegerFilters {
   std::vector<int32_t> extra_starts{};
   std::vector<int32_t> extra_steps{};
   std::vector<uint8_t> extra_weights{};
-  std::vector<int32_t> weight_sums{};
+  std::vector<int32_t> weight_sums{};    // Of each filter, modulo 2^32.
+  std::vector<int32_t> weight_totals{};  // Of each filter's magnitudes, likewise.
   int64_t largest_weight = 0;
-  int64_t largest_total = 0;  // Of one filter's magnitudes.
-  int64_t largest_side = 0;   // Of those of one sign.
+  int64_t largest_total = 0;
 
+  // Makes room for that many filters' sums and totals, and then enters one's.
+  void reserve_sums(int64_t filters);
+  void set_sums(int64_t filter, int64_t sum, int64_t total);
+  // The least and the greatest sum of a filter's products with inputs from `low` <= 0 to `high` >= 0, if
+  // largest_total fits 32 bits.
+  SumRange range(int64_t filter, int64_t low, int64_t high) const;
   // Reads one back, less its zero point, given the shape that they were packed for.
   int32_t weight(const ConvShape& shape, int64_t filter, int64_t channel, int64_t tap) const;
 };

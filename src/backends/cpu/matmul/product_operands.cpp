@@ -64,6 +64,26 @@ bool read_weights(const Lowering& lowering, Step& step, const Node& node, Intege
                              [&](int32_t zero) { return zero >= range->low && zero <= range->high; });
 }
 
+// Where each filter's sum of products lies. None if one may not fit 32 bits.
+std::vector<SumRange> ranges_of(const IntegerOperands& operands, const Requantizer::Sums& sums) {
+  const ConvShape& shape = operands.layout.shape;
+  const QuantParams& input = operands.input;
+  const int64_t low = operands.corrects() ? -kByteReach : input.low - input.zero_point;
+  const int64_t high = operands.corrects() ? kByteReach : input.high - input.zero_point;
+  const int64_t total = sums.filters == nullptr ? kByteReach * shape.channels : sums.filters->largest_total;
+  const int64_t furthest = total * std::max(-low, high);
+  if (furthest > INT32_MAX) return {};
+  if (sums.filters == nullptr)
+    return std::vector(shape.filters, SumRange{.least = -furthest, .most = furthest});
+  std::vector<SumRange> ranges(shape.filters);
+  for (int64_t n = 0; n < shape.filters * sums.repeats; ++n) {
+    const SumRange own = sums.filters->range(n, std::min<int64_t>(low, 0), std::max<int64_t>(high, 0));
+    SumRange& range = ranges[n % shape.filters];
+    range = {.least = std::min(range.least, own.least), .most = std::max(range.most, own.most)};
+  }
+  return ranges;
+}
+
 }  // namespace
 
 std::optional<std::vector<double>> reals_by_filter(const Lowering& lowering, ValueId value, int64_t count) {
@@ -156,27 +176,20 @@ std::optional<Requantizer> Requantizer::make(const Lowering& lowering, const Tar
   made.storage_shift_ = shift_between(input.storage, sums.multiplies);
   made.initial_.resize(shape.filters);
   made.shifts_.resize(shape.filters);
-  int64_t largest_sum = 0;
+  std::vector<SumRange> ranges;
   if (operands.plain) {
     // These sums wrap around.
     made.read_fused_scale(lowering, step, group);
   } else {
-    const int64_t total = sums.filters == nullptr ? kByteReach * shape.channels : sums.filters->largest_total;
-    const int64_t reach =
-        made.corrects_ ? kByteReach : std::max(input.high - input.zero_point, input.zero_point - input.low);
-    const int64_t room = INT32_MAX - total * reach;
-    if (room < 0 || !made.read_scales(lowering, lowering.node(group.main()), operands, room))
+    ranges = ranges_of(operands, sums);
+    if (ranges.empty() || !made.read_scales(lowering, lowering.node(group.main()), operands, ranges))
       return std::nullopt;
-    // Where the inputs of positive weights are at one end of their range, those of negative ones are at the
-    // other.
-    const int64_t side = sums.filters == nullptr ? total : sums.filters->largest_side;
-    largest_sum = std::min(total * reach, side * (int64_t{input.high} - input.low));
   }
   if (const ValueId bias = group.epilogue.operand(Kind::kBias); bias != kNone) {
     const std::vector<float> addend = floats_of(*lowering.constant(bias));
     for (int64_t n = 0; n < shape.filters; ++n) made.shifts_[n] += entry_for(addend, n);
   }
-  made.bounded_ = made.is_bounded(largest_sum);
+  made.bounded_ = made.is_bounded(ranges);
   const auto complete = [&](auto& list) {
     if (list.empty()) return;
     list.resize(shape.filters * sums.repeats + kSpareLanes);
@@ -193,10 +206,10 @@ std::optional<Requantizer> Requantizer::make(const Lowering& lowering, const Tar
   return made;
 }
 
-// Also puts the bias in the initial sums, if it is a whole number of them that fits the `room` which 32 bits
-// leave beyond the largest sum of products.
+// Also puts the bias in the initial sums, if it is a whole number of them that keeps its filter's within 32
+// bits.
 bool Requantizer::read_scales(const Lowering& lowering, const Node& node, const IntegerOperands& operands,
-                              int64_t room) {
+                              std::span<const SumRange> ranges) {
   constexpr double kSameScale = 1e-6;
   const int64_t filters = operands.layout.shape.filters;
   const ValueId bias = node.input(2);
@@ -220,7 +233,8 @@ bool Requantizer::read_scales(const Lowering& lowering, const Node& node, const 
       unit = entry_for(bias_steps->scales, n);
     }
     const double sum = std::rint((*reals)[n] / unit);
-    if (std::abs(sum) <= static_cast<double>(room)) {
+    if (sum >= static_cast<double>(INT32_MIN - ranges[n].least) &&
+        sum <= static_cast<double>(INT32_MAX - ranges[n].most)) {
       initial_[n] = static_cast<int32_t>(sum);
     } else {
       shifts_[n] = static_cast<float>(sum * scales_[n]);
@@ -230,11 +244,12 @@ bool Requantizer::read_scales(const Lowering& lowering, const Node& node, const 
   return true;
 }
 
-// Given how far from zero a sum of products can be, and while the initial sums are only the bias.
-bool Requantizer::is_bounded(int64_t largest_sum) const {
+// While the initial sums are only the bias.
+bool Requantizer::is_bounded(std::span<const SumRange> ranges) const {
   if (corrects_ || size_of(epilogue_.params.storage) != 1) return false;
   for (size_t n = 0; n < scales_.size(); ++n) {
-    const auto reach = static_cast<double>(largest_sum + std::abs(int64_t{initial_[n]}));
+    const auto reach =
+        static_cast<double>(std::max(-(initial_[n] + ranges[n].least), initial_[n] + ranges[n].most));
     if (shifts_[n] != 0 || reach * std::abs(scales_[n]) > kMostBoundedSteps) return false;
   }
   return true;

@@ -85,8 +85,9 @@ class Requantizer {
   int64_t list_size() const { return std::ssize(initial_); }
 
  private:
-  bool read_scales(const Lowering& lowering, const Node& node, const IntegerOperands& operands, int64_t room);
-  bool is_bounded(int64_t largest_sum) const;
+  bool read_scales(const Lowering& lowering, const Node& node, const IntegerOperands& operands,
+                   std::span<const SumRange> ranges);
+  bool is_bounded(std::span<const SumRange> ranges) const;
   void read_fused_scale(const Lowering& lowering, Step& step, const ProductGroup& group);
 
   const QuantizeKernels* kernels_ = nullptr;
