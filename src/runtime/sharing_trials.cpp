@@ -42,8 +42,8 @@ void SharingTrials::note_run(int64_t nanoseconds) {
 
 void SharingTrials::conclude(int64_t other_way) {
   const auto [quick, slow] = std::minmax(usual_way_, other_way);
-  const auto runs = static_cast<double>(std::ssize(times_) + 1 + kSettleNanoseconds / slow);
-  const double runs_lost = runs * static_cast<double>(slow - quick) / static_cast<double>(quick);
+  const int64_t runs = std::ssize(times_) + 1 + kSettleNanoseconds / slow;
+  const double runs_lost = static_cast<double>(runs * (slow - quick)) / static_cast<double>(quick);
   // A change may rest on a passing disturbance, so it is soon put to the test.
   const bool changes = other_way < usual_way_;
   wait_ = changes ? kLeastWait

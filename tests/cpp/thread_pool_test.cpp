@@ -12,6 +12,7 @@
 #include <cfenv>
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <latch>
 #include <memory>
 #include <numeric>
@@ -80,11 +81,12 @@ class ABoard : public ::testing::Test {
  protected:
   pool::Job post(int64_t tasks, int workers) {
     doers.assign(tasks, {});
-    pool::Job job{.call = [](const void* closure, int64_t task,
-                             int worker) { (*static_cast<ABoard* const*>(closure))->do_task(task, worker); },
-                  .closure = &self_,
-                  .tasks = tasks,
-                  .workers = workers};
+    pool::Job job{
+        .call = [](const void* closure, int64_t task,
+                   int worker) { static_cast<ABoard*>(const_cast<void*>(closure))->do_task(task, worker); },
+        .closure = this,
+        .tasks = tasks,
+        .workers = workers};
     board->post(job);
     return job;
   }
@@ -101,8 +103,6 @@ class ABoard : public ::testing::Test {
     doers.at(task).push_back(worker);
     if (during_task) during_task(worker);
   }
-
-  ABoard* self_ = this;
 };
 
 TEST_F(ABoard, EndsAJobThatNoHelperJoins) {
@@ -170,9 +170,11 @@ TEST(TheRoster, SharesTheCoresFairlyAndWastesNone) {
   roster.release(*second);
   EXPECT_TRUE(settles_at(first, 63, 13));
   // With a caller for each core, helpers would only be in the way.
-  for (int caller = 2; caller < 16; ++caller) roster.book();
+  std::vector<pool::Booking*> callers{first, modest};
+  while (callers.size() < 16) callers.push_back(roster.book());
   EXPECT_TRUE(settles_at(first, 63, 0));
   EXPECT_EQ(roster.helpers_for(*modest, 1), 0);
+  for (pool::Booking* caller : callers) roster.release(*caller);
 }
 
 TEST(ThePool, RunsEachTaskOnce) {

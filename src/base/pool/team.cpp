@@ -17,6 +17,8 @@ constexpr int64_t kWatchNanoseconds = 20'000;
 constexpr int64_t kNapNanoseconds = 500'000;
 // A helper that keeps meeting its caller has nowhere else to go.
 constexpr int64_t kBetweenMovesNanoseconds = 500'000;
+// Far longer than a write takes to reach another core.
+constexpr int64_t kPostingNanoseconds = 2'000;
 constexpr int kWokenByEach = 2;
 
 constinit thread_local bool at_work = false;
@@ -43,7 +45,12 @@ void Helper::serve() {
     rings = bell_.rings();
     if (seat_ != seat) continue;
     seat->team->note_asleep(seat->worker);
-    if (seat->team->board_.origin() == origin) bell_.sleep(rings);
+    // A caller that has just missed that note may have posted a job which is still on its way here.
+    const auto is_wanted = [&] {
+      const std::optional<Job> job = seat->team->board_.read();
+      return job && job->origin != origin && seat->worker < job->workers;
+    };
+    if (!spin_until(is_wanted, kPostingNanoseconds)) bell_.sleep(rings);
   }
 }
 
@@ -113,7 +120,7 @@ Helper& Team::remove_last() {
 
 void Team::note_asleep(int worker) { asleep_[worker / kWordBits] |= uint64_t{1} << worker % kWordBits; }
 
-// No fence lies between posting a job and this, so a helper that is just falling asleep may miss one job.
+// To spare each job a fence between its posting and this, a helper looks again before it falls asleep.
 void Team::wake_some(const Job& job) {
   int woken = 0;
   for (int first = 0; first < job.workers; first += kWordBits) {
