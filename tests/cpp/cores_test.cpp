@@ -100,13 +100,17 @@ class Machine : public MadeUpRoot {
     cpus_ += cluster.cores * cluster.threads;
   }
 
-  // The cores, and their first and second caches in KiB, for a process that may use these CPUs.
-  using Found = std::tuple<int, int64_t, int64_t>;
-  Found on(int first, int last) const {
+  // For a process that may use these CPUs.
+  Topology read(int first, int last) const {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     for (int cpu = first; cpu <= last; ++cpu) CPU_SET(cpu, &cpus);
-    const Topology topology = read_topology(cpus, root());
+    return read_topology(cpus, root());
+  }
+  // The cores, and their first and second caches in KiB.
+  using Found = std::tuple<int, int64_t, int64_t>;
+  Found on(int first, int last) const {
+    const Topology topology = read(first, last);
     return {topology.cores, topology.l1_bytes / 1024, topology.l2_bytes / 1024};
   }
 
@@ -139,6 +143,8 @@ TEST_F(Machine, Rk3588UsesItsLittleCoresOnlyIfItHasNoOthers) {
   EXPECT_EQ(on(0, 7), Found(4, 64, 512));
   EXPECT_EQ(on(2, 4), Found(1, 64, 512));
   EXPECT_EQ(on(0, 3), Found(4, 32, 128));
+  EXPECT_EQ(read(0, 7).most_equal_threads, 4);
+  EXPECT_EQ(read(4, 7).most_equal_threads, INT32_MAX);
 }
 
 TEST_F(Machine, HybridIntelIsRatedByItsClocks) {
@@ -147,6 +153,7 @@ TEST_F(Machine, HybridIntelIsRatedByItsClocks) {
   add({.cores = 2, .capacity = 1024, .megahertz = 2500, .l1_kib = 32, .l2_kib = 2048, .l2_sharers = 2});
   EXPECT_EQ(on(0, 21), Found(14, 32, 512));
   EXPECT_EQ(on(0, 11), Found(6, 48, 2048));
+  EXPECT_EQ(read(0, 21).most_equal_threads, 6);
 }
 
 TEST_F(Machine, AServerCountsEachCoreOnce) {
@@ -159,6 +166,7 @@ TEST_F(Machine, AServerCountsEachCoreOnce) {
   }
   EXPECT_EQ(on(0, 31), Found(16, 48, 1280));
   EXPECT_EQ(on(12, 19), Found(8, 48, 1280));
+  EXPECT_EQ(read(0, 31).most_equal_threads, INT32_MAX);
 }
 
 TEST_F(Machine, WithFilesThatMakeNoSenseStillHasItsCores) {

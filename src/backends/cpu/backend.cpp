@@ -5,6 +5,7 @@
 #include "backend_api/float16_storage.hpp"
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/common/lowerers.hpp"
+#include "backends/cpu/common/unequal_cores.hpp"
 #include "backends/cpu/elementwise/translate.hpp"
 #include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/matmul/projections.hpp"
@@ -94,6 +95,9 @@ Isa parse_isa(std::string_view name, std::string_view origin) {
 }
 
 Target target_of(const BackendSettings& settings) {
+  // Their first calls read files and allocate, which a kernel may not.
+  cache_sizes();
+  has_slow_threads(settings.threads);
   Target target{.isa = machine_isas().back(), .threads = settings.threads, .precision = settings.precision};
   // The option wins over the environment.
   const char* variable = std::getenv("MARQUET_ISA");

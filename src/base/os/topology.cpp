@@ -98,6 +98,12 @@ Topology read_topology(const cpu_set_t& cpus, const std::string& root) {
   int64_t best = 0;
   for (const Core& core : cores) best = std::max(best, core.capacity);
   Topology topology;
+  // Cores of one design differ by less than this in their highest clocks.
+  constexpr double kAlike = 0.85;
+  const int64_t fast = std::ranges::count_if(cores, [&](const Core& core) {
+    return static_cast<double>(core.capacity) >= kAlike * static_cast<double>(best);
+  });
+  if (fast < std::ssize(cores)) topology.most_equal_threads = static_cast<int>(fast);
   std::map<std::pair<int64_t, int>, const Core*> kinds;
   for (const Core& core : cores) {
     if (2 * core.capacity < best) continue;

@@ -18,6 +18,8 @@ struct Topology {
   // known.
   int64_t l1_bytes = 0;
   int64_t l2_bytes = 0;
+  // With more threads than this, some must run on cores that are clearly slower than the best.
+  int most_equal_threads = INT32_MAX;
 };
 
 // `root` is put before every path. CPUs of which sysfs says nothing count as equal cores.

@@ -2,6 +2,12 @@
 
 namespace marquet::cpu {
 
+int threads_for(int64_t floats, double passes, int threads) {
+  // A pass over this many takes as long as a vector multiply-add.
+  constexpr double kFloatsPerOperation = 2;
+  return threads_worth(static_cast<double>(floats) * passes / kFloatsPerOperation, threads);
+}
+
 Nest::Nest(std::span<const int64_t> shape, Order order,
            std::initializer_list<std::span<const int64_t>> strides)
     : Nest(shape, order, strides.size(),

@@ -15,9 +15,7 @@
 namespace marquet::cpu {
 
 // How many of `threads` are worth it for a step that passes over this many floats, `passes` times.
-inline int threads_for(int64_t floats, double passes, int threads) {
-  return threads_worth(static_cast<double>(floats) * passes / 4, threads);
-}
+int threads_for(int64_t floats, double passes, int threads);
 
 // Calls `body(begin, end, worker)` for parts that cover [0, count), a few for each thread.
 template <class Body>

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/common/task_grid.hpp"
+#include "backends/cpu/common/unequal_cores.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/conv/winograd_guard.hpp"
 
@@ -180,13 +181,14 @@ class WinogradConvolver final : public Convolver {
   void share_tiles() {
     const double tile_and_strip =
         (work().products + work().outputs * kOutputOperations) / times(tiles_, strips_);
+    const int cells = has_slow_threads(threads_) ? kTasksPerThread * threads_ : threads_;
     const Grid grid = choose_grid({.rows = tiles_,
                                    .columns = strips_,
                                    .least_rows = kLeastTiles,
                                    .most_rows = kBlockTiles,
                                    .row_cost = input_operations() / times(tiles_, tile_and_strip),
                                    .column_cost = filter_operations() / times(strips_, tile_and_strip)},
-                                  threads_);
+                                  cells);
     blocks_ = round_up(blocks_, grid.row_parts);
     strip_ranges_ = grid.column_parts;
     threads_ = static_cast<int>(std::min<int64_t>(threads_, blocks_ * strip_ranges_));

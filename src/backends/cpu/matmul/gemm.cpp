@@ -6,9 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/common/task_grid.hpp"
+#include "backends/cpu/common/unequal_cores.hpp"
 #include "backends/cpu/matmul/sparse_gemm.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/os/locks.hpp"
+#include "base/pool/scopes.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -178,7 +181,8 @@ void multiply_block(const GemmKernels& kernels, const BlockProduct& block) {
 int threads_worth(double vector_operations, int threads) {
   // About two microseconds, several times what it costs to hand work to another core.
   constexpr double kLeastShare = 12'000;
-  return static_cast<int>(std::clamp<double>(vector_operations / kLeastShare, 1, threads));
+  const double shares = SimulatedThreads::active() ? vector_operations : vector_operations / kLeastShare;
+  return static_cast<int>(std::clamp<double>(shares, 1, threads));
 }
 
 double product_operations(int64_t rows, int64_t steps, int64_t vectors) {
@@ -203,10 +207,48 @@ Blocking choose_wide_blocking(const BlockingProblem& problem, int threads) {
   int64_t column_blocks = threads / std::gcd<int64_t>(threads, row_blocks);
   if (threads > 1 && row_blocks == 1)
     column_blocks *= std::clamp<int64_t>(problem.weight_bytes / (threads * kTaskBytes), 1, kMostTasksEach);
+  if (has_slow_threads(threads))
+    column_blocks = std::max(column_blocks, divide_up(kTasksPerThread * threads, row_blocks));
   const int64_t rows = divide_up(problem.rows, row_blocks);
   return {.rows = rows + (row_blocks > 1 ? rows % 2 : 0),
           .columns = divide_up(divide_up(problem.columns, problem.panel), column_blocks) * problem.panel,
           .threads = threads};
+}
+
+// For a product whose blocks of `most_rows` are too few to be shared out as they are.
+Grid share_blocks(const BlockingProblem& problem, int64_t most_rows, int threads) {
+  // Getting a row of a or a column of b from another core's cache or a shared one takes as long as this many
+  // uses of it.
+  constexpr double kFetchUses = 8;
+  // Rows times bytes of weights that take some five microseconds. A shorter wait for a slow core is no loss.
+  constexpr double kLeastTaskWork = 1 << 20;
+  constexpr int64_t kLeastTaskPanels = 4;
+  const int64_t panels = divide_up(problem.columns, problem.panel);
+  const double work = static_cast<double>(problem.rows) * static_cast<double>(problem.weight_bytes) / threads;
+  const auto tasks = static_cast<int>(std::clamp<double>(work / kLeastTaskWork, 1, kTasksPerThread));
+  const bool is_uneven = has_slow_threads(threads);
+  const Grid grid = choose_grid({.rows = problem.rows,
+                                 .columns = panels,
+                                 .least_rows = kTileRows,
+                                 .most_rows = problem.rows,
+                                 .row_cost = kFetchUses / static_cast<double>(problem.panel),
+                                 .column_cost = kFetchUses},
+                                is_uneven ? tasks * threads : threads);
+  const int64_t rows = divide_up(problem.rows, grid.row_parts);
+  const int64_t blocks = divide_up(rows, most_rows);
+  if (is_uneven) return {.row_parts = grid.row_parts * blocks, .column_parts = grid.column_parts};
+  // Equal cores get further cuts only where those are even and repeat nothing. Tasks are numbered down each
+  // column of blocks, and a thread's must be neighbours.
+  if (grid.row_parts == 1) {
+    int64_t cuts =
+        std::max<int64_t>(std::min(tasks / blocks, panels / grid.column_parts / kLeastTaskPanels), 1);
+    while (cuts > 1 && panels % (grid.column_parts * cuts) != 0) --cuts;
+    return {.row_parts = blocks, .column_parts = grid.column_parts * cuts};
+  }
+  const bool stays_in_cache =
+      !problem.tall && problem.weight_bytes / grid.column_parts <= cache_sizes().l2 / 2;
+  const int64_t cuts = stays_in_cache ? std::min<int64_t>(tasks, rows / kLeastBlockRows) : 1;
+  return {.row_parts = grid.row_parts * std::max(blocks, cuts), .column_parts = grid.column_parts};
 }
 
 }  // namespace
@@ -220,20 +262,14 @@ Blocking choose_blocking(const BlockingProblem& problem, int threads) {
   const int64_t budget = problem.tall ? l2 : problem.weight_bytes <= l2 / 2 ? 2 * l1 : l2 / 2;
   const int64_t most_rows =
       std::clamp(budget / problem.row_bytes, kLeastBlockRows, kMaxBlockRows - kTileRows);
-  int64_t row_blocks = divide_up(rows, most_rows);
-  int64_t column_blocks = 1;
-  if (threads > 1 && row_blocks < 4 * threads) {
-    // Each thread reads all of whichever side is not divided.
-    if (problem.columns > rows && panels >= threads) {
-      column_blocks = std::min<int64_t>(panels, threads * (panels >= 8 * threads ? 2 : 1));
-    } else {
-      row_blocks = std::min(round_up(row_blocks, threads), divide_up(rows, kTileRows));
-      column_blocks = std::min(panels, divide_up(threads, row_blocks));
-    }
-  }
-  const int64_t block_rows = divide_up(rows, row_blocks);
-  return {.rows = row_blocks > 2 * threads ? round_up(block_rows, kTileRows) : block_rows,
-          .columns = divide_up(panels, column_blocks) * problem.panel,
+  Grid blocks{.row_parts = divide_up(rows, most_rows)};
+  const bool has_enough = blocks.row_parts >= kTasksPerThread * threads;
+  if (threads > 1 && !has_enough) blocks = share_blocks(problem, most_rows, threads);
+  const int64_t block_rows = divide_up(rows, blocks.row_parts);
+  // Rounding would leave few blocks uneven.
+  const bool has_whole_tiles = has_enough || (threads == 1 && blocks.row_parts > 2);
+  return {.rows = has_whole_tiles ? round_up(block_rows, kTileRows) : block_rows,
+          .columns = divide_up(panels, blocks.column_parts) * problem.panel,
           .threads = threads};
 }
 
