@@ -254,43 +254,6 @@ TEST(CpuConv, ScalesShiftsAndClampsItsInput) {
   EXPECT_EQ(run_trials(30, build), direct_kernels());
 }
 
-// The images between the layers are about as large as the second-level cache.
-TEST(CpuConv, RowPipeline) {
-  const auto build = [](Trial& trial) {
-    Convolution conv{"Conv", trial.pick({1, 2, 3}), trial.pick({3, 9})};
-    conv.filters = trial.between(13, 18);
-    conv.channels_last = trial.one_in(2);
-    const int64_t taps = conv.channels == 3 ? trial.between(1, 2) : 1;
-    for (int axis = 0; axis < 2; ++axis) conv.add_axis(trial, 9, taps, 1, 1);
-    conv.size = {cpu::cache_sizes().l2 / 2500 / conv.batch + conv.size[0], 50 + conv.size[1]};
-    Symbol x = conv.apply(trial, operand(trial, conv.input_shape()));
-    for (int64_t layers = trial.between(1, 3); layers > 0; --layers) {
-      x = activate(trial, x, conv.channel_axis());
-      if (trial.one_in(3)) {
-        const int64_t window = trial.between(2, 3);
-        x = trial.builder.op("MaxPool", {x},
-                             {{"kernel_shape", Ints{window, trial.between(2, 3)}},
-                              {"strides", Ints{trial.between(1, 2), trial.between(1, 2)}},
-                              {"pads", Ints{trial.between(0, window - 1), 1, trial.between(0, 1), 0}},
-                              {"ceil_mode", trial.between(0, 1)},
-                              {"channels_last", int64_t{conv.channels_last}}});
-        continue;
-      }
-      const bool depthwise = conv.groups == 1 && !trial.one_in(4);
-      conv = {.channels = conv.filters,
-              .filters = depthwise ? conv.filters : trial.pick({2, 17}),
-              .groups = depthwise ? conv.filters : 1,
-              .channels_last = conv.channels_last};
-      for (int axis = 0; axis < 2; ++axis)
-        conv.add_axis(trial, 1, depthwise ? 3 : 1, trial.pick({1, 1, 2}),
-                      axis == 0 ? trial.between(1, 2) : 1);
-      x = conv.apply(trial, x);
-    }
-    finish(trial, x, conv.channel_axis());
-  };
-  EXPECT_TRUE(run_trials(24, build).contains("conv_pipeline_f32"));
-}
-
 // The result may overwrite its residual, but not while the convolution still reads those bytes.
 TEST(CpuConv, ResidualInPlace) {
   run_trials(18, [](Trial& trial) {

@@ -5,7 +5,7 @@
 namespace marquet::cpu {
 
 int64_t ConvKernel::scratch_bytes() const {
-  if (pipeline) return checked_mul(pipeline->scratch_floats(), sizeof(float));
+  if (pipeline) return pipeline->scratch_bytes();
   return checked_add(packed_at(),
                      packs() ? checked_mul(convolver->traits().packed_floats, sizeof(float)) : 0);
 }
@@ -47,7 +47,24 @@ ConvCall ConvKernel::call_in(const Frame& frame, size_t index) const {
   return call;
 }
 
+void ConvKernel::run_pipeline(const Frame& frame) const {
+  ConvCall calls[RowPipeline::kMostLayers];
+  IntegerCall integers[RowPipeline::kMostLayers];
+  for (size_t i = 0; i < layers.size(); ++i) {
+    calls[i] = call_in(frame, i);
+    if (const std::optional<Requantizer>& requantizer = layers[i].requantizer) {
+      integers[i] = requantizer->call_in(frame);
+      calls[i].integers = &integers[i];
+    }
+  }
+  std::optional<SubnormalsAsZeros> flushing;
+  if (!layers[0].requantizer) flushing.emplace();
+  pipeline->run({calls, layers.size()}, frame.scratch<uint8_t>(),
+                frame.output_count > 1 ? frame.output<float>(1) : nullptr);
+}
+
 void ConvKernel::run(const Frame& frame) const {
+  if (pipeline) return run_pipeline(frame);
   if (const std::optional<Requantizer>& requantizer = layers[0].requantizer) {
     const IntegerCall integers = requantizer->call_in(frame);
     ConvCall call = call_in(frame, 0);
@@ -55,11 +72,6 @@ void ConvKernel::run(const Frame& frame) const {
     return convolver->run(call);
   }
   const SubnormalsAsZeros flushing;
-  if (pipeline) {
-    ConvCall calls[RowPipeline::kMostLayers];
-    for (size_t i = 0; i < layers.size(); ++i) calls[i] = call_in(frame, i);
-    return pipeline->run({calls, layers.size()}, calls[0].scratch_as<float>());
-  }
   ConvCall call = call_in(frame, 0);
   if (packs()) {
     auto* packed = reinterpret_cast<float*>(call.scratch_as<uint8_t>() + packed_at());

@@ -1,6 +1,7 @@
 #pragma once
 
-// The kernel of a convolution of any number type, or of a pipeline of several.
+// The kernel of a convolution of any number type, or of a pipeline of several. A pipeline's means are a
+// second output.
 
 #include <optional>
 #include <vector>
@@ -44,6 +45,7 @@ class ConvKernel final : public Kernel {
   bool packs() const { return layers[0].filters.index() >= 0; }
   int64_t packed_at() const { return round_up(convolver->traits().scratch_bytes, kScratchBytes); }
   ConvCall call_in(const Frame& frame, size_t layer) const;
+  void run_pipeline(const Frame& frame) const;
 
   bool has_scratch_ = false;
 };

@@ -1,7 +1,7 @@
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/conv/conv_step.hpp"
+#include "backends/cpu/conv/fused_conv.hpp"
 #include "backends/cpu/float16/products.hpp"
-#include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/message.hpp"
 
@@ -10,144 +10,37 @@ namespace {
 
 using Kind = FusedOp::Kind;
 
-// A convolution with the nodes around it that it does. In a pipeline, it may be a max pool instead.
-struct FusedConv {
-  ProductGroup group;
-  ConvNode conv;
-};
-
-bool has_float_filters(const Lowering& lowering, const Node& node) {
-  // Quantised constants are dequantised as they are packed.
-  const ValueId filters = node.inputs[1];
-  return node.op != Op::kConvInteger && node.text("quantize_input").empty() &&
-         (is_f32(lowering, filters) ||
-          (lowering.type(filters).quantization && lowering.constant(filters) != nullptr));
-}
-
-std::optional<ConvNode> read_convolution(const Lowering& lowering, const Node& node) {
-  const auto is_empty = [&](ValueId value) { return lowering.type(value).count() == 0; };
-  if (is_empty(node.inputs[0]) || is_empty(node.inputs[1]) || is_empty(node.outputs[0])) return std::nullopt;
-  return read_conv_node(lowering, node);
-}
-
-// None if it is to be multiplied in float32.
-std::optional<ConvProblem::Halves> halves_of(const Lowering& lowering, const Target& target,
-                                             const FusedConv& fused) {
-  if (float16_kernels_for(target) == nullptr) return std::nullopt;
-  const HalfForm form = half_form_of_convolution(lowering, fused.group);
-  const ConvShape& shape = fused.conv.shape;
-  const ConvProblem::Halves halves{.input = is_half(lowering, target, fused.group.input),
-                                   .output = is_half(lowering, target, fused.group.result)};
-  const bool pays =
-      halves.input || halves.output ||
-      repays_conversions(shape.taps() * shape.channels / shape.groups, shape.filters / shape.groups);
-  return form != HalfForm::kNone && pays ? std::optional(halves) : std::nullopt;
-}
-
-bool can_join_pipeline(const Lowering& lowering, const FusedConv& fused) {
-  const Node& node = lowering.node(fused.group.main());
-  return node.op == Op::kConv && !fused.conv.depth && has_float_filters(lowering, node) &&
-         lowering.constant(node.inputs[1]) != nullptr && is_f32(lowering, node.inputs[0]) &&
-         is_f32(lowering, node.outputs[0]) && (node.input(2) == kNone || is_f32(lowering, node.inputs[2]));
-}
-
-// The convolution or max pool that alone reads the value, if a pipeline could do it.
-std::optional<FusedConv> next_layer(const Lowering& lowering, ValueId value) {
-  const NodeId id = lowering.sole_consumer(value);
-  if (id == kNone || lowering.uses().consumers(value).size() != 1) return std::nullopt;
-  const Node& node = lowering.node(id);
-  if (node.inputs[0] != value) return std::nullopt;
-  if (node.op == Op::kMaxPool && node.outputs.size() == 1 && is_all_f32(lowering, node)) {
-    std::optional<ConvNode> pool = read_conv_node(lowering, node);
-    if (pool) pool->shape.groups = pool->shape.channels;
-    if (!pool || !RowPipeline::can_pool(pool->shape)) return std::nullopt;
-    return FusedConv{.group = ProductGroup(lowering.graph(), id), .conv = *pool};
-  }
-  const std::optional<ConvNode> conv = node.op == Op::kConv ? read_convolution(lowering, node) : std::nullopt;
-  if (!conv) return std::nullopt;
-  FusedConv fused{.group = group_of<ProductGroup>(lowering, id), .conv = *conv};
-  if (!fused.group.prologue.empty() || !can_join_pipeline(lowering, fused)) return std::nullopt;
-  return fused;
-}
-
-// The convolution, and the layers after it for as long as a pipeline pays.
-std::vector<FusedConv> find_pipeline(const Lowering& lowering, const Target& target, const FusedConv& first) {
-  std::vector<FusedConv> layers{first};
-  if (!can_join_pipeline(lowering, first)) return layers;
-  std::vector<ConvShape> shapes{first.conv.shape};
-  while (std::optional<FusedConv> next = next_layer(lowering, layers.back().group.result)) {
-    shapes.push_back(next->conv.shape);
-    if (next->conv.axes != first.conv.axes || !RowPipeline::pays(shapes, target.threads)) break;
-    layers.push_back(std::move(*next));
-  }
-  return layers;
-}
-
 // Makes one step. Each lower_ function returns false for what it can't do, and has then added nothing.
 class ConvLowering {
  public:
-  ConvLowering(Lowering& lowering, const Target& target, FusedConv fused, const QuantizedEpilogue& result)
+  ConvLowering(Lowering& lowering, const Target& target, FusedConv fused)
       : lowering_(lowering),
         target_(target),
         first_(std::move(fused)),
-        node_(lowering.node(first_.group.main())),
-        result_(result) {}
+        node_(lowering.node(first_.group.main())) {}
 
   bool lower_integers() {
-    const ConvNode& conv = first_.conv;
-    const ConvShape& shape = conv.shape;
-    const FilterLayout layout{
-        .shape = shape,
-        .filter_axis = conv.transposed ? 1 : 0,
-        .filter_stride = shape.taps() * (conv.transposed ? 1 : shape.channels / shape.groups),
-        .channel_stride = shape.taps() * (conv.transposed ? shape.filters : 1)};
-    const std::optional<IntegerOperands> operands = read_integer_operands(lowering_, step_, node_, layout);
-    if (!operands || lowering_.constant(operands->weights) == nullptr ||
-        operands->weight_zero_points.empty() || conv.depth ||
-        (conv.transposed && !prepare_integer_transposed())) {
-      return false;
-    }
-    ConvProblem problem = problem_of(first_);
-    problem.input = operands->input.storage;
-    problem.packed = [&](std::string_view name, const FilterPacker& pack) {
-      return pack_integer_weights(lowering_, target_, *operands, name, pack, !conv.transposed);
-    };
-    const auto plan = [&](const ConvProblem& part) {
-      return conv.transposed ? plan_integer_transposed(part, result_.params.storage) : plan_convolution(part);
-    };
-    kernel_->convolver = operands->dynamic_range == DynamicRange::kNone
-                             ? plan(problem)
-                             : with_dynamic_range(problem, operands->dynamic_range, plan);
-    const Convolver::Traits& traits = kernel_->convolver->traits();
-    std::optional<Requantizer> requantizer =
-        Requantizer::make(lowering_, target_, step_, first_.group, *operands, result_,
-                          {.filters = traits.filters.get(),
-                           .multiplies = traits.multiplies,
-                           .repeats = conv.transposed ? shape.y.stride * shape.x.stride : 1});
-    if (!requantizer) return false;
+    if (first_.conv.depth || (first_.conv.transposed && !prepare_integer_transposed())) return false;
     require_even_pixels();
-    add_input(traits);
-    add_layer(first_).requantizer = std::move(requantizer);
-    return finish(first_, formatted("{}{}", traits.method, size_of(problem.input) == 1 ? "_i8" : "_i16"),
-                  integer_gemm_kernels(target_.isa).isa);
+    kernel_->convolver = add_integer_layer(first_, problem_of(first_));
+    if (!kernel_->convolver) return false;
+    return finish_integers(first_, kernel_->convolver->traits().method);
   }
 
   bool lower_floats() {
-    const std::optional<QuantParams> input = halves_of(lowering_, target_, first_)
-                                                 ? QuantParams{}
-                                                 : quant_params_of(lowering_, first_.group.input);
+    const std::optional<QuantParams> input =
+        first_.halves ? QuantParams{} : quant_params_of(lowering_, first_.group.input);
     if (!input || !has_float_filters(lowering_, node_)) return false;
-    const std::vector<FusedConv> layers = find_pipeline(lowering_, target_, first_);
-    if (layers.size() > 1) return lower_pipeline(layers);
     const ConvNode& conv = first_.conv;
-    const bool converts = input->storage != Storage::kFloat32 || result_.params.storage != Storage::kFloat32;
+    const bool converts =
+        input->storage != Storage::kFloat32 || first_.result.params.storage != Storage::kFloat32;
     if (converts && conv.depth) return false;
     const ConvProblem problem = problem_of(first_);
     ConvolverPtr convolver = conv.depth        ? plan_volume(problem, *conv.depth)
                              : conv.transposed ? plan_transposed(problem)
                                                : plan_convolution(problem);
     if (converts) {
-      convolver = with_dequantization(problem, std::move(convolver), *input, result_);
+      convolver = with_dequantization(problem, std::move(convolver), *input, first_.result);
       require_even_pixels();
     }
     kernel_->convolver = std::move(convolver);
@@ -159,37 +52,92 @@ class ConvLowering {
                     : finish_floats(first_, traits.method, traits.uses_halves);
   }
 
+  bool lower_pipeline(const PipelineNodes& nodes) {
+    RowPipeline& pipeline = kernel_->pipeline.emplace(target_.isa, nodes.shapes, target_.threads);
+    bool halves = false;
+    for (const FusedConv& fused : nodes.layers) {
+      if (lowering_.node(fused.group.main()).op == Op::kMaxPool) {
+        pipeline.add_max_pool();
+        add_layer(fused);
+        continue;
+      }
+      const std::shared_ptr<Convolver> convolver = add_layer_by_rows(fused);
+      if (!convolver) return false;
+      pipeline.add(convolver);
+      if (&fused == &nodes.layers.back() && convolver->traits().overwrites_residual)
+        kernel_->layers.back().residual.allow_in_place(step_);
+      halves |= convolver->traits().uses_halves;
+    }
+    if (nodes.mean != kNone) {
+      pipeline.add_means();
+      step_.nodes.push_back(nodes.mean);
+      step_.outputs = {{.value = lowering_.node(nodes.mean).outputs[0]}};
+    }
+    const char* method = nodes.layers.size() > 1 ? "conv_pipeline" : "depthwise_mean";
+    return integer_bytes_ != 0 ? finish_integers(nodes.layers.back(), method)
+                               : finish_floats(nodes.layers.back(), method, halves);
+  }
+
  private:
   // Its phases are dealt out to their pixels after they are finished, which leaves no room for more.
   bool prepare_integer_transposed() {
     constexpr int64_t kMostPhases = 64;
     const ConvShape& shape = first_.conv.shape;
-    if (result_.params.storage == Storage::kFloat32) first_.group.cut(Kind::kResidual);
-    if (result_.sum) {
+    if (first_.result.params.storage == Storage::kFloat32) first_.group.cut(Kind::kResidual);
+    if (first_.result.sum) {
       first_.group.cut(Kind::kSum);
-      result_ = {.params = result_.params};
+      first_.result = {.params = first_.result.params};
     }
     return shape.groups == 1 && shape.y.stride * shape.x.stride <= kMostPhases && shape.y.dilation == 1 &&
            shape.x.dilation == 1;
   }
 
-  bool lower_pipeline(const std::vector<FusedConv>& layers) {
-    RowPipeline& pipeline = kernel_->pipeline.emplace(target_.isa, target_.threads);
-    bool halves = false;
-    for (const FusedConv& fused : layers) {
-      if (lowering_.node(fused.group.main()).op == Op::kMaxPool) {
-        pipeline.add_max_pool(fused.conv.shape);
-        add_layer(fused);
-        continue;
-      }
-      const std::shared_ptr<const Convolver> convolver = pipeline.add(problem_of(fused));
-      if (&fused == &layers.front()) add_input(convolver->traits());
-      if (!add_float_layer(fused, convolver)) return false;
-      if (&fused == &layers.back() && convolver->traits().overwrites_residual)
-        kernel_->layers.back().residual.allow_in_place(step_);
-      halves |= convolver->traits().uses_halves;
-    }
-    return finish_floats(layers.back(), "conv_pipeline", halves);
+  // Null if it can't be multiplied in integers.
+  ConvolverPtr add_integer_layer(const FusedConv& fused, ConvProblem problem) {
+    const ConvNode& conv = fused.conv;
+    const ConvShape& shape = conv.shape;
+    const FilterLayout layout{
+        .shape = shape,
+        .filter_axis = conv.transposed ? 1 : 0,
+        .filter_stride = shape.taps() * (conv.transposed ? 1 : shape.channels / shape.groups),
+        .channel_stride = shape.taps() * (conv.transposed ? shape.filters : 1)};
+    const std::optional<IntegerOperands> operands =
+        read_integer_operands(lowering_, step_, lowering_.node(fused.group.main()), layout);
+    if (!operands || lowering_.constant(operands->weights) == nullptr || operands->weight_zero_points.empty())
+      return nullptr;
+    problem.input = operands->input.storage;
+    problem.packed = [&](std::string_view name, const FilterPacker& pack) {
+      return pack_integer_weights(lowering_, target_, *operands, name, pack, !conv.transposed);
+    };
+    const auto plan = [&](const ConvProblem& part) {
+      return conv.transposed ? plan_integer_transposed(part, fused.result.params.storage)
+                             : plan_convolution(part);
+    };
+    ConvolverPtr convolver = operands->dynamic_range == DynamicRange::kNone
+                                 ? plan(problem)
+                                 : with_dynamic_range(problem, operands->dynamic_range, plan);
+    const Convolver::Traits& traits = convolver->traits();
+    std::optional<Requantizer> requantizer =
+        Requantizer::make(lowering_, target_, step_, fused.group, *operands, fused.result,
+                          {.filters = traits.filters.get(),
+                           .multiplies = traits.multiplies,
+                           .repeats = conv.transposed ? shape.y.stride * shape.x.stride : 1});
+    if (!requantizer) return nullptr;
+    if (kernel_->layers.empty()) add_input(traits);
+    add_layer(fused).requantizer = std::move(requantizer);
+    integer_bytes_ = size_of(problem.input);
+    return convolver;
+  }
+
+  // Null if it can't be done.
+  std::shared_ptr<Convolver> add_layer_by_rows(const FusedConv& fused) {
+    ConvProblem problem = problem_of(fused);
+    problem.by_rows = true;
+    problem.threads = 1;
+    if (is_all_bytes(lowering_, fused)) return add_integer_layer(fused, problem);
+    const std::shared_ptr<Convolver> convolver = plan_convolution(problem);
+    if (kernel_->layers.empty()) add_input(convolver->traits());
+    return add_float_layer(fused, convolver) ? convolver : nullptr;
   }
 
   ConvProblem problem_of(const FusedConv& fused) const {
@@ -208,7 +156,7 @@ class ConvLowering {
             .allows_halves = target_.precision == Precision::kBf16 && filters != nullptr &&
                              !fused.conv.transposed && is_f32(lowering_, fused.group.input) &&
                              is_f32(lowering_, fused.group.result),
-            .halves = halves_of(lowering_, target_, fused)};
+            .halves = fused.halves};
   }
 
   // The innermost axis of pixels that is longer than 1, or else any.
@@ -292,7 +240,7 @@ class ConvLowering {
     const FloatPacker pack = [convolver, threads](const float* weights, float* packed) {
       convolver->pack(weights, packed, threads);
     };
-    if (halves_of(lowering_, target_, fused)) {
+    if (fused.halves) {
       multiplies_float16_ = true;
       return Parameter(pack_halves(lowering_, target_.isa, filters, tag, traits.packed_floats, pack,
                                    traits.first_copy == 0));
@@ -303,6 +251,11 @@ class ConvLowering {
                                   .keeps_float16 = traits.float16}));
   }
 
+  bool finish_integers(const FusedConv& last, const char* method) {
+    return finish(last, formatted("{}_i{}", method, 8 * integer_bytes_),
+                  integer_gemm_kernels(target_.isa).isa);
+  }
+
   bool finish_floats(const FusedConv& last, const char* method, bool halves) {
     if (multiplies_float16_)
       return finish(last, formatted("{}_f16", method), float16_kernels(target_.isa)->isa);
@@ -311,7 +264,7 @@ class ConvLowering {
   }
 
   bool finish(const FusedConv& last, std::string_view stem, Isa isa) {
-    step_.outputs = {image(last.conv, last.group.result)};
+    step_.outputs.insert(step_.outputs.begin(), image(last.conv, last.group.result));
     step_.scratch_bytes = kernel_->scratch_bytes();
     return add_step(lowering_, std::move(step_), stem, isa, std::move(kernel_));
   }
@@ -320,26 +273,23 @@ class ConvLowering {
   const Target& target_;
   FusedConv first_;
   const Node& node_;
-  QuantizedEpilogue result_;
   std::unique_ptr<ConvKernel> kernel_ = std::make_unique<ConvKernel>();
   Step step_;
   bool multiplies_float16_ = false;
+  int64_t integer_bytes_ = 0;  // Of an input's element, if it multiplies integers.
 };
 
 }  // namespace
 
 bool lower_convolution(Lowering& lowering, const Target& target, const ProductGroup& group) {
-  const Node& node = lowering.node(group.main());
-  const std::optional<ConvNode> conv = read_convolution(lowering, node);
-  if (!conv) return false;
-  FusedConv fused{.group = group, .conv = *conv};
-  if (halves_of(lowering, target, fused))
-    return ConvLowering(lowering, target, std::move(fused), {}).lower_floats();
-  const std::optional<QuantizedEpilogue> result = take_quantized_epilogue(lowering, fused.group);
-  if (!result) return false;
-  return (is_integer(lowering.type(node.inputs[1]).dtype) &&
-          ConvLowering(lowering, target, fused, *result).lower_integers()) ||
-         ConvLowering(lowering, target, std::move(fused), *result).lower_floats();
+  const std::optional<FusedConv> fused = read_fused_conv(lowering, target, group);
+  if (!fused) return false;
+  const auto attempt = [&] { return ConvLowering(lowering, target, *fused); };
+  const std::optional<PipelineNodes> pipeline = find_pipeline(lowering, target, *fused);
+  const bool has_integers =
+      !fused->halves && is_integer(lowering.type(lowering.node(group.main()).inputs[1]).dtype);
+  return (pipeline && attempt().lower_pipeline(*pipeline)) || (has_integers && attempt().lower_integers()) ||
+         attempt().lower_floats();
 }
 
 }  // namespace marquet::cpu

@@ -31,11 +31,15 @@ MARQUET_INLINE void load_vectors(F32 (&vectors)[kVectors], const Weight* from) {
   }
 }
 
-// sums += that lane of each of `a`, times the vectors from `b` on.
+// sums += that lane of each of `a`, times the vectors at `b`, which then moves on by `stride`.
 template <int kLane, int kRows, int kVectors, class Weight>
-MARQUET_INLINE void add_lane_products(F32 (&sums)[kRows][kVectors], F32 (&a)[kRows], const Weight* b) {
+MARQUET_INLINE void add_lane_products(F32 (&sums)[kRows][kVectors], F32 (&a)[kRows], const Weight*& b,
+                                      int64_t stride) {
   F32 row[kVectors];
   load_vectors(row, b);
+  b += stride;
+  // Hiding the pointer's history leaves that step to the load.
+  if constexpr (kVectors == 4 && __is_same(Weight, float)) asm("" : "+r"(b));
   MARQUET_UNROLL
   for (int i = 0; i < kVectors * kRows; ++i) {
     asm volatile("fmla %0.4s, %1.4s, %2.s[%3]"
@@ -52,7 +56,7 @@ template <int kVectors>
 inline constexpr int kLaneRows = kTileRows;
 
 template <int kLane>
-void add_lane_products(auto& sums, auto& a, const auto* b) = delete;
+void add_lane_products(auto& sums, auto& a, auto& b, int64_t stride) = delete;
 
 #endif
 

@@ -88,15 +88,15 @@ __attribute__((noinline)) void multiply_tiles(const PanelProduct& product, const
         const int64_t offset = offsets[0];
         MARQUET_UNROLL
         for (int r = 0; r < kRows; ++r) fours[r] = load(a[r] + offset);
-        add_lane_products<0>(sets[0], fours, b);
-        add_lane_products<1>(sets[1 % kSets], fours, b + kStride);
-        add_lane_products<2>(sets[2 % kSets], fours, b + 2 * kStride);
-        add_lane_products<3>(sets[3 % kSets], fours, b + 3 * kStride);
+        add_lane_products<0>(sets[0], fours, b, kStride);
+        add_lane_products<1>(sets[1 % kSets], fours, b, kStride);
+        add_lane_products<2>(sets[2 % kSets], fours, b, kStride);
+        add_lane_products<3>(sets[3 % kSets], fours, b, kStride);
       } else {
         unrolled<kUnroll>(step);
+        b += kUnroll * kStride;
       }
       offsets += kUnroll;
-      b += kUnroll * kStride;
       if constexpr (kVectors > kPanelVectors) joined_b += kUnroll * kLanes;
     }
     _Pragma("GCC unroll 1") for (const int64_t* end = product.a_offsets + product.depth; offsets != end;) {

@@ -190,19 +190,19 @@ MARQUET_INLINE void multiply_tiles(Batch& batch, int64_t point, int64_t first_ti
         F32 fours[kRows];
         MARQUET_UNROLL
         for (int r = 0; r < kRows; ++r) fours[r] = load(a + r * kWinogradChunk);
-        add_lane_products<0>(sums, fours, b);
-        add_lane_products<1>(sums, fours, b + kFilterStride);
-        add_lane_products<2>(sums, fours, b + 2 * kFilterStride);
-        add_lane_products<3>(sums, fours, b + 3 * kFilterStride);
+        add_lane_products<0>(sums, fours, b, kFilterStride);
+        add_lane_products<1>(sums, fours, b, kFilterStride);
+        add_lane_products<2>(sums, fours, b, kFilterStride);
+        add_lane_products<3>(sums, fours, b, kFilterStride);
       } else {
         unrolled<kWinogradChannelUnit>([&](int k) MARQUET_INLINE_LAMBDA {
           add_outer_product(
               sums, [&](int r) MARQUET_INLINE_LAMBDA { return a[r * kWinogradChunk + k]; },
               [&](int v) MARQUET_INLINE_LAMBDA { return b + k * kFilterStride + v * kLanes; });
         });
+        b += kWinogradChannelUnit * kFilterStride;
       }
       a += kWinogradChannelUnit;
-      b += kWinogradChannelUnit * kFilterStride;
     } while (a != inputs + batch.channels);
     unrolled<kRows * kVectors>(
         [&](int i) MARQUET_INLINE_LAMBDA { store(to + i * kLanes, sums[i / kVectors][i % kVectors]); });
