@@ -33,11 +33,12 @@ ConvShape as_row(const ConvProblem& problem) {
   return shape;
 }
 
-bool can_slide(const ConvShape& shape) {
+// The side of a window that can slide, or else 0.
+int64_t sliding_side(const ConvShape& shape) {
   const ConvAxis& x = shape.x;
-  return shape.y.kernel == kSlidingSide && x.kernel == kSlidingSide &&
-         (x.stride == 1 || (x.stride == 2 && x.dilation == 1)) && x.pad <= x.dilation &&
-         x.reach(x.output) - x.pad - x.input <= x.dilation;
+  if (shape.y.kernel != x.kernel || x.stride > 2 || (x.stride == 2 && x.dilation > 1)) return 0;
+  const bool pads_little = x.pad <= x.dilation && x.reach(x.output) - x.pad - x.input <= x.dilation;
+  return (x.kernel == 3 && pads_little) || x.kernel == 5 || x.kernel == 7 ? x.kernel : 0;
 }
 
 ConvWork work_of(const ConvProblem& problem) {
@@ -46,12 +47,12 @@ ConvWork work_of(const ConvProblem& problem) {
   const bool dots = size_of(problem.input) == 1 && kernels.bytes.channels != 0;
   const int unit = dots ? kernels.bytes.unit : kernels.wide.unit;
   const int64_t vectors = round_up(shape.filters, kernels.wide.channels) / kernels.lanes;
-  // With a multiplier, channels are repeated one element at a time.
+  // With a multiplier, channels are repeated one element at a time, each in about the time of a step.
   const double repeated =
       shape.filters == shape.channels ? 0 : times(shape.batch, shape.y.input, shape.x.input, shape.filters);
-  return {.products = times(shape.pixels(), vectors, group_taps(shape, unit).size()),
-          .inputs = repeated + times(shape.pixels(), vectors, divide_up(shape.y.kernel, unit),
-                                     std::min(shape.x.stride, shape.x.kernel)),
+  return {.products = repeated + times(shape.pixels(), vectors, group_taps(shape, unit).size()),
+          .inputs = times(shape.pixels(), vectors, divide_up(shape.y.kernel, unit),
+                          std::min(shape.x.stride, shape.x.kernel)),
           .outputs = times(shape.pixels(), vectors),
           .calls = times(shape.batch, shape.y.output, vectors)};
 }
@@ -71,8 +72,8 @@ void space_evenly(Image<Void>& image, int64_t height, int64_t width) {
 }
 
 // Rows of the output are independent. Each goes by in slices of channels and strips of pixels that suit the
-// first-level cache. A 3x3 window slides along a strip in registers. For any other, what the strip reads is
-// interleaved into scratch first, unless it is a single pixel.
+// first-level cache. The usual windows slide along a strip in registers. For any other, what the strip reads
+// is interleaved into scratch first, unless it is a single pixel.
 class IntegerDepthwiseConvolver final : public Convolver {
  public:
   explicit IntegerDepthwiseConvolver(const ConvProblem& problem)
@@ -81,7 +82,8 @@ class IntegerDepthwiseConvolver final : public Convolver {
         input_(problem.input),
         size_(size_of(input_)),
         fills_blocks_(shape_.filters >= kernels_.wide.channels),
-        slides_(can_slide(shape_) && fills_blocks_),
+        side_(fills_blocks_ ? sliding_side(shape_) : 0),
+        slides_(side_ == 3),
         gathers_(!slides_ && fills_blocks_ && shape_.x.output == 1),
         rows_(shape_.batch * shape_.y.output) {
     traits_.method = "depthwise";
@@ -276,9 +278,13 @@ class IntegerDepthwiseConvolver final : public Convolver {
             if (!integers.bounded) strip.output.shifts = integers.shifts + slice.first;
             strip.output.to = integers.output.from(strip.x, slice.first);
           }
-          slides_    ? slide(strip, slice)
-          : gathers_ ? gather(strip, slice, scratch)
-                     : multiply(strip, slice, scratch);
+          for (const Piece& piece : slice.pieces) {
+            if (slides_ || (side_ != 0 && narrows && piece.form == &kernels_.wide)) {
+              slide(strip, piece);
+            } else {
+              gathers_ ? gather(strip, piece, scratch) : multiply(strip, piece, scratch);
+            }
+          }
           const Extent extent{strip.output.pixels, slice.channels};
           if (!narrows) {
             integers.finish({sums.data, sums.stride}, strip.x, slice.first, extent);
@@ -299,30 +305,33 @@ class IntegerDepthwiseConvolver final : public Convolver {
   }
 
   // With dilation, the outputs that lie that far apart share their columns.
-  void slide(const Strip& strip, const Slice& slice) const {
+  void slide(const Strip& strip, const Piece& piece) const {
     const ConvAxis& axis = shape_.x;
     const int64_t pixel_bytes = strip.image.strides.pixel * size_;
-    const uint8_t* const rows[] = {input_row(strip, 0), input_row(strip, 1), input_row(strip, 2)};
     DepthwiseOutput output = strip.output;
     output.to.stride *= axis.dilation;
+    SlidingWindow window{.rows = {},
+                         .column_stride = axis.dilation * pixel_bytes,
+                         .side = side_,
+                         .stride = axis.stride,
+                         .padding = 0,
+                         .columns = 0};
     for (int64_t phase = 0; phase < std::min(axis.dilation, strip.output.pixels); ++phase) {
       output.to.data = strip.output.to.from(phase, 0).data;
       output.pixels = divide_up(strip.output.pixels - phase, axis.dilation);
       const int64_t left = (strip.x + phase) * axis.stride - axis.pad;
-      const int64_t right = left + ((output.pixels - 1) * axis.stride + kSlidingSide - 1) * axis.dilation;
-      const int64_t start = (left < 0 ? left + axis.dilation : left) * pixel_bytes;
-      const auto from = [&](const uint8_t* row) { return row == nullptr ? row : row + start; };
-      const SlidingWindow window{.rows = {from(rows[0]), from(rows[1]), from(rows[2])},
-                                 .column_stride = axis.dilation * pixel_bytes,
-                                 .stride = axis.stride,
-                                 .pads_left = left < 0,
-                                 .pads_right = right >= axis.input};
-      for (const Piece& piece : slice.pieces)
-        piece.form->slide(window, strip.input, piece.weights, piece.blocks, output);
+      window.padding = divide_up(std::max<int64_t>(-left, 0), axis.dilation);
+      const int64_t first = left + window.padding * axis.dilation;
+      window.columns = divide_up(std::max<int64_t>(axis.input - first, 0), axis.dilation);
+      for (int64_t r = 0; r < side_; ++r) {
+        const uint8_t* const row = window.columns > 0 ? input_row(strip, r) : nullptr;
+        window.rows[r] = row == nullptr ? row : row + first * pixel_bytes;
+      }
+      piece.form->slide(window, strip.input, piece.weights, piece.blocks, output);
     }
   }
 
-  void gather(const Strip& strip, const Slice& slice, uint8_t* scratch) const {
+  void gather(const Strip& strip, const Piece& piece, uint8_t* scratch) const {
     auto* const pointers = reinterpret_cast<const uint8_t**>(scratch);
     const uint8_t* const padding = scratch + padding_at_;
     const int64_t pixel_bytes = strip.image.strides.pixel * size_;
@@ -331,28 +340,24 @@ class IntegerDepthwiseConvolver final : public Convolver {
     const int64_t height = shape_.y.input;
     const int64_t ring = strip.image.ring == 0 ? height : strip.image.ring;
     const int64_t top = strip.top;
-    for (const Piece& piece : slice.pieces) {
-      const std::vector<Tap>& taps = taps_[piece.form->weight_bytes - 1];
-      std::ranges::transform(taps, pointers, [&](Tap tap) {
-        const int64_t y = top + tap.row;
-        if (tap.column < 0 || y < 0 || y >= height) return padding;
-        return image + (y < ring ? y : y % ring) * row_bytes + tap.column * pixel_bytes;
-      });
-      piece.form->multiply_pixel(pointers, std::ssize(taps) / piece.form->unit, input_, piece.weights,
-                                 piece.blocks, strip.output);
-    }
+    const std::vector<Tap>& taps = taps_[piece.form->weight_bytes - 1];
+    std::ranges::transform(taps, pointers, [&](Tap tap) {
+      const int64_t y = top + tap.row;
+      if (tap.column < 0 || y < 0 || y >= height) return padding;
+      return image + (y < ring ? y : y % ring) * row_bytes + tap.column * pixel_bytes;
+    });
+    piece.form->multiply_pixel(pointers, std::ssize(taps) / piece.form->unit, input_, piece.weights,
+                               piece.blocks, strip.output);
   }
 
-  void multiply(const Strip& strip, const Slice& slice, uint8_t* scratch) const {
-    for (const Piece& piece : slice.pieces) {
-      const TapLines& lines = lines_[piece.form->weight_bytes - 1];
-      for (const TapLines::Line& line : lines.lines)
-        interleave(strip, piece, line, {scratch + line.offset, lines.bytes});
-      piece.form->multiply({.blocks = {scratch, lines.bytes},
-                            .offsets = lines.offsets.data(),
-                            .steps = std::ssize(lines.offsets)},
-                           piece.weights, piece.blocks, strip.output);
-    }
+  void multiply(const Strip& strip, const Piece& piece, uint8_t* scratch) const {
+    const TapLines& lines = lines_[piece.form->weight_bytes - 1];
+    for (const TapLines::Line& line : lines.lines)
+      interleave(strip, piece, line, {scratch + line.offset, lines.bytes});
+    piece.form->multiply({.blocks = {scratch, lines.bytes},
+                          .offsets = lines.offsets.data(),
+                          .steps = std::ssize(lines.offsets)},
+                         piece.weights, piece.blocks, strip.output);
   }
 
   // In runs of positions, along which no tap enters or leaves the padding.
@@ -388,7 +393,8 @@ class IntegerDepthwiseConvolver final : public Convolver {
   Storage input_;
   int64_t size_;  // Of an element of the input.
   bool fills_blocks_;
-  bool slides_;
+  int64_t side_;
+  bool slides_;  // Whatever the form and the results.
   bool gathers_;
   int64_t rows_;
   int threads_ = 1;

@@ -48,10 +48,10 @@ constexpr ConvMethod kMethods[] = {
     // 100 layers, 2% and 12%.
     {.name = "integer conv", .by_rows = true, .count = count_integer_direct, .plan = plan_integer_direct,
      .nanoseconds = {.products = 0.176, .filters = 0.187, .inputs = 0.0109, .outputs = 1.39, .calls = 62.3}},
-    // 25 layers, 6% and 17%.
+    // 25 layers, 9% and 19%.
     {.name = "integer depthwise", .by_rows = true, .count = count_integer_depthwise,
      .plan = plan_integer_depthwise,
-     .nanoseconds = {.products = 0.29, .inputs = 0.814, .outputs = 0.68, .calls = 15.1}},
+     .nanoseconds = {.products = 0.541, .calls = 5.36}},
     // 63 layers, 3% and 9%.
     {.name = "integer winograd", .count = count_integer_winograd, .plan = plan_integer_winograd,
      .nanoseconds = {.products = 0.201, .filters = 3.61, .inputs = 1.32, .outputs = 4.89}},

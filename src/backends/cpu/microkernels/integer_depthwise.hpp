@@ -13,7 +13,7 @@
 namespace marquet::cpu {
 
 inline constexpr int kMostGroupedTaps = 4;
-inline constexpr int kSlidingSide = 3;
+inline constexpr int kLongestSlidingSide = 7;
 
 // Blocks of a form's channels, from `first` until `end` is covered. None starts after `last`, so the last
 // block may overlap the one before.
@@ -41,13 +41,16 @@ struct DepthwiseOutput {
   int64_t pixels;
 };
 
-// A 3x3 window that slides along a row, by one column or two. Its middle column is never padding.
+// A square window that slides along a row, by one column or two. Every form takes a side of 3, with at most
+// one column of padding at each end. For bytes with bounded sums, the wide form also takes 5 and 7 with any
+// padding.
 struct SlidingWindow {
-  const uint8_t* rows[kSlidingSide];  // The first column that isn't padding. Null for a row that is.
+  const uint8_t* rows[kLongestSlidingSide];  // The first column that isn't padding. Null for a row that is.
   int64_t column_stride;
+  int64_t side;
   int64_t stride;
-  bool pads_left;
-  bool pads_right;
+  int64_t padding;  // Columns of it on the left.
+  int64_t columns;  // Of the input, after those.
 };
 
 // Neighbouring positions of a group of taps. A tap without data is padding.

@@ -61,7 +61,7 @@ class ByChannel {
 };
 
 // Packing two blocks of half a vector each leaves them in turn, eight bytes at a time.
-constexpr int lane_of_two_blocks(int lane) {
+[[maybe_unused]] constexpr int lane_of_two_blocks(int lane) {
   return lane / 2 % (kLanes / 4) * 4 + lane / (kLanes / 2) * 2 + lane % 2;
 }
 
@@ -162,118 +162,135 @@ MARQUET_INLINE void write_tile(const Vectors<kSums> (&sums)[kPixels], const Dept
   ByteWriter<kSums, BoundedNarrower>(output, narrower, channel).write(sums);
 }
 
-// One block of a 3x3 window as it slides, wholly in registers. Each column of the input is interleaved once.
-// Up to kHeld vectors of weights stay in registers too.
-template <class Form, class T, int kStride, int kHeld>
+// One block of a window as it slides, wholly in registers. Each column of the input is interleaved once, and
+// added to every output whose window holds it. Up to kHeld vectors of weights stay in registers too.
+template <class Form, class T, int kSide, int kStride, int kHeld>
 class Slider {
  public:
-  static constexpr int kGroups = (kSlidingSide + Form::kUnit - 1) / Form::kUnit;
-  // With pairs, the third row is paired along its length, and takes two steps.
+  static constexpr int kGroups = (kSide + Form::kUnit - 1) / Form::kUnit;
+  // With pairs, the last row is paired along its length, and takes a step at every other column.
   static constexpr bool kPairsAlong = Form::kUnit == 2;
-  static constexpr int kSteps = kGroups * kSlidingSide - (kPairsAlong ? 1 : 0);
+  static constexpr int kSteps = kGroups * kSide - (kPairsAlong ? kSide / 2 : 0);
 
   MARQUET_INLINE Slider(const SlidingWindow& window, const Padding<T>& padding, const uint8_t* weights,
                         const int32_t* initial, int64_t channel)
-      : padding_(padding), weights_(weights), initial_(initial + channel) {
-    unrolled<kSlidingSide>([&](int r) MARQUET_INLINE_LAMBDA {
+      : padding_(padding),
+        weights_(weights),
+        initial_(initial + channel),
+        position_(-window.padding),
+        columns_(window.columns) {
+    unrolled<kSide>([&](int r) MARQUET_INLINE_LAMBDA {
       rows_[r] = padding.or_pixels({window.rows[r], window.column_stride}, channel);
     });
-    unrolled<kSteps>([&](int step) MARQUET_INLINE_LAMBDA {
+    unrolled<kHeldSteps>([&](int step) MARQUET_INLINE_LAMBDA {
       held_[step] = WordsOf<Form>::from(weights + step * kStepBytes<Form>);
     });
-    read_column(window.pads_left);
-    current_ = begin();
-    if constexpr (kStride == 1) {
-      read_column(false);
-      add<1>(current_);
-      following_ = begin();
-    }
+    unrolled<kSide - kStride>([&](int column) MARQUET_INLINE_LAMBDA {
+      read_column(column == 0 && window.padding > 0);
+      add_to_open(column, column);
+      if (column % kStride == 0) open_[column / kStride] = begin();
+    });
   }
 
   // Hands the next output's sums to `finish`.
   template <class Finish>
   MARQUET_INLINE void next(Finish finish) {
-    complete(false);
-    if constexpr (kStride == 1) add<1>(following_);
-    finish(current_);
-    if constexpr (kStride == 1) current_ = following_;
-    (kStride == 1 ? following_ : current_) = begin();
+    complete(false, kSide - 1);
+    finish(open_[0]);
+    unrolled<kOpen - 1>([&](int i) MARQUET_INLINE_LAMBDA { open_[i] = open_[i + 1]; });
+    open_[kOpen - 1] = begin();
   }
   MARQUET_INLINE SumsOf<Form> last(bool pads_right) {
-    complete(pads_right);
-    return current_;
+    complete(pads_right, 1);
+    return open_[0];
   }
 
  private:
+  static constexpr int kOpen = (kSide - 1) / kStride;
+  static constexpr int kHeldSteps = kHeld / Form::kWords < kSteps ? kHeld / Form::kWords : kSteps;
+
   MARQUET_INLINE WordsOf<Form> weights(int step) const {
-    if (step < kHeld / Form::kWords) return held_[step];
-    return WordsOf<Form>::from_anew(weights_ + step * kStepBytes<Form>);
+    if (step < kHeldSteps) return held_[step];
+    const uint8_t* const stored = weights_ + step * kStepBytes<Form>;
+    return WordsOf<Form>::from_anew(stored);
   }
 
+  // A side of 3 is told where the padding is, which spares its loop the count.
   MARQUET_INLINE void read_column(bool pads) {
     // Weights that aren't held are read again, where GCC would keep them until something spills.
     asm volatile("" ::: "memory");
-    I32 rows[kSlidingSide];
+    if constexpr (kSide > 3) pads = static_cast<uint64_t>(position_++) >= static_cast<uint64_t>(columns_);
+    I32 taps[kSide + 1];
     if (pads) {
       Rows<const uint8_t> pixels = padding_.pixels();
-      rows[0] = rows[1] = rows[2] = Form::template read<T>(pixels);
+      const I32 outside = Form::template read<T>(pixels);
+      unrolled<kSide>([&](int r) MARQUET_INLINE_LAMBDA { taps[r] = outside; });
     } else {
-      unrolled<kSlidingSide>([&](int r)
-                                 MARQUET_INLINE_LAMBDA { rows[r] = Form::template read<T>(rows_[r]); });
+      unrolled<kSide>([&](int r) MARQUET_INLINE_LAMBDA { taps[r] = Form::template read<T>(rows_[r]); });
     }
-    // A tap that fills up a group has a weight of zero.
-    const I32 taps[] = {rows[0], rows[1], kPairsAlong ? corner_ : rows[2], rows[2]};
+    // A tap that only fills up a group has a weight of zero.
+    taps[kSide] = taps[kSide - 1];
+    if constexpr (kPairsAlong) taps[kSide - 1] = corner_;
+    corner_ = taps[kSide];
     unrolled<kGroups>([&](int g)
                           MARQUET_INLINE_LAMBDA { column_[g] = Form::interleave(taps + g * Form::kUnit); });
-    corner_ = rows[2];
   }
 
-  // Takes the column that was last read as column kColumn of a window.
-  template <int kColumn>
-  MARQUET_INLINE void add(SumsOf<Form>& sums) const {
+  // Takes what was last read as this column of a window.
+  MARQUET_INLINE void add(SumsOf<Form>& sums, int column) const {
     unrolled<kGroups>([&](int g) MARQUET_INLINE_LAMBDA {
-      if (!kPairsAlong || g == 0) return Form::add(sums, column_[g], weights(g * kSlidingSide + kColumn));
-      if (kColumn != 1) Form::add(sums, column_[g], weights(kSlidingSide + kColumn / 2));
+      if (!kPairsAlong || g < kGroups - 1) return Form::add(sums, column_[g], weights(g * kSide + column));
+      if (column % 2 == 0) Form::add(sums, column_[g], weights(g * kSide + column / 2));
+    });
+  }
+
+  // `column` is of the oldest open output. Those that start `reach` or more columns after it are left out.
+  MARQUET_INLINE void add_to_open(int column, int reach) {
+    unrolled<kOpen>([&](int i) MARQUET_INLINE_LAMBDA {
+      if (i * kStride < reach) add(open_[i], column - i * kStride);
     });
   }
 
   MARQUET_INLINE SumsOf<Form> begin() const {
     SumsOf<Form> sums = *initial_;
-    add<0>(sums);
+    add(sums, 0);
     return sums;
   }
 
-  MARQUET_INLINE void complete(bool pads_right) {
+  MARQUET_INLINE void complete(bool pads_right, int reach) {
     if constexpr (kStride == 2) {
       read_column(false);
-      add<1>(current_);
+      add_to_open(kSide - 2, reach);
     }
     read_column(pads_right);
-    add<2>(current_);
+    add_to_open(kSide - 1, reach);
   }
 
   const Padding<T>& padding_;
   const uint8_t* weights_;
   ByChannel<Form::kSums> initial_;
-  Rows<const uint8_t> rows_[kSlidingSide];
-  WordsOf<Form> held_[kSteps];
+  int64_t position_;
+  int64_t columns_;
+  Rows<const uint8_t> rows_[kSide];
+  WordsOf<Form> held_[kHeldSteps + 1];
   WordsOf<Form> column_[kGroups];
-  I32 corner_{};  // The third row of that column.
-  // The outputs whose windows hold it. With a stride of 2 there is one.
-  SumsOf<Form> current_;
-  SumsOf<Form> following_{};
+  I32 corner_{};              // The last row of that column.
+  SumsOf<Form> open_[kOpen];  // The outputs that have had some of their columns, the oldest first.
 };
 
 // kPlain is kBounded for results that span the range of the input's type and have an even zero point, as
 // after a Relu. The narrowing then has nothing to decide.
 enum class Results : uint8_t { kSums, kUnbounded, kBounded, kPlain };
 
-template <class Form, class T, int kStride, Results kResults>
+template <class Form, class T, int kStride, Results kResults, int kSide = 3>
 __attribute__((noinline)) void slide_blocks(const SlidingWindow& given_window, const DepthwiseInput& input,
                                             const uint8_t* weights, ChannelBlocks blocks,
                                             const DepthwiseOutput& given_output) {
   // Shifts and bounds take the registers of one of the byte form's steps.
-  constexpr int kHeld = kRegisters == 16 ? 0 : kResults == Results::kUnbounded && Form::kSums == 4 ? 8 : 12;
+  constexpr int kHeld = kRegisters == 16 || kSide == 7                        ? 0
+                        : kSide == 5                                          ? 8
+                        : kResults == Results::kUnbounded && Form::kSums == 4 ? 8
+                                                                              : 12;
   const SlidingWindow window = given_window;
   const DepthwiseOutput output = given_output;
   const Padding<T> padding(input.padding);
@@ -289,11 +306,17 @@ __attribute__((noinline)) void slide_blocks(const SlidingWindow& given_window, c
   using Writer = std::conditional_t<kResults == Results::kSums, SumWriter<Form::kSums>,
                                     ByteWriter<Form::kSums, Narrower>>;
   Narrower narrower(params);
+  const bool pads_right = (output.pixels - 1) * kStride + kSide > window.padding + window.columns;
   for (int64_t next = blocks.first; next < blocks.end; next += kChannels<Form>) {
     const int64_t channel = at_most(next, blocks.last);
-    Slider<Form, T, kStride, kHeld> slider(window, padding, weights, output.initial, channel);
+    Slider<Form, T, kSide, kStride, kHeld> slider(window, padding, weights, output.initial, channel);
     Writer writer(output, narrower, channel);
     const auto write = [&](SumsOf<Form> sums) MARQUET_INLINE_LAMBDA { writer.write({sums}); };
+    weights += slider.kSteps * kStepBytes<Form>;
+    if constexpr (kSide > 3) {
+      for (int64_t left = output.pixels; left > 0; --left) slider.next(write);
+      continue;
+    }
     for (int64_t pairs = (output.pixels - 1) >> 1; pairs > 0; --pairs) {
       if constexpr (Form::kSums == 4) {
         slider.next(write);
@@ -305,8 +328,7 @@ __attribute__((noinline)) void slide_blocks(const SlidingWindow& given_window, c
       }
     }
     if (output.pixels % 2 == 0) slider.next(write);
-    write(slider.last(window.pads_right));
-    weights += slider.kSteps * kStepBytes<Form>;
+    write(slider.last(pads_right));
   }
 }
 
@@ -325,6 +347,10 @@ void slide(const SlidingWindow& window, const DepthwiseInput& input, const uint8
                  : plain                  ? slide_blocks<Form, T, kStride, Results::kPlain>
                                           : slide_blocks<Form, T, kStride, Results::kBounded>;
         }
+      }
+      if constexpr (sizeof(T) == 1 && Form::kWeightBytes == 2) {
+        if (window.side == 5) body = slide_blocks<Form, T, kStride, Results::kBounded, 5>;
+        if (window.side == 7) body = slide_blocks<Form, T, kStride, Results::kBounded, 7>;
       }
       body(window, input, weights, blocks, output);
     });

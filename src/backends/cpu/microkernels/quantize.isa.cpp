@@ -128,7 +128,8 @@ void encode(Rows<const float> from, Extent extent, const QuantParams& params, Ro
 // Narrowing takes four vectors at once: neighbours in a row while there are that many, then one of four rows.
 void requantize_bytes(const Sums& sums, const QuantParams& params, Rows<uint8_t> to) {
   ByteNarrower narrow(params);
-  const auto [rows, columns] = sums.extent;
+  const int64_t rows = sums.extent.rows;
+  const int64_t columns = sums.extent.columns;
   const int64_t stride = sums.values.stride;
   int64_t n = 0;
   for (; n + 4 * kLanes <= columns; n += 4 * kLanes) {

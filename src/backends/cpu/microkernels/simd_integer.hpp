@@ -130,6 +130,10 @@ MARQUET_INLINE I16 widen_to_halves(const T* from) {
 #if defined(__AVX2__)
   const auto narrow = load_as<Vector<long long, kVectorBytes / 2>>(from);
   return bits<I16>(T(-1) < 0 ? MARQUET_X86(cvtepi8_epi16)(narrow) : MARQUET_X86(cvtepu8_epi16)(narrow));
+#elif defined(__SSE2__)
+  const __m128i narrow = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+  return T(-1) < 0 ? bits<I16>(_mm_unpacklo_epi8(narrow, narrow)) >> 8
+                   : bits<I16>(_mm_unpacklo_epi8(narrow, __m128i{}));
 #elif defined(__aarch64__)
   // GCC would convert one element at a time.
   return T(-1) < 0 ? bits<I16>(vmovl_s8(load_as<int8x8_t>(from)))

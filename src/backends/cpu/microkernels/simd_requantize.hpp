@@ -78,7 +78,7 @@ class BoundedNarrower {
 
   MARQUET_INLINE I16 rounded(F32 a, F32 b) const {
 #if defined(MARQUET_X86)
-    return bits<I16>(MARQUET_X86(packs_epi32)(bits<Native>(to_int(a)), bits<Native>(to_int(b))));
+    return bits<I16>(MARQUET_X86(packs_epi32)(MARQUET_X86(cvtps_epi32)(a), MARQUET_X86(cvtps_epi32)(b)));
 #else
     return __builtin_shufflevector(bits<I16>(a + rounder_), bits<I16>(b + rounder_), 0, 2, 4, 6, 8, 10, 12,
                                    14);
