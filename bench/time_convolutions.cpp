@@ -101,6 +101,7 @@ double time_method(const ConvMethod& method, ConvProblem problem) {
   integers.kernels = &quantize_kernels(problem.isa);
   integers.initial = initial.data();
   integers.scales = integers.shifts = by_filter.fill(1e-4, 1e-3).data();
+  integers.bounded = true;  // As most layers are.
   integers.quantized = &bytes;
   ConvCall call;
   call.input = {.data = input.fill(1, 2).data(),
