@@ -102,14 +102,18 @@ marquet_kernel_family(linear_attention LinearAttentionKernels scalar avx2 avx512
 # Integer kernels.
 marquet_kernel_family(integer_gemm IntegerKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)
 marquet_kernel_family(integer_depthwise IntegerDepthwiseKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # Without these, GCC moves a tile's sums between registers, or spills one, wherever two loops meet.
-  set_property(SOURCE microkernels/integer_gemm.isa.cpp PROPERTY COMPILE_OPTIONS
-               -fira-region=one -frename-registers -fno-schedule-insns)
-endif()
 marquet_kernel_family(block_gemm BlockGemmKernels avx2 avxvnni avx512 avx512vnni neondot neoni8mm)
 marquet_kernel_family(quantize QuantizeKernels scalar avx2 avx512 neon)
 marquet_kernel_family(fixed_point FixedPointKernels scalar avx2 avx512 neon)
+
+# Without these flags, GCC moves a tile's sums between registers, or spills one, wherever two loops meet.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(tiled microkernels/integer_gemm.isa.cpp)
+  if(neon IN_LIST marquet_isas)
+    list(APPEND tiled microkernels/gemm.isa.cpp microkernels/depthwise.isa.cpp)
+  endif()
+  set_property(SOURCE ${tiled} PROPERTY COMPILE_OPTIONS -fira-region=one -frename-registers -fno-schedule-insns)
+endif()
 
 # The test that no wide object defines a symbol which baseline code could be linked to.
 get_property(wide_objects GLOBAL PROPERTY marquet_wide_objects)

@@ -75,8 +75,6 @@ struct FixedWindow {
         }
       }
       advance(input, pixel_stride);
-      // Or GCC would start all the row's loads at once, and spill sums.
-      if (kVectors > 1 && column % 2 == 1) asm volatile("" ::: "memory");
     });
   }
 
