@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "backends/cpu/common/isa.hpp"
+#include "backends/cpu/matmul/sparse_gemm.hpp"
 #include "base/os/float_mode.hpp"
 #include "graph/convert.hpp"
 #include "product_trials.hpp"
@@ -69,6 +70,30 @@ TEST(CpuConv, SkipsZeros) {
     finish(trial, conv.apply(trial, rectified(trial, conv.input_shape())), conv.channel_axis());
   };
   EXPECT_TRUE(run_trials(16, build).contains("conv_f32"));
+}
+
+TEST(CpuMatMul, SkipsZerosOnlyWhereThereAreMany) {
+  constexpr int64_t kSize = 128;
+  const std::vector<float> ones(kSize * kSize, 1);
+  for (const cpu::Isa isa : cpu::machine_isas()) {
+    for (const int64_t spacing : {1, 4}) {
+      std::vector<float> row(kSize);
+      for (int64_t k = 0; k < kSize; k += spacing) row[k] = 1;
+      const std::vector<const float*> rows(kSize, row.data());
+      std::vector<float> c(kSize * kSize);
+      const bool skips = spacing > 1 && isa >= cpu::Isa::kAvx2 && isa < cpu::Isa::kNeon;
+      EXPECT_EQ(cpu::multiply_if_sparse(cpu::gemm_kernels(isa),
+                                        {.a_rows = rows.data(),
+                                         .a_offsets = nullptr,
+                                         .a_depth_stride = 1,
+                                         .rows = kSize,
+                                         .b = {.data = ones.data(), .depth = kSize, .columns = kSize},
+                                         .c = {c.data(), kSize},
+                                         .epilogue = {}}),
+                skips);
+      EXPECT_EQ(std::ranges::count(c, skips ? kSize / spacing : 0), std::ssize(c)) << cpu::isa_name(isa);
+    }
+  }
 }
 
 TEST(CpuMatMul, SkipsZerosOverSeveralPasses) {

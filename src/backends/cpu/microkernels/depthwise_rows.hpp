@@ -34,6 +34,20 @@ MARQUET_INLINE VectorFor<T> turned(VectorFor<T> value, int turn) {
 #endif
 }
 
+// sum += a * b. On Arm, GCC would otherwise move sums between registers.
+template <class Vector>
+MARQUET_INLINE void add_tap(Vector& sum, Vector a, Vector b) {
+#if defined(__aarch64__)
+  if constexpr (__is_same(Vector, F32)) {
+    asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+  } else {
+    asm volatile("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
+  }
+#else
+  accumulate(sum, a, b);
+#endif
+}
+
 // A window of a fixed width and stride, whose every load serves all the outputs that it touches.
 template <class T, int kWidth, int kStride, bool kHasGroups = false>
 struct FixedWindow {
@@ -63,15 +77,15 @@ struct FixedWindow {
     if constexpr (!kInside) asm volatile("" : "+r"(columns));
     unrolled<kColumns>([&](int column) MARQUET_INLINE_LAMBDA {
       if (kInside || __builtin_expect((columns & (1U << column)) != 0, 1)) {
+        VectorFor<T> values[kVectors];
         MARQUET_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const VectorFor<T> loaded = load(input + v * kLanesFor<T>, lanes);
-          const VectorFor<T> value = kGrouped ? turned<T>(loaded, turn) : loaded;
-          MARQUET_UNROLL
-          for (int x = 0; x < kSpan; ++x) {
-            const int tap = column - x * kStride;
-            if (tap >= 0 && tap < kWidth) accumulate(sums[v][x], value, taps[v][tap]);
-          }
+        for (int v = 0; v < kVectors; ++v) values[v] = load(input + v * kLanesFor<T>, lanes);
+        if constexpr (kGrouped) values[0] = turned<T>(values[0], turn);
+        MARQUET_UNROLL
+        for (int i = 0; i < kVectors * kSpan; ++i) {
+          const int tap = column - i % kSpan * kStride;
+          if (tap >= 0 && tap < kWidth)
+            add_tap(sums[i / kSpan][i % kSpan], values[i / kSpan], taps[i / kSpan][tap]);
         }
       }
       advance(input, pixel_stride);
