@@ -79,7 +79,7 @@ MARQUET_INLINE Value load_next(Rows<const uint8_t>& pixels) {
   Value value;
 #if defined(__aarch64__)
   if (__builtin_constant_p(pixels.stride) && pixels.stride == 0) return load_as<Value>(pixels.data);
-  if constexpr (sizeof(Value) == 8) {
+  if constexpr (sizeof(Value) == 8) {  // NOLINT(bugprone-branch-clone): the assembly differs.
     asm volatile("ld1 {%0.8b}, [%1], %2" : "=w"(value), "+r"(pixels.data) : "r"(pixels.stride) : "memory");
   } else {
     asm volatile("ld1 {%0.16b}, [%1], %2" : "=w"(value), "+r"(pixels.data) : "r"(pixels.stride) : "memory");

@@ -38,7 +38,7 @@ MARQUET_INLINE VectorFor<T> turned(VectorFor<T> value, int turn) {
 template <class Vector>
 MARQUET_INLINE void add_tap(Vector& sum, Vector a, Vector b) {
 #if defined(__aarch64__)
-  if constexpr (__is_same(Vector, F32)) {
+  if constexpr (__is_same(Vector, F32)) {  // NOLINT(bugprone-branch-clone): the assembly differs.
     asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
   } else {
     asm volatile("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
