@@ -458,19 +458,22 @@ class Attender::Run {
         }
       }
     };
-    float longest_query = 0;
-    for_each_block([&](int64_t member, Range queries, Range, Partial) {
-      if (room == nullptr) return;
-      const Rows<const float> rows = rows_of<const float>(head, Role::kQuery, member, queries.first);
-      longest_query = std::max(
-          longest_query,
-          method_.halves->longest_column({rows.data, problem_.depth, queries.size(), 1, rows.stride}, room));
-    });
+    float longest_key = 0;
+    if (room != nullptr) {
+      float longest_query = 0;
+      for_each_block([&](int64_t member, Range queries, Range, Partial) {
+        const Rows<const float> rows = rows_of<const float>(head, Role::kQuery, member, queries.first);
+        longest_query =
+            std::max(longest_query, method_.halves->longest_column(
+                                        {rows.data, problem_.depth, queries.size(), 1, rows.stride}, room));
+      });
+      longest_key = longest_half_key(longest_query);
+    }
     for_each_chunk(all, [&](Range chunk) {
       // No weight is over 1, so 128 of these values can't overflow.
       constexpr float kLongestHalfValues = 4096;
-      const bool half_keys = pack_chunk(cached(head, Role::kKey, chunk), longest_half_key(longest_query),
-                                        room, widened, packed_keys);
+      const bool half_keys =
+          pack_chunk(cached(head, Role::kKey, chunk), longest_key, room, widened, packed_keys);
       const bool half_values =
           pack_chunk(cached(head, Role::kValue, chunk), kLongestHalfValues, room, widened, packed_values);
       const int64_t panel = half_keys ? kHalfPanel : gemm.panel;

@@ -33,22 +33,22 @@ struct Image {
   ImageStrides strides;
   int64_t ring = 0;  // If not 0, only this many rows are kept, each taking the place of the oldest.
 
-  // For float32: the pixels of a row from `x` on. An absent image gives absent rows.
-  Rows<Element<float>> pixels(int64_t n, int64_t y, int64_t x) const {
-    if (ring != 0) y %= ring;
-    if (data == nullptr) return {nullptr, strides.pixel};
-    return {static_cast<Element<float>*>(data) + n * strides.batch + y * strides.row + x * strides.pixel,
-            strides.pixel};
+  // For floats or halves: the pixels of a row from `x` on. An absent image gives absent rows.
+  template <class T = float>
+  Rows<Element<T>> pixels(int64_t n, int64_t y, int64_t x) const {
+    return Rows<Element<T>>{static_cast<Element<T>*>(data), strides.pixel}.from(0, offset(n, y, x));
   }
   // The same for any storage. Outside a pipeline, the rows after it follow as further pixels, unless both the
   // input and the output are float32.
   Rows<Element<uint8_t>> bytes(Storage storage, int64_t n = 0, int64_t y = 0, int64_t x = 0) const {
-    if (ring != 0) y %= ring;
     const int64_t size = size_of(storage);
-    if (data == nullptr) return {nullptr, strides.pixel * size};
-    return {static_cast<Element<uint8_t>*>(data) +
-                (n * strides.batch + y * strides.row + x * strides.pixel) * size,
-            strides.pixel * size};
+    return Rows<Element<uint8_t>>{static_cast<Element<uint8_t>*>(data), strides.pixel * size}.from(
+        0, offset(n, y, x) * size);
+  }
+
+  // In elements.
+  int64_t offset(int64_t n, int64_t y, int64_t x) const {
+    return n * strides.batch + (ring == 0 ? y : y % ring) * strides.row + x * strides.pixel;
   }
 };
 using InputImage = Image<const void>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/common/task_grid.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/float16/convolutions.hpp"
 
@@ -37,7 +38,7 @@ class DepthwiseConvolver final : public Convolver {
     constexpr int64_t kOutputTaps = 8;
     threads_ =
         threads_worth(times(shape_.pixels(), vectors, shape_.taps() * group_ + kOutputTaps), problem.threads);
-    row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : 4 * threads_);
+    row_blocks_ = std::min<int64_t>(rows_, threads_ == 1 ? 1 : kTasksPerThread * threads_);
     block_channels_ = divide_up(vectors, divide_up(threads_, row_blocks_)) * lanes_;
     const char* method = group_ == 1 ? "depthwise" : "conv_small_groups";
     traits_ = {.method = method,
@@ -105,7 +106,7 @@ class DepthwiseConvolver final : public Convolver {
   InputImage repeat_channels(const InputImage& input, T* scratch) const {
     const int64_t row_floats = shape_.x.input * shape_.filters;
     Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
-      Rows<const T> from = pixels_at<T>(input, row / shape_.y.input, row % shape_.y.input, 0);
+      Rows<const T> from = input.pixels<T>(row / shape_.y.input, row % shape_.y.input, 0);
       T* to = scratch + row * row_floats;
       for (int64_t x = 0; x < shape_.x.input; ++x, from.data += from.stride) {
         for (int64_t c = 0; c < shape_.channels; ++c) to = std::fill_n(to, multiplier_, from.data[c]);
@@ -144,10 +145,10 @@ class DepthwiseConvolver final : public Convolver {
         if (source < 0) {
           row.filters += group_ * row.kernel_width * lanes_;
         } else if (source < shape_.y.input) {
-          rows[row.row_count++] = pixels_at<T>(input, n, source, 0).data + channel;
+          rows[row.row_count++] = input.pixels<T>(n, source, 0).data + channel;
         }
       }
-      row.output = pixels_at<T>(call.output, n, y, 0).from(0, channel);
+      row.output = call.output.pixels<T>(n, y, 0).from(0, channel);
       convolve_row_(row);
       if (in_registers) continue;
       EpilogueFor<T> rest = epilogue_at<T>(call, n, y, 0).from(0, channel);

@@ -57,14 +57,6 @@ ConvWork work_of(const ConvProblem& problem) {
           .calls = times(shape.batch, shape.y.output, vectors)};
 }
 
-// Null if the image is absent.
-template <class Void>
-auto* row_of(const Image<Void>& image, int64_t element_bytes, int64_t n, int64_t y) {
-  auto* const data = static_cast<typename Image<Void>::template Element<uint8_t>*>(image.data);
-  if (image.ring != 0) y %= image.ring;
-  return data == nullptr ? data : data + (n * image.strides.batch + y * image.strides.row) * element_bytes;
-}
-
 template <class Void>
 void space_evenly(Image<Void>& image, int64_t height, int64_t width) {
   image.strides.row = width * image.strides.pixel;
@@ -221,7 +213,7 @@ class IntegerDepthwiseConvolver final : public Convolver {
       }
     };
     Threads(threads_).for_each(shape_.batch * shape_.y.input, [&](int64_t row, int) {
-      const uint8_t* from = row_of(input, size_, 0, row);
+      const uint8_t* from = input.bytes(input_, 0, row).data;
       uint8_t* to = scratch + row * repeated.strides.row * size_;
       size_ == 1 ? repeat(from, to)
                  : repeat(reinterpret_cast<const int16_t*>(from), reinterpret_cast<int16_t*>(to));
@@ -233,8 +225,8 @@ class IntegerDepthwiseConvolver final : public Convolver {
                 std::span<const Slice> slices) const {
     IntegerCall integers = call.integer_call();
     const QuantizedEpilogue& epilogue = *integers.quantized;
-    const int64_t result_size = size_of(epilogue.params.storage);
-    const bool requantizes = result_size == 1 && integers.weight_sums == nullptr;
+    const Storage result = epilogue.params.storage;
+    const bool requantizes = size_of(result) == 1 && integers.weight_sums == nullptr;
     const bool narrows = size_ == 1 && fills_blocks_ && (integers.bounded || (slides_ && requantizes));
     const Rows<int32_t> sums{reinterpret_cast<int32_t*>(scratch + sums_at_), sum_stride_};
     Strip strip{
@@ -265,9 +257,9 @@ class IntegerDepthwiseConvolver final : public Convolver {
         ++strip.n;
       }
       strip.top = y * shape_.y.stride - shape_.y.pad;
-      integers.output.data = row_of(call.output, result_size, strip.n, y);
-      if (epilogue.sum) integers.quantized_residual.data = row_of(call.residual, result_size, strip.n, y);
-      if (epilogue.params.storage == Storage::kFloat32) integers.epilogue = call.epilogue(strip.n, y, 0);
+      integers.output.data = call.output.bytes(result, strip.n, y).data;
+      if (epilogue.sum) integers.quantized_residual.data = call.residual.bytes(result, strip.n, y).data;
+      if (result == Storage::kFloat32) integers.epilogue = call.epilogue(strip.n, y, 0);
       for (strip.x = 0; strip.x < shape_.x.output; strip.x += pixels_) {
         strip.output.pixels = std::min(pixels_, shape_.x.output - strip.x);
         for (const Slice& slice : slices) {
@@ -301,7 +293,7 @@ class IntegerDepthwiseConvolver final : public Convolver {
   const uint8_t* input_row(const Strip& strip, int64_t row) const {
     const int64_t y = strip.top + row * shape_.y.dilation;
     if (y < 0 || y >= shape_.y.input) return nullptr;
-    return row_of(strip.image, size_, strip.n, y) + strip.channel * size_;
+    return strip.image.bytes(input_, strip.n, y).data + strip.channel * size_;
   }
 
   // With dilation, the outputs that lie that far apart share their columns.
@@ -336,7 +328,7 @@ class IntegerDepthwiseConvolver final : public Convolver {
     const uint8_t* const padding = scratch + padding_at_;
     const int64_t pixel_bytes = strip.image.strides.pixel * size_;
     const int64_t row_bytes = strip.image.strides.row * size_;
-    const uint8_t* const image = row_of(strip.image, size_, strip.n, 0) + strip.channel * size_;
+    const uint8_t* const image = strip.image.bytes(input_, strip.n, 0).data + strip.channel * size_;
     const int64_t height = shape_.y.input;
     const int64_t ring = strip.image.ring == 0 ? height : strip.image.ring;
     const int64_t top = strip.top;

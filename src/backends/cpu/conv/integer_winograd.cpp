@@ -10,16 +10,6 @@ namespace {
 constexpr int64_t kMatrices = kWinogradSide * kWinogradSide;
 constexpr int64_t kMostTiles = 60;
 
-// The convolution whose patches are the tiles.
-ConvShape tiled(ConvShape shape) {
-  for (ConvAxis* axis : {&shape.y, &shape.x}) {
-    axis->output = divide_up(axis->output, kWinogradOutputs);
-    axis->kernel = kWinogradSide;
-    axis->stride = kWinogradOutputs;
-  }
-  return shape;
-}
-
 // As many tiles as keep their transforms and one panel's products in the second-level cache.
 int64_t most_tiles(const IntegerKernels& kernels, const ConvShape& shape) {
   const int64_t tile_bytes = kMatrices * (shape.channels * 2 + kernels.panel * 4);
@@ -45,7 +35,7 @@ class IntegerWinogradConvolver final : public Convolver {
     traits_.filters = std::move(packed);
     traits_.multiplies = Storage::kUint8;
     for (int64_t step = 0; step < steps_; ++step) offsets_[step] = 4 * step;
-    const ConvShape tiles = tiled(shape_);
+    const ConvShape tiles = shape_.tiled(kWinogradOutputs);
     const int64_t panels = divide_up(shape_.filters, kernels_.panel);
     threads_ = threads_worth(
         static_cast<double>(tiles.pixels()) * kMatrices * steps_ * shape_.filters / kernels_.lanes,
@@ -178,7 +168,7 @@ std::optional<ConvWork> count_integer_winograd(const ConvProblem& problem) {
       shape.channels % 2 != 0 || size_of(problem.input) != 1) {
     return std::nullopt;
   }
-  const ConvShape tiles = tiled(shape);
+  const ConvShape tiles = shape.tiled(kWinogradOutputs);
   const int64_t steps = shape.channels / 2;
   const int64_t vectors = divide_up(shape.filters, kernels.lanes);
   const int64_t blocks = PixelBlocks(tiles, most_tiles(kernels, shape), 1).count();

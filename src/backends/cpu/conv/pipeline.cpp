@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/float16/convolutions.hpp"
-#include "backends/cpu/microkernels/sampling.hpp"
+#include "backends/cpu/common/task_grid.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -40,30 +39,31 @@ void pool_row(void (*pool)(const PoolRun<T>&), const ConvShape& shape, const Con
   };
   auto [top, rows] = inside(shape.y, y);
   if (rows == call.input.ring) top = 0;
-  const Rows<const T> first_row = pixels_at<T>(call.input, n, top, 0);
-  const int64_t row_stride = pixels_at<T>(call.input, n, top + 1, 0).data - first_row.data;
+  const Rows<const T> first_row = call.input.pixels<T>(n, top, 0);
+  const int64_t row_stride = call.input.pixels<T>(n, top + 1, 0).data - first_row.data;
   for (int64_t x = 0; x < shape.x.output;) {
     const auto [left, columns] = inside(shape.x, x);
     const int64_t alike =
         columns < shape.x.kernel ? 1 : (shape.x.input - left - columns) / shape.x.stride + 1;
     const int64_t pixels = std::min(alike, shape.x.output - x);
     pool({first_row.from(left, 0).data, shape.x.stride * first_row.stride, rows, row_stride, columns,
-          first_row.stride, pixels_at<T>(call.output, n, y, x), pixels, shape.channels, 1});
+          first_row.stride, call.output.pixels<T>(n, y, x), pixels, shape.channels, 1});
     x += pixels;
   }
 }
 
-void average(Isa isa, Rows<const float> rows, int64_t count, int64_t channels, float* mean) {
-  sampling_kernels(isa).pool_average({.x = rows.data,
-                                      .window_stride = 0,
-                                      .tap_rows = 1,
-                                      .tap_row_stride = 0,
-                                      .tap_columns = count,
-                                      .tap_column_stride = rows.stride,
-                                      .y = {mean, channels},
-                                      .pixels = 1,
-                                      .channels = channels,
-                                      .divisor = static_cast<float>(count)});
+void average(const SamplingKernels& kernels, Rows<const float> rows, int64_t count, int64_t channels,
+             float* mean) {
+  kernels.pool_average({.x = rows.data,
+                        .window_stride = 0,
+                        .tap_rows = 1,
+                        .tap_row_stride = 0,
+                        .tap_columns = count,
+                        .tap_column_stride = rows.stride,
+                        .y = {mean, channels},
+                        .pixels = 1,
+                        .channels = channels,
+                        .divisor = static_cast<float>(count)});
 }
 
 }  // namespace
@@ -104,11 +104,11 @@ bool RowPipeline::can_pool(const ConvShape& shape) {
   return shape.depthwise() && fits(shape.y) && fits(shape.x);
 }
 
-RowPipeline::RowPipeline(Isa isa, std::span<const LayerShape> shapes, int threads) : isa_(isa) {
+RowPipeline::RowPipeline(Isa isa, std::span<const LayerShape> shapes, int threads)
+    : sampling_(sampling_kernels(isa)), halves_(float16_kernels(isa)) {
   // Loading and storing a result take as long as this many multiply-adds.
   constexpr int64_t kOutputOperations = 8;
-  // Several shares for each thread let a fast core take over from a slow one, at the price of an overlap.
-  constexpr int64_t kMostSharesEach = 4;
+  // A share that another thread takes over costs an overlap.
   constexpr int64_t kLeastOverlapsInShare = 4;
   double operations = 0;
   for (const LayerShape& shape : shapes) {
@@ -123,7 +123,7 @@ RowPipeline::RowPipeline(Isa isa, std::span<const LayerShape> shapes, int thread
                              std::max<int64_t>(overlap_of(shapes) * kLeastOverlapsInShare, 1);
   shares_ = threads_ == 1
                 ? 1
-                : threads_ * std::clamp<int64_t>(std::min(affordable, rows) / threads_, 1, kMostSharesEach);
+                : threads_ * std::clamp<int64_t>(std::min(affordable, rows) / threads_, 1, kTasksPerThread);
 }
 
 void RowPipeline::add(std::shared_ptr<Convolver> convolver) {
@@ -181,7 +181,7 @@ void RowPipeline::run(std::span<const ConvCall> calls, uint8_t* scratch, float* 
     }
   });
   for (int64_t n = 0; averages_ && n < last.batch; ++n)
-    average(isa_, {row_means + n * height * last.filters, last.filters}, height, last.filters,
+    average(sampling_, {row_means + n * height * last.filters, last.filters}, height, last.filters,
             means + n * last.filters);
 }
 
@@ -204,13 +204,13 @@ void RowPipeline::run_rows(std::span<const ConvCall> calls, int64_t end, Progres
     if (layers_[i].convolver) {
       layers_[i].convolver->run_row(calls[i], n, y);
     } else if (shape.element_bytes == sizeof(float)) {
-      pool_row(sampling_kernels(isa_).pool_max, shape, calls[i], n, y);
+      pool_row(sampling_.pool_max, shape, calls[i], n, y);
     } else {
-      pool_row(float16_kernels(isa_)->pool_max, shape, calls[i], n, y);
+      pool_row(halves_->pool_max, shape, calls[i], n, y);
     }
     if (i == last && averages_) {
       const Rows<float> made = calls[i].output.pixels(n, y, 0);
-      average(isa_, {made.data, made.stride}, shape.x.output, shape.filters,
+      average(sampling_, {made.data, made.stride}, shape.x.output, shape.filters,
               row_means + (n * shape.y.output + y) * shape.filters);
     }
     i = std::min(i + 1, last);

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/microkernels/float16.hpp"
+#include "backends/cpu/microkernels/sampling.hpp"
 
 namespace marquet::cpu {
 
@@ -55,7 +57,8 @@ class RowPipeline {
 
   void run_rows(std::span<const ConvCall> calls, int64_t end, Progress& progress, float* row_means) const;
 
-  Isa isa_;
+  const SamplingKernels& sampling_;
+  const Float16Kernels* halves_;
   int threads_;
   int64_t shares_;
   std::vector<Layer> layers_;

@@ -117,12 +117,12 @@ class TransposedConvolver final : public Convolver {
     Threads(threads_).for_each(has_rest ? shape_.batch * shape_.y.output : 0, [&](int64_t row, int) {
       const int64_t n = row / shape_.y.output;
       const int64_t y = row % shape_.y.output;
-      finish_(pixels_at<T>(call.output, n, y, 0), shape_.x.output, shape_.filters,
+      finish_(call.output.pixels<T>(n, y, 0), shape_.x.output, shape_.filters,
               {.bias = nullptr,
                .residual = {},
                .activation = defers ? call.activation : Activation{},
                .slopes = call.slopes,
-               .late_residual = pixels_at<T>(call.late_residual, n, y, 0)});
+               .late_residual = call.late_residual.pixels<T>(n, y, 0)});
     });
   }
 
@@ -140,7 +140,7 @@ class TransposedConvolver final : public Convolver {
 
   template <class Void>
   void select(const Phase& phase, Image<Void>& image) const {
-    image.data = pixels_at<T>(image, 0, phase.y.first_output, phase.x.first_output).data;
+    image.data = image.template pixels<T>(0, phase.y.first_output, phase.x.first_output).data;
     image.strides.row *= shape_.y.stride;
     image.strides.pixel *= shape_.x.stride;
   }

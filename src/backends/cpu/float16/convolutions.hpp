@@ -23,23 +23,14 @@ inline ConvolverPtr plan_half_convolution(const ConvProblem& problem) {
   return winograd ? std::move(winograd) : plan_half_direct(problem);
 }
 
-// As Image::pixels and ConvCall::epilogue, for images of either element.
-template <class T, class Void>
-auto pixels_at(const Image<Void>& image, int64_t n, int64_t y, int64_t x) {
-  using Element = typename Image<Void>::template Element<T>;
-  if (image.ring != 0) y %= image.ring;
-  const ImageStrides& strides = image.strides;
-  return Rows<Element>{static_cast<Element*>(image.data), strides.pixel}.from(
-      x, n * strides.batch + y * strides.row);
-}
-
+// As ConvCall::epilogue, for images of either element.
 template <class T>
 EpilogueFor<T> epilogue_at(const ConvCall& call, int64_t n, int64_t y, int64_t x) {
   return {.bias = call.bias,
-          .residual = pixels_at<T>(call.residual, n, y, x),
+          .residual = call.residual.pixels<T>(n, y, x),
           .activation = call.activation,
           .slopes = call.slopes,
-          .late_residual = pixels_at<T>(call.late_residual, n, y, x)};
+          .late_residual = call.late_residual.pixels<T>(n, y, x)};
 }
 
 // Whether the pixels of the output and the residuals, of this width, run on evenly from row to row.

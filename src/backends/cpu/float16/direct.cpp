@@ -91,11 +91,11 @@ class HalfDirectConvolver final : public Convolver {
 
   void convolve(const ConvCall& call, const PixelBlock& block, int64_t first_filter, Half* scratch) const {
     if (stages_) blocks_.stage(call, block, scratch);
-    const Half* const corner =
-        stages_ ? scratch
-                : pixels_at<Half>(call.input, block.n, block.y * shape_.y.stride - shape_.y.pad,
-                                  block.x * shape_.x.stride - shape_.x.pad)
-                      .data;
+    const Half* const corner = stages_ ? scratch
+                                       : call.input
+                                             .pixels<Half>(block.n, block.y * shape_.y.stride - shape_.y.pad,
+                                                           block.x * shape_.x.stride - shape_.x.pad)
+                                             .data;
     const Half* patches[kMaxBlockRows];
     for (int64_t y = 0; y < block.rows; ++y) {
       for (int64_t x = 0, step = pixel_step_; x < block.pixels; ++x)
@@ -114,7 +114,7 @@ class HalfDirectConvolver final : public Convolver {
                             .b = static_cast<const Half*>(call.filters) + group * group_weights() +
                                  filter % columns_ * depth_,
                             .columns = std::min(columns_, end_filter - filter)},
-                           pixels_at<T>(call.output, block.n, block.y + y, block.x).from(0, filter),
+                           call.output.pixels<T>(block.n, block.y + y, block.x).from(0, filter),
                            epilogue_at<T>(call, block.n, block.y + y, block.x).from(0, filter));
       }
     }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/float16/convolutions.hpp"
 #include "ops/geometry/spatial.hpp"
 
 namespace marquet::cpu {
@@ -42,9 +41,9 @@ void HalfBlocks::stage(const ConvCall& call, const PixelBlock& block, Half* to) 
     fill(to, inside.end, width);
     const int64_t first = left + inside.begin * across;
     if (reads_floats_) {
-      convert(kernels_.stage_floats, pixels_at<float>(call.input, block.n, source, first), to, rows);
+      convert(kernels_.stage_floats, call.input.pixels<float>(block.n, source, first), to, rows);
     } else {
-      convert(kernels_.stage_halves, pixels_at<Half>(call.input, block.n, source, first), to, rows);
+      convert(kernels_.stage_halves, call.input.pixels<Half>(block.n, source, first), to, rows);
     }
   }
 }

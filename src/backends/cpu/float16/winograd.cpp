@@ -28,16 +28,6 @@ constexpr int64_t kInputOperations = 60;
 constexpr int64_t kOutputOperations = 100;
 constexpr int64_t kTileOperations = 100;
 
-// The convolution that has an output for each tile, and whose windows are their patches.
-ConvShape tiled(ConvShape shape) {
-  for (ConvAxis* axis : {&shape.y, &shape.x}) {
-    axis->output = divide_up(axis->output, kHalfTile);
-    axis->kernel = kHalfPatch;
-    axis->stride = kHalfTile;
-  }
-  return shape;
-}
-
 // Counts vector multiply-adds, or what takes as many instructions.
 double operations_of(const ConvShape& tiles) {
   const int64_t vectors = divide_up(tiles.filters, kHalfLanes);
@@ -69,9 +59,9 @@ class HalfWinogradConvolver final : public Convolver {
   explicit HalfWinogradConvolver(const ConvProblem& problem)
       : shape_(problem.shape),
         products_(problem.isa),
-        threads_(threads_worth(operations_of(tiled(shape_)), problem.threads)),
+        threads_(threads_worth(operations_of(shape_.tiled(kHalfTile)), problem.threads)),
         tile_points_(kHalfPoints * shape_.channels + kSkew),
-        blocks_(problem, tiled(shape_), most_tiles(), grid().row_parts),
+        blocks_(problem, shape_.tiled(kHalfTile), most_tiles(), grid().row_parts),
         segments_(shape_.channels) {
     const int64_t ranges = std::max(grid().column_parts, divide_up(threads_, blocks_.pixels.count()));
     range_ = divide_up(divide_up(shape_.filters, kHalfPanel), ranges) * kHalfPanel;
@@ -143,7 +133,7 @@ class HalfWinogradConvolver final : public Convolver {
 
   // A further block reads the filters again, and a further range of them transforms the input again.
   Grid grid() const {
-    return choose_grid({.rows = tiled(shape_).pixels(),
+    return choose_grid({.rows = shape_.tiled(kHalfTile).pixels(),
                         .columns = divide_up(shape_.filters, kHalfPanel),
                         .least_rows = kLeastTiles,
                         .most_rows = most_tiles(),
@@ -178,10 +168,9 @@ class HalfWinogradConvolver final : public Convolver {
     }
     const PixelBlock block = outputs_of(tiles);
     const auto target_at = [&](int64_t y) {
-      return SumTarget<T>{
-          .c = pixels_at<T>(call.output, block.n, block.y + y, block.x).from(0, filter),
-          .bias = call.bias == nullptr ? nullptr : call.bias + filter,
-          .addend = pixels_at<T>(call.residual, block.n, block.y + y, block.x).from(0, filter)};
+      return SumTarget<T>{.c = call.output.pixels<T>(block.n, block.y + y, block.x).from(0, filter),
+                          .bias = call.bias == nullptr ? nullptr : call.bias + filter,
+                          .addend = call.residual.pixels<T>(block.n, block.y + y, block.x).from(0, filter)};
     };
     for (int64_t y = 0; y < block.rows; y += kHalfTile) {
       const int64_t lower = std::min(y + 1, block.rows - 1);
@@ -208,7 +197,7 @@ class HalfWinogradConvolver final : public Convolver {
   void finish(const ConvCall& call, const PixelBlock& block, int64_t filter, int64_t filters) const {
     const int64_t rows = has_even_rows(call, block.pixels) ? block.rows : 1;
     for (int64_t y = block.y; y < block.y + block.rows; y += rows) {
-      products_.finish(pixels_at<T>(call.output, block.n, y, block.x).from(0, filter), rows * block.pixels,
+      products_.finish(call.output.pixels<T>(block.n, y, block.x).from(0, filter), rows * block.pixels,
                        filters, epilogue_at<T>(call, block.n, y, block.x).from(0, filter));
     }
   }
@@ -233,7 +222,7 @@ ConvolverPtr plan_half_winograd(const ConvProblem& problem) {
   };
   if (!problem.allows_winograd || problem.by_rows || !is_plain_three(shape.y) || !is_plain_three(shape.x) ||
       shape.groups != 1 || shape.channels < kHalfLanes ||
-      operations_of(tiled(shape)) >=
+      operations_of(shape.tiled(kHalfTile)) >=
           times(shape.pixels(), kTaps, shape.channels, divide_up(shape.filters, kHalfLanes))) {
     return nullptr;
   }

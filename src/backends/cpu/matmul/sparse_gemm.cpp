@@ -20,6 +20,11 @@ constexpr double kWideLoadCost = 1.35;
 
 constexpr int64_t kMostMasks = 4 * kMaxBlockRows;
 
+// How many elements of a row follow each other in memory.
+int64_t run_of(const BlockProduct& block) {
+  return block.a_offsets != nullptr ? block.a_run : block.a_depth_stride == 1 ? block.b.depth : 1;
+}
+
 // How a block is cut: its columns into groups of panels, and its depth into strips, such that a strip's
 // weights for one group stay in the first cache while all the rows go by.
 class SparseBlock {
@@ -27,7 +32,7 @@ class SparseBlock {
   SparseBlock(const GemmKernels& kernels, const BlockProduct& block)
       : kernels_(kernels),
         block_(block),
-        run_(block.a_offsets == nullptr ? block.b.depth : block.a_run),
+        run_(run_of(block)),
         panels_(divide_up(block.b.columns, kernels.panel)),
         groups_(divide_up(panels_, kMostSparseVectors * kernels.lanes / kernels.panel)) {
     const int64_t row_bytes = divide_up(panels_, groups_) * kernels.panel * sizeof(float);
@@ -142,12 +147,9 @@ bool multiply_if_sparse(const GemmKernels& kernels, const BlockProduct& block) {
   constexpr int64_t kLeastRows = 2 * kTileRows;
   constexpr int64_t kLeastVectors = 4;
   constexpr int64_t kLeastRun = 16;
-  const int64_t run = block.a_offsets != nullptr  ? block.a_run
-                      : block.a_depth_stride == 1 ? block.b.depth
-                                                  : 1;
   if (kernels.sparse.multiply == nullptr || kernels.word_values != 1 ||
       block.b.encoding != Encoding::kPlain || block.rows < kLeastRows ||
-      block.b.columns < kLeastVectors * kernels.lanes || run < kLeastRun) {
+      block.b.columns < kLeastVectors * kernels.lanes || run_of(block) < kLeastRun) {
     return false;
   }
   const SparseBlock sparse(kernels, block);
