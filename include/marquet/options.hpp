@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +25,8 @@ struct Limits {
   int64_t nesting = 64;                     // Of control-flow bodies and functions.
   int64_t function_nodes = 1'000'000;       // Made by expanding functions.
   int64_t folded_bytes = int64_t{4} << 30;  // Made by constant folding, at load and per plan.
+  // For which a device may work on one partition. It then counts as hung, which is a BackendError.
+  int64_t device_seconds = 600;
 };
 
 struct Options {
@@ -46,6 +49,9 @@ struct Options {
   // Outputs, each with the input that it becomes in the next run. A `*` in both names stands for the same
   // text. Each pair is then state, which runs neither take nor return.
   std::vector<std::pair<std::string, std::string>> carry{};
+  // The folder where backends keep what they compile: by default "marquet" in the user's cache folder. An
+  // empty name keeps nothing.
+  std::optional<std::string> cache{};
 };
 
 }  // namespace marquet

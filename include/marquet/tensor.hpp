@@ -81,9 +81,11 @@ struct Quantization {
   bool operator==(const Quantization&) const = default;
 };
 
+class Storage;
 class Tensor;
 
-// A tensor in memory that someone else owns. The default one stands for an optional with no value.
+// A tensor in memory that someone else owns. One that is copied from a Tensor keeps that memory alive too.
+// The default one stands for an optional with no value.
 class MARQUET_API TensorView {
  public:
   TensorView() = default;
@@ -112,7 +114,10 @@ class MARQUET_API TensorView {
   int64_t bytes() const { return count_ * dtype_size(dtype_); }
   bool has_value() const { return dtype_ != DType::kUndefined; }
   bool writable() const { return writable_; }
+  // Null for memory that the CPU can't address.
   void* address() const { return data_; }
+  // What keeps the memory alive. Null if that is left to the caller.
+  const std::shared_ptr<const void>& owner() const { return owner_; }
 
   // The elements of a row-major tensor of T. Throws InvalidInput for another type or layout.
   template <class T>
@@ -131,11 +136,12 @@ class MARQUET_API TensorView {
 
   // The file descriptor behind the memory, or -1, and where in it the tensor starts.
   int descriptor() const { return descriptor_; }
-  int64_t descriptor_offset() const { return descriptor_offset_; }
+  int64_t descriptor_offset() const { return storage_offset_; }
   // A view of some of this tensor's memory, with the descriptor behind it.
   TensorView part(TensorView view) const;
 
  private:
+  friend class Storage;
   friend class Tensor;
   void expect_count(int64_t count) const;
   void expect_elements(DType dtype, bool writing) const;
@@ -143,12 +149,14 @@ class MARQUET_API TensorView {
   DType dtype_ = DType::kUndefined;
   bool writable_ = false;
   int descriptor_ = -1;
-  int64_t descriptor_offset_ = 0;
+  int64_t storage_offset_ = 0;
   int64_t count_ = 0;
   void* data_ = nullptr;
   Shape shape_;
   Shape strides_;
   std::shared_ptr<const std::vector<Tensor>> items_;
+  std::shared_ptr<const void> owner_;
+  std::shared_ptr<Storage> storage_;  // A descriptor or a device's buffer. Null for plain memory.
 };
 
 // A tensor that keeps its memory alive. Copies share it.
@@ -157,19 +165,16 @@ class MARQUET_API Tensor : public TensorView {
   Tensor() = default;
   // Uninitialised memory. `order` lists the axes from outermost to innermost in memory; none is row-major.
   Tensor(DType dtype, Shape shape, const std::vector<int>& order = {});
-  // Memory that stays valid while `owner` lives.
+  // Memory that stays valid while `owner` lives. With a null one, the view's own stays.
   Tensor(TensorView view, std::shared_ptr<const void> owner);
 
   // A row-major copy.
   static Tensor copy_of(const TensorView& view);
   static Tensor sequence(std::vector<Tensor> items);
-  // Maps a dma-buf, memfd or file, which backends may then import. The descriptor is duplicated.
-  // A run brackets its own use of a dma-buf's mapping with DMA_BUF_IOCTL_SYNC; the caller brackets the
-  // caller's.
+  // A dma-buf, memfd or file, which each backend imports once for as long as the tensor or a part of it
+  // lives. The descriptor is duplicated, and mapped if it can be. A run brackets its own use of a dma-buf's
+  // mapping with DMA_BUF_IOCTL_SYNC; the caller brackets the caller's.
   static Tensor from_descriptor(int descriptor, DType dtype, Shape shape, int64_t offset = 0);
-
- private:
-  std::shared_ptr<const void> owner_;
 };
 
 // What is known of a model's tensor before a run.

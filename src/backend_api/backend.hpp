@@ -82,6 +82,7 @@ struct BackendSettings {
   int threads = 1;
   Precision precision = Precision::kF32;
   std::map<std::string, std::string> options;  // A backend throws InvalidInput for one that it doesn't know.
+  std::optional<std::string> cache{};          // As in Options.
 };
 
 // One model's instance of a backend. It outlives its kernels, queues and buffers, and is thread-safe, though
@@ -109,6 +110,8 @@ class Backend {
   // Whether lowering is quick and may run on several threads at once, so that the planner may lower steps
   // again for other shapes of a size class. Otherwise each shape of its steps is a class of its own.
   virtual bool resizes() const { return false; }
+  // Whether its steps may run on a thread of their own, while the host and other devices run theirs.
+  virtual bool is_device() const { return false; }
 
   // A kernel, with one input and one output and needing no bind(), that beats copying through the host or
   // element by element. May be null.

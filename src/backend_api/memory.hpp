@@ -37,7 +37,8 @@ class Queue {
 enum class Access : uint8_t { kRead, kWrite };
 
 // A sort of memory and its manager. Every call is thread-safe, is complete when it returns, comes only when
-// no queued work is pending, and reports failure by throwing. Kinds with equal ids are the same kind.
+// no queued work touches the bytes that it names, and reports failure by throwing. Kinds of one model that
+// have equal ids are the same kind.
 class MemoryKind {
  public:
   struct Traits {
@@ -52,6 +53,9 @@ class MemoryKind {
     uint32_t export_sources = 0;
     uint32_t import_sources = 0;
     bool import_barred_at_boundary = false;  // It may share memory with callers, but not with other backends.
+    // Kinds of different models can use each other's buffers if this and the id are equal, and it is not
+    // empty.
+    std::string device{};
   };
 
   explicit MemoryKind(Traits given) : traits(std::move(given)) {}

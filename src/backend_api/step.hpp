@@ -27,6 +27,9 @@ struct Operand {
   int32_t alignment = 1;
   // Bytes past the last element that may be read (an input) or overwritten (an output).
   int32_t padding = 0;
+  // None, or per axis a number of elements that its stride must be a multiple of. An axis that is not strided
+  // then has the least such stride. The step may read the gaps, and overwrite those of an output.
+  std::vector<int64_t> stride_multiples{};
 };
 
 // Where an operand lies: in one of a run's buffers, which differ from context to context and call to call.

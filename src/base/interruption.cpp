@@ -39,6 +39,9 @@ void check_interruption() {
   if (cancelled) throw Interruption::Signal(formatted("{} was cancelled", active->what_));
 }
 
+bool has_timeout() { return current != nullptr && current->timeout_ > 0; }
+bool is_interruptible() { return current != nullptr; }
+
 void count_work(int64_t operations) {
   const Interruption* const active = current;
   if (active == nullptr) return;

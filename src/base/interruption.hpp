@@ -31,6 +31,7 @@ class Interruption {
 
  private:
   friend void check_interruption();
+  friend bool has_timeout();
   friend void count_work(int64_t operations);
   using Clock = std::chrono::steady_clock;
   // No Error, so that code which tries another way after one doesn't go on, or keep a worse result.
@@ -50,6 +51,9 @@ class Interruption {
 };
 
 void check_interruption();
+// Whether the call that this thread is in has a timeout; and whether it has that or a `cancelled` callback.
+bool has_timeout();
+bool is_interruptible();
 
 // Notes roughly how many arithmetic operations come next, and checks now and then.
 void count_work(int64_t operations);

@@ -68,7 +68,7 @@ Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t
                 mapping);
   tensor.writable_ = may_write;
   tensor.descriptor_ = mapping->descriptor;
-  tensor.descriptor_offset_ = offset;
+  tensor.storage_offset_ = offset;
   return tensor;
 }
 
@@ -78,7 +78,9 @@ TensorView TensorView::part(TensorView view) const {
     fail(Fault::kInvalidInput, "the view doesn't lie within the tensor");
   view.writable_ = view.writable_ && writable_;
   view.descriptor_ = descriptor_;
-  view.descriptor_offset_ = descriptor_ < 0 ? 0 : descriptor_offset_ + start;
+  view.owner_ = owner_;
+  view.storage_ = storage_;
+  view.storage_offset_ = descriptor_ < 0 ? 0 : storage_offset_ + start;
   return view;
 }
 

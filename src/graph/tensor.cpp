@@ -94,8 +94,9 @@ Tensor::Tensor(DType dtype, Shape shape, const std::vector<int>& order) {
   owner_ = std::move(memory);
 }
 
-Tensor::Tensor(TensorView view, std::shared_ptr<const void> owner)
-    : TensorView(std::move(view)), owner_(std::move(owner)) {}
+Tensor::Tensor(TensorView view, std::shared_ptr<const void> owner) : TensorView(std::move(view)) {
+  if (owner) owner_ = std::move(owner);
+}
 
 Tensor Tensor::copy_of(const TensorView& view) {
   if (!view.has_value()) return {};

@@ -34,6 +34,7 @@ class PluginBackend final : public Backend {
 
   std::string name() const override { return instance_->name; }
   std::vector<MemoryKindPtr> memory_kinds() const override { return kinds_; }
+  bool is_device() const override { return true; }
   std::unique_ptr<Queue> make_queue() override { return make_plugin_queue(instance_); }
   Loss& loss() const { return instance_->loss; }
 

@@ -40,6 +40,8 @@ uint64_t this_thread() {
 
 }  // namespace
 
+uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
+
 BriefLock::BriefLock(const void* object)
     : held_(shared_locks[reinterpret_cast<uintptr_t>(object) * 0x9E3779B97F4A7C15 >> (64 - kSharedLockBits)]
                 .mutex) {}

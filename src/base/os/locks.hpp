@@ -49,6 +49,9 @@ class Turn {
   bool follows_abandoned_ = false;
 };
 
+// Differs in a forked child, which has none of its parent's other threads.
+uint32_t fork_generation();
+
 // What `make`, a lambda, returned when this place first called it. It stands in for a local static, whose
 // guard a fork can leave locked, and whose destructor can run at exit under a thread that still reads it.
 // Threads that race may each call `make`.

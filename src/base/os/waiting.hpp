@@ -15,8 +15,9 @@ inline constexpr int64_t kForever = -1;
 // Sleeps if `word` holds `seen`, until it is woken or the time is up. It may also return for no reason.
 void sleep_on(const std::atomic<uint32_t>& word, uint32_t seen, int64_t most_nanoseconds = kForever);
 void wake_one(const std::atomic<uint32_t>& word);
+void wake_all(const std::atomic<uint32_t>& word);
 
-// Wakes one sleeper, who reads rings(), then tests what it waits for, and only then sleeps.
+// Wakes a sleeper, who reads rings(), then tests what it waits for, and only then sleeps.
 class Bell {
  public:
   uint32_t rings() const { return rings_; }
@@ -26,6 +27,10 @@ class Bell {
   void ring() {
     ++rings_;
     wake_one(rings_);
+  }
+  void ring_for_all() {
+    ++rings_;
+    wake_all(rings_);
   }
 
  private:
