@@ -9,13 +9,19 @@
 
 namespace marquet {
 
+// A slot whose memory is a descriptor's.
+struct DescriptorSlot {
+  int32_t slot = 0;
+  int descriptor = -1;
+  bool writes = false;
+  bool device_imports = false;  // The slot holds a device's import of the descriptor, not of its mapping.
+};
+
 // Keeps a CpuAccess open on a caller's descriptor while a plan's actions use it through the CPU's mapping,
 // and none while a device uses one directly. It keeps its room from run to run.
 class CpuBrackets {
  public:
-  void add(int32_t slot, int descriptor, bool writes, bool device_imports) {
-    buffers_.push_back({slot, descriptor, writes, device_imports});
-  }
+  void add(const DescriptorSlot& slot) { buffers_.push_back({slot}); }
   bool empty() const { return buffers_.empty(); }
   void clear() { buffers_.clear(); }
 
@@ -26,11 +32,7 @@ class CpuBrackets {
   void open_for(std::span<const Location> operands, bool on_host);
 
  private:
-  struct Buffer {
-    int32_t slot;
-    int descriptor;
-    bool writes;
-    bool device_imports;
+  struct Buffer : DescriptorSlot {
     std::optional<CpuAccess> access{};
 
     bool is_among(std::span<const Location> operands) const;

@@ -45,6 +45,7 @@ Executor::Executor(const Compiler& compiler, int threads)
     : compiler_(compiler),
       threads_(threads),
       arenas_(compiler.kinds.size()),
+      buffers_(compiler),
       unplanned_(compiler.options.limits.memory_bytes) {
   for (const ChosenBackend& chosen : compiler.backends) {
     queues_.push_back(chosen.backend ? chosen.backend->make_queue() : nullptr);
@@ -89,22 +90,6 @@ void Executor::take_up(BoundPlan& bound) {
   bound.slots = plan.slots;
   for (const OpenSlot& open : plan.arena_slots) bound.slots[open.slot] = arena_as(open.index, open.importer);
   bound.generation = generation_;
-}
-
-bool Executor::imports_descriptor(const TensorView& view, KindId importer) const {
-  return importer != kNone && view.descriptor() >= 0 &&
-         (compiler_.traits(importer).import_sources & kDescriptor) != 0;
-}
-
-void* Executor::import_buffer(const TensorView& view, KindId importer, bool read_only) {
-  if (view.count() == 0) return nullptr;
-  const SharedMemory memory{imports_descriptor(view, importer) ? kDescriptor : kHostPointer,
-                            view.address(),
-                            view.descriptor(),
-                            view.descriptor_offset(),
-                            extent_bytes(view),
-                            read_only};
-  return imported_buffers_.emplace_back(compiler_.kinds[importer]->import_buffer(memory)).get();
 }
 
 void Executor::wait() {
@@ -156,26 +141,20 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
                        std::span<const TensorView* const> outputs, const RunControl& control) try {
   if (bound.generation != generation_) take_up(bound);
   const Plan& plan = *bound.plan;
-  for (const OpenSlot& open : plan.buffer_slots) {
-    const bool is_input = open.home == Piece::Home::kInput;
-    const TensorView& view = *(is_input ? inputs : outputs)[open.index];
-    bound.slots[open.slot] =
-        open.importer == kNone ? view.address() : import_buffer(view, open.importer, is_input);
-    if (view.descriptor() >= 0)
-      brackets_.add(open.slot, view.descriptor(), !is_input, imports_descriptor(view, open.importer));
-  }
+  buffers_.attach(plan, inputs, outputs, bound.slots);
+  for (const DescriptorSlot& slot : buffers_.descriptors()) brackets_.add(slot);
   Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
   if (control.profile && bound.labels.empty()) bound.labels = labels_of(plan);
   run_actions(bound, frame, control);
   brackets_.clear();
-  imported_buffers_.clear();
+  buffers_.detach();
 } catch (...) {
   try {
     wait();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
   }
   brackets_.clear();
-  imported_buffers_.clear();
+  buffers_.detach();
   throw;
 }
 

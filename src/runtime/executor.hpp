@@ -7,6 +7,7 @@
 
 #include "compile/shape/plan.hpp"
 #include "marquet/model.hpp"
+#include "runtime/caller_buffers.hpp"
 #include "runtime/cpu_brackets.hpp"
 
 namespace marquet {
@@ -48,8 +49,6 @@ class Executor {
   void grow(KindId kind, int64_t bytes);
   void* arena_as(KindId kind, KindId importer);
   void take_up(BoundPlan& bound);
-  bool imports_descriptor(const TensorView& view, KindId importer) const;
-  void* import_buffer(const TensorView& view, KindId importer, bool read_only);
   void bracket(const Plan& plan, const Action& action);
   void run_actions(const BoundPlan& bound, Frame& frame, const RunControl& control);
   void wait();
@@ -59,7 +58,7 @@ class Executor {
   std::vector<Arena> arenas_;
   std::vector<std::unique_ptr<Queue>> queues_;  // Per backend.
   Queue* pending_ = nullptr;
-  std::vector<std::shared_ptr<void>> imported_buffers_;  // For the run in progress.
+  CallerBuffers buffers_;
   CpuBrackets brackets_;
   Scratch unplanned_;
   int64_t generation_ = 0;
