@@ -39,6 +39,7 @@ extern "C" {
 typedef struct marquet_error marquet_error;
 typedef struct marquet_lowering marquet_lowering;
 typedef struct marquet_inference marquet_inference;
+typedef struct marquet_cache marquet_cache;
 
 /* Which exception the caller gets. */
 enum {
@@ -474,6 +475,22 @@ typedef struct marquet_packing {
   void (*destroy)(void* packed);
 } marquet_packing;
 
+/* Added in a later release. A packing that lies in one of the backend's memory kinds, in a buffer that the
+ * host allocates, counts against the model's memory limit and releases. */
+typedef struct marquet_buffer_packing {
+  size_t size;
+  int64_t constant_count;
+  const marquet_value* const* constants; /* May hold NULL. */
+  const char* tag;                       /* Names all else that the result depends on. */
+  int64_t memory_kind;                   /* Its index in the backend's list; 0 if there is no list. */
+  int64_t bytes;
+  void* self;
+  /* Give one of these. It is called at once, or not at all. fill() writes zeroed host memory, which the host
+   * takes to the buffer. fill_buffer() writes the buffer itself, as with a kernel on the device. */
+  marquet_error* (*fill)(void* self, void* bytes);
+  marquet_error* (*fill_buffer)(void* self, marquet_address buffer);
+} marquet_buffer_packing;
+
 /* A copy between two layouts within one memory kind. Strides count elements; `from` may hold any integers. */
 typedef struct marquet_copy {
   size_t size;
@@ -550,6 +567,9 @@ typedef struct marquet_settings {
   int64_t option_count; /* The caller's backend_options for this backend. */
   const char* const* option_names;
   const char* const* option_values;
+  /* Added in a later release. For marquet_host.read_cache and write_cache, until the backend's destroy() has
+   * returned. Never NULL, even if the caller wants nothing kept. */
+  marquet_cache* cache;
 } marquet_settings;
 
 typedef struct marquet_plugin {
@@ -628,6 +648,29 @@ typedef struct marquet_host {
   /* The node's attribute, or else its operator's default. NULL for a default that is 0 or empty, or that
    * depends on the operands. */
   const marquet_attribute* (*attribute_or_default)(const marquet_node* node, const char* name);
+
+  /* For lower(): the partition's fingerprint, as 32 hexadecimal digits and a NUL. It covers the operators,
+   * attributes and connections, the order of `nodes`, `inputs` and `outputs`, and each value's type, shape,
+   * quantisation and constant elements, but no names. It is the same in every process. The first call reads
+   * all the weights. */
+  const char* (*fingerprint)(marquet_lowering* lowering);
+  /* For lower(): as packed(), and `*buffer` is where the packing starts. */
+  marquet_error* (*packed_buffer)(marquet_lowering* lowering, const marquet_buffer_packing* packing,
+                                  marquet_address* buffer);
+
+  /* The cache keeps bytes on disk, such as compiled programs, and serves any thread at any time. A key is any
+   * bytes that name all that the entry depends on, such as a fingerprint and the driver's version. The host
+   * adds the plugin's build, the precision and the backend's options. An entry may vanish at any time.
+   *
+   * If there is an undamaged entry, read_cache() calls take() with its bytes, which are aligned to 64, and
+   * returns what take() does: 0 rejects them. Otherwise it returns 0. After a 0, compile and write again. */
+  int32_t (*read_cache)(marquet_cache* cache, const void* key, int64_t key_bytes,
+                        int32_t (*take)(void* data, const void* bytes, int64_t count), void* data);
+  /* Readers see the old entry or the new one, never a part. It can't fail, since a cache only saves time. */
+  void (*write_cache)(marquet_cache* cache, const void* key, int64_t key_bytes, const void* bytes,
+                      int64_t count);
+  /* The backend's cache in another folder, which lasts as long as `cache`. An empty name keeps nothing. */
+  marquet_cache* (*cache_in)(marquet_cache* cache, const char* folder);
 } marquet_host;
 
 /* The one symbol that a plugin exports. It may be called more than once, and from any thread,

@@ -99,8 +99,13 @@ ChosenBackend make_backend(const marquet_plugin& plugin, const BackendSettings& 
     names.push_back(name.c_str());
     values.push_back(value.c_str());
   }
-  const marquet_settings given{sizeof given,      settings.threads, static_cast<int32_t>(settings.precision),
-                               std::ssize(names), names.data(),     values.data()};
+  const marquet_settings given{sizeof given,
+                               settings.threads,
+                               static_cast<int32_t>(settings.precision),
+                               std::ssize(names),
+                               names.data(),
+                               values.data(),
+                               nullptr};
   const marquet_backend* table = nullptr;
   if (marquet_error* error = plugin.create(&given, &table)) {
     const Failure failure = take(error);
