@@ -74,10 +74,24 @@ std::string binary_of(cl_program program) {
   return status == CL_SUCCESS ? binary : std::string();
 }
 
+// A file of kernels/, with the text of each file that an unindented #include names in that line's place.
+std::string with_includes(const std::string& file) {
+  constexpr std::string_view kDirective = "\n#include \"";
+  std::string text = kernel_source(file.c_str());
+  for (size_t at = 0; (at = text.find(kDirective, at)) != std::string::npos;) {
+    const size_t name = at + kDirective.size();
+    const size_t end = text.find('"', name);
+    const std::string included = kernel_source(text.substr(name, end - name).c_str());
+    text.replace(at + 1, end - at, included);
+  }
+  return text;
+}
+
 Device::Traits traits_of(cl_device_id id) {
   Device::Traits traits{};
   const auto type = property<cl_device_type>(id, CL_DEVICE_TYPE);
   traits.is_cpu = (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+  traits.compute_units = static_cast<int>(std::max(property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS), 1U));
   traits.has_half = text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos;
   traits.rounds_division = (property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
                             CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
@@ -171,10 +185,9 @@ Owned<cl_program> Device::from_source(const std::string& source, const std::stri
 
 void Device::build(const std::string& file, const std::string& macros, const std::string& cache_folder,
                    Program& result) const {
-  const bool has_window = file == "product" || file == "channelwise";
-  const std::string source = formatted(
-      "{}{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"), kernel_source("common.cl"),
-      has_window ? kernel_source("window.cl") : "", kernel_source((file + ".cl").c_str()));
+  const std::string source =
+      formatted("{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"),
+                kernel_source("common.cl"), with_includes(file + ".cl"));
   const std::string options =
       formatted("-cl-std=CL1.2 -w -DLANES={} -DTILE_ROWS={}{}{}{}", traits_.lanes, traits_.tile_rows,
                 traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",

@@ -33,6 +33,7 @@ class Device {
     int64_t alignment;     // Of buffers, in bytes.
     int64_t largest_buffer;
     int64_t memory_bytes;
+    int compute_units;
     int lanes;      // Of the kernels' vectors.
     int tile_rows;  // Of a product's tile.
   };

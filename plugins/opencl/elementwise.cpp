@@ -88,7 +88,7 @@ void lower(Step& step) {
     step.follow(input);
   }
   step.describe(parameters.formats);
-  step.in_place = true;
+  step.in_place.set();
   launch->on_bind = [parameters, shapes = step.shapes(), lanes = integers ? 1 : step.target.lanes()](
                         Launch& bound, const Strides& given) mutable {
     std::array<Sizes, kSlots> strides;

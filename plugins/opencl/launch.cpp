@@ -3,6 +3,7 @@
 #include <climits>
 #include <cstdlib>
 #include <ctime>
+#include <span>
 #include <utility>
 
 #include "disk_cache.hpp"
@@ -75,7 +76,7 @@ void Launch::enqueue(Queue& queue, Places places) const {
           "passing an argument");
   };
   // What a kernel doesn't use is some other buffer, since not every driver takes a null one.
-  for (const Place& place : places) {
+  for (const Place& place : std::span(places).first(is_wide ? kSlots : kY + 1)) {
     pass(place.buffer != nullptr ? place.buffer : places[kY].buffer);
     pass(place.offset);
   }
@@ -143,11 +144,12 @@ void Launch::tune(const std::array<int64_t, kSlots>& bytes, const std::string& c
 void Launch::run(const marquet_frame& frame) const {
   Places places;
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (slot != kY && inputs[slot] < 0) continue;
-    const marquet_address address = slot == kY ? frame.outputs[0] : frame.inputs[inputs[slot]];
-    if (address.buffer != nullptr) places[slot] = {handle_of(address), address.offset};
+    if (operands[slot] < 0) continue;
+    const marquet_address address = (is_output(slot) ? frame.outputs : frame.inputs)[operands[slot]];
+    if (address.buffer == nullptr) continue;
+    places[slot] = {handle_of(address), address.offset};
+    if (is_output(slot)) buffer_of(address).device_writes = true;
   }
-  if (places[kY].buffer != nullptr) buffer_of(frame.outputs[0]).device_writes = true;
   enqueue(*static_cast<Queue*>(frame.queue), places);
 }
 
@@ -157,9 +159,10 @@ void Launch::hand_over(std::unique_ptr<Launch> launch, marquet_kernel& kernel) {
     return guarded([&] {
       Launch& bound = *static_cast<Launch*>(self);
       Strides strides{};
-      for (int slot = 0; slot < kY; ++slot)
-        strides[slot] = bound.inputs[slot] < 0 ? nullptr : input_strides[bound.inputs[slot]];
-      strides[kY] = output_strides[0];
+      for (int slot = 0; slot < kSlots; ++slot) {
+        if (const int index = bound.operands[slot]; index >= 0)
+          strides[slot] = (is_output(slot) ? output_strides : input_strides)[index];
+      }
       std::exchange(bound.on_bind, nullptr)(bound, strides);
     });
   };

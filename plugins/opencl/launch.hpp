@@ -2,7 +2,9 @@
 
 // A step on the device, and the queue that it joins.
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <vector>
 
@@ -35,13 +37,17 @@ using Places = std::array<Place, kSlots>;
 // Null for a slot that is not used.
 using Strides = std::array<const int64_t*, kSlots>;
 
+constexpr bool is_output(int slot) { return slot == kY || slot == kZ; }
+
 class Launch {
  public:
   Launch(const Device& device, Program& program)
       : device_(device), program_(program), group_(program.usual_group) {}
 
-  // For each slot but the output, an index among the step's inputs, or -1.
-  std::array<int, kY> inputs{-1, -1, -1, -1};
+  // For each slot, an index among the step's inputs or outputs, or -1.
+  std::array<int, kSlots> operands{-1, -1, -1, -1, 0, -1, -1, -1};
+  // Whether the kernel takes all the slots, and not just those up to y.
+  bool is_wide = false;
   // Stands in slot b, and outlasts the launch.
   cl_mem packed_weights = nullptr;
   // Calls configure(), once the strides are known.
@@ -50,6 +56,11 @@ class Launch {
   std::string complaint;
 
   int group_size() const { return static_cast<int>(group_); }
+  // Takes this power of two, or the largest that the kernel allows, and returns it.
+  int limit_group(int size) {
+    group_ = std::min<size_t>(size, std::bit_floor(program_.largest_group));
+    return group_size();
+  }
 
   template <class Parameters>
   void configure(const Parameters& parameters, int64_t work_items) {

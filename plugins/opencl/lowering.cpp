@@ -142,18 +142,21 @@ void Step::follow(Value input) {
 }
 
 void Step::add(const std::string& name, std::unique_ptr<Launch> launch) {
-  std::vector<marquet_operand> operands;
+  std::vector<marquet_operand> inputs;
+  std::vector<marquet_operand> outputs;
   std::vector<marquet_in_place> pairs;
   std::array<int64_t, kSlots> element_bytes{};
   for (int slot = 0; slot < kSlots; ++slot) {
     if (values[slot] == nullptr) continue;
     element_bytes[slot] = values[slot]->element_bytes;
-    const auto index = static_cast<int32_t>(operands.size());
-    operands.push_back({sizeof(marquet_operand), values[slot],
-                        orders[slot].empty() ? nullptr : orders[slot].data(), MARQUET_ALL_AXES, 0, 0});
-    if (slot == kY) break;
-    launch->inputs[slot] = index;
-    if (in_place) pairs.push_back({index, 0});
+    std::vector<marquet_operand>& side = is_output(slot) ? outputs : inputs;
+    const int index = launch->operands[slot] = static_cast<int>(side.size());
+    marquet_operand& operand = side.emplace_back();
+    operand.size = sizeof operand;
+    operand.value = values[slot];
+    operand.order = orders[slot].empty() ? nullptr : orders[slot].data();
+    operand.strided = MARQUET_ALL_AXES & ~packed_axes[slot];
+    if (!is_output(slot) && in_place[slot]) pairs.push_back({index, 0});
   }
   launch->on_bind = [all = shapes(), bytes = element_bytes, configure = std::move(launch->on_bind),
                      tuner = tunable && target.tunes ? &target : nullptr](Launch& bound,
@@ -168,10 +171,10 @@ void Step::add(const std::string& name, std::unique_ptr<Launch> launch) {
                           name.c_str(),
                           std::ssize(nodes),
                           nodes.data(),
-                          std::ssize(operands) - 1,
-                          operands.data(),
-                          1,
-                          &operands.back(),
+                          std::ssize(inputs),
+                          inputs.data(),
+                          std::ssize(outputs),
+                          outputs.data(),
                           std::ssize(pairs),
                           pairs.data(),
                           0,

@@ -2,6 +2,7 @@
 
 // What the families of operators share.
 
+#include <bitset>
 #include <string_view>
 
 #include "launch.hpp"
@@ -47,9 +48,10 @@ struct Step {
   std::vector<Node> nodes;
   std::array<Value, kSlots> values{};
   std::array<Order, kSlots> orders{};
+  std::array<uint32_t, kSlots> packed_axes{};  // A bit for each axis that may not have any stride.
   Function activation{};
   const marquet_fused_op* clamp = nullptr;  // Of a quantised output.
-  bool in_place = false;
+  std::bitset<kSlots> in_place;             // The inputs whose memory y may take over.
   bool tunable = false;
 };
 

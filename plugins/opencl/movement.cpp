@@ -142,7 +142,7 @@ std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy
   const Nest nest = make_nest(
       shape, {Sizes(copy.from, copy.from + copy.rank), {}, {}, {}, Sizes(copy.to, copy.to + copy.rank)});
   std::unique_ptr<Launch> launch = target.launch("copy");
-  launch->inputs[0] = 0;
+  launch->operands[kA] = 0;
   launch->configure(Copy{nest, static_cast<int>(copy.element_bytes), 0, 0, 0},
                     turns_of(nest, target.lanes()));
   return launch;

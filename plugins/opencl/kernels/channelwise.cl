@@ -1,6 +1,8 @@
 // Depthwise convolutions, and with POOL, pools. A work-item makes a vector of channels for a few pixels of
 // one line, which share each load of the weights. Its neighbours make the other channels.
 
+#include "window.cl"
+
 #ifdef INTEGER
 #define LOAD load_bytes
 #else

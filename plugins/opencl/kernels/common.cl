@@ -23,9 +23,13 @@ typedef JOIN(int, LANES) Ints;
 #define AT(name) (name##_buffer + name##_offset)
 // All kernels take these arguments, whichever they use. Work-items from `items` on fill the last group.
 // `fault` is lowered to `ticket` if the data is wrong.
-#define KERNEL(Parameters)                                                                          \
-  kernel void run(OPERAND(a), OPERAND(b), OPERAND(c), OPERAND(d), OPERAND(y), constant Parameters* p, \
-                  global const int* table, global int* fault, int ticket, int items)
+#define FIRST_OPERANDS OPERAND(a), OPERAND(b), OPERAND(c), OPERAND(d), OPERAND(y)
+#define OTHER_ARGUMENTS(Parameters) \
+  constant Parameters* p, global const int* table, global int* fault, int ticket, int items
+#define KERNEL(Parameters) kernel void run(FIRST_OPERANDS, OTHER_ARGUMENTS(Parameters))
+// For a launch that `is_wide`.
+#define WIDE_KERNEL(Parameters) \
+  kernel void run(FIRST_OPERANDS, OPERAND(z), OPERAND(e), OPERAND(f), OTHER_ARGUMENTS(Parameters))
 
 // Each slot's offset at this turn of the loops, where a turn covers `lanes` of the innermost. `*count` of
 // those lie inside it.
@@ -86,11 +90,76 @@ INLINED Reals divide(Reals top, Reals bottom) { return top / bottom; }
 INLINED Reals root(Reals x) { return sqrt(x); }
 #endif
 
-// Loads and stores move `count` elements, `stride` apart. The other lanes hold anything finite.
+// Tensors of floats are float32 or float16 in memory, and float32 in registers, which needs no extension.
+// `dtype` is the same for all work-items, so a branch on it is cheap, and a constant one costs nothing.
+
+INLINED float load_float(global const uchar* data, int at, int dtype) {
+  return dtype == kFloat16 ? vload_half(at, (global const half*)data) : ((global const float*)data)[at];
+}
+
+INLINED void store_float(global uchar* data, int at, int dtype, float value) {
+  if (dtype == kFloat16) {
+    vstore_half_rte(value, at, (global half*)data);
+  } else {
+    ((global float*)data)[at] = value;
+  }
+}
+
+// Whether a vector of floats that starts here lies on a multiple of its size. Some GPUs move a vector with
+// one instruction only through a pointer whose type promises that. A CPU gains nothing from knowing.
+INLINED bool is_aligned(global const uchar* data, int at, int dtype) {
+#ifdef ON_CPU
+  return false;
+#else
+  const uint bytes = dtype == kFloat16 ? 2 : 4;
+  return (((uint)(size_t)data + at * bytes) & (LANES * bytes - 1)) == 0;
+#endif
+}
+
+INLINED Reals load_aligned_floats(global const uchar* data, int at, int dtype) {
+  if (dtype == kFloat16) return JOIN(vloada_half, LANES)(0, (global const half*)data + at);
+  return *(global const Reals*)((global const float*)data + at);
+}
+
+// LANES neighbours, at any alignment.
+INLINED Reals load_floats(global const uchar* data, int at, int dtype) {
+  if (is_aligned(data, at, dtype)) return load_aligned_floats(data, at, dtype);
+  if (dtype == kFloat16) return JOIN(vload_half, LANES)(0, (global const half*)data + at);
+  return load_vector(0, (global const float*)data + at);
+}
+
+INLINED void store_floats(global uchar* data, int at, int dtype, Reals values) {
+  if (dtype == kFloat16 && is_aligned(data, at, dtype)) {
+    JOIN(JOIN(vstorea_half, LANES), _rte)(values, 0, (global half*)data + at);
+  } else if (dtype == kFloat16) {
+    JOIN(JOIN(vstore_half, LANES), _rte)(values, 0, (global half*)data + at);
+  } else if (is_aligned(data, at, dtype)) {
+    *(global Reals*)((global float*)data + at) = values;
+  } else {
+    store_vector(values, 0, (global float*)data + at);
+  }
+}
+
+// Whether load() and store() move this type's vectors in line. A CPU's driver would be slow to compile halves
+// in so many places.
+#ifdef ON_CPU
+#define IS_COMMON(dtype) ((dtype) == kFloat32)
+#else
+#define IS_COMMON(dtype) ((dtype) == kFloat32 || (dtype) == kFloat16)
+#endif
+
+// A GPU keeps an array in registers only if every index is known once its loops are unrolled.
+#ifdef ON_CPU
+#define FOR_LANES(i, count) for (int i = 0; i < (count); ++i)
+#else
+#define FOR_LANES(i, count) _Pragma("unroll") for (int i = 0; i < LANES; ++i) if (i < (count))
+#endif
+
+// Loads and stores of any format move `count` elements, `stride` apart. The other lanes hold anything finite.
 
 OUTLINED Ints gather_bytes(global const uchar* data, int stride, int count) {
   int lanes[LANES] = {0};
-  for (int i = 0; i < count; ++i) lanes[i] = data[i * stride];
+  FOR_LANES(i, count) lanes[i] = data[i * stride];
   return load_vector(0, lanes);
 }
 
@@ -105,21 +174,20 @@ INLINED Ints load_bytes(global const uchar* data, int at, int stride, int count,
 OUTLINED Reals load_any(global const uchar* data, int at, int stride, int count, constant Format* format) {
   if (format->scale != 0) return TO(float)(load_bytes(data, at, stride, count, format)) * format->scale;
   float lanes[LANES] = {0};
-  if (format->dtype == kFloat32) {
-    if (stride == 0) return ((global const float*)data)[at];
-    for (int i = 0; i < count; ++i) lanes[i] = ((global const float*)data)[at + i * stride];
+  const int dtype = format->dtype;
+  if (dtype == kFloat32 || dtype == kFloat16) {
+    if (stride == 0) return load_float(data, at, dtype);
+    if (!IS_COMMON(kFloat16) && stride == 1 && count == LANES) return load_floats(data, at, dtype);
+    FOR_LANES(i, count) lanes[i] = load_float(data, at + i * stride, dtype);
   } else {
-    for (int i = 0; i < count; ++i, at += stride) {
-      lanes[i] = format->dtype == kFloat16 ? vload_half(at, (global const half*)data)
-                                           : (float)load_integer(data, at, format->dtype);
-    }
+    FOR_LANES(i, count) lanes[i] = load_integer(data, at + i * stride, dtype);
   }
   return load_vector(0, lanes);
 }
 
 INLINED Reals load(global const uchar* data, int at, int stride, int count, constant Format* format) {
-  if (format->dtype == kFloat32 && stride == 1 && count == LANES)
-    return load_vector(0, (global const float*)data + at);
+  const int dtype = format->dtype;
+  if (IS_COMMON(dtype) && stride == 1 && count == LANES) return load_floats(data, at, dtype);
   return load_any(data, at, stride, count, format);
 }
 
@@ -131,7 +199,7 @@ INLINED void store_bytes(global uchar* data, int at, int stride, int count, Ints
   }
   int lanes[LANES];
   store_vector(values, 0, lanes);
-  for (int i = 0; i < count; ++i) data[at + i * stride] = lanes[i];
+  FOR_LANES(i, count) data[at + i * stride] = lanes[i];
 }
 
 // Oclgrind misreads the scalar bounds of a vector's clamp(), min() or max().
@@ -152,23 +220,24 @@ OUTLINED void store_any(global uchar* data, int at, int stride, int count, const
   }
   float lanes[LANES];
   store_vector(values, 0, lanes);
-  for (int i = 0; i < count; ++i, at += stride) {
-    if (dtype == kFloat32) {
-      ((global float*)data)[at] = lanes[i];
-    } else if (dtype == kFloat16) {
-      vstore_half_rte(lanes[i], at, (global half*)data);
-    } else {
+  if (!IS_COMMON(kFloat16) && dtype == kFloat16 && stride == 1 && count == LANES) {
+    store_floats(data, at, kFloat16, values);
+  } else if (dtype == kFloat32 || dtype == kFloat16) {
+    FOR_LANES(i, count) store_float(data, at + i * stride, dtype, lanes[i]);
+  } else {
+    FOR_LANES(i, count) {
       long whole = lanes[i] == lanes[i] ? convert_long_sat(lanes[i]) : 0;
       if (dtype == kInt32) whole = clamp(whole, (long)INT_MIN, (long)INT_MAX);
       if (dtype == kInt8 || dtype == kUint8) whole = clamp(whole, (long)low, low + 255L);
-      store_integer(data, at, dtype, dtype == kBool ? lanes[i] != 0 : whole);
+      store_integer(data, at + i * stride, dtype, dtype == kBool ? lanes[i] != 0 : whole);
     }
   }
 }
 
 INLINED void store(global uchar* data, int at, int stride, int count, constant Format* format, Reals values) {
-  if (format->dtype == kFloat32 && stride == 1 && count == LANES) {
-    store_vector(values, 0, (global float*)data + at);
+  const int dtype = format->dtype;
+  if (IS_COMMON(dtype) && stride == 1 && count == LANES) {
+    store_floats(data, at, dtype, values);
   } else {
     store_any(data, at, stride, count, format, values);
   }

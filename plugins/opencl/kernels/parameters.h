@@ -12,8 +12,8 @@
 #define CHANNELWISE_PIXELS 4
 #define MOST_WORKERS 64 /* The largest work-group of a kernel that uses local memory. */
 
-/* Kernels call their operands a, b, c, d and y. */
-enum { kA, kB, kC, kD, kY, kSlots };
+/* Kernels call their operands by these letters, and write y and z. Only a wide kernel has those after y. */
+enum { kA, kB, kC, kD, kY, kZ, kE, kF, kSlots };
 
 /* As ONNX numbers them. */
 enum { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kInt64 = 7, kBool = 9, kFloat16 = 10 };

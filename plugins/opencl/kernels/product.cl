@@ -2,6 +2,8 @@
 // TILE_ROWS rows by two vectors of sums in registers, and its neighbours read the rest of the panel's row.
 // No local memory is used: on the GPUs of phones and boards it is no quicker than the cache.
 
+#include "window.cl"
+
 #define TILE_COLUMNS (2 * LANES)
 
 #ifdef INTEGER
