@@ -3,10 +3,12 @@ function(marquet_add_plugin name)
   set(target marquet_${name})
   add_library(${target} MODULE ${ARGN})
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/plugins/kit)
   target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:marquet_options,INTERFACE_COMPILE_OPTIONS>)
   marquet_install_plugin(${target})
 endfunction()
+
+install(DIRECTORY kit/marquet TYPE INCLUDE COMPONENT development)
 
 marquet_add_plugin(sample sample/sample.c)
 add_subdirectory(opencl)
