@@ -18,7 +18,8 @@ marquet_ask_python(numpy_include numpy get_include)
 marquet_ask_python(nanobind_DIR nanobind cmake_dir)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(marquet_python NB_DOMAIN marquet NB_SUPPRESS_WARNINGS binding/arrays.cpp binding/module.cpp)
+file(GLOB binding CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(marquet_python NB_DOMAIN marquet NB_SUPPRESS_WARNINGS ${binding})
 target_include_directories(marquet_python SYSTEM PRIVATE ${numpy_include})
 target_link_libraries(marquet_python PRIVATE marquet marquet_options)
 

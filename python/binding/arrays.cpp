@@ -194,6 +194,7 @@ nb::object viewable_copy(nb::handle value) {
 
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
+  References::watch_exit();
 }
 
 nb::object numpy_dtype(DType dtype) {
@@ -227,7 +228,6 @@ nb::object to_python(const Tensor& tensor) {
 
 TensorView Loan::keep(nb::handle value) {
   PyArrayObject* array = as_array(value);
-  arrays_.push_back(nb::borrow(value));
   const DType dtype = find_dtype(PyArray_DESCR(array));
   Shape shape(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
   Shape strides;
@@ -240,7 +240,8 @@ TensorView Loan::keep(nb::handle value) {
                                                : TensorView(dtype, static_cast<const void*>(data),
                                                             std::move(shape), std::move(strides));
   const Tensor* mapped = mapped_tensor(array);
-  return mapped != nullptr && view.count() > 0 ? mapped->part(std::move(view)) : std::move(view);
+  if (mapped != nullptr && view.count() > 0) return mapped->part(std::move(view));
+  return Tensor(std::move(view), arrays_.keep(value));
 }
 
 TensorView Loan::read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared) {

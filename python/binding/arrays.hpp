@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "marquet/model.hpp"
+#include "references.hpp"
 
 namespace marquet::python {
 
@@ -22,7 +23,8 @@ DType dtype_named(const std::string& name);
 // An array that shares the tensor's memory, a list of arrays, or None.
 nb::object to_python(const Tensor& tensor);
 
-// Makes views of the caller's values, which stay valid while the loan lives.
+// Makes views of the caller's values, each with an owner that keeps its value alive, and that any thread may
+// drop.
 class Loan {
  public:
   // Without `may_copy`, an array that no view can describe is refused.
@@ -36,7 +38,7 @@ class Loan {
   TensorView keep(nb::handle array);
 
   bool may_copy_;
-  std::vector<nb::object> arrays_;
+  References arrays_;
 };
 
 }  // namespace marquet::python
