@@ -109,6 +109,7 @@ void set_limit(Arguments& arguments, const std::string& text) {
       {"nesting", &limits.nesting},
       {"function_nodes", &limits.function_nodes},
       {"folded_bytes", &limits.folded_bytes},
+      {"device_seconds", &limits.device_seconds},
       {"picture_pixels", &arguments.inputs.picture.most_pixels}};
   const auto [name, value] = assignment("--limit", "NAME=N", text);
   const double number = parse_real(value).value_or(NAN);
@@ -129,6 +130,8 @@ void add_backend_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("--json", arguments.json, "Print the result as JSON");
   add_repeated(command, "--plugin", "PATH", "Load a plugin file, or a folder of them",
                append(options.plugins));
+  add(command, "--cache", "FOLDER", "Where backends keep what they compile (default: ~/.cache/marquet)",
+      [&options](const std::string& text) { options.cache = text; });
   add_repeated(
       command, "--backend-option", "BACKEND.KEY=VALUE", "Such as opencl.device=1",
       [&options](const std::string& text) {

@@ -44,7 +44,7 @@ need_python_packages() {
 }
 
 need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certificates \
-  libfmt-dev libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libcli11-dev \
+  libfmt-dev libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libxxhash-dev libcli11-dev \
   libjpeg-dev libpng-dev libexif-dev libminizip-dev zlib1g-dev ocl-icd-opencl-dev
 
 # Builds of the same sources in other folders, such as a wheel's, then come from the cache.

@@ -69,8 +69,10 @@ void marquet_options_free(marquet_options* options);
  * "plugins"      a file or folder; each call adds one
  * "zero_copy"    "prefer" or "require"
  * "signature"    of a TFLite model
- * "carry"        "OUTPUT=INPUT" makes state of the pair, or of all that match with a * in each; each call
- * adds one "map_weights"  "1" leaves weights in the mapped file, which must then not be written to; or "0"
+ * "carry"        "OUTPUT=INPUT" makes state of the pair, or of all that match with a * in each;
+ *                each call adds one
+ * "cache"        the folder where backends keep what they compile, or "" to keep nothing
+ * "map_weights"  "1" leaves weights in the mapped file, which must then not be written to; or "0"
  * "timeout"      seconds after which loading ends with MARQUET_CANCELLED, or 0 for no limit
  * "limits.NAME"  a count, for a member of marquet::Limits
  * "BACKEND.KEY"  a backend's own option, such as "opencl.device" */

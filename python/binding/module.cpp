@@ -187,7 +187,8 @@ void bind_options(nb::module_& module) {
       .def_rw("nodes", &Limits::nodes)
       .def_rw("nesting", &Limits::nesting)
       .def_rw("function_nodes", &Limits::function_nodes)
-      .def_rw("folded_bytes", &Limits::folded_bytes);
+      .def_rw("folded_bytes", &Limits::folded_bytes)
+      .def_rw("device_seconds", &Limits::device_seconds);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("backends", &Options::backends)
@@ -196,6 +197,7 @@ void bind_options(nb::module_& module) {
       .def_rw("placement", &Options::placement)
       .def_rw("pin", &Options::pin)
       .def_rw("carry", &Options::carry)
+      .def_rw("cache", &Options::cache)
       .def_rw("plugins", &Options::plugins)
       .def_rw("zero_copy", &Options::zero_copy)
       .def_rw("signature", &Options::signature)

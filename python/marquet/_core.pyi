@@ -41,6 +41,7 @@ class Options:
     limits: Limits
     map_weights: bool
     carry: list[tuple[str, str]]
+    cache: str | None
 
 class Quantization:
     def __init__(

@@ -9,7 +9,7 @@ from . import _core
 from ._builder import Builder, Call, replay
 from ._decoder import Decoder, integer
 from ._errors import InvalidInput, InvalidModel
-from ._options import Options, Path, absolute, backend_settings, plugin_paths
+from ._options import Options, Path, absolute, backend_settings, cache_folder, plugin_paths
 from ._subgraph import Subgraph
 from ._tensors import TensorInfo, tensor_info
 
@@ -176,6 +176,7 @@ def load(
     limits: Mapping[str, int] | None = None,
     map_weights: bool = False,
     carry: Mapping[str, str] | None = None,
+    cache: Path | None = None,
     timeout: float | None = None,
 ) -> Model:
     """Loads an ONNX or TFLite model, told by content, or a builder's graph.
@@ -191,11 +192,13 @@ def load(
         zero_copy: "require" makes an error of any copy between backends or of a caller's array.
         signature: The signature of a TFLite model to run, with its names.
         backend_options: Per backend, such as `{"opencl": {"device": 1}}`.
-        limits: Any of memory_bytes, rank, nodes, nesting, function_nodes and folded_bytes.
+        limits: Any of memory_bytes, rank, nodes, nesting, function_nodes, folded_bytes and device_seconds.
         map_weights: Leaves weights in the mapped file, so that processes share them. You then promise not to
             write to the file while the model lives.
         carry: Outputs, each with the input that it becomes in the next run. A * in both names stands for the
             same text. Each pair is then state, which `run` neither takes nor returns.
+        cache: The folder where backends keep what they compile: by default `marquet` in the user's cache
+            folder. An empty name keeps nothing.
         timeout: Seconds after which loading ends with `Cancelled`.
     """
     options = Options(
@@ -211,6 +214,7 @@ def load(
         limits=dict(limits or {}),
         map_weights=bool(map_weights),
         carry=tuple((carry or {}).items()),
+        cache=cache_folder(cache),
     )
     if isinstance(source, Builder):
         return Model(

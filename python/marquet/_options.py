@@ -28,6 +28,12 @@ def plugin_paths(plugins: Path | Sequence[Path]) -> list[str]:
     return [absolute(path) for path in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
 
 
+def cache_folder(cache: Path | None) -> str | None:
+    if cache is not None and not isinstance(cache, str | os.PathLike):
+        raise InvalidInput(f'cache is {cache!r}, but must be a folder, or "" to keep nothing')
+    return cache if cache is None else os.fspath(cache) and absolute(cache)
+
+
 def backend_settings(given: Mapping[str, Mapping[str, object]] | None) -> dict[str, dict[str, str]]:
     settings = {}
     for backend, options in (given or {}).items():
@@ -55,6 +61,7 @@ class Options:
     limits: dict[str, int] = field(default_factory=dict)
     map_weights: bool = False
     carry: tuple[tuple[str, str], ...] = ()
+    cache: str | None = None
 
     def native(self) -> _core.Options:
         if self.threads is not None and not 0 <= self.threads < 2**31:
@@ -71,6 +78,8 @@ class Options:
         options.backend_options = self.backend_options
         options.map_weights = self.map_weights
         options.carry = list(self.carry)
+        if self.cache is not None:
+            options.cache = self.cache
         for name, value in self.limits.items():
             known = [limit for limit in dir(_core.Limits) if not limit.startswith("_")]
             if name not in known:

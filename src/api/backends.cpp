@@ -15,8 +15,11 @@ constexpr std::string_view kBuiltIn[] = {"cpu", "reference"};
 
 BackendSettings settings_for(const std::string& name, const Options& options) {
   const auto own = options.backend_options.find(name);
-  return {std::max(options.threads, 1), options.precision,
-          own == options.backend_options.end() ? std::map<std::string, std::string>() : own->second};
+  return {
+      .threads = std::max(options.threads, 1),
+      .precision = options.precision,
+      .options = own == options.backend_options.end() ? std::map<std::string, std::string>() : own->second,
+      .cache = options.cache};
 }
 
 [[noreturn]] void refuse_name(const std::string& name, plugin::Loader& loader) {

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "backends/plugin_host/cache_entry.hpp"
 #include "files/labels.hpp"
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
@@ -102,6 +103,19 @@ void read_picture(std::string_view content) {
                     options);
 }
 
+// No mutant has its checksum, so most get one, and then perhaps damage of their own.
+void read_cache_entry(std::string_view content) {
+  Random random = choices_for(content);
+  if (plugin::entry_content("name", content)) return;
+  const std::string whole = plugin::entry_header("name", content) + std::string(content);
+  std::string file = whole;
+  if (random.below(16) == 0) file[random.below(std::ssize(file))] ^= 1;
+  if (random.below(16) == 0) file.resize(random.below(std::ssize(file)));
+  const std::optional<std::string_view> read = plugin::entry_content("name", file);
+  if (read != (file == whole ? std::optional(content) : std::nullopt)) std::abort();
+  if (!read) throw InvalidInput("the entry is damaged");
+}
+
 constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
@@ -112,6 +126,7 @@ constexpr Target kTargets[] = {
     {"table", read_table, Format::kBytes},
     {"labels", read_labels, Format::kBytes},
     {"picture", read_picture, Format::kBytes},
+    {"cache", read_cache_entry, Format::kBytes},
 };
 
 // CPU time rather than wall time, which a busy machine would use up.

@@ -33,6 +33,18 @@ def options_for(name):
     return {"backends": ["cpu"], "backend_options": {"cpu": {"isa": name}}}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps what backends compile out of the user's cache folder. All of a run's workers share it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    downloads = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(downloads)))
+        patch.setenv("XDG_CACHE_HOME", str(folder / "caches"))
+        yield
+
+
 @pytest.fixture(params=["reference", *ISAS])
 def load_options(request):
     """Arguments for marquet.load: the reference backend, then cpu at each instruction set of this machine."""

@@ -143,6 +143,7 @@ SEEDS = {
     "npy": lambda: [saved(np.save, array) for array in arrays()],
     "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
     "pb": tensor_proto_seeds,
+    "cache": lambda: [b"Marquet's cache entry, format 1\n" + b"0" * size for size in range(0, 200, 8)],
     "table": lambda: texts(
         "1,2\n3,4.5\n",
         'Title\r\na;"b"\r\n1,5;-2e3\r\n',

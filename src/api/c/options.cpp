@@ -51,6 +51,7 @@ int64_t& limit_named(Limits& limits, std::string_view name) {
   if (name == "nesting") return limits.nesting;
   if (name == "function_nodes") return limits.function_nodes;
   if (name == "folded_bytes") return limits.folded_bytes;
+  if (name == "device_seconds") return limits.device_seconds;
   fail(Fault::kInvalidInput, "there is no limit {}", Quoted{name});
 }
 
@@ -74,6 +75,8 @@ void set(Options& options, const std::string& key, const std::string& value) {
     options.plugins.push_back(value);
   } else if (key == "signature") {
     options.signature = value;
+  } else if (key == "cache") {
+    options.cache = value;
   } else if (key == "carry") {
     const size_t equals = value.find('=');
     if (equals == std::string::npos) refuse(key, value, "OUTPUT=INPUT");

@@ -1,5 +1,6 @@
 #include "backends/plugin_host/adapter.hpp"
 
+#include "backends/plugin_host/cache.hpp"
 #include "backends/plugin_host/description.hpp"
 #include "backends/plugin_host/group_description.hpp"
 #include "backends/plugin_host/parts.hpp"
@@ -42,7 +43,7 @@ class PluginBackend final : public Backend {
     if (const std::string reason = loss().reason(); !reason.empty()) {
       lowering.fail(lowering.nodes(), reason);
     } else {
-      lower_with_plugin(instance_, lowering, alignment_);
+      lower_with_plugin(instance_, lowering, kinds_, alignment_);
     }
   }
 
@@ -99,20 +100,22 @@ ChosenBackend make_backend(const marquet_plugin& plugin, const BackendSettings& 
     names.push_back(name.c_str());
     values.push_back(value.c_str());
   }
-  const marquet_settings given{sizeof given,
-                               settings.threads,
-                               static_cast<int32_t>(settings.precision),
-                               std::ssize(names),
-                               names.data(),
-                               values.data(),
-                               nullptr};
+  const std::shared_ptr<marquet_cache> cache = make_cache(plugin, settings);
+  const marquet_settings given{.size = sizeof given,
+                               .threads = settings.threads,
+                               .precision = static_cast<int32_t>(settings.precision),
+                               .option_count = std::ssize(names),
+                               .option_names = names.data(),
+                               .option_values = values.data(),
+                               .cache = cache.get()};
   const marquet_backend* table = nullptr;
   if (marquet_error* error = plugin.create(&given, &table)) {
     const Failure failure = take(error);
     if (failure.fault == Fault::kInvalidInput) fail(failure.fault, "{}", failure.message);
     return {plugin.name, nullptr, failure.message};
   }
-  auto instance = std::make_shared<const Instance>(plugin.name, read_tagged(table, "its marquet_backend"));
+  auto instance =
+      std::make_shared<const Instance>(plugin.name, read_tagged(table, "its marquet_backend"), cache);
   return {plugin.name, std::make_shared<PluginBackend>(std::move(instance))};
 } catch (const Error& error) {
   fail(fault_of(error), "backend {}: {}", plugin.name, error.what());

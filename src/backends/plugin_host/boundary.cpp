@@ -61,6 +61,7 @@ const marquet_host& host() {
     services.abi = MARQUET_PLUGIN_ABI;
     services.error = make_error;
     services.discard = discard;
+    offer_cache(services);
     offer_descriptions(services);
     offer_inference(services);
     offer_lowering(services);

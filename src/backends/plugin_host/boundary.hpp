@@ -19,6 +19,7 @@ namespace marquet::plugin {
 
 const marquet_host& host();
 // Each part of the adapter fills in its own services.
+void offer_cache(marquet_host& host);
 void offer_descriptions(marquet_host& host);
 void offer_inference(marquet_host& host);
 void offer_lowering(marquet_host& host);
@@ -96,8 +97,8 @@ class Loss {
 
 // A plugin's backend, which ends when the last thing that it made has.
 struct Instance {
-  Instance(std::string backend_name, const marquet_backend& given)
-      : name(std::move(backend_name)), table(given) {}
+  Instance(std::string backend_name, const marquet_backend& given, std::shared_ptr<marquet_cache> its_cache)
+      : name(std::move(backend_name)), table(given), cache(std::move(its_cache)) {}
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
   ~Instance() {
@@ -109,6 +110,7 @@ struct Instance {
 
   const std::string name;
   const marquet_backend table;
+  const std::shared_ptr<marquet_cache> cache;
   mutable Loss loss;
 };
 

@@ -3,7 +3,9 @@
 #include <unordered_set>
 
 #include "backends/plugin_host/description.hpp"
+#include "backends/plugin_host/fingerprint.hpp"
 #include "backends/plugin_host/group_description.hpp"
+#include "backends/plugin_host/packings.hpp"
 #include "backends/plugin_host/parts.hpp"
 #include "graph/names.hpp"
 
@@ -27,8 +29,13 @@ Order read_order(const int32_t* given, int rank) {
 
 class Session {
  public:
-  Session(const InstancePtr& instance, Lowering& lowering, int64_t alignment)
-      : instance_(instance), lowering_(lowering), alignment_(alignment), description_(lowering.graph()) {
+  Session(const InstancePtr& instance, Lowering& lowering, std::span<const MemoryKindPtr> kinds,
+          int64_t alignment)
+      : instance_(instance),
+        lowering_(lowering),
+        alignment_(alignment),
+        description_(lowering.graph()),
+        packings_(instance, lowering, description_, kinds) {
     for (const NodeId id : lowering.nodes()) {
       const Node& node = lowering.node(id);
       nodes_.push_back(description_.node(node));
@@ -82,35 +89,15 @@ class Session {
     return description_.value(id);
   }
 
-  marquet_error* packed(const marquet_packing* given, void** result) {
-    const marquet_packing packing = read_tagged(given, "a packing");
-    expect(packing.tag != nullptr && packing.make != nullptr && result != nullptr,
-           "a packing needs a tag, a make function and a place for its result");
-    std::vector<ValueId> constants;
-    for (const marquet_value* value : read_array(packing.constants, packing.constant_count, "constants")) {
-      constants.push_back(value == nullptr ? kNone : description_.id_of(value));
-      expect(value == nullptr || value->constant != nullptr, "a packing is made from what is not constant");
-    }
-    struct NotMade {
-      marquet_error* error;
-    };
-    const auto make = [&] {
-      void* made = nullptr;
-      if (marquet_error* error = packing.make(packing.self, &made)) throw NotMade{error};
-      return std::shared_ptr<void>(made, [alive = instance_, destroy = packing.destroy](void* ended) {
-        if (destroy != nullptr) destroy(ended);
-      });
-    };
-    try {
-      // All of a model's backends share one cache.
-      const std::string tag = formatted("plugin {} {} {}", instance_->name, constants.size(), packing.tag);
-      *result =
-          const_cast<void*>(packings_->emplace_back(lowering_.packed<void>(constants, tag, make)).get());
-    } catch (const NotMade& failure) {
-      return failure.error;
-    }
-    return nullptr;
+  // A plugin won't test it for null, so after a fault, when nothing of its work is kept, it gets zeros.
+  const char* fingerprint() noexcept {
+    guard([&] {
+      if (fingerprint_.empty()) fingerprint_ = fingerprint_of(partition());
+    });
+    return fingerprint_.empty() ? "00000000000000000000000000000000" : fingerprint_.c_str();
   }
+
+  Packings& packings() { return packings_; }
 
   // Unlike the others, it runs after a fault too, in order to end the kernel.
   void add_step(const marquet_step* given) noexcept {
@@ -119,7 +106,7 @@ class Session {
     Guard reading;
     reading([&] {
       table = read_tagged(given, "a step");
-      step.kernel = adapt_kernel(instance_, table.kernel, table.scratch_bytes > 0, packings_);
+      step.kernel = adapt_kernel(instance_, table.kernel, table.scratch_bytes > 0, packings_.owner());
     });
     guard([&] {
       reading.rethrow();
@@ -221,8 +208,8 @@ class Session {
   std::vector<const marquet_value*> inputs_;
   std::vector<const marquet_value*> outputs_;
   std::unordered_set<ValueId> unwritten_;
-  using Packings = std::vector<std::shared_ptr<const void>>;
-  std::shared_ptr<Packings> packings_ = std::make_shared<Packings>();
+  Packings packings_;
+  std::string fingerprint_;
   bool failed_ = false;
 };
 
@@ -246,11 +233,12 @@ void offer(Result (*&service)(marquet_lowering*, Arguments...)) {
   };
 }
 
-marquet_error* packed(marquet_lowering* lowering, const marquet_packing* packing, void** result) {
+template <auto kFind, class Packing, class Result>
+marquet_error* packed(marquet_lowering* lowering, const Packing* packing, Result* result) {
   Session& session = session_of(lowering);
   marquet_error* error = nullptr;
   const bool called = session.guard([&] {
-    error = session.packed(packing, result);
+    error = (session.packings().*kFind)(packing, result);
     return true;
   });
   return called ? error : host().error(MARQUET_FAULT_BACKEND, "a call to the host was wrong");
@@ -267,14 +255,17 @@ void offer_lowering(marquet_host& host) {
   offer<&Session::window>(host.window);
   offer<&Session::leave>(host.leave);
   offer<&Session::fail>(host.fail);
-  host.packed = packed;
+  host.packed = packed<&Packings::find>;
+  host.packed_buffer = packed<&Packings::find_buffer>;
+  host.fingerprint = [](marquet_lowering* lowering) { return session_of(lowering).fingerprint(); };
   host.add_step = [](marquet_lowering* lowering, const marquet_step* step) {
     session_of(lowering).add_step(step);
   };
 }
 
-void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, int64_t alignment) {
-  Session session(instance, lowering, alignment);
+void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, std::span<const MemoryKindPtr> kinds,
+                       int64_t alignment) {
+  Session session(instance, lowering, kinds, alignment);
   marquet_lowering handle{&session};
   const marquet_partition partition = session.partition();
   marquet_error* error = instance->table.lower(instance->table.self, &partition, &handle);

@@ -21,6 +21,7 @@ std::unique_ptr<Queue> make_plugin_queue(const InstancePtr& instance);
 std::shared_ptr<const OpDef> adapt_operator(const InstancePtr& instance, const marquet_operator* given);
 
 // No operand may ask for more than `alignment`.
-void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, int64_t alignment);
+void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, std::span<const MemoryKindPtr> kinds,
+                       int64_t alignment);
 
 }  // namespace marquet::plugin
