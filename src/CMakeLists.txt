@@ -68,7 +68,7 @@ add_subdirectory(backends/cpu)
 
 set_source_files_properties(api/version.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_VERSION="${PROJECT_VERSION}")
 if(MARQUET_SANITIZE MATCHES address)
-  set_source_files_properties(runtime/executor.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
+  set_source_files_properties(runtime/arena_poison.cpp PROPERTIES COMPILE_DEFINITIONS MARQUET_ADDRESS_SANITIZER)
 endif()
 
 add_library(marquet SHARED)

@@ -61,6 +61,8 @@ KeptTeam::~KeptTeam() {
   if (--caller.kept_teams == 0) caller.give_back();
 }
 
+void give_back_team() { this_caller.give_back(); }
+
 WithoutHelpers::WithoutHelpers() { ++this_caller.refusals; }
 WithoutHelpers::~WithoutHelpers() { --this_caller.refusals; }
 

@@ -193,7 +193,7 @@ std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segme
   }
   std::shared_ptr<const Measurement> measurement = measurement_of(plans);
   if (is_measured && !measurement) {
-    measurement = std::make_shared<Measurement>(measure_placement(segment, request, compiler_, threads()));
+    measurement = std::make_shared<Measurement>(measure_placement(segment, request, compiler_, *this));
     const BriefLock lock(&plans);
     plans.measurement = measurement;
   }

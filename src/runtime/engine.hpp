@@ -34,8 +34,8 @@ struct Runnable {
   std::unordered_map<const Stage*, std::unique_ptr<SegmentPlans>> segments;  // Those of its bodies too.
 };
 
-// All of a model that its contexts share. Thread-safe.
-class Engine {
+// All of a model that its contexts share. Thread-safe, and always held by a shared_ptr.
+class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(ImportedModel imported, Compiler compiler);
 

@@ -3,53 +3,35 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/interruption.hpp"
-#include "graph/views.hpp"
-
-#ifdef MARQUET_ADDRESS_SANITIZER
-#include <sanitizer/asan_interface.h>
-#endif
+#include "runtime/abandoned_runs.hpp"
+#include "runtime/dispatcher.hpp"
+#include "runtime/engine.hpp"
 
 namespace marquet {
 namespace {
 
-// Under AddressSanitizer, lets the host's arena be touched only where a block is live at this event.
-// With work still queued, nothing more is closed off.
-void poison_dead_ranges([[maybe_unused]] const Plan& plan, [[maybe_unused]] size_t action,
-                        [[maybe_unused]] void* arena, [[maybe_unused]] int64_t bytes,
-                        [[maybe_unused]] bool queued) {
-#ifdef MARQUET_ADDRESS_SANITIZER
-  if (arena == nullptr) return;
-  if (!queued) ASAN_POISON_MEMORY_REGION(arena, bytes);
-  const int32_t event = plan.actions[action].event;
-  for (const Block& block : plan.blocks) {
-    if (block.kind == kHostKind && block.first <= event && event <= block.last) {
-      ASAN_UNPOISON_MEMORY_REGION(static_cast<std::byte*>(arena) + block.offset, block.bytes);
-    }
-  }
-#endif
-}
-
 uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
 
-// Data that a kernel finds wrong, such as an index, came from the caller.
-[[noreturn]] void blame_action(const ActionLabel& label, const Error& error) {
-  const Fault fault = fault_of(error) == Fault::kInvalidModel ? Fault::kInvalidInput : fault_of(error);
-  if (label.is_reference) fail(fault, "{}", error.what());
-  fail(fault, "{} {}: {}", label.op, Quoted{label.name}, error.what());
+bool have_owners(std::span<const TensorView* const> tensors) {
+  return std::ranges::all_of(
+      tensors, [](const TensorView* tensor) { return !tensor || tensor->count() == 0 || tensor->owner(); });
+}
+
+std::vector<TensorView> copies_of(std::span<const TensorView* const> tensors) {
+  std::vector<TensorView> copies;
+  for (const TensorView* tensor : tensors) {
+    if (tensor != nullptr) copies.push_back(*tensor);
+  }
+  return copies;
 }
 
 }  // namespace
 
-Executor::Executor(const Compiler& compiler, int threads)
-    : compiler_(compiler),
-      threads_(threads),
-      arenas_(compiler.kinds.size()),
-      buffers_(compiler),
-      unplanned_(compiler.options.limits.memory_bytes) {
-  for (const ChosenBackend& chosen : compiler.backends) {
-    queues_.push_back(chosen.backend ? chosen.backend->make_queue() : nullptr);
-  }
+Executor::Executor(const Engine& engine)
+    : engine_(engine), compiler_(engine.compiler()), arenas_(compiler_.kinds.size()), buffers_(compiler_) {}
+
+Executor::~Executor() {
+  if (dispatcher_) dispatcher_->dismiss();
 }
 
 void Executor::grow(KindId kind, int64_t bytes) {
@@ -92,68 +74,59 @@ void Executor::take_up(BoundPlan& bound) {
   bound.generation = generation_;
 }
 
-void Executor::wait() {
-  if (pending_ != nullptr) std::exchange(pending_, nullptr)->wait();
-}
-
-void Executor::bracket(const Plan& plan, const Action& action) {
-  const auto operands =
-      std::span(plan.locations).subspan(action.first_location, action.input_count + action.output_count);
-  if (brackets_.must_close_for(operands)) {
-    wait();
-    brackets_.close();
-  }
-  if (!action.hands_over) brackets_.open_for(operands, action.queue == kNone);
-}
-
-void Executor::run_actions(const BoundPlan& bound, Frame& frame, const RunControl& control) {
-  const Plan& plan = *bound.plan;
-  for (size_t index = 0; index < plan.actions.size(); ++index) {
-    const Action& action = plan.actions[index];
-    check_interruption();
-    frame.queue = action.queue == kNone ? nullptr : queues_[action.queue].get();
-    // Only one queue has work at a time, and it keeps its order, so the plan's lifetimes hold as they are.
-    if (pending_ != frame.queue) wait();
-    if (!brackets_.empty()) bracket(plan, action);
-    poison_dead_ranges(plan, index, arenas_[kHostKind].buffer.get(), arenas_[kHostKind].bytes,
-                       pending_ != nullptr);
-    pending_ = frame.queue;
-    frame.operands = plan.locations.data() + action.first_location;
-    frame.input_count = action.input_count;
-    frame.output_count = action.output_count;
-    const double start = control.profile ? control.elapsed() : 0;
-    try {
-      action.kernel->run(frame);
-    } catch (const Error& error) {
-      blame_action(label_of(plan, action), error);
-    }
-    if (control.profile == nullptr) continue;
-    wait();
-    const double seconds = control.elapsed() - start;
+void Executor::add_to_profile(BoundPlan& bound, std::vector<StepTime>& profile) const {
+  if (bound.labels.empty()) bound.labels = labels_of(*bound.plan);
+  for (size_t index = 0; index < bound.labels.size(); ++index) {
     const ActionLabel& label = bound.labels[index];
-    control.profile->push_back({label.name, std::string(label.op), compiler_.backends[label.backend].name,
-                                label.kernel, start, seconds, label.flops});
+    const auto [start, seconds] = dispatcher_->times()[index];
+    profile.push_back({label.name, std::string(label.op), compiler_.backends[label.backend].name,
+                       label.kernel, start, seconds, label.flops});
   }
-  wait();
+}
+
+bool Executor::try_to_abandon(std::span<const TensorView* const> inputs,
+                              std::span<const TensorView* const> outputs) try {
+  if (!have_owners(inputs) || !have_owners(outputs)) return false;
+  const auto run = std::make_shared<AbandonedRun>(AbandonedRun{.engine = engine_.shared_from_this(),
+                                                               .inputs = copies_of(inputs),
+                                                               .outputs = copies_of(outputs),
+                                                               .arenas = {},
+                                                               .arena_imports = {},
+                                                               .buffers = CallerBuffers(compiler_)});
+  for (const Arena& arena : arenas_) {
+    run->arenas.push_back(arena.buffer);
+    run->arena_imports.insert(run->arena_imports.end(), arena.imports.begin(), arena.imports.end());
+  }
+  abandon(dispatcher_, run);
+  std::swap(run->buffers, buffers_);
+  for (Arena& arena : arenas_) {
+    arena.imports.clear();
+    arena = {};
+  }
+  ++generation_;
+  dispatcher_ = nullptr;
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
 void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inputs,
                        std::span<const TensorView* const> outputs, const RunControl& control) try {
+  await_abandoned_runs(engine_, inputs, outputs);
+  if (!dispatcher_) dispatcher_ = std::make_shared<Dispatcher>(compiler_, engine_.threads());
   if (bound.generation != generation_) take_up(bound);
-  const Plan& plan = *bound.plan;
-  buffers_.attach(plan, inputs, outputs, bound.slots);
-  for (const DescriptorSlot& slot : buffers_.descriptors()) brackets_.add(slot);
-  Frame frame{.slots = bound.slots.data(), .threads = threads_, .unplanned = &unplanned_};
-  if (control.profile && bound.labels.empty()) bound.labels = labels_of(plan);
-  run_actions(bound, frame, control);
-  brackets_.clear();
+  buffers_.attach(*bound.plan, inputs, outputs, bound.slots);
+  const Arena& host = arenas_[kHostKind];
+  dispatcher_->run(
+      {.plan = bound.plan,
+       .slots = bound.slots,
+       .descriptors = buffers_.descriptors(),
+       .host_arena = {static_cast<std::byte*>(host.buffer.get()), static_cast<size_t>(host.bytes)}},
+      control);
   buffers_.detach();
+  if (control.profile) add_to_profile(bound, *control.profile);
 } catch (...) {
-  try {
-    wait();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
-  }
-  brackets_.clear();
+  if (dispatcher_ && !(dispatcher_->is_busy() && try_to_abandon(inputs, outputs))) dispatcher_->join();
   buffers_.detach();
   throw;
 }

@@ -1,26 +1,17 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "compile/shape/plan.hpp"
-#include "marquet/model.hpp"
 #include "runtime/caller_buffers.hpp"
-#include "runtime/cpu_brackets.hpp"
+#include "runtime/run_control.hpp"
 
 namespace marquet {
 
-// Where a run notes its steps' times, if anywhere.
-struct RunControl {
-  using Clock = std::chrono::steady_clock;
-
-  std::vector<StepTime>* profile = nullptr;
-  Clock::time_point start{};
-
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
-};
+class Dispatcher;
+class Engine;
 
 // A plan as one context has taken it up.
 struct BoundPlan {
@@ -33,9 +24,14 @@ struct BoundPlan {
 // One context's arenas and queues, which all its plans share.
 class Executor {
  public:
-  Executor(const Compiler& compiler, int threads);
+  explicit Executor(const Engine& engine);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
 
-  // The outputs that the plan has folded may be null. Nothing is left queued, even after an error.
+  // The outputs that the plan has folded may be null. If the run is interrupted or a device hangs, the device
+  // is left at work and keeps all that it may touch, provided that each tensor has an owner. Otherwise
+  // nothing is left queued, even after an error.
   void execute(BoundPlan& bound, std::span<const TensorView* const> inputs,
                std::span<const TensorView* const> outputs, const RunControl& control);
 
@@ -49,18 +45,14 @@ class Executor {
   void grow(KindId kind, int64_t bytes);
   void* arena_as(KindId kind, KindId importer);
   void take_up(BoundPlan& bound);
-  void bracket(const Plan& plan, const Action& action);
-  void run_actions(const BoundPlan& bound, Frame& frame, const RunControl& control);
-  void wait();
+  void add_to_profile(BoundPlan& bound, std::vector<StepTime>& profile) const;
+  bool try_to_abandon(std::span<const TensorView* const> inputs, std::span<const TensorView* const> outputs);
 
+  const Engine& engine_;
   const Compiler& compiler_;
-  Threads threads_;
   std::vector<Arena> arenas_;
-  std::vector<std::unique_ptr<Queue>> queues_;  // Per backend.
-  Queue* pending_ = nullptr;
   CallerBuffers buffers_;
-  CpuBrackets brackets_;
-  Scratch unplanned_;
+  std::shared_ptr<Dispatcher> dispatcher_;  // Null until a run needs it.
   int64_t generation_ = 0;
 };
 

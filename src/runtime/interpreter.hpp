@@ -14,7 +14,7 @@ namespace marquet {
 
 class Interpreter {
  public:
-  explicit Interpreter(Engine& engine) : engine_(engine), executor_(engine.compiler(), engine.threads()) {}
+  explicit Interpreter(Engine& engine) : engine_(engine), executor_(engine) {}
 
   // The cells of the program's inputs must have their views. Afterwards, so have those of its outputs.
   void run(const Runnable& runnable, Registers& registers, const RunControl& control);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compile/model/cheapest.hpp"
+#include "compile/model/earliest_finish.hpp"
 #include "compile/planner.hpp"
 #include "ops/apply.hpp"
 #include "runtime/interpreter.hpp"
@@ -49,7 +50,7 @@ struct Share {
   double fraction;
 };
 
-// By arithmetic, so that an registers which one backend fuses into a convolution doesn't look dear there.
+// By arithmetic, so that an activation which one backend fuses into a convolution doesn't look dear there.
 std::vector<Share> share_out(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<Share> shares;
   double total = 0;
@@ -59,13 +60,30 @@ std::vector<Share> share_out(const Graph& graph, const std::vector<NodeId>& node
   return shares;
 }
 
+// What a run takes if its actions take these times, and waiting for a lane that is done takes none.
+double critical_path(const Plan& plan, std::span<const double> seconds) {
+  const Timeline& timeline = plan.schedule->timeline;
+  if (!timeline.overlaps) return std::reduce(seconds.begin(), seconds.end());
+  std::vector<double> ends(timeline.lanes.size());
+  std::vector<double> lane_ends(timeline.width);
+  for (size_t index = 0; index < seconds.size(); ++index) {
+    const int32_t event = plan.actions[index].event;
+    double& end = lane_ends[timeline.lanes[event]];
+    for (const int32_t before : timeline.clock(event)) {
+      if (before != kNone) end = std::max(end, ends[before]);
+    }
+    ends[event] = end += seconds[index];
+  }
+  return std::ranges::max(lane_ends);
+}
+
 class Measurer {
  public:
-  Measurer(const Stage& segment, PlanRequest request, Compiler& compiler, int threads)
+  Measurer(const Stage& segment, PlanRequest request, Compiler& compiler, const Engine& engine)
       : segment_(segment),
         request_(std::move(request)),
         compiler_(compiler),
-        executor_(compiler, threads),
+        executor_(engine),
         crossing_bytes_(segment.graph.values.size()) {
     for (size_t i = 0; i < request_.inputs.size(); ++i) {
       const DType dtype = segment.graph.type(segment.graph.inputs[i]).dtype;
@@ -112,6 +130,14 @@ class Measurer {
     time_crossings(backend_of);
     costs.crossings = crossings();
     compete("mixed", assigned(cheapest_backends(costs, backend_of)));
+
+    // The cheapest mix has the least sum of times. A slower backend may still help, by working meanwhile.
+    constexpr double kWorthTrying = 0.95;
+    std::vector<LaneId> lanes(compiler_.backends.size());
+    for (BackendId id = 0; id < std::ssize(lanes); ++id) lanes[id] = lane_of(id, compiler_);
+    const TimedPlacement concurrent = place_by_earliest_finish(costs, lanes, backend_of);
+    if (concurrent.seconds < kWorthTrying * quickest().seconds)
+      compete("concurrent", assigned(concurrent.backend_of));
   }
 
   // A machine's speed drifts, and a crossing often takes far longer than it does at best. So the candidates
@@ -204,7 +230,7 @@ class Measurer {
     const auto is_queued = [&](const Action& action) {
       return action.queue != kNone && queues_[action.queue];
     };
-    const double excess = std::reduce(seconds.begin(), seconds.end()) - candidate.seconds;
+    const double excess = critical_path(*candidate.bound.plan, seconds) - candidate.seconds;
     const auto queued = static_cast<double>(std::ranges::count_if(actions, is_queued));
     for (size_t i = 0; excess > 0 && i < actions.size(); ++i) {
       if (is_queued(actions[i])) seconds[i] = std::max(seconds[i] - excess / queued, 0.0);
@@ -276,7 +302,9 @@ class Measurer {
     for (size_t action = 0; action < actions.size(); ++action)
       in_copies += is_copy[plan->actions[action].event] ? actions[action] : 0;
     result_.seconds_per_byte = in_copies / bytes;
-    result_.crossing_seconds = std::max(trial.seconds - in_nodes - in_copies, 0.0) / edges;
+    const double in_actions = std::reduce(actions.begin(), actions.end());
+    const double unhidden = in_actions > 0 ? critical_path(*plan, actions) / in_actions : 1;
+    result_.crossing_seconds = std::max(trial.seconds - (in_nodes + in_copies) * unhidden, 0.0) / edges;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mix is then tried with free crossings.
   }
 
@@ -306,8 +334,9 @@ class Measurer {
 
 }  // namespace
 
-Measurement measure_placement(const Stage& segment, PlanRequest request, Compiler& compiler, int threads) {
-  return Measurer(segment, std::move(request), compiler, threads).run();
+Measurement measure_placement(const Stage& segment, PlanRequest request, Compiler& compiler,
+                              const Engine& engine) {
+  return Measurer(segment, std::move(request), compiler, engine).run();
 }
 
 }  // namespace marquet

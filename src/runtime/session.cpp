@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/interruption.hpp"
+#include "graph/overlap.hpp"
 #include "graph/views.hpp"
 
 namespace marquet {
@@ -27,12 +29,6 @@ void refuse_stray(const Bindings& bindings, const std::vector<std::string>& name
       fail(Fault::kInvalidInput, "{} {} is given twice", role, Quoted{given.name});
     }
   }
-}
-
-bool may_overlap(const TensorView& a, const TensorView& b) {
-  const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.address()); };
-  const auto end = [&](const TensorView& view) { return start(view) + extent_bytes(view); };
-  return a.count() > 0 && b.count() > 0 && start(a) < end(b) && start(b) < end(a);
 }
 
 // Whether each element of `part` is the element of `whole` at the same index.
@@ -74,6 +70,25 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
     }
   }
   if (fault) fail(Fault::kInvalidInput, "the buffer for output {} {}", Quoted{given.name}, fault);
+}
+
+// A timeout leaves a device at work, so that must not touch memory which the caller may then free. The run
+// takes copies of such inputs, and makes such outputs in memory of its own.
+void avoid_unowned_buffers(Registers& registers, const Compiler& compiler) {
+  const auto is_device = [](const ChosenBackend& chosen) {
+    return chosen.backend && chosen.backend->is_device();
+  };
+  if (compiler.options.zero_copy == ZeroCopy::kRequire || std::ranges::none_of(compiler.backends, is_device))
+    return;
+  for (const Register input : registers.program->inputs) {
+    Registers::Cell& cell = registers.cells[input];
+    if (cell.view != nullptr && cell.view->count() > 0 && !cell.view->owner())
+      cell.hold(Tensor::copy_of(*cell.view), false);
+  }
+  for (const Register output : registers.program->outputs) {
+    Registers::Cell& cell = registers.cells[output];
+    if (cell.target != nullptr && !cell.target->owner()) cell.target = nullptr;
+  }
 }
 
 }  // namespace
@@ -246,6 +261,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
   States::Run run(states_, registers);
   bind_inputs(*runnable.model, inputs, registers);
   bind_outputs(runnable, out, registers);
+  if (has_timeout()) avoid_unowned_buffers(registers, engine_.compiler());
   if (!out.empty()) share_buffers(runnable, registers);
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
     if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output {} has no buffer", Quoted{names[i]});

@@ -43,9 +43,10 @@ endif()
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   set(src ${PROJECT_SOURCE_DIR}/src)
   file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
-  add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp mock_backend.cpp ${planner}
+  add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp overlap_test.cpp mock_backend.cpp ${planner}
     ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
     ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/registers.cpp ${src}/runtime/segments.cpp
+    ${src}/runtime/abandoned_runs.cpp ${src}/runtime/arena_poison.cpp ${src}/runtime/dispatcher.cpp
     ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp ${src}/runtime/states.cpp)
   target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
   target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -62,6 +63,17 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_compile_options(thread_pool_sanitized_test PRIVATE -g1 -fsanitize=thread)
   target_link_options(thread_pool_sanitized_test PRIVATE -fsanitize=thread)
   target_link_libraries(thread_pool_sanitized_test PRIVATE marquet_testing)
+endif()
+
+# The tests of lanes again, with all that devices' threads run under ThreadSanitizer.
+if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(overlap_sanitized_test EXCLUDE_FROM_ALL overlap_test.cpp planner_test.cpp mock_backend.cpp
+    ${src}/base/os/locks.cpp ${src}/base/scratch.cpp ${src}/compile/shape/copy.cpp ${src}/graph/layout.cpp
+    ${src}/runtime/abandoned_runs.cpp ${src}/runtime/cpu_brackets.cpp ${src}/runtime/dispatcher.cpp
+    ${src}/runtime/executor.cpp)
+  target_compile_options(overlap_sanitized_test PRIVATE -g1 -fsanitize=thread)
+  target_link_options(overlap_sanitized_test PRIVATE -fsanitize=thread)
+  target_link_libraries(overlap_sanitized_test PRIVATE marquet_testing)
 endif()
 
 # The load tests again, with all that callers share under ThreadSanitizer.

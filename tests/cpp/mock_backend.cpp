@@ -1,7 +1,6 @@
 #include "mock_backend.hpp"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -16,10 +15,20 @@ constexpr int64_t kPadding = 16;
 constexpr uint32_t kUntouched = 0x7fc12345;
 
 struct Buffer {
+  Buffer(void* first, int64_t size, std::shared_ptr<const void> memory)
+      : data(static_cast<std::byte*>(first)), bytes(size), owner(std::move(memory)), queued(size / 4 + 1) {}
+
   std::byte* data;
   int64_t bytes;
   std::shared_ptr<const void> owner;
+  std::vector<Count> queued;  // Per element, the queued steps that use it.
 };
+
+struct Mapping {
+  std::span<const std::byte> bytes;
+  bool writes;
+};
+thread_local std::vector<Mapping> mappings;
 
 bool lies_within(const void* pointer, std::span<const std::byte> range) {
   return std::less_equal<const void*>()(range.data(), pointer) &&
@@ -37,10 +46,21 @@ class MockKind final : public MemoryKind {
     return buffer->data + address.offset;
   }
 
+  // For the kind's own calls.
+  static std::byte* quiet_at(Address address, int64_t bytes) {
+    const auto first = static_cast<const Buffer*>(address.buffer)->queued.begin() + address.offset / 4;
+    EXPECT_TRUE(std::all_of(first, first + bytes / 4, [](const Count& steps) { return steps == 0; }));
+    return at(address, bytes);
+  }
+
   std::shared_ptr<void> allocate(int64_t bytes) override {
     const std::shared_ptr<void> memory = allocate_aligned(bytes);
     std::memset(memory.get(), 0xff, bytes);
-    return std::make_shared<Buffer>(Buffer{static_cast<std::byte*>(memory.get()), bytes, memory});
+    meter_->buffers += 1;
+    return {new Buffer(memory.get(), bytes, memory), [meter = meter_](Buffer* buffer) {
+              delete buffer;
+              meter->buffers += -1;
+            }};
   }
 
   int64_t padding(const Graph& /*graph*/, const Node& node) const override {
@@ -48,39 +68,38 @@ class MockKind final : public MemoryKind {
   }
 
   void* map(Address address, int64_t bytes, Access access) override {
-    EXPECT_TRUE(traits.mappable && meter_->queued == 0);
+    EXPECT_TRUE(traits.mappable);
     auto* shadow = new uint32_t[bytes / 4];
     std::fill_n(shadow, bytes / 4, kUntouched);
-    if (access == Access::kRead) std::memcpy(shadow, at(address, bytes), bytes);
-    meter_->mappings.emplace_back(reinterpret_cast<std::byte*>(shadow), bytes);
-    writing_.push_back(access == Access::kWrite);
+    const std::byte* stored = quiet_at(address, bytes);
+    if (access == Access::kRead) std::memcpy(shadow, stored, bytes);
+    mappings.push_back({std::span(reinterpret_cast<std::byte*>(shadow), bytes), access == Access::kWrite});
     return shadow;
   }
 
   void unmap(Address address, void* mapped) override {
-    const auto bytes = static_cast<int64_t>(meter_->mappings.back().size());
-    EXPECT_EQ(meter_->mappings.back().data(), mapped);
+    const auto bytes = static_cast<int64_t>(mappings.back().bytes.size());
+    EXPECT_EQ(mappings.back().bytes.data(), mapped);
     const auto* shadow = static_cast<uint32_t*>(mapped);
-    for (int64_t i = 0; writing_.back() && i < bytes / 4; ++i) {
+    for (int64_t i = 0; mappings.back().writes && i < bytes / 4; ++i) {
       if (shadow[i] == kUntouched) continue;
       std::memcpy(at(address, bytes) + 4 * i, &shadow[i], 4);
       meter_->moved_bytes += 4;
     }
-    meter_->mappings.pop_back();
-    writing_.pop_back();
+    mappings.pop_back();
     delete[] shadow;
   }
 
   void upload(Address to, const void* from, int64_t bytes) override {
-    EXPECT_TRUE(traits.transfers && meter_->queued == 0);
-    std::memcpy(at(to, bytes), from, bytes);
+    EXPECT_TRUE(traits.transfers);
+    std::memcpy(quiet_at(to, bytes), from, bytes);
     // Bytes that come from a mapping by way of other memory have been staged.
-    meter_->moved_bytes += !meter_->mappings.empty() && !is_mapped(from) ? 2 * bytes : bytes;
+    meter_->moved_bytes += !mappings.empty() && !is_mapped(from) ? 2 * bytes : bytes;
   }
 
   void download(void* to, Address from, int64_t bytes) override {
-    EXPECT_TRUE(traits.transfers && meter_->queued == 0);
-    std::memcpy(to, at(from, bytes), bytes);
+    EXPECT_TRUE(traits.transfers);
+    std::memcpy(to, quiet_at(from, bytes), bytes);
     if (!is_mapped(to)) meter_->moved_bytes += bytes;
   }
 
@@ -91,48 +110,49 @@ class MockKind final : public MemoryKind {
 
   std::shared_ptr<void> import_buffer(const SharedMemory& memory) override {
     EXPECT_NE(traits.import_sources & memory.source, 0);
-    ++meter_->imports;
+    meter_->imports += 1;
     if (memory.source != kDescriptor) {
       EXPECT_EQ(reinterpret_cast<uintptr_t>(memory.pointer) % traits.alignment, 0);
-      return std::make_shared<Buffer>(Buffer{static_cast<std::byte*>(memory.pointer), memory.bytes, nullptr});
+      return std::make_shared<Buffer>(memory.pointer, memory.bytes, nullptr);
     }
-    ++meter_->descriptor_imports;
+    meter_->descriptor_imports += 1;
     const auto mapping = std::make_shared<Tensor>(
         Tensor::from_descriptor(memory.descriptor, DType::kUint8, {memory.bytes}, memory.offset));
-    return std::make_shared<Buffer>(
-        Buffer{static_cast<std::byte*>(mapping->address()), memory.bytes, mapping});
+    return std::make_shared<Buffer>(mapping->address(), memory.bytes, mapping);
   }
 
+  void publish(Address address, int64_t bytes) override { quiet_at(address, bytes); }
+  void refresh(Address address, int64_t bytes) override { quiet_at(address, bytes); }
+
  private:
-  bool is_mapped(const void* pointer) const {
-    return std::any_of(meter_->mappings.begin(), meter_->mappings.end(),
-                       [&](auto range) { return lies_within(pointer, range); });
+  static bool is_mapped(const void* pointer) {
+    return std::any_of(mappings.begin(), mappings.end(),
+                       [&](const Mapping& mapping) { return lies_within(pointer, mapping.bytes); });
   }
 
   std::shared_ptr<Meter> meter_;
   std::string padded_op_;
-  std::vector<bool> writing_;
 };
 
 class MockQueue final : public Queue {
  public:
-  MockQueue(Meter& meter, int wait_microseconds) : meter_(meter), wait_microseconds_(wait_microseconds) {}
+  MockQueue(Meter& meter, std::function<void()> on_wait) : meter_(meter), on_wait_(std::move(on_wait)) {}
 
   void push(std::function<void()> work) {
     work_.push_back(std::move(work));
-    ++meter_.queued;
+    meter_.queued += 1;
   }
 
   void wait() override {
-    if (wait_microseconds_ > 0) usleep(wait_microseconds_);
+    if (on_wait_) on_wait_();
     for (const auto& work : work_) work();
-    meter_.queued -= std::ssize(work_);
+    meter_.queued += -std::ssize(work_);
     work_.clear();
   }
 
  private:
   Meter& meter_;
-  int wait_microseconds_;
+  std::function<void()> on_wait_;
   std::vector<std::function<void()>> work_;
 };
 
@@ -167,16 +187,31 @@ class MockKernel final : public Kernel {
                              ? frame.pointer<float>(i)
                              : reinterpret_cast<float*>(MockKind::at(frame.address(i), bytes)));
     }
-    if (spec_.deferred) {
-      static_cast<MockQueue*>(frame.queue)->push([this, operands] { compute(operands); });
-    } else {
-      EXPECT_EQ(meter_.queued, 0);
+    if (!spec_.deferred) return compute(operands);
+    std::vector<Count*> used = device_elements(frame);
+    for (Count* element : used) *element += 1;
+    static_cast<MockQueue*>(frame.queue)->push([this, operands, used = std::move(used)] {
       compute(operands);
-    }
+      for (Count* element : used) *element += -1;
+    });
   }
 
  private:
+  std::vector<Count*> device_elements(const Frame& frame) const {
+    std::vector<Count*> elements;
+    for (int i = 0; i < std::ssize(strides) && !spec_.kinds.empty(); ++i) {
+      const auto [buffer, offset] = frame.address(i);
+      Dims index(shape_.size());
+      do {
+        elements.push_back(
+            &static_cast<Buffer*>(buffer)->queued.at(offset / 4 + offset_of(index, strides[i])));
+      } while (next_index(index, shape_));
+    }
+    return elements;
+  }
+
   void compute(const std::vector<float*>& operands) const {
+    if (spec_.on_work) spec_.on_work(node_name);
     const size_t second = operands.size() - 2;
     meter_.in_place_steps +=
         !copies && (operands[0] == operands.back() || operands[second] == operands.back());
@@ -214,8 +249,9 @@ class MockBackend final : public Backend {
 
   std::string name() const override { return spec_.name; }
   std::vector<MemoryKindPtr> memory_kinds() const override { return spec_.kinds; }
+  bool is_device() const override { return !spec_.is_host; }
   std::unique_ptr<Queue> make_queue() override {
-    return spec_.deferred ? std::make_unique<MockQueue>(*meter_, spec_.wait_microseconds) : nullptr;
+    return spec_.deferred ? std::make_unique<MockQueue>(*meter_, spec_.on_wait) : nullptr;
   }
 
   std::string refusal(const Graph& /*graph*/, const Node& node) const override {

@@ -2,6 +2,7 @@
 
 // Backends and memory kinds with any mix of capabilities, which check that the planner keeps its side.
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -11,14 +12,25 @@
 
 namespace marquet::testing {
 
+// A number that threads may change at once. It orders nothing, and so hides no race from ThreadSanitizer.
+class Count {
+ public:
+  operator int64_t() const { return value_.load(std::memory_order_relaxed); }
+  void operator+=(int64_t more) { value_.fetch_add(more, std::memory_order_relaxed); }
+  void clear() { value_.store(0, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<int64_t> value_ = 0;
+};
+
 // What the mock kinds and backends of one model have seen.
 struct Meter {
-  int64_t moved_bytes = 0;  // Written by copies, with staging. Blind to copies from a mapping to the host.
-  int64_t queued = 0;       // Steps that have not been waited for.
-  int64_t in_place_steps = 0;
-  int64_t imports = 0;
-  int64_t descriptor_imports = 0;
-  std::vector<std::span<const std::byte>> mappings;
+  Count moved_bytes;  // Written by copies, with staging. Blind to copies from a mapping to the host.
+  Count queued;       // Steps that have not been waited for.
+  Count in_place_steps;
+  Count imports;
+  Count descriptor_imports;
+  Count buffers;  // That have been allocated, and not freed.
 };
 
 // Steps for `padded_op` overwrite 16 bytes past their outputs.
@@ -30,13 +42,15 @@ struct MockSpec {
   std::vector<MemoryKindPtr> kinds{};
   std::vector<std::string> refused_ops{};
   std::vector<std::string> failed_nodes{};  // Accepted, and then failed in lowering.
+  bool is_host = false;                     // It shares the caller's thread, as cpu does.
   bool deferred = false;                    // Does nothing until it is waited for.
   bool channels_last = false;
   bool has_copy_kernel = false;
   bool fuses_add_relu = false;
   AxisMask strided = 0;
   std::function<void(const std::string& node)> on_step{};
-  int wait_microseconds = 0;  // What each wait for a deferred backend takes.
+  std::function<void(const std::string& node)> on_work{};  // When a step computes, which may be deferred.
+  std::function<void()> on_wait{};                         // Of a deferred backend, before it does its work.
 };
 ChosenBackend mock_backend(MockSpec spec, std::shared_ptr<Meter> meter);
 

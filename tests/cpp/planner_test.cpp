@@ -100,6 +100,23 @@ Outputs run_on_awkward_buffers(const Model& model, const Sketch& sketch, const O
   return Outputs(std::move(results));
 }
 
+// Has an output of the first input's shape, if there is one, written where that input lies.
+Outputs run_over_an_input(const Model& model, const Sketch& sketch, const Outputs& expected) {
+  Bindings inputs = sketch.inputs();
+  inputs[0].tensor = Tensor::copy_of(inputs[0].tensor);
+  RunOptions options;
+  for (const auto& [name, tensor] : expected) {
+    if (tensor.shape() == inputs[0].tensor.shape()) options.out = {{name, inputs[0].tensor}};
+  }
+  return model.run(inputs, options);
+}
+
+bool has_concurrent_partitions(const Model& model) {
+  const Json report = Json::parse(model.explain());
+  return std::ranges::any_of(report["partitions"],
+                             [](const Json& row) { return !row["concurrent"].empty(); });
+}
+
 TEST(RandomGraphs, OnRandomBackendsEqualTheReferenceWithoutViews) {
   const auto meter = std::make_shared<Meter>();
   for (int seed = 0; seed < 4000; ++seed) {
@@ -136,6 +153,36 @@ TEST(RandomGraphs, OnRandomBackendsEqualTheReferenceWithoutViews) {
   EXPECT_GT(meter->imports, 100);
 }
 
+// Nodes are scattered over the host and three devices, which share some memory kinds and defer their work.
+TEST(RandomGraphs, WithLanesThatOverlapEqualTheReference) {
+  int overlapping = 0;
+  for (int seed = 0; seed < 1000; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const auto meter = std::make_shared<Meter>();
+    const Sketch sketch = random_sketch(dice, {.nodes = 8 + seed % 24});
+    std::vector<MemoryKindPtr> kinds;
+    for (const char* id : {"k0", "k1", "k2"}) kinds.push_back(mock_kind(random_traits(dice, id), meter));
+    std::vector<ChosenBackend> backends{
+        mock_backend({.name = "host", .is_host = true, .strided = kAllAxes}, meter)};
+    for (const char* name : {"a", "b", "c"}) {
+      MockSpec spec = random_spec(dice, name, kinds);
+      if (dice.one_in(2)) spec.kinds.clear();
+      // One that dawdles lets the others get as far ahead as the plan allows.
+      if (dice.one_in(4)) spec.on_work = [](const std::string& /*node*/) { usleep(100); };
+      backends.push_back(mock_backend(std::move(spec), meter));
+    }
+    const Model model = sketch.on(backends, pinned_at_random(sketch, dice, backends));
+    const Outputs expected = sketch.expected();
+    ASSERT_TRUE(same_values(model.run(sketch.inputs()), expected)) << print(sketch.graph());
+    ASSERT_TRUE(same_values(run_over_an_input(model, sketch, expected), expected)) << print(sketch.graph());
+    ASSERT_EQ(meter->queued, 0);
+    ASSERT_FALSE(HasFailure());
+    if (seed % 8 == 0) overlapping += has_concurrent_partitions(model);
+  }
+  EXPECT_GT(overlapping, 60);
+}
+
 TEST(RandomGraphs, MoveExactlyTheBytesThatTheReportSays) {
   int64_t total = 0;
   for (int seed = 0; seed < 1500; ++seed) {
@@ -153,7 +200,7 @@ TEST(RandomGraphs, MoveExactlyTheBytesThatTheReportSays) {
     const std::vector<ChosenBackend> backends{mock_backend(random_spec(dice, "a", kinds), meter),
                                               mock_backend(random_spec(dice, "b", kinds), meter)};
     const Model model = sketch.on(backends, pinned_at_random(sketch, dice, backends));
-    meter->moved_bytes = 0;
+    meter->moved_bytes.clear();
     ASSERT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected())) << seed;
     const Json report = Json::parse(model.explain());
     int64_t in_rows = 0;
@@ -316,7 +363,7 @@ TEST_F(TwoBackends, SettleTheKindOfACallersBufferAtEachRun) {
   ASSERT_EQ(pwrite(descriptor, given.data(), 64, 0), 64);
 
   const Model model = on(device, {.name = "b"});
-  meter->moved_bytes = 0;
+  meter->moved_bytes.clear();
   model.run_into({{"in0", input}}, {{"sub", output}});
   std::vector<float> written(16);
   ASSERT_EQ(pread(descriptor, written.data(), 64, 4096), 64);
@@ -336,7 +383,7 @@ TEST_F(TwoBackends, SettleTheKindOfACallersBufferAtEachRun) {
       << error;
 }
 
-TEST_F(TwoBackends, WaitForQueuedWorkAfterAnErrorOrACancellation) {
+TEST_F(TwoBackends, WaitForQueuedWorkAfterAnError) {
   int steps_left = 0;
   const auto fail_in_time = [&](const std::string& /*node*/) {
     if (--steps_left == 0) throw BackendError("the device is lost");
@@ -347,8 +394,6 @@ TEST_F(TwoBackends, WaitForQueuedWorkAfterAnErrorOrACancellation) {
     EXPECT_THROW(model.run(sketch.inputs()), BackendError);
     EXPECT_EQ(meter->queued, 0);
   }
-  EXPECT_THROW(model.run(sketch.inputs(), {.cancelled = [&] { return meter->queued == 2; }}), Cancelled);
-  EXPECT_EQ(meter->queued, 0);
   EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
 }
 
@@ -368,10 +413,12 @@ std::string backends_in(const Json& report) {
 TEST_F(TwoBackends, KeepAnIslandThatCostsMoreToReachThanItSaves) {
   // The island of add and relu saves 40 ms on b. At 24 ms, a wait costs more than either saves alone.
   for (const auto& [wait, expected] : {std::pair{24'000, "abba"}, {56'000, "aaaa"}}) {
-    const Model model =
-        on({.name = "a", .on_step = slow_at("add", "relu")},
-           {.name = "b", .deferred = true, .on_step = slow_at("neg", "sub"), .wait_microseconds = wait},
-           {.placement = Placement::kMeasured});
+    const Model model = on({.name = "a", .on_step = slow_at("add", "relu")},
+                           {.name = "b",
+                            .deferred = true,
+                            .on_step = slow_at("neg", "sub"),
+                            .on_wait = [time = wait] { usleep(time); }},
+                           {.placement = Placement::kMeasured});
     const Json report = Json::parse(model.explain());
     EXPECT_EQ(backends_in(report), expected);
     EXPECT_LT(report["nodes"][1]["measured"]["b"], report["nodes"][1]["measured"]["a"]);

@@ -129,6 +129,7 @@ class Explainer {
       Json& row = add_row(partitions_);
       row["backend"] = backend_name(backend);
       row["nodes"] = Json::array();
+      row["concurrent"] = Json::array();
     }
     last_backend_ = backend;
     return static_cast<int64_t>(partitions_.size()) - 1;
@@ -239,13 +240,16 @@ class Explainer {
     for (const Link& link : schedule.links) {
       if (link.purpose == Purpose::kWindow && !link.is_view) kernels[link.node] = "copy";
     }
+    std::vector<int64_t> rows;
     for (const Partition& part : selection.partitions) {
-      const int64_t index = open_partition(part.backend);
+      const int64_t index = rows.emplace_back(open_partition(part.backend));
       for (const NodeId id : part.nodes) {
         add_node(graph, graph.nodes[id], selection.assignments[id], index, kernels[id]);
         if (measurement) add_times(measurement->node_seconds[selection.origin[id]]);
       }
     }
+    for (const auto& [one, other] : concurrent_partitions(schedule))
+      partitions_[rows[one]]["concurrent"].push_back(rows[other]);
   }
 
   // Without a reason, it is no copy.
@@ -374,7 +378,7 @@ class Explainer {
     int64_t arenas = 0;
     for (const int64_t bytes : plan.arena_bytes) arenas += bytes;
     arena_bytes_ = std::max(arena_bytes_, arenas);
-    peak_live_bytes_ = std::max(peak_live_bytes_, peak_live_bytes(plan.blocks, compiler_.kinds.size()));
+    peak_live_bytes_ = std::max(peak_live_bytes_, peak_live_bytes(plan.blocks, schedule.regions.size()));
   }
 
   Engine& engine_;

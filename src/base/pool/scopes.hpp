@@ -14,6 +14,9 @@ class KeptTeam {
   ~KeptTeam();
 };
 
+// For a thread that is about to sleep: lets others have its kept team. Its next job takes one again.
+void give_back_team();
+
 // While one lives, the thread does all the tasks of its jobs itself.
 class WithoutHelpers {
  public:

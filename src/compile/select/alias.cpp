@@ -277,6 +277,26 @@ class Aliaser {
     return true;
   }
 
+  // Per root, whether more than one lane reads it. To overwrite it, one would have to wait for the others.
+  std::vector<bool> read_by_several_lanes() const {
+    std::vector<bool> several(pieces_.size());
+    std::vector<LaneId> reader(pieces_.size(), kNone);
+    for (int32_t at = 0; at < std::ssize(schedule_.events); ++at) {
+      const LaneId lane = lane_of(schedule_, at, compiler_);
+      if (lane == kNone) continue;
+      const auto [is_link, index] = schedule_.events[at];
+      const std::span<const PieceId> read =
+          is_link
+              ? std::span<const PieceId>(&schedule_.links[index].from, 1)
+              : schedule_.pieces_of(schedule_.tasks[index]).first(schedule_.tasks[index].step.inputs.size());
+      for (const PieceId id : read) {
+        const LaneId before = std::exchange(reader[pieces_[id].root], lane);
+        if (before != kNone && before != lane) several[pieces_[id].root] = true;
+      }
+    }
+    return several;
+  }
+
   void work_in_place() {
     std::vector<int32_t> last_event(pieces_.size(), kNone);
     for (int32_t at = 0; at < std::ssize(schedule_.events); ++at) {
@@ -288,6 +308,7 @@ class Aliaser {
           last_event[pieces_[id].root] = at;
       }
     }
+    const std::vector<bool> is_shared = read_by_several_lanes();
     std::vector<PieceId> owner(pieces_.size());
     for (PieceId id = 0; id < std::ssize(owner); ++id) owner[id] = id;
     for (int32_t at = 0; at < std::ssize(schedule_.events); ++at) {
@@ -295,7 +316,7 @@ class Aliaser {
       const Task& task = schedule_.tasks[schedule_.events[at].index];
       for (const auto& [input, output] : task.step.in_place) {
         const PieceId root = pieces_[schedule_.pieces_of(task)[input]].root;
-        if (last_event[root] != at || !may_overwrite(task, input, output, owner)) continue;
+        if (last_event[root] != at || is_shared[root] || !may_overwrite(task, input, output, owner)) continue;
         owner[schedule_.pieces_of(task)[task.step.inputs.size() + output]] = owner[root];
         last_event[root] = kNone;
       }

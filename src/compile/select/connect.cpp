@@ -282,6 +282,23 @@ class Connector {
     } else {
       schedule_.events.push_back({false, index});
     }
+    send_outputs(task);
+  }
+
+  void send_outputs(const Task& task) {
+    const LaneId lane = lane_of(task.backend, compiler_);
+    if (lane == kHostLane) return;
+    for (const Operand& output : task.step.outputs) {
+      const KindId kind = values_[output.value].kind;
+      for (const Demand& demand : demands_of(output.value)) {
+        if (kind == kHostKind || demand.kind == kind ||
+            lane_of(schedule_.tasks[demand.task].backend, compiler_) == lane) {
+          continue;
+        }
+        const PieceId piece = piece_for(output.value, demand);
+        schedule_.links[schedule_.pieces[piece].maker].sender = task.backend;
+      }
+    }
   }
 
   std::string why_no_view(const Node& node, PieceId from, PieceId to) const {

@@ -7,6 +7,7 @@
 #include "backend_api/float16_storage.hpp"
 #include "base/os/huge_pages.hpp"
 #include "compile/select/host_lowering.hpp"
+#include "compile/select/lanes.hpp"
 #include "compile/select/parts.hpp"
 #include "compile/select/window_orders.hpp"
 #include "graph/names.hpp"
@@ -278,6 +279,7 @@ void lower(Selection& selection, Compiler& compiler) {
         place_again(graph, graph.nodes[id], reason, compiler, assignment);
     }
   }
+  order_for_overlap(selection, compiler);
   place_parts(selection, compiler.views);
   guard_steps(selection, compiler);
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "compile/select/lanes.hpp"
 #include "compile/select/selection.hpp"
 #include "graph/names.hpp"
 
@@ -72,6 +73,12 @@ struct Link {
   int32_t placing = kNone;  // For kPart and kGather.
   std::string reason{};     // Why it is a copy. Connect leaves it empty for those that alias may make views.
   bool is_view = false;
+  // For one that leaves a device's memory, that device. It comes right after the writer, so that its reader
+  // need not wait for the device's later work.
+  BackendId sender = kNone;
+
+  // In whose lane it runs.
+  BackendId runner() const { return sender == kNone ? backend : sender; }
 };
 
 // A tensor's way from one backend to another.
@@ -90,6 +97,14 @@ struct WindowRow {
   LinkId link;
 };
 
+// A part of an arena, in which blocks that are not live at the same event may share memory.
+struct Region {
+  KindId kind = kHostKind;
+  LaneId lane = kNone;  // The one that uses it, if it is kept for that.
+
+  bool operator==(const Region&) const = default;
+};
+
 // A range of an arena, live from its first to its last event.
 struct Block {
   KindId kind = kHostKind;
@@ -97,6 +112,7 @@ struct Block {
   int32_t first = 0;
   int32_t last = 0;
   int64_t alignment = 1;
+  int32_t region = 0;
   // For one shape.
   int64_t bytes = 0;
   int64_t offset = 0;
@@ -135,7 +151,10 @@ struct Schedule {
   std::vector<Edge> edges;
   std::vector<WindowRow> windows;
 
-  // From find_blocks.
+  Timeline timeline;
+
+  // From find_blocks and separate_lanes.
+  std::vector<Region> regions;
   std::vector<Block> blocks;
   std::vector<Size> block_bytes;  // But for scratch that depends on the shape.
   std::vector<int32_t> scratch;   // Per task, a block or kNone.
@@ -144,6 +163,11 @@ struct Schedule {
   const Sizes& shape(PieceId piece) const { return selection->shapes[pieces[piece].value]; }
   // The same for all shapes of the class.
   bool is_empty(PieceId piece) const { return graph.type(pieces[piece].value).count() == 0; }
+  // Whether it is a copy, or hands bytes over from one memory kind to another.
+  bool takes_action(const Link& link) const {
+    return !is_empty(link.from) && !is_empty(link.to) &&
+           (!link.is_view || pieces[link.from].kind != pieces[link.to].kind);
+  }
   const Piece& root_of(PieceId piece) const { return pieces[pieces[piece].root]; }
   // For its inputs, then its outputs.
   std::span<const PieceId> pieces_of(const Task& task) const {

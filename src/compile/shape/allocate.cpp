@@ -13,7 +13,7 @@ int64_t align_up(int64_t offset, int64_t alignment) {
   return checked_add(offset, alignment - 1) / alignment * alignment;
 }
 
-// The blocks of one kind, in the order in which they come to life.
+// The blocks of one region, in the order in which they come to life.
 class Arena {
  public:
   explicit Arena(std::vector<Block*> blocks) : blocks_(std::move(blocks)) {}
@@ -131,27 +131,44 @@ class Arena {
 
 }  // namespace
 
-std::vector<int64_t> pack_blocks(std::vector<Block>& blocks, size_t kinds) {
-  std::vector<std::vector<Block*>> by_kind(kinds);
-  for (Block& block : blocks) by_kind[block.kind].push_back(&block);
+std::vector<int64_t> pack_blocks(std::vector<Block>& blocks, size_t regions) {
+  std::vector<std::vector<Block*>> by_region(regions);
+  for (Block& block : blocks) by_region[block.region].push_back(&block);
   std::vector<int64_t> bytes;
-  bytes.reserve(kinds);
-  for (std::vector<Block*>& own : by_kind) bytes.push_back(Arena(std::move(own)).pack());
+  bytes.reserve(regions);
+  for (std::vector<Block*>& own : by_region) bytes.push_back(Arena(std::move(own)).pack());
   return bytes;
 }
 
-int64_t peak_live_bytes(const std::vector<Block>& blocks, size_t kinds) {
+std::vector<int64_t> join_regions(std::vector<Block>& blocks, std::span<const Region> regions,
+                                  std::span<const int64_t> region_bytes, size_t kinds) {
+  // Two lanes never write one cache line.
+  constexpr int64_t kLineBytes = 128;
+  int64_t alignment = kLineBytes;
+  for (const Block& block : blocks) alignment = std::max(alignment, block.alignment);
+  std::vector<int64_t> bytes(kinds);
+  std::vector<int64_t> starts(regions.size());
+  for (size_t region = 0; region < regions.size(); ++region) {
+    int64_t& end = bytes[regions[region].kind];
+    starts[region] = align_up(end, alignment);
+    end = checked_add(starts[region], region_bytes[region]);
+  }
+  for (Block& block : blocks) block.offset += starts[block.region];
+  return bytes;
+}
+
+int64_t peak_live_bytes(const std::vector<Block>& blocks, size_t regions) {
   int32_t last = 0;
   for (const Block& block : blocks) last = std::max(last, block.last);
   std::vector<int64_t> ending(last + 1);
   int64_t total = 0;
-  for (size_t kind = 0; kind < kinds; ++kind) {
+  for (size_t region = 0; region < regions; ++region) {
     std::ranges::fill(ending, 0);
     int64_t live = 0;
     int64_t peak = 0;
     int32_t now = 0;
     for (const Block& block : blocks) {
-      if (block.kind != kind) continue;
+      if (block.region != region) continue;
       for (; now < block.first; ++now) live -= ending[now];
       live = checked_add(live, block.bytes);
       ending[block.last] += block.bytes;

@@ -195,8 +195,7 @@ class SizeClass::Binder {
 
   void add_link(int32_t event, LinkId id) {
     const Link& link = schedule_.links[id];
-    if (schedule_.is_empty(link.from) || schedule_.is_empty(link.to)) return;
-    if (link.is_view && schedule_.pieces[link.from].kind == schedule_.pieces[link.to].kind) return;
+    if (!schedule_.takes_action(link)) return;
     LinkGeometry geometry = geometry_of(schedule_, link);
     const int32_t action = add_action(event, 1, 1, kNone);
     class_.actions_[action].hands_over = link.is_view;
@@ -235,7 +234,9 @@ SizeClass::SizeClass(std::shared_ptr<const Selection> selection, const PlanReque
   connect(schedule_, bound_, compiler);
   alias(schedule_, compiler);
   conflicts_ = find_conflicts(schedule_, compiler);
+  schedule_.timeline = find_timeline(schedule_, compiler);
   find_blocks(schedule_, compiler);
+  separate_lanes(schedule_, compiler);
 }
 
 std::shared_ptr<const Plan> SizeClass::bind(const SizeClass* donor, TaskKernels& made, Compiler& compiler) {

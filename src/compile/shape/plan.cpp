@@ -20,7 +20,7 @@ ActionLabel label_of(const Plan& plan, const Action& action) {
   }
   const Link& link = schedule.links[index];
   const Node& node = schedule.graph.nodes[link.node];
-  ActionLabel label{node.name, node.op_name(), link.is_view ? "import" : "copy", link.backend};
+  ActionLabel label{node.name, node.op_name(), link.is_view ? "import" : "copy", link.runner()};
   if (link.purpose != Link::Purpose::kWindow) {
     label.name = name_of(schedule.graph, schedule.pieces[link.from].value);
     label.op = link.is_view ? "Import" : link.purpose == Link::Purpose::kReorder ? "Reorder" : "Copy";

@@ -84,8 +84,10 @@ std::shared_ptr<const Plan> SizeClass::finish(std::vector<int64_t> values, const
         place_constant(where, computed_constant(selection, where.value, values), plan->slots, compiler));
   }
 
-  const size_t kinds = compiler.kinds.size();
-  plan->arena_bytes = is_open_ ? stacker_.pack(plan->blocks, kinds) : pack_blocks(plan->blocks, kinds);
+  const size_t regions = schedule_.regions.size();
+  const std::vector<int64_t> region_bytes =
+      is_open_ ? stacker_.pack(plan->blocks, regions) : pack_blocks(plan->blocks, regions);
+  plan->arena_bytes = join_regions(plan->blocks, schedule_.regions, region_bytes, compiler.kinds.size());
   check_memory(plan->arena_bytes, compiler);
   plan->locations.reserve(locations_.size());
   for (const auto& [slot, block, offset] : locations_)

@@ -29,7 +29,7 @@ struct BlockStacker::Stack {
       std::erase_if(live, [&](int32_t other) { return blocks[other].last < blocks[id].first; });
       if ((pairs += live.size()) > kMostNeighbours * (blocks.size() + kMostNeighbours)) return false;
       for (const int32_t other : live) {
-        if (blocks[other].kind != blocks[id].kind) continue;
+        if (blocks[other].region != blocks[id].region) continue;
         const bool is_above = place(id) > place(other);
         lower[is_above ? id : other].push_back(is_above ? other : id);
       }
@@ -42,8 +42,8 @@ struct BlockStacker::Stack {
     return true;
   }
 
-  std::vector<int64_t> apply(std::vector<Block>& blocks, size_t kinds) const {
-    std::vector<int64_t> bytes(kinds);
+  std::vector<int64_t> apply(std::vector<Block>& blocks, size_t regions) const {
+    std::vector<int64_t> bytes(regions);
     int32_t next = 0;
     for (size_t place = 0; place < order.size(); ++place) {
       Block& block = blocks[order[place]];
@@ -51,7 +51,7 @@ struct BlockStacker::Stack {
       for (; next < ends[place]; ++next)
         floor = std::max(floor, blocks[below[next]].offset + blocks[below[next]].bytes);
       block.offset = checked_add(floor, block.alignment - 1) & -block.alignment;
-      bytes[block.kind] = std::max(bytes[block.kind], checked_add(block.offset, block.bytes));
+      bytes[block.region] = std::max(bytes[block.region], checked_add(block.offset, block.bytes));
     }
     return bytes;
   }
@@ -64,19 +64,19 @@ struct BlockStacker::Stack {
   int depth = 1;
 };
 
-std::vector<int64_t> BlockStacker::pack(std::vector<Block>& blocks, size_t kinds) const {
+std::vector<int64_t> BlockStacker::pack(std::vector<Block>& blocks, size_t regions) const {
   // A stack serves while it wastes no more than this beyond what its search did.
   constexpr double kMostWaste = 1.06;
   constexpr int64_t kNegligibleBytes = 64 << 10;
   constexpr int kMostStacks = 8;
   std::shared_ptr<const Stack> known;
   if (const BriefLock lock(this); latest_) known = latest_;
-  const auto peak = static_cast<double>(std::max<int64_t>(peak_live_bytes(blocks, kinds), 1));
+  const auto peak = static_cast<double>(std::max<int64_t>(peak_live_bytes(blocks, regions), 1));
   for (const Stack* stack = known.get(); stack != nullptr; stack = stack->earlier.get()) {
-    std::vector<int64_t> bytes = stack->apply(blocks, kinds);
+    std::vector<int64_t> bytes = stack->apply(blocks, regions);
     if (static_cast<double>(sum(bytes) - kNegligibleBytes) <= peak * stack->slack * kMostWaste) return bytes;
   }
-  std::vector<int64_t> bytes = pack_blocks(blocks, kinds);
+  std::vector<int64_t> bytes = pack_blocks(blocks, regions);
   const auto stack = std::make_shared<Stack>();
   if (!stack->learn(blocks)) return bytes;
   // Padding to alignments is most of a small arena's slack, and doesn't grow with it.
