@@ -3,65 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
-#include <vector>
 
-#include "disk_cache.hpp"
-#include "failure.hpp"
 #include "kernels/parameters.h"
 
 namespace opencl {
 namespace {
-
-template <class T>
-T property(cl_device_id device, cl_device_info name) {
-  T value{};
-  check(cl().GetDeviceInfo(device, name, sizeof value, &value, nullptr), "querying a device");
-  return value;
-}
-
-std::string text_property(cl_device_id device, cl_device_info name) {
-  size_t bytes = 0;
-  check(cl().GetDeviceInfo(device, name, 0, nullptr, &bytes), "querying a device");
-  std::string value(bytes, 0);
-  check(cl().GetDeviceInfo(device, name, bytes, value.data(), nullptr), "querying a device");
-  value.resize(std::strlen(value.c_str()));
-  return value;
-}
-
-std::vector<cl_device_id> all_devices() {
-  cl_uint count = 0;
-  need(cl().GetPlatformIDs(0, nullptr, &count) == CL_SUCCESS && count > 0, "no OpenCL driver is installed");
-  std::vector<cl_platform_id> platforms(count);
-  check(cl().GetPlatformIDs(count, platforms.data(), nullptr), "listing the platforms");
-  std::vector<cl_device_id> devices;
-  for (cl_platform_id platform : platforms) {
-    if (cl().GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
-    devices.resize(devices.size() + count);
-    check(cl().GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data() + devices.size() - count,
-                            nullptr),
-          "listing the devices");
-  }
-  need(!devices.empty(), "no OpenCL driver has a device");
-  return devices;
-}
-
-cl_device_id find_device(const std::string& wanted) {
-  const std::vector<cl_device_id> devices = all_devices();
-  const bool is_index = wanted.find_first_not_of("0123456789") == std::string::npos;
-  std::string names;
-  for (size_t i = 0; i < devices.size(); ++i) {
-    const std::string name = text_property(devices[i], CL_DEVICE_NAME);
-    if (wanted.empty() ? (property<cl_device_type>(devices[i], CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0
-        : is_index     ? wanted == std::to_string(i)
-                       : strcasestr(name.c_str(), wanted.c_str()) != nullptr) {
-      return devices[i];
-    }
-    names += formatted("{}{} \"{}\"", i == 0 ? "" : ", ", i, name);
-  }
-  need(wanted.empty(), "there is no device \"{}\", only {}", wanted, names);
-  return devices[0];
-}
 
 std::string binary_of(cl_program program) {
   size_t bytes = 0;
@@ -92,6 +38,9 @@ Device::Traits traits_of(cl_device_id id) {
   const auto type = property<cl_device_type>(id, CL_DEVICE_TYPE);
   traits.is_cpu = (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
   traits.compute_units = static_cast<int>(std::max(property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS), 1U));
+  traits.largest_group = static_cast<int64_t>(property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE));
+  traits.local_memory_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE));
+  traits.has_local_memory = property<cl_device_local_mem_type>(id, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
   traits.has_half = text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos;
   traits.rounds_division = (property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
                             CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
@@ -111,7 +60,7 @@ Device::Traits traits_of(cl_device_id id) {
 }  // namespace
 
 Device& Device::choose(const std::string& wanted) {
-  cl_device_id id = find_device(wanted);
+  cl_device_id id = find_device(wanted).id;
   static std::mutex choosing;
   // Never destroyed: at exit, the driver may already be gone.
   static auto& devices = *new std::map<cl_device_id, Device>;
@@ -156,8 +105,7 @@ Owned<cl_mem> Device::make_buffer(cl_mem_flags flags, size_t bytes, const void* 
   return buffer;
 }
 
-Owned<cl_program> Device::from_binary(const std::string& binary, const std::string& options) const {
-  if (binary.empty()) return nullptr;
+Owned<cl_program> Device::from_binary(std::string_view binary, const std::string& options) const {
   const size_t bytes = binary.size();
   const auto* start = reinterpret_cast<const unsigned char*>(binary.data());
   Owned<cl_program> program(
@@ -183,7 +131,7 @@ Owned<cl_program> Device::from_source(const std::string& source, const std::stri
                                                  log.substr(0, std::min(kMostShown, log.find('\0')))));
 }
 
-void Device::build(const std::string& file, const std::string& macros, const std::string& cache_folder,
+void Device::build(const std::string& file, const std::string& macros, const kit::Cache& cache,
                    Program& result) const {
   const std::string source =
       formatted("{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"),
@@ -195,31 +143,36 @@ void Device::build(const std::string& file, const std::string& macros, const std
   result.identity = formatted("{}\n{}\n{}\n{}\n{}", text_property(id_, CL_DEVICE_NAME),
                               text_property(id_, CL_DEVICE_VERSION), text_property(id_, CL_DRIVER_VERSION),
                               options, source);
-  const DiskCache cache(cache_folder, result.identity, ".program");
-  Owned<cl_program> program = from_binary(cache.read(), options);
-  if (!program) {
+  Owned<cl_program> program;
+  const auto take = [&](std::string_view binary) {
+    program = from_binary(binary, options);
+    return program != nullptr;
+  };
+  if (!cache.read(result.identity, take)) {
     program = from_source(source, options);
-    if (!cache_folder.empty()) cache.write(binary_of(program.get()));
+    if (const std::string binary = binary_of(program.get()); !binary.empty())
+      cache.write(result.identity, binary);
   }
   cl_int status = CL_SUCCESS;
   cl_kernel kernel = cl().CreateKernel(program.get(), "run", &status);
   check(status, "creating a kernel");
-  check(cl().GetKernelWorkGroupInfo(kernel, id_, CL_KERNEL_WORK_GROUP_SIZE, sizeof result.largest_group,
-                                    &result.largest_group, nullptr),
-        "querying a kernel");
+  const auto query = [&](cl_kernel_work_group_info name, size_t& value) {
+    check(cl().GetKernelWorkGroupInfo(kernel, id_, name, sizeof value, &value, nullptr), "querying a kernel");
+  };
+  query(CL_KERNEL_WORK_GROUP_SIZE, result.largest_group);
+  query(CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, result.group_multiple);
   // On a CPU a group is one thread's task, and small ones share the work out more evenly.
   result.usual_group =
       std::bit_floor(std::min<size_t>(result.largest_group, traits_.is_cpu ? 16 : MOST_WORKERS));
   result.kernel = kernel;
 }
 
-Program& Device::program(const std::string& file, const std::string& macros,
-                         const std::string& cache_folder) {
+Program& Device::program(const std::string& file, const std::string& macros, const kit::Cache& cache) {
   cl();  // Throws in a forked child, where the lock may be held for good.
   const std::lock_guard lock(building_);
   Program& known = programs_[formatted("{} {}", file, macros)];
   try {
-    if (known.kernel == nullptr && known.failure.empty()) build(file, macros, cache_folder, known);
+    if (known.kernel == nullptr && known.failure.empty()) build(file, macros, cache, known);
   } catch (const Failure& failure) {
     known.failure = formatted("the {} kernel can't be built: {}", file, failure.what());
   }

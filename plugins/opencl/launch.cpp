@@ -1,12 +1,11 @@
 #include "launch.hpp"
 
+#include <charconv>
+#include <chrono>
 #include <climits>
-#include <cstdlib>
-#include <ctime>
 #include <span>
 #include <utility>
 
-#include "disk_cache.hpp"
 #include "memory.hpp"
 
 namespace opencl {
@@ -16,13 +15,17 @@ constexpr cl_int kNoFault = INT_MAX;
 constexpr size_t kLeastTunedGroup = 4;
 constexpr size_t kMostTunedGroup = 256;
 
-int64_t nanoseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
+}  // namespace
+
+Place place_of(kit::Address address) {
+  if (address.buffer == nullptr) return {};
+  return {.buffer = handle_of(address), .offset = address.offset};
 }
 
-}  // namespace
+Place written_place(kit::Address address) {
+  if (address.buffer != nullptr) buffer_of(address).device_writes = true;
+  return place_of(address);
+}
 
 Queue::Queue(const Device& device)
     : handle_(device.make_queue()),
@@ -50,6 +53,13 @@ void Queue::wait() {
   throw Failure(MARQUET_FAULT_INVALID_INPUT, *complaint);
 }
 
+void Queue::run_now(const Launch& launch, const Places& places) {
+  cl();  // Throws in a forked child, where the lock may be held for good.
+  const std::lock_guard lock(running_now_);
+  launch.enqueue(*this, places);
+  wait();
+}
+
 Owned<cl_mem> Launch::upload(const void* data, size_t bytes) const {
   return device_.make_buffer(CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, bytes, data);
 }
@@ -68,7 +78,7 @@ void Launch::enqueue(Queue& queue, Places places) const {
   if (packed_weights != nullptr) places[kB] = {packed_weights, 0};
 
   const Api& api = cl();
-  const std::lock_guard lock(program_.mutex);
+  std::unique_lock lock(program_.mutex);
   cl_uint next = 0;
   const auto pass = [&]<class T>(T argument) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a cl_mem is passed as the pointer that it is.
@@ -90,13 +100,17 @@ void Launch::enqueue(Queue& queue, Places places) const {
   check(api.EnqueueNDRangeKernel(queue.handle_.get(), program_.kernel, 1, nullptr, &items, &group_, 0,
                                  nullptr, &event),
         "queueing a kernel");
+  lock.unlock();
   queue.events_.push_back(event);
-  // Some drivers start nothing until they are flushed, so the device would idle while the host queues.
-  constexpr int kFlushInterval = 16;
-  if (queue.events_.size() % kFlushInterval == 0) check(api.Flush(queue.handle_.get()), "starting the queue");
+  // Some drivers start nothing until they are flushed, so the device would idle while the host queues. Each
+  // flush has its cost, so they thin out once the device has work in hand.
+  constexpr size_t kFlushInterval = 16;
+  const size_t queued = queue.events_.size();
+  if (std::has_single_bit(queued) || queued % kFlushInterval == 0)
+    check(api.Flush(queue.handle_.get()), "starting the queue");
 }
 
-size_t Launch::quickest_group(const std::array<int64_t, kSlots>& bytes) {
+size_t Launch::quickest_group(const std::array<int64_t, kSlots>& bytes, Queue& queue) {
   std::array<Owned<cl_mem>, kSlots> buffers;
   Places places;
   for (int slot = 0; slot < kSlots; ++slot) {
@@ -105,18 +119,17 @@ size_t Launch::quickest_group(const std::array<int64_t, kSlots>& bytes) {
         device_.make_buffer(CL_MEM_COPY_HOST_PTR, bytes[slot], std::string(bytes[slot], 0).data());
     places[slot].buffer = buffers[slot].get();
   }
-  Queue queue(device_);
+  using Clock = std::chrono::steady_clock;
   size_t best = program_.usual_group;
-  int64_t least = INT64_MAX;
+  Clock::duration least = Clock::duration::max();
   // The sizes take turns, so that a change in the device's speed favours none. The first round warms up.
   constexpr int kRounds = 4;
   for (int round = 0; round < kRounds; ++round) {
     for (group_ = kLeastTunedGroup; group_ <= std::min(kMostTunedGroup, program_.largest_group);
          group_ *= 2) {
-      const int64_t start = nanoseconds();
-      enqueue(queue, places);
-      queue.wait();
-      const int64_t taken = nanoseconds() - start;
+      const Clock::time_point start = Clock::now();
+      queue.run_now(*this, places);
+      const Clock::duration taken = Clock::now() - start;
       if (round == 0 || taken >= least) continue;
       least = taken;
       best = group_;
@@ -125,51 +138,38 @@ size_t Launch::quickest_group(const std::array<int64_t, kSlots>& bytes) {
   return best;
 }
 
-void Launch::tune(const std::array<int64_t, kSlots>& bytes, const std::string& cache_folder) {
+void Launch::tune(const std::array<int64_t, kSlots>& bytes, Queue& queue, const kit::Cache& cache) {
   std::unique_lock lock(program_.mutex);
   size_t best = program_.tuned[parameter_bytes_];
   lock.unlock();
-  if (best == 0) {
-    const DiskCache cache(cache_folder, program_.identity + parameter_bytes_, ".tuning");
-    best = std::strtoul(cache.read().c_str(), nullptr, 10);
-    if (best == 0 || best > program_.largest_group) {
-      best = quickest_group(bytes);
-      cache.write(formatted("{}", best));
-    }
+  const std::string key = "tuning\n" + program_.identity + parameter_bytes_;
+  const auto take = [&](std::string_view digits) {
+    std::from_chars(digits.data(), digits.data() + digits.size(), best);
+    return best > 0 && best <= program_.largest_group;
+  };
+  if (best == 0 && !cache.read(key, take)) {
+    best = quickest_group(bytes, queue);
+    cache.write(key, std::to_string(best));
   }
   lock.lock();
   group_ = program_.tuned[parameter_bytes_] = best;
 }
 
-void Launch::run(const marquet_frame& frame) const {
-  Places places;
+void Launch::bind(kit::Strides inputs, kit::Strides outputs) {
+  Strides strides{};
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (operands[slot] < 0) continue;
-    const marquet_address address = (is_output(slot) ? frame.outputs : frame.inputs)[operands[slot]];
-    if (address.buffer == nullptr) continue;
-    places[slot] = {handle_of(address), address.offset};
-    if (is_output(slot)) buffer_of(address).device_writes = true;
+    if (operands[slot] >= 0) strides[slot] = (is_output(slot) ? outputs : inputs)[operands[slot]];
   }
-  enqueue(*static_cast<Queue*>(frame.queue), places);
+  std::exchange(on_bind, nullptr)(*this, strides);
 }
 
-void Launch::hand_over(std::unique_ptr<Launch> launch, marquet_kernel& kernel) {
-  kernel.self = launch.release();
-  kernel.bind = [](void* self, const int64_t* const* input_strides, const int64_t* const* output_strides) {
-    return guarded([&] {
-      Launch& bound = *static_cast<Launch*>(self);
-      Strides strides{};
-      for (int slot = 0; slot < kSlots; ++slot) {
-        if (const int index = bound.operands[slot]; index >= 0)
-          strides[slot] = (is_output(slot) ? output_strides : input_strides)[index];
-      }
-      std::exchange(bound.on_bind, nullptr)(bound, strides);
-    });
-  };
-  kernel.run = [](void* self, const marquet_frame* frame) {
-    return guarded([&] { static_cast<const Launch*>(self)->run(*frame); });
-  };
-  kernel.destroy = [](void* self) { delete static_cast<Launch*>(self); };
+void Launch::run(const kit::Frame& frame) const {
+  Places places;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (const int index = operands[slot]; index >= 0)
+      places[slot] = is_output(slot) ? written_place(frame.outputs[index]) : place_of(frame.inputs[index]);
+  }
+  enqueue(frame.queue<Queue>(), places);
 }
 
 }  // namespace opencl

@@ -6,19 +6,38 @@
 #include <array>
 #include <bit>
 #include <functional>
+#include <marquet/kit/kernel.hpp>
 #include <vector>
 
 #include "device.hpp"
-#include "failure.hpp"
 #include "kernels/parameters.h"
 
 namespace opencl {
 
-class Queue {
+// The buffer is null for a slot that is not used.
+struct Place {
+  cl_mem buffer = nullptr;
+  cl_long offset = 0;
+};
+// For a kernel's output, which the device is about to write.
+Place written_place(kit::Address address);
+Place place_of(kit::Address address);
+using Places = std::array<Place, kSlots>;
+// Null for a slot that is not used.
+using Strides = std::array<const int64_t*, kSlots>;
+
+constexpr bool is_output(int slot) { return slot == kY || slot == kZ; }
+
+class Launch;
+
+class Queue : public kit::Queue {
  public:
   explicit Queue(const Device& device);
+  cl_command_queue handle() const { return handle_.get(); }
   // Throws if the device failed, or if a kernel found its data wrong.
-  void wait();
+  void wait() override;
+  // Queues the launch and waits for it. Threads that use the queue only in this way may share it.
+  void run_now(const Launch& launch, const Places& places);
 
  private:
   friend class Launch;
@@ -26,20 +45,10 @@ class Queue {
   Owned<cl_mem> fault_;
   std::vector<const std::string*> complaints_;  // By ticket, of the queued steps that check their data.
   std::vector<cl_event> events_;                // Of the queued steps.
+  std::mutex running_now_;
 };
 
-// The buffer is null for a slot that is not used.
-struct Place {
-  cl_mem buffer = nullptr;
-  cl_long offset = 0;
-};
-using Places = std::array<Place, kSlots>;
-// Null for a slot that is not used.
-using Strides = std::array<const int64_t*, kSlots>;
-
-constexpr bool is_output(int slot) { return slot == kY || slot == kZ; }
-
-class Launch {
+class Launch : public kit::Kernel {
  public:
   Launch(const Device& device, Program& program)
       : device_(device), program_(program), group_(program.usual_group) {}
@@ -72,18 +81,17 @@ class Launch {
   }
 
   // Takes the quickest work-group size: a known one, or the best of some runs on operands of these sizes.
-  void tune(const std::array<int64_t, kSlots>& bytes, const std::string& cache_folder);
+  void tune(const std::array<int64_t, kSlots>& bytes, Queue& queue, const kit::Cache& cache);
 
   void enqueue(Queue& queue, Places places) const;
 
-  // Sets the members of `kernel`, which then owns the launch.
-  static void hand_over(std::unique_ptr<Launch> launch, marquet_kernel& kernel);
+  void bind(kit::Strides inputs, kit::Strides outputs) override;
+  void run(const kit::Frame& frame) const override;
 
  private:
   Owned<cl_mem> upload(const void* data, size_t bytes) const;
   void set_parameters(std::string bytes, int64_t work_items);
-  size_t quickest_group(const std::array<int64_t, kSlots>& bytes);
-  void run(const marquet_frame& frame) const;
+  size_t quickest_group(const std::array<int64_t, kSlots>& bytes, Queue& queue);
 
   const Device& device_;
   Program& program_;

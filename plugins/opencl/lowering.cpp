@@ -2,55 +2,8 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 
 namespace opencl {
-
-Sizes shape_of(Value value) {
-  return value == nullptr ? Sizes() : Sizes(value->shape, value->shape + value->rank);
-}
-
-int64_t count_of(const Sizes& shape) {
-  int64_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return count;
-}
-
-int64_t integer_of(Node node, const char* name) {
-  const marquet_attribute* attribute = host->attribute_or_default(node, name);
-  return attribute == nullptr ? 0 : attribute->integers[0];
-}
-
-float real_of(Node node, const char* name) {
-  const marquet_attribute* attribute = host->attribute_or_default(node, name);
-  return attribute == nullptr ? 0 : static_cast<float>(attribute->reals[0]);
-}
-
-std::string_view text_of(Node node, const char* name) {
-  const marquet_attribute* attribute = host->attribute_or_default(node, name);
-  return attribute == nullptr ? "" : attribute->text;
-}
-
-int axis_of(Node node) {
-  const int64_t axis = integer_of(node, "axis");
-  return static_cast<int>(axis < 0 ? axis + node->inputs[0]->rank : axis);
-}
-
-double real_element(Value constant, int64_t index) {
-  const auto read = [&]<class T>(T value) {
-    std::memcpy(&value, static_cast<const char*>(constant->constant) + index * sizeof value, sizeof value);
-    return static_cast<double>(value);
-  };
-  if (is_float32(constant)) return read(0.0F);
-  const marquet_quantization* scaling = constant->quantization;
-  const int dtype = constant->dtype;
-  need(scaling != nullptr && scaling->block_size == 0 &&
-           (dtype == kInt8 || dtype == kUint8 || dtype == kInt32),
-       "a bias, bound or fill value must be float32 or quantised");
-  const double stored = dtype == kInt32 ? read(int32_t{}) : dtype == kInt8 ? read(int8_t{}) : read(uint8_t{});
-  const int64_t entry = index % scaling->count;
-  return (stored - scaling->zero_points[entry]) * scaling->scales[entry];
-}
 
 Format format_of(Value value) {
   const int dtype = value->dtype;
@@ -136,51 +89,29 @@ std::array<Sizes, kSlots> Step::shapes() const {
 }
 
 void Step::follow(Value input) {
-  if (input->rank != values[kY]->rank) return;
-  orders[kY].resize(input->rank);
-  host->order(lowering, input, orders[kY].data());
+  if (input->rank == values[kY]->rank) orders[kY] = lowering.order(input);
 }
 
 void Step::add(const std::string& name, std::unique_ptr<Launch> launch) {
-  std::vector<marquet_operand> inputs;
-  std::vector<marquet_operand> outputs;
-  std::vector<marquet_in_place> pairs;
+  kit::Step step{.name = name, .nodes = {nodes.begin(), nodes.end()}};
   std::array<int64_t, kSlots> element_bytes{};
   for (int slot = 0; slot < kSlots; ++slot) {
     if (values[slot] == nullptr) continue;
     element_bytes[slot] = values[slot]->element_bytes;
-    std::vector<marquet_operand>& side = is_output(slot) ? outputs : inputs;
+    std::vector<kit::Operand>& side = is_output(slot) ? step.outputs : step.inputs;
     const int index = launch->operands[slot] = static_cast<int>(side.size());
-    marquet_operand& operand = side.emplace_back();
-    operand.size = sizeof operand;
-    operand.value = values[slot];
-    operand.order = orders[slot].empty() ? nullptr : orders[slot].data();
-    operand.strided = MARQUET_ALL_AXES & ~packed_axes[slot];
-    if (!is_output(slot) && in_place[slot]) pairs.push_back({index, 0});
+    side.push_back(
+        {.value = values[slot], .order = orders[slot], .strided = MARQUET_ALL_AXES & ~packed_axes[slot]});
+    if (!is_output(slot) && in_place[slot]) step.in_place.push_back({.input = index, .output = 0});
   }
   launch->on_bind = [all = shapes(), bytes = element_bytes, configure = std::move(launch->on_bind),
                      tuner = tunable && target.tunes ? &target : nullptr](Launch& bound,
                                                                           const Strides& strides) mutable {
     for (int slot = 0; slot < kSlots; ++slot) bytes[slot] *= checked_reach(all[slot], strides[slot]);
     configure(bound, strides);
-    if (tuner != nullptr) bound.tune(bytes, tuner->cache_folder);
+    if (tuner != nullptr) bound.tune(bytes, tuner->uploads, tuner->cache);
   };
-  marquet_kernel kernel{};
-  kernel.size = sizeof kernel;
-  const marquet_step step{sizeof step,
-                          name.c_str(),
-                          std::ssize(nodes),
-                          nodes.data(),
-                          std::ssize(inputs),
-                          inputs.data(),
-                          std::ssize(outputs),
-                          outputs.data(),
-                          std::ssize(pairs),
-                          pairs.data(),
-                          0,
-                          &kernel};
-  Launch::hand_over(std::move(launch), kernel);
-  host->add_step(lowering, &step);
+  lowering.add(step, std::move(launch));
 }
 
 }  // namespace opencl

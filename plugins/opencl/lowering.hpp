@@ -3,6 +3,7 @@
 // What the families of operators share.
 
 #include <bitset>
+#include <marquet/kit/lowering.hpp>
 #include <string_view>
 
 #include "launch.hpp"
@@ -12,25 +13,25 @@ namespace opencl {
 using Node = const marquet_node*;
 using Group = const marquet_group*;
 using Value = const marquet_value*;
-using Sizes = std::vector<int64_t>;
-using Order = std::vector<int32_t>;  // Empty for row-major.
+using kit::Order, kit::Sizes, kit::divide_up, kit::round_up;
 
 // The device, and one model's options for it.
 struct Target {
   Device& device;
-  std::string cache_folder;
+  Queue& uploads;  // For all that is done outside a run: see Queue::run_now().
+  kit::Cache cache;
   bool tunes;
   bool half_weights;
 
   std::unique_ptr<Launch> launch(const std::string& file, const std::string& macros = {}) const {
-    return std::make_unique<Launch>(device, device.program(file, macros, cache_folder));
+    return std::make_unique<Launch>(device, device.program(file, macros, cache));
   }
   int lanes() const { return device.traits().lanes; }
 };
 
 // A step being put together. Operands take any strides, and an order is what a new tensor gets.
 struct Step {
-  Step(const Target& on, marquet_lowering* owner, Node node) : target(on), lowering(owner), nodes{node} {
+  Step(const Target& on, const kit::Lowering& owner, Node node) : target(on), lowering(owner), nodes{node} {
     values[kY] = node->outputs[0];
   }
 
@@ -44,7 +45,7 @@ struct Step {
   void add(const std::string& name, std::unique_ptr<Launch> launch);
 
   const Target& target;
-  marquet_lowering* lowering;
+  const kit::Lowering& lowering;
   std::vector<Node> nodes;
   std::array<Value, kSlots> values{};
   std::array<Order, kSlots> orders{};
@@ -55,25 +56,19 @@ struct Step {
   bool tunable = false;
 };
 
-inline bool is(Node node, std::string_view op) { return node->op == op; }
-inline Value input_of(Node node, int index) {
-  return index < node->input_count ? node->inputs[index] : nullptr;
-}
+inline bool is(kit::Node node, std::string_view op) { return node.is(op); }
+inline Value input_of(kit::Node node, int index) { return node.input(index); }
 inline bool is_float32(Value value) { return value->dtype == kFloat32; }
-inline int64_t divide_up(int64_t count, int64_t by) { return (count + by - 1) / by; }
 inline bool operator==(const Format& a, const Format& b) {
   return a.dtype == b.dtype && a.scale == b.scale && a.zero_point == b.zero_point;
 }
-// Empty for null.
-Sizes shape_of(Value value);
-int64_t count_of(const Sizes& shape);
-// An attribute, or else its default.
-int64_t integer_of(Node node, const char* name);
-float real_of(Node node, const char* name);
-std::string_view text_of(Node node, const char* name);
-int axis_of(Node node);
-// Of a float32 or quantised constant, as a real number.
-double real_element(Value constant, int64_t index = 0);
+inline Sizes shape_of(kit::Value value) { return value.shape(); }
+inline int64_t count_of(const Sizes& shape) { return kit::count_of(shape); }
+inline int64_t integer_of(kit::Node node, const char* name) { return node.integer(name); }
+inline float real_of(kit::Node node, const char* name) { return static_cast<float>(node.real(name)); }
+inline std::string_view text_of(kit::Node node, const char* name) { return node.text(name); }
+inline int axis_of(kit::Node node) { return node.axis(); }
+inline double real_element(kit::Value constant, int64_t index = 0) { return constant.real(index); }
 
 // Throws for a type that load() and store() don't take. real_format_of() also refuses plain integers.
 Format format_of(Value value);

@@ -1,55 +1,48 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <span>
+#include <atomic>
+#include <marquet/kit/memory.hpp>
 
 #include "device.hpp"
-#include "failure.hpp"
 
 namespace opencl {
 
 // What the host holds as a buffer.
 struct Buffer {
-  std::shared_ptr<void> own_pages{};  // First, so that they outlast the handle.
-  Owned<cl_mem> handle;
+  std::shared_ptr<void> own_pages{};
+  Owned<cl_mem> own_handle{};  // Null for one on loan.
+  cl_mem handle = own_handle.get();
   char* shared = nullptr;  // The host's bytes, if it lies on any. The driver may keep a copy of them.
   bool is_input = false;   // Nothing writes it, and nothing may.
-  bool device_writes = false;
+  std::atomic<bool> device_writes = false;
 
   // Only one kind writes a buffer, so the driver's copy must never be fetched over what another has written.
   bool host_is_current() const { return shared != nullptr && !device_writes; }
 };
 
-inline Buffer& buffer_of(marquet_address address) { return *static_cast<Buffer*>(address.buffer); }
-inline cl_mem handle_of(marquet_address address) { return buffer_of(address).handle.get(); }
+inline Buffer& buffer_of(kit::Address address) { return kit::buffer_of<Buffer>(address); }
+inline cl_mem handle_of(kit::Address address) { return buffer_of(address).handle; }
 
 // The device's memory kind. If `shared`, its buffers lie in host memory, which it imports and exports.
-class Memory {
+class Memory : public kit::MemoryKind {
  public:
-  Memory(const Device& device, bool shared);
-  Memory(const Memory&) = delete;
-  Memory& operator=(const Memory&) = delete;
+  Memory(Device& device, cl_command_queue queue, bool shared);
 
-  const marquet_memory_kind* kind() const { return &kind_; }
+  void* allocate(int64_t bytes) override;
+  void release(void* buffer) noexcept override;
+  void* map(kit::Address address, int64_t bytes, bool writing) override;
+  void unmap(kit::Address address, void* mapped) override;
+  void upload(kit::Address to, const void* from, int64_t bytes) override;
+  void download(void* to, kit::Address from, int64_t bytes) override;
+  void export_buffer(void* buffer, marquet_shared_memory& memory) override;
+  void* import_buffer(const marquet_shared_memory& memory) override;
+  void publish(kit::Address address, int64_t bytes) override;
+  void refresh(kit::Address address, int64_t bytes) override;
 
  private:
-  Buffer* allocate(int64_t bytes) const;
-  Buffer* import_input(char* start, int64_t bytes) const;
-  void release(const Buffer* buffer) const;
-  void* map(marquet_address address, int64_t bytes, bool writing) const;
-  void unmap(marquet_address address, void* mapped) const;
-  void read(marquet_address from, int64_t bytes, void* to) const;
-  void write(marquet_address to, int64_t bytes, const void* from) const;
-  void offer_sharing();
-  void offer_transfers();
-
-  const Device& device_;
+  Device& device_;
+  cl_command_queue queue_;
   bool shared_;
-  Owned<cl_command_queue> queue_;
-  marquet_memory_kind kind_{};
-  mutable std::mutex lending_;
-  mutable std::map<const Buffer*, std::span<const char>> lent_inputs_;
 };
 
 }  // namespace opencl

@@ -306,8 +306,7 @@ def test_tuning_is_done_on_request_and_kept(driver):
     untuned = kernels()
     assert kernels(tune=1) > untuned
     assert kernels(tune=1) == untuned
-    (file,) = cli.folder.glob("cache/*.tuning")
-    file.write_text("0" * 16 + "3")
+    min((cli.folder / "cache").iterdir(), key=lambda file: file.stat().st_size).write_text("3")
     assert kernels(tune=1) > untuned
 
 
@@ -330,7 +329,7 @@ def test_a_failure_gives_its_reason_and_then_the_next_backend(driver, tmp_path, 
     if quirk == "no_loader":
         cli.write("lib/libOpenCL.so.1", "")
         cli.environment["LD_LIBRARY_PATH"] = str(tmp_path / "lib")
-    if quirk == "no_driver":
+    if quirk in ("no_loader", "no_driver"):
         (tmp_path / "none").mkdir()
         cli.environment["OCL_ICD_VENDORS"] = str(tmp_path / "none")
     options = {"cache": ""} if quirk == "build" else {}
