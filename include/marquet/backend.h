@@ -346,7 +346,8 @@ enum {
 
 /* A sort of memory and its manager. The host allocates a few large buffers and lays tensors out in them.
  * Each call is complete when it returns, and comes only when no queued work touches the bytes that it names.
- * Kinds with equal ids are the same kind, and the id "host", which needs no other member, is plain memory. */
+ * A model's kinds with equal ids are the same kind, and the id "host", which needs no other member, is plain
+ * memory. */
 typedef struct marquet_memory_kind {
   size_t size;
   const char* id;
@@ -377,13 +378,21 @@ typedef struct marquet_memory_kind {
   /* `memory` comes with its source and bytes, and gets a pointer, or a descriptor and offset. They must stay
    * valid until the buffer is released, and the host never closes the descriptor. */
   marquet_error* (*export_buffer)(void* self, void* buffer, marquet_shared_memory* memory);
-  /* The memory outlives the buffer. It may be read-only if no step writes it. */
+  /* The memory outlives the buffer. It may be read-only if no step writes it. A caller's descriptor is
+   * imported once, whole, and then serves many runs, between which the caller may write it. After an error
+   * the host copies the memory instead. */
   marquet_error* (*import_buffer)(void* self, const marquet_shared_memory* memory, void** buffer);
   /* For shared memory that is not coherent: makes this kind's writes visible to others, and theirs to it.
    * Both come after the writes, and their bytes include any gaps between a view's elements. Only one kind
    * writes a buffer, but either function may be called on that kind and on those that read. */
   marquet_error* (*publish)(void* self, marquet_address address, int64_t bytes);
   marquet_error* (*refresh)(void* self, marquet_address address, int64_t bytes);
+
+  /* Added in a later release. Each model has its own instance of a backend. If two instances' kinds have
+   * equal ids and give the same name here, such as that of a device, then each one's kernels and functions
+   * may be given the other's buffers, and a tensor passes between the models as it is. A buffer is still
+   * released by the kind that made it. With NULL, that holds only for kinds with the same `self`. */
+  const char* device;
 } marquet_memory_kind;
 
 /* ---- Steps ---- */

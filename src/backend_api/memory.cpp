@@ -32,6 +32,8 @@ class HostMemory final : public MemoryKind {
     if (memory.source == kHostPointer) return {std::shared_ptr<void>(), memory.pointer};
     const auto mapping = std::make_shared<Tensor>(
         Tensor::from_descriptor(memory.descriptor, DType::kUint8, {memory.bytes}, memory.offset));
+    if (mapping->address() == nullptr)
+      fail(Fault::kBackend, "the CPU can't map a descriptor that a backend exports");
     return {mapping, mapping->address()};
   }
 };

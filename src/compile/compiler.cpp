@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compile/lasting_imports.hpp"
+
 namespace marquet {
 
 Compiler::Compiler(std::vector<ChosenBackend> chosen, Options given)
@@ -21,6 +23,7 @@ Compiler::Compiler(std::vector<ChosenBackend> chosen, Options given)
     }
     if (own.empty()) own.push_back(kHostKind);
   }
+  imports = std::make_shared<LastingImports>(kinds);
 }
 
 bool Compiler::can_use(BackendId backend, KindId kind) const {

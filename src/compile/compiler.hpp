@@ -9,6 +9,8 @@
 
 namespace marquet {
 
+class LastingImports;
+
 // Indices into a Compiler's lists.
 using BackendId = int32_t;
 using KindId = int32_t;
@@ -23,6 +25,7 @@ struct Compiler {
   std::vector<std::vector<KindId>> kinds_of;  // Per backend, best first.
   // The largest alignment that a kind asks of a caller's buffer in order to import it.
   int64_t import_alignment = 1;
+  std::shared_ptr<LastingImports> imports;
   Options options;
   // Tests turn these off to get a plan that shares no memory.
   bool views = true;

@@ -141,7 +141,7 @@ std::shared_ptr<const Plan> Planner::select(const Query& query, const Stage& seg
     PlanRequest dense = query.request;
     for (PlanRequest::Input& input : dense.inputs) input.buffer.strides.clear();
     for (BufferClass& output : dense.outputs)
-      output = {.strides = {}, .alignment = output.alignment, .has_descriptor = output.has_descriptor};
+      output = {.strides = {}, .alignment = output.alignment, .memory = output.memory};
     const auto donor = keep({dense, static_cast<int>(query.flat.form.back())},
                             make_plan(segment, assignments, dense, compiler));
     TaskKernels made;

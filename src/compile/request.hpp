@@ -2,17 +2,38 @@
 
 // What a run asks of a segment's planner.
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
+#include "backend_api/memory.hpp"
 #include "graph/graph.hpp"
 
 namespace marquet {
+
+// Where a buffer lies, and how other memory kinds can come to see it. The defaults are a plain array's.
+struct BufferMemory {
+  int32_t kind = 0;                 // The model's memory kind that can use it as it is.
+  uint32_t sources = kHostPointer;  // The forms in which the others may import it.
+  uint64_t refused = 0;             // The bit_of() each kind that won't.
+  // For a part of something that is imported whole, the alignment of that whole. Otherwise 0.
+  int64_t import_alignment = 0;
+  // Unless this is kNone, the buffer's gaps and this many bytes after its last element hold nothing else.
+  int64_t spare_bytes = kNone;
+
+  static uint64_t bit_of(int32_t kind) { return uint64_t{1} << std::min(kind, 63); }
+  bool is_refused_by(int32_t importer) const { return (refused & bit_of(importer)) != 0; }
+  std::array<int64_t, 5> numbers() const {
+    return {kind, sources, static_cast<int64_t>(refused), import_alignment, spare_bytes};
+  }
+  bool operator==(const BufferMemory&) const = default;
+};
 
 // What a plan may rely on in a buffer that is brought to each run.
 struct BufferClass {
   Shape strides;  // None for row-major.
   int64_t alignment = 64;
-  bool has_descriptor = false;
+  BufferMemory memory{};
 
   // The rest are for outputs.
   Shape shape{};  // Of a caller's buffer that has strides.

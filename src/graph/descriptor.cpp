@@ -11,6 +11,7 @@
 
 #include "base/dims.hpp"
 #include "base/message.hpp"
+#include "graph/storage.hpp"
 #include "graph/views.hpp"
 
 namespace marquet {
@@ -28,13 +29,17 @@ struct MappedDescriptor {
 };
 
 [[noreturn]] void refuse_descriptor(int descriptor) {
-  fail(Fault::kInvalidInput, "descriptor {} can't be mapped: {}", descriptor,
+  fail(Fault::kInvalidInput, "descriptor {} can't be used: {}", descriptor,
        std::generic_category().message(errno));
 }
 
 int64_t size_of(int descriptor) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) refuse_descriptor(descriptor);
+  if (S_ISDIR(status.st_mode)) {
+    errno = EISDIR;
+    refuse_descriptor(descriptor);
+  }
   if (S_ISREG(status.st_mode) && status.st_size > 0) return status.st_size;
   // A dma-buf tells its size by a seek to the end, and allows no other seek but to 0.
   const off_t position = std::max<off_t>(lseek(descriptor, 0, SEEK_CUR), 0);
@@ -56,31 +61,33 @@ Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t
   mapping->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (mapping->descriptor < 0) refuse_descriptor(descriptor);
   const int seals = std::max(fcntl(descriptor, F_GET_SEALS), 0);
-  const bool may_write = (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR &&
+  const bool may_write = (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY &&
                          (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == 0;
   // Before Linux 6.7, a write seal bars shared mappings even for reading. A private one reads the same pages.
   const int sharing = (seals & F_SEAL_WRITE) != 0 ? MAP_PRIVATE : MAP_SHARED;
   mapping->bytes = std::max<int64_t>(end, 1);
   mapping->address =
       mmap(nullptr, mapping->bytes, PROT_READ | (may_write ? PROT_WRITE : 0), sharing, descriptor, 0);
-  if (mapping->address == MAP_FAILED) refuse_descriptor(descriptor);
-  Tensor tensor(TensorView(dtype, static_cast<std::byte*>(mapping->address) + offset, std::move(shape)),
-                mapping);
-  tensor.writable_ = may_write;
-  tensor.descriptor_ = mapping->descriptor;
-  tensor.storage_offset_ = offset;
-  return tensor;
+  using Writers = Storage::Writers;
+  const Writers others = (seals & F_SEAL_WRITE) != 0 ? Writers::kNone : Writers::kOthers;
+  const Storage::Memory memory{
+      .address = mapping->address == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapping->address),
+      .descriptor = mapping->descriptor,
+      .begin = offset,
+      .end = end,
+      .writers = may_write ? Writers::kAny : others};
+  return Storage::first(std::make_shared<Storage>(memory, mapping), dtype, std::move(shape));
 }
 
 TensorView TensorView::part(TensorView view) const {
   const int64_t start = static_cast<std::byte*>(view.data_) - static_cast<std::byte*>(data_);
-  if (start < 0 || start + extent_bytes(view) > extent_bytes(*this))
+  if (is_opaque(*this) || is_opaque(view) || start < 0 || start + extent_bytes(view) > extent_bytes(*this))
     fail(Fault::kInvalidInput, "the view doesn't lie within the tensor");
   view.writable_ = view.writable_ && writable_;
   view.descriptor_ = descriptor_;
   view.owner_ = owner_;
   view.storage_ = storage_;
-  view.storage_offset_ = descriptor_ < 0 ? 0 : storage_offset_ + start;
+  view.storage_offset_ = storage_ ? storage_offset_ + start : 0;
   return view;
 }
 

@@ -6,6 +6,7 @@
 #include "base/os/cpu_access.hpp"
 #include "base/scratch.hpp"
 #include "graph/layout.hpp"
+#include "graph/storage.hpp"
 #include "graph/views.hpp"
 
 namespace marquet {
@@ -34,8 +35,10 @@ int64_t extent_bytes(const TensorView& view) {
 }
 
 void copy_tensor(const TensorView& from, const TensorView& to) {
-  const CpuAccess reading(from.descriptor(), false);
-  const CpuAccess writing(to.descriptor(), true);
+  if (is_opaque(from) && is_opaque(to)) return copy_tensor(Tensor::copy_of(from), to);
+  const CpuAccess reading(is_opaque(from) ? -1 : from.descriptor(), false);
+  const CpuAccess writing(is_opaque(to) ? -1 : to.descriptor(), true);
+  if (is_opaque(from) || is_opaque(to)) return Storage::of(is_opaque(from) ? from : to)->copy(from, to);
   copy_strided(from.shape(), dtype_size(from.dtype()), from.address(), strides_of(from), to.address(),
                strides_of(to));
 }
@@ -65,6 +68,8 @@ void TensorView::expect_count(int64_t count) const {
 
 void TensorView::expect_elements(DType dtype, bool writing) const {
   if (dtype != dtype_) fail(Fault::kInvalidInput, "the tensor holds {}, not {}", dtype_, dtype);
+  if (is_opaque(*this))
+    fail(Fault::kInvalidInput, "the CPU can't address the tensor's memory: copy it first");
   if (!strides_.empty())
     fail(Fault::kInvalidInput, "the tensor is not row-major: use address() and strides()");
   if (writing && !writable_) fail(Fault::kInvalidInput, "the tensor is read-only");

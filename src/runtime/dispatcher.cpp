@@ -57,6 +57,7 @@ Dispatcher::Dispatcher(const Compiler& compiler, int threads)
 void Dispatcher::run(Job job, const RunControl& control) try {
   plan_ = std::move(job.plan);
   slots_.assign(job.slots.begin(), job.slots.end());
+  locations_ = job.locations;
   host_arena_ = job.host_arena;
   control_ = control;
   if (control.profile) times_.assign(plan_->actions.size(), {});
@@ -195,8 +196,7 @@ bool Dispatcher::enter_stage(Worker& worker, int32_t event, Queue* queue) {
 void Dispatcher::run_action(Worker& worker, size_t index, Frame& frame) {
   const Plan& plan = *plan_;
   const Action& action = plan.actions[index];
-  const auto operands =
-      std::span(plan.locations).subspan(action.first_location, action.input_count + action.output_count);
+  const auto operands = locations_.subspan(action.first_location, action.input_count + action.output_count);
   // A queue keeps its order, so only the host's own actions in a device's lane wait for it.
   if (worker.pending != frame.queue) fence(worker);
   if (!worker.brackets.empty()) {

@@ -21,6 +21,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   struct Job {
     std::shared_ptr<const Plan> plan{};
     std::span<void* const> slots{};
+    std::span<const Location> locations{};  // They must last as long as a device is busy.
     std::span<const DescriptorSlot> descriptors{};
     std::span<std::byte> host_arena{};
   };
@@ -93,6 +94,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   // The run in progress. It owns all that a device's thread reads, since the caller may leave.
   std::shared_ptr<const Plan> plan_;
   std::vector<void*> slots_;
+  std::span<const Location> locations_;
   std::span<std::byte> host_arena_;
   RunControl control_;
   std::vector<ActionTime> times_;

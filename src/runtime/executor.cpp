@@ -98,6 +98,7 @@ bool Executor::try_to_abandon(std::span<const TensorView* const> inputs,
     run->arena_imports.insert(run->arena_imports.end(), arena.imports.begin(), arena.imports.end());
   }
   abandon(dispatcher_, run);
+  buffers_.abandon();
   std::swap(run->buffers, buffers_);
   for (Arena& arena : arenas_) {
     arena.imports.clear();
@@ -120,6 +121,7 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
   dispatcher_->run(
       {.plan = bound.plan,
        .slots = bound.slots,
+       .locations = buffers_.locations(),
        .descriptors = buffers_.descriptors(),
        .host_arena = {static_cast<std::byte*>(host.buffer.get()), static_cast<size_t>(host.bytes)}},
       control);

@@ -5,6 +5,7 @@
 #include "base/interruption.hpp"
 #include "base/os/cpu_access.hpp"
 #include "base/pool/scopes.hpp"
+#include "graph/storage.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -48,7 +49,7 @@ void check_open_shapes(const DynamicEvaluation& call) {
 bool is_plain(const TensorView& view) {
   if (view.dtype() == DType::kSequence)
     return std::all_of(view.items().begin(), view.items().end(), is_plain);
-  return !view.has_value() || (view.strides().empty() &&
+  return !view.has_value() || (!is_opaque(view) && view.strides().empty() &&
                                reinterpret_cast<uintptr_t>(view.address()) % dtype_size(view.dtype()) == 0);
 }
 

@@ -29,6 +29,7 @@ class Interpreter {
                    Registers::StageState& state, const RunControl& control);
   void try_segment(const Runnable& runnable, const Stage& stage, Registers& registers,
                    Registers::StageState& state, const RunControl& control, int losses);
+  bool reach_opaque_buffers(const Stage& stage, const Plan& plan, Registers& registers) const;
   void execute(Registers::StageState& state, const RunControl& control);
   bool attach_outputs(const Stage& stage, const Plan& plan, Registers& registers);
   void run_dynamic(const Runnable& runnable, const Stage& stage, Registers& registers,
@@ -39,11 +40,13 @@ class Interpreter {
   ResultMemory results_;
   // Working room for one segment at a time.
   PlanKey key_;
+  uint64_t refusing_kinds_ = 0;  // Those that have refused plain memory, as in BufferMemory.
   std::vector<const TensorView*> inputs_;
   std::vector<const TensorView*> outputs_;
 };
 
-// Whether kernels can read the tensor, or all in a sequence, as it is: row-major and aligned for its type.
+// Whether kernels can read the tensor, or all in a sequence, as it is: in the CPU's reach, row-major and
+// aligned for its type.
 bool is_plain(const TensorView& view);
 
 // Throws InvalidInput unless a caller's buffer can take this result.

@@ -5,6 +5,7 @@
 
 #include "base/interruption.hpp"
 #include "graph/overlap.hpp"
+#include "graph/storage.hpp"
 #include "graph/views.hpp"
 
 namespace marquet {
@@ -34,8 +35,8 @@ void refuse_stray(const Bindings& bindings, const std::vector<std::string>& name
 // Whether each element of `part` is the element of `whole` at the same index.
 bool is_start_of(const TensorView& part, const TensorView& whole) {
   const Shape& shape = part.shape();
-  if (part.address() != whole.address() || part.dtype() != whole.dtype() ||
-      shape.size() != whole.shape().size() || part.descriptor() != whole.descriptor()) {
+  if (!start_together(part, whole) || part.dtype() != whole.dtype() || shape.size() != whole.shape().size() ||
+      part.descriptor() != whole.descriptor()) {
     return false;
   }
   const Dims own = strides_of(part);
@@ -64,8 +65,7 @@ void check_output_buffer(const Binding& given, const Bindings& all) {
   if (overlaps_itself(given.tensor)) fault = "has elements that share memory";
   for (const Binding* other = all.data(); other != &given; ++other) {
     const bool dense = other->tensor.strides().empty() && given.tensor.strides().empty();
-    if ((dense || other->tensor.address() == given.tensor.address()) &&
-        may_overlap(other->tensor, given.tensor)) {
+    if ((dense || start_together(other->tensor, given.tensor)) && may_overlap(other->tensor, given.tensor)) {
       fault = "overlaps another output's";
     }
   }
@@ -254,7 +254,7 @@ void Session::start_state(const Bindings& inputs) {
 }
 
 void Session::run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
-                  const RunControl& control, std::vector<Outputs::Entry>* results) {
+                  const RunControl& control, std::vector<Outputs::Entry>* results) try {
   const Turn turn(turns_);
   begin(turn);
   const auto [runnable, registers] = program_for(names, inputs);
@@ -282,6 +282,15 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
     }
   }
   run.commit();
+} catch (const Unmappable& error) {
+  for (const Bindings* side : {&inputs, &out}) {
+    for (const Binding& given : *side) {
+      if (error.is_about(given.tensor))
+        fail(Fault::kInvalidInput, "{} {}: {}", side == &out ? "output" : "input", Quoted{given.name},
+             error.what());
+    }
+  }
+  throw;
 }
 
 }  // namespace marquet

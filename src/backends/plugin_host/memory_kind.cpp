@@ -1,5 +1,6 @@
 // A plugin's memory kind.
 
+#include "backend_api/coherence.hpp"
 #include "backends/plugin_host/description.hpp"
 #include "backends/plugin_host/parts.hpp"
 
@@ -14,6 +15,13 @@ constexpr int64_t kMostPadding = 1 << 20;
 
 marquet_address plain(Address address) { return {address.buffer, address.offset}; }
 
+// Instances that hand over the very same manager can't even tell whose buffer is whose.
+std::string device_of(const marquet_memory_kind& kind) {
+  if (kind.device != nullptr && kind.device[0] != 0) return formatted("device {}", kind.device);
+  return formatted("manager {} {}", reinterpret_cast<uintptr_t>(kind.self),
+                   reinterpret_cast<uintptr_t>(kind.allocate));
+}
+
 MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
   const std::string subject = formatted("memory kind {}", Quoted{kind.id});
   MemoryKind::Traits traits{
@@ -27,7 +35,8 @@ MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
       .transfers = kind.upload != nullptr,
       .export_sources = kind.export_sources,
       .import_sources = kind.import_sources,
-      .import_barred_at_boundary = (kind.flags & MARQUET_MEMORY_IMPORT_BARRED_AT_BOUNDARY) != 0};
+      .import_barred_at_boundary = (kind.flags & MARQUET_MEMORY_IMPORT_BARRED_AT_BOUNDARY) != 0,
+      .device = device_of(kind)};
   expect(is_power_of_two(traits.alignment) && traits.alignment <= kMostAlignment,
          "{} has alignment {}, not a power of two up to {}", subject, traits.alignment, kMostAlignment);
   expect(is_power_of_two(traits.view_alignment) && traits.view_alignment <= traits.alignment,
@@ -44,7 +53,7 @@ MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
   return traits;
 }
 
-class PluginMemory final : public MemoryKind {
+class PluginMemory final : public MemoryKind, public Coherence {
  public:
   PluginMemory(InstancePtr instance, const marquet_memory_kind& kind)
       : MemoryKind(traits_of(kind)), instance_(std::move(instance)), kind_(kind) {}
@@ -83,7 +92,7 @@ class PluginMemory final : public MemoryKind {
 
   SharedMemory export_buffer(void* buffer, int64_t bytes, uint32_t source) override {
     marquet_shared_memory memory{sizeof memory, source, -1, 0, nullptr, bytes, 0};
-    instance_->check(kind_.export_buffer(kind_.self, buffer, &memory));
+    check_sharing(kind_.export_buffer(kind_.self, buffer, &memory));
     demand(source != kHostPointer || memory.pointer != nullptr, "export_buffer", "no pointer");
     demand(source != kDescriptor || (memory.descriptor >= 0 && memory.offset >= 0), "export_buffer",
            "no descriptor");
@@ -94,7 +103,7 @@ class PluginMemory final : public MemoryKind {
     const marquet_shared_memory memory{sizeof memory, given.source, given.descriptor, given.offset,
                                        given.pointer, given.bytes,  given.read_only};
     void* buffer = nullptr;
-    instance_->check(kind_.import_buffer(kind_.self, &memory, &buffer));
+    check_sharing(kind_.import_buffer(kind_.self, &memory, &buffer));
     return own(buffer, "import_buffer");
   }
 
@@ -105,7 +114,16 @@ class PluginMemory final : public MemoryKind {
     if (kind_.refresh != nullptr) instance_->check(kind_.refresh(kind_.self, plain(address), bytes));
   }
 
+  bool is_coherent() const override { return kind_.publish == nullptr && kind_.refresh == nullptr; }
+
  private:
+  // The host copies what can't be shared, so this is no reason to give the backend up.
+  void check_sharing(marquet_error* error) const {
+    if (error == nullptr) return;
+    const Failure failure = take(error);
+    fail(failure.fault, "backend {}: {}", instance_->name, failure.message);
+  }
+
   void demand(bool condition, const char* function, const char* result) const {
     expect(condition, "backend {}: {} of memory kind {} gave {}", instance_->name, function,
            Quoted{traits.id}, result);

@@ -77,6 +77,22 @@ class Aliaser {
                                                    : dense_strides(schedule_.shape(id), piece.order)});
   }
 
+  // A tensor in something that is imported whole is a view of that.
+  static bool is_aligned_to_import(const BufferClass& buffer, const MemoryKind::Traits& importer) {
+    const int64_t whole = buffer.memory.import_alignment;
+    if (whole == 0) return buffer.alignment >= importer.alignment;
+    return whole >= importer.alignment &&
+           buffer.alignment >= (importer.views ? importer.view_alignment : importer.alignment);
+  }
+
+  // Whether a step may touch its padding past this spot in a caller's buffer.
+  bool has_room_for_padding(const Spot& spot, const BufferClass& buffer, const Need& need) const {
+    const Selection& selection = *schedule_.selection;
+    return buffer.memory.spare_bytes >= need.padding &&
+           (!need.written ||
+            selection.bytes_of(pieces_[spot.piece].value) == selection.bytes_of(pieces_[spot.root].value));
+  }
+
   // Why the piece can't lie there, or null.
   const char* refusal(const Spot& spot) const {
     const Piece& piece = pieces_[spot.piece];
@@ -88,10 +104,10 @@ class Aliaser {
       return "the buffer is not aligned for its type";
     if (piece.kind != root.kind) {
       const MemoryKind::Traits& traits = compiler_.traits(piece.kind);
-      uint32_t sources = compiler_.traits(root.kind).export_sources;
-      if (buffer && buffer->has_descriptor) sources |= kDescriptor;
+      const uint32_t sources = buffer ? buffer->memory.sources : compiler_.traits(root.kind).export_sources;
       if ((sources & traits.import_sources) == 0) return "the backend's memory kind can't import it";
-      if (buffer && buffer->alignment < traits.alignment)
+      if (buffer && buffer->memory.is_refused_by(piece.kind)) return "the backend has refused to import it";
+      if (buffer && !is_aligned_to_import(*buffer, traits))
         return "the buffer is not aligned for the backend to import";
       // A device hands back all the bytes that a view spans, and those in its gaps are not ours to write.
       if (root.home == Home::kOutput && !traits.addressable && has_gaps(spot.root))
@@ -105,7 +121,8 @@ class Aliaser {
       if (spot.offset % need.alignment != 0 || (buffer && buffer->alignment < need.alignment)) {
         return "it is not aligned as a step needs";
       }
-      if (need.padding > 0 && (need.written || buffer)) return "a step needs padding";
+      if (need.padding > 0 && (buffer ? !has_room_for_padding(spot, *buffer, need) : need.written))
+        return "a step needs padding";
     }
     return nullptr;
   }
@@ -213,7 +230,8 @@ class Aliaser {
     link.reason = reason;
     if (link.form != Form::kOutput) return;
     // Reordering is the backend's own affair only for a row-major buffer that it could have written.
-    const bool plain = schedule_.outputs[pieces_[link.to].port].strides.empty();
+    const bool plain =
+        schedule_.outputs[pieces_[link.to].port].strides.empty() && pieces_[link.to].kind == kHostKind;
     if (purpose != Purpose::kReorder || (plain && pieces_[link.from].kind == kHostKind))
       link.purpose = purpose;
   }

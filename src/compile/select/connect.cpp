@@ -80,21 +80,31 @@ class Connector {
         demands_[demand_at_.back()] = {index, operand};
       }
     }
-    for (size_t port = 0; port < graph_.inputs.size(); ++port)
+    for (size_t port = 0; port < graph_.inputs.size(); ++port) {
       values_[graph_.inputs[port]].port = static_cast<int32_t>(port);
+      values_[graph_.inputs[port]].kind = schedule_.inputs[port].buffer.memory.kind;
+    }
     for (size_t port = 0; port < graph_.outputs.size(); ++port) {
       values_[graph_.outputs[port]].output_port = static_cast<int32_t>(port);
     }
   }
 
-  static uint32_t sources_of(const BufferClass& buffer) {
-    return kHostPointer | (buffer.has_descriptor ? uint32_t{kDescriptor} : 0);
+  // Whether steps in this kind can write the output's buffer itself.
+  bool reaches_output(KindId kind, int32_t port) const {
+    const BufferMemory& memory = schedule_.outputs[port].buffer.memory;
+    return kind == memory.kind ||
+           ((compiler_.traits(kind).import_sources & memory.sources) != 0 && !memory.is_refused_by(kind));
   }
 
   Source source_of(ValueId value, KindId kind) const {
     const ValueState& state = values_[value];
-    if (state.producer == kNone)
-      return {value, kHostKind, nullptr, sources_of(schedule_.inputs[state.port].buffer)};
+    if (state.producer == kNone) {
+      const Boundary& input = schedule_.inputs[state.port];
+      return {.value = value,
+              .kind = state.kind,
+              .export_sources = input.buffer.memory.sources,
+              .buffer = &input};
+    }
     return {value, kind, &schedule_.tasks[state.producer], compiler_.traits(kind).export_sources};
   }
 
@@ -107,11 +117,9 @@ class Connector {
               values_[reader.step.outputs[0].value].kind != kind;
     }
     const ValueState& state = values_[value];
-    if (state.output_port != kNone && kind != kHostKind) {
-      const bool imports = (compiler_.traits(kind).import_sources &
-                            sources_of(schedule_.outputs[state.output_port].buffer)) != 0;
+    if (state.output_port != kNone && !reaches_output(kind, state.output_port)) {
       constexpr int64_t kLastResort = 1000;
-      if (!imports) cost += is_reachable(compiler_.traits(kind)) ? 1 : kLastResort;
+      cost += is_reachable(compiler_.traits(kind)) ? 1 : kLastResort;
     }
     const Task& producer = schedule_.tasks[state.producer];
     if (with_source)
@@ -165,7 +173,11 @@ class Connector {
   void add_input(int32_t port) {
     const ValueId value = graph_.inputs[port];
     if (graph_.constant(value)) return;
-    add_home({.value = value, .order = schedule_.orders[value], .home = Piece::Home::kInput, .port = port});
+    add_home({.value = value,
+              .kind = values_[value].kind,
+              .order = schedule_.orders[value],
+              .home = Piece::Home::kInput,
+              .port = port});
   }
 
   PieceId constant_piece(const Task& task, const Operand& operand) {
@@ -197,7 +209,7 @@ class Connector {
     const BackendId reader = schedule_.tasks[demand.task].backend;
     if (state.producer != kNone)
       return schedule_.tasks[state.producer].backend == reader ? Purpose::kReorder : Purpose::kEdge;
-    const bool plain = schedule_.inputs[state.port].buffer.strides.empty();
+    const bool plain = schedule_.inputs[state.port].buffer.strides.empty() && state.kind == kHostKind;
     return plain && demand.way == Way::kCopy && demand.kind == kHostKind ? Purpose::kReorder
                                                                          : Purpose::kBuffer;
   }
@@ -342,12 +354,12 @@ class Connector {
     const ValueId value = graph_.outputs[port];
     if (graph_.constant(value)) return;
     const ValueState& state = values_[value];
-    const MemoryKind::Traits& traits = compiler_.traits(state.kind);
-    if (!is_reachable(traits) && (traits.import_sources & sources_of(schedule_.outputs[port].buffer)) == 0) {
-      refuse(value, "the caller", {&kHostKind, 1});
-    }
+    const KindId kind = schedule_.outputs[port].buffer.memory.kind;
+    if (!is_reachable(compiler_.traits(state.kind)) && !reaches_output(state.kind, port))
+      refuse(value, "the caller", {&kind, 1});
     const Task& producer = schedule_.tasks[state.producer];
-    const PieceId buffer = add_piece({.value = value, .home = Piece::Home::kOutput, .port = port});
+    const PieceId buffer =
+        add_piece({.value = value, .kind = kind, .home = Piece::Home::kOutput, .port = port});
     add_link({Form::kOutput, Purpose::kBuffer, state.home, buffer, producer.backend, producer.step.nodes[0]});
   }
 

@@ -25,12 +25,20 @@ bool layout_fits(const Schedule& schedule, const Operand& operand) {
          strides_fit(shape, dense_strides(shape, written), operand.order, operand.strided);
 }
 
+// A schedule that borrows its kernels has the donor's orders, whatever order its own inputs come in.
+bool buffer_fits(const Schedule& schedule, const Source& source, const Operand& operand) {
+  return source.buffer != nullptr && !source.buffer->strides.empty() &&
+         strides_fit(schedule.selection->shapes[operand.value], source.buffer->strides, operand.order, 0);
+}
+
 // Why the reader can't import the source into this kind, or null.
 const char* import_refusal(const Schedule& schedule, const Compiler& compiler, const Source& source,
                            const Demand& demand, KindId kind) {
   const MemoryKind::Traits& traits = compiler.traits(kind);
   if ((source.export_sources & traits.import_sources) == 0)
     return "the one exports nothing that the other imports";
+  if (source.buffer && source.buffer->buffer.memory.is_refused_by(kind))
+    return "the backend has refused to import it";
   if (source.producer &&
       (traits.import_barred_at_boundary || compiler.traits(source.kind).import_barred_at_boundary)) {
     return "import is barred between backends";
@@ -113,8 +121,9 @@ int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& 
   for (Demand& demand : demands) {
     const Task& reader = schedule.tasks[demand.task];
     const Operand& operand = reader.step.inputs[demand.operand];
-    const bool fits = layout_fits(schedule, operand);
-    demand.order = fits ? schedule.orders[source.value] : operand.order;
+    const bool order_fits = layout_fits(schedule, operand);
+    const bool fits = order_fits || buffer_fits(schedule, source, operand);
+    demand.order = order_fits ? schedule.orders[source.value] : operand.order;
     demand.kind = source.kind;
     demand.way = fits && compiler.can_use(reader.backend, source.kind) ? Way::kDirect : Way::kNoWay;
     for (const KindId kind : compiler.kinds_of[reader.backend]) {
@@ -136,9 +145,9 @@ int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& 
 
 std::string why_copied(const Schedule& schedule, const Compiler& compiler, const Source& source,
                        const Demand& demand) {
-  if (!layout_fits(schedule, schedule.tasks[demand.task].step.inputs[demand.operand])) {
+  const Operand& operand = schedule.tasks[demand.task].step.inputs[demand.operand];
+  if (!layout_fits(schedule, operand) && !buffer_fits(schedule, source, operand))
     return "the reader needs another layout";
-  }
   return formatted("memory kinds {} and {} differ, and {}", Quoted{compiler.traits(source.kind).id},
                    Quoted{compiler.traits(demand.kind).id},
                    import_refusal(schedule, compiler, source, demand, demand.kind));

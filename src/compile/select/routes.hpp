@@ -25,6 +25,7 @@ struct Source {
   KindId kind = kHostKind;
   const Task* producer = nullptr;  // Null for a caller's buffer.
   uint32_t export_sources = 0;
+  const Boundary* buffer = nullptr;  // Null for what a task makes.
 };
 
 // Bytes that the task may touch past an operand in this kind.

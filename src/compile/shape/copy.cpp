@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compile/lasting_imports.hpp"
 #include "graph/convert.hpp"
 #include "ops/geometry/windows.hpp"
 
@@ -193,10 +194,13 @@ class HostCopy final : public Kernel {
 
 class Handover final : public Kernel {
  public:
-  Handover(MemoryKind& from, MemoryKind& to, int64_t bytes) : from_(from), to_(to), bytes_(bytes) {}
+  // `imports` is null unless the bytes are a caller's input.
+  Handover(MemoryKind& from, MemoryKind& to, int64_t bytes, LastingImports* imports)
+      : from_(from), to_(to), bytes_(bytes), imports_(imports) {}
 
   void run(const Frame& frame) const override {
     from_.publish(frame.address(0), bytes_);
+    if (imports_ != nullptr) return imports_->refresh(to_, frame.address(1), bytes_);
     to_.refresh(frame.address(1), bytes_);
   }
 
@@ -204,6 +208,7 @@ class Handover final : public Kernel {
   MemoryKind& from_;
   MemoryKind& to_;
   int64_t bytes_;
+  LastingImports* imports_;
 };
 
 bool is_misaligned(const Schedule& schedule, PieceId id) {
@@ -251,8 +256,10 @@ LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const Li
                          .from = values_of(geometry.from, values),
                          .to = values_of(geometry.to, values)};
   if (link.is_view) {
+    const bool is_input = schedule.root_of(link.to).home == Piece::Home::kInput;
     return {std::make_unique<Handover>(*compiler.kinds[from.kind], *compiler.kinds[to.kind],
-                                       extent_of(copy.shape, copy.from) * copy.element_bytes)};
+                                       extent_of(copy.shape, copy.from) * copy.element_bytes,
+                                       is_input ? compiler.imports.get() : nullptr)};
   }
   const bool converts =
       !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != Op::kReinterpret;
@@ -274,6 +281,22 @@ LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const Li
       End{compiler.kinds[to.kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
   const int64_t moved_bytes = kernel->moved_bytes();
   return {.kernel = std::move(kernel), .moved_bytes = moved_bytes};
+}
+
+void copy_through_host(const Shape& shape, DType dtype, const CopySide& from, const CopySide& to) {
+  const TensorType type(dtype);
+  const HostCopy kernel(shape, {from.kind, from.strides, dtype_size(dtype)},
+                        {to.kind, to.strides, dtype_size(dtype)}, type, type, false);
+  void* const slots[] = {from.address.buffer, to.address.buffer};
+  const Location operands[] = {{.slot = 0, .offset = from.address.offset},
+                               {.slot = 1, .offset = to.address.offset}};
+  Scratch staging(INT64_MAX);
+  kernel.run({.slots = slots,
+              .operands = operands,
+              .input_count = 1,
+              .output_count = 1,
+              .threads = Threads(),
+              .unplanned = &staging});
 }
 
 std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,

@@ -31,6 +31,14 @@ struct LinkKernel {
 LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const LinkGeometry& geometry,
                             std::span<const int64_t> values, const Compiler& compiler);
 
+struct CopySide {
+  MemoryKind* kind = nullptr;
+  Address address;
+  Dims strides;
+};
+// Copies at once, outside any plan. The host must be able to reach both kinds.
+void copy_through_host(const Shape& shape, DType dtype, const CopySide& from, const CopySide& to);
+
 // Puts a constant in a buffer of this kind, in this order, with `padding` bytes after it.
 std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,
                                       int64_t padding);
