@@ -11,6 +11,8 @@ namespace marquet {
 
 class LastingImports;
 
+struct Selection;
+
 // Indices into a Compiler's lists.
 using BackendId = int32_t;
 using KindId = int32_t;
@@ -30,6 +32,8 @@ struct Compiler {
   // Tests turn these off to get a plan that shares no memory.
   bool views = true;
   bool in_place = true;
+  // The check of a backend wraps its kernels here.
+  void (*after_lowering)(Selection&, const Compiler&) = nullptr;
   PackedCache packed;
   MemoryBudget packed_budget{options.limits.memory_bytes};
 

@@ -88,6 +88,7 @@ std::shared_ptr<const Plan> make_plan(const Stage& segment, const std::vector<As
     specialize(*selection, segment, assignments, request, compiler);
     check_outputs(*selection, request, selection->trace.values());
     lower(*selection, compiler);
+    if (compiler.after_lowering != nullptr) compiler.after_lowering(*selection, compiler);
   }
   TaskKernels made;
   made.kernels.reserve(selection->tasks.size());
