@@ -75,7 +75,7 @@ void Launch::enqueue(Queue& queue, Places places) const {
   if (work_items_ == 0) return;
   const auto ticket = static_cast<cl_int>(queue.complaints_.size());
   if (!complaint.empty()) queue.complaints_.push_back(&complaint);
-  if (packed_weights != nullptr) places[kB] = {packed_weights, 0};
+  if (packed_weights.buffer != nullptr) places[kB] = packed_weights;
 
   const Api& api = cl();
   std::unique_lock lock(program_.mutex);

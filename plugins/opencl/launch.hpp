@@ -58,7 +58,7 @@ class Launch : public kit::Kernel {
   // Whether the kernel takes all the slots, and not just those up to y.
   bool is_wide = false;
   // Stands in slot b, and outlasts the launch.
-  cl_mem packed_weights = nullptr;
+  Place packed_weights;
   // Calls configure(), once the strides are known.
   std::function<void(Launch&, const Strides&)> on_bind;
   // What it means if the kernel reports a fault.

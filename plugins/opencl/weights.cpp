@@ -56,53 +56,26 @@ struct Packer {
   int lanes;
 };
 
-// Packs a constant now. The host keeps the result for all plans.
-struct ConstantPacking {
-  cl_mem make() const {
+// The host keeps the result for all plans.
+Place pack_constant(const Step& step, kit::Value weights, Packer& packer, int64_t bytes) {
+  const Target& target = step.target;
+  const WeightAxes& axes = packer.axes;
+  const std::string tag =
+      formatted("panels {} {} {} {}", axes.depth, axes.column, axes.groups, axes.taps.size());
+  const auto fill = [&](kit::Address panels) {
     const std::unique_ptr<Launch> launch = target.launch("pack");
-    const Sizes shape = shape_of(weights);
-    packer(*launch, {dense_strides(shape).data()});
-    const int64_t given_bytes = count_of(shape) * weights->element_bytes;
+    packer(*launch, {dense_strides(weights.shape()).data()});
+    const int64_t given_bytes = weights.count() * weights->element_bytes;
     Owned<cl_mem> given;
     if (given_bytes > 0)
       given = target.device.make_buffer(CL_MEM_COPY_HOST_PTR, given_bytes, weights->constant);
-    Owned<cl_mem> panels = target.device.make_buffer(CL_MEM_READ_WRITE, bytes);
-    Queue queue(target.device);
-    launch->enqueue(queue, {{{given.get()}, {}, {}, {}, {panels.get()}}});
-    queue.wait();
-    return panels.release();
-  }
-
-  cl_mem find(marquet_lowering* lowering) {
-    const WeightAxes& axes = packer.axes;
-    const std::string tag =
-        formatted("panels {} {} {} {}", axes.depth, axes.column, axes.groups, axes.taps.size());
-    marquet_packing packing{sizeof packing, 1, &weights, tag.c_str(), this, nullptr, nullptr};
-    packing.make = [](void* self, void** result) {
-      ConstantPacking& job = *static_cast<ConstantPacking*>(self);
-      return guarded([&] {
-        try {
-          *result = job.make();
-        } catch (const Failure& failure) {
-          job.reason = failure.what();
-          throw;
-        }
-      });
-    };
-    packing.destroy = [](void* packed) { Release()(static_cast<cl_mem>(packed)); };
-    void* packed = nullptr;
-    marquet_error* error = host->packed(lowering, &packing, &packed);
-    if (error != nullptr) host->discard(error);
-    need(error == nullptr, "{}", reason);
-    return static_cast<cl_mem>(packed);
-  }
-
-  const Target& target;
-  Value weights;
-  Packer& packer;
-  int64_t bytes;
-  std::string reason = "the weights can't be packed";
-};
+    Places places;
+    places[kA].buffer = given.get();
+    places[kY] = written_place(panels);
+    target.uploads.run_now(*launch, places);
+  };
+  return place_of(step.lowering.packed_buffer({.constants = {weights}, .tag = tag}, bytes, fill));
+}
 
 // In units of the sums. TFLite takes a quantised bias to be in them, whatever its scale says.
 int integer_bias(Value bias, int64_t channel, double unit, bool tflite) {
@@ -137,7 +110,7 @@ int64_t pack_weights(Step& step, Launch& launch, const Window& window, const Wei
   need(count <= INT_MAX / 2 && bytes <= step.target.device.traits().largest_buffer,
        "the packed weights are too large for the device");
   if (weights->constant != nullptr) {
-    launch.packed_weights = ConstantPacking{step.target, weights, packer, bytes}.find(step.lowering);
+    launch.packed_weights = pack_constant(step, weights, packer, bytes);
   } else {
     std::unique_ptr<Launch> packing = step.target.launch("pack");
     packing->on_bind = packer;

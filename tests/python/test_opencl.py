@@ -126,8 +126,20 @@ def test_a_driver_that_copies_host_memory_behind_the_scenes_is_lent_none(driver)
         run_sums(driver(quirk))
 
 
-def test_the_host_waits_once_for_a_partition(driver):
-    assert run_sums(driver()).split()[-3:] == ["<kernel>", "<kernel>", "<wait>"]
+def test_work_starts_at_once_and_the_host_waits_once_for_a_partition(driver):
+    told = run_sums(driver()).split()
+    assert told[told.index("<kernel>") :] == ["<kernel>", "<flush>", "<kernel>", "<flush>", "<wait>"]
+
+
+def test_all_weights_go_through_one_queue(driver):
+    def queues(layers):
+        weights = ", ".join(f"float[2, 2] w{i} = {{1, 2, 3, {i}}}" for i in range(layers))
+        products = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(layers))
+        cli = driver()
+        cli.model(f"g (float[3, 2] x0) => (float[3, 2] x{layers}) <{weights}> {{ {products} }}")
+        return cli("explain", "model.onnx", "--backends", "opencl").stderr.count("<queue>")
+
+    assert queues(6) == queues(1)
 
 
 @pytest.mark.parametrize("open_sizes", [False, True])

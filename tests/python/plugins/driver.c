@@ -1,5 +1,6 @@
 // Preloaded in front of the OpenCL loader, this makes the real driver fail or pose as the variable DRIVER
-// says. It tells the standard error of each build from source, request for correct rounding, kernel and wait.
+// says. It tells the standard error of each queue, build from source, request for correct rounding, kernel,
+// flush and wait.
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -58,6 +59,7 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t bytes, void
 
 cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device,
                                       cl_command_queue_properties properties, cl_int* status) {
+  fputs("<queue>\n", stderr);
   if (is("no_queue")) return *status = CL_OUT_OF_HOST_MEMORY, NULL;
   return REAL(clCreateCommandQueue)(context, device, properties, status);
 }
@@ -68,6 +70,11 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
   fputs("<kernel>\n", stderr);
   if (is("enqueue")) return CL_OUT_OF_RESOURCES;
   return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, origin, items, group, count, earlier, event);
+}
+
+cl_int clFlush(cl_command_queue queue) {
+  fputs("<flush>\n", stderr);
+  return REAL(clFlush)(queue);
 }
 
 cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
