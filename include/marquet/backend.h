@@ -431,10 +431,11 @@ typedef struct marquet_operand {
   uint32_t strided;  /* One bit for each axis that may have any stride. The others are packed in `order`. */
   int32_t alignment; /* In bytes: a power of two, up to the memory kinds'. The element size is always met. */
   int64_t padding;   /* Bytes past the last element that may be read (input) or overwritten (output). */
-  /* Added in a later release. NULL, or for each axis a number of elements that its stride must be a multiple
-   * of; 0 is any. An axis that is not `strided` then has the least such stride, so {0, 0, 16, 0} pads the
-   * channels of an NHWC image to 16. The gaps, those after the last element too, hold no particular values. A
-   * step may read them, and overwrite those of its outputs. */
+  /* Added in a later release. NULL, or for each axis a number of elements, up to 65536, that its stride must
+   * be a multiple of; 0 is any. An axis that is not `strided` then has the least such stride, so {0, 0, 16,
+   * 0} pads the channels of an NHWC image to 16, and one that is has at least that. Rounding a stride up
+   * leaves a gap, after the last element too, which holds no particular values. A step may read the gaps, and
+   * overwrite those of its outputs. What a `strided` axis has beyond its least stride is not such a gap. */
   const int64_t* stride_multiples;
 } marquet_operand;
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "ops/op.hpp"
@@ -92,6 +93,7 @@ class MockKind final : public MemoryKind {
 
   void upload(Address to, const void* from, int64_t bytes) override {
     EXPECT_TRUE(traits.transfers);
+    meter_->transfers += 1;
     std::memcpy(quiet_at(to, bytes), from, bytes);
     // Bytes that come from a mapping by way of other memory have been staged.
     meter_->moved_bytes += !mappings.empty() && !is_mapped(from) ? 2 * bytes : bytes;
@@ -99,6 +101,7 @@ class MockKind final : public MemoryKind {
 
   void download(void* to, Address from, int64_t bytes) override {
     EXPECT_TRUE(traits.transfers);
+    meter_->transfers += 1;
     std::memcpy(to, quiet_at(from, bytes), bytes);
     if (!is_mapped(to)) meter_->moved_bytes += bytes;
   }
@@ -156,6 +159,27 @@ class MockQueue final : public Queue {
   std::vector<std::function<void()>> work_;
 };
 
+Order order_for(const MockSpec& spec, const Shape& shape) {
+  return spec.channels_last ? Order::channels_last(static_cast<int>(shape.size())) : Order();
+}
+
+// Where the elements are that a step may touch in an operand's gaps. It checks the strides on the way.
+std::vector<int64_t> gap_offsets(const MockSpec& spec, const Shape& shape, const Dims& strides) {
+  std::vector<int64_t> gaps;
+  int64_t packed = 1;
+  for (size_t place = shape.size(); place-- > 0;) {
+    const int axis = order_for(spec, shape)[place];
+    const int64_t multiple = spec.stride_multiples[place];
+    for (; packed % multiple != 0; ++packed) gaps.push_back(packed);
+    const bool is_free = (spec.strided >> axis & 1) != 0 && shape[axis] > 1;
+    EXPECT_TRUE(is_free ? strides[axis] >= packed && strides[axis] % multiple == 0 : strides[axis] == packed);
+    const size_t inner = gaps.size();
+    for (size_t i = 0; i < inner * (shape[axis] - 1); ++i) gaps.push_back(gaps[i] + strides[axis]);
+    packed = strides[axis] * shape[axis];
+  }
+  return gaps;
+}
+
 // Computes one output from one or two inputs, element by element.
 class MockKernel final : public Kernel {
  public:
@@ -172,8 +196,13 @@ class MockKernel final : public Kernel {
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
     strides.assign(inputs.begin(), inputs.end());
     strides.push_back(outputs[0]);
-    const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape_.size())) : Order();
-    for (const Dims& given : strides) EXPECT_TRUE(strides_fit(shape_, given, order, spec_.strided));
+    for (const Dims& given : strides) {
+      if (spec_.stride_multiples.empty()) {
+        EXPECT_TRUE(strides_fit(shape_, given, order_for(spec_, shape_), spec_.strided));
+      } else {
+        gaps_.push_back(gap_offsets(spec_, shape_, given));
+      }
+    }
   }
 
   void run(const Frame& frame) const override {
@@ -181,8 +210,8 @@ class MockKernel final : public Kernel {
     std::vector<float*> operands;
     for (int i = 0; i < std::ssize(strides); ++i) {
       const bool is_output = i + 1 == std::ssize(strides);
-      const int64_t bytes =
-          copies && !is_output ? 4 : 4 * extent_of(shape_, strides[i]) + (pads ? kPadding : 0);
+      int64_t bytes = copies && !is_output ? 4 : 4 * extent_of(shape_, strides[i]) + (pads ? kPadding : 0);
+      if (!gaps_.empty() && !gaps_[i].empty()) bytes = std::max(bytes, 4 * (std::ranges::max(gaps_[i]) + 1));
       operands.push_back(spec_.kinds.empty()
                              ? frame.pointer<float>(i)
                              : reinterpret_cast<float*>(MockKind::at(frame.address(i), bytes)));
@@ -221,6 +250,14 @@ class MockKernel final : public Kernel {
       operands.back()[offset_of(index, strides.back())] = function_(
           operands[0][offset_of(index, strides[0])], operands[second][offset_of(index, strides[second])]);
     } while (next_index(index, shape_));
+    // The gaps of the inputs are read too, for a sanitizer to see.
+    for (size_t i = 0; i < gaps_.size(); ++i) {
+      for (const int64_t offset : gaps_[i]) {
+        volatile float& gap = operands[i][offset];
+        [[maybe_unused]] const float held = gap;
+        if (i + 1 == gaps_.size()) gap = NAN;
+      }
+    }
     if (pads) std::memset(operands.back() + extent_of(shape_, strides.back()), 0xff, kPadding);
   }
 
@@ -228,6 +265,7 @@ class MockKernel final : public Kernel {
   Meter& meter_;
   Shape shape_;
   Function function_;
+  std::vector<std::vector<int64_t>> gaps_;  // Per operand, with stride multiples.
 };
 
 MockKernel::Function function_for(std::string_view op) {
@@ -288,7 +326,10 @@ class MockBackend final : public Backend {
   void add_step(Lowering& lowering, NodeId id) const {
     const Node& node = lowering.node(id);
     const Shape& shape = lowering.type(node.outputs[0]).shape;
-    const Order order = spec_.channels_last ? Order::channels_last(static_cast<int>(shape.size())) : Order();
+    Operand operand{.order = order_for(spec_, shape), .strided = spec_.strided};
+    operand.stride_multiples.resize(spec_.stride_multiples.size());
+    for (size_t place = 0; place < spec_.stride_multiples.size(); ++place)
+      operand.stride_multiples[operand.order[place]] = spec_.stride_multiples[place];
     Step step{.nodes = {id}, .kernel_name = formatted("{}_{}", spec_.name, node.op_name())};
     MockKernel::Function function = function_for(node.op_name());
     const NodeId next = lowering.sole_consumer(node.outputs[0]);
@@ -300,9 +341,9 @@ class MockBackend final : public Backend {
     }
     for (const ValueId input : node.inputs) {
       step.in_place.emplace_back(step.inputs.size(), 0);
-      step.inputs.push_back({input, order, spec_.strided});
+      step.inputs.emplace_back(operand).value = input;
     }
-    step.outputs.push_back({lowering.node(step.nodes.back()).outputs[0], order, spec_.strided});
+    step.outputs.emplace_back(operand).value = lowering.node(step.nodes.back()).outputs[0];
     auto kernel = std::make_unique<MockKernel>(spec_, *meter_, shape, function);
     kernel->node_name = node.name;
     // A step can't tell which of its kinds an operand is in, so it pads only if all of them would.

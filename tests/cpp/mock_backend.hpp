@@ -28,6 +28,7 @@ struct Meter {
   Count moved_bytes;  // Written by copies, with staging. Blind to copies from a mapping to the host.
   Count queued;       // Steps that have not been waited for.
   Count in_place_steps;
+  Count transfers;
   Count imports;
   Count descriptor_imports;
   Count buffers;  // That have been allocated, and not freed.
@@ -48,6 +49,7 @@ struct MockSpec {
   bool has_copy_kernel = false;
   bool fuses_add_relu = false;
   AxisMask strided = 0;
+  std::vector<int64_t> stride_multiples{};  // By place in memory, for all operands. Steps overwrite the gaps.
   std::function<void(const std::string& node)> on_step{};
   std::function<void(const std::string& node)> on_work{};  // When a step computes, which may be deferred.
   std::function<void()> on_wait{};                         // Of a deferred backend, before it does its work.

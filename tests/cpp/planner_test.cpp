@@ -131,6 +131,8 @@ TEST(RandomGraphs, OnRandomBackendsEqualTheReferenceWithoutViews) {
       MockSpec spec = random_spec(dice, formatted("mock{}", i), kinds);
       spec.channels_last = dice.one_in(3);
       if (dice.one_in(4)) spec.kinds.clear();
+      if (dice.one_in(2))
+        spec.stride_multiples = {dice.one_in(3) ? 8 : 1, 1 + dice.below(4), dice.one_in(8) ? 2 : 1};
       for (const char* op : {"Neg", "Relu", "Add", "Sub", "Concat", "Split", "Reshape"}) {
         if (dice.one_in(4)) spec.refused_ops.emplace_back(op);
       }

@@ -1,5 +1,6 @@
 // One call of a plugin's lower(), and the services that it may use.
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "backends/plugin_host/description.hpp"
@@ -25,6 +26,19 @@ Order read_order(const int32_t* given, int rank) {
     axes.push_back(axis);
   }
   return Order(axes);
+}
+
+std::vector<int64_t> read_multiples(const int64_t* given, int rank) {
+  if (given == nullptr) return {};
+  constexpr int64_t kMostMultiple = 1 << 16;
+  std::vector<int64_t> multiples;
+  for (const int64_t multiple : std::span(given, rank)) {
+    expect(multiple >= 0 && multiple <= kMostMultiple, "an operand has stride multiple {}, not from 0 to {}",
+           multiple, kMostMultiple);
+    multiples.push_back(std::max<int64_t>(multiple, 1));
+  }
+  if (std::ranges::count(multiples, 1) == rank) multiples.clear();
+  return multiples;
 }
 
 class Session {
@@ -169,8 +183,13 @@ class Session {
              alignment_);
       expect(operand.padding >= 0 && operand.padding <= kMostPadding,
              "an operand has padding {}, not from 0 to {}", operand.padding, kMostPadding);
-      operands.push_back({id, read_order(operand.order, lowering_.type(id).rank()), operand.strided,
-                          alignment, static_cast<int32_t>(operand.padding)});
+      const int rank = lowering_.type(id).rank();
+      operands.push_back({.value = id,
+                          .order = read_order(operand.order, rank),
+                          .strided = operand.strided,
+                          .alignment = alignment,
+                          .padding = static_cast<int32_t>(operand.padding),
+                          .stride_multiples = read_multiples(operand.stride_multiples, rank)});
     }
     return operands;
   }

@@ -74,7 +74,33 @@ class Aliaser {
     settle({id, id, 0,
             boundary && !boundary->strides.empty() ? boundary->strides
             : bound != piece.needs.end()           ? sizes_of(*bound->strides)
-                                                   : dense_strides(schedule_.shape(id), piece.order)});
+                                         : least_strides(schedule_.shape(id), piece.order, piece.multiples)});
+  }
+
+  // Whether the gaps that a step may touch are memory that it may have. An arena's block grows for those that
+  // are read. Those that are written must be gaps of the root too, which hold no other piece's elements.
+  bool has_room_for_gaps(const Spot& spot, const Need& need) const {
+    const Sizes& shape = schedule_.shape(spot.piece);
+    const Gaps gaps = gaps_of(shape, spot.strides, need.order, need.multiples);
+    if (!gaps.any) return true;
+    const Piece& root = pieces_[spot.root];
+    const Sizes& whole = schedule_.shape(spot.root);
+    if (const Boundary* boundary = schedule_.boundary_of(root)) {
+      const int64_t spare = boundary->buffer.memory.spare_bytes;
+      if (need.written && spare == kNone) return false;
+      const Size end = spot.offset + gaps.reach * element_bytes(spot.piece) + need.padding;
+      if (end > extent_of(whole, root.strides) * element_bytes(spot.root) + std::max<int64_t>(spare, 0))
+        return false;
+    }
+    if (!need.written) return true;
+    if (whole.size() != shape.size() ||
+        !strides_fit(whole, root.strides, need.order, kAllAxes, need.multiples))
+      return false;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if ((gaps.inner_axes >> axis & 1) != 0 && shape[axis] != whole[axis]) return false;
+      if (shape[axis] > 1 && (whole[axis] == 1 || spot.strides[axis] != root.strides[axis])) return false;
+    }
+    return true;
   }
 
   // A tensor in something that is imported whole is a view of that.
@@ -114,15 +140,18 @@ class Aliaser {
         return "the buffer has gaps, which the backend would write back";
     }
     for (const Need& need : piece.needs) {
-      if (!strides_fit(shape, spot.strides, need.order, need.strided))
+      if (!strides_fit(shape, spot.strides, need.order, need.strided, need.multiples))
         return "a step doesn't accept its strides";
-      if (need.strides != nullptr && tidy_strides(shape, spot.strides, need.order) != sizes_of(*need.strides))
+      if (need.strides != nullptr &&
+          tidy_strides(shape, spot.strides, need.order, need.multiples) != sizes_of(*need.strides))
         return "a step is compiled for other strides";
       if (spot.offset % need.alignment != 0 || (buffer && buffer->alignment < need.alignment)) {
         return "it is not aligned as a step needs";
       }
       if (need.padding > 0 && (buffer ? !has_room_for_padding(spot, *buffer, need) : need.written))
         return "a step needs padding";
+      if (!need.multiples.empty() && !has_room_for_gaps(spot, need))
+        return "a step needs gaps after its elements";
     }
     return nullptr;
   }
@@ -267,8 +296,15 @@ class Aliaser {
   bool fills_arena_root(PieceId id) const {
     const Piece& root = schedule_.root_of(id);
     return root.home == Home::kArena && root.kind == pieces_[id].kind && pieces_[id].offset == 0 &&
-           schedule_.selection->bytes_of(pieces_[id].value) == schedule_.selection->bytes_of(root.value) &&
-           !has_gaps(pieces_[id].root);
+           schedule_.selection->bytes_of(pieces_[id].value) == schedule_.selection->bytes_of(root.value);
+  }
+
+  // For pieces of one shape, of which `to` is a root.
+  bool have_one_layout(PieceId from, PieceId to) const {
+    const Sizes& shape = schedule_.shape(to);
+    const Order order = pieces_[to].order;
+    return strides_fit(shape, pieces_[from].strides, order, 0, pieces_[to].multiples) &&
+           strides_fit(shape, pieces_[to].strides, order, 0, pieces_[to].multiples);
   }
 
   bool may_overwrite(const Task& task, int input, int output, const std::vector<PieceId>& owner) const {
@@ -279,8 +315,7 @@ class Aliaser {
     if (pieces_[to].root != to || owner[to] != to || pieces_[from].kind != pieces_[to].kind ||
         !compiler_.traits(pieces_[to].kind).in_place || !fills_arena_root(from) ||
         schedule_.shape(from) != shape || element_bytes(from) != element_bytes(to) ||
-        !strides_fit(shape, pieces_[from].strides, pieces_[to].order, 0) ||
-        !strides_fit(shape, pieces_[to].strides, pieces_[to].order, 0)) {
+        !have_one_layout(from, to)) {
       return false;
     }
     // The step may read that memory through no other operand, unless it allows the same for that one.

@@ -44,12 +44,15 @@ void find_blocks(Schedule& schedule, const Compiler& compiler) {
     if (index == kNone) continue;
     Block& block = blocks[index];
     block.alignment = std::max(block.alignment, compiler.traits(piece.kind).alignment);
+    const auto reach_to = [&](Size elements, int32_t padding) {
+      const Size end = piece.offset + elements * dtype_size(schedule.dtype(id)) + padding;
+      schedule.block_bytes[index] = larger(schedule.block_bytes[index], end);
+    };
+    if (!piece.multiples.empty()) reach_to(extent_of(schedule.shape(id), piece.strides), 0);
     for (const Need& need : piece.needs) {
       block.alignment = std::max<int64_t>(block.alignment, need.alignment);
-      if (need.padding == 0 && need.strides == nullptr) continue;
-      const Size end =
-          piece.offset + extent_of(schedule.shape(id), piece.strides) * dtype_size(schedule.dtype(id));
-      schedule.block_bytes[index] = larger(schedule.block_bytes[index], end + need.padding);
+      if (need.padding == 0 && need.strides == nullptr && need.multiples.empty()) continue;
+      reach_to(gaps_of(schedule.shape(id), piece.strides, need.order, need.multiples).reach, need.padding);
     }
   }
 }

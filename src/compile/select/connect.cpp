@@ -27,6 +27,7 @@ class Connector {
 
   void run() {
     collect_demands();
+    choose_layouts();
     if (compiler_.kinds.size() > 1) choose_kinds();
     reserve_large(schedule_.pieces, values_.size());
     for (size_t port = 0; port < graph_.inputs.size(); ++port) add_input(static_cast<int32_t>(port));
@@ -45,6 +46,7 @@ class Connector {
     int32_t first_demand = 0;
     int32_t demand_count = 0;
     KindId kind = kHostKind;
+    Multiples multiples;
     PieceId home = kNone;
     std::vector<PieceId> others;
     std::vector<int32_t> edges;
@@ -89,6 +91,16 @@ class Connector {
     }
   }
 
+  void choose_layouts() {
+    for (const Task& task : schedule_.tasks) {
+      for (const Operand& output : task.step.outputs) {
+        ValueState& state = values_[output.value];
+        state.multiples =
+            choose_multiples(schedule_, task, output, demands_of(output.value), state.output_port != kNone);
+      }
+    }
+  }
+
   // Whether steps in this kind can write the output's buffer itself.
   bool reaches_output(KindId kind, int32_t port) const {
     const BufferMemory& memory = schedule_.outputs[port].buffer.memory;
@@ -105,7 +117,11 @@ class Connector {
               .export_sources = input.buffer.memory.sources,
               .buffer = &input};
     }
-    return {value, kind, &schedule_.tasks[state.producer], compiler_.traits(kind).export_sources};
+    return {.value = value,
+            .kind = kind,
+            .producer = &schedule_.tasks[state.producer],
+            .export_sources = compiler_.traits(kind).export_sources,
+            .multiples = state.multiples};
   }
 
   // How many times over the value moves if it is made in this kind.
@@ -180,15 +196,24 @@ class Connector {
               .port = port});
   }
 
+  static bool has_layout(const Piece& piece, Order order, Multiples multiples) {
+    return piece.order == order && std::ranges::equal(piece.multiples, multiples);
+  }
+
   PieceId constant_piece(const Task& task, const Operand& operand) {
     const KindId kind = compiler_.kinds_of[task.backend][0];
     const Order order = task.is_window ? Order() : operand.order;
     std::vector<PieceId>& known = values_[operand.value].others;
     for (const PieceId id : known) {
-      if (schedule_.pieces[id].kind == kind && schedule_.pieces[id].order == order) return id;
+      if (schedule_.pieces[id].kind == kind &&
+          has_layout(schedule_.pieces[id], order, operand.stride_multiples))
+        return id;
     }
-    return known.emplace_back(
-        add_piece({.value = operand.value, .kind = kind, .order = order, .home = Piece::Home::kConstant}));
+    return known.emplace_back(add_piece({.value = operand.value,
+                                         .kind = kind,
+                                         .order = order,
+                                         .multiples = operand.stride_multiples,
+                                         .home = Piece::Home::kConstant}));
   }
 
   [[noreturn]] void refuse(ValueId value, const std::string& reader, std::span<const KindId> kinds) const {
@@ -224,10 +249,12 @@ class Connector {
     for (const PieceId id : state.others) {
       const Piece& piece = schedule_.pieces[id];
       const bool copied = !schedule_.links[piece.maker].reason.empty();
-      if (piece.kind == demand.kind && piece.order == demand.order && copied == (demand.way == Way::kCopy))
+      if (piece.kind == demand.kind && has_layout(piece, demand.order, demand.multiples) &&
+          copied == (demand.way == Way::kCopy))
         return id;
     }
-    const PieceId piece = add_piece({.value = value, .kind = demand.kind, .order = demand.order});
+    const PieceId piece = add_piece(
+        {.value = value, .kind = demand.kind, .order = demand.order, .multiples = demand.multiples});
     Link link{.purpose = purpose_of(state, demand),
               .from = state.home,
               .to = piece,
@@ -261,6 +288,7 @@ class Connector {
     const auto bound = bound_.find(static_cast<int32_t>(schedule_.operands.size()) - 1);
     return {.order = operand.order,
             .strided = operand.strided,
+            .multiples = operand.stride_multiples,
             .alignment = static_cast<int32_t>(alignment),
             .padding = padding_for(schedule_, compiler_, task, operand, kind),
             .written = written,
@@ -284,7 +312,9 @@ class Connector {
       }
     }
     for (const Operand& operand : task.step.outputs) {
-      Piece piece{.value = operand.value, .kind = values_[operand.value].kind, .order = operand.order};
+      const ValueState& state = values_[operand.value];
+      Piece piece{
+          .value = operand.value, .kind = state.kind, .order = operand.order, .multiples = state.multiples};
       schedule_.operands.push_back(static_cast<PieceId>(schedule_.pieces.size()));
       if (!task.is_window) piece.needs.push_back(need_of(task, operand, piece.kind, true));
       add_home(std::move(piece));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/op.hpp"
+
 namespace marquet {
 namespace {
 
@@ -18,17 +20,30 @@ int64_t copy_cost(const Compiler& compiler, KindId from, KindId to) {
   return from == to || host_sees(compiler.traits(from)) || host_sees(compiler.traits(to)) ? 1 : 2;
 }
 
-bool layout_fits(const Schedule& schedule, const Operand& operand) {
+// Whether the operand accepts its value in the order in which it is written, with these stride multiples.
+bool layout_fits(const Schedule& schedule, Multiples multiples, const Operand& operand) {
   const Order written = schedule.orders[operand.value];
   const Sizes& shape = schedule.selection->shapes[operand.value];
-  return written == operand.order ||
-         strides_fit(shape, dense_strides(shape, written), operand.order, operand.strided);
+  return (written == operand.order && std::ranges::equal(multiples, operand.stride_multiples)) ||
+         strides_fit(shape, least_strides(shape, written, multiples), operand.order, operand.strided,
+                     operand.stride_multiples);
+}
+
+bool can_write(const Schedule& schedule, const Task& producer, const Operand& output, Multiples multiples) {
+  if (!producer.is_window || !schedule.graph.nodes[producer.step.nodes[0]].def->is(kReshapes))
+    return layout_fits(schedule, multiples, output);
+  // A reshape that is no view is one copy, in its input's shape.
+  const Sizes& shape = schedule.selection->shapes[output.value];
+  return reshaped_strides(shape, least_strides(shape, output.order, multiples),
+                          schedule.selection->shapes[producer.step.inputs[0].value])
+      .has_value();
 }
 
 // A schedule that borrows its kernels has the donor's orders, whatever order its own inputs come in.
 bool buffer_fits(const Schedule& schedule, const Source& source, const Operand& operand) {
   return source.buffer != nullptr && !source.buffer->strides.empty() &&
-         strides_fit(schedule.selection->shapes[operand.value], source.buffer->strides, operand.order, 0);
+         strides_fit(schedule.selection->shapes[operand.value], source.buffer->strides, operand.order, 0,
+                     operand.stride_multiples);
 }
 
 // Why the reader can't import the source into this kind, or null.
@@ -56,12 +71,14 @@ const char* import_refusal(const Schedule& schedule, const Compiler& compiler, c
   return nullptr;
 }
 
-// Picks the cheapest set of kinds that holds one for each of the demands that are copied in this order.
-int64_t share_copies(const Schedule& schedule, const Compiler& compiler, KindId from, Order order,
+// Picks the cheapest set of kinds that holds one for each of the demands that are copied in the same layout
+// as `like`.
+int64_t share_copies(const Schedule& schedule, const Compiler& compiler, KindId from, Demand like,
                      std::span<Demand> demands) {
   constexpr size_t kMostKinds = 12;
   const auto is_member = [&](const Demand& demand) {
-    return demand.way == Way::kNoWay && demand.order == order;
+    return demand.way == Way::kNoWay && demand.order == like.order &&
+           std::ranges::equal(demand.multiples, like.multiples);
   };
   std::vector<KindId> kinds;
   std::vector<uint32_t> choices;  // For each reading backend, as bits over `kinds`.
@@ -116,14 +133,39 @@ int32_t padding_for(const Schedule& schedule, const Compiler& compiler, const Ta
   return static_cast<int32_t>(bytes);
 }
 
+Multiples choose_multiples(const Schedule& schedule, const Task& producer, const Operand& output,
+                           std::span<const Demand> demands, bool is_graph_output) {
+  const auto operand_of = [&](const Demand& demand) -> const Operand& {
+    return schedule.tasks[demand.task].step.inputs[demand.operand];
+  };
+  const auto copies = [&](Multiples multiples) {
+    return std::ranges::count_if(
+               demands,
+               [&](const Demand& demand) { return !layout_fits(schedule, multiples, operand_of(demand)); }) +
+           (is_graph_output && !layout_fits(schedule, multiples, {output.value, output.order}));
+  };
+  Multiples best = output.stride_multiples;
+  std::vector<Multiples> tried;
+  for (const Demand& demand : demands) {
+    const Multiples wanted = operand_of(demand).stride_multiples;
+    if (wanted.empty() ||
+        std::ranges::any_of(tried, [&](Multiples other) { return std::ranges::equal(other, wanted); }))
+      continue;
+    tried.push_back(wanted);
+    if (can_write(schedule, producer, output, wanted) && copies(wanted) < copies(best)) best = wanted;
+  }
+  return best;
+}
+
 int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& source,
               std::span<Demand> demands) {
   for (Demand& demand : demands) {
     const Task& reader = schedule.tasks[demand.task];
     const Operand& operand = reader.step.inputs[demand.operand];
-    const bool order_fits = layout_fits(schedule, operand);
+    const bool order_fits = layout_fits(schedule, source.multiples, operand);
     const bool fits = order_fits || buffer_fits(schedule, source, operand);
     demand.order = order_fits ? schedule.orders[source.value] : operand.order;
+    demand.multiples = order_fits ? source.multiples : operand.stride_multiples;
     demand.kind = source.kind;
     demand.way = fits && compiler.can_use(reader.backend, source.kind) ? Way::kDirect : Way::kNoWay;
     for (const KindId kind : compiler.kinds_of[reader.backend]) {
@@ -136,8 +178,7 @@ int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& 
   }
   int64_t cost = 0;
   for (const Demand& demand : demands) {
-    if (demand.way == Way::kNoWay)
-      cost += share_copies(schedule, compiler, source.kind, demand.order, demands);
+    if (demand.way == Way::kNoWay) cost += share_copies(schedule, compiler, source.kind, demand, demands);
     if (demand.way == Way::kNoWay) return kImpossible;
   }
   return cost;
@@ -146,7 +187,7 @@ int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& 
 std::string why_copied(const Schedule& schedule, const Compiler& compiler, const Source& source,
                        const Demand& demand) {
   const Operand& operand = schedule.tasks[demand.task].step.inputs[demand.operand];
-  if (!layout_fits(schedule, operand) && !buffer_fits(schedule, source, operand))
+  if (!layout_fits(schedule, source.multiples, operand) && !buffer_fits(schedule, source, operand))
     return "the reader needs another layout";
   return formatted("memory kinds {} and {} differ, and {}", Quoted{compiler.traits(source.kind).id},
                    Quoted{compiler.traits(demand.kind).id},

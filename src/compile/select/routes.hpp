@@ -17,7 +17,9 @@ struct Demand {
   enum class Way : uint8_t { kDirect, kImport, kCopy, kNoWay };
   Way way = Way::kDirect;
   KindId kind = kHostKind;
-  Order order{};  // Of the piece that it reads.
+  // Of the piece that it reads.
+  Order order{};
+  Multiples multiples{};
 };
 
 struct Source {
@@ -26,6 +28,7 @@ struct Source {
   const Task* producer = nullptr;  // Null for a caller's buffer.
   uint32_t export_sources = 0;
   const Boundary* buffer = nullptr;  // Null for what a task makes.
+  Multiples multiples{};
 };
 
 // Bytes that the task may touch past an operand in this kind.
@@ -34,6 +37,11 @@ int32_t padding_for(const Schedule& schedule, const Compiler& compiler, const Ta
 
 // Whether the host can read and write memory of this kind at all.
 bool is_reachable(const MemoryKind::Traits& traits);
+
+// The stride multiples in which a task writes an output: its own, or those of a reader if it accepts them and
+// more readers are then spared a copy.
+Multiples choose_multiples(const Schedule& schedule, const Task& producer, const Operand& output,
+                           std::span<const Demand> demands, bool is_graph_output);
 
 // Fills in each demand's way, with the fewest bytes copied, and returns how many times over the tensor moves.
 int64_t route(const Schedule& schedule, const Compiler& compiler, const Source& source,

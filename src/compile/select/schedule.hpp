@@ -9,6 +9,7 @@
 
 #include "compile/select/lanes.hpp"
 #include "compile/select/selection.hpp"
+#include "compile/select/stride_multiples.hpp"
 #include "graph/names.hpp"
 
 namespace marquet {
@@ -20,19 +21,21 @@ using LinkId = int32_t;
 struct Need {
   Order order;
   AxisMask strided = 0;
+  Multiples multiples{};
   int32_t alignment = 1;
   int32_t padding = 0;
   bool written = false;
   const Dims* strides = nullptr;  // Those that its kernel is bound to already, if it can't be made again.
 };
 
-// A value as it lies in one memory kind and one order. A value has several when it crosses backends.
+// A value as it lies in one memory kind and one layout. A value has several when it crosses backends.
 struct Piece {
   enum class Home : uint8_t { kArena, kInput, kOutput, kConstant };
 
   ValueId value = kNone;
   KindId kind = kHostKind;
   Order order{};
+  Multiples multiples{};  // Of its strides, if it is no view.
   Home home = Home::kArena;
   int32_t port = kNone;  // Which input or output.
   LinkId maker = kNone;  // The link that defines all of it, if no step or concat does.

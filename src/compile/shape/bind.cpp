@@ -96,15 +96,20 @@ class SizeClass::Binder {
       alignment = std::max<int64_t>(alignment, need.alignment);
     }
     const Value& value = schedule_.graph.values[piece.value];
-    const ConstantSlot where{
-        .slot = add_slot(),
-        .value = piece.value,
-        .kind = piece.kind,
-        .order = piece.order,
-        .padding = padding,
-        .is_as_stored = piece.kind == kHostKind && padding == 0 &&
-                        alignment <= dtype_size(value.type.dtype) &&
-                        strides_fit(selection_.shapes[piece.value], piece.strides, {}, 0)};
+    const Sizes& shape = selection_.shapes[piece.value];
+    if (!piece.multiples.empty()) {
+      const Size reach = gaps_of(shape, piece.strides, piece.order, piece.multiples).reach;
+      padding += pin(reach - extent_of(shape, piece.strides)) * dtype_size(value.type.dtype);
+    }
+    const ConstantSlot where{.slot = add_slot(),
+                             .value = piece.value,
+                             .kind = piece.kind,
+                             .order = piece.order,
+                             .multiples = piece.multiples,
+                             .padding = padding,
+                             .is_as_stored = piece.kind == kHostKind && padding == 0 &&
+                                             alignment <= dtype_size(value.type.dtype) &&
+                                             strides_fit(shape, piece.strides, {}, 0)};
     if (selection_.elements.contains(piece.value)) {
       class_.open_constants_.push_back(where);
     } else {
@@ -165,8 +170,9 @@ class SizeClass::Binder {
                                   .scratch = task.is_fixed ? kNone : schedule_.scratch[index]});
     const std::span<const PieceId> pieces = schedule_.pieces_of(task);
     for (size_t i = 0; i < pieces.size(); ++i) {
-      class_.stride_lists_.push_back(list_of(tidy_strides(
-          schedule_.shape(pieces[i]), schedule_.pieces[pieces[i]].strides, task.operand(i).order)));
+      class_.stride_lists_.push_back(
+          list_of(tidy_strides(schedule_.shape(pieces[i]), schedule_.pieces[pieces[i]].strides,
+                               task.operand(i).order, task.operand(i).stride_multiples)));
     }
     for (const NodeId id : task.step.nodes) {
       list_shapes(schedule_.graph.nodes[id].inputs);
@@ -259,7 +265,7 @@ std::vector<Dims> SizeClass::strides_of(const Task& task) const {
   for (size_t i = 0; i < pieces.size(); ++i) {
     strides.push_back(tidy_strides(values_of(schedule_.shape(pieces[i]), values),
                                    values_of(schedule_.pieces[pieces[i]].strides, values),
-                                   task.operand(i).order));
+                                   task.operand(i).order, task.operand(i).stride_multiples));
   }
   return strides;
 }
@@ -275,14 +281,14 @@ std::shared_ptr<const void> SizeClass::place_constant(const ConstantSlot& where,
     slots[where.slot] = is_aligned ? const_cast<std::byte*>(constant->bytes()) : constant->tensor().address();
     return constant;
   }
+  const Dims strides = least_strides(constant->shape(), where.order, where.multiples);
   const auto upload = [&]() -> std::shared_ptr<const void> {
-    return upload_constant(*constant, *compiler.kinds[where.kind], where.order, where.padding);
+    return upload_constant(*constant, *compiler.kinds[where.kind], strides, where.padding);
   };
   std::shared_ptr<const void> buffer =
       schedule_.selection->lasting[where.value]
           ? compiler.packed.find({constant},
-                                 formatted("operand {} {} {}", where.kind, where.order.code(), where.padding),
-                                 upload)
+                                 formatted("operand {} {} {}", where.kind, strides, where.padding), upload)
           : upload();
   slots[where.slot] = const_cast<void*>(buffer.get());
   return buffer;

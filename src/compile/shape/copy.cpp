@@ -22,6 +22,7 @@ struct End {
   MemoryKind* kind = nullptr;
   Dims strides;
   int64_t element_bytes = 0;
+  bool owns_gaps = false;  // It has gaps, and nothing else lies in them, so a transfer may span them.
 };
 
 // A host pointer to an end's first element, for as long as this lives.
@@ -100,6 +101,11 @@ class HostCopy final : public Kernel {
     // One transfer does it all when one end is seen by the host and both run in the same order.
     direct_ = !converts && from_order == to_order && from_.strides == magnitudes(from_.strides) &&
               host_sees(*from_.kind) != host_sees(*to_.kind);
+    const auto spanned = [&](const End& end) {
+      return end.owns_gaps && !host_sees(*end.kind) ? extent_of(shape_, end.strides) * end.element_bytes : 0;
+    };
+    download_bytes_ = spanned(from_);
+    upload_bytes_ = spanned(to_);
     if (!converts) return;
     from_type_ = TensorType(from_type.dtype, {count_}, from_type.quantization);
     to_type_ = TensorType(to_type.dtype, {count_}, to_type.quantization);
@@ -107,6 +113,8 @@ class HostCopy final : public Kernel {
   }
 
   int64_t moved_bytes() const {
+    if (download_bytes_ + upload_bytes_ > 0)
+      return download_bytes_ + count_ * to_.element_bytes + upload_bytes_;
     const bool staged = !direct_ && !(host_sees(*from_.kind) && host_sees(*to_.kind));
     return count_ * (to_.element_bytes + (staged ? from_.element_bytes : 0));
   }
@@ -117,6 +125,10 @@ class HostCopy final : public Kernel {
       Mapping source(from_, shape_, frame.address(0), Access::kRead);
       write(source.first(), from_.strides, frame);
       source.finish();
+    } else if (download_bytes_ > 0) {
+      std::byte* staging = frame.unplanned->take<std::byte>(download_bytes_).data();
+      from_.kind->download(staging, frame.address(0), download_bytes_);
+      write(staging, from_.strides, frame);
     } else if (direct_) {
       Mapping target(to_, shape_, frame.address(1), Access::kWrite);
       transfer(from_, frame.address(0), shape_, target.first(), to_.strides, Access::kRead);
@@ -171,6 +183,12 @@ class HostCopy final : public Kernel {
       target.finish();
       return;
     }
+    if (upload_bytes_ > 0) {
+      std::byte* staging = frame.unplanned->take<std::byte>(upload_bytes_).data();
+      copy_strided(shape_, to_.element_bytes, source, strides, staging, to_.strides);
+      to_.kind->upload(frame.address(1), staging, upload_bytes_);
+      return;
+    }
     if (!direct_ && !converts_ && host_sees(*from_.kind)) {
       std::byte* staging = frame.unplanned->take<std::byte>(count_ * to_.element_bytes).data();
       copy_strided(shape_, to_.element_bytes, source, strides, staging, staged_);
@@ -186,6 +204,9 @@ class HostCopy final : public Kernel {
   int64_t count_;
   bool converts_;
   bool direct_ = false;
+  // Of the one transfer that spans an end's gaps, if any does.
+  int64_t download_bytes_ = 0;
+  int64_t upload_bytes_ = 0;
   Dims staged_;
   TensorType from_type_;
   TensorType to_type_;
@@ -214,6 +235,19 @@ class Handover final : public Kernel {
 bool is_misaligned(const Schedule& schedule, PieceId id) {
   const Boundary* boundary = schedule.boundary_of(schedule.root_of(id));
   return boundary != nullptr && boundary->buffer.alignment < dtype_size(schedule.dtype(id));
+}
+
+// The end of a copy that has this piece's type and these strides.
+End end_of(const Schedule& schedule, PieceId id, const Dims& shape, const Dims& strides,
+           std::span<const int64_t> values, const Compiler& compiler) {
+  const PieceId root = schedule.pieces[id].root;
+  const int64_t count = element_count(shape);
+  return {.kind = compiler.kinds[schedule.pieces[id].kind].get(),
+          .strides = strides,
+          .element_bytes = dtype_size(schedule.dtype(id)),
+          .owns_gaps = schedule.pieces[root].home == Piece::Home::kArena && strides == magnitudes(strides) &&
+                       extent_of(shape, strides) > count &&
+                       element_count(values_of(schedule.shape(root), values)) == count};
 }
 
 }  // namespace
@@ -275,10 +309,16 @@ LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const Li
         Quoted{name_of(schedule.graph, from.value)}, link.reason, Quoted{compiler.traits(kind).id},
         compiler.backends[link.backend].name);
   }
-  auto kernel = std::make_unique<HostCopy>(
-      Shape(copy.shape.begin(), copy.shape.end()),
-      End{compiler.kinds[from.kind].get(), copy.from, dtype_size(from_type.dtype)},
-      End{compiler.kinds[to.kind].get(), copy.to, copy.element_bytes}, from_type, to_type, converts);
+  Shape shape(copy.shape.begin(), copy.shape.end());
+  End source = end_of(schedule, link.from, copy.shape, copy.from, values, compiler);
+  End target = end_of(schedule, link.to, copy.shape, copy.to, values, compiler);
+  // Between equal layouts, the gaps go along in one run of bytes.
+  if (!converts && source.owns_gaps && target.owns_gaps && copy.from == copy.to) {
+    shape = {extent_of(copy.shape, copy.from)};
+    source.strides = target.strides = {1};
+    source.owns_gaps = target.owns_gaps = false;
+  }
+  auto kernel = std::make_unique<HostCopy>(std::move(shape), source, target, from_type, to_type, converts);
   const int64_t moved_bytes = kernel->moved_bytes();
   return {.kernel = std::move(kernel), .moved_bytes = moved_bytes};
 }
@@ -299,21 +339,22 @@ void copy_through_host(const Shape& shape, DType dtype, const CopySide& from, co
               .unplanned = &staging});
 }
 
-std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,
+std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, const Dims& strides,
                                       int64_t padding) {
   const Shape& shape = constant.shape();
   const int64_t element = dtype_size(constant.dtype());
-  std::shared_ptr<void> buffer = kind.allocate(std::max<int64_t>(constant.count() * element + padding, 1));
+  const int64_t bytes = checked_mul(extent_of(shape, strides), element);
+  std::shared_ptr<void> buffer = kind.allocate(std::max<int64_t>(bytes + padding, 1));
   if (constant.count() == 0) return buffer;
-  const End end{&kind, dense_strides(shape, order), element};
+  const End end{&kind, strides, element};
   if (host_sees(kind)) {
     Mapping target(end, shape, {buffer.get(), 0}, Access::kWrite);
     copy_strided(shape, element, constant.bytes(), row_major_strides(shape), target.first(), end.strides);
     target.finish();
   } else {
-    const std::shared_ptr<void> staging = allocate_aligned(constant.count() * element);
+    const std::shared_ptr<void> staging = allocate_aligned(bytes);
     copy_strided(shape, element, constant.bytes(), row_major_strides(shape), staging.get(), end.strides);
-    kind.upload({buffer.get(), 0}, staging.get(), constant.count() * element);
+    kind.upload({buffer.get(), 0}, staging.get(), bytes);
   }
   return buffer;
 }

@@ -39,8 +39,8 @@ struct CopySide {
 // Copies at once, outside any plan. The host must be able to reach both kinds.
 void copy_through_host(const Shape& shape, DType dtype, const CopySide& from, const CopySide& to);
 
-// Puts a constant in a buffer of this kind, in this order, with `padding` bytes after it.
-std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, Order order,
+// Puts a constant in a buffer of this kind, with these strides and `padding` bytes after it.
+std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind, const Dims& strides,
                                       int64_t padding);
 
 }  // namespace marquet

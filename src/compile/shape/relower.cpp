@@ -10,7 +10,7 @@ namespace {
 
 bool is_same(const Operand& a, const Operand& b) {
   return a.value == b.value && a.order == b.order && a.strided == b.strided && a.alignment == b.alignment &&
-         a.padding == b.padding;
+         a.padding == b.padding && a.stride_multiples == b.stride_multiples;
 }
 
 bool is_same(const Step& a, const Step& b) {

@@ -59,7 +59,8 @@ class SizeClass : public std::enable_shared_from_this<SizeClass> {
     ValueId value;
     KindId kind;
     Order order;
-    int64_t padding;
+    Multiples multiples;
+    int64_t padding;  // Bytes after its last element.
     bool is_as_stored;
   };
 
