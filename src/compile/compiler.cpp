@@ -23,11 +23,12 @@ Compiler::Compiler(std::vector<ChosenBackend> chosen, Options given)
     }
     if (own.empty()) own.push_back(kHostKind);
   }
+  sharing = Sharing(kinds, kinds_of);
   imports = std::make_shared<LastingImports>(kinds);
 }
 
 bool Compiler::can_use(BackendId backend, KindId kind) const {
-  return std::find(kinds_of[backend].begin(), kinds_of[backend].end(), kind) != kinds_of[backend].end();
+  return std::ranges::count(kinds_of[backend], sharing.writer_of(kind)) != 0;
 }
 
 }  // namespace marquet

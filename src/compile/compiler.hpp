@@ -5,6 +5,7 @@
 #include "backend_api/backend.hpp"
 #include "base/memory_budget.hpp"
 #include "compile/packed_cache.hpp"
+#include "compile/sharing.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
@@ -13,18 +14,17 @@ class LastingImports;
 
 struct Selection;
 
-// Indices into a Compiler's lists.
+// An index into a Compiler's backends.
 using BackendId = int32_t;
-using KindId = int32_t;
-inline constexpr KindId kHostKind = 0;
 
 // What the stages of one model share. Several threads may plan with it at once.
 struct Compiler {
   Compiler(std::vector<ChosenBackend> chosen, Options given);
 
   std::vector<ChosenBackend> backends;
-  std::vector<MemoryKindPtr> kinds;
+  std::vector<MemoryKindPtr> kinds;           // The host's, the backends' and then the bridges.
   std::vector<std::vector<KindId>> kinds_of;  // Per backend, best first.
+  Sharing sharing;
   // The largest alignment that a kind asks of a caller's buffer in order to import it.
   int64_t import_alignment = 1;
   std::shared_ptr<LastingImports> imports;

@@ -42,8 +42,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const ImportedModel& imported() const { return *imported_; }
   const Compiler& compiler() const { return compiler_; }
   int threads() const { return std::max(compiler_.options.threads, 1); }
-  // How many backends it has given up on. Plans from before a loss may still use that backend.
-  int losses() const { return *losses_; }
+  // How many backends, and ways to share memory, it has given up on. Plans from before may still use them.
+  int losses() const { return *losses_ + compiler_.sharing.refusals(); }
 
   // For the model's own outputs.
   const std::shared_ptr<const Runnable>& main() const { return main_; }

@@ -10,8 +10,6 @@
 namespace marquet {
 namespace {
 
-uint32_t lowest_bit(uint32_t bits) { return bits & ~(bits - 1); }
-
 bool have_owners(std::span<const TensorView* const> tensors) {
   return std::ranges::all_of(
       tensors, [](const TensorView* tensor) { return !tensor || tensor->count() == 0 || tensor->owner(); });
@@ -28,7 +26,11 @@ std::vector<TensorView> copies_of(std::span<const TensorView* const> tensors) {
 }  // namespace
 
 Executor::Executor(const Engine& engine)
-    : engine_(engine), compiler_(engine.compiler()), arenas_(compiler_.kinds.size()), buffers_(compiler_) {}
+    : engine_(engine),
+      compiler_(engine.compiler()),
+      arenas_(compiler_.kinds.size()),
+      buffers_(compiler_),
+      fork_generation_(fork_generation()) {}
 
 Executor::~Executor() {
   if (dispatcher_) dispatcher_->dismiss();
@@ -53,13 +55,35 @@ void Executor::grow(KindId kind, int64_t bytes) {
 void* Executor::arena_as(KindId kind, KindId importer) {
   Arena& arena = arenas_[kind];
   if (importer == kNone) return arena.buffer.get();
-  if (!arena.imports[importer]) {
-    const uint32_t source =
-        lowest_bit(compiler_.traits(kind).export_sources & compiler_.traits(importer).import_sources);
-    arena.imports[importer] = compiler_.kinds[importer]->import_buffer(
-        compiler_.kinds[kind]->export_buffer(arena.buffer.get(), arena.bytes, source));
+  SharedArena& shared = arena.imports[importer];
+  if (!shared.buffer) shared = compiler_.sharing.share(kind, arena.buffer, arena.bytes, importer);
+  return shared.buffer.get();
+}
+
+void Executor::list_descriptors(BoundPlan& bound) const {
+  bound.descriptors.clear();
+  for (const OpenSlot& open : bound.plan->arena_slots) {
+    const bool host_writes = compiler_.sharing.writer_of(open.index) == kHostKind;
+    const KindId reader = host_writes ? compiler_.sharing.reader_of(open.index) : kHostKind;
+    const int descriptor = arenas_[open.index].imports[reader].descriptor;
+    if (descriptor < 0) continue;
+    bound.descriptors.push_back({.slot = open.slot,
+                                 .descriptor = descriptor,
+                                 .writes = host_writes,
+                                 .device_imports = open.importer != (host_writes ? kNone : kHostKind)});
   }
-  return arena.imports[importer].get();
+}
+
+// A forked child would write the very pages of a descriptor that its parent does.
+void Executor::drop_inherited_arenas() {
+  fork_generation_ = fork_generation();
+  for (Arena& arena : arenas_) {
+    if (std::ranges::all_of(arena.imports, [](const SharedArena& shared) { return shared.descriptor < 0; }))
+      continue;
+    arena.imports.clear();
+    arena = {};
+    ++generation_;
+  }
 }
 
 void Executor::take_up(BoundPlan& bound) {
@@ -71,6 +95,7 @@ void Executor::take_up(BoundPlan& bound) {
   }
   bound.slots = plan.slots;
   for (const OpenSlot& open : plan.arena_slots) bound.slots[open.slot] = arena_as(open.index, open.importer);
+  list_descriptors(bound);
   bound.generation = generation_;
 }
 
@@ -95,7 +120,7 @@ bool Executor::try_to_abandon(std::span<const TensorView* const> inputs,
                                                                .buffers = CallerBuffers(compiler_)});
   for (const Arena& arena : arenas_) {
     run->arenas.push_back(arena.buffer);
-    run->arena_imports.insert(run->arena_imports.end(), arena.imports.begin(), arena.imports.end());
+    for (const SharedArena& shared : arena.imports) run->arena_imports.push_back(shared.buffer);
   }
   abandon(dispatcher_, run);
   buffers_.abandon();
@@ -115,14 +140,17 @@ void Executor::execute(BoundPlan& bound, std::span<const TensorView* const> inpu
                        std::span<const TensorView* const> outputs, const RunControl& control) try {
   await_abandoned_runs(engine_, inputs, outputs);
   if (!dispatcher_) dispatcher_ = std::make_shared<Dispatcher>(compiler_, engine_.threads());
+  if (fork_generation_ != fork_generation()) drop_inherited_arenas();
   if (bound.generation != generation_) take_up(bound);
   buffers_.attach(*bound.plan, inputs, outputs, bound.slots);
+  descriptors_ = bound.descriptors;
+  descriptors_.insert(descriptors_.end(), buffers_.descriptors().begin(), buffers_.descriptors().end());
   const Arena& host = arenas_[kHostKind];
   dispatcher_->run(
       {.plan = bound.plan,
        .slots = bound.slots,
        .locations = buffers_.locations(),
-       .descriptors = buffers_.descriptors(),
+       .descriptors = descriptors_,
        .host_arena = {static_cast<std::byte*>(host.buffer.get()), static_cast<size_t>(host.bytes)}},
       control);
   buffers_.detach();

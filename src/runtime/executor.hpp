@@ -17,8 +17,9 @@ class Engine;
 struct BoundPlan {
   std::shared_ptr<const Plan> plan;
   std::vector<void*> slots;
-  std::vector<ActionLabel> labels{};  // Once it has been profiled.
-  int64_t generation = kNone;         // Of the arenas that the slots point into.
+  std::vector<DescriptorSlot> descriptors{};  // Those of its arenas that the CPU reaches through one.
+  std::vector<ActionLabel> labels{};          // Once it has been profiled.
+  int64_t generation = kNone;                 // Of the arenas that the slots point into.
 };
 
 // One context's arenas and queues, which all its plans share.
@@ -39,12 +40,14 @@ class Executor {
   struct Arena {
     std::shared_ptr<void> buffer;
     int64_t bytes = 0;
-    std::vector<std::shared_ptr<void>> imports;  // Per kind that sees it.
+    std::vector<SharedArena> imports;  // Per kind that sees it.
   };
 
   void grow(KindId kind, int64_t bytes);
   void* arena_as(KindId kind, KindId importer);
   void take_up(BoundPlan& bound);
+  void list_descriptors(BoundPlan& bound) const;
+  void drop_inherited_arenas();
   void add_to_profile(BoundPlan& bound, std::vector<StepTime>& profile) const;
   bool try_to_abandon(std::span<const TensorView* const> inputs, std::span<const TensorView* const> outputs);
 
@@ -52,8 +55,10 @@ class Executor {
   const Compiler& compiler_;
   std::vector<Arena> arenas_;
   CallerBuffers buffers_;
-  std::shared_ptr<Dispatcher> dispatcher_;  // Null until a run needs it.
+  std::shared_ptr<Dispatcher> dispatcher_;   // Null until a run needs it.
+  std::vector<DescriptorSlot> descriptors_;  // Of the run in progress.
   int64_t generation_ = 0;
+  uint32_t fork_generation_;
 };
 
 }  // namespace marquet

@@ -1,6 +1,9 @@
 #include "mock_backend.hpp"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -23,6 +26,11 @@ struct Buffer {
   int64_t bytes;
   std::shared_ptr<const void> owner;
   std::vector<Count> queued;  // Per element, the queued steps that use it.
+  Tensor exported;            // For a descriptor.
+  // What other kinds see, if that is not `data`, and whether this kind is the one that writes.
+  std::byte* shared = nullptr;
+  std::vector<std::byte> second_copy;
+  Count writes;
 };
 
 struct Mapping {
@@ -38,14 +46,19 @@ bool lies_within(const void* pointer, std::span<const std::byte> range) {
 
 class MockKind final : public MemoryKind {
  public:
-  MockKind(Traits given, std::shared_ptr<Meter> meter, std::string padded_op)
-      : MemoryKind(std::move(given)), meter_(std::move(meter)), padded_op_(std::move(padded_op)) {}
+  MockKind(Traits given, std::shared_ptr<Meter> meter, std::string padded_op, MockDriver driver)
+      : MemoryKind(std::move(given)),
+        meter_(std::move(meter)),
+        padded_op_(std::move(padded_op)),
+        driver_(std::move(driver)) {}
 
   static std::byte* at(Address address, int64_t bytes) {
     const auto* buffer = static_cast<const Buffer*>(address.buffer);
     EXPECT_TRUE(address.offset >= 0 && address.offset + bytes <= buffer->bytes);
     return buffer->data + address.offset;
   }
+
+  static void note_write(Address address) { static_cast<Buffer*>(address.buffer)->writes += 1; }
 
   // For the kind's own calls.
   static std::byte* quiet_at(Address address, int64_t bytes) {
@@ -55,10 +68,16 @@ class MockKind final : public MemoryKind {
   }
 
   std::shared_ptr<void> allocate(int64_t bytes) override {
-    const std::shared_ptr<void> memory = allocate_aligned(bytes);
+    const Tensor exported = (traits.export_sources & kDescriptor) != 0 ? in_a_descriptor(bytes) : Tensor();
+    const std::shared_ptr<void> memory =
+        exported.has_value() ? std::shared_ptr<void>(std::make_shared<Tensor>(exported), exported.address())
+                             : allocate_aligned(bytes);
     std::memset(memory.get(), 0xff, bytes);
+    if (traits.addressable) return memory;
     meter_->buffers += 1;
-    return {new Buffer(memory.get(), bytes, memory), [meter = meter_](Buffer* buffer) {
+    Buffer* made = buffer_on(memory.get(), bytes, memory).release();
+    made->exported = driver_.exports_read_only ? read_only(exported) : exported;
+    return {made, [meter = meter_](Buffer* buffer) {
               delete buffer;
               meter->buffers += -1;
             }};
@@ -70,6 +89,7 @@ class MockKind final : public MemoryKind {
 
   void* map(Address address, int64_t bytes, Access access) override {
     EXPECT_TRUE(traits.mappable);
+    if (access == Access::kRead && driver_.on_read) driver_.on_read();
     auto* shadow = new uint32_t[bytes / 4];
     std::fill_n(shadow, bytes / 4, kUntouched);
     const std::byte* stored = quiet_at(address, bytes);
@@ -84,6 +104,7 @@ class MockKind final : public MemoryKind {
     const auto* shadow = static_cast<uint32_t*>(mapped);
     for (int64_t i = 0; mappings.back().writes && i < bytes / 4; ++i) {
       if (shadow[i] == kUntouched) continue;
+      note_write(address);
       std::memcpy(at(address, bytes) + 4 * i, &shadow[i], 4);
       meter_->moved_bytes += 4;
     }
@@ -94,6 +115,7 @@ class MockKind final : public MemoryKind {
   void upload(Address to, const void* from, int64_t bytes) override {
     EXPECT_TRUE(traits.transfers);
     meter_->transfers += 1;
+    note_write(to);
     std::memcpy(quiet_at(to, bytes), from, bytes);
     // Bytes that come from a mapping by way of other memory have been staged.
     meter_->moved_bytes += !mappings.empty() && !is_mapped(from) ? 2 * bytes : bytes;
@@ -102,32 +124,78 @@ class MockKind final : public MemoryKind {
   void download(void* to, Address from, int64_t bytes) override {
     EXPECT_TRUE(traits.transfers);
     meter_->transfers += 1;
+    if (driver_.on_read) driver_.on_read();
     std::memcpy(to, quiet_at(from, bytes), bytes);
     if (!is_mapped(to)) meter_->moved_bytes += bytes;
   }
 
   SharedMemory export_buffer(void* buffer, int64_t bytes, uint32_t source) override {
     EXPECT_NE(traits.export_sources & source, 0);
-    return {.source = source, .pointer = at({buffer, 0}, bytes), .bytes = bytes};
+    const Buffer& own = *static_cast<const Buffer*>(buffer);
+    const SharedMemory memory{.source = source,
+                              .pointer = source == kDescriptor ? nullptr
+                                         : own.shared          ? own.shared
+                                                               : at({buffer, 0}, bytes),
+                              .descriptor = source == kDescriptor ? own.exported.descriptor() : -1,
+                              .bytes = bytes};
+    if (driver_.on_share) driver_.on_share(memory);
+    return memory;
   }
 
   std::shared_ptr<void> import_buffer(const SharedMemory& memory) override {
     EXPECT_NE(traits.import_sources & memory.source, 0);
+    if (driver_.on_share) driver_.on_share(memory);
     meter_->imports += 1;
     if (memory.source != kDescriptor) {
       EXPECT_EQ(reinterpret_cast<uintptr_t>(memory.pointer) % traits.alignment, 0);
-      return std::make_shared<Buffer>(memory.pointer, memory.bytes, nullptr);
+      return buffer_on(memory.pointer, memory.bytes, nullptr);
     }
     meter_->descriptor_imports += 1;
     const auto mapping = std::make_shared<Tensor>(
         Tensor::from_descriptor(memory.descriptor, DType::kUint8, {memory.bytes}, memory.offset));
-    return std::make_shared<Buffer>(mapping->address(), memory.bytes, mapping);
+    return buffer_on(mapping->address(), memory.bytes, mapping);
   }
 
-  void publish(Address address, int64_t bytes) override { quiet_at(address, bytes); }
-  void refresh(Address address, int64_t bytes) override { quiet_at(address, bytes); }
+  void publish(Address address, int64_t bytes) override {
+    if (traits.addressable) return;
+    const Buffer& buffer = *static_cast<const Buffer*>(address.buffer);
+    const std::byte* own = quiet_at(address, bytes);
+    if (buffer.shared && buffer.writes > 0) std::memcpy(buffer.shared + address.offset, own, bytes);
+  }
+
+  void refresh(Address address, int64_t bytes) override {
+    if (traits.addressable) return;
+    const Buffer& buffer = *static_cast<const Buffer*>(address.buffer);
+    std::byte* own = quiet_at(address, bytes);
+    if (buffer.shared && buffer.writes == 0) std::memcpy(own, buffer.shared + address.offset, bytes);
+  }
 
  private:
+  std::unique_ptr<Buffer> buffer_on(void* first, int64_t bytes, std::shared_ptr<const void> owner) const {
+    auto buffer = std::make_unique<Buffer>(first, bytes, std::move(owner));
+    if (driver_.is_coherent) return buffer;
+    buffer->second_copy.resize(bytes, std::byte{0xff});
+    buffer->shared = std::exchange(buffer->data, buffer->second_copy.data());
+    return buffer;
+  }
+
+  static Tensor adopted(int descriptor, int64_t bytes) {
+    Tensor tensor = Tensor::from_descriptor(descriptor, DType::kUint8, {bytes});
+    close(descriptor);
+    return tensor;
+  }
+
+  static Tensor in_a_descriptor(int64_t bytes) {
+    const int descriptor = memfd_create("mock", 0);
+    EXPECT_EQ(ftruncate(descriptor, bytes), 0);
+    return adopted(descriptor, bytes);
+  }
+
+  static Tensor read_only(const Tensor& tensor) {
+    return adopted(open(formatted("/proc/self/fd/{}", tensor.descriptor()).c_str(), O_RDONLY),
+                   tensor.bytes());
+  }
+
   static bool is_mapped(const void* pointer) {
     return std::any_of(mappings.begin(), mappings.end(),
                        [&](const Mapping& mapping) { return lies_within(pointer, mapping.bytes); });
@@ -135,6 +203,7 @@ class MockKind final : public MemoryKind {
 
   std::shared_ptr<Meter> meter_;
   std::string padded_op_;
+  MockDriver driver_;
 };
 
 class MockQueue final : public Queue {
@@ -212,9 +281,9 @@ class MockKernel final : public Kernel {
       const bool is_output = i + 1 == std::ssize(strides);
       int64_t bytes = copies && !is_output ? 4 : 4 * extent_of(shape_, strides[i]) + (pads ? kPadding : 0);
       if (!gaps_.empty() && !gaps_[i].empty()) bytes = std::max(bytes, 4 * (std::ranges::max(gaps_[i]) + 1));
-      operands.push_back(spec_.kinds.empty()
-                             ? frame.pointer<float>(i)
-                             : reinterpret_cast<float*>(MockKind::at(frame.address(i), bytes)));
+      if (is_output && !has_pointers()) MockKind::note_write(frame.address(i));
+      operands.push_back(has_pointers() ? frame.pointer<float>(i)
+                                        : reinterpret_cast<float*>(MockKind::at(frame.address(i), bytes)));
     }
     if (!spec_.deferred) return compute(operands);
     std::vector<Count*> used = device_elements(frame);
@@ -226,9 +295,11 @@ class MockKernel final : public Kernel {
   }
 
  private:
+  bool has_pointers() const { return spec_.kinds.empty() || spec_.kinds[0]->traits.addressable; }
+
   std::vector<Count*> device_elements(const Frame& frame) const {
     std::vector<Count*> elements;
-    for (int i = 0; i < std::ssize(strides) && !spec_.kinds.empty(); ++i) {
+    for (int i = 0; i < std::ssize(strides) && !has_pointers(); ++i) {
       const auto [buffer, offset] = frame.address(i);
       Dims index(shape_.size());
       do {
@@ -360,8 +431,10 @@ class MockBackend final : public Backend {
 
 }  // namespace
 
-MemoryKindPtr mock_kind(MemoryKind::Traits traits, std::shared_ptr<Meter> meter, std::string padded_op) {
-  return std::make_shared<MockKind>(std::move(traits), std::move(meter), std::move(padded_op));
+MemoryKindPtr mock_kind(MemoryKind::Traits traits, std::shared_ptr<Meter> meter, std::string padded_op,
+                        MockDriver driver) {
+  return std::make_shared<MockKind>(std::move(traits), std::move(meter), std::move(padded_op),
+                                    std::move(driver));
 }
 
 ChosenBackend mock_backend(MockSpec spec, std::shared_ptr<Meter> meter) {

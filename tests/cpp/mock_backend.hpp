@@ -34,8 +34,17 @@ struct Meter {
   Count buffers;  // That have been allocated, and not freed.
 };
 
-// Steps for `padded_op` overwrite 16 bytes past their outputs.
-MemoryKindPtr mock_kind(MemoryKind::Traits traits, std::shared_ptr<Meter> meter, std::string padded_op = {});
+struct MockDriver {
+  bool is_coherent = true;  // If not, shared memory has a second copy, which only publish and refresh update.
+  bool exports_read_only = false;
+  std::function<void(const SharedMemory&)> on_share{};  // At each import and export. It may throw.
+  std::function<void()> on_read{};                      // At each download and mapping to read. Likewise.
+};
+
+// Steps for `padded_op` overwrite 16 bytes past their outputs. An addressable kind must be its backend's only
+// one.
+MemoryKindPtr mock_kind(MemoryKind::Traits traits, std::shared_ptr<Meter> meter, std::string padded_op = {},
+                        MockDriver driver = {});
 
 // Runs Neg, Relu, Add and Sub on float32 tensors of one shape, and windows.
 struct MockSpec {

@@ -24,7 +24,8 @@ constexpr uint32_t kPrivateSource = 1 << 8;
 
 Traits random_traits(Dice& dice, const std::string& id) {
   const auto sources = [&] {
-    return (dice.one_in(2) ? kHostPointer : 0U) | (dice.one_in(3) ? kPrivateSource : 0U);
+    return (dice.one_in(2) ? kHostPointer : 0U) | (dice.one_in(4) ? kDescriptor : 0U) |
+           (dice.one_in(3) ? kPrivateSource : 0U);
   };
   Traits traits{.id = id, .alignment = 4 << dice.below(5)};
   traits.views = !dice.one_in(4);
@@ -224,7 +225,8 @@ struct Party {
   std::string op;
 };
 
-// Tries every kind for the writer with every kind for each reader, and counts the copies.
+// Tries every kind for the writer with every kind for each reader, and counts the copies. The tensor may also
+// lie in memory that only the writer and one reader's kind share.
 size_t fewest_copies(const Party& writer, const std::vector<Party>& readers) {
   const auto pads = [](const MemoryKindPtr& kind, const Party& party) {
     Node node;
@@ -238,14 +240,20 @@ size_t fewest_copies(const Party& writer, const std::vector<Party>& readers) {
   do {
     const MemoryKindPtr& from = writer.kinds[choice[0]];
     std::set<MemoryKindPtr> copies;
+    std::set<MemoryKindPtr> copies_if_bridged;
+    std::set<MemoryKindPtr> unbridgeable;
     for (size_t i = 0; i < readers.size(); ++i) {
       const MemoryKindPtr& to = readers[i].kinds[choice[i + 1]];
-      const bool imports = (from->traits.export_sources & to->traits.import_sources) != 0 &&
-                           !pads(from, writer) && !pads(to, readers[i]) &&
-                           !from->traits.import_barred_at_boundary && !to->traits.import_barred_at_boundary;
-      if (to != from && !imports) copies.insert(to);
+      if (to == from) continue;
+      const bool may_share = !pads(from, writer) && !pads(to, readers[i]) &&
+                             !from->traits.import_barred_at_boundary && !to->traits.import_barred_at_boundary;
+      const uint32_t reachable = to->traits.export_sources | (to->traits.import_sources & kDescriptor);
+      if (!may_share || (from->traits.export_sources & to->traits.import_sources) == 0) copies.insert(to);
+      if (!may_share || (reachable & from->traits.import_sources) == 0) unbridgeable.insert(to);
+      copies_if_bridged.insert(to);
     }
-    fewest = std::min(fewest, copies.size());
+    fewest =
+        std::min({fewest, copies.size(), copies_if_bridged.size() - (unbridgeable != copies_if_bridged)});
   } while (next_index(choice, choices));
   return fewest;
 }
@@ -330,9 +338,11 @@ TEST_F(TwoBackends, GiveEachOnesReasonWhenNeitherRunsANode) {
 }
 
 TEST_F(TwoBackends, NameTheTensorBackendsAndKindsWhenNoEdgeIsPossible) {
-  const MockSpec sealed{.name = "a",
-                        .kinds = {mock_kind({.id = "vault", .import_sources = kHostPointer}, meter)},
-                        .refused_ops = {"Add"}};
+  const MockSpec sealed{
+      .name = "a",
+      .kinds = {mock_kind({.id = "vault", .import_sources = kHostPointer, .import_barred_at_boundary = true},
+                          meter)},
+      .refused_ops = {"Add"}};
   const std::string error = error_from<Unsupported>([&] { on(sealed, {.name = "b"}); });
   EXPECT_TRUE(error.starts_with(R"(tensor "neg" can't pass from a (memory kind "vault") to b ("host"))"))
       << error;

@@ -130,8 +130,9 @@ class Aliaser {
       return "the buffer is not aligned for its type";
     if (piece.kind != root.kind) {
       const MemoryKind::Traits& traits = compiler_.traits(piece.kind);
-      const uint32_t sources = buffer ? buffer->memory.sources : compiler_.traits(root.kind).export_sources;
-      if ((sources & traits.import_sources) == 0) return "the backend's memory kind can't import it";
+      if (buffer ? (buffer->memory.sources & traits.import_sources) == 0
+                 : !compiler_.sharing.shares(root.kind, piece.kind))
+        return "the backend's memory kind can't import it";
       if (buffer && buffer->memory.is_refused_by(piece.kind)) return "the backend has refused to import it";
       if (buffer && !is_aligned_to_import(*buffer, traits))
         return "the buffer is not aligned for the backend to import";

@@ -112,25 +112,27 @@ class Connector {
     const ValueState& state = values_[value];
     if (state.producer == kNone) {
       const Boundary& input = schedule_.inputs[state.port];
-      return {.value = value,
-              .kind = state.kind,
-              .export_sources = input.buffer.memory.sources,
-              .buffer = &input};
+      return {.value = value, .kind = state.kind, .buffer = &input};
     }
     return {.value = value,
             .kind = kind,
             .producer = &schedule_.tasks[state.producer],
-            .export_sources = compiler_.traits(kind).export_sources,
             .multiples = state.multiples};
   }
 
   // How many times over the value moves if it is made in this kind.
   int64_t cost_in(ValueId value, KindId kind, bool with_source) {
+    const Sharing& sharing = compiler_.sharing;
     int64_t cost = route(schedule_, compiler_, source_of(value, kind), demands_of(value));
     for (const Demand& demand : demands_of(value)) {
       const Task& reader = schedule_.tasks[demand.task];
-      cost += is_concat(reader) && demand.way == Way::kDirect &&
-              values_[reader.step.outputs[0].value].kind != kind;
+      if (!reader.is_window || demand.way != Way::kDirect) continue;
+      // Other windows follow their input, unless it has to follow them into a bridge.
+      const auto is_copied = [&](const Operand& result) {
+        const KindId other = values_[result.value].kind;
+        return other != kind && (is_concat(reader) || sharing.bridge(other) || sharing.bridge(kind));
+      };
+      cost += std::ranges::any_of(reader.step.outputs, is_copied);
     }
     const ValueState& state = values_[value];
     if (state.output_port != kNone && !reaches_output(kind, state.output_port)) {
@@ -145,7 +147,7 @@ class Connector {
 
   void choose_kind(const Task& task, bool with_source) {
     const std::vector<KindId>& kinds = compiler_.kinds_of[task.backend];
-    if (kinds.size() == 1) return;
+    if (kinds.size() == 1 && compiler_.sharing.bridges().empty()) return;
     for (const Operand& output : task.step.outputs) {
       int64_t least = INT64_MAX;
       for (const KindId kind : kinds) {
@@ -153,6 +155,14 @@ class Connector {
         if (cost >= least) continue;
         least = cost;
         values_[output.value].kind = kind;
+      }
+      for (const Sharing::Bridge& bridge : compiler_.sharing.bridges()) {
+        if (least == 0 || values_[output.value].output_port != kNone) break;
+        if (!compiler_.can_use(task.backend, bridge.kind)) continue;
+        const int64_t cost = cost_in(output.value, bridge.kind, with_source);
+        if (cost >= least || !compiler_.sharing.works(bridge)) continue;
+        least = cost;
+        values_[output.value].kind = bridge.kind;
       }
     }
   }

@@ -14,7 +14,8 @@ constexpr int64_t kImpossible = 1 << 20;
 bool host_sees(const MemoryKind::Traits& traits) { return traits.addressable || traits.mappable; }
 
 // A copy between two kinds that the host can't see goes through the host, and moves the bytes twice.
-int64_t copy_cost(const Compiler& compiler, KindId from, KindId to) {
+int64_t copy_cost(const Compiler& compiler, KindId source, KindId to) {
+  const KindId from = compiler.sharing.writer_of(source);
   if (from != to && !(is_reachable(compiler.traits(from)) && is_reachable(compiler.traits(to))))
     return kImpossible;
   return from == to || host_sees(compiler.traits(from)) || host_sees(compiler.traits(to)) ? 1 : 2;
@@ -50,7 +51,8 @@ bool buffer_fits(const Schedule& schedule, const Source& source, const Operand& 
 const char* import_refusal(const Schedule& schedule, const Compiler& compiler, const Source& source,
                            const Demand& demand, KindId kind) {
   const MemoryKind::Traits& traits = compiler.traits(kind);
-  if ((source.export_sources & traits.import_sources) == 0)
+  if (source.buffer ? (source.buffer->buffer.memory.sources & traits.import_sources) == 0
+                    : !compiler.sharing.shares(source.kind, kind))
     return "the one exports nothing that the other imports";
   if (source.buffer && source.buffer->buffer.memory.is_refused_by(kind))
     return "the backend has refused to import it";
@@ -189,9 +191,11 @@ std::string why_copied(const Schedule& schedule, const Compiler& compiler, const
   const Operand& operand = schedule.tasks[demand.task].step.inputs[demand.operand];
   if (!layout_fits(schedule, source.multiples, operand) && !buffer_fits(schedule, source, operand))
     return "the reader needs another layout";
+  const std::string failure = source.producer ? compiler.sharing.failure(source.kind, demand.kind) : "";
   return formatted("memory kinds {} and {} differ, and {}", Quoted{compiler.traits(source.kind).id},
                    Quoted{compiler.traits(demand.kind).id},
-                   import_refusal(schedule, compiler, source, demand, demand.kind));
+                   failure.empty() ? import_refusal(schedule, compiler, source, demand, demand.kind)
+                                   : formatted("they failed to share a buffer: {}", failure));
 }
 
 }  // namespace marquet

@@ -25,8 +25,7 @@ struct Demand {
 struct Source {
   ValueId value = kNone;
   KindId kind = kHostKind;
-  const Task* producer = nullptr;  // Null for a caller's buffer.
-  uint32_t export_sources = 0;
+  const Task* producer = nullptr;    // Null for a caller's buffer.
   const Boundary* buffer = nullptr;  // Null for what a task makes.
   Multiples multiples{};
 };

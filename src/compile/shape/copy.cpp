@@ -297,8 +297,9 @@ LinkKernel make_link_kernel(const Schedule& schedule, const Link& link, const Li
   }
   const bool converts =
       !same_quantization(from_type, to_type) && schedule.graph.nodes[link.node].op != Op::kReinterpret;
-  if (!converts && from.kind == to.kind && compiler.can_use(link.backend, from.kind) &&
-      !is_misaligned(schedule, link.from) && !is_misaligned(schedule, link.to)) {
+  if (!converts && compiler.sharing.writer_of(from.kind) == compiler.sharing.writer_of(to.kind) &&
+      compiler.can_use(link.backend, from.kind) && !is_misaligned(schedule, link.from) &&
+      !is_misaligned(schedule, link.to)) {
     if (std::unique_ptr<Kernel> kernel = compiler.backends[link.backend].backend->copy_kernel(copy))
       return {std::move(kernel), link.backend, element_count(copy.shape) * copy.element_bytes};
   }
