@@ -115,7 +115,7 @@ Outputs run_over_an_input(const Model& model, const Sketch& sketch, const Output
 bool has_concurrent_partitions(const Model& model) {
   const Json report = Json::parse(model.explain());
   return std::ranges::any_of(report["partitions"],
-                             [](const Json& row) { return !row["concurrent"].empty(); });
+                             [](const Json& row) { return row.contains("concurrent"); });
 }
 
 TEST(RandomGraphs, OnRandomBackendsEqualTheReferenceWithoutViews) {

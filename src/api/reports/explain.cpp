@@ -129,7 +129,6 @@ class Explainer {
       Json& row = add_row(partitions_);
       row["backend"] = backend_name(backend);
       row["nodes"] = Json::array();
-      row["concurrent"] = Json::array();
     }
     last_backend_ = backend;
     return static_cast<int64_t>(partitions_.size()) - 1;
@@ -248,8 +247,9 @@ class Explainer {
         if (measurement) add_times(measurement->node_seconds[selection.origin[id]]);
       }
     }
-    for (const auto& [one, other] : concurrent_partitions(schedule))
-      partitions_[rows[one]]["concurrent"].push_back(rows[other]);
+    std::set<std::pair<int64_t, int64_t>> pairs;
+    for (const auto& [one, other] : concurrent_partitions(schedule)) pairs.emplace(rows[one], rows[other]);
+    for (const auto& [one, other] : pairs) partitions_[one]["concurrent"].push_back(other);
   }
 
   // Without a reason, it is no copy.
