@@ -11,4 +11,6 @@ endfunction()
 install(DIRECTORY kit/marquet TYPE INCLUDE COMPONENT development)
 
 marquet_add_plugin(sample sample/sample.c)
+marquet_add_plugin(sample_npu sample_npu/backend.cpp sample_npu/compiler.cpp sample_npu/simulator/driver.cpp)
+target_link_libraries(marquet_sample_npu PRIVATE Threads::Threads)
 add_subdirectory(opencl)
