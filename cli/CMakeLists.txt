@@ -20,7 +20,8 @@ const char* explain_page() { return R\"page(@page@)page\"; }
 
 # The file readers and what they need, which ExecuteNetwork and the fuzzer link too.
 file(GLOB picture_sources CONFIGURE_DEPENDS pictures/*.cpp)
-file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp json.cpp tensors.cpp terminal.cpp text.cpp)
+file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp columns.cpp json.cpp tensors.cpp terminal.cpp
+  text.cpp)
 add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
 target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
@@ -31,6 +32,7 @@ list(REMOVE_ITEM sources ${reader_sources})
 add_executable(marquet_cli ${sources} ${page_source})
 set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
 target_link_libraries(marquet_cli PRIVATE marquet_readers marquet marquet_cli11)
+target_include_directories(marquet_cli PRIVATE ${PROJECT_SOURCE_DIR}/src/api/diagnostics)
 marquet_install(marquet_cli)
 
 # Only the pictures' code does enough work to repay the time that optimising them takes.

@@ -57,12 +57,24 @@ struct BenchArguments {
 struct ExplainArguments {
   std::string html;
   std::string dot;
+  bool all = false;
 };
 
 struct CompareArguments {
   Options against;
-  double tolerance = 0;
+  double tolerance = 0;        // As a share of a tensor's largest value.
+  double steps = 1;            // For quantised tensors,
+  double quantized_share = 0;  // unless this share is more.
   bool all = false;
+};
+
+struct CheckArguments {
+  std::optional<std::string> backend;
+  std::vector<std::string> cases;
+  bool fails_fast = false;
+  bool every_form = false;
+  double seconds = 0;  // After which no case starts; 0 is no limit.
+  double timeout = 30;
 };
 
 struct Arguments {
@@ -74,7 +86,7 @@ struct Arguments {
   BenchArguments bench;
   ExplainArguments explain;
   CompareArguments compare;
-  std::optional<std::string> check;  // The backend to check.
+  CheckArguments check;
 };
 
 }  // namespace marquet::cli

@@ -145,6 +145,11 @@ void add_backend_options(CLI::App& command, Arguments& arguments) {
       });
 }
 
+void add_precision(CLI::App& command, Options& options) {
+  add_choice(command, "--precision", "f32|bf16|f16", "The least precision to compute in",
+             store_choice(options.precision));
+}
+
 void add_model_options(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
   add(command, "MODEL", "", "An ONNX or TFLite file", store(arguments.model))->required();
@@ -154,8 +159,7 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add(command, "--backends", "A,B", "Backends, best first (default: cpu)",
       [&options](const std::string& text) { options.backends = names_in(text); });
   add_number(command, "--threads", "Threads (default: what the process may use)", 0, options.threads);
-  add_choice(command, "--precision", "f32|bf16|f16", "The least precision to compute in",
-             store_choice(options.precision));
+  add_precision(command, options);
   add(command, "--isa", "NAME", "Cap the cpu backend's instruction set, such as scalar, avx2 or neon",
       [&options](const std::string& text) { options.backend_options["cpu"]["isa"] = text; });
   add_choice(command, "--placement", "preference|measured", "Follow the backends' order, or time them",
@@ -234,6 +238,7 @@ struct Against {
   std::optional<Precision> precision;
   std::string isa;
   double tolerance = -1;
+  double steps = -1;
 };
 
 void add_compare_options(CLI::App& command, CompareArguments& compare, Against& against) {
@@ -246,6 +251,8 @@ void add_compare_options(CLI::App& command, CompareArguments& compare, Against& 
       command, "--tolerance",
       "The largest difference, as a share of a tensor's largest value (default: 1e-4; below f32, 5e-2)", 0,
       against.tolerance);
+  add_number(command, "--steps", "The largest difference in a quantised tensor, in its steps (default: 1)", 0,
+             against.steps);
   command.add_flag("--all", compare.all, "List every tensor, not only the outputs and those that differ");
 }
 
@@ -265,7 +272,30 @@ void settle_comparison(Arguments& arguments, const Against& against) {
   if (!against.isa.empty()) other.backend_options["cpu"]["isa"] = against.isa;
   const bool exact = other.precision == Precision::kF32 && arguments.options.precision == Precision::kF32;
   arguments.compare.tolerance = against.tolerance >= 0 ? against.tolerance : (exact ? 1e-4 : 5e-2);
+  // A tolerance that is given holds for quantised tensors too: as steps where a share would allow anything.
+  if (against.steps >= 0) {
+    arguments.compare.steps = against.steps;
+  } else if (against.tolerance == 0 || against.tolerance >= 1) {
+    arguments.compare.steps = against.tolerance;
+  } else if (against.tolerance > 0) {
+    arguments.compare.quantized_share = against.tolerance;
+  }
   arguments.compare.against = std::move(other);
+}
+
+void add_check_options(CLI::App& command, CheckArguments& check, Options& options) {
+  command.option_defaults()->group("The check");
+  add(command, "--check", "NAME", "Run the conformance suite on this backend",
+      [&check](const std::string& name) { check.backend = name; });
+  add_repeated(command, "--case", "NAME", "Only this case, or those with this text or glob in their names",
+               append(check.cases));
+  command.add_flag("--fail-fast", check.fails_fast, "Stop at the first failure");
+  command.add_flag("--every-form", check.every_form, "Try each case in every form that the backend takes");
+  add_number(command, "--seconds", "Start no case after this long", 0, check.seconds);
+  add_number(command, "--timeout", "Seconds after which a load or a run counts as hung (default: 30)", 1,
+             check.timeout);
+  add_number(command, "--threads", "Threads for the check; with 1, no two runs overlap", 0, options.threads);
+  add_precision(command, options);
 }
 
 int dispatch(int argc, char** argv) {
@@ -305,6 +335,8 @@ int dispatch(int argc, char** argv) {
       add_command("inspect", "Describe a model, also one that can't run", inspect_command, {"model.tflite"});
   CLI::App& explain = add_command("explain", "Show where each node runs, each copy and the memory plan",
                                   explain_command, {"model.onnx --backends sample,cpu --html plan.html"});
+  explain.add_flag("--all", arguments.explain.all,
+                   "List every node and copy in full, however many there are");
   add(explain, "--html", "FILE", "Write a self-contained page", store(arguments.explain.html));
   add(explain, "--dot", "FILE", "Write the graph for Graphviz", store(arguments.explain.dot));
   CLI::App& compare = add_command(
@@ -314,11 +346,9 @@ int dispatch(int argc, char** argv) {
   add_compare_options(compare, arguments.compare, against);
   CLI::App& backends =
       add_command("backends", "List the backends, and why any can't be used", backends_command,
-                  {"--plugin ./my_plugins", "--plugin ./mine.so --check mine"});
-  add(backends, "--check", "NAME", "Run the conformance suite on this backend",
-      [&arguments](const std::string& name) { arguments.check = name; });
-  add_number(backends, "--threads", "Threads for the check; with 1, no two runs overlap", 0,
-             arguments.options.threads);
+                  {"--plugin ./my_plugins", "--plugin ./mine.so --check mine",
+                   "--check opencl --case depthwise --fail-fast"});
+  add_check_options(backends, arguments.check, arguments.options);
   for (CLI::App* command : {&run, &bench, &compare}) add_input_options(*command, arguments.inputs);
   for (CLI::App* command : {&run, &bench, &inspect, &explain, &compare})
     add_model_options(*command, arguments);

@@ -1,12 +1,15 @@
 #include "terminal.hpp"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <set>
 
+#include "columns.hpp"
 #include "text.hpp"
 
 namespace marquet::cli {
@@ -15,6 +18,7 @@ namespace {
 constexpr const char* kBold = "1";
 constexpr const char* kDim = "2";
 constexpr const char* kRed = "1;31";
+constexpr size_t kGap = 2;  // Before each of a table's columns.
 
 bool progress_is_shown = false;
 
@@ -30,11 +34,16 @@ std::string styled(FILE* stream, const char* style, const std::string& text) {
   return formatted("{}{}m{}{}", "\x1b[", style, text, "\x1b[0m");
 }
 
-size_t width_of(const std::string& text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
 }  // namespace
+
+size_t terminal_width() {
+  constexpr int64_t kUsual = 80;
+  constexpr int64_t kLeast = 20;
+  const char* variable = std::getenv("COLUMNS");
+  int64_t width = parse_integer(variable == nullptr ? "" : variable).value_or(0);
+  if (winsize size{}; width <= 0 && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0) width = size.ws_col;
+  return width <= 0 ? kUsual : std::max(width, kLeast);
+}
 
 void print_line(std::string_view text) { write(stdout, printable(text) + "\n"); }
 void print_heading(std::string_view text) { write(stdout, styled(stdout, kBold, printable(text)) + "\n"); }
@@ -72,21 +81,54 @@ void Table::add(std::vector<std::string> row) {
   rows_.push_back(std::move(row));
 }
 
+std::vector<size_t> Table::widths(size_t most) const {
+  std::vector<size_t> widths(alignments_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::clamp(width_of(row[i]), widths[i], most);
+  }
+  return widths;
+}
+
+void Table::print_row(const std::vector<std::string>& cells, const std::vector<size_t>& widths,
+                      bool is_header) const {
+  std::string line;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    const std::string padding(widths[i] - std::min(widths[i], width_of(cells[i])), ' ');
+    line.append(kGap, ' ').append(alignments_[i] == 'r' ? padding + cells[i] : cells[i] + padding);
+  }
+  line.erase(line.find_last_not_of(' ') + 1);
+  write(stdout, (is_header ? styled(stdout, kDim, line) : line) + "\n");
+}
+
 void Table::print() const {
   // One very long name should not push every other row's cells off the screen.
   constexpr size_t kWidest = 60;
-  std::vector<size_t> widths(alignments_.size());
-  for (const auto& row : rows_) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::clamp(width_of(row[i]), widths[i], kWidest);
+  const std::vector<size_t> columns = widths(kWidest);
+  for (const auto& row : rows_) print_row(row, columns, has_header_ && &row == rows_.data());
+}
+
+void Table::print(size_t width, size_t most_lines) const {
+  std::vector<size_t> columns = widths(width);
+  // The widest give way, down to what any one character needs.
+  constexpr size_t kNarrowest = 2;
+  for (size_t total = std::accumulate(columns.begin(), columns.end(), kGap * columns.size()); total > width;
+       --total) {
+    size_t& widest = *std::ranges::max_element(columns);
+    if (widest > kNarrowest) --widest;
   }
   for (const auto& row : rows_) {
-    std::string line;
+    std::vector<std::vector<std::string>> lines;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - std::min(widths[i], width_of(row[i])), ' ');
-      line += "  " + (alignments_[i] == 'r' ? padding + row[i] : row[i] + padding);
+      std::vector<std::string> parts =
+          alignments_[i] == 'w' ? wrapped(row[i], columns[i]) : std::vector{row[i]};
+      if (parts.size() > most_lines) {
+        parts[most_lines - 1] = join({parts.begin() + most_lines - 1, parts.end()}, " ");
+        parts.resize(most_lines);
+      }
+      if (lines.size() < parts.size()) lines.resize(parts.size(), std::vector<std::string>(row.size()));
+      for (size_t line = 0; line < parts.size(); ++line) lines[line][i] = shortened(parts[line], columns[i]);
     }
-    line.erase(line.find_last_not_of(' ') + 1);
-    write(stdout, (has_header_ && &row == rows_.data() ? styled(stdout, kDim, line) : line) + "\n");
+    for (const auto& cells : lines) print_row(cells, columns, has_header_ && &row == rows_.data());
   }
 }
 

@@ -5,7 +5,7 @@
 namespace marquet::cli {
 
 int backends_command(const Arguments& arguments) {
-  if (arguments.check) return check_command(arguments);
+  if (arguments.check.backend) return check_command(arguments);
   Json rows = Json::array();
   Table table("lll");
   for (const BackendInfo& info : backends(arguments.options)) {

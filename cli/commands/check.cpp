@@ -1,14 +1,15 @@
 // marquet backends --check: runs the conformance suite on one backend, against the reference backend.
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <future>
+#include <filesystem>
+#include <numbers>
 
 #include "commands/commands.hpp"
-#include "conformance/trial.hpp"
-#include "marquet/model.hpp"
-#include "tensors.hpp"
+#include "conformance/runs.hpp"
+#include "conformance/survey.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
 
@@ -16,195 +17,257 @@ namespace marquet::cli {
 namespace {
 
 using conformance::Case;
-using conformance::Setting;
-using conformance::Trial;
+using conformance::Deadline;
+using conformance::Finding;
+using conformance::Outcome;
+using Names = std::vector<std::string>;
 
-constexpr std::pair<Setting, const char*> kSettings[] = {{Setting::kPlain, "plain"},
-                                                         {Setting::kSwapped, "constants and inputs swapped"},
-                                                         {Setting::kWindows, "on windows"},
-                                                         {Setting::kNeighbours, "beside another backend"},
-                                                         {Setting::kOpenShapes, "with an open size"}};
+// Each hang costs seconds, so a backend that keeps hanging is given up.
+constexpr int kMostHangs = 8;
+// Of the time that --seconds gives.
+constexpr double kShareForLimits = 0.2;
 
-// Floats may differ by this share of a tensor's largest value, and quantised numbers by one step.
-constexpr double kTolerance = 1e-4;
-constexpr double kHalfTolerance = 2e-3;
+// A backend's cache starts empty, so that all is compiled, and nothing wrong stays behind.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::error_code error;
+    path_ = std::filesystem::temp_directory_path(error) / "marquet-XXXXXX";
+    if (error || mkdtemp(path_.data()) == nullptr) path_.clear();
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code error;
+    if (!path_.empty()) std::filesystem::remove_all(path_, error);
+  }
 
-struct Feed {
-  std::vector<Tensor> tensors;
-  Bindings bindings;
+  // Empty if none could be made.
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
 };
 
-Feed feed_for(const Trial& trial, uint64_t seed) {
-  Feed feed;
-  for (const auto& [name, sample] : trial.inputs) {
-    feed.tensors.push_back(random_tensor(sample, seed * 16 + feed.tensors.size()));
-    feed.bindings.push_back({name, feed.tensors.back()});
+// A pattern is a whole name, or else a glob for any part of one.
+void keep_chosen(const Names& patterns, std::vector<Case>& fixed, std::vector<Finding>& findings) {
+  if (patterns.empty()) return;
+  std::vector<std::vector<Case>*> lists{&fixed};
+  for (Finding& finding : findings) lists.push_back(&finding.cases);
+  const auto any_matches = [&](const std::string& glob) {
+    return std::ranges::any_of(lists, [&](const std::vector<Case>* cases) {
+      return std::ranges::any_of(
+          *cases, [&](const Case& tried) { return fnmatch(glob.c_str(), tried.name.c_str(), 0) == 0; });
+    });
+  };
+  Names globs;
+  for (const std::string& pattern : patterns) {
+    globs.push_back(any_matches(pattern) ? pattern : formatted("*{}*", pattern));
+    if (!any_matches(globs.back()))
+      throw UsageError(formatted("no case for this backend matches {}", quote(pattern)));
   }
-  return feed;
-}
-
-// Other elements, since the same bytes are read with the axes in reverse order.
-Feed transposed(Feed feed) {
-  for (Binding& binding : feed.bindings) {
-    const TensorView dense = binding.tensor;
-    Shape strides;
-    int64_t stride = 1;
-    for (const int64_t size : dense.shape()) strides.push_back(std::exchange(stride, stride * size));
-    binding.tensor = TensorView(dense.dtype(), dense.address(), dense.shape(), strides);
-  }
-  return feed;
-}
-
-void compare(const Tensor& got, const Tensor& expected, const TensorInfo& info) {
-  if (got.dtype() != expected.dtype() || got.shape() != expected.shape()) {
-    throw Error(formatted("the result is {} {}, not {} {}", got.dtype(), got.shape(), expected.dtype(),
-                          expected.shape()));
-  }
-  const std::vector<double> ours = numbers_of(got);
-  const std::vector<double> theirs = numbers_of(expected);
-  double largest = 0;
-  for (const double number : theirs)
-    largest = std::max(largest, std::isfinite(number) ? std::abs(number) : 0);
-  double allowed = is_quantized(info) ? 1 : 0;
-  if (is_real(got.dtype())) allowed = largest * (dtype_size(got.dtype()) < 4 ? kHalfTolerance : kTolerance);
-  for (size_t i = 0; i < ours.size(); ++i) {
-    if (ours[i] == theirs[i] || std::abs(ours[i] - theirs[i]) <= allowed) continue;
-    if (std::isnan(ours[i]) && std::isnan(theirs[i])) continue;
-    throw Error(formatted("element {} of a result of shape {} is {}, not {}", i, got.shape(),
-                          significant(ours[i], 7), significant(theirs[i], 7)));
+  for (std::vector<Case>* cases : lists) {
+    std::erase_if(*cases, [&](const Case& tried) {
+      return std::ranges::none_of(
+          globs, [&](const std::string& glob) { return fnmatch(glob.c_str(), tried.name.c_str(), 0) == 0; });
+    });
   }
 }
 
-void run_and_compare(Context context, const Model& reference, const Feed& feed) {
-  const Outputs expected = reference.run(feed.bindings);
-  std::vector<Tensor> before;
-  before.reserve(feed.tensors.size());
-  for (const Tensor& tensor : feed.tensors) before.push_back(Tensor::copy_of(tensor));
-  // The second run finds the first one's leavings in its memory.
-  for (int run = 0; run < 2; ++run) {
-    const Outputs got = context.run(feed.bindings);
-    for (size_t i = 0; i < got.size(); ++i) compare(got[i], expected[i], reference.outputs()[i]);
-  }
-  for (size_t i = 0; i < before.size(); ++i) {
-    if (before[i].bytes() > 0 &&
-        std::memcmp(before[i].address(), feed.tensors[i].address(), before[i].bytes()) != 0)
-      throw Error("an input was overwritten");
-  }
-}
-
-// Empty if the backend runs a node under test, and otherwise its reason.
-std::string refusal_of(const Model& model, const Trial& trial, const std::string& backend) {
-  std::map<std::string, Shape> shapes;
-  for (const auto& [name, sample] : trial.inputs) shapes[name] = sample.shape;
-  std::string reason = "no node is left to run";
-  for (const Json& node : Json::parse(model.explain(shapes))["nodes"].items()) {
-    std::vector<std::string> names = node["sources"].texts();
-    names.push_back(node["name"].text());
-    if (std::none_of(names.begin(), names.end(),
-                     [](const auto& name) { return name.starts_with(Trial::kTested); }))
-      continue;
-    if (node["backend"].text() == backend) return {};
-    for (const Json& refusal : node["refusals"].items()) reason = refusal["reason"].text();
-  }
-  return reason;
-}
-
-// Kernels are bound to a caller's strides only where copies are forbidden.
-void run_on_strides(const Trial& trial, Options options, const Model& reference) {
-  options.zero_copy = ZeroCopy::kRequire;
-  const Feed feed = transposed(feed_for(trial, 1));
-  std::optional<Model> model;
-  try {
-    model = Model::build(trial.builder, options);
-    model->run(feed.bindings);
-  } catch (const InvalidInput&) {
-    return;  // The backend needs a copy of the buffers,
-  } catch (const Unsupported&) {
-    return;  // or of what passes between it and `reference`.
-  }
-  run_and_compare(model->context(), reference, feed);
-}
-
-// Throws if the backend is wrong. Returns its reason if it takes no part.
-std::string try_setting(const Case& tried, Setting setting, Options options, const std::string& backend) {
-  Trial trial(setting);
-  trial.output(tried.build(trial));
-  const Model reference = Model::build(trial.builder, {.backends = {"reference"}, .threads = 1});
-  if (trial.has_neighbours) options.pin = {{formatted("{}*", Trial::kNeighbour), "reference"}};
-  const Model model = Model::build(trial.builder, options);
-  std::string reason = refusal_of(model, trial, backend);
-  if (!reason.empty()) return reason;
-  run_and_compare(model.context(), reference, feed_for(trial, 0));
-  if (setting != Setting::kPlain) return {};
-  run_and_compare(model.context(), reference, transposed(feed_for(trial, 1)));
-  run_on_strides(trial, options, reference);
-  // Device simulators are seldom thread-safe.
-  std::future<void> other =
-      std::async(options.threads == 1 ? std::launch::deferred : std::launch::async,
-                 [&] { run_and_compare(model.context(), reference, feed_for(trial, 2)); });
-  run_and_compare(model.context(), reference, feed_for(trial, 3));
-  other.get();
-  return {};
-}
-
-struct Verdict {
-  std::string result;
-  std::string reason;
+struct Row {
+  std::string name;
+  const Case* tried = nullptr;
+  const Finding* finding = nullptr;
+  size_t place = 0;  // Among the finding's cases, or the fixed ones.
+  std::string result = "skipped";
+  std::string reason{};
+  Names adapted{};
 };
 
-Verdict try_case(const Case& tried, const Options& options, const std::string& backend) {
-  Verdict verdict{"refused", ""};
-  for (const auto& [setting, name] : kSettings) {
-    try {
-      const std::string reason = try_setting(tried, setting, options, backend);
-      if (reason.empty()) verdict = {"passed", ""};
-      if (setting == Setting::kPlain) verdict.reason = reason;
-    } catch (const Error& error) {
-      return {"failed", formatted("{}: {}", name, error.what())};
+void add_once(Names& names, const std::string& name) {
+  if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
+// What the backend takes of a family: for each type, and then at all.
+Json as_json(const Finding& finding, const std::vector<Row>& rows) {
+  const conformance::Family& family = *finding.family;
+  Json types = Json::array();
+  for (auto first = finding.forms.begin(); first != finding.forms.end();) {
+    Names layouts;
+    Names roundings;
+    Names weights;
+    const DType dtype = first->dtype;
+    bool symmetric = true;
+    for (; first != finding.forms.end() && first->dtype == dtype; ++first) {
+      add_once(layouts, layout_name(*first, family.layouts));
+      add_once(roundings, rounding_name(*first));
+      if (family.has_weights) add_once(weights, weights_name(*first));
+      symmetric &= first->symmetric;
     }
+    types.push(Json::object({{"dtype", dtype_name(dtype)},
+                             {"layouts", layouts},
+                             {"roundings", roundings},
+                             {"weights", weights},
+                             {"symmetric", symmetric}}));
   }
-  return verdict;
+  Names needs = phrases_of(finding.limits);
+  if (finding.needs_constant_weights) needs.emplace_back("constant weights");
+  // A case's name is its family's, its pattern's and its form's.
+  Names refused;
+  Names taken;
+  for (const Row& row : rows) {
+    if (row.finding != &finding) continue;
+    const size_t start = family.name.size() + 2;
+    add_once(row.result == "refused" ? refused : taken, row.name.substr(start, row.name.rfind(" (") - start));
+  }
+  std::erase_if(refused, [&](const std::string& name) { return std::ranges::count(taken, name) > 0; });
+  return Json::object({{"operator", family.name}, {"types", types}, {"needs", needs}, {"refuses", refused}});
+}
+
+// Neighbours that are taken alike share a line.
+void add_merged(std::vector<std::pair<Names, Names>>& groups, const std::string& name, const Names& lines) {
+  if (groups.empty() || groups.back().second != lines) groups.emplace_back(Names(), lines);
+  groups.back().first.push_back(name);
+}
+
+Names lines_of(const Json& takes) {
+  std::vector<std::pair<Names, Names>> types;
+  for (const Json& type : takes["types"].items()) {
+    Names parts;
+    if (type["symmetric"].is_true()) parts.emplace_back("symmetric");
+    for (const auto& [key, lead] :
+         {std::pair{"layouts", ""}, {"roundings", "rounding as "}, {"weights", "weights "}}) {
+      if (!type[key].items().empty()) parts.push_back(lead + join(type[key].texts(), " or "));
+    }
+    add_merged(types, type["dtype"].text(), parts);
+  }
+  Names lines;
+  for (const auto& [names, parts] : types)
+    lines.push_back(join(names, ", ") + (parts.empty() ? "" : ": ") + join(parts, "; "));
+  if (!takes["needs"].items().empty()) lines.push_back("only with " + join(takes["needs"].texts(), " and "));
+  if (!takes["refuses"].items().empty()) lines.push_back("refuses " + join(takes["refuses"].texts(), "; "));
+  return lines;
+}
+
+void print_report(const Json& report) {
+  std::vector<std::pair<Names, Names>> operators;
+  for (const Json& takes : report["takes"].items())
+    add_merged(operators, takes["operator"].text(), lines_of(takes));
+  Table table("ww");
+  for (const auto& [names, lines] : operators) {
+    for (const std::string& line : lines) table.add({&line == lines.data() ? join(names, ", ") : "", line});
+  }
+  if (!operators.empty()) print_heading("It takes");
+  table.print(terminal_width());
+  for (const Json& row : report["cases"].items()) {
+    if (row["result"].text() != "failed") continue;
+    print_heading(formatted("failed  {}", row["name"].text()));
+    print_line(formatted("  {}", row["reason"].text()));
+  }
+  const int64_t skipped = report["skipped"].integer();
+  print_line(formatted("{}: {} passed, {} failed, {} refused{}", report["backend"].text(),
+                       report["passed"].integer(), report["failed"].integer(), report["refused"].integer(),
+                       skipped > 0 ? formatted(", {} skipped", skipped) : ""));
+}
+
+Json report_of(const std::string& backend, const std::vector<Finding>& findings,
+               const std::vector<Row>& rows) {
+  Json report = Json::object({{"backend", backend}});
+  for (const char* result : {"passed", "failed", "refused", "skipped"})
+    report.set(result, static_cast<int64_t>(std::ranges::count(rows, result, &Row::result)));
+  Json takes = Json::array();
+  for (const Finding& finding : findings) {
+    // A backend may accept what it then fails to compile.
+    if (std::ranges::any_of(
+            rows, [&](const Row& row) { return row.finding == &finding && row.result != "refused"; }))
+      takes.push(as_json(finding, rows));
+  }
+  report.set("takes", takes);
+  Json cases = Json::array();
+  for (const Row& row : rows)
+    cases.push(Json::object(
+        {{"name", row.name}, {"result", row.result}, {"reason", row.reason}, {"adapted", row.adapted}}));
+  report.set("cases", cases);
+  return report;
+}
+
+// Each list's first case comes first, and the rest are spread so that a check which is cut short has seen
+// some of everything.
+std::vector<Row*> in_running_order(std::vector<Row>& rows) {
+  const auto turn = [](const Row* row) {
+    return std::fmod(static_cast<double>(row->place) * std::numbers::phi, 1);
+  };
+  std::vector<Row*> order;
+  for (Row& row : rows) {
+    if (row.tried != nullptr) order.push_back(&row);
+  }
+  std::ranges::stable_sort(order, {}, turn);
+  return order;
+}
+
+void run_cases(const std::vector<Row*>& rows, const Options& options, bool fails_fast,
+               const Deadline& deadline, conformance::Isolation& isolation) {
+  const auto task = [&](size_t index, const conformance::Announce& announce) {
+    if (deadline.has_passed()) return Json();
+    const conformance::Verdict verdict = try_case(*rows[index]->tried, options, announce);
+    return Json::object({{"refusal", verdict.refusal}, {"adapted", phrases_of(verdict.concessions)}});
+  };
+  int hangs = 0;
+  isolation.run(rows.size(), task, [&](size_t index, const Outcome& outcome) {
+    Row& row = *rows[index];
+    show_progress(index + 1, rows.size());
+    if (outcome.failure.empty()) {
+      if (outcome.value.is_null()) return true;
+      row.reason = outcome.value["refusal"].text();
+      row.result = row.reason.empty() ? "passed" : "refused";
+      row.adapted = outcome.value["adapted"].texts();
+      return true;
+    }
+    row.result = "failed";
+    row.reason = outcome.failure;
+    hangs += outcome.hung;
+    if (hangs == kMostHangs)
+      print_note(formatted("the backend hung {} times, so the other cases are skipped", hangs));
+    return !fails_fast && hangs < kMostHangs;
+  });
 }
 
 }  // namespace
 
 int check_command(const Arguments& arguments) {
-  const std::string& backend = *arguments.check;
+  const CheckArguments& check = arguments.check;
+  const TemporaryFolder folder;
   Options options = arguments.options;
-  // An empty model shows whether the backend exists, takes its options and is available.
-  options.backends = {backend};
-  Builder nothing;
-  nothing.output("y", nothing.input("x", DType::kFloat32, {1}));
-  Model::build(nothing, options);
-  options.backends.emplace_back("reference");
+  options.backends = {*check.backend, "reference"};
+  if (!options.cache) options.cache = folder.path();
 
-  const std::vector<Case> cases = conformance::all_cases();
-  std::map<std::string, int64_t> counts;
-  Json rows = Json::array();
-  Table table("lll");
-  for (size_t i = 0; i < cases.size(); ++i) {
-    const Verdict verdict = try_case(cases[i], options, backend);
-    ++counts[verdict.result];
-    rows.push(
-        Json::object({{"name", cases[i].name}, {"result", verdict.result}, {"reason", verdict.reason}}));
-    if (verdict.result != "refused") table.add({verdict.result, cases[i].name, verdict.reason});
-    show_progress(i + 1, cases.size());
-  }
-  const int64_t passed = counts["passed"];
-  const int64_t failed = counts["failed"];
-  const int64_t refused = counts["refused"];
-  if (arguments.json) {
-    print_json(Json::object({{"backend", backend},
-                             {"passed", passed},
-                             {"failed", failed},
-                             {"refused", refused},
-                             {"cases", rows}}));
-  } else {
-    table.print();
-    print_line(formatted("{}: {} passed, {} failed, {} refused", backend, passed, failed, refused));
-  }
+  const Deadline deadline(check.seconds);
+  conformance::Isolation isolation(check.timeout);
+  const std::vector<conformance::Family> families = conformance::all_families();
+  conformance::Survey survey = find_forms(families, check.every_form, options, isolation);
+  std::vector<Case> fixed = conformance::fixed_cases();
+  keep_chosen(check.cases, fixed, survey.findings);
+  find_limits(survey, options, Deadline(check.seconds * kShareForLimits), isolation);
+
+  std::vector<Row> rows;
+  for (const auto& [name, reason] : survey.failures)
+    rows.push_back({.name = name, .result = "failed", .reason = reason});
+  const auto add = [&](const std::vector<Case>& more, const Finding* finding) {
+    for (size_t i = 0; i < more.size(); ++i)
+      rows.push_back({.name = more[i].name, .tried = &more[i], .finding = finding, .place = i});
+  };
+  for (const Finding& finding : survey.findings) add(finding.cases, &finding);
+  add(fixed, nullptr);
+  if (survey.failures.empty() || !check.fails_fast)
+    run_cases(in_running_order(rows), options, check.fails_fast, deadline, isolation);
+
+  const Json report = report_of(*check.backend, survey.findings, rows);
+  arguments.json ? print_json(report) : print_report(report);
+  const int64_t passed = report["passed"].integer();
+  const int64_t failed = report["failed"].integer();
   if (passed + failed == 0)
-    print_error(formatted("backend {} refused every case, so nothing was checked", backend));
+    print_error(formatted("backend {} {}, so nothing was checked", *check.backend,
+                          report["skipped"].integer() > 0 ? "took no case in time" : "refused every case"));
   return passed > 0 && failed == 0 ? 0 : 1;
 }
 

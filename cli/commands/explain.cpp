@@ -5,6 +5,7 @@
 #include "files/destinations.hpp"
 #include "files/disk.hpp"
 #include "inputs.hpp"
+#include "plan_text.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
 
@@ -91,64 +92,6 @@ std::string dot_of(const Json& drawing) {
   return dot + "}\n";
 }
 
-void print_nodes(const Json& report) {
-  Table table("rlllll", {"part", "backend", "op", "kernel", "node", "not elsewhere, because"});
-  for (const Json& node : report["nodes"].items()) {
-    std::vector<std::string> reasons;
-    for (const Json& refusal : node["refusals"].items())
-      reasons.push_back(formatted("{}: {}", refusal["backend"].text(), refusal["reason"].text()));
-    table.add({node["partition"].text(), node["backend"].text(), node["op"].text(), node["kernel"].text(),
-               node["name"].text(), join(reasons, "; ")});
-  }
-  print_heading("Nodes");
-  table.print();
-}
-
-void print_transfers(const Json& report) {
-  Table table("lrlll", {"how", "bytes", "where", "tensor", "why"});
-  bool any = false;
-  const auto add = [&](const std::string& how, const Json& row, const std::string& where) {
-    table.add({how, row["bytes"].text(), where, row["tensor"].text(),
-               how == "reorder" ? "it is needed in another layout" : row["reason"].text()});
-    any = true;
-  };
-  for (const Json& edge : report["edges"].items())
-    add(edge["strategy"].text(), edge, formatted("{} -> {}", edge["from"].text(), edge["to"].text()));
-  for (const Json& view : report["views"].items()) {
-    if (!view["zero_copy"].is_true())
-      add("copy", view, formatted("{} {}", view["op"].text(), view["node"].text()));
-  }
-  for (const Json& buffer : report["buffers"].items()) {
-    if (buffer["strategy"].text() == "copy") add("copy", buffer, "the caller's buffer");
-  }
-  for (const Json& reorder : report["reorders"].items()) add("reorder", reorder, reorder["backend"].text());
-  if (!any) return;
-  print_heading("Edges between backends, and copies");
-  table.print();
-}
-
-void print_summary(const Json& report) {
-  std::map<std::string, std::pair<int64_t, int64_t>> backends;  // Nodes and partitions.
-  for (const Json& node : report["nodes"].items()) ++backends[node["backend"].text()].first;
-  for (const Json& partition : report["partitions"].items()) ++backends[partition["backend"].text()].second;
-  Table table("ll");
-  for (const auto& [name, counts] : backends)
-    table.add(
-        {name, formatted("{} in {}", counted(counts.first, "node"), counted(counts.second, "partition"))});
-  const std::vector<Json> views = report["views"].items();
-  const auto free_views =
-      std::count_if(views.begin(), views.end(), [](const Json& view) { return view["zero_copy"].is_true(); });
-  if (!views.empty())
-    table.add(
-        {"views", formatted("{} of {} need no copy", free_views, counted(std::ssize(views), "window"))});
-  table.add({"copied", bytes_text(report["copied_bytes"].number()) + " a run"});
-  table.add({"reordered", bytes_text(report["reordered_bytes"].number()) + " a run"});
-  table.add({"arenas", formatted("{}, for at most {} live", bytes_text(report["arena_bytes"].number()),
-                                 bytes_text(report["peak_live_bytes"].number()))});
-  print_heading("Summary");
-  table.print();
-}
-
 }  // namespace
 
 int explain_command(const Arguments& arguments) {
@@ -165,11 +108,8 @@ int explain_command(const Arguments& arguments) {
     print_json(report);
     return 0;
   }
-  if (files.html.empty() && files.dot.empty()) {
-    print_nodes(report);
-    print_transfers(report);
-  }
-  print_summary(report);
+  if (files.html.empty() && files.dot.empty()) print_plan(report, files.all);
+  print_plan_summary(report);
   return 0;
 }
 

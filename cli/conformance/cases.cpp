@@ -1,13 +1,13 @@
-// The graphs of the conformance suite. Sizes are odd, and some lie just past the usual tile sizes.
+// The fixed cases. Sizes are odd, and some lie just past the usual tile sizes.
 
-#include "conformance/trial.hpp"
+#include "conformance/cases.hpp"
+
 #include "text.hpp"
 
 namespace marquet::cli::conformance {
 namespace {
 
 using Cases = std::vector<Case>;
-using Ints = std::vector<int64_t>;
 using Rounding = Quantization::Rounding;
 
 Sample floats(Shape shape) { return {std::move(shape)}; }
@@ -272,7 +272,7 @@ void add_graphs(Cases& cases) {
 
 }  // namespace
 
-std::vector<Case> all_cases() {
+std::vector<Case> fixed_cases() {
   Cases cases;
   add_elementwise(cases);
   add_spatial(cases);
@@ -281,6 +281,7 @@ std::vector<Case> all_cases() {
   add_quantized(cases, DType::kInt8, Rounding::kTflite);
   add_quantized(cases, DType::kUint8, Rounding::kOnnx);
   add_graphs(cases);
+  add_transformer_cases(cases);
   return cases;
 }
 

@@ -28,23 +28,9 @@ TensorInfo port_info(const Port& port, TensorType type) {
   return info;
 }
 
-Compiler make_compiler(Options options) {
-  constexpr int kMostThreads = 1024;
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    fail(Fault::kInvalidInput, "threads must be from 0 to {}, not {}", kMostThreads, options.threads);
-  }
-  options.threads = usable_threads(options.threads);
-  options.cancelled = nullptr;
-  return {choose_backends(options), options};
-}
-
 Model load_bytes(const FileBytes& file, const Options& options) {
   Compiler compiler = make_compiler(options);
-  ImportedModel imported = import_model(file, {.limits = options.limits,
-                                               .signature = options.signature,
-                                               .custom_op = custom_ops_of(compiler.backends),
-                                               .map_external_data = options.map_weights,
-                                               .threads = compiler.options.threads});
+  ImportedModel imported = import_model(file, import_options_of(compiler));
   return make_model(std::move(imported), std::move(compiler));
 }
 
@@ -117,6 +103,25 @@ TensorInfo info_of(std::string name, const TensorType& type) {
           type.shape,
           std::vector<std::string>(type.shape.size()),
           type.quantization ? *type.quantization : Quantization()};
+}
+
+Compiler make_compiler(Options options) {
+  constexpr int kMostThreads = 1024;
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    fail(Fault::kInvalidInput, "threads must be from 0 to {}, not {}", kMostThreads, options.threads);
+  }
+  options.threads = usable_threads(options.threads);
+  options.cancelled = nullptr;
+  return {choose_backends(options), options};
+}
+
+ImportOptions import_options_of(const Compiler& compiler) {
+  const Options& options = compiler.options;
+  return {.limits = options.limits,
+          .signature = options.signature,
+          .custom_op = custom_ops_of(compiler.backends),
+          .map_external_data = options.map_weights,
+          .threads = compiler.options.threads};
 }
 
 Model make_model(ImportedModel imported, Compiler compiler) {

@@ -8,6 +8,10 @@
 
 namespace marquet {
 
+// Checks the options, and makes the backends that they name.
+Compiler make_compiler(Options options);
+ImportOptions import_options_of(const Compiler& compiler);
+
 // A model on backends that the caller has made. Model::load and Model::build end here.
 Model make_model(ImportedModel imported, Compiler compiler);
 

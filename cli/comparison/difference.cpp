@@ -1,0 +1,46 @@
+#include "comparison/difference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tensors.hpp"
+#include "text.hpp"
+
+namespace marquet::cli {
+
+Difference difference_of(const Tensor& tested, const Tensor& other) {
+  const std::vector<double> a = numbers_of(tested);
+  const std::vector<double> b = numbers_of(other);
+  if (tested.shape() != other.shape() || a.size() != b.size())
+    return {.largest = INFINITY, .flaw = formatted("has shape {} against {}", tested.shape(), other.shape())};
+  Difference difference;
+  bool tested_has_nan = false;
+  bool other_has_nan = false;
+  for (size_t i = 0; i < a.size(); ++i) {
+    tested_has_nan |= std::isnan(a[i]);
+    other_has_nan |= std::isnan(b[i]);
+    if (std::isfinite(b[i])) difference.largest_value = std::max(difference.largest_value, std::abs(b[i]));
+    if (a[i] != b[i]) difference.largest = std::fmax(difference.largest, std::abs(a[i] - b[i]));
+  }
+  if (tested_has_nan || other_has_nan) {
+    difference.flaw =
+        formatted("has a NaN on {}",
+                  !other_has_nan ? "the tested side" : (tested_has_nan ? "both sides" : "the other side"));
+  }
+  return difference;
+}
+
+Tensor disturbed(const Tensor& tensor, bool is_quantized, double share) {
+  if (!tensor.has_value() || (!is_quantized && !is_real(tensor.dtype()))) return tensor;
+  std::vector<double> numbers = numbers_of(tensor);
+  std::mt19937 bits(numbers.size());
+  for (double& number : numbers) {
+    const double sign = bits() % 2 == 0 ? 1 : -1;
+    number += is_quantized ? sign : (std::isfinite(number) ? sign * share * number : 0);
+  }
+  // A cast from floats saturates.
+  return cast(tensor_of(numbers, tensor.shape()), tensor.dtype());
+}
+
+}  // namespace marquet::cli

@@ -1,0 +1,24 @@
+// How two sides' values of one tensor differ.
+#pragma once
+
+#include <string>
+
+#include "marquet/tensor.hpp"
+
+namespace marquet::cli {
+
+struct Difference {
+  double largest = 0;        // Between two elements. Infinite if the shapes differ.
+  double largest_value = 0;  // The other side's, of those that are finite.
+  std::string flaw{};        // What no tolerance excuses: other shapes, or a NaN.
+
+  double share() const { return largest == 0 ? 0 : largest / largest_value; }
+};
+
+Difference difference_of(const Tensor& tested, const Tensor& other);
+
+// The tensor as other rounding might have left it: each element moves up or down by this share of itself, or
+// by a step if it is quantised. Other integers stay.
+Tensor disturbed(const Tensor& tensor, bool is_quantized, double share);
+
+}  // namespace marquet::cli
