@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend_api/coherence.hpp"
+#include "backend_api/kind_details.hpp"
 
 namespace marquet {
 

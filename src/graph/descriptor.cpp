@@ -49,6 +49,13 @@ int64_t size_of(int descriptor) {
   return end;
 }
 
+// Before Linux 5.3, all dma-bufs share one inode, which has no size.
+std::pair<uint64_t, uint64_t> file_of(int descriptor) {
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0 || status.st_size == 0) return {};
+  return {status.st_dev, status.st_ino};
+}
+
 }  // namespace
 
 Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t offset) {
@@ -73,6 +80,7 @@ Tensor Tensor::from_descriptor(int descriptor, DType dtype, Shape shape, int64_t
   const Storage::Memory memory{
       .address = mapping->address == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapping->address),
       .descriptor = mapping->descriptor,
+      .file = file_of(descriptor),
       .begin = offset,
       .end = end,
       .writers = may_write ? Writers::kAny : others};

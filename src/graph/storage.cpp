@@ -36,7 +36,7 @@ Tensor Storage::view(const TensorView& tensor, DType dtype, Shape shape, Shape s
 Tensor Storage::adopt(const TensorView& view) {
   Tensor tensor(view, nullptr);
   if (view.storage_) return tensor;
-  checked_bytes(view.dtype(), view.shape());
+  checked_bytes(view.dtype(), view.shape());  // Refuses a sequence, and no value.
   const int64_t bytes = extent_bytes(view);
   const bool may_write = view.writable() || pages_are_writable(view.address(), bytes);
   tensor.storage_ = std::make_shared<Storage>(Memory{.address = static_cast<std::byte*>(view.address()),

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "marquet/tensor.hpp"
@@ -20,6 +21,8 @@ class Storage {
   struct Memory {
     std::byte* address = nullptr;  // Of offset 0. Null if the CPU can't address it.
     int descriptor = -1;
+    // The device and inode of the file behind the descriptor, or zeros if they don't tell it from others.
+    std::pair<uint64_t, uint64_t> file{};
     // The offsets between which its tensors lie.
     int64_t begin = 0;
     int64_t end = 0;

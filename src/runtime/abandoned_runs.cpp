@@ -28,6 +28,27 @@ bool may_write(const AbandonedRun& run, std::span<const TensorView* const> tenso
   });
 }
 
+void await_runs(const Engine* engine, std::span<const TensorView* const> inputs,
+                std::span<const TensorView* const> outputs) {
+  if (!has_entries) return;
+  std::vector<Entry>& all = entries();
+  std::vector<Entry> known;
+  {
+    const BriefLock lock(&all);
+    std::erase_if(all, [](const Entry& entry) { return entry.dispatcher.expired(); });
+    has_entries = !all.empty();
+    known = all;
+  }
+  for (const Entry& entry : known) {
+    const std::shared_ptr<const Dispatcher> dispatcher = entry.dispatcher.lock();
+    const std::shared_ptr<const AbandonedRun> run = entry.run.lock();
+    if (dispatcher && run &&
+        (run->engine.get() == engine || may_write(*run, inputs) || may_write(*run, outputs))) {
+      dispatcher->await_devices();
+    }
+  }
+}
+
 }  // namespace
 
 void abandon(const std::shared_ptr<Dispatcher>& dispatcher, const std::shared_ptr<const AbandonedRun>& run) {
@@ -42,23 +63,9 @@ void abandon(const std::shared_ptr<Dispatcher>& dispatcher, const std::shared_pt
 
 void await_abandoned_runs(const Engine& engine, std::span<const TensorView* const> inputs,
                           std::span<const TensorView* const> outputs) {
-  if (!has_entries) return;
-  std::vector<Entry>& all = entries();
-  std::vector<Entry> known;
-  {
-    const BriefLock lock(&all);
-    std::erase_if(all, [](const Entry& entry) { return entry.dispatcher.expired(); });
-    has_entries = !all.empty();
-    known = all;
-  }
-  for (const Entry& entry : known) {
-    const std::shared_ptr<const Dispatcher> dispatcher = entry.dispatcher.lock();
-    const std::shared_ptr<const AbandonedRun> run = entry.run.lock();
-    if (dispatcher && run &&
-        (run->engine.get() == &engine || may_write(*run, inputs) || may_write(*run, outputs))) {
-      dispatcher->await_devices();
-    }
-  }
+  await_runs(&engine, inputs, outputs);
 }
+
+void await_abandoned_writes(std::span<const TensorView* const> tensors) { await_runs(nullptr, tensors, {}); }
 
 }  // namespace marquet

@@ -31,5 +31,7 @@ void abandon(const std::shared_ptr<Dispatcher>& dispatcher, const std::shared_pt
 // as Dispatcher::await_devices() does.
 void await_abandoned_runs(const Engine& engine, std::span<const TensorView* const> inputs,
                           std::span<const TensorView* const> outputs);
+// Only for the latter.
+void await_abandoned_writes(std::span<const TensorView* const> tensors);
 
 }  // namespace marquet

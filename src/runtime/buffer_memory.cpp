@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend_api/coherence.hpp"
+#include "backend_api/kind_details.hpp"
 #include "compile/lasting_imports.hpp"
 #include "runtime/device_tensor.hpp"
 
@@ -33,7 +33,7 @@ KindId kind_like(const MemoryKind& kind, const Compiler& compiler) {
 }
 
 int64_t alignment_of(const TensorView& view, int64_t useful) {
-  if (const DeviceStorage* device = DeviceStorage::of(view))
+  if (const DeviceStorage* device = DeviceStorage::of(view); device && &device->kind() != host_memory().get())
     useful = std::max(useful, device->kind().traits.alignment);
   return lowest_bit(
       useful | (is_opaque(view) ? Storage::offset_of(view) : reinterpret_cast<uintptr_t>(view.address())));

@@ -59,15 +59,21 @@ Storage::Import import_whole(const TensorView& view, MemoryKind& importer) {
 
 }  // namespace
 
+std::shared_ptr<const Storage::Import> import_once(const TensorView& view, KindId importer, Access access,
+                                                   const Compiler& compiler) {
+  const std::shared_ptr<Storage>& storage = Storage::of(view);
+  if (LastingImports::ImportPtr known = compiler.imports->find(*storage, importer, access)) return known;
+  return compiler.imports->replace(storage, importer, access, nullptr,
+                                   [&] { return import_whole(view, *compiler.kinds[importer]); });
+}
+
 Address CallerBuffers::import_storage(const TensorView& view, KindId importer, Access access,
                                       const std::string& name) {
   const std::shared_ptr<Storage>& storage = Storage::of(view);
   const int64_t offset = Storage::offset_of(view);
   MemoryKind& kind = *compiler_->kinds[importer];
   LastingImports& lasting = *compiler_->imports;
-  LastingImports::ImportPtr import = lasting.find(*storage, importer, access);
-  if (!import)
-    import = lasting.replace(storage, importer, access, import, [&] { return import_whole(view, kind); });
+  LastingImports::ImportPtr import = import_once(view, importer, access, *compiler_);
   if (!import->buffer && import->refusal.empty()) {
     try {
       const Storage::Import brief = import_range(view, kind, offset, offset + extent_bytes(view), true);

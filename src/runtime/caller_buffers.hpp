@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compile/shape/plan.hpp"
+#include "graph/storage.hpp"
 #include "runtime/cpu_brackets.hpp"
 
 namespace marquet {
@@ -13,6 +14,10 @@ namespace marquet {
 struct ImportRefused {
   KindId of_plain_memory = kNone;  // That kind, unless the buffer has a Storage, which remembers it.
 };
+
+// What the kind has made of the tensor's storage, which it is asked for only once.
+std::shared_ptr<const Storage::Import> import_once(const TensorView& view, KindId importer, Access access,
+                                                   const Compiler& compiler);
 
 // Puts a run's inputs and outputs into its plan's slots, and holds what they were imported as.
 class CallerBuffers {

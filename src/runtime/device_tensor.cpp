@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/scratch.hpp"
 #include "compile/select/routes.hpp"
 #include "compile/shape/copy.hpp"
 #include "graph/views.hpp"
@@ -28,9 +29,12 @@ Tensor allocate_in(const MemoryKindPtr& kind, DType dtype, Shape shape, Shape st
   // Any address will do while the layout is checked.
   const TensorView layout(dtype, &spare_bytes, shape, std::move(strides));
   const int64_t bytes = std::max<int64_t>(checked_add(extent_bytes(layout), spare_bytes), 1);
+  // Most devices that import host memory want whole pages.
+  constexpr int64_t kPage = 4096;
+  std::shared_ptr<void> buffer = kind == host_memory() ? allocate_large(bytes, kPage) : kind->allocate(bytes);
   const auto allocation = std::make_shared<const DeviceStorage::Allocation>(
       DeviceStorage::Allocation{.kind = kind,
-                                .buffer = kind->allocate(bytes),
+                                .buffer = std::move(buffer),
                                 .shape = shape,
                                 .strides = layout.strides(),
                                 .spare_bytes = spare_bytes});

@@ -310,6 +310,19 @@ TEST_F(ArmNN, ImportedMemoryIsReadAtEachRun) {
                                       [&] { runtime->ImportInputs(id, inputs, MemorySource::Gralloc); });
 }
 
+TEST_F(ArmNN, AnAsynchronousNetworkKeepsSeveralImportsOfOneInput) {
+  load(sum(), {true, MemorySource::Malloc, MemorySource::Malloc});
+  const Floats other{3, 4};
+  const auto first = runtime->ImportInputs(id, inputs);
+  const auto second = runtime->ImportInputs(id, {{0, ConstTensor(floats({2}), other.data())}});
+  Floats y(2);
+  const OutputTensors outputs{{0, Tensor(floats({2}), y.data())}};
+  runtime->Execute(*runtime->CreateWorkingMemHandle(id), {}, outputs, first);
+  expect_floats(y, {2, 4});
+  runtime->Execute(*runtime->CreateWorkingMemHandle(id), {}, outputs, second);
+  expect_floats(y, {6, 8});
+}
+
 TEST_F(ArmNN, DmaBufMemoryIsADescriptor) {
   load(sum(), {false, MemorySource::DmaBuf, MemorySource::Malloc});
   const int file = memfd_create("input", 0);

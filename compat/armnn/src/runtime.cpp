@@ -6,6 +6,7 @@
 #include "armnn/IRuntime.hpp"
 #include "armnn/backends/ITensorHandle.hpp"
 #include "device.hpp"
+#include "marquet/buffer.hpp"
 #include "network.hpp"
 
 namespace armnn {
@@ -138,26 +139,27 @@ bool is_offered(MemorySource source) {
 // A loaded network's inputs, or its outputs.
 class Side {
  public:
-  Side(const char* what, const std::vector<Port>& ports, MemorySource source)
-      : what_(what), ports_(ports), source_(source), imported_(ports.size()) {}
+  Side(const char* what, const std::vector<Port>& ports, MemorySource source, bool is_async)
+      : what_(what), ports_(ports), source_(source), is_async_(is_async) {}
 
   const TensorInfo& info(LayerBindingId id) const { return ports_[place(id)].info; }
 
+  // A port's import replaces its last, unless the network is asynchronous: then each has a number of its own.
   template <class List>
   std::vector<unsigned int> import(const List& tensors, MemorySource source) {
     if (!is_offered(source)) throw MemoryImportException("only Malloc and DmaBuf memory can be imported");
-    std::vector<unsigned int> places;
+    std::vector<unsigned int> numbers;
     const std::lock_guard lock(mutex_);
     for (const auto& [id, tensor] : tensors) {
-      imported_[places.emplace_back(place(id))] =
-          view(id, tensor, source == MemorySource::Undefined ? source_ : source);
+      const marquet::Buffer buffer(view(id, tensor, source == MemorySource::Undefined ? source_ : source));
+      imported_[numbers.emplace_back(is_async_ ? next_number_++ : place(id))] = {place(id), buffer};
     }
-    return places;
+    return numbers;
   }
 
   void clear(const std::vector<unsigned int>& imports) {
     const std::lock_guard lock(mutex_);
-    for (const unsigned int index : imports) imported(index) = {};
+    for (const unsigned int number : imports) imported_.erase(imported(number));
   }
 
   // One run's tensors. Where a port has both, the imported one is used.
@@ -169,9 +171,9 @@ class Side {
       tensors[place(id)] = view(id, tensor, source_);
     }
     const std::lock_guard lock(mutex_);
-    for (const unsigned int index : imports) {
-      const marquet::Tensor& tensor = imported(index);
-      tensors[index] = tensor;
+    for (const unsigned int number : imports) {
+      const Import& import = imported(number)->second;
+      tensors[import.place] = import.buffer;
     }
     return tensors;
   }
@@ -186,6 +188,12 @@ class Side {
   }
 
  private:
+  struct Import {
+    unsigned int place = 0;
+    marquet::Buffer buffer;
+  };
+  using Imports = std::map<unsigned int, Import>;
+
   std::string label(LayerBindingId id) const { return formatted("{} with binding id {}", what_, id); }
 
   unsigned int place(LayerBindingId id) const {
@@ -195,9 +203,11 @@ class Side {
     throw InvalidArgumentException("the network has no " + label(id));
   }
 
-  marquet::Tensor& imported(unsigned int index) {
-    if (index < imported_.size() && imported_[index].has_value()) return imported_[index];
-    throw InvalidArgumentException(formatted("there is no imported {} {}", what_, index));
+  Imports::iterator imported(unsigned int number) {
+    const auto found = imported_.find(number);
+    if (found == imported_.end())
+      throw InvalidArgumentException(formatted("there is no imported {} {}", what_, number));
+    return found;
   }
 
   // Applications often give the right bytes under another shape.
@@ -221,15 +231,17 @@ class Side {
   std::string what_;
   const std::vector<Port>& ports_;
   MemorySource source_;
+  bool is_async_;
   std::mutex mutex_;
-  Tensors imported_;
+  Imports imported_;
+  unsigned int next_number_ = 0;
 };
 
 struct Loaded {
   Loaded(std::shared_ptr<const Program> compiled, const INetworkProperties& properties)
       : program(std::move(compiled)),
-        inputs("input", program->inputs, properties.m_InputSource),
-        outputs("output", program->outputs, properties.m_OutputSource),
+        inputs("input", program->inputs, properties.m_InputSource, properties.m_AsyncEnabled),
+        outputs("output", program->outputs, properties.m_OutputSource, properties.m_AsyncEnabled),
         profiler(program->model) {
     profiler.EnableProfiling(properties.m_ProfilingEnabled);
   }

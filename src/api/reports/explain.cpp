@@ -4,11 +4,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "api/preview.hpp"
 #include "compile/shape/allocate.hpp"
 #include "compile/shape/copy.hpp"
 #include "ops/apply.hpp"
 #include "ops/geometry/group_query.hpp"
-#include "runtime/session.hpp"
 
 namespace marquet {
 namespace {
@@ -16,56 +16,17 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Purpose = Link::Purpose;
 
-std::vector<TensorType> register_types(const Engine& engine, const std::map<std::string, Shape>& shapes) {
-  const ImportedModel& model = engine.imported();
-  const Program& program = *engine.main()->program;
-  std::vector<TensorType> types;
-  types.reserve(program.registers.size());
-  for (const Value& value : program.registers) types.push_back(value.type);
-  std::vector<std::string> names;
-  for (size_t i = 0; i < model.inputs.size(); ++i) {
-    const Port& port = model.inputs[i];
-    TensorType& type = types[program.inputs[i]];
-    names.push_back(port.name);
-    if (const auto given = shapes.find(port.name); given != shapes.end()) {
-      check_input_shape(port, type, given->second);
-      type.shape = TensorView(DType::kUint8, &type, given->second).shape();
-      type.ranked = true;
-    } else if (port.usual_shape.size() == type.shape.size()) {
-      type.shape = port.usual_shape;
-    }
-    std::replace(type.shape.begin(), type.shape.end(), kUnknown, int64_t{1});
-  }
-  // States are as the first run finds them, unless their shapes are given.
-  const std::vector<Shape> starts =
-      starting_shapes(model.graph.states, engine.starting_sizes(), [&](const std::string& name) {
-        return &types[program.inputs[std::ranges::find(names, name) - names.begin()]].shape;
-      });
-  for (size_t i = 0; i < model.graph.states.size(); ++i) {
-    const Value& state = model.graph.values[model.graph.states[i].before];
-    Shape& shape = types[program.state(i).before].shape = starts[i];
-    const auto given = shapes.find(state.name);
-    if (given == shapes.end()) continue;
-    check_input_shape({state.name, state.type, {}, {}}, state.type, given->second);
-    shape = TensorView(DType::kUint8, &state, given->second).shape();
-    names.push_back(state.name);
-  }
-  for (const auto& given : shapes) {
-    if (std::find(names.begin(), names.end(), given.first) != names.end()) continue;
-    fail(Fault::kInvalidInput, "there is no input {}; the inputs are {}", Quoted{given.first},
-         quoted_list(names));
-  }
-  return types;
-}
-
 class Explainer {
  public:
   explicit Explainer(Engine& engine) : engine_(engine), compiler_(engine.compiler()) {}
 
-  std::string run(const std::map<std::string, Shape>& shapes) {
-    std::vector<TensorType> types = register_types(engine_, shapes);
+  std::string run(Preview preview) {
     for (const Stage& stage : engine_.main()->program->stages) {
-      if (!add_planned(stage, types)) add_unplanned(stage);
+      if (const std::shared_ptr<const Plan> plan = preview.plan(stage)) {
+        add_planned(stage, plan);
+      } else {
+        add_unplanned(stage);
+      }
     }
     Json report;
     report["version"] = 1;
@@ -160,27 +121,8 @@ class Explainer {
     }
   }
 
-  bool add_planned(const Stage& stage, std::vector<TensorType>& types) {
-    if (stage.dynamic) return false;
-    PlanRequest request;
-    for (size_t i = 0; i < stage.inputs.size(); ++i) {
-      const TensorType& type = types[stage.inputs[i]];
-      const auto folded = folded_.find(stage.inputs[i]);
-      if (!type.is_static() || (stage.decides_shapes[i] && folded == folded_.end())) return false;
-      request.inputs.push_back({type.shape, ideal_buffer(type.dtype, compiler_),
-                                stage.decides_shapes[i] ? folded->second->tensor() : Tensor()});
-    }
-    for (const ValueId output : stage.graph.outputs) {
-      request.outputs.push_back(ideal_buffer(stage.graph.type(output).dtype, compiler_));
-    }
-    SegmentPlans& plans = *engine_.main()->segments.at(&stage);
-    std::shared_ptr<const Plan> plan = engine_.plan(plans, stage, with_states_in_place(stage, request));
-    if (!plan->conflicts.empty()) plan = engine_.plan(plans, stage, request);
-    for (size_t i = 0; i < stage.outputs.size(); ++i) {
-      const Plan::Result& result = plan->outputs[i];
-      types[stage.outputs[i]] = result.type;
-      if (result.constant) folded_.emplace(stage.outputs[i], result.constant);
-    }
+  void add_planned(const Stage& stage, const std::shared_ptr<const Plan>& plan) {
+    const SegmentPlans& plans = *engine_.main()->segments.at(&stage);
     const std::shared_ptr<const Measurement> measurement = Engine::measurement_of(plans);
     const Graph graph = graph_of(*plan);
     add_nodes(*plan, graph, measurement.get());
@@ -188,26 +130,6 @@ class Explainer {
     add_links(*plan, graph);
     add_caches(*plan, graph);
     add_memory(*plan);
-    return true;
-  }
-
-  // As a session would ask.
-  PlanRequest with_states_in_place(const Stage& stage, PlanRequest request) const {
-    const Program& program = *engine_.main()->program;
-    for (size_t state = 0; state < program.states; ++state) {
-      const auto [before, after] = program.state(state);
-      const Lifetime& lifetime = program.lifetimes[after];
-      const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
-      if (output == stage.outputs.size() || !program.may_update_in_place(state)) continue;
-      BufferClass& buffer = request.outputs[output];
-      buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
-      buffer.is_state = true;
-      PlanRequest::Input& input = request.inputs[buffer.shares];
-      if (lifetime.axis == kNone) continue;
-      buffer.strides = strides_with_room(program.registers[before].type.dtype, input.shape, lifetime.axis);
-      if (!strides_fit(input.shape, buffer.strides, {}, 0)) input.buffer.strides = buffer.strides;
-    }
-    return request;
   }
 
   void add_measurement(const Measurement& measurement) {
@@ -383,7 +305,6 @@ class Explainer {
 
   Engine& engine_;
   const Compiler& compiler_;
-  std::map<Register, ConstantPtr> folded_;
   Json nodes_ = Json::array();
   Json partitions_ = Json::array();
   Json edges_ = Json::array();
@@ -404,8 +325,9 @@ class Explainer {
 
 }  // namespace
 
-std::string explain_json(Engine& engine, const std::map<std::string, Shape>& shapes) {
-  return Explainer(engine).run(shapes);
+std::string explain_json(Engine& engine, const std::map<std::string, Shape>& shapes,
+                         const std::vector<std::string>& descriptors) {
+  return Explainer(engine).run(Preview(engine, shapes, descriptors));
 }
 
 }  // namespace marquet

@@ -1,6 +1,6 @@
 // A plugin's memory kind.
 
-#include "backend_api/coherence.hpp"
+#include "backend_api/kind_details.hpp"
 #include "backends/plugin_host/description.hpp"
 #include "backends/plugin_host/parts.hpp"
 
@@ -15,9 +15,11 @@ constexpr int64_t kMostPadding = 1 << 20;
 
 marquet_address plain(Address address) { return {address.buffer, address.offset}; }
 
+bool has_device(const marquet_memory_kind& kind) { return kind.device != nullptr && kind.device[0] != 0; }
+
 // Instances that hand over the very same manager can't even tell whose buffer is whose.
 std::string device_of(const marquet_memory_kind& kind) {
-  if (kind.device != nullptr && kind.device[0] != 0) return formatted("device {}", kind.device);
+  if (has_device(kind)) return formatted("device {}", kind.device);
   return formatted("manager {} {}", reinterpret_cast<uintptr_t>(kind.self),
                    reinterpret_cast<uintptr_t>(kind.allocate));
 }
@@ -53,7 +55,7 @@ MemoryKind::Traits traits_of(const marquet_memory_kind& kind) {
   return traits;
 }
 
-class PluginMemory final : public MemoryKind, public Coherence {
+class PluginMemory final : public MemoryKind, public KindDetails {
  public:
   PluginMemory(InstancePtr instance, const marquet_memory_kind& kind)
       : MemoryKind(traits_of(kind)), instance_(std::move(instance)), kind_(kind) {}
@@ -115,6 +117,7 @@ class PluginMemory final : public MemoryKind, public Coherence {
   }
 
   bool is_coherent() const override { return kind_.publish == nullptr && kind_.refresh == nullptr; }
+  bool names_device() const override { return has_device(kind_); }
 
  private:
   // The host copies what can't be shared, so this is no reason to give the backend up.
