@@ -86,6 +86,10 @@ for (const row of report.reorders) {
   addCopy({ reason: "its readers need another layout", ...row }, "reorder", row.backend, makers.get(row.tensor));
 }
 
+// Each two partitions that may run at once.
+const overlaps = report.partitions.flatMap(({ concurrent = [] }, one) =>
+  concurrent.filter((other) => other > one).map((other) => [one, other]));
+
 // Rows by longest path. Within a row, each box sits as near below its inputs as its neighbours allow.
 function layOut() {
   const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -195,6 +199,7 @@ function drawOverview() {
 
 // The side panel.
 
+const partitionText = (index) => `${report.partitions[index].backend}, partition ${index}`;
 const blocks = new Map();
 let selected = [];
 
@@ -207,7 +212,8 @@ function select(box, scroll = false) {
 
   const { node } = box;
   const facts = [
-    ["backend", node.backend && `${node.backend}, partition ${node.partition}`],
+    ["backend", node.backend && partitionText(node.partition)],
+    ["at the same time", report.partitions[node.partition]?.concurrent?.map(partitionText).join("\n")],
     ["kernel", node.kernel],
     ["pinned", node.pinned && "yes"],
     ...(node.refusals ?? []).map((refusal) => [`not on ${refusal.backend}`, refusal.reason]),
@@ -286,6 +292,7 @@ function drawFigures() {
     const partitions = report.partitions.filter((partition) => partition.backend === name).length;
     add(name, `${counted(nodes.length, "node")}, ${counted(partitions, "partition")}`, colours.get(name));
   }
+  if (overlaps.length) add(counted(overlaps.length, "overlap"), "of partitions that run at once");
   add(`${bytesText(report.copied_bytes)} copied`, `${bytesText(report.reordered_bytes)} reordered`, copies.length && "var(--copy)");
   add(`${bytesText(report.arena_bytes)} of arenas`, `${bytesText(report.peak_live_bytes)} live at most`);
   if (!report.complete) add("Partly planned", "some shapes depend on data");
@@ -297,6 +304,9 @@ drawGraph();
 drawMemory();
 showList("copies", "Copies, largest first", [...copies].sort((a, b) => b.bytes - a.bytes).map((copy) => (
   { box: copy.box, title: `${bytesText(copy.bytes)}  ${copy.where}`, remark: `${copy.tensor}: ${copy.reason}` })));
+const partitionBoxes = grouped(boxes, (box) => box.node.partition);
+showList("overlaps", "Partitions that run at once", overlaps.map(([one, other]) => (
+  { box: partitionBoxes.get(other)[0], title: partitionText(other), remark: `beside ${partitionText(one)}` })));
 byId("details").append(html("small", {}, "Click a node to see its kernel, and why it runs where it does."));
 setZoom(Math.max(0.85, Math.min(1, viewport.clientWidth / size.width)));
 

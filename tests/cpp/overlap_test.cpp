@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "backend_api/builtin.hpp"
 #include "mock_backend.hpp"
 #include "sample_tensors.hpp"
 #include "sketch.hpp"
@@ -126,9 +127,9 @@ TEST_F(Overlap, ShowsInTheReportAndTheProfile) {
   ASSERT_EQ(partitions.size(), 3);
   EXPECT_EQ(partitions[0]["concurrent"], Json::array({1}));
   EXPECT_EQ(partitions[1]["concurrent"], Json::array({0}));
-  EXPECT_EQ(partitions[2]["concurrent"], Json::array());
+  EXPECT_FALSE(partitions[2].contains("concurrent"));
   const Json chain = Json::parse(sketch.on(backends, {.pin = {{"stem", "a"}, {"*", "b"}}}).explain());
-  for (const Json& row : chain["partitions"]) EXPECT_TRUE(row["concurrent"].empty());
+  for (const Json& row : chain["partitions"]) EXPECT_FALSE(row.contains("concurrent"));
 
   // A profile is of the second run.
   std::atomic<int> arrived = 0;
@@ -165,7 +166,7 @@ TEST_F(Overlap, LeavesEachBranchToReuseItsOwnMemory) {
                                  mock_backend({.name = "b", .deferred = true}, meter)},
                                 {.pin = {{"a*", "a"}, {"b*", "b"}}});
   const Json report = Json::parse(model.explain());
-  EXPECT_FALSE(report["partitions"][0]["concurrent"].empty());
+  EXPECT_TRUE(report["partitions"][0].contains("concurrent"));
   // Three tensors of each branch are live at once, and one passes between them.
   EXPECT_LE(report["arena_bytes"], 7 * 4096);
   EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
@@ -189,6 +190,61 @@ TEST_F(Overlap, EndsWithTheFirstErrorOnceTheOtherLaneIsQuiet) {
                                   {.pin = {{"left", "a"}, {"*", "b"}}});
     EXPECT_THROW(model.run(sketch.inputs()), BackendError);
     EXPECT_TRUE(has_ended);
+  }
+}
+
+// Takes any node, and makes one step of each partition. It can only be planned.
+class WholePartitions final : public Backend {
+ public:
+  std::vector<std::vector<std::string>> lowered;
+
+  std::string name() const override { return "npu"; }
+  bool is_device() const override { return true; }
+  std::string refusal(const Graph& /*graph*/, const Node& /*node*/) const override { return {}; }
+
+  void lower(Lowering& lowering) override {
+    struct Idle final : Kernel {
+      void run(const Frame& /*frame*/) const override {}
+    };
+    Step step{.kernel_name = "whole", .kernel = std::make_unique<Idle>()};
+    std::vector<std::string>& names = lowered.emplace_back();
+    for (const NodeId id : lowering.nodes()) {
+      const Node& node = lowering.node(id);
+      names.push_back(node.name);
+      step.nodes.push_back(id);
+      step.outputs.push_back({.value = node.outputs[0]});
+      for (const ValueId input : node.inputs) {
+        if (!lowering.is_open(lowering.uses().producer(input))) step.inputs.push_back({.value = input});
+      }
+    }
+    lowering.add(std::move(step));
+  }
+};
+
+TEST(AWholePartition, IsCutOnlyWhereMuchWorkCanThenOverlap) {
+  using Parts = std::vector<std::vector<std::string>>;
+  struct Case {
+    int64_t size;
+    std::vector<std::string> on_host;
+    Parts parts;
+  };
+  for (const auto& [size, on_host, parts] :
+       {Case{512, {"stem", "right"}, {{"left"}, {"join"}}},
+        Case{512, {"right", "join"}, {{"stem"}, {"left"}}},
+        Case{512, {"right"}, {{"stem"}, {"left"}, {"join"}}}, Case{64, {"stem", "right"}, {{"left", "join"}}},
+        Case{64, {"right", "join"}, {{"stem", "left"}}}}) {
+    SCOPED_TRACE(::testing::PrintToString(on_host));
+    Sketch sketch;
+    const ValueId x = sketch.input({size, size});
+    const ValueId stem = sketch.op("Neg", {x}, "stem");
+    const ValueId left = sketch.op("MatMul", {stem, x}, "left");
+    sketch.output(sketch.op("Sub", {left, sketch.op("MatMul", {stem, stem}, "right")}, "join"));
+    const auto npu = std::make_shared<WholePartitions>();
+    Options options;
+    for (const std::string& name : on_host) options.pin.emplace_back(name, "reference");
+    const Model model = sketch.on({{"npu", npu}, {"reference", make_reference_backend({})}}, options);
+    EXPECT_EQ(npu->lowered, parts);
+    EXPECT_EQ(model.explain().find("concurrent") != std::string::npos, size == 512);
   }
 }
 

@@ -38,6 +38,7 @@ document.body.dataset.seen = JSON.stringify({
   blocks: count(".block"),
   found: text("#found"),
   details: text("#details"),
+  overlaps: text("#overlaps"),
   inView: shown.top >= view.top && shown.bottom <= view.bottom,
 });
 </script>"""
@@ -84,6 +85,25 @@ def test_the_page_shows_names_as_text_with_backends_copies_and_memory(cli):
     copy = next(view for view in report["views"] if not view["zero_copy"])
     assert f"copy 32 B{copy['tensor']}: {copy['reason']}" in seen["marks"]
     assert seen["blocks"] == len(report["memory"]) > 0
+
+
+def test_the_page_and_the_trace_show_partitions_that_run_at_once(cli):
+    graph = """g (float[8] x) => (float[8] y) {
+        [left] a = Add(x, x)
+        [right] b = Softmax(x)
+        [join] y = Pow(a, b)
+    }"""
+    cli.model(parse(graph))
+    backends = ("--backends", "sample,cpu")
+    _, seen = browse(cli, "left", *backends)
+    assert "cpu, partition 1beside sample, partition 0" in seen["overlaps"]
+    assert "at the same timecpu, partition 1" in seen["details"]
+
+    cli("bench", "model.onnx", *backends, "--runs", "1", "--trace", "trace.json")
+    events = json.loads((cli.folder / "trace.json").read_text())["traceEvents"]
+    lanes = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    steps = {event["name"]: lanes[event["tid"]] for event in events if event["ph"] == "X"}
+    assert (steps["left"], steps["right"]) == ("sample", "cpu")
 
 
 def test_search_finds_its_way_among_2000_nodes(cli):

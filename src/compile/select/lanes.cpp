@@ -158,6 +158,12 @@ LaneId lane_of(const Schedule& schedule, int32_t event, const Compiler& compiler
   return schedule.takes_action(link) ? lane_of(link.runner(), compiler) : kNone;
 }
 
+bool has_several_lanes(const Selection& selection, const Compiler& compiler) {
+  const auto lane = [&](const Partition& partition) { return lane_of(partition.backend, compiler); };
+  return std::ranges::adjacent_find(selection.partitions, std::not_equal_to(), lane) !=
+         selection.partitions.end();
+}
+
 std::span<const int32_t> Timeline::beside(int32_t event, LaneId lane) const {
   const std::vector<int32_t>& all = events[lane];
   const auto first = std::ranges::upper_bound(all, clock(event)[lane]);

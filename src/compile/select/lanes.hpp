@@ -41,6 +41,11 @@ struct Timeline {
   std::span<const int32_t> beside(int32_t event, LaneId lane) const;
 };
 
+bool has_several_lanes(const Selection& selection, const Compiler& compiler);
+
+// Before lowering: cuts a device's partition where much of it could run while another lane works.
+void cut_for_overlap(Selection& selection, const Compiler& compiler);
+
 // Orders each partition's tasks so that it waits for other lanes as late, and feeds them as early, as it can.
 void order_for_overlap(Selection& selection, const Compiler& compiler);
 

@@ -270,6 +270,7 @@ void lower(Selection& selection, Compiler& compiler) {
   for (;;) {
     for (size_t id = 0; id < backend_of.size(); ++id) backend_of[id] = selection.assignments[id].backend;
     selection.partitions = partition(graph, *selection.uses, backend_of);
+    cut_for_overlap(selection, compiler);
     const std::vector<Round::Failure> failures = Round(selection, compiler).run();
     if (failures.empty()) break;
     for (const auto& [id, reason] : failures) {

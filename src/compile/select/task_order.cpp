@@ -95,10 +95,7 @@ class TaskSorter {
 }  // namespace
 
 void order_for_overlap(Selection& selection, const Compiler& compiler) {
-  const auto lane = [&](const Partition& partition) { return lane_of(partition.backend, compiler); };
-  if (std::ranges::adjacent_find(selection.partitions, std::not_equal_to(), lane) !=
-      selection.partitions.end())
-    TaskSorter(selection, compiler).run();
+  if (has_several_lanes(selection, compiler)) TaskSorter(selection, compiler).run();
 }
 
 }  // namespace marquet
