@@ -60,16 +60,17 @@ bool Residence::can_reuse(const TensorView& tensor, const Shape& shape) const {
          storage->spare_bytes(tensor) == spare_bytes_for(layout, tensor.dtype());
 }
 
-void request_on_device(const StateMove& move, int axis, DType dtype, const Shape& next,
-                       const Compiler& compiler, PlanRequest& request) {
+void request_on_device(const StateMove& move, int axis, const TensorType& next, const Compiler& compiler,
+                       PlanRequest& request) {
   BufferClass& output = request.outputs[move.port];
   auto& [shape, input, elements] = request.inputs[output.follows];
+  const DType dtype = next.dtype;
   const bool appends = axis != kNone;
   input.alignment = output.alignment = std::max(output.alignment, compiler.traits(move.kind).alignment);
   input.memory = output.memory = {
       .kind = move.kind, .sources = 0, .spare_bytes = appends ? kNone : spare_bytes_for(move.layout, dtype)};
   output.strides =
-      appends ? strides_in(capacity_for(dtype, shape, axis), axis) : strides_for(move.layout, next);
+      appends ? strides_in(capacity_for(dtype, shape, axis), axis) : strides_for(move.layout, next.shape);
   input.strides = strides_for(move.layout, shape);
   if (appends) input.strides = output.strides.empty() ? Shape() : unless_dense(shape, Dims(output.strides));
   output.shares = appends ? output.follows : kNone;

@@ -33,7 +33,7 @@ struct Residence {
 };
 
 // Makes a request what a run asks once a state has moved to a device. `axis` is as in Residence.
-void request_on_device(const StateMove& move, int axis, DType dtype, const Shape& next,
-                       const Compiler& compiler, PlanRequest& request);
+void request_on_device(const StateMove& move, int axis, const TensorType& next, const Compiler& compiler,
+                       PlanRequest& request);
 
 }  // namespace marquet

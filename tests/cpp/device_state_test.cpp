@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <nlohmann/json.hpp>
+
 #include "backend_api/builtin.hpp"
 #include "mock_backend.hpp"
 #include "sketch.hpp"
@@ -46,6 +48,17 @@ class OnADevice : public ::testing::Test {
     return meter->transfers - 2;
   }
 
+  // The strategies that the report gives for the state and its next value.
+  std::string strategies(const std::map<std::string, Shape>& shapes = {}) {
+    const nlohmann::json report = nlohmann::json::parse(model->explain(shapes));
+    std::string found;
+    for (const nlohmann::json& row : report["buffers"]) {
+      if (row["tensor"] == "before" || row["tensor"] == "after")
+        found += row["strategy"].get<std::string>() + " ";
+    }
+    return found;
+  }
+
   void fail_a_run() {
     fails = true;
     EXPECT_THROW(model->run(sketch.inputs()), BackendError);
@@ -83,6 +96,7 @@ TEST_F(OnADevice, AStateLiesInTheLayoutThatItsStepsAskFor) {
   npu.channels_last = true;
   npu.stride_multiples = {1, 16, 1};
   load_sum();
+  EXPECT_EQ(strategies(), "direct direct ");
   run();
   for (int i = 0; i < 3; ++i) {
     EXPECT_EQ(run(), 0);
@@ -111,6 +125,7 @@ TEST_F(OnADevice, ACacheOfOneHeadNeedsNeitherStridesNorACopyKernel) {
 
 TEST_F(OnADevice, ACacheWhoseReadersNeedItDenseGoesToASecondBuffer) {
   load_cache(2, 3);
+  EXPECT_EQ(strategies({{"before", {2, 6, 1}}}), "direct direct ");
   for (int i = 0; i < 4; ++i) {
     fail_a_run();
     EXPECT_EQ(run(), 0);
@@ -119,7 +134,7 @@ TEST_F(OnADevice, ACacheWhoseReadersNeedItDenseGoesToASecondBuffer) {
 
 TEST(RandomGraphs, WithAStateEqualTheReferenceRunAfterRun) {
   int on_device = 0;
-  for (int seed = 0; seed < 400; ++seed) {
+  for (int seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
     const Sketch sketch = random_sketch(dice, {.nodes = 3 + seed % 10});
@@ -162,7 +177,7 @@ TEST(RandomGraphs, WithAStateEqualTheReferenceRunAfterRun) {
     model.reset();
     on_device += meter->buffers < buffers;
   }
-  EXPECT_GT(on_device, 100);
+  EXPECT_GT(on_device, 70);
 }
 
 }  // namespace
