@@ -263,6 +263,12 @@ typedef struct marquet_attention {
   int32_t zeroes_nan; /* Whether the softmax gives 0 where it would give NaN. */
   int64_t score_op_count;
   const marquet_score_op* const* score_ops;
+  /* Added in a later release. 0 unless the backend has MARQUET_BACKEND_READS_CACHES, and the group has taken
+   * in nodes that would copy a cache. `key` and `value` are then the caches. They may be float16, and have
+   * batch axes of their own: in row-major order, each of their matrices stands for this many neighbours of
+   * the factor that the product would have read. The main node may then be an Attention or JoinedAttention,
+   * which says the rest itself. */
+  int64_t repeats;
 } marquet_attention;
 
 enum {
@@ -529,6 +535,13 @@ typedef struct marquet_operator {
   marquet_error* (*infer)(void* self, const marquet_node* node, marquet_inference* inference);
 } marquet_operator;
 
+enum {
+  /* It attends over a cache where that lies. An Attention with a past that it accepts comes to lower() as two
+   * Concat nodes and a JoinedAttention, so it must accept those and other windows. See also
+   * marquet_attention.repeats. */
+  MARQUET_BACKEND_READS_CACHES = 1
+};
+
 /* One model's instance of a backend. */
 typedef struct marquet_backend {
   size_t size;
@@ -565,9 +578,19 @@ typedef struct marquet_backend {
    * last part of its epilogue, and an elementwise group grows only until it is refused. What is left over may
    * join other groups. Without this function, there are no groups. */
   int32_t (*accepts)(void* self, const marquet_group* group);
+
+  /* Added in a later release. */
+
+  uint64_t flags; /* MARQUET_BACKEND bits. */
+  /* Asked of each node after accepts(), under MARQUET_PRECISION_F16: whether its step could take any of its
+   * float32 operands as float16, each whatever the others are. The host chooses among the tensors that only
+   * such nodes of the partition touch, sparing those that float16 would harm, and lower() finds them with
+   * that type. Constants keep theirs, and what only moves elements has one type on both sides. */
+  int32_t (*takes_float16)(void* self, const marquet_node* node);
 } marquet_backend;
 
-/* The least precision that a backend may compute in. More is always allowed, and tensors keep their types. */
+/* The least precision that a backend may compute in. More is always allowed. Tensors keep their types, unless
+ * the backend has takes_float16(). */
 enum { MARQUET_PRECISION_F32 = 0, MARQUET_PRECISION_BF16 = 1, MARQUET_PRECISION_F16 = 2 };
 
 typedef struct marquet_settings {

@@ -1,10 +1,12 @@
 #include "backends/plugin_host/adapter.hpp"
 
+#include "backend_api/float16_storage.hpp"
 #include "backends/plugin_host/cache.hpp"
 #include "backends/plugin_host/description.hpp"
 #include "backends/plugin_host/group_description.hpp"
 #include "backends/plugin_host/parts.hpp"
 #include "ops/apply.hpp"
+#include "ops/geometry/attention.hpp"
 
 namespace marquet::plugin {
 namespace {
@@ -12,9 +14,10 @@ namespace {
 static_assert(MARQUET_PRECISION_BF16 == static_cast<int>(Precision::kBf16) &&
               MARQUET_PRECISION_F16 == static_cast<int>(Precision::kF16));
 
-class PluginBackend final : public Backend {
+class PluginBackend final : public Backend, public Float16Storage {
  public:
-  explicit PluginBackend(InstancePtr instance) : instance_(std::move(instance)), table_(instance_->table) {
+  PluginBackend(InstancePtr instance, Precision precision)
+      : instance_(std::move(instance)), table_(instance_->table), precision_(precision) {
     expect(table_.supports != nullptr && table_.lower != nullptr, "it needs supports and lower");
     expect((table_.create_queue == nullptr) == (table_.wait == nullptr) &&
                (table_.create_queue == nullptr) == (table_.destroy_queue == nullptr),
@@ -55,11 +58,23 @@ class PluginBackend final : public Backend {
     return reason == nullptr ? "" : take(reason).message;
   }
 
+  std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const override {
+    return node.op == Op::kAttention && reads_caches() ? build_joined_attention(builder, node)
+                                                       : std::vector<ValueId>();
+  }
+
+  std::vector<ValueId> float16_values(const Lowering& lowering) const override {
+    if (precision_ != Precision::kF16 || table_.takes_float16 == nullptr || !loss().reason().empty())
+      return {};
+    return plugin::float16_values(table_, lowering);
+  }
+
   bool takes_groups() const override { return table_.accepts != nullptr && loss().reason().empty(); }
 
   bool accepts(const Graph& graph, const Group& group) const override {
+    const auto* attention = group.as<AttentionGroup>();
+    if (attention != nullptr && attention->has_hops() && !reads_caches()) return false;
     // The plugin interface can't describe these.
-    if (const auto* attention = group.as<AttentionGroup>(); attention && attention->has_hops()) return false;
     if (group.kind == Group::Kind::kProjections) return false;
     Description description(graph);
     const GroupDescription given(graph, group, description);
@@ -84,8 +99,11 @@ class PluginBackend final : public Backend {
   }
 
  private:
+  bool reads_caches() const { return (table_.flags & MARQUET_BACKEND_READS_CACHES) != 0; }
+
   InstancePtr instance_;
   const marquet_backend& table_;
+  Precision precision_;
   std::vector<MemoryKindPtr> kinds_;
   int64_t alignment_ = host_memory()->traits.alignment;
   std::vector<std::shared_ptr<const OpDef>> operators_;
@@ -116,7 +134,7 @@ ChosenBackend make_backend(const marquet_plugin& plugin, const BackendSettings& 
   }
   auto instance =
       std::make_shared<const Instance>(plugin.name, read_tagged(table, "its marquet_backend"), cache);
-  return {plugin.name, std::make_shared<PluginBackend>(std::move(instance))};
+  return {plugin.name, std::make_shared<PluginBackend>(std::move(instance), settings.precision)};
 } catch (const Error& error) {
   fail(fault_of(error), "backend {}: {}", plugin.name, error.what());
 }

@@ -67,6 +67,7 @@ GroupDescription::GroupDescription(const Graph& graph, const Group& group, Descr
     describe_epilogue(*other, description);
   } else if (const auto* exported = group.as<AttentionGroup>()) {
     describe_attention(*exported, description);
+    if (exported->has_hops()) attention_.repeats = exported->key.repeats(GraphShapes(graph));
   } else if (const auto* lookup = group.as<LookupGroup>()) {
     input = description.value(lookup->input);
     table = lookup->table.data();
@@ -88,7 +89,8 @@ void GroupDescription::describe_attention(const AttentionGroup& group, Descripti
                              .mask = description.value(op.mask)});
   }
   attention_.size = sizeof attention_;
-  attention_.query = input = description.value(group.query.value);
+  if (group.query.value != kNone) input = description.value(group.query.value);
+  attention_.query = input;
   attention_.key = description.value(group.key.value);
   attention_.value = description.value(group.value.value);
   attention_.transpose_query = group.query.transposed;

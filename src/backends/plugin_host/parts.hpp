@@ -20,6 +20,9 @@ std::unique_ptr<Queue> make_plugin_queue(const InstancePtr& instance);
 
 std::shared_ptr<const OpDef> adapt_operator(const InstancePtr& instance, const marquet_operator* given);
 
+// As Float16Storage::float16_values, for a table that has takes_float16.
+std::vector<ValueId> float16_values(const marquet_backend& table, const Lowering& lowering);
+
 // No operand may ask for more than `alignment`.
 void lower_with_plugin(const InstancePtr& instance, Lowering& lowering, std::span<const MemoryKindPtr> kinds,
                        int64_t alignment);

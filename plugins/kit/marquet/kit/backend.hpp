@@ -25,6 +25,9 @@ class Backend : public Pinned {
   virtual std::vector<const marquet_operator*> operators() const { return {}; }
   // Whether it would do the group in one step. To throw is to say no.
   virtual bool accepts(Group /*group*/) const { return false; }
+  // Under MARQUET_PRECISION_F16: whether its step could take any of the node's float32 operands as float16.
+  virtual bool takes_float16(Node /*node*/) const noexcept { return false; }
+  virtual uint64_t flags() const { return 0; }  // MARQUET_BACKEND bits.
   // Null leaves the copy to the host.
   virtual std::unique_ptr<Kernel> copy_kernel(const marquet_copy& /*copy*/) { return nullptr; }
   virtual std::unique_ptr<Queue> create_queue() { return nullptr; }
@@ -36,6 +39,8 @@ class Backend : public Pinned {
     backend.fill_table();
     // An inherited function is still a member of Backend, which shows in its type.
     if (!std::is_same_v<decltype(&Derived::accepts), decltype(&Backend::accepts)>) backend.offer_groups();
+    if (!std::is_same_v<decltype(&Derived::takes_float16), decltype(&Backend::takes_float16)>)
+      backend.offer_float16();
     if (!std::is_same_v<decltype(&Derived::copy_kernel), decltype(&Backend::copy_kernel)>)
       backend.offer_copies();
     if (!std::is_same_v<decltype(&Derived::create_queue), decltype(&Backend::create_queue)>)
@@ -51,6 +56,7 @@ class Backend : public Pinned {
     operators_ = operators();
     table_.size = sizeof table_;
     table_.self = this;
+    table_.flags = flags();
     table_.destroy = [](void* self) { delete &of(self); };
     table_.memory_kind_count = std::ssize(kinds_);
     table_.memory_kinds = kinds_.data();
@@ -74,6 +80,12 @@ class Backend : public Pinned {
       } catch (...) {
         return false;
       }
+    };
+  }
+
+  void offer_float16() {
+    table_.takes_float16 = [](void* self, const marquet_node* node) -> int32_t {
+      return of(self).takes_float16(node);
     };
   }
 

@@ -9,6 +9,7 @@
 
 #include <vector>
 
+#include "backend_api/float16_regions.hpp"
 #include "backends/cpu/common/lowering.hpp"
 #include "backends/cpu/microkernels/float16.hpp"
 
@@ -36,8 +37,6 @@ HalfForm half_form_of_convolution(const Lowering& lowering, const ProductGroup& 
 // Of the left side. The result may be float16 only if `matmul_writes_halves` too.
 bool matmul_reads_halves(const Lowering& lowering, const ProductGroup& group);
 bool elementwise_has_half_form(const Graph& graph, const Group& group);
-// For pools and what moves elements: whether results have the type of the data, and that may be float16.
-bool keeps_halves(const Graph& graph, const Node& node);
 
 // Whether a product between float32 tensors repays converting them.
 inline bool repays_conversions(int64_t depth, int64_t columns) {
