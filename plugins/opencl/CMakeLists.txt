@@ -22,10 +22,20 @@ const char* kernel_source(const char* file) {
 }
 ")
 
+# Finding the device, which bench/gpu does too.
+file(GLOB api_sources api.cpp drivers.cpp)
+add_library(marquet_opencl_api STATIC ${api_sources})
+target_include_directories(marquet_opencl_api INTERFACE . PRIVATE ../kit)
+target_include_directories(marquet_opencl_api SYSTEM PUBLIC ${MARQUET_OPENCL_INCLUDE_DIR})
+target_link_libraries(marquet_opencl_api PRIVATE marquet_options
+  PUBLIC marquet_formatting Threads::Threads ${CMAKE_DL_LIBS})
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${api_sources})
 marquet_add_plugin(opencl ${sources} ${embedded})
-target_include_directories(marquet_opencl SYSTEM PRIVATE ${MARQUET_OPENCL_INCLUDE_DIR})
-target_link_libraries(marquet_opencl PRIVATE marquet_formatting Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(marquet_opencl PRIVATE marquet_opencl_api)
 # The device does the work, so the host's side is built for size.
-target_compile_options(marquet_opencl PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+foreach(target marquet_opencl_api marquet_opencl)
+  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+endforeach()
 target_link_options(marquet_opencl PRIVATE -Wl,--gc-sections)

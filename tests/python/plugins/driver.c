@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), #name))
 
@@ -68,6 +69,9 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
                               const size_t* items, const size_t* group, cl_uint count,
                               const cl_event* earlier, cl_event* event) {
   fputs("<kernel>\n", stderr);
+  if (is("crash")) abort();
+  while (is("hang")) pause();
+  if (is("idle")) return REAL(clEnqueueMarkerWithWaitList)(queue, count, earlier, event);
   if (is("enqueue")) return CL_OUT_OF_RESOURCES;
   return REAL(clEnqueueNDRangeKernel)(queue, kernel, rank, origin, items, group, count, earlier, event);
 }

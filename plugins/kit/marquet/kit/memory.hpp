@@ -27,6 +27,8 @@ class MemoryKind : public Pinned {
     uint32_t export_sources = 0;  // MARQUET_SOURCE bits, for export_buffer().
     uint32_t import_sources = 0;  // The same, for import_buffer().
     bool coherent = true;         // If not, it has publish() and refresh().
+    // Kinds of two models with the same id and device use each other's buffers. Empty for no such sharing.
+    std::string device{};
   };
 
   explicit MemoryKind(Traits traits) : traits_(std::move(traits)) {}
@@ -62,6 +64,7 @@ class MemoryKind : public Pinned {
     table.size = sizeof table;
     table.id = traits_.id.c_str();
     table.self = this;
+    table.device = traits_.device.empty() ? nullptr : traits_.device.c_str();
     table.flags = traits_.flags;
     table.alignment = traits_.alignment;
     table.view_alignment = traits_.view_alignment;
