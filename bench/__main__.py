@@ -25,6 +25,7 @@ from bench.groups import (
     devices,
     internals,
     language,
+    overlap,
     scaling,
     shapes,
     speed,
@@ -69,6 +70,7 @@ GROUPS: dict[str, Group] = {
     "opencl": devices.opencl,
     "clblast": devices.clblast,
     "placement": devices.placement,
+    "overlap": overlap.overlap,
     "baseline": baseline.baseline,
     "arm": arm.arm,
 }

@@ -182,6 +182,45 @@ marquet_status marquet_context_run_into(marquet_context* context, const marquet_
                                         const marquet_tensors* outputs);
 marquet_status marquet_context_reset(marquet_context* context);
 
+/* Submissions: each is a run that goes on in the background, and keeps its model alive. They are thread-safe.
+ *
+ * The runs of a model or a context end in the order of the calls, and those of any that share memory take
+ * effect in that order. A run is done once its callback has returned; inside a callback, no callback is
+ * waited for. */
+
+typedef struct marquet_submission marquet_submission;
+
+/* Called once, on a thread of the library's, when the run has ended in any way. `submission` lasts until it
+ * returns. */
+typedef void (*marquet_done_callback)(void* user, const marquet_submission* submission);
+
+/* Queues a run and returns at once; the run's own errors come from marquet_submission_get. `options`,
+ * `on_done` and `submission` may be NULL. The timeout counts from this call, and `cancelled` is called on
+ * another thread.
+ *
+ * The lists, the options and inputs in plain memory are copied, so you may refill or free them. These are
+ * used in place, and are the run's until it is done: buffers, descriptors, the memory of `out`, an input that
+ * overlaps the `out` of this or an unfinished run, and all inputs if "zero_copy" is "require". */
+marquet_status marquet_model_submit(const marquet_model* model, const marquet_tensors* inputs,
+                                    const marquet_run_options* options, marquet_done_callback on_done,
+                                    void* user, marquet_submission** submission);
+marquet_status marquet_context_submit(marquet_context* context, const marquet_tensors* inputs,
+                                      const marquet_run_options* options, marquet_done_callback on_done,
+                                      void* user, marquet_submission** submission);
+/* The run goes on. */
+void marquet_submission_free(marquet_submission* submission);
+int marquet_submission_started(const marquet_submission* submission);
+/* Returns whether the run is done, after waiting for at most `seconds`: 0 polls, and -1 is no limit. */
+int marquet_submission_wait(const marquet_submission* submission, double seconds);
+/* Waits, and then does what marquet_model_run would have. `outputs` may be NULL. */
+marquet_status marquet_submission_get(const marquet_submission* submission, marquet_tensors** outputs);
+/* If the run has not started, it never will, and it ends with MARQUET_CANCELLED. Returns whether that is so.
+ */
+int marquet_submission_withdraw(const marquet_submission* submission);
+/* Withdraws the run, or else interrupts it as a timeout does. It may still succeed, and it uses its buffers
+ * until it is done. */
+void marquet_submission_cancel(const marquet_submission* submission);
+
 /* Decoders: each is one conversation with a language model, and keeps its model alive. It holds all prompts
  * and all tokens that were generated, so a call that fails adds nothing else. One thread at a time may use
  * it, while others use other decoders. */

@@ -7,4 +7,5 @@
 #include "marquet/model.hpp"
 #include "marquet/options.hpp"
 #include "marquet/subgraph.hpp"
+#include "marquet/submission.hpp"
 #include "marquet/tensor.hpp"

@@ -16,6 +16,7 @@ namespace marquet {
 
 class Builder;
 class Decoder;
+class Submission;
 
 struct Binding {
   std::string name;
@@ -33,6 +34,10 @@ struct RunOptions {
   double timeout = 0;
   std::function<bool()> cancelled{};
 };
+
+// Called once, on a thread of the library's, when a submitted run has ended in any way. What it throws is
+// lost.
+using DoneCallback = std::function<void(const Submission& run)>;
 
 struct DecoderOptions {
   // The most tokens that the conversation may hold. The model's own limit applies as well.
@@ -77,6 +82,7 @@ class MARQUET_API Context {
 
   Outputs run(const Bindings& inputs, const RunOptions& options = {});
   void run_into(const Bindings& inputs, const Bindings& outputs);
+  Submission submit(const Bindings& inputs, const RunOptions& options = {}, DoneCallback on_done = {});
   void reset(const std::function<bool()>& cancelled = {});
 
  private:
@@ -114,6 +120,14 @@ class MARQUET_API Model {
   Outputs run(const Bindings& inputs, const RunOptions& options = {}) const;
   // Writes every output into the caller's buffers. A warm run of a static model allocates nothing.
   void run_into(const Bindings& inputs, const Bindings& outputs) const;
+  // Queues a run and returns at once. Runs end in the order of the calls, later ones to `run` and `reset`
+  // included, and those of any models that share memory take effect in that order. The timeout counts from
+  // here, and `cancelled` is called on another thread.
+  //
+  // An input in plain memory is copied, so you may refill it. These are used in place, and are the run's
+  // until it is done: buffers, descriptors, `out`, an input that overlaps the `out` of this or an unfinished
+  // run, and all inputs under ZeroCopy::kRequire. Their owner(), if they have one, is kept.
+  Submission submit(const Bindings& inputs, const RunOptions& options = {}, DoneCallback on_done = {}) const;
   // Returns the model's own state to its start.
   void reset(const std::function<bool()>& cancelled = {}) const;
   Context context() const;

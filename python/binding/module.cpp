@@ -111,12 +111,8 @@ Bindings bind_inputs(const Model& model, nb::handle inputs, Loan& loan) {
   });
 }
 
-// Runs in `context`, or in the model's own if there is none.
-nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle outputs, nb::handle out,
-             std::optional<double> timeout, bool may_copy) {
-  Loan loan(may_copy);
-  const Bindings bindings = bind_inputs(model, inputs, loan);
-  RunOptions options{.cancelled = SignalWatch()};
+RunOptions run_options(nb::handle outputs, nb::handle out, std::optional<double> timeout, Loan& loan) {
+  RunOptions options;
   if (!outputs.is_none() && (nb::isinstance<nb::str>(outputs) || !nb::try_cast(outputs, options.outputs) ||
                              options.outputs.empty())) {
     throw InvalidInput("outputs must be a list of one or more tensor names");
@@ -126,12 +122,10 @@ nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle
         "out", out, [&](const std::string& name, nb::handle value) { return loan.write(name, value); });
   }
   options.timeout = native_timeout(timeout);
+  return options;
+}
 
-  Outputs results;
-  {
-    const WithoutGil released;
-    results = context != nullptr ? context->run(bindings, options) : model.run(bindings, options);
-  }
+nb::dict to_arrays(const Outputs& results, nb::handle out) {
   nb::dict arrays;
   for (const auto& [name, tensor] : results) {
     const nb::object key = nb::cast(name);
@@ -139,6 +133,42 @@ nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle
     arrays[key] = is_callers ? nb::object(out[key]) : to_python(tensor);
   }
   return arrays;
+}
+
+// These run in `context`, or in the model's own if there is none.
+nb::dict run(const Model& model, Context* context, nb::handle inputs, nb::handle outputs, nb::handle out,
+             std::optional<double> timeout, bool may_copy) {
+  Loan loan(may_copy);
+  const Bindings bindings = bind_inputs(model, inputs, loan);
+  RunOptions options = run_options(outputs, out, timeout, loan);
+  options.cancelled = SignalWatch();
+  Outputs results;
+  {
+    const WithoutGil released;
+    results = context != nullptr ? context->run(bindings, options) : model.run(bindings, options);
+  }
+  return to_arrays(results, out);
+}
+
+Submission submit(const Model& model, Context* context, nb::handle inputs, nb::handle outputs, nb::handle out,
+                  std::optional<double> timeout, bool may_copy) {
+  // Apart, so that inputs which the library has copied don't live as long as `out`.
+  Loan reads(may_copy);
+  Loan writes(may_copy);
+  const Bindings bindings = bind_inputs(model, inputs, reads);
+  const RunOptions options = run_options(outputs, out, timeout, writes);
+  const WithoutGil released;
+  return context != nullptr ? context->submit(bindings, options) : model.submit(bindings, options);
+}
+
+void bind_submission(nb::module_& module) {
+  nb::class_<Submission>(module, "Submission")
+      .def("started", &Submission::started)
+      .def("withdraw", &Submission::withdraw)
+      .def("wait_for", &Submission::wait_for, ReleasesGil())
+      .def(
+          "get", [](const Submission& run, nb::handle out) { return to_arrays(run.get(), out); },
+          nb::arg().none());
 }
 
 nb::list profile(const Model& model, nb::handle inputs) {
@@ -349,6 +379,8 @@ void bind_model(nb::module_& module) {
       .def("graph", &Model::graph)
       .def("run", &run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
            nb::arg().none(), nb::arg())
+      .def("submit", &submit, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none(), nb::arg())
       .def(
           "reset", [](const Model& model) { model.reset(SignalWatch()); }, ReleasesGil())
       .def("context", &Model::context, ReleasesGil())
@@ -374,6 +406,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_subgraph(module);
   bind_builder(module);
   bind_decoder(module);
+  bind_submission(module);
   bind_model(module);
   module.def("version", &version);
   module.def("backends", [](const Options& options) {

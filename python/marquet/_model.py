@@ -3,12 +3,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple
 
 from . import _core
 from ._builder import Builder, Call, replay
 from ._decoder import Decoder, integer
-from ._errors import InvalidInput, InvalidModel
+from ._errors import Error, InvalidInput, InvalidModel
+from ._futures import Courier, RunFuture, await_delivery
 from ._options import Options, Path, absolute, backend_settings, cache_folder, plugin_paths
 from ._subgraph import Subgraph
 from ._tensors import TensorInfo, tensor_info
@@ -26,6 +28,7 @@ class Context:
         self._model = model
         self._context = context
         self._may_copy = may_copy
+        self._courier = Courier()
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a context's state can't be pickled: pickle its model, and make a new context")
@@ -48,11 +51,45 @@ class Context:
             out: The caller's arrays to write some of them into.
             timeout: Seconds after which the run ends with `Cancelled`.
         """
-        return self._model.run(self._context, inputs, outputs, out, timeout, self._may_copy)
+        earlier = self._courier.latest
+        arrays = self._model.run(self._context, inputs, outputs, out, timeout, self._may_copy)
+        if earlier is not None:
+            await_delivery(earlier)
+        return arrays
+
+    def submit(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Sequence[str] | None = None,
+        out: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Future[dict[str, Any]]:
+        """Queues a `run`, and at once returns a future for what that returns or raises.
+
+        Runs end in the order of the calls, later ones to `run` and `reset` included, and those of any models
+        that share memory take effect in that order. The timeout counts from this call.
+
+        Input arrays are copied, so you may refill them. These are used in place, and are the run's until it
+        is done: buffers, descriptors, `out`, an input that overlaps the `out` of this or an unfinished run,
+        and all inputs under `zero_copy="require"`.
+        """
+        out = dict(out) if isinstance(out, Mapping) else out
+        run: _core.Submission | Error
+        try:
+            run = self._model.submit(self._context, inputs, outputs, out, timeout, self._may_copy)
+        except Error as error:
+            run = error.with_traceback(None)
+        future = RunFuture(self._courier, run, out)
+        self._courier.add(future)
+        return future
 
     def reset(self) -> None:
         """Returns the state to its start."""
+        earlier = self._courier.latest
         (self._context or self._model).reset()
+        if earlier is not None:
+            await_delivery(earlier)
 
 
 class Model(Context):
@@ -94,7 +131,7 @@ class Model(Context):
         return Subgraph(self._model.graph())
 
     def context(self) -> Context:
-        """An independent `run` and `reset` with a fresh state, for streaming models."""
+        """An independent `run`, `submit` and `reset` with a fresh state, for streaming models."""
         return Context(self._model, self._model.context(), self._may_copy)
 
     def decoder(self, max_length: int | None = None, *, inputs: Mapping[str, Any] | None = None) -> Decoder:

@@ -1,7 +1,6 @@
 #include "api/model.hpp"
 
 #include <algorithm>
-#include <list>
 
 #include "api/backends.hpp"
 #include "api/decoder/conversation.hpp"
@@ -9,7 +8,9 @@
 #include "base/interruption.hpp"
 #include "base/os/cores.hpp"
 #include "marquet/decoder.hpp"
-#include "runtime/session.hpp"
+#include "marquet/submission.hpp"
+#include "runtime/hazards.hpp"
+#include "runtime/runner.hpp"
 
 namespace marquet {
 namespace {
@@ -44,6 +45,17 @@ auto running(double timeout, const std::function<bool()>& cancelled, Run run) {
   return Interruption::during("the run", timeout, cancelled, run);
 }
 
+Submission submit_to(Runner& runner, const Bindings& inputs, const RunOptions& options,
+                     DoneCallback on_done) {
+  Stream::Callback callback;
+  if (on_done) {
+    callback = [on_done = std::move(on_done)](const std::shared_ptr<Completion>& run) {
+      on_done(Submission(run));
+    };
+  }
+  return Submission(running(0, {}, [&] { return runner.submit(inputs, options, std::move(callback)); }));
+}
+
 }  // namespace
 
 struct Model::Impl {
@@ -56,44 +68,21 @@ struct Model::Impl {
     for (size_t i = 0; i < model.outputs.size(); ++i) {
       outputs.push_back(port_info(model.outputs[i], model.graph.type(model.graph.outputs[i])));
     }
-    if (!model.graph.states.empty()) stateful = std::make_unique<Session>(*engine);
   }
-
-  // A session for one call: the model's own if it has state, and otherwise any that is idle.
-  class Loan {
-   public:
-    explicit Loan(Impl& model) : model_(model) {
-      if (model.stateful) return;
-      if (const BriefLock lock(&model); !model.idle.empty())
-        borrowed_.splice(borrowed_.begin(), model.idle, model.idle.begin());
-      if (borrowed_.empty()) borrowed_.emplace_back(*model.engine);
-    }
-    ~Loan() {
-      if (borrowed_.empty()) return;
-      const BriefLock lock(&model_);
-      model_.idle.splice(model_.idle.begin(), borrowed_);
-    }
-    Session* operator->() { return borrowed_.empty() ? model_.stateful.get() : &borrowed_.front(); }
-
-   private:
-    Impl& model_;
-    std::list<Session> borrowed_;
-  };
 
   std::shared_ptr<Engine> engine;
   std::shared_ptr<decoding::ProgramCache> decoder_programs;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
-  std::unique_ptr<Session> stateful;
-  std::list<Session> idle;  // A list, so that giving one back can't fail.
+  std::shared_ptr<Runner> runner = std::make_shared<Runner>(engine, Runner::Calls::kRunAtOnce);
 };
 
 struct Context::Impl {
-  explicit Impl(std::shared_ptr<Engine> shared) : engine(std::move(shared)), session(*engine) {}
+  explicit Impl(std::shared_ptr<Engine> engine)
+      : runner(std::make_shared<Runner>(std::move(engine), Runner::Calls::kTakeTurns)) {}
 
-  std::shared_ptr<Engine> engine;
-  Session session;
+  std::shared_ptr<Runner> runner;
 };
 
 TensorInfo info_of(std::string name, const TensorType& type) {
@@ -167,22 +156,26 @@ uint64_t Model::fingerprint() const {
 }
 
 Outputs Model::run(const Bindings& inputs, const RunOptions& options) const {
-  return running(options.timeout, options.cancelled,
-                 [&] { return Impl::Loan(*impl_)->run(inputs, options); });
+  return running(options.timeout, options.cancelled, [&] { return impl_->runner->run(inputs, options); });
 }
 
 void Model::run_into(const Bindings& inputs, const Bindings& outputs) const {
-  running(0, {}, [&] { Impl::Loan(*impl_)->run_into(inputs, outputs); });
+  running(0, {}, [&] { impl_->runner->run_into(inputs, outputs); });
+}
+
+Submission Model::submit(const Bindings& inputs, const RunOptions& options, DoneCallback on_done) const {
+  return submit_to(*impl_->runner, inputs, options, std::move(on_done));
 }
 
 void Model::reset(const std::function<bool()>& cancelled) const {
-  if (impl_->stateful) Interruption::during("the reset", 0, cancelled, [&] { impl_->stateful->reset(); });
+  Interruption::during("the reset", 0, cancelled, [&] { impl_->runner->reset(); });
 }
 
 Context Model::context() const { return Context(std::make_unique<Context::Impl>(impl_->engine)); }
 
 Decoder Model::decoder(const DecoderOptions& options, const std::function<bool()>& cancelled) const {
   return Interruption::during("making the decoder", 0, cancelled, [&] {
+    await_conflicts(options.inputs, {});
     return Decoder(
         std::make_shared<decoding::Conversation>(impl_->engine, *impl_->decoder_programs, options));
   });
@@ -197,12 +190,13 @@ std::string Model::explain(const std::map<std::string, Shape>& shapes,
 
 std::vector<StepTime> Model::profile(const Bindings& inputs, const std::function<bool()>& cancelled) const {
   return running(0, cancelled, [&] {
+    await_conflicts(inputs, {});
     Session session(*impl_->engine);
     session.run(inputs, {});
     // A cache that has grown would not fit the same inputs.
     session.reset();
     std::vector<StepTime> steps;
-    session.run(inputs, {}, &steps);
+    session.run(inputs, {}, {.profile = &steps, .start = RunControl::Clock::now()});
     return steps;
   });
 }
@@ -213,15 +207,19 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 Outputs Context::run(const Bindings& inputs, const RunOptions& options) {
-  return running(options.timeout, options.cancelled, [&] { return impl_->session.run(inputs, options); });
+  return running(options.timeout, options.cancelled, [&] { return impl_->runner->run(inputs, options); });
 }
 
 void Context::run_into(const Bindings& inputs, const Bindings& outputs) {
-  running(0, {}, [&] { impl_->session.run_into(inputs, outputs); });
+  running(0, {}, [&] { impl_->runner->run_into(inputs, outputs); });
+}
+
+Submission Context::submit(const Bindings& inputs, const RunOptions& options, DoneCallback on_done) {
+  return submit_to(*impl_->runner, inputs, options, std::move(on_done));
 }
 
 void Context::reset(const std::function<bool()>& cancelled) {
-  Interruption::during("the reset", 0, cancelled, [&] { impl_->session.reset(); });
+  Interruption::during("the reset", 0, cancelled, [&] { impl_->runner->reset(); });
 }
 
 const Tensor& Outputs::at(std::string_view name) const {

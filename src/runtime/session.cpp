@@ -145,8 +145,7 @@ void Session::reset() {
   states_.assign(std::move(values));
 }
 
-Outputs Session::run(const Bindings& inputs, const RunOptions& options, std::vector<StepTime>* profile) {
-  const RunControl control{profile, profile ? RunControl::Clock::now() : RunControl::Clock::time_point()};
+Outputs Session::run(const Bindings& inputs, const RunOptions& options, const RunControl& control) {
   std::vector<Outputs::Entry> results;
   run(options.outputs.empty() ? engine_.main()->output_names : options.outputs, inputs, options.out, control,
       &results);

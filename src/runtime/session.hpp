@@ -15,7 +15,7 @@ class Session {
  public:
   explicit Session(Engine& engine);
 
-  Outputs run(const Bindings& inputs, const RunOptions& options, std::vector<StepTime>* profile = nullptr);
+  Outputs run(const Bindings& inputs, const RunOptions& options, const RunControl& control = {});
   void run_into(const Bindings& inputs, const Bindings& outputs);
   void reset();
 

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "marquet/marquet.h"
 
@@ -91,6 +93,45 @@ TEST_F(CApi, ResultsOutliveTheModel) {
   ASSERT_EQ(marquet_tensors_count(results_), 2);
   EXPECT_EQ(result(0, "y"), (Floats{0, 2, 3}));
   EXPECT_EQ(result(1, "n"), (Floats{-1, 2, 3}));
+}
+
+TEST_F(CApi, ASubmittedRunNeedsNothingButItsOutputMemory) {
+  marquet_context* context = nullptr;
+  ASSERT_EQ(marquet_model_context(model_, &context), MARQUET_OK);
+  struct Calls {
+    std::atomic<bool> may_go_on = false;
+    std::vector<marquet_status> statuses;
+  } calls;
+  const marquet_done_callback note = [](void* user, const marquet_submission* run) {
+    static_cast<Calls*>(user)->statuses.push_back(marquet_submission_get(run, nullptr));
+  };
+  marquet_run_options options{};
+  options.size = sizeof(options);
+  options.out = buffers_;
+  options.user = &calls;
+  options.cancelled = [](void* user) {
+    while (!static_cast<Calls*>(user)->may_go_on) usleep(100);
+    return 0;
+  };
+  marquet_submission* runs[3] = {};
+  for (marquet_submission*& run : runs)
+    ASSERT_EQ(marquet_context_submit(context, inputs_, &options, note, &calls, &run), MARQUET_OK);
+  EXPECT_EQ(marquet_model_submit(model_, nullptr, nullptr, note, &calls, nullptr), MARQUET_INVALID_INPUT);
+  options = {};
+  x_ = {};
+  marquet_context_free(context);
+  marquet_model_free(std::exchange(model_, nullptr));
+  marquet_tensors_free(std::exchange(inputs_, nullptr));
+  EXPECT_FALSE(marquet_submission_wait(runs[0], 0.001) || marquet_submission_started(runs[1]));
+  EXPECT_TRUE(marquet_submission_withdraw(runs[1]));
+  marquet_submission_cancel(runs[2]);
+  calls.may_go_on = true;
+  EXPECT_TRUE(marquet_submission_wait(runs[2], -1));
+  EXPECT_EQ(calls.statuses, (std::vector{MARQUET_OK, MARQUET_CANCELLED, MARQUET_CANCELLED}));
+  ASSERT_EQ(marquet_submission_get(runs[0], &results_), MARQUET_OK);
+  EXPECT_EQ(result(0, "y"), (Floats{0, 2, 3}));
+  EXPECT_EQ(y_, (Floats{0, 2, 3}));
+  for (marquet_submission* run : runs) marquet_submission_free(run);
 }
 
 TEST_F(CApi, ContextsUseTheCallersBuffersAsTheyAreAtEachRun) {

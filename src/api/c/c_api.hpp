@@ -52,6 +52,9 @@ void check_size(const Struct& given, const char* name) {
     fail(Fault::kInvalidInput, "{}.size is {}, but this release's is {}", name, given.size, sizeof given);
 }
 
+RunOptions run_options_of(const marquet_run_options* given);
+std::unique_ptr<marquet_tensors> list_of(const Outputs& results);
+
 inline Options options_or_defaults(const marquet_options* options) {
   return options != nullptr ? options->options : Options();
 }

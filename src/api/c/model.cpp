@@ -29,6 +29,17 @@ void give_info(const std::vector<TensorInfo>& infos, size_t index, marquet_tenso
                              info.quantization.axis};
 }
 
+template <class Runner>
+void run(Runner& runner, const marquet_tensors* inputs, const marquet_run_options* options,
+         marquet_tensors** outputs) {
+  needed(outputs, "outputs");
+  *outputs = list_of(runner.run(needed(inputs, "inputs")->bindings, run_options_of(options))).release();
+}
+
+}  // namespace
+
+namespace marquet::c_api {
+
 RunOptions run_options_of(const marquet_run_options* given) {
   RunOptions options;
   if (given == nullptr) return options;
@@ -39,23 +50,21 @@ RunOptions run_options_of(const marquet_run_options* given) {
   }
   if (given->out != nullptr) options.out = given->out->bindings;
   options.timeout = given->timeout;
-  if (given->cancelled != nullptr) options.cancelled = [given] { return given->cancelled(given->user) != 0; };
+  if (given->cancelled != nullptr)
+    options.cancelled = [cancelled = given->cancelled, user = given->user] { return cancelled(user) != 0; };
   return options;
 }
 
-template <class Runner>
-void run(Runner& runner, const marquet_tensors* inputs, const marquet_run_options* options,
-         marquet_tensors** outputs) {
-  needed(outputs, "outputs");
+std::unique_ptr<marquet_tensors> list_of(const Outputs& results) {
   auto list = std::make_unique<marquet_tensors>();
-  for (const auto& [name, tensor] : runner.run(needed(inputs, "inputs")->bindings, run_options_of(options))) {
+  for (const auto& [name, tensor] : results) {
     list->bindings.push_back({name, tensor});
     list->owners.push_back(tensor);
   }
-  *outputs = list.release();
+  return list;
 }
 
-}  // namespace
+}  // namespace marquet::c_api
 
 const char* marquet_version() { return version(); }
 void marquet_string_free(char* string) { delete[] string; }
