@@ -86,9 +86,12 @@ PlanRequest Preview::with_states_in_place(const Stage& stage, PlanRequest reques
     const auto [before, after] = program.state(state);
     const Lifetime& lifetime = program.lifetimes[after];
     const size_t output = std::ranges::find(stage.outputs, after) - stage.outputs.begin();
-    if (output == stage.outputs.size() || !program.may_update_in_place(state)) continue;
+    if (output == stage.outputs.size()) continue;
     BufferClass& buffer = request.outputs[output];
-    buffer.shares = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
+    const auto port = static_cast<int32_t>(std::ranges::find(stage.inputs, before) - stage.inputs.begin());
+    if (compiler_.kinds.size() > 1 && program.may_move(state)) buffer.follows = port;
+    if (!program.may_update_in_place(state)) continue;
+    buffer.shares = port;
     buffer.is_state = true;
     PlanRequest::Input& input = request.inputs[buffer.shares];
     if (lifetime.axis == kNone) continue;
@@ -96,6 +99,35 @@ PlanRequest Preview::with_states_in_place(const Stage& stage, PlanRequest reques
     if (!strides_fit(input.shape, buffer.strides, {}, 0)) input.buffer.strides = buffer.strides;
   }
   return request;
+}
+
+// A run moves its states to their devices first, and then gives up on what can't be done in place.
+std::shared_ptr<const Plan> Preview::plan_with_states(const Stage& stage, const PlanRequest& plain) {
+  const Program& program = *engine_.main()->program;
+  SegmentPlans& plans = *engine_.main()->segments.at(&stage);
+  PlanRequest request = with_states_in_place(stage, plain);
+  std::shared_ptr<const Plan> plan = engine_.plan(plans, stage, request);
+  const std::vector<StateMove> moves = plan->schedule->state_moves;
+  const auto make_move = [&](const StateMove& move, bool may_append) {
+    const Register before = stage.inputs[request.outputs[move.port].follows];
+    const int axis = may_append ? program.append_axis(before, stage.outputs[move.port]) : kNone;
+    request_on_device(move, axis, plan->outputs[move.port].type, compiler_, request);
+  };
+  for (const StateMove& move : moves) make_move(move, move.layout.can_append);
+  if (!moves.empty()) plan = engine_.plan(plans, stage, request);
+  while (!plan->conflicts.empty()) {
+    for (const int32_t port : plan->conflicts) {
+      if (const auto move = std::ranges::find(moves, port, &StateMove::port); move != moves.end()) {
+        make_move(*move, false);
+      } else {
+        const int32_t input = request.outputs[port].shares;
+        request.inputs[input] = plain.inputs[input];
+        request.outputs[port] = plain.outputs[port];
+      }
+    }
+    plan = engine_.plan(plans, stage, request);
+  }
+  return plan;
 }
 
 std::shared_ptr<const Plan> Preview::plan(const Stage& stage) {
@@ -110,9 +142,7 @@ std::shared_ptr<const Plan> Preview::plan(const Stage& stage) {
   }
   for (size_t i = 0; i < stage.outputs.size(); ++i)
     request.outputs.push_back(buffer_for(stage.outputs[i], stage.graph.type(stage.graph.outputs[i]).dtype));
-  SegmentPlans& plans = *engine_.main()->segments.at(&stage);
-  std::shared_ptr<const Plan> plan = engine_.plan(plans, stage, with_states_in_place(stage, request));
-  if (!plan->conflicts.empty()) plan = engine_.plan(plans, stage, request);
+  std::shared_ptr<const Plan> plan = plan_with_states(stage, request);
   for (size_t i = 0; i < stage.outputs.size(); ++i) {
     const Plan::Result& result = plan->outputs[i];
     types_[stage.outputs[i]] = result.type;

@@ -23,6 +23,7 @@ class Preview {
  private:
   BufferClass buffer_for(Register id, DType dtype) const;
   PlanRequest with_states_in_place(const Stage& stage, PlanRequest request) const;
+  std::shared_ptr<const Plan> plan_with_states(const Stage& stage, const PlanRequest& plain);
 
   Engine& engine_;
   const Compiler& compiler_;

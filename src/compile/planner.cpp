@@ -23,9 +23,11 @@ bool binds_once(std::span<const Assignment> assignments, const Compiler& compile
 }
 
 // Such a kernel is bound for dense buffers, and others are copied for it. Where copies are forbidden, it is
-// lowered again for each layout instead.
+// lowered again for each layout instead. So it is for a cache on a device, which has a new shape in each run.
 bool lowers_for_strides(const PlanRequest& request, const Compiler& compiler) {
-  return compiler.options.zero_copy == ZeroCopy::kRequire && has_strides(request);
+  const auto grows = [](const BufferClass& buffer) { return buffer.has_room && !buffer.strides.empty(); };
+  return (compiler.options.zero_copy == ZeroCopy::kRequire && has_strides(request)) ||
+         std::ranges::any_of(request.outputs, grows);
 }
 
 // An output's strides mean nothing for a result of another shape. A state's buffer has only a rank so far.

@@ -46,8 +46,9 @@ FlatRequest::FlatRequest(const PlanRequest& request) {
     }
   }
   const auto add = [&](const BufferClass& buffer, Order order) {
-    buffers.insert(buffers.end(), {buffer.alignment, std::ssize(buffer.strides),
-                                   static_cast<int64_t>(order.code()), buffer.shares, buffer.is_state});
+    buffers.insert(buffers.end(),
+                   {buffer.alignment, std::ssize(buffer.strides), static_cast<int64_t>(order.code()),
+                    buffer.shares, buffer.is_state, buffer.follows, buffer.has_room});
     for (const int64_t number : buffer.memory.numbers()) buffers.push_back(number);
     append(buffer.strides, numbers);
   };

@@ -41,6 +41,10 @@ struct BufferClass {
   int32_t shares = kNone;
   // That input is a state, which a run that fails must leave as it was.
   bool is_state = false;
+  // The input that is the state of which this is the next value, if that may move to another memory kind.
+  int32_t follows = kNone;
+  // It is a state on a device, whose strides leave room to append.
+  bool has_room = false;
 };
 
 // All that tells one plan of a segment from another.

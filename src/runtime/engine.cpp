@@ -204,7 +204,8 @@ std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segme
 std::shared_ptr<const Plan> Engine::plan_to_run(SegmentPlans& plans, const Stage& segment, const PlanKey& key,
                                                 const PlanRequest& request) {
   std::shared_ptr<const Plan> made = plan(plans, segment, request);
-  if (compiler_.options.zero_copy == ZeroCopy::kRequire && made->conflicts.empty())
+  if (compiler_.options.zero_copy == ZeroCopy::kRequire && made->conflicts.empty() &&
+      made->schedule->state_moves.empty())
     require_zero_copy(*made->schedule, compiler_);
   plans.cache.add(key, made);
   return made;

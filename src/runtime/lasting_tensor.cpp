@@ -5,6 +5,7 @@
 #include "base/os/locks.hpp"
 #include "base/os/zero_pages.hpp"
 #include "graph/layout.hpp"
+#include "graph/storage.hpp"
 #include "graph/views.hpp"
 #include "ops/sizes.hpp"
 
@@ -62,7 +63,69 @@ bool LastingTensor::open(int axis) {
   return axis >= 0 || buffer_ == nullptr;
 }
 
+void LastingTensor::forgo_in_place() {
+  is_in_place_ = false;
+  if (residence_)
+    reside({.kind = residence_->kind, .layout = residence_->layout, .source = residence_->source});
+}
+
+// Registers point at value(), so that stays the same object.
+void LastingTensor::become(LastingTensor other) {
+  if (other.current_ != current_) std::swap(other.tensors_[0], other.tensors_[1]);
+  other.current_ = current_;
+  const BriefLock lock(this);
+  std::swap(*this, other);
+}
+
+void LastingTensor::reside(Residence residence) {
+  std::shared_ptr<const Residence> changed = std::make_shared<Residence>(std::move(residence));
+  const BriefLock lock(this);
+  residence_.swap(changed);
+}
+
+void LastingTensor::move_to_device(Residence residence) {
+  const DType dtype = now().dtype();
+  const Shape& shape = now().shape();
+  if (residence.axis != kNone) residence.room = residence.allocate_room(dtype, shape);
+  LastingTensor moved(residence.axis == kNone
+                          ? residence.allocate(dtype, shape)
+                          : Storage::view(residence.room, dtype, shape, residence.strides));
+  copy_tensor(now(), moved.now());
+  residence.source = now();
+  moved.reside(std::move(residence));
+  become(std::move(moved));
+}
+
+void LastingTensor::move_to_host() {
+  become(LastingTensor(Tensor::copy_of(residence_->source.has_value() ? residence_->source : now())));
+}
+
+const Tensor* LastingTensor::next_on_device(const Shape& shape) {
+  const DType dtype = now().dtype();
+  const int axis = residence_->axis;
+  if (axis == kNone && Storage::of(later()) != Storage::of(now()) && residence_->can_reuse(later(), shape))
+    return &later();
+  const Tensor& room = residence_->appends() ? residence_->room : residence_->larger;
+  if (axis != kNone && shape[axis] > room.shape()[axis]) {
+    Residence grown = *residence_;
+    grown.larger = grown.allocate_room(dtype, shape);
+    reside(std::move(grown));
+    return nullptr;
+  }
+  Residence changed = *residence_;
+  Tensor next =
+      axis == kNone ? changed.allocate(dtype, shape) : Storage::view(room, dtype, shape, changed.strides);
+  {
+    const BriefLock lock(this);
+    std::swap(later(), next);
+  }
+  if (changed.strides == residence_->strides) return &later();
+  reside(std::move(changed));
+  return nullptr;
+}
+
 const Tensor* LastingTensor::extended(const Shape& shape) {
+  if (residence_) return next_on_device(shape);
   if (shape == now().shape()) return &now();
   if (shape[axis_] > capacity_[axis_]) {
     move(shape[axis_]);
@@ -79,6 +142,14 @@ void LastingTensor::truncate(int axis, int64_t entries) {
   Shape shape = now().shape();
   shape[axis] = entries;
   const Dims strides = strides_of(now());
+  if (residence_) {
+    LastingTensor shorter(
+        Storage::view(now(), now().dtype(), std::move(shape), {strides.begin(), strides.end()}));
+    Residence same = *residence_;
+    same.source = {};
+    shorter.reside(std::move(same));
+    return become(std::move(shorter));
+  }
   const bool has_room = buffer_ != nullptr && axis == axis_;
   const TensorView start(now().dtype(), now().address(), std::move(shape),
                          has_room ? strides_ : Shape(strides.begin(), strides.end()));
@@ -90,8 +161,7 @@ void LastingTensor::truncate(int axis, int64_t entries) {
   }
   LastingTensor copy(Tensor::copy_of(start));
   copy.is_in_place_ = is_in_place_;
-  const BriefLock lock(this);
-  std::swap(*this, copy);
+  become(std::move(copy));
 }
 
 const Tensor* LastingTensor::spare(const TensorType& next) {
@@ -105,8 +175,27 @@ const Tensor* LastingTensor::spare(const TensorType& next) {
   return &later();
 }
 
+// A next value that is made elsewhere takes the state back to host memory.
+void LastingTensor::prepare_residence(const TensorView& next) {
+  std::shared_ptr<const Residence> after = keeps_value_ || &next == &later() ? residence_ : nullptr;
+  const bool changes_strides =
+      after && after->axis == kNone && !after->strides.empty() && next.shape() != now().shape();
+  if (after && (changes_strides || after->larger.has_value() || after->source.has_value())) {
+    after =
+        std::make_shared<Residence>(Residence{.kind = after->kind,
+                                              .layout = after->layout,
+                                              .axis = after->axis,
+                                              .room = after->larger.has_value() ? after->larger : after->room,
+                                              .strides = changes_strides ? Shape() : after->strides});
+  }
+  const BriefLock lock(this);
+  next_residence_.swap(after);
+  next_is_extension_ = true;
+}
+
 void LastingTensor::prepare(const TensorView& next) {
   keeps_value_ = &next == &now();
+  if (residence_) prepare_residence(next);
   if (keeps_value_ || &next == &later()) return;
   if (!next_is_extension_ && next.dtype() == later().dtype() && next.shape() == later().shape())
     return copy_tensor(next, later());
@@ -119,11 +208,20 @@ void LastingTensor::prepare(const TensorView& next) {
 void LastingTensor::commit() {
   if (keeps_value_) return;
   current_ = 1 - current_;
+  if (residence_) {
+    residence_.swap(next_residence_);
+    next_is_extension_ = true;
+  }
   if (next_is_extension_ || buffer_ == nullptr) return;
   // The old value lies in the buffer, so it is no spare.
   next_is_extension_ = true;
   buffer_ = nullptr;
   strides_.clear();
+}
+
+void LastingTensor::free_earlier_buffer() {
+  left_ = nullptr;
+  next_residence_ = nullptr;
 }
 
 }  // namespace marquet

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "graph/type.hpp"
+#include "runtime/residence.hpp"
 
 namespace marquet {
 
@@ -20,11 +21,21 @@ class LastingTensor {
   // grow, unless it is there already. False if it can't be updated in place.
   bool open(int axis);
   // Those of its buffer, whatever its shape.
-  const Shape& strides() const { return strides_; }
-  // The same memory under a longer shape. Null if it had to move to make room, which changes its strides.
+  const Shape& strides() const { return residence_ ? residence_->strides : strides_; }
+  // The same memory under a longer shape or, on a device, wherever the next value goes. Null if that has
+  // changed its strides or what it shares.
   const Tensor* extended(const Shape& shape);
   // For good, because the plan doesn't allow it.
-  void forgo_in_place() { is_in_place_ = false; }
+  void forgo_in_place();
+
+  // Null while it lies in host memory.
+  const Residence* residence() const { return residence_.get(); }
+  // Neither changes the value, or anything if it throws. `residence` has no buffers yet.
+  void move_to_device(Residence residence);
+  void move_to_host();
+  // For good, because the device has no memory for it.
+  void stay_on_host() { may_move_ = false; }
+  bool may_move() const { return may_move_; }
 
   // The second buffer, if the next value is sure to fit it.
   const Tensor* spare(const TensorType& next);
@@ -34,13 +45,17 @@ class LastingTensor {
   // Never fails. Call it under the BriefLock that the whole of a run's changes share.
   void commit();
   // After that lock, since it may unmap memory.
-  void free_earlier_buffer() { left_ = nullptr; }
+  void free_earlier_buffer();
 
   // Between runs: keeps only the first entries along an axis.
   void truncate(int axis, int64_t entries);
 
  private:
   void move(int64_t entries);
+  void become(LastingTensor other);
+  void reside(Residence residence);
+  const Tensor* next_on_device(const Shape& shape);
+  void prepare_residence(const TensorView& next);
   Tensor& now() { return tensors_[current_]; }
   Tensor& later() { return tensors_[1 - current_]; }
 
@@ -56,6 +71,10 @@ class LastingTensor {
   Shape strides_;
   int axis_ = -1;
   std::shared_ptr<void> left_;  // An earlier buffer, which the run that is under way may still read.
+
+  bool may_move_ = true;
+  std::shared_ptr<const Residence> residence_;
+  std::shared_ptr<const Residence> next_residence_;  // From prepare().
 };
 
 // The strides of a buffer in which `axis` has room for at least its entries in `shape`.

@@ -31,6 +31,9 @@ void Registers::clear() {
     cell.target = nullptr;
     cell.lasting = nullptr;
     cell.shares = kNone;
+    cell.state = nullptr;
+    cell.follows = kNone;
+    cell.moves = 0;
     cell.charged = 0;
     if (program->registers[i].constant) continue;
     if (cell.view == &cell.held) cell.held = {};

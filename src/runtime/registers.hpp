@@ -17,6 +17,9 @@ struct Registers {
     const TensorView* target = nullptr;  // Where a segment should write it, if anywhere special.
     LastingTensor* lasting = nullptr;    // Or the state that it updates in place.
     Register shares = kNone;             // The register whose memory either of those is.
+    LastingTensor* state = nullptr;      // Of which it is the next value, if that may move to a device.
+    Register follows = kNone;            // That state's present value.
+    int moves = 0;                       // That the state has made in this run.
     Tensor held;                         // The value, when it is the run's own.
     bool fresh = false;                  // `held` shares its memory with nothing.
     int64_t charged = 0;                 // Its part of `held_bytes`.

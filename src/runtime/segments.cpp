@@ -12,6 +12,7 @@
 #include "runtime/buffer_memory.hpp"
 #include "runtime/device_tensor.hpp"
 #include "runtime/interpreter.hpp"
+#include "runtime/states.hpp"
 
 namespace marquet {
 namespace {
@@ -28,13 +29,17 @@ struct BufferFacts {
   BufferMemory memory{};
   int32_t shares = kNone;
   bool is_state = false;
+  int32_t follows = kNone;
+  bool has_room = false;
 
   BufferClass to_class() const {
     return {.strides = strides ? *strides : Shape(),
             .alignment = alignment,
             .memory = memory,
             .shares = shares,
-            .is_state = is_state};
+            .is_state = is_state,
+            .follows = follows,
+            .has_room = has_room};
   }
 };
 
@@ -52,18 +57,27 @@ struct Classifier {
                                         : BufferMemory{.refused = refusing_kinds}};
   }
 
+  int32_t input_port(Register id) const {
+    if (id == kNone) return kNone;
+    const auto input = std::ranges::find(stage.inputs, id);
+    return input == stage.inputs.end() ? kNone : static_cast<int32_t>(input - stage.inputs.begin());
+  }
+
   BufferFacts of_output(size_t port) const {
     const Registers::Cell& cell = registers.cells[stage.outputs[port]];
+    const int32_t follows = compiler.kinds.size() > 1 ? input_port(cell.follows) : kNone;
     if (cell.target == nullptr && cell.lasting == nullptr) {
       return {.alignment = useful_alignment(stage.graph.type(stage.graph.outputs[port]).dtype, compiler),
-              .memory = {.refused = refusing_kinds}};
+              .memory = {.refused = refusing_kinds},
+              .follows = follows};
     }
     BufferFacts buffer = of(cell.lasting ? cell.lasting->value() : *cell.target, Access::kWrite);
     if (cell.lasting) buffer.strides = &cell.lasting->strides();
     buffer.is_state = cell.lasting != nullptr;
-    if (cell.shares == kNone) return buffer;
-    const auto input = std::ranges::find(stage.inputs, cell.shares);
-    if (input != stage.inputs.end()) buffer.shares = static_cast<int32_t>(input - stage.inputs.begin());
+    buffer.shares = input_port(cell.shares);
+    buffer.follows = follows;
+    const Residence* residence = cell.lasting ? cell.lasting->residence() : nullptr;
+    buffer.has_room = residence != nullptr && residence->axis != kNone;
     return buffer;
   }
 };
@@ -74,11 +88,12 @@ void append_list(const Shape& list, PlanKey& key) {
 }
 
 void append_buffer(const BufferFacts& buffer, PlanKey& key) {
-  const bool is_special = buffer.memory != BufferMemory();
+  const bool is_special = buffer.memory != BufferMemory() || buffer.follows != kNone;
   const int64_t sharing = 2 * int64_t{buffer.shares + 1} + buffer.is_state;
   key.push_back((sharing << 8 | std::countr_zero(static_cast<uint64_t>(buffer.alignment))) << 1 | is_special);
   if (is_special) {
     for (const int64_t number : buffer.memory.numbers()) key.push_back(number);
+    key.insert(key.end(), {buffer.follows, buffer.has_room});
   }
   if (buffer.strides) return append_list(*buffer.strides, key);
   key.push_back(0);
@@ -219,11 +234,15 @@ bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers
   const auto name_of = [&](size_t port) -> const std::string& {
     return stage.graph.values[stage.graph.outputs[port]].name;
   };
+  for (const StateMove& move : plan.schedule->state_moves)
+    move_state(move, stage.outputs[move.port], registers, compiler);
+  if (!plan.schedule->state_moves.empty()) return false;
   for (const int32_t port : plan.conflicts) {
     Registers::Cell& cell = registers.cells[stage.outputs[port]];
     const Register input = std::exchange(cell.shares, kNone);
     if (cell.lasting) {
-      std::exchange(cell.lasting, nullptr)->forgo_in_place();
+      cell.lasting->forgo_in_place();
+      if (!cell.lasting->residence()) cell.lasting = nullptr;
     } else {
       set_apart(registers.cells[input], registers.program->registers[input].name, name_of(port),
                 compiler.options);
@@ -237,7 +256,13 @@ bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers
     if (result.constant) {
       cell.hold(result.constant->tensor(), false);
     } else if (cell.lasting) {
+      if (cell.shares == kNone && result.type.shape != cell.lasting->value().shape()) {
+        charge(registers, cell, result.type.bytes());
+        check_held_bytes(registers, compiler);
+      }
       cell.view = cell.lasting->extended(result.type.shape);
+      if (const Residence* residence = cell.lasting->residence(); residence && !residence->appends())
+        cell.shares = kNone;
       holds &= cell.view != nullptr;
     } else if (cell.target) {
       check_buffer(*cell.target, result.type.dtype, result.type.shape, name_of(i));

@@ -3,6 +3,33 @@
 #include "base/os/locks.hpp"
 
 namespace marquet {
+namespace {
+
+// For the cell of a state's next value, when the state is on a device or has just moved.
+void attach_state(Registers::Cell& result) {
+  const Residence* residence = result.state->residence();
+  result.target = nullptr;
+  result.lasting = residence ? result.state : nullptr;
+  result.shares = residence && residence->appends() ? result.follows : kNone;
+}
+
+void bring_back(LastingTensor& tensor, const std::string& name) try {
+  tensor.move_to_host();
+} catch (const Error& error) {
+  fail(Fault::kBackend,
+       "state {} lies in memory kind {}, and can't be read from there, so it must be reset: {}", Quoted{name},
+       Quoted{tensor.residence()->kind->traits.id}, error.what());
+}
+
+// False if the device has no memory for it.
+bool try_to_move(LastingTensor& tensor, Residence residence) try {
+  tensor.move_to_device(std::move(residence));
+  return true;
+} catch (const LimitExceeded&) {
+  return false;
+}
+
+}  // namespace
 
 void States::assign(std::vector<Tensor> values) {
   std::vector<LastingTensor> tensors;
@@ -34,7 +61,15 @@ void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo) {
     const auto [before, after] = program.state(i);
     registers_.cells[before].view = &tensor.value();
     Registers::Cell& result = registers_.cells[after];
-    if (result.target || result.lasting) continue;
+    if (result.target || result.lasting || result.state) continue;
+    if (program.may_move(i) && tensor.may_move()) {
+      result.state = &tensor;
+      result.follows = before;
+    }
+    if (tensor.residence()) {
+      if (result.state) attach_state(result);
+      continue;
+    }
     const Lifetime& lifetime = program.lifetimes[after];
     if (!program.may_update_in_place(i) || !tensor.open(lifetime.axis)) {
       result.target = tensor.spare(program.registers[after].type);
@@ -70,6 +105,23 @@ void States::Run::commit() {
     is_committed_ = true;
   }
   for (LastingTensor& tensor : states_.tensors_) tensor.free_earlier_buffer();
+}
+
+void move_state(const StateMove& move, Register next, Registers& registers, const Compiler& compiler) {
+  const Program& program = *registers.program;
+  Registers::Cell& result = registers.cells[next];
+  LastingTensor& tensor = *result.state;
+  if (tensor.residence()) bring_back(tensor, program.registers[result.follows].name);
+  if (move.kind != kHostKind) {
+    const Residence plain{.kind = compiler.kinds[move.kind], .layout = move.layout};
+    Residence growing = plain;
+    if (move.layout.can_append) growing.axis = program.append_axis(result.follows, next);
+    if (!(growing.axis != kNone && try_to_move(tensor, growing)) && !try_to_move(tensor, plain))
+      tensor.stay_on_host();
+  }
+  attach_state(result);
+  // Each backend that is lost may cause a move. More come only from one that lowers differently each time.
+  if (!tensor.may_move() || ++result.moves > std::ssize(compiler.backends)) result.follows = kNone;
 }
 
 }  // namespace marquet

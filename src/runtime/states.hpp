@@ -49,4 +49,8 @@ class States {
   UndoLog undo_;  // Its BriefLock guards the rest too.
 };
 
+// For a plan that has a state lie elsewhere. `next` is the register of its next value. Throws BackendError if
+// the state can't be read from the device that it is to leave.
+void move_state(const StateMove& move, Register next, Registers& registers, const Compiler& compiler);
+
 }  // namespace marquet

@@ -88,6 +88,9 @@ class DmaBuf {
   bool interrupts_ = false;
 };
 
+// If set, it is told of each request on another descriptor.
+std::function<void(uint64_t flags)> on_other_sync;
+
 }  // namespace
 
 extern "C" int ioctl(int descriptor, unsigned long request, ...) noexcept {
@@ -96,6 +99,10 @@ extern "C" int ioctl(int descriptor, unsigned long request, ...) noexcept {
   void* argument = va_arg(arguments, void*);
   va_end(arguments);
   DmaBuf* buffer = request == DMA_BUF_IOCTL_SYNC ? DmaBuf::behind(descriptor) : nullptr;
+  if (buffer == nullptr && request == DMA_BUF_IOCTL_SYNC && on_other_sync) {
+    on_other_sync(static_cast<dma_buf_sync*>(argument)->flags);
+    return 0;
+  }
   if (buffer == nullptr) return syscall(SYS_ioctl, descriptor, request, argument);
   return buffer->synchronize(static_cast<dma_buf_sync*>(argument)->flags);
 }
@@ -179,6 +186,33 @@ TEST(ADmaBuf, IsNotHeldByTheCpuWhileADeviceUsesIt) {
     EXPECT_EQ(input.starts, host_reads_first ? 1 : 0);
     EXPECT_EQ(output.starts, 0);
   }
+}
+
+TEST(AnArenaInADmaBuf, IsBracketedWhileTheCpuUsesIt) {
+  Sketch sketch;
+  const ValueId x = sketch.input({2, 8});
+  sketch.output(sketch.op("Sub", {sketch.op("Neg", {sketch.op("Relu", {x}, "first")}, "device"), x}, "last"));
+  std::string events;
+  const auto note = [&](const std::string& event) { events += event + " "; };
+  on_other_sync = [&](uint64_t flags) {
+    note((flags & DMA_BUF_SYNC_END) != 0 ? "end" : (flags & DMA_BUF_SYNC_WRITE) != 0 ? "write" : "read");
+  };
+  for (const bool exports : {false, true}) {
+    const auto meter = std::make_shared<Meter>();
+    MemoryKind::Traits traits{.id = "dma"};
+    (exports ? traits.export_sources : traits.import_sources) = kDescriptor;
+    const MockSpec device{.name = "device",
+                          .kinds = {mock_kind(traits, meter)},
+                          .refused_ops = {"Relu", "Sub"},
+                          .deferred = true,
+                          .on_work = note};
+    const MockSpec host{.name = "host", .is_host = true, .on_work = note};
+    const Model model = sketch.on({mock_backend(device, meter), mock_backend(host, meter)});
+    events.clear();
+    EXPECT_TRUE(same_values(model.run(sketch.inputs()), sketch.expected()));
+    EXPECT_EQ(events, "write first end device read last end ");
+  }
+  on_other_sync = nullptr;
 }
 
 }  // namespace

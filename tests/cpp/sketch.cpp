@@ -131,9 +131,13 @@ int64_t Dice::below(int64_t count) {
 
 ValueId Sketch::input(const Shape& shape) {
   const std::string name = formatted("in{}", model_.inputs.size());
+  bindings_.push_back({name, tensors_.emplace_back(whole_numbers(shape, model_.inputs.size() + 1))});
+  return state(shape, name);
+}
+
+ValueId Sketch::state(const Shape& shape, const std::string& name) {
   const TensorType type(DType::kFloat32, shape);
   model_.inputs.push_back({name, type, {}, {}});
-  bindings_.push_back({name, tensors_.emplace_back(whole_numbers(shape, model_.inputs.size()))});
   return GraphBuilder(model_.graph, {}).input(type, name);
 }
 

@@ -25,6 +25,8 @@ class Dice {
 class Sketch {
  public:
   ValueId input(const Shape& shape);
+  // One that is to be carried, and so is not among inputs(). Its sizes may be kUnknown.
+  ValueId state(const Shape& shape, const std::string& name);
   ValueId constant(const Shape& shape);
   ValueId integers(const Ints& values);
   // The node and its outputs are named NAME, NAME:1 and so on; by default, by a number.

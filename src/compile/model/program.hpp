@@ -69,6 +69,19 @@ struct Program {
     const auto [before, after] = state(index);
     return lifetimes[after].updates == before && may_share(before, after);
   }
+  // Whether a state may lie on a device: one segment is the last to read it, and writes its like.
+  bool may_move(size_t index) const {
+    const auto [before, after] = state(index);
+    const TensorType& type = registers[before].type;
+    const TensorType& next = registers[after].type;
+    return lifetimes[after].written != kNone && lifetimes[before].last_read == lifetimes[after].written &&
+           type.ranked && next.ranked && type.rank() == next.rank() && type.dtype == next.dtype;
+  }
+  // The axis along which a register only appends to another, or kNone.
+  int append_axis(Register before, Register after) const {
+    const Lifetime& result = lifetimes[after];
+    return result.updates == before && !result.scatters ? result.axis : kNone;
+  }
 
   std::vector<Value> registers;
   std::vector<Lifetime> lifetimes;

@@ -220,7 +220,7 @@ class Aliaser {
     const Piece& root = schedule_.root_of(link.to);
     const Update* update = root.home == Home::kOutput ? shared_update(schedule_, root.port) : nullptr;
     return update != nullptr && link.form == Form::kGather && pieces_[link.to].value == update->joined &&
-           pieces_[link.from].value == update->before && pieces_[link.to].kind == kHostKind &&
+           pieces_[link.from].value == update->before && pieces_[link.to].kind == root.kind &&
            is_fixed(schedule_.selection->placings[link.placing].origin) &&
            schedule_.selection->placings[link.placing].origin[update->axis] == 0;
   }

@@ -18,6 +18,7 @@ class SharedBuffer {
         update_(shared_update(schedule, output)) {}
 
   bool is_safe(const Compiler& compiler) const {
+    if (buffer_.is_state && buffer_.memory.kind != kHostKind) return leaves_old_entries();
     // An append writes the old elements' own values over them, or nothing.
     if (update_ != nullptr && !update_->scatters()) return true;
     const bool is_appended =
@@ -46,6 +47,16 @@ class SharedBuffer {
     bool in_place = false;  // It reads each element just where it writes it.
     bool scatters = false;  // It is the update's scatter, in place.
   };
+
+  // A device's step that fails may leave anything in its outputs.
+  bool leaves_old_entries() const {
+    if (update_ == nullptr || update_->scatters()) return false;
+    return schedule_.graph.type(update_->before).count() == 0 ||
+           std::ranges::any_of(schedule_.links, [&](const Link& link) {
+             return link.form == Link::Form::kGather && link.is_view && is_input(link.from) &&
+                    is_output(link.to);
+           });
+  }
 
   bool is_input(PieceId id) const {
     return schedule_.root_of(id).home == Home::kInput && schedule_.root_of(id).port == buffer_.shares;

@@ -9,6 +9,7 @@
 
 #include "compile/select/lanes.hpp"
 #include "compile/select/selection.hpp"
+#include "compile/select/state_moves.hpp"
 #include "compile/select/stride_multiples.hpp"
 #include "graph/names.hpp"
 
@@ -141,6 +142,9 @@ struct Schedule {
   std::vector<Boundary> inputs;
   std::vector<Boundary> outputs;
   std::vector<Order> orders;  // The selection's, but for inputs with strides.
+
+  // If there are any, its plans must not be run.
+  std::vector<StateMove> state_moves;
 
   // From connect.
   struct Event {

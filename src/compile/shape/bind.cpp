@@ -237,6 +237,7 @@ SizeClass::SizeClass(std::shared_ptr<const Selection> selection, const PlanReque
   // Bound kernels need their inputs' copies to be the donor's.
   if (!bound_.empty()) schedule_.orders = donor->schedule_.orders;
   const SizeTrace::Scope scope(schedule_.trace);
+  schedule_.state_moves = find_state_moves(schedule_, compiler);
   connect(schedule_, bound_, compiler);
   alias(schedule_, compiler);
   conflicts_ = find_conflicts(schedule_, compiler);
