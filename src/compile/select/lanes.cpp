@@ -42,6 +42,9 @@ class Clocks {
     for (const Boundary& output : schedule.outputs) {
       if (output.buffer.shares != kNone) shared_inputs_.try_emplace(output.buffer.shares, timeline.width);
     }
+    for (PieceId id = 0; id < std::ssize(schedule.pieces); ++id) {
+      if (spans_gaps(id)) spanned_roots_.try_emplace(schedule.pieces[id].root, timeline.width);
+    }
   }
 
   void add(int32_t event) {
@@ -51,7 +54,7 @@ class Clocks {
     for_pieces(schedule_, event, [&](PieceId id, bool is_written) {
       if (!is_written) catch_up(clock, written(id));
       if (lane == kNone) return;
-      use_device_memory(id, schedule_.events[event].is_link);
+      use_device_memory(id, is_written, schedule_.events[event].is_link);
       use_shared_buffer(id, is_written, clock);
     });
     if (lane != kNone) take_action(event, lane, clock);
@@ -70,9 +73,20 @@ class Clocks {
 
   Clock written(PieceId id) { return std::span(written_).subspan(id * timeline_.width, timeline_.width); }
 
-  // A link may call a memory kind, which no other lane's work on the same bytes may meet.
-  void use_device_memory(PieceId id, bool is_link) {
+  bool spans_gaps(PieceId id) const {
     const Piece& piece = schedule_.pieces[id];
+    return piece.kind != kHostKind && piece.root != id &&
+           extent_of(schedule_.shape(id), piece.strides) > element_count(schedule_.shape(id));
+  }
+
+  // A link may call a memory kind, which no other lane's work on the same bytes may meet. Those include the
+  // gaps of a view, which others may write through another kind.
+  void use_device_memory(PieceId id, bool is_written, bool is_link) {
+    const Piece& piece = schedule_.pieces[id];
+    if (const auto spanned = spanned_roots_.find(piece.root); spanned != spanned_roots_.end()) {
+      const bool spans = is_link && spans_gaps(id);
+      if (spans || is_written) uses_.emplace_back(&spanned->second, spans);
+    }
     if (piece.kind == kHostKind) return;
     uses_.emplace_back(&roots_.try_emplace({piece.root, piece.kind}, timeline_.width).first->second, is_link);
   }
@@ -113,6 +127,7 @@ class Clocks {
   std::vector<int32_t> written_;  // Per piece, the clock at which it is whole.
   std::vector<int32_t> latest_;   // Per lane.
   std::map<std::pair<PieceId, KindId>, Contended> roots_;
+  std::map<PieceId, Contended> spanned_roots_;
   std::map<int32_t, Contended> shared_inputs_;
   std::vector<std::pair<Contended*, bool>> uses_;  // Of the event at hand, and whether each is exclusive.
 };
