@@ -57,6 +57,7 @@ struct BenchArguments {
 struct ExplainArguments {
   std::string html;
   std::string dot;
+  std::vector<std::string> descriptors;
   bool all = false;
 };
 

@@ -339,6 +339,9 @@ int dispatch(int argc, char** argv) {
                    "List every node and copy in full, however many there are");
   add(explain, "--html", "FILE", "Write a self-contained page", store(arguments.explain.html));
   add(explain, "--dot", "FILE", "Write the graph for Graphviz", store(arguments.explain.dot));
+  add_repeated(explain, "--descriptor", "NAME",
+               "Plan for an input or output that runs will bring in a dma-buf",
+               append(arguments.explain.descriptors));
   CLI::App& compare = add_command(
       "compare", "Find the first node at which two ways of running a model differ", compare_command,
       {"model.onnx --against reference", "model.onnx -i input.npy --precision bf16 --against-precision f32",

@@ -98,7 +98,8 @@ int explain_command(const Arguments& arguments) {
   const ExplainArguments& files = arguments.explain;
   const Model model = Model::load(arguments.model, arguments.options);
   check_destinations({files.html, files.dot}, files_read(arguments, model));
-  const std::string text = model.explain(given_shapes(model.inputs(), arguments.inputs));
+  const std::string text =
+      model.explain(given_shapes(model.inputs(), arguments.inputs), {}, arguments.explain.descriptors);
   const Json report = Json::parse(text);
   if (!files.html.empty()) write_file(files.html, {html_of(drawing_of(text, model, arguments.model))});
   if (!files.dot.empty()) write_file(files.dot, {dot_of(drawing_of(text, model, arguments.model))});

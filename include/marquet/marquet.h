@@ -97,7 +97,8 @@ void marquet_tensors_free(marquet_tensors* tensors);
  * and is used in place by each run that is given the list; an input's is never written. */
 marquet_status marquet_tensors_set(marquet_tensors* tensors, const marquet_tensor* tensor);
 /* Likewise for a row-major tensor that starts `offset` bytes into a dma-buf, memfd or file. Its `data` and
- * `strides` must be NULL. The descriptor is duplicated and mapped. */
+ * `strides` must be NULL. The descriptor is duplicated, and mapped if it can be. Each backend imports it once
+ * for as long as the list holds it. */
 marquet_status marquet_tensors_set_descriptor(marquet_tensors* tensors, const marquet_tensor* tensor,
                                               int descriptor, int64_t offset);
 size_t marquet_tensors_count(const marquet_tensors* tensors);
@@ -162,6 +163,10 @@ marquet_status marquet_model_reset(const marquet_model* model);
 
 /* The JSON report for the shapes of `inputs`, which may be NULL. Free it with marquet_string_free. */
 marquet_status marquet_model_explain(const marquet_model* model, const marquet_tensors* inputs, char** json);
+/* The same, for runs in which the `count` inputs and outputs of these names lie in descriptors. So do any of
+ * `inputs` that lie in one, in both calls. */
+marquet_status marquet_model_explain_descriptors(const marquet_model* model, const marquet_tensors* inputs,
+                                                 const char* const* names, size_t count, char** json);
 /* JSON that describes a model file, also one that can't run. Free it with marquet_string_free. */
 marquet_status marquet_inspect(const char* path, const marquet_options* options, char** json);
 /* Calls `visit` for each built-in backend and plugin file. `reason` says why one is not available. */
@@ -169,6 +174,36 @@ marquet_status marquet_backends(const marquet_options* options,
                                 void (*visit)(void* user, const char* name, int available,
                                               const char* reason),
                                 void* user);
+
+/* Buffers: tensors that serve many runs, as inputs or outputs of any model, and which the CPU may not be able
+ * to address. Their memory lasts until the last buffer or list that has it is freed, also after the model is.
+ */
+
+typedef struct marquet_buffer marquet_buffer;
+
+/* An uninitialised buffer for an input or output, in the memory and layout that its backend wants. A `rank`
+ * of -1 stands for the model's own shape. */
+marquet_status marquet_model_allocate(const marquet_model* model, const char* name, int32_t rank,
+                                      const int64_t* shape, marquet_buffer** buffer);
+/* A buffer for what marquet_tensors_set_descriptor takes. The tensor's name is ignored. */
+marquet_status marquet_buffer_from_descriptor(const marquet_tensor* tensor, int descriptor, int64_t offset,
+                                              marquet_buffer** buffer);
+/* A tensor within a buffer's memory that starts `offset` bytes on, such as one frame of many. Its name is
+ * ignored, and its `data` must be NULL. */
+marquet_status marquet_buffer_view(const marquet_buffer* buffer, const marquet_tensor* tensor, int64_t offset,
+                                   marquet_buffer** view);
+void marquet_buffer_free(marquet_buffer* buffer);
+/* The description has no name, and no `data` unless the CPU can address it. Its pointers, like the next
+ * function's result, are valid while the buffer lives. */
+marquet_status marquet_buffer_get(const marquet_buffer* buffer, marquet_tensor* tensor);
+/* "host", "descriptor", or the id of a backend's memory kind. */
+const char* marquet_buffer_memory(const marquet_buffer* buffer);
+/* These copy all elements, from or to row-major memory of exactly that many bytes. */
+marquet_status marquet_buffer_read(const marquet_buffer* buffer, void* data, size_t bytes);
+marquet_status marquet_buffer_write(const marquet_buffer* buffer, const void* data, size_t bytes);
+/* As marquet_tensors_set. */
+marquet_status marquet_tensors_set_buffer(marquet_tensors* tensors, const char* name,
+                                          const marquet_buffer* buffer);
 
 /* Contexts: each is one stream of runs with its own state, and keeps its model alive. */
 

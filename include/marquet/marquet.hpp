@@ -1,6 +1,7 @@
 // Marquet's C++ API.
 #pragma once
 
+#include "marquet/buffer.hpp"
 #include "marquet/builder.hpp"
 #include "marquet/decoder.hpp"
 #include "marquet/error.hpp"

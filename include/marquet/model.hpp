@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "marquet/buffer.hpp"
 #include "marquet/options.hpp"
 #include "marquet/subgraph.hpp"
 #include "marquet/tensor.hpp"
@@ -128,6 +129,9 @@ class MARQUET_API Model {
   // until it is done: buffers, descriptors, `out`, an input that overlaps the `out` of this or an unfinished
   // run, and all inputs under ZeroCopy::kRequire. Their owner(), if they have one, is kept.
   Submission submit(const Bindings& inputs, const RunOptions& options = {}, DoneCallback on_done = {}) const;
+  // An uninitialised buffer for an input or output, in the memory and layout that its backend wants. It needs
+  // a `shape` if the model's is open.
+  Buffer allocate(const std::string& name, const std::optional<Shape>& shape = {}) const;
   // Returns the model's own state to its start.
   void reset(const std::function<bool()>& cancelled = {}) const;
   Context context() const;
@@ -137,8 +141,10 @@ class MARQUET_API Model {
   Model clone() const;
 
   // The JSON report that docs/explain.md describes. An open size that `shapes` doesn't give is taken as 1.
+  // `descriptors` names the inputs and outputs that runs will bring in descriptors.
   std::string explain(const std::map<std::string, Shape>& shapes = {},
-                      const std::function<bool()>& cancelled = {}) const;
+                      const std::function<bool()>& cancelled = {},
+                      const std::vector<std::string>& descriptors = {}) const;
   // Times each step of one warm run, leaving the model's state alone.
   std::vector<StepTime> profile(const Bindings& inputs, const std::function<bool()>& cancelled = {}) const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gil.hpp"
+#include "marquet/buffer.hpp"
 #include "text.hpp"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -182,6 +183,11 @@ nb::object on_snapshot(PyArrayObject* array, const Tensor& mapped) {
   return view;
 }
 
+const Buffer* buffer_in(nb::handle value) {
+  const Buffer* buffer = nullptr;
+  return nb::try_cast(value, buffer, false) ? buffer : nullptr;
+}
+
 nb::object viewable_copy(nb::handle value) {
   const Tensor* mapped = mapped_tensor(as_array(value));
   const nb::object source = mapped != nullptr ? on_snapshot(as_array(value), *mapped) : nb::borrow(value);
@@ -256,6 +262,7 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
     return keep(share(with_spare_bits(view, view.dtype() == kInt4 || view.dtype() == kInt2)));
   }
   if (value.is_none()) return {};
+  if (const Buffer* buffer = buffer_in(value)) return *buffer;
   if (nb::hasattr(value, "__dlpack__") && !PyArray_CheckScalar(value.ptr())) {
     return read(name, from_dlpack<nb::ndarray<nb::ro>>(name, value), {});
   }
@@ -278,7 +285,9 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
 
 TensorView Loan::write(const std::string& name, nb::handle value) {
   if (!PyArray_Check(value.ptr())) {
-    if (!nb::hasattr(value, "__dlpack__")) refuse(name, "needs a NumPy or DLPack array to be written into");
+    if (const Buffer* buffer = buffer_in(value)) return *buffer;
+    if (!nb::hasattr(value, "__dlpack__"))
+      refuse(name, "needs a NumPy or DLPack array, or a Buffer, to be written into");
     return write(name, from_dlpack<nb::ndarray<>>(name, value));
   }
   expect_known_dtype(name, value);

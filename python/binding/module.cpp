@@ -12,6 +12,7 @@
 #include <ctime>
 
 #include "arrays.hpp"
+#include "buffers.hpp"
 #include "gil.hpp"
 #include "marquet/marquet.hpp"
 #include "text.hpp"
@@ -383,14 +384,16 @@ void bind_model(nb::module_& module) {
            nb::arg().none(), nb::arg())
       .def(
           "reset", [](const Model& model) { model.reset(SignalWatch()); }, ReleasesGil())
+      .def("allocate", &Model::allocate, nb::arg(), nb::arg().none(), ReleasesGil())
       .def("context", &Model::context, ReleasesGil())
       .def("decoder", &make_decoder, nb::arg().none(), nb::arg().none())
       .def("clone", &Model::clone, ReleasesGil())
       .def("fingerprint", &Model::fingerprint, ReleasesGil())
       .def(
           "explain",
-          [](const Model& model, const std::map<std::string, Shape>& shapes) {
-            return model.explain(shapes, SignalWatch());
+          [](const Model& model, const std::map<std::string, Shape>& shapes,
+             const std::vector<std::string>& descriptors) {
+            return model.explain(shapes, SignalWatch(), descriptors);
           },
           ReleasesGil())
       .def("profile", &profile);
@@ -405,6 +408,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_options(module);
   bind_subgraph(module);
   bind_builder(module);
+  bind_buffers(module);
   bind_decoder(module);
   bind_submission(module);
   bind_model(module);
@@ -416,10 +420,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
     }
     return rows;
   });
-  module.def("from_descriptor",
-             [](int descriptor, const std::string& dtype, const Shape& shape, int64_t offset) {
-               return to_python(Tensor::from_descriptor(descriptor, dtype_named(dtype), shape, offset));
-             });
 }
 
 }  // namespace marquet::python

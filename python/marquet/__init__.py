@@ -5,6 +5,7 @@
 """
 
 from . import _core
+from ._buffer import Buffer
 from ._builder import Builder, Quantization, Symbol
 from ._decoder import Decoder
 from ._errors import BackendError, Cancelled, Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
@@ -17,6 +18,7 @@ __version__: str = _core.version()
 __all__ = [
     "BackendError",
     "BackendInfo",
+    "Buffer",
     "Builder",
     "Cancelled",
     "Context",

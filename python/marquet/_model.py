@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple
 
 from . import _core
+from ._buffer import Buffer
 from ._builder import Builder, Call, replay
 from ._decoder import Decoder, integer
 from ._errors import Error, InvalidInput, InvalidModel
@@ -46,9 +47,9 @@ class Context:
         Quantised tensors go in and out as raw integers, sequences as lists, and empty optionals as None.
 
         Args:
-            inputs: NumPy or DLPack arrays by name, read in place. Numbers and lists take the input's type.
+            inputs: NumPy or DLPack arrays or buffers, read in place. Numbers and lists take the input's type.
             outputs: The tensors wanted, intermediate ones too. By default, the model's outputs.
-            out: The caller's arrays to write some of them into.
+            out: The caller's arrays or buffers to write some of them into.
             timeout: Seconds after which the run ends with `Cancelled`.
         """
         earlier = self._courier.latest
@@ -130,6 +131,14 @@ class Model(Context):
         """The graph as imported. Any tensor that it names can be asked of a run."""
         return Subgraph(self._model.graph())
 
+    def allocate(self, name: str, shape: Sequence[int] | None = None) -> Buffer:
+        """An uninitialised buffer for an input or output, in the memory and layout that its backend wants.
+
+        It needs a `shape` if the model's is open.
+        """
+        sizes = None if shape is None else [integer("shape", size) for size in shape]
+        return Buffer(self._model.allocate(name, sizes))
+
     def context(self) -> Context:
         """An independent `run`, `submit` and `reset` with a fresh state, for streaming models."""
         return Context(self._model, self._model.context(), self._may_copy)
@@ -144,12 +153,16 @@ class Model(Context):
         most = None if max_length is None else integer("max_length", max_length)
         return Decoder(self._model.decoder(most, {} if inputs is None else inputs))
 
-    def explain(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, Any]:
+    def explain(
+        self, shapes: Mapping[str, Sequence[int]] | None = None, *, descriptors: Sequence[str] = ()
+    ) -> dict[str, Any]:
         """Where each node runs and why not elsewhere, each copy and its cause, and the memory plan.
 
-        An open size that `shapes` doesn't give is taken as 1.
+        An open size that `shapes` doesn't give is taken as 1. `descriptors` names the inputs and outputs that
+        runs will bring from `from_descriptor`.
         """
-        report: dict[str, Any] = json.loads(self._model.explain(dict(shapes or {})))
+        names = [descriptors] if isinstance(descriptors, str) else list(descriptors)
+        report: dict[str, Any] = json.loads(self._model.explain(dict(shapes or {}), names))
         return report
 
     def profile(self, inputs: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
+from ._buffer import Buffer
 from ._errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -66,11 +67,14 @@ def array_of(name: str, value: object, dtype: np.dtype[Any] | None) -> NDArray[A
     return converted
 
 
-def from_descriptor(descriptor: int, dtype: DTypeLike, shape: Sequence[int], offset: int = 0) -> NDArray[Any]:
+def from_descriptor(
+    descriptor: int, dtype: DTypeLike, shape: Sequence[int], offset: int = 0
+) -> NDArray[Any] | Buffer:
     """Maps a dma-buf, memfd or file as an array, from `offset` bytes on.
 
-    Given to `run` as an input or in `out`, the array or a view of it brings its descriptor along for backends
-    to import. The descriptor is duplicated, so the caller may close it. A run brackets its own use of a
-    dma-buf with DMA_BUF_IOCTL_SYNC; bracket yours likewise.
+    Given to `run` as an input or in `out`, the array or a view of it brings its descriptor along, which each
+    backend imports once. The descriptor is duplicated, so the caller may close it. A run brackets its own use
+    of a dma-buf with DMA_BUF_IOCTL_SYNC; bracket yours likewise. One that the CPU can't map gives a `Buffer`.
     """
-    return _core.from_descriptor(descriptor, dtype_name(dtype), shape, offset)
+    tensor = _core.from_descriptor(descriptor, dtype_name(dtype), shape, offset)
+    return Buffer(tensor) if isinstance(tensor, _core.Buffer) else tensor

@@ -6,6 +6,7 @@
 #include "graph/views.hpp"
 #include "runtime/abandoned_runs.hpp"
 #include "runtime/device_tensor.hpp"
+#include "runtime/hazards.hpp"
 
 namespace marquet {
 namespace {
@@ -18,7 +19,12 @@ void copy_checked(const TensorView& from, const TensorView& to) {
   }
   if (!to.writable()) fail(Fault::kInvalidInput, "the tensor is read-only");
   const TensorView* const both[] = {&from, &to};
-  Interruption::during("the copy", 0, {}, [&] { await_abandoned_writes(both); });
+  Interruption::during("the copy", 0, {}, [&] {
+    const Binding read{"", from};
+    const Binding written{"", to};
+    await_conflicts({&read, 1}, {&written, 1});
+    await_abandoned_writes(both);
+  });
   if (may_overlap(from, to)) return copy_tensor(Tensor::copy_of(from), to);
   copy_tensor(from, to);
 }

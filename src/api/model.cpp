@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/allocate.hpp"
 #include "api/backends.hpp"
 #include "api/decoder/conversation.hpp"
 #include "api/reports/explain.hpp"
@@ -167,6 +168,11 @@ Submission Model::submit(const Bindings& inputs, const RunOptions& options, Done
   return submit_to(*impl_->runner, inputs, options, std::move(on_done));
 }
 
+Buffer Model::allocate(const std::string& name, const std::optional<Shape>& shape) const {
+  return Interruption::during("planning", 0, {},
+                              [&] { return allocate_buffer(*this, *impl_->engine, name, shape); });
+}
+
 void Model::reset(const std::function<bool()>& cancelled) const {
   Interruption::during("the reset", 0, cancelled, [&] { impl_->runner->reset(); });
 }
@@ -183,9 +189,10 @@ Decoder Model::decoder(const DecoderOptions& options, const std::function<bool()
 
 Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine, impl_->decoder_programs)); }
 
-std::string Model::explain(const std::map<std::string, Shape>& shapes,
-                           const std::function<bool()>& cancelled) const {
-  return Interruption::during("planning", 0, cancelled, [&] { return explain_json(*impl_->engine, shapes); });
+std::string Model::explain(const std::map<std::string, Shape>& shapes, const std::function<bool()>& cancelled,
+                           const std::vector<std::string>& descriptors) const {
+  return Interruption::during("planning", 0, cancelled,
+                              [&] { return explain_json(*impl_->engine, shapes, descriptors); });
 }
 
 std::vector<StepTime> Model::profile(const Bindings& inputs, const std::function<bool()>& cancelled) const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/message.hpp"
+#include "marquet/buffer.hpp"
 #include "marquet/marquet.h"
 #include "marquet/model.hpp"
 
@@ -14,6 +15,11 @@ struct marquet_options {
 struct marquet_tensors {
   marquet::Bindings bindings;
   std::vector<marquet::Tensor> owners;  // One for each binding; with no value for the caller's memory.
+};
+
+struct marquet_buffer {
+  marquet::Buffer buffer;
+  std::string memory;
 };
 
 struct marquet_model {
@@ -54,6 +60,16 @@ void check_size(const Struct& given, const char* name) {
 
 RunOptions run_options_of(const marquet_run_options* given);
 std::unique_ptr<marquet_tensors> list_of(const Outputs& results);
+
+// These check the parts of a tensor's description.
+DType checked_dtype(const marquet_tensor& tensor);
+Shape per_axis(const int64_t* values, int32_t rank);
+Shape strides_in(const marquet_tensor& tensor);
+Tensor in_descriptor(const marquet_tensor* tensor, int descriptor, int64_t offset);
+// It points into both arguments.
+marquet_tensor description_of(const char* name, const TensorView& view);
+// Adds the tensor, or replaces the one of that name.
+void put(marquet_tensors& list, const char* name, const Tensor& tensor);
 
 inline Options options_or_defaults(const marquet_options* options) {
   return options != nullptr ? options->options : Options();

@@ -127,13 +127,23 @@ marquet_status marquet_model_reset(const marquet_model* model) {
 }
 
 marquet_status marquet_model_explain(const marquet_model* model, const marquet_tensors* inputs, char** json) {
+  return marquet_model_explain_descriptors(model, inputs, nullptr, 0, json);
+}
+
+marquet_status marquet_model_explain_descriptors(const marquet_model* model, const marquet_tensors* inputs,
+                                                 const char* const* names, size_t count, char** json) {
   return guarded([&] {
     std::map<std::string, Shape> shapes;
+    std::vector<std::string> descriptors;
+    descriptors.reserve(count);
+    for (size_t i = 0; i < count; ++i)
+      descriptors.emplace_back(needed(needed(names, "names")[i], "names[i]"));
     for (size_t i = 0; i < marquet_tensors_count(inputs); ++i) {
       const Binding& input = inputs->bindings[i];
       if (input.tensor.has_value()) shapes[input.name] = input.tensor.shape();
+      if (input.tensor.descriptor() >= 0) descriptors.push_back(input.name);
     }
-    give_string(model_in(model).explain(shapes), json);
+    give_string(model_in(model).explain(shapes, {}, descriptors), json);
   });
 }
 

@@ -11,6 +11,10 @@ namespace {
 
 DType dtype_or_none(marquet_dtype number) { return dtype_numbered(number).value_or(DType::kUndefined); }
 
+}  // namespace
+
+namespace marquet::c_api {
+
 DType checked_dtype(const marquet_tensor& tensor) {
   const std::optional<DType> dtype = dtype_numbered(tensor.dtype);
   if (!dtype) fail(Fault::kInvalidInput, "there is no type with the number {}", tensor.dtype);
@@ -22,8 +26,28 @@ Shape per_axis(const int64_t* values, int32_t rank) {
   return rank == 0 ? Shape() : Shape(needed(values, "tensor->shape"), values + rank);
 }
 
-void put(marquet_tensors& list, const marquet_tensor& described, const Tensor& tensor) {
-  Binding binding{needed(described.name, "tensor->name"), tensor};
+Shape strides_in(const marquet_tensor& tensor) {
+  return tensor.strides != nullptr ? per_axis(tensor.strides, tensor.rank) : Shape();
+}
+
+Tensor in_descriptor(const marquet_tensor* tensor, int descriptor, int64_t offset) {
+  if (needed(tensor, "tensor")->data != nullptr || tensor->strides != nullptr)
+    fail(Fault::kInvalidInput, "a tensor in a descriptor can have neither data nor strides");
+  return Tensor::from_descriptor(descriptor, checked_dtype(*tensor), per_axis(tensor->shape, tensor->rank),
+                                 offset);
+}
+
+marquet_tensor description_of(const char* name, const TensorView& view) {
+  return {.name = name,
+          .dtype = static_cast<marquet_dtype>(view.dtype()),
+          .rank = static_cast<int32_t>(view.shape().size()),
+          .shape = view.shape().data(),
+          .strides = view.strides().empty() ? nullptr : view.strides().data(),
+          .data = view.address()};
+}
+
+void put(marquet_tensors& list, const char* name, const Tensor& tensor) {
+  Binding binding{name, tensor};
   const auto same_name = [&](const Binding& other) { return other.name == binding.name; };
   const size_t index =
       std::find_if(list.bindings.begin(), list.bindings.end(), same_name) - list.bindings.begin();
@@ -35,7 +59,7 @@ void put(marquet_tensors& list, const marquet_tensor& described, const Tensor& t
   list.bindings[index] = std::move(binding);
 }
 
-}  // namespace
+}  // namespace marquet::c_api
 
 const char* marquet_dtype_name(marquet_dtype dtype) { return dtype_name(dtype_or_none(dtype)); }
 int64_t marquet_dtype_size(marquet_dtype dtype) { return dtype_size(dtype_or_none(dtype)); }
@@ -54,21 +78,17 @@ marquet_status marquet_tensors_set(marquet_tensors* tensors, const marquet_tenso
     TensorView view;
     if (needed(tensor, "tensor")->dtype != 0) {
       view = {checked_dtype(*tensor), tensor->data, per_axis(tensor->shape, tensor->rank),
-              tensor->strides != nullptr ? per_axis(tensor->strides, tensor->rank) : Shape()};
+              strides_in(*tensor)};
     }
-    put(*needed(tensors, "tensors"), *tensor, Tensor(view, nullptr));
+    put(*needed(tensors, "tensors"), needed(tensor->name, "tensor->name"), Tensor(view, nullptr));
   });
 }
 
 marquet_status marquet_tensors_set_descriptor(marquet_tensors* tensors, const marquet_tensor* tensor,
                                               int descriptor, int64_t offset) {
   return guarded([&] {
-    if (needed(tensor, "tensor")->data != nullptr || tensor->strides != nullptr) {
-      fail(Fault::kInvalidInput, "a tensor in a descriptor can have neither data nor strides");
-    }
-    put(*needed(tensors, "tensors"), *tensor,
-        Tensor::from_descriptor(descriptor, checked_dtype(*tensor), per_axis(tensor->shape, tensor->rank),
-                                offset));
+    const Tensor made = in_descriptor(tensor, descriptor, offset);
+    put(*needed(tensors, "tensors"), needed(tensor->name, "tensor->name"), made);
   });
 }
 
@@ -84,11 +104,6 @@ marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index,
     const auto& [name, view] = bindings[index];
     if (view.dtype() == DType::kSequence)
       unsupported("{} is a sequence, which the C API can't give", Quoted{name});
-    *needed(tensor, "tensor") = {name.c_str(),
-                                 static_cast<marquet_dtype>(view.dtype()),
-                                 static_cast<int32_t>(view.shape().size()),
-                                 view.shape().data(),
-                                 view.strides().empty() ? nullptr : view.strides().data(),
-                                 view.address()};
+    *needed(tensor, "tensor") = description_of(name.c_str(), view);
   });
 }
