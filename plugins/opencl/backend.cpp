@@ -10,7 +10,8 @@ namespace opencl {
 namespace {
 
 const Family& family_of(Node node) {
-  for (const Family* family : {&kProducts, &kElementwise, &kPools, &kRows, &kGather, &kResample}) {
+  for (const Family* family :
+       {&kProducts, &kElementwise, &kPools, &kRows, &kCodeGather, &kGather, &kResample}) {
     if (family->has(node)) return *family;
   }
   refuse("there is no kernel for {}", node->op);
@@ -56,7 +57,11 @@ class Backend : public kit::Backend {
         return;
       }
       Step step(target_, lowering, node);
-      if (const Group group = lowering.group(node)) step.take_in(group);
+      if (const Group group = lowering.group(node)) {
+        // A prologue's nodes wait for the main one.
+        if (group->nodes[0] != static_cast<Node>(node)) return;
+        step.take_in(group);
+      }
       family_of(node).lower(step);
     });
   }

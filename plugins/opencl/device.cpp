@@ -49,11 +49,9 @@ Device::Traits traits_of(cl_device_id id) {
       std::clamp(std::bit_ceil(property<cl_uint>(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8), 64U, 4096U);
   traits.largest_buffer = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE));
   traits.memory_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_GLOBAL_MEM_SIZE));
-  // A GPU loads 128 bits at a time, even where it computes on scalars. A tile of 4 by 8 sums leaves it room
-  // for many work-items, and fits 16 vector registers. CPUs with 16 lanes have 32 registers.
+  // A GPU loads 128 bits at a time, even where it computes on scalars.
   const auto width = property<cl_uint>(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
   traits.lanes = traits.is_cpu ? static_cast<int>(std::clamp(std::bit_floor(width), 4U, 16U)) : 4;
-  traits.tile_rows = traits.lanes == 16 ? 8 : 4;
   return traits;
 }
 
@@ -137,7 +135,7 @@ void Device::build(const std::string& file, const std::string& macros, const kit
       formatted("{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"),
                 kernel_source("common.cl"), with_includes(file + ".cl"));
   const std::string options =
-      formatted("-cl-std=CL1.2 -w -DLANES={} -DTILE_ROWS={}{}{}{}", traits_.lanes, traits_.tile_rows,
+      formatted("-cl-std=CL1.2 -w -DLANES={}{}{}{}", traits_.lanes,
                 traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
                 traits_.is_cpu ? " -DON_CPU " : " ", macros);
   result.identity = formatted("{}\n{}\n{}\n{}\n{}", text_property(id_, CL_DEVICE_NAME),

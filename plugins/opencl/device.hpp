@@ -42,7 +42,6 @@ class Device {
     int64_t local_memory_bytes;  // For one work-group.
     bool has_local_memory;       // Of its own. On Mali and CPUs it is ordinary memory, and no quicker.
     int lanes;                   // Of the kernels' vectors.
-    int tile_rows;               // Of a product's tile.
   };
 
   // See find_device().

@@ -1,22 +1,9 @@
-// The fused groups that the kernels can do: one addend, then an activation or a clamp.
-
-#include <span>
+// The fused groups that the kernels can do.
 
 #include "lowering.hpp"
 
 namespace opencl {
-namespace {
 
-std::span<const marquet_fused_op* const> epilogue_of(Group group) {
-  return {group->epilogue, static_cast<size_t>(group->epilogue_count)};
-}
-
-bool is_addend(const marquet_fused_op* op) {
-  return op->kind == MARQUET_FUSED_BIAS || op->kind == MARQUET_FUSED_RESIDUAL ||
-         op->kind == MARQUET_FUSED_LATE_RESIDUAL;
-}
-
-// Code kIdentity if the part is no activation that the kernels have.
 Function function_of(const marquet_fused_op* op) {
   if (op->kind != MARQUET_FUSED_ACTIVATION || op->operand != nullptr) return {};
   const auto with_parameters = [&](int code) {
@@ -46,17 +33,6 @@ Function function_of(const marquet_fused_op* op) {
   }
 }
 
-bool accepts_product(Group group) {
-  std::span<const marquet_fused_op* const> rest = epilogue_of(group);
-  if (group->prologue_count > 0) return false;
-  if (!rest.empty() && is_addend(rest[0])) rest = rest.subspan(1);
-  if (rest.size() != 1) return rest.empty();
-  return rest[0]->kind == MARQUET_FUSED_CLAMP ? group->input->quantization != nullptr
-                                              : function_of(rest[0]).code != kIdentity;
-}
-
-}  // namespace
-
 bool accepts(Group group) {
   const Node main = group->nodes[0];
   switch (group->kind) {
@@ -77,15 +53,7 @@ void Step::take_in(Group group) {
   nodes.assign(group->nodes, group->nodes + group->node_count);
   values[kY] = group->output;
   if (group->kind == MARQUET_GROUP_ELEMENTWISE) activation = activation_of(nodes[1]);
-  for (const marquet_fused_op* op : epilogue_of(group)) {
-    if (is_addend(op)) {
-      values[kD] = op->operand;
-    } else if (op->kind == MARQUET_FUSED_CLAMP) {
-      clamp = op;
-    } else {
-      activation = function_of(op);
-    }
-  }
+  if (group->kind == MARQUET_GROUP_EPILOGUE) activation = function_of(group->epilogue[0]);
 }
 
 }  // namespace opencl

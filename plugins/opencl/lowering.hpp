@@ -35,7 +35,7 @@ struct Step {
     values[kY] = node->outputs[0];
   }
 
-  // Makes it the step of a group that accepts() has accepted. An addend becomes operand d.
+  // Makes it the step of a group that accepts() has accepted. A product reads its group's parts itself.
   void take_in(Group group);
   // Lays the output out as this input is, if their ranks are equal.
   void follow(Value input);
@@ -51,8 +51,7 @@ struct Step {
   std::array<Order, kSlots> orders{};
   std::array<uint32_t, kSlots> packed_axes{};  // A bit for each axis that may not have any stride.
   Function activation{};
-  const marquet_fused_op* clamp = nullptr;  // Of a quantised output.
-  std::bitset<kSlots> in_place;             // The inputs whose memory y may take over.
+  std::bitset<kSlots> in_place;  // The inputs whose memory y may take over.
   bool tunable = false;
 };
 
@@ -75,6 +74,13 @@ Format format_of(Value value);
 Format real_format_of(Value value);
 // Code kIdentity if the node is no activation.
 Function activation_of(Node node);
+// Code kIdentity if the part is no activation that the kernels have, or has slopes by channel.
+Function function_of(const marquet_fused_op* op);
+
+// For Launch::complaint, of a Gather along an axis of this size.
+inline std::string index_complaint(Node node, int64_t size) {
+  return formatted("Gather \"{}\": an index is outside an axis of size {}", node->name, size);
+}
 
 // An operand's strides on the last axes of a result of this rank, and 0 where it repeats or is absent.
 Sizes broadcast(const Sizes& shape, const int64_t* strides, size_t rank);
@@ -90,9 +96,10 @@ struct Family {
   void (*check)(Node);   // Throws the reason to refuse the node, from what is known at load.
   void (*lower)(Step&);  // Adds the step, or throws the reason to fail its node.
 };
-extern const Family kElementwise, kGather, kResample, kRows, kProducts, kPools;
+extern const Family kElementwise, kCodeGather, kGather, kResample, kRows, kProducts, kPools;
 
 bool accepts(Group group);
+bool accepts_product(Group group);
 
 // Null if the copy is beyond the kernel.
 std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy);

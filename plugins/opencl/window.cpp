@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "tiling.hpp"
+
 namespace opencl {
 namespace {
 
@@ -12,6 +14,8 @@ Window unit_window() {
   window.rows = window.columns = window.depth = 1;
   for (int* axes : {window.input, window.output, window.window, window.stride, window.dilation})
     std::fill_n(axes, 4, 1);
+  window.prologue_scales_at = window.prologue_shifts_at = window.slopes_at = window.lookup_at =
+      window.padding_at = -1;
   return window;
 }
 
@@ -45,100 +49,195 @@ Order image_order(const marquet_spatial& spatial) {
   return order;
 }
 
-// Writes the strides of the input, the bias, the residual and the output.
+// Writes the strides of all but the weights.
 void read_images(const marquet_spatial& spatial, const std::array<Sizes, kSlots>& shapes,
                  const Strides& given, Window& window) {
-  for (const int slot : {kA, kD, kY}) {
+  for (const int slot : {kA, kD, kE, kF, kY}) {
     const Sizes strides = broadcast(shapes[slot], given[slot], spatial.rank + 2);
     int* result = window.strides[slot];
     result[0] = static_cast<int>(strides[0]);
     std::copy_n(strides.begin() + (spatial.channels_last ? 1 : 2), spatial.rank, result + 4 - spatial.rank);
     result[4] = static_cast<int>(strides[spatial.channels_last ? spatial.rank + 1 : 1]);
   }
-  window.strides[kC][4] = given[kC] != nullptr ? static_cast<int>(given[kC][0]) : 1;
+  // Whatever its rank, c has an element for each channel or one for all.
+  for (const int64_t stride : broadcast(shapes[kC], given[kC], shapes[kC].size()))
+    window.strides[kC][4] += static_cast<int>(stride);
+  window.strides[kZ][4] = 1;
 }
 
-bool is_quantized(Node node) { return node->inputs[0]->quantization != nullptr; }
+bool is_matrix_product(Node node) { return is(node, "MatMul") || is(node, "MatMulInteger"); }
 
-// Sets the operands and their formats, but for the weights.
-// Returns the table of a quantised product.
-std::vector<int32_t> take_operands(Step& step, Window& window, int64_t channels, int weights_axis) {
-  const Node node = step.nodes[0];
-  std::vector<int32_t> table;
-  step.values[kA] = node->inputs[0];
-  if (is_quantized(node)) {
-    table = requantization_table(step, window, channels, weights_axis);
-  } else {
-    step.values[kC] = input_of(node, 2);
-  }
-  window.activation = step.activation;
-  step.describe(window.formats);
-  step.tunable = true;
-  return table;
+void set_divisors(Window& window) {
+  std::transform(window.output + 1, window.output + 4, window.row_axes, divisor_of);
+  std::transform(window.window + 1, window.window + 4, window.tap_axes, divisor_of);
 }
 
-// A work-item makes one vector of channels for a few pixels.
-int64_t channelwise_items(const Window& window, int lanes) {
-  return window.rows / window.output[3] * divide_up(window.output[3], CHANNELWISE_PIXELS) *
-         divide_up(window.columns, lanes);
+// Starts a launch of channelwise.cl, where a work-item makes one vector of channels for a few pixels.
+std::unique_ptr<Launch> launch_channelwise(Step& step, const char* macros) {
+  std::unique_ptr<Launch> launch = step.target.launch("channelwise", macros);
+  launch->is_wide = step.tunable = true;
+  return launch;
+}
+
+// Gives each work-item as many pixels as leave enough of them for the device, and returns their number.
+int64_t share_pixels(Window& window, const Device::Traits& device) {
+  const auto runs = [&] { return divide_up(window.output[3], window.pixels); };
+  const auto items = [&] {
+    return window.rows / window.output[3] * runs() * divide_up(window.columns, device.lanes);
+  };
+  window.pixels = CHANNELWISE_PIXELS;
+  while (!device.is_cpu && window.pixels > 1 && items() < items_that_fill(device)) window.pixels /= 2;
+  set_divisors(window);
+  window.row_axes[2] = divisor_of(runs());
+  return items();
 }
 
 // Taps that miss the input read a row of padding instead, with the input's stride.
-void append_padding(const Window& window, std::vector<int32_t>& table) {
+void append_padding(Window& window, Table& table) {
   const Format& format = window.formats[kA];
   const int64_t elements = int64_t{std::max(window.depth - 1, 0)} * window.strides[kA][4] + 1;
+  const int per_word = format.dtype == kFloat32 ? 1 : format.dtype == kFloat16 ? 2 : 4;
   const auto word = static_cast<int32_t>(0x01010101U * static_cast<uint8_t>(format.zero_point));
-  table.insert(table.end(), format.dtype == kFloat32 ? elements : divide_up(elements, 4), word);
+  window.padding_at = extend(table, divide_up(elements, per_word), word);
+}
+
+// The kernel checks the first element's address itself, since that differs from run to run.
+bool lies_in_quads(const Window& window) {
+  const int* strides = window.strides[kA];
+  return strides[4] == 1 && std::all_of(strides, strides + 4, [](int stride) { return stride % 4 == 0; });
+}
+
+// Whether the slot's columns are neighbours and its rows evenly spaced. Sets the distance between those.
+bool has_even_rows(Window& window, int slot) {
+  const int* strides = window.strides[slot];
+  int64_t inner_rows = 1;
+  for (int axis = 3; axis >= 0; inner_rows *= window.output[axis--]) {
+    if (inner_rows == 1) window.row_strides[slot] = strides[axis];
+    if (window.output[axis] > 1 && strides[axis] != inner_rows * window.row_strides[slot]) return false;
+  }
+  return strides[4] == 1;
+}
+
+void find_plain_epilogue(Window& window) {
+  const Format* formats = window.formats;
+  const bool bias_fits = formats[kC].dtype == 0 || (formats[kC].dtype == kFloat32 &&
+                                                    has_even_rows(window, kC) && window.row_strides[kC] == 0);
+  const bool residual_fits =
+      formats[kD].dtype == 0 ||
+      (formats[kD] == formats[kY] && has_even_rows(window, kD) && window.row_strides[kD] % 4 == 0);
+  const bool only_clamps = window.activation.code <= kClip && window.slopes_at < 0 && formats[kE].dtype == 0;
+  if (bias_fits && residual_fits && only_clamps && has_even_rows(window, kY))
+    window.plain_dtype = formats[kY].dtype;
+}
+
+// How a product's terms are made and added.
+struct Arithmetic {
+  std::string name;    // In reports.
+  std::string macros;  // For factors.cl.
+  int longest_run = 0;
+};
+
+Arithmetic arithmetic_of(const Step& step, const Window& window) {
+  const Node node = step.nodes[0];
+  const Device::Traits& device = step.target.device.traits();
+  if (multiplies_bytes(node))
+    return {.name = "i8", .macros = "-DINTEGER", .longest_run = device.is_cpu ? 0 : BYTE_RUN};
+  if (has_codes(node)) {
+    const int bits = window.codes.code_bits;
+    return {.name = formatted("q{}", bits), .macros = formatted("-DCODE_BITS={}", bits)};
+  }
+  if (packed_dtype(step) == kFloat32) return {.name = "f32", .macros = ""};
+  // Attention's products, whose factors are both computed, often pass the range of halves.
+  if (device.has_half && step.target.half_weights && node->inputs[1]->constant != nullptr)
+    return {.name = "f16", .macros = "-DHALF_WEIGHTS -DHALF", .longest_run = HALF_RUN};
+  return {.name = "f16_weights", .macros = "-DHALF_WEIGHTS"};
+}
+
+// Whether the padding is something that no row of stored numbers can stand for.
+bool masks_padding(const Window& window) {
+  return window.padded && (window.prologue_shifts_at >= 0 || window.formats[kF].dtype != 0);
+}
+
+std::unique_ptr<Launch> launch_product(const Step& step, const Window& window, std::string macros,
+                                       const Tiling& tiling) {
+  macros += formatted(" -DITEM_ROWS={}", tiling.item_rows);
+  if (window.formats[kA].dtype == kFloat16) macros += " -DHALF_INPUT";
+  if (window.prologue_shifts_at >= 0) macros += " -DPROLOGUE";
+  if (window.prologue_shifts_at >= 0 && window.prologue_scales_at < 0)
+    macros += formatted(" -DGATE={}", window.formats[kF].dtype);
+  if (!tiling.is_staged && masks_padding(window)) macros += " -DMASKED";
+  if (is(step.nodes[0], "ConvTranspose")) macros += " -DTRANSPOSED";
+  std::unique_ptr<Launch> launch =
+      step.target.launch(tiling.is_staged ? "staged_product" : "product", macros);
+  launch->is_wide = true;
+  return launch;
 }
 
 // Completes the window, given its operands' shapes and strides, and the packed weights' batch stride.
 using Binder = std::function<void(Window&, const std::array<Sizes, kSlots>&, const Strides&, int64_t)>;
 
-// Its name in reports, and its macro in product.cl.
-std::pair<const char*, const char*> arithmetic_of(const Step& step) {
-  if (is_quantized(step.nodes[0])) return {"i8", "-DINTEGER"};
-  if (!has_half_weights(step)) return {"f32", ""};
-  if (step.target.device.traits().has_half) return {"f16", "-DHALF"};
-  return {"f16_weights", "-DHALF_WEIGHTS"};
-}
-
-void add_product(Step& step, Window window, const WeightAxes& axes, const Binder& bind) {
+void add_product(Step& step, Window window, int64_t batches, const WeightAxes& axes, const Binder& bind) {
   const Node node = step.nodes[0];
-  const auto [type, macro] = arithmetic_of(step);
-  std::unique_ptr<Launch> launch = step.target.launch(
-      "product", formatted("{}{}", macro, is(node, "ConvTranspose") ? " -DTRANSPOSED" : ""));
-  std::vector<int32_t> table = take_operands(step, window, window.columns * axes.groups, axes.column);
+  const Device::Traits& device = step.target.device.traits();
+  Table table = take_operands(step, window, window.columns * axes.groups, axes.column);
+  need(!masks_padding(window) || count_of(shape_of(node->inputs[0])) > 0, "the input is all padding");
+  if (has_codes(node)) window.codes = codes_of(node->inputs[1], axes.depth);
+  const Arithmetic arithmetic = arithmetic_of(step, window);
+  const ProductSizes sizes{.batches = batches,
+                           .rows = window.rows,
+                           .columns = window.columns,
+                           .taps = int64_t{window.window[1]} * window.window[2] * window.window[3],
+                           .depth = window.depth,
+                           .longest_run = arithmetic.longest_run,
+                           .row_terms = has_codes(node) ? 32 / window.codes.code_bits : 1,
+                           .block = window.codes.blocks > 1 ? window.codes.block.size : 0,
+                           .decodes_weights = has_codes(node) || multiplies_bytes(node)};
+
+  // Only once a program is built does the driver say how large a work-group its registers allow.
+  GroupLimits limits;
+  Tiling tiling;
+  std::unique_ptr<Launch> launch;
+  do {
+    if (launch) (tiling.is_staged ? limits.staged : limits.direct) = launch->group_size();
+    tiling = choose_tiling(sizes, device, limits);
+    launch = launch_product(step, window, arithmetic.macros, tiling);
+  } while (tiling.cooperates() && launch->limit_group(tiling.group()) < tiling.group());
+  step.tunable = !tiling.cooperates();
+  window.tiles = tiles_of(tiling, sizes, device.lanes);
+  set_divisors(window);
+
   const int64_t batch_stride = pack_weights(step, *launch, window, axes);
-  launch->on_bind = [=, shapes = step.shapes(), device = step.target.device.traits()](
-                        Launch& bound, const Strides& strides) mutable {
+  launch->on_bind = [=, shapes = step.shapes()](Launch& bound, const Strides& strides) mutable {
     bind(window, shapes, strides, batch_stride);
-    if (window.padded) append_padding(window, table);
+    find_plain_epilogue(window);
+    window.in_quads = lies_in_quads(window);
+    if (window.padded && !tiling.is_staged && !masks_padding(window)) append_padding(window, table);
     bound.set_table(table);
-    bound.configure(window, window.batches.count * divide_up(window.rows, device.tile_rows) *
-                                divide_up(window.columns, PANEL_COLUMNS) *
-                                (PANEL_COLUMNS / (2 * device.lanes)));
+    bound.configure(window, work_items_of(window.tiles, batches));
   };
-  step.add(formatted("{}{}", is(node, "MatMul") ? "matmul_" : "conv_", type), std::move(launch));
+  step.add(formatted("{}{}", is_matrix_product(node) ? "matmul_" : "conv_", arithmetic.name),
+           std::move(launch));
 }
 
 void lower_depthwise(Step& step, Window window, const marquet_spatial& spatial) {
   const Node node = step.nodes[0];
-  std::unique_ptr<Launch> launch = step.target.launch("channelwise", is_quantized(node) ? "-DINTEGER" : "");
+  std::unique_ptr<Launch> launch = launch_channelwise(step, multiplies_bytes(node) ? "-DINTEGER" : "");
   window.columns = static_cast<int>(spatial.filters);
   launch->set_table(take_operands(step, window, spatial.filters, 0));
   const Value weights = step.values[kB] = node->inputs[1];
   // The table has the zero points of signed bytes.
-  window.formats[kB] = {weights->dtype, 0, weights->dtype == kUint8 ? 128 : 0, 0};
+  window.formats[kB] = {weights->dtype, 0, byte_shift(weights), 0};
   for (int axis = 0; axis < spatial.rank; ++axis) step.orders[kB].push_back(axis + 2);
   step.orders[kB].insert(step.orders[kB].end(), {1, 0});
-  launch->on_bind = [=, shapes = step.shapes(), lanes = step.target.lanes()](Launch& bound,
-                                                                             const Strides& strides) mutable {
+  const int64_t items = share_pixels(window, step.target.device.traits());
+  launch->on_bind = [=, shapes = step.shapes()](Launch& bound, const Strides& strides) mutable {
     read_images(spatial, shapes, strides, window);
     std::copy_n(strides[kB] + 2, spatial.rank, window.strides[kB] + 4 - spatial.rank);
     window.strides[kB][4] = static_cast<int>(strides[kB][0]);
-    bound.configure(window, channelwise_items(window, lanes));
+    find_plain_epilogue(window);
+    bound.configure(window, items);
   };
-  step.add(is_quantized(node) ? "depthwise_i8" : "depthwise_f32", std::move(launch));
+  step.add(multiplies_bytes(node) ? "depthwise_i8" : "depthwise_f32", std::move(launch));
 }
 
 void lower_convolution(Step& step) {
@@ -149,19 +248,23 @@ void lower_convolution(Step& step) {
   window.depth = static_cast<int>(spatial.channels / spatial.groups);
   window.columns = static_cast<int>(spatial.filters / spatial.groups);
   step.orders[kY] = image_order(spatial);
-  if (!transposed && window.depth == 1 && window.columns == 1) {
+  const Group group = step.lowering.group(step.nodes[0]);
+  const bool has_prologue = group != nullptr && group->prologue_count > 0;
+  if (!transposed && !has_prologue && window.depth == 1 && window.columns == 1) {
     lower_depthwise(step, window, spatial);
     return;
   }
   WeightAxes axes{transposed ? 0 : 1, transposed ? 1 : 0, std::vector<int>(spatial.rank), spatial.groups, 0};
   std::iota(axes.taps.begin(), axes.taps.end(), 2);
-  add_product(step, window, axes, [=](Window& w, const auto& shapes, const Strides& strides, int64_t packed) {
-    read_images(spatial, shapes, strides, w);
-    std::array<Sizes, kSlots> groups;
-    for (int slot = 0; slot < kSlots; ++slot)
-      groups[slot] = {slot == kB ? packed : int64_t{w.strides[slot][4]} * (slot == kA ? w.depth : w.columns)};
-    w.batches = make_nest({spatial.groups}, groups);
-  });
+  add_product(step, window, spatial.groups, axes,
+              [=](Window& w, const auto& shapes, const Strides& strides, int64_t packed) {
+                read_images(spatial, shapes, strides, w);
+                std::array<Sizes, kSlots> groups;
+                for (int slot = 0; slot < kSlots; ++slot)
+                  groups[slot] = {
+                      slot == kB ? packed : int64_t{w.strides[slot][4]} * (slot == kA ? w.depth : w.columns)};
+                w.batches = make_nest({spatial.groups}, groups);
+              });
 }
 
 // A product of matrices, seen as batch axes, rows and columns, whichever of them its operands lack.
@@ -182,6 +285,8 @@ struct Matrices {
 
   bool has_rows() const { return a.size() > 1; }
   bool has_columns() const { return b.size() > 1; }
+  // The batch axes that don't count as rows.
+  Sizes own_batch() const { return {batch.begin(), batch.end() - static_cast<ptrdiff_t>(shared)}; }
 
   // The strides on the batch axes, the rows and the columns, of an operand that broadcasts to the result.
   Sizes like_result(const Sizes& shape, const int64_t* given) const {
@@ -194,15 +299,15 @@ struct Matrices {
   void operator()(Window& window, const std::array<Sizes, kSlots>& shapes, const Strides& given,
                   int64_t packed) const {
     std::array<Sizes, kSlots> strides;
-    for (const int slot : {kC, kD, kY}) strides[slot] = like_result(shapes[slot], given[slot]);
+    for (const int slot : {kC, kD, kE, kY}) strides[slot] = like_result(shapes[slot], given[slot]);
     strides[kA] = broadcast(a, given[kA], batch.size() + 2);
     if (transpose_a) std::swap(strides[kA][batch.size()], strides[kA].back());
     Sizes packed_strides(b_batch.size());
     for (size_t axis = b_batch.size(); axis-- > 0; packed *= b_batch[axis]) packed_strides[axis] = packed;
     strides[kB] = broadcast(b_batch, packed_strides.data(), batch.size());
-    for (const int slot : {kA, kC, kD, kY})
+    for (const int slot : {kA, kC, kD, kE, kY})
       std::copy(strides[slot].end() - 2 - shared, strides[slot].end(), window.strides[slot] + 3 - shared);
-    window.batches = make_nest(Sizes(batch.begin(), batch.end() - shared), strides);
+    window.batches = make_nest(own_batch(), strides);
   }
 
   Sizes a;
@@ -230,7 +335,7 @@ void lower_matrix_product(Step& step) {
       first + matrices.transpose_b, matrices.has_columns() ? first + !matrices.transpose_b : -1, {}};
   axes.batches.resize(first);
   std::iota(axes.batches.begin(), axes.batches.end(), 0);
-  add_product(step, window, axes, matrices);
+  add_product(step, window, count_of(matrices.own_batch()), axes, matrices);
 }
 
 void check_pool(Node node) {
@@ -253,12 +358,12 @@ void lower_pool(Step& step) {
   if (Format& to = window.formats[kY]; to.ties_away && !window.counts_padding && window.formats[kA] == to)
     window.formats[kA] = to = {to.dtype, 1, 0, 1};
   step.orders[kY] = image_order(spatial);
-  step.tunable = true;
-  std::unique_ptr<Launch> launch = step.target.launch("channelwise", "-DPOOL");
-  launch->on_bind = [=, shapes = step.shapes(), lanes = step.target.lanes()](Launch& bound,
-                                                                             const Strides& strides) mutable {
+  std::unique_ptr<Launch> launch = launch_channelwise(step, "-DPOOL");
+  const int64_t items = share_pixels(window, step.target.device.traits());
+  launch->on_bind = [=, shapes = step.shapes()](Launch& bound, const Strides& strides) mutable {
     read_images(spatial, shapes, strides, window);
-    bound.configure(window, channelwise_items(window, lanes));
+    find_plain_epilogue(window);
+    bound.configure(window, items);
   };
   step.add("pool_f32", std::move(launch));
 }
@@ -266,9 +371,12 @@ void lower_pool(Step& step) {
 }  // namespace
 
 constexpr Family kProducts{
-    [](Node node) { return is(node, "Conv") || is(node, "ConvTranspose") || is(node, "MatMul"); },
+    [](Node node) {
+      return is(node, "Conv") || is(node, "ConvTranspose") || is(node, "ConvInteger") ||
+             is_matrix_product(node);
+    },
     check_product_types,
-    [](Step& step) { (is(step.nodes[0], "MatMul") ? lower_matrix_product : lower_convolution)(step); }};
+    [](Step& step) { (is_matrix_product(step.nodes[0]) ? lower_matrix_product : lower_convolution)(step); }};
 constexpr Family kPools{[](Node node) { return is(node, "MaxPool") || is(node, "AveragePool"); }, check_pool,
                         lower_pool};
 

@@ -208,14 +208,18 @@ INLINED Ints within(Ints values, int low, int high) { return clamp(values, (Ints
 // Far enough beyond any byte, and 0 for NaN.
 INLINED Reals bounded(Reals steps) { return steps == steps ? least(most(steps, -1024.0f), 1024.0f) : 0.0f; }
 
+// Quantised, but not yet clamped.
+INLINED Ints steps_of(Reals values, constant Format* format) {
+  const Reals steps = bounded(divide(values, format->scale));
+  return TO(int)(format->ties_away ? round(steps) : rint(steps)) + format->zero_point;
+}
+
 OUTLINED void store_any(global uchar* data, int at, int stride, int count, constant Format* format,
                         Reals values) {
   const int dtype = format->dtype;
   const int low = dtype == kInt8 ? -128 : 0;
   if (format->scale != 0) {
-    const Reals steps = bounded(divide(values, format->scale));
-    const Ints rounded = TO(int)(format->ties_away ? round(steps) : rint(steps));
-    store_bytes(data, at, stride, count, within(rounded + format->zero_point, low, low + 255));
+    store_bytes(data, at, stride, count, within(steps_of(values, format), low, low + 255));
     return;
   }
   float lanes[LANES];

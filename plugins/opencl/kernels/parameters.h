@@ -8,8 +8,15 @@
 #endif
 
 #define NEST_AXES 8
-#define PANEL_COLUMNS 32 /* Packed weights lie in panels, whose rows are 128 bytes of floats. */
-#define CHANNELWISE_PIXELS 4
+#define PANEL_COLUMNS 32     /* Packed weights lie in panels, whose rows are 128 bytes of floats. */
+#define CHANNELWISE_PIXELS 4 /* The most that a work-item makes. */
+#define PRODUCT_GROUP 256    /* The work-group of staged_product.cl, and the largest of a split product.cl. */
+/* The most terms that are added in half precision, and the most products of bytes that a float holds. */
+#define HALF_RUN 32
+#define BYTE_RUN 256
+/* What follows the codes for each block of each panel: a float scale for each column, then a byte of zero
+ * point. */
+#define BLOCK_WORDS (PANEL_COLUMNS + PANEL_COLUMNS / 4)
 #define MOST_WORKERS 64 /* The largest work-group of a kernel that uses local memory. */
 
 /* Kernels call their operands by these letters, and write y and z. Only a wide kernel has those after y. */
@@ -109,8 +116,53 @@ typedef struct {
   int column_stride;
 } Packing;
 
+/* For 0 <= n < 2^31, n / size is the high half of 2 * n * multiplier, shifted right. GPUs have no divider. */
+typedef struct {
+  int size;
+  unsigned multiplier;
+  int shift;
+} Divisor;
+
+/* Of stored integers. */
+typedef struct {
+  int low;
+  int high;
+} Range;
+
+/* Weights that stay quantised, while the input is floats. A row of a panel has a word of codes for each
+ * column, with the first term in the lowest bits. Codes and zero points are unsigned. */
+typedef struct {
+  int code_bits;
+  int panel_words;
+  Divisor block; /* The terms that share a scale. */
+  int blocks;    /* In one column. */
+  int blocks_at; /* The word where the scales start. */
+} Codes;
+
+/* A Gather of rows of a table, which are the columns of its panels. Slot a counts a row's elements. */
+typedef struct {
+  Nest nest;
+  Codes codes;
+  int rows;
+  int index_dtype;
+  int output_dtype;
+} CodeGather;
+
+/* How a product is shared out. A work-group has some slices of the depth, each with work-items down and
+ * across a tile of the result. A grid of tiles covers each batch. */
+typedef struct {
+  Divisor group[3]; /* Slices, down and across: powers of two. */
+  Divisor grid[3];  /* 1, then the tiles across and down. */
+  Divisor quads;    /* Of one tap: its terms in fours, the last of which may be short. */
+  int run;          /* In product.cl, the terms of a tap that a slice takes at a time. */
+} Tiles;
+
 /* Convolutions, matrix products and pools in one form: for each batch (a group or a matrix), rows by columns,
- * summed over a window's taps and `depth` channels. Rows have four axes: image, depth, height and width. */
+ * summed over a window's taps and `depth` channels. Rows have four axes: image, depth, height and width.
+ *
+ * The input is a and the weights are b. Then the result is activation(sums + c + d) + e, but sums of integers
+ * are scaled by c and have their bias in the table. f is the prologue's gate, or the zero point of an input
+ * of plain bytes. Slot z has no operand, and counts output channels. */
 typedef struct {
   Nest batches;
   int rows;
@@ -123,14 +175,41 @@ typedef struct {
   int dilation[4];
   int pad_before[4];
   int pad_after[4];
+  Divisor row_axes[3]; /* The last three of `output` and `window`. */
+  Divisor tap_axes[3];
   /* Four for the rows, then the column's. That of a is its channel's, and b has taps for rows. */
   int strides[kSlots][5];
   Format formats[kSlots];
+  int padded;   /* Whether some taps miss the input. */
+  int in_quads; /* Whether each row's channels are neighbours, and start a multiple of four after the first's.
+                 */
+  Tiles tiles;
+  int panel_stride;
+  Codes codes;
+
+  Function prologue; /* The bounds of its clamp. */
   Function activation;
-  int padded;      /* Whether some taps miss the input. */
-  int table_width; /* A row of padding follows the table. */
-  int low;         /* The range of a quantised output. */
-  int high;
+  /* The type of y and d if the epilogue is plain, and else 0. It then has at most a bias of float32 by
+   * column, a residual and a clamp. Columns are neighbours, and rows lie `row_strides` apart. */
+  int plain_dtype;
+  int row_strides[kSlots];
+  /* A quantised result goes from sums to `requantized`, then with operand d to `summed`, then to a lookup. */
+  Format requantized;
+  Range range;
+  Format summed;
+  Range summed_range;
+
+  /* A product of integers has kTableRows of this width at the table's start. The rest is at these words, or
+   * -1 if it is absent. */
+  int table_width;
+  int prologue_scales_at;
+  int prologue_shifts_at;
+  int slopes_at;
+  int lookup_at;
+  int padding_at; /* A row of the input, for the taps that miss it. */
+
+  /* For channelwise.cl, whose last row axis is a line's runs of pixels. */
+  int pixels;
   int takes_maximum;
   int counts_padding;
 } Window;

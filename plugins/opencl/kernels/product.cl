@@ -1,157 +1,138 @@
-// Matrix products, and convolutions as products whose patches are never written out. A work-item keeps
-// TILE_ROWS rows by two vectors of sums in registers, and its neighbours read the rest of the panel's row.
-// No local memory is used: on the GPUs of phones and boards it is no quicker than the cache.
+// Matrix products, and convolutions as products whose patches are never written out, with factors that go
+// from global memory straight to registers. Neighbouring work-items read the rest of a panel's row. This is the
+// form for few rows, where no weight is read twice, and for devices whose local memory is no quicker than
+// their cache. With MASKED, no stored number stands for the padding, so there is no row of it in the table.
 
-#include "window.cl"
+#include "tile.cl"
 
-#define TILE_COLUMNS (2 * LANES)
-
-#ifdef INTEGER
-typedef uchar Input;
-typedef uchar4 FourInputs;
+// The terms of one turn of the quick loop.
+#if ROW_TERMS > 4
+#define TURN ROW_TERMS
 #else
-typedef float Input;
-typedef float4 FourInputs;
+#define TURN 4
 #endif
 
-#if defined(INTEGER)
-typedef char Weight;
-#define INPUT(x) (((x) ^ flip) - zero)
-#define WEIGHTS(v) (TO(int)(load_vector(v, weights)) - weight_zeros[v])
-#elif defined(HALF)
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-typedef half Weight;
-#define INPUT(x) (half)(x)
-#define WEIGHTS(v) load_vector(v, weights)
-#elif defined(HALF_WEIGHTS)
-typedef half Weight;
-#define INPUT(x) (x)
-#define WEIGHTS(v) JOIN(vload_half, LANES)(v, weights)
-#else
-typedef float Weight;
-#define INPUT(x) (x)
-#define WEIGHTS(v) load_vector(v, weights)
+// A CPU spreads a number over a vector as it loads it, so it gains nothing from loading four.
+#if !defined(ON_CPU) || defined(HALF_INPUT) || defined(PROLOGUE) || defined(CODE_BITS)
+#define LOADS_QUADS
 #endif
 
-// Only a short run of terms is added in half precision, whose error grows with their number.
-#ifdef HALF
-typedef JOIN(half, LANES) Terms;
-#define RUN 32
-#define TOTALS partial
+#ifdef MASKED
+#define UNLESS_PADDING(terms) (hits[r] ? (terms) : 0)
 #else
-typedef Sums Terms;
-#define RUN depth
-#define TOTALS sums
+#define UNLESS_PADDING(terms) (terms)
 #endif
 
-#define FOR_ROWS _Pragma("unroll") for (int r = 0; r < TILE_ROWS; ++r)
-// Adds each row's input times the panel's next row.
-#define ADD_TERMS(input)                 \
-  {                                      \
-    const Terms left = WEIGHTS(0);       \
-    const Terms right = WEIGHTS(1);      \
-    FOR_ROWS {                           \
-      const Terms factor = INPUT(input); \
-      TOTALS[r][0] += factor * left;     \
-      TOTALS[r][1] += factor * right;    \
-    }                                    \
-    weights += PANEL_COLUMNS;            \
+#ifdef ON_CPU
+#define LOAD_PAIR(row) const Weights low = load_vector(0, row), high = load_vector(1, row)
+// From memory, since spreading a register's lane would take turns from the multiplications.
+#define LANE(four, lane) ((volatile TERM*)&(four))[lane]
+#else
+#define LANE(four, lane) (four).s##lane
+#define LOAD_PAIR(row)                                                 \
+  const JOIN(WEIGHT, 8) both = *(global const JOIN(WEIGHT, 8)*)(row); \
+  const Weights low = both.lo, high = both.hi
+#endif
+
+// Adds each row's input times the term of this number, counted from the row at `weights`.
+#define ADD_TERMS(input, term)                                        \
+  {                                                                   \
+    LOAD_PAIR(weights + (term) / ROW_TERMS * PANEL_COLUMNS);          \
+    const Terms left = decode(low, decodings, (term) % ROW_TERMS);   \
+    const Terms right = decode(high, decodings + 1, (term) % ROW_TERMS); \
+    FOR_ROWS {                                                        \
+      const Terms factor = input;                                     \
+      TOTALS[2 * r] += factor * left;                                 \
+      TOTALS[2 * r + 1] += factor * right;                            \
+    }                                                                 \
   }
 
-INLINED int4 following(int4 place, int4 sizes) {
-  if (place.s3 + 1 < sizes.s3) return (int4)(place.s012, place.s3 + 1);
-  if (place.s2 + 1 < sizes.s2) return (int4)(place.s01, place.s2 + 1, 0);
-  return place.s1 + 1 < sizes.s1 ? (int4)(place.s0, place.s1 + 1, 0, 0) : (int4)(place.s0 + 1, 0, 0, 0);
-}
-
-KERNEL(Window) {
-  const uint tiles = (p->rows + TILE_ROWS - 1) / TILE_ROWS;
-  const uint panels = (p->columns + PANEL_COLUMNS - 1) / PANEL_COLUMNS;
-  const int part = get_global_id(0) % (PANEL_COLUMNS / TILE_COLUMNS) * TILE_COLUMNS;
-  const uint tile = get_global_id(0) / (PANEL_COLUMNS / TILE_COLUMNS);
-  const int first_row = tile % tiles * TILE_ROWS;
-  const int panel = tile / tiles % panels;
-  const int column = panel * PANEL_COLUMNS + part;
-  if (get_global_id(0) >= items || column >= p->columns) return;
-  const int8 batch = locate(&p->batches, tile / tiles / panels);
-  const int rows = min(TILE_ROWS, p->rows - first_row);
+INLINED void add_slice(const Operands* of, const Item* item, global const uchar* a, global const uchar* b, int row,
+                       int column, Sums* sums) {
+  constant Window* p = of->p;
+  Source source;
+  find_source(of, a, item->batch, &source);
   const int depth = p->depth;
   const long step = p->strides[kA][4];
-  global const Input* input = (global const Input*)AT(a) + batch.s0;
-  global const Input* padding = (global const Input*)(table + kTableRows * p->table_width);
-  global const Weight* weights = (global const Weight*)AT(b) + batch.s1 + part +
-                                 panel * PANEL_COLUMNS * depth * p->window[1] * p->window[2] * p->window[3];
-#ifdef INTEGER
-  const int flip = p->formats[kA].dtype == kInt8 ? 128 : 0;
-  const int zero = p->formats[kA].zero_point + flip;
-  const Ints weight_zeros[2] = {CHANNELS(kWeightZeroPoints, batch.s2 + column),
-                                CHANNELS(kWeightZeroPoints, batch.s2 + column + LANES)};
+  global const Weight* of_tap = find_weights(p, b, item->batch, column);
+#ifdef RUN
+  Terms totals[ITEM_VECTORS];
+  FOR_VECTORS totals[v] = 0;
 #endif
 
   // Rows past the last repeat it.
-  int4 places[TILE_ROWS];
-  uint starts[TILE_ROWS];
-  Sums sums[TILE_ROWS][2];
-  int4 place = place_of(first_row, FOUR(output));
+  int4 places[ITEM_ROWS];
+  uint starts[ITEM_ROWS];
   FOR_ROWS {
-    places[r] = place;
-    starts[r] = offset_of(place * FOUR(stride), p->strides[kA]);
-    sums[r][0] = sums[r][1] = 0;
-    if (r + 1 < rows) place = following(place, FOUR(output));
+    places[r] = place_of(min(row + r, p->rows - 1), p->row_axes);
+    starts[r] = start_of(p, places[r]);
   }
 
   FOR_TAPS(tap) {
-    const int4 shift = tap * FOUR(dilation) - FOUR(pad_before);
-    const uint shifted = offset_of(shift, p->strides[kA]);
-    global const Input* x[TILE_ROWS];
+    global const Input* x[ITEM_ROWS];
+    bool hits[ITEM_ROWS];
     FOR_ROWS {
-#ifdef TRANSPOSED
-      const int4 from = (places[r] - shift) / FOUR(stride);
-      const bool hits = is_inside(from, FOUR(input)) && all(from * FOUR(stride) == places[r] - shift);
-      x[r] = hits ? input + (int)offset_of(from, p->strides[kA]) : padding;
+      int at;
+      hits[r] = find_tap(p, places[r], starts[r], tap, &at);
+#ifdef MASKED
+      x[r] = source.start + (hits[r] ? at : 0);
 #else
-      const bool hits = !p->padded || is_inside(places[r] * FOUR(stride) + shift, FOUR(input));
-      x[r] = hits ? input + (int)(starts[r] + shifted) : padding;
+      x[r] = hits[r] ? source.start + at : (global const Input*)(of->table + p->padding_at);
 #endif
     }
-    long at = 0;
-    for (int k = 0; k < depth;) {
-      const int end = min(k + RUN, depth);
-#ifdef HALF
-      Terms partial[TILE_ROWS][2];
-      FOR_ROWS partial[r][0] = partial[r][1] = 0;
-#endif
-#ifndef ON_CPU
-      // A GPU loads four neighbours as quickly as one. A CPU spreads a number over a vector as it loads it.
-      for (; step == 1 && k + 4 <= end; k += 4, at += 4) {
-        FourInputs four[TILE_ROWS];
-        FOR_ROWS four[r] = vload4(0, x[r] + at);
-        ADD_TERMS(four[r].s0)
-        ADD_TERMS(four[r].s1)
-        ADD_TERMS(four[r].s2)
-        ADD_TERMS(four[r].s3)
-      }
-#endif
+    for (int first = item->slice * p->tiles.run; first < depth; first += SLICES * p->tiles.run) {
+      const int end = min(first + p->tiles.run, depth);
+      global const Weight* weights = of_tap + first / ROW_TERMS * PANEL_COLUMNS;
+      int k = first;
+      Decoding decodings[2];
+      find_decoding(of, b, item->batch, column, first, decodings);
+      find_decoding(of, b, item->batch, column + LANES, first, decodings + 1);
+#ifdef LOADS_QUADS
+      const int quads_end = source.in_quads ? end : 0;
+#if ITEM_ROWS == 1
+#pragma unroll 2
+#else
 #pragma unroll 1
-      for (; k < end; ++k, at += step) ADD_TERMS(x[r][at])
-#ifdef HALF
-      FOR_ROWS {
-        sums[r][0] += TO(float)(partial[r][0]);
-        sums[r][1] += TO(float)(partial[r][1]);
-      }
 #endif
-    }
-  }
-
-  // Only this copy is indexed at run time, so the sums themselves can stay in registers.
-  Sums results[2 * TILE_ROWS];
+      for (; k + TURN <= quads_end; k += TURN, weights += TURN / ROW_TERMS * PANEL_COLUMNS) {
 #pragma unroll
-  for (int i = 0; i < 2 * TILE_ROWS; ++i) results[i] = sums[i / 2][i % 2];
-  place = places[0];
+        for (int term = 0; term < TURN; term += 4) {
+          FourTerms four[ITEM_ROWS];
+          FOR_ROWS {
+            const FourInputs stored = *(global const FourInputs*)(x[r] + k + term);
+            four[r] = UNLESS_PADDING(four_inputs(of, &source, stored, places[r].s0, k + term, 4));
+          }
+          ADD_TERMS(LANE(four[r], 0), term)
+          ADD_TERMS(LANE(four[r], 1), term + 1)
+          ADD_TERMS(LANE(four[r], 2), term + 2)
+          ADD_TERMS(LANE(four[r], 3), term + 3)
+        }
+      }
+#endif
 #pragma unroll 1
-  for (int r = 0; r < rows; ++r, place = following(place, FOUR(output))) {
-#pragma unroll 1
-    for (int v = 0; v < 2 && column + v * LANES < p->columns; ++v)
-      finish(p, table, AT(c), AT(d), AT(y), batch, place, column + v * LANES, results[2 * r + v]);
+      for (long at = k * step; k < end; ++k, at += step) {
+        ADD_TERMS(UNLESS_PADDING(one_input(of, &source, x[r][at], places[r].s0, k)), (uint)k % ROW_TERMS)
+        if ((uint)(k + 1) % ROW_TERMS == 0) weights += PANEL_COLUMNS;
+      }
+      END_RUN
+    }
+    of_tap += depth * PANEL_COLUMNS;
   }
+}
+
+WIDE_KERNEL(Window) {
+  const Operands operands = OPERANDS;
+  Item item;
+  find_item(p, &item);
+  const int row = item.tile_row + item.down * ITEM_ROWS;
+  const int column = item.tile_column + item.across * 2 * LANES;
+  const bool has_work = get_global_id(0) < items && row < p->rows && column < p->columns;
+  Sums sums[ITEM_VECTORS];
+  FOR_VECTORS sums[v] = 0;
+  if (has_work) add_slice(&operands, &item, AT(a), AT(b), row, column, sums);
+#ifndef ON_CPU
+  local Sums shared[2 * PRODUCT_GROUP];
+  if (SLICES > 1) add_slices(p, &item, sums, shared, 2);
+#endif
+  if (has_work) finish_item(&operands, &item, sums, row, column, (int2)(4, LANES));
 }
