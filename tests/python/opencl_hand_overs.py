@@ -2,6 +2,7 @@
 
 import itertools
 import mmap
+import os
 import tempfile
 
 import marquet
@@ -65,8 +66,34 @@ def check_interleaved_outputs(backends):
     np.testing.assert_array_equal(both, np.hstack([-given, 2 * given]), f"on {backends}")
 
 
+def in_descriptor(shape):
+    descriptor = os.memfd_create("tensor")
+    os.ftruncate(descriptor, 4 * np.prod(shape))
+    array = marquet.from_descriptor(descriptor, np.int32, shape)
+    os.close(descriptor)
+    return array
+
+
+def check_lasting_imports(backends):
+    """Two models import one descriptor for good, and the caller writes all of it between their runs."""
+    net = marquet.Builder()
+    net.output("y", net.op("Neg", [net.input("x", np.int32, SHAPE)], name="0"))
+    first, second = (load(net, [backend]) for backend in backends)
+    both = in_descriptor((4, 64))
+    left, right = both[:, :32], both[:, 32:]
+    given = np.arange(128, dtype=np.int32).reshape(SHAPE)
+    for start in (1, 1000, 5000):
+        both[:] = start
+        np.testing.assert_array_equal(second.run({"x": left})["y"], -start, f"on {backends}")
+        first.run({"x": given + start}, out={"y": left})
+        np.testing.assert_array_equal(right, start, f"the gaps on {backends}")
+        second.run({"x": left}, out={"y": right})
+        np.testing.assert_array_equal(both, np.hstack([-given - start, given + start]), f"on {backends}")
+
+
 for placement in itertools.product(["opencl", "cpu"], repeat=2):
     check_interleaved_outputs(placement)
+    check_lasting_imports(placement)
 for placement in itertools.product(["opencl", "cpu"], repeat=5):
     for wanted in (["joined"], ["first", "square", "joined"]):
         check_chain(placement, wanted)

@@ -2,13 +2,17 @@
 // exports:
 //   ICD_ENTRY     only clIcdGetPlatformIDsKHR;
 //   LOOK_UP       only clGetExtensionFunctionAddress;
-//   ALL_OF_OPENCL OpenCL's own functions, and neither of those;
+//   ALL_OF_OPENCL clGetPlatformIDs and what the macro FUNCTIONS lists, but neither of those;
 //   IDLE_GPU      as ICD_ENTRY, with a platform and a GPU of its own, which can only be listed.
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
 #include <string.h>
+
+#ifndef REAL_DRIVER
+#define REAL_DRIVER "libpocl.so.2"
+#endif
 
 #ifdef IDLE_GPU
 static cl_icd_dispatch own_table;
@@ -51,7 +55,7 @@ static cl_int list_platforms(cl_uint room, cl_platform_id* platforms, cl_uint* c
 }
 #endif
 
-#if defined(ICD_ENTRY) || defined(IDLE_GPU)
+#if !defined(LOOK_UP) && !defined(ALL_OF_OPENCL)
 cl_int clIcdGetPlatformIDsKHR(cl_uint room, cl_platform_id* platforms, cl_uint* count) {
   return list_platforms(room, platforms, count);
 }

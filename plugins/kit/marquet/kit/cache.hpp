@@ -27,6 +27,7 @@ class Cache {
         return false;
       }
     };
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size follows.
     return host->read_cache(handle_, key.data(), std::ssize(key), call, &take) != 0;
   }
 
