@@ -65,12 +65,13 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_link_libraries(thread_pool_sanitized_test PRIVATE marquet_testing)
 endif()
 
-# The tests of lanes again, with all that devices' threads run under ThreadSanitizer.
+# The tests of lanes and of submitted runs again, with all that their threads run under ThreadSanitizer.
 if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   add_executable(overlap_sanitized_test EXCLUDE_FROM_ALL overlap_test.cpp planner_test.cpp mock_backend.cpp
     ${src}/base/os/locks.cpp ${src}/base/scratch.cpp ${src}/compile/shape/copy.cpp ${src}/graph/layout.cpp
     ${src}/runtime/abandoned_runs.cpp ${src}/runtime/cpu_brackets.cpp ${src}/runtime/dispatcher.cpp
-    ${src}/runtime/executor.cpp)
+    ${src}/runtime/executor.cpp submit_test.cpp ${src}/runtime/completion.cpp ${src}/runtime/hazards.cpp
+    ${src}/runtime/runner.cpp ${src}/runtime/stream.cpp)
   target_compile_options(overlap_sanitized_test PRIVATE -g1 -fsanitize=thread)
   target_link_options(overlap_sanitized_test PRIVATE -fsanitize=thread)
   target_link_libraries(overlap_sanitized_test PRIVATE marquet_testing)

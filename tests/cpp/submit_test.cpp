@@ -3,10 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <optional>
 #include <set>
 #include <thread>
 
 #include "marquet/marquet.hpp"
+#include "mock_backend.hpp"
+#include "sketch.hpp"
 
 namespace marquet::testing {
 namespace {
@@ -129,6 +132,38 @@ TEST(Submit, RunsOfManyCallersAndModelsThatShareATensorNeverRace) {
   }
   for (std::thread& caller : callers) caller.join();
   EXPECT_EQ(adding_one().run(named("x", total))[0].data<float>()[0], kCallers * kRunsEach + 1);
+}
+
+TEST(Submit, FramesOfRandomGraphsPassThroughTwoDevices) {
+  constexpr int kGraphs = 20;
+  constexpr int kFrames = 24;
+  for (int seed = 0; seed < kGraphs; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Sketch sketch = random_sketch(dice, {});
+    const auto meter = std::make_shared<Meter>();
+    const auto device = [&](const std::string& name, std::vector<std::string> refused) {
+      const MemoryKindPtr kind = mock_kind({.id = name, .views = true, .transfers = true}, meter);
+      return mock_backend(
+          {.name = name, .kinds = {kind}, .refused_ops = std::move(refused), .deferred = dice.one_in(2)},
+          meter);
+    };
+    const Model model = sketch.on({device("a", {"Relu", "Sub"}), device("b", {"Sub"}),
+                                   mock_backend({.name = "host", .is_host = true}, meter)});
+    std::vector<Submission> runs;
+    std::vector<bool> withdrawn;
+    int ended = 0;
+    for (int frame = 0; frame < kFrames; ++frame) {
+      const auto check_order = [&ended, frame](const Submission&) { EXPECT_EQ(ended++, frame); };
+      runs.push_back(model.submit(sketch.inputs(), {}, check_order));
+      withdrawn.push_back(dice.one_in(4) && runs.back().withdraw());
+    }
+    model.reset();
+    const Outputs expected = sketch.expected();
+    for (int frame = 0; frame < kFrames; ++frame) {
+      EXPECT_TRUE(withdrawn[frame] ? !runs[frame].started() : same_values(runs[frame].get(), expected));
+    }
+  }
 }
 
 }  // namespace
