@@ -347,6 +347,10 @@ std::shared_ptr<void> upload_constant(const Constant& constant, MemoryKind& kind
   const int64_t bytes = checked_mul(extent_of(shape, strides), element);
   std::shared_ptr<void> buffer = kind.allocate(std::max<int64_t>(bytes + padding, 1));
   if (constant.count() == 0) return buffer;
+  if (!host_sees(kind) && !kind.traits.transfers) {
+    unsupported("a constant must be copied into memory kind {}, which can't be mapped or transferred",
+                Quoted{kind.traits.id});
+  }
   const End end{&kind, strides, element};
   if (host_sees(kind)) {
     Mapping target(end, shape, {buffer.get(), 0}, Access::kWrite);
