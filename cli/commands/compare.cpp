@@ -53,9 +53,9 @@ std::string verdict_text(const Row& first) {
 }  // namespace
 
 int compare_command(const Arguments& arguments) {
-  Comparison comparison(arguments);
-  const std::vector<Row> outputs = comparison.outputs();
+  const Comparison comparison(arguments);
   std::vector<Row> tensors = comparison.every_tensor();
+  const std::vector<Row> outputs = comparison.outputs(std::ranges::none_of(tensors, has_problem));
   const bool any_quantized = std::ranges::any_of(tensors, &Row::is_quantized);
 
   std::optional<Row> first;

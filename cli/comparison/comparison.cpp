@@ -66,55 +66,55 @@ ComparedTensor Comparison::compared(const std::string& name, const Tensor& teste
   return row;
 }
 
-void Comparison::allow_for_rounding(const Nodes& nodes, std::vector<ComparedTensor*> tensors) const {
-  std::erase_if(tensors, [](const ComparedTensor* row) {
-    return row->problem().empty() || !row->difference.flaw.empty();
-  });
-  if (tensors.empty() || nodes.size() < 2) return;
-  std::map<std::string, Tensor> changed;
-  try {
-    for (const size_t index : nodes) {
-      const NodeInfo& node = graph_->nodes()[index];
-      Bindings instead;
-      for (const std::string& name : node.inputs) {
-        if (changed.contains(name)) instead.push_back({name, changed[name]});
-      }
-      for (const std::string& name : node.outputs) changed[name] = graph_->expected(name);
-      if (!instead.empty()) {
-        for (const auto& [name, tensor] : graph_->run(Side::kOther, {&index, 1}, node.outputs, instead))
-          changed[name] = tensor;
-      }
-      for (const std::string& name : node.outputs) {
-        for (ComparedTensor* row : tensors) {
-          if (row->tensor == name)
-            row->allowed += kMargin * difference_of(changed[name], graph_->expected(name)).largest;
-        }
-        const bool is_quantized = graph_->is_quantized(name);
-        if (!is_quantized || tolerances_.steps > 0)
-          changed[name] = disturbed(changed[name], is_quantized, kDisturbance * tolerances_.tolerance);
-      }
+std::map<std::string, Tensor> Comparison::run_in_turn(Side side, const Nodes& nodes) const {
+  std::map<std::string, Tensor> made;
+  for (const size_t index : nodes) {
+    const NodeInfo& node = graph_->nodes()[index];
+    Bindings instead;
+    for (const std::string& name : node.inputs) {
+      if (!made.contains(name)) continue;
+      const bool is_quantized = graph_->is_quantized(name);
+      const bool stays = side == Side::kTested || (is_quantized && tolerances_.steps == 0);
+      instead.push_back(
+          {name,
+           stays ? made[name] : disturbed(made[name], is_quantized, kDisturbance * tolerances_.tolerance)});
     }
-  } catch (const InvalidInput&) {
-    // The disturbance has changed a size or an index, so rounding can do anything from here on.
-    for (ComparedTensor* row : tensors) {
-      if (!changed.contains(row->tensor)) row->allowed = INFINITY;
+    try {
+      for (const auto& [name, tensor] : graph_->run(side, {&index, 1}, node.outputs, instead))
+        made[name] = tensor;
+    } catch (const InvalidInput&) {
+      break;  // A size or an index has changed.
+    }
+  }
+  return made;
+}
+
+void Comparison::allow_for_rounding(const Nodes& nodes, std::vector<ComparedTensor>& rows) const {
+  const auto is_in_doubt = [&](const ComparedTensor& row) {
+    return !row.problem().empty() && row.difference.flaw.empty() && makers_.contains(row.tensor);
+  };
+  for (const Side side : {Side::kTested, Side::kOther}) {
+    if (nodes.size() < 2 || std::ranges::none_of(rows, is_in_doubt)) return;
+    const std::map<std::string, Tensor> made = run_in_turn(side, nodes);
+    for (ComparedTensor& row : rows) {
+      if (!is_in_doubt(row) || !made.contains(row.tensor)) continue;
+      const double drift = difference_of(made.at(row.tensor), graph_->expected(row.tensor)).largest;
+      row.allowed += (side == Side::kTested ? 1 : kMargin) * drift;
     }
   }
 }
 
-std::vector<ComparedTensor> Comparison::outputs() {
+std::vector<ComparedTensor> Comparison::outputs(bool allows_for_rounding) const {
   std::vector<ComparedTensor> rows;
-  rows.reserve(tested_outputs_.size());
-  std::vector<ComparedTensor*> all;
   for (const auto& [name, tensor] : tested_outputs_)
-    all.push_back(&rows.emplace_back(compared(graph_->tensor_of(name), tensor, other_outputs_.at(name))));
-  allow_for_rounding(counting(0, graph_->nodes().size()), all);
+    rows.push_back(compared(graph_->tensor_of(name), tensor, other_outputs_.at(name)));
+  if (allows_for_rounding) allow_for_rounding(counting(0, graph_->nodes().size()), rows);
   auto row = rows.begin();
   for (const auto& output : tested_outputs_) row++->tensor = output.first;
   return rows;
 }
 
-std::vector<ComparedTensor> Comparison::every_tensor() {
+std::vector<ComparedTensor> Comparison::every_tensor() const {
   std::vector<ComparedTensor> rows;
   const std::vector<NodeInfo>& nodes = graph_->nodes();
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -141,13 +141,10 @@ std::vector<std::string> Comparison::results_of(const Nodes& nodes) const {
 }
 
 std::optional<ComparedTensor> Comparison::fault_in(const Nodes& nodes) const {
-  const Outputs results = graph_->run(Side::kTested, nodes, results_of(nodes));
   std::vector<ComparedTensor> rows;
-  rows.reserve(results.size());
-  std::vector<ComparedTensor*> all;
-  for (const auto& [name, tensor] : results)
-    all.push_back(&rows.emplace_back(compared(name, tensor, graph_->expected(name))));
-  allow_for_rounding(nodes, all);
+  for (const auto& [name, tensor] : graph_->run(Side::kTested, nodes, results_of(nodes)))
+    rows.push_back(compared(name, tensor, graph_->expected(name)));
+  allow_for_rounding(nodes, rows);
   for (ComparedTensor& row : rows) {
     if (row.problem().empty()) continue;
     for (const size_t index : nodes) {
@@ -175,7 +172,7 @@ ComparedTensor Comparison::narrowed(Nodes nodes, ComparedTensor fault) const {
   return fault;
 }
 
-std::optional<ComparedTensor> Comparison::fault_among_neighbours(bool widely) {
+std::optional<ComparedTensor> Comparison::fault_among_neighbours(bool widely) const {
   const size_t count = graph_->nodes().size();
   std::vector<Nodes> runs;
   for (size_t i = 0; i < count; ++i) {

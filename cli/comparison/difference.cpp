@@ -34,10 +34,21 @@ Difference difference_of(const Tensor& tested, const Tensor& other) {
 Tensor disturbed(const Tensor& tensor, bool is_quantized, double share) {
   if (!tensor.has_value() || (!is_quantized && !is_real(tensor.dtype()))) return tensor;
   std::vector<double> numbers = numbers_of(tensor);
+  if (numbers.empty()) return tensor;
+  // Not rounding at all, as a fused step may, is about as much noise as a step in one element of eight. In a
+  // small tensor that could be none. What has been clamped stays so.
+  constexpr size_t kOneIn = 8;
+  constexpr size_t kLeastMoved = 64;
+  const size_t one_in = std::clamp<size_t>(numbers.size() / kLeastMoved, 1, kOneIn);
+  const auto [least, most] = std::ranges::minmax(numbers);
   std::mt19937 bits(numbers.size());
   for (double& number : numbers) {
     const double sign = bits() % 2 == 0 ? 1 : -1;
-    number += is_quantized ? sign : (std::isfinite(number) ? sign * share * number : 0);
+    if (!is_quantized) {
+      number *= 1 + sign * share;
+    } else if (one_in == 1 || (bits() % one_in == 0 && number != least && number != most)) {
+      number += sign;
+    }
   }
   // A cast from floats saturates.
   return cast(tensor_of(numbers, tensor.shape()), tensor.dtype());

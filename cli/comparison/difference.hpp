@@ -17,8 +17,8 @@ struct Difference {
 
 Difference difference_of(const Tensor& tested, const Tensor& other);
 
-// The tensor as other rounding might have left it: each element moves up or down by this share of itself, or
-// by a step if it is quantised. Other integers stay.
+// The tensor as other rounding might have left it: floats move up or down by this share of themselves, and
+// some quantised elements by a step. Other integers stay.
 Tensor disturbed(const Tensor& tensor, bool is_quantized, double share);
 
 }  // namespace marquet::cli
