@@ -191,11 +191,13 @@ Json report_of(const std::string& backend, const std::vector<Finding>& findings,
   return report;
 }
 
-// Each list's first case comes first, and the rest are spread so that a check which is cut short has seen
-// some of everything.
+// Each list's first case comes first, and those that try many ways to run come early. All are spread so that
+// a check which is cut short has seen some of everything.
 std::vector<Row*> in_running_order(std::vector<Row>& rows) {
+  constexpr double kEarlyShare = 0.1;
   const auto turn = [](const Row* row) {
-    return std::fmod(static_cast<double>(row->place) * std::numbers::phi, 1);
+    const bool is_early = row->finding != nullptr && row->tried->effort > conformance::Effort::kRuns;
+    return std::fmod(static_cast<double>(row->place) * std::numbers::phi, 1) * (is_early ? kEarlyShare : 1);
   };
   std::vector<Row*> order;
   for (Row& row : rows) {
@@ -246,6 +248,7 @@ int check_command(const Arguments& arguments) {
   const std::vector<conformance::Family> families = conformance::all_families();
   conformance::Survey survey = find_forms(families, check.every_form, options, isolation);
   std::vector<Case> fixed = conformance::fixed_cases();
+  for (Case& tried : fixed) tried.enclosed = survey.needs_neighbours;
   keep_chosen(check.cases, fixed, survey.findings);
   find_limits(survey, options, Deadline(check.seconds * kShareForLimits), isolation);
 

@@ -38,7 +38,8 @@ struct Descriptor {
 
 // As floats, the fills are a huge number and a NaN.
 Buffers::Buffers(const Example& example, Place place)
-    : fill_(place == Place::kPages || place == Place::kDescriptorWithinPages ? 0x7b : 0xff),
+    : place_(place),
+      fill_(place == Place::kPages || place == Place::kDescriptorWithinPages ? 0x7b : 0xff),
       input_count_(example.inputs.size()) {
   Bindings all = example.inputs;
   for (const auto& [name, tensor] : example.expected) all.push_back({name, tensor});
@@ -47,6 +48,7 @@ Buffers::Buffers(const Example& example, Place place)
   for (const auto& [name, tensor] : all) {
     int64_t skew = place == Place::kMisaligned ? dtype_size(tensor.dtype()) : 0;
     if (place == Place::kDescriptorWithinPages) skew = kWithinPage;
+    if (place == Place::kPageEnds) skew = page - tensor.bytes() % page;
     slots_.push_back({.name = name, .offset = bytes_ + skew});
     bytes_ += ((skew + tensor.bytes()) / page + 2) * page;
   }
@@ -76,6 +78,13 @@ void Buffers::accuse_of_writing(int64_t at) const {
                         at < slot.offset ? "before" : "past", quote(slot.name)));
 }
 
+void Buffers::protect_next_pages(int access) const {
+  if (place_ != Place::kPageEnds) return;
+  for (const Slot& slot : slots_) {
+    if (mprotect(memory_.get() + slot.offset + slot.tensor.bytes(), 1, access) != 0) lacks_memory();
+  }
+}
+
 std::vector<Tensor> Buffers::run(Context& context, const Example& example) {
   std::vector<uint8_t> before(bytes_, fill_);
   Bindings inputs;
@@ -87,7 +96,9 @@ std::vector<Tensor> Buffers::run(Context& context, const Example& example) {
       std::memcpy(&before[slot.offset], example.inputs[i].tensor.address(), slot.tensor.bytes());
   }
   std::memcpy(memory_.get(), before.data(), bytes_);
+  protect_next_pages(PROT_NONE);
   context.run_into(inputs, outputs);
+  protect_next_pages(PROT_READ | PROT_WRITE);
 
   std::vector<Tensor> results;
   for (const Slot& slot : std::span(slots_).subspan(input_count_)) {

@@ -11,6 +11,7 @@ namespace marquet::cli::conformance {
 enum class Place : uint8_t {
   kPages,            // Each tensor starts a page, so any device can import it.
   kMisaligned,       // Each starts one element later.
+  kPageEnds,         // Each ends a page, and the next can't be touched during a run.
   kDescriptorPages,  // All are in one descriptor, none at its start.
   kDescriptorWithinPages,
 };
@@ -42,6 +43,9 @@ class Buffers {
 
   [[noreturn]] void accuse_of_writing(int64_t at) const;
 
+  void protect_next_pages(int access) const;
+
+  Place place_;
   std::shared_ptr<uint8_t> memory_;
   int64_t bytes_ = 0;
   uint8_t fill_;

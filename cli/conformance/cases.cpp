@@ -215,6 +215,7 @@ void add_quantized(Cases& cases, DType dtype, Rounding rounding) {
     add(cases, op, form, {data({1, 5, 7, 6})}, {pads, {"kernel_shape", Ints{3, 3}}}, {}, data({}));
   add(cases, "ReduceMean", form, {data({1, 5, 7, 6})}, {}, with_integers({{2, 3}}), data({}, 0.01F));
   add(cases, "Requantize", formatted("to {}", form), {floats({3, 37})}, {}, {}, data({}, 0.01F));
+  add(cases, "Requantize", formatted("within {}", form), {data({3, 37})}, {}, {}, data({}, 0.0237F, -11));
   add(cases, "Requantize", formatted("from {}", form), {data({3, 37})});
 }
 

@@ -23,12 +23,15 @@ struct Case {
   Form form{};
   Concessions limits{};        // The most that it gives in to.
   Twist twist = Twist::kNone;  // If there is one, the case is about the graph and its twin.
+  // For a backend whose memory the host can't copy to. What needs a copy all the same counts as refused.
+  bool enclosed = false;
 };
 
 // In which of a backend's forms a pattern is tried. Those that it doesn't name take turns.
 enum class Coverage : uint8_t {
   kTypesAndLayouts,
   kTypes,
+  kByteTypes,
   kVariants,      // Each rounding and sort of weights of each quantised type.
   kByteVariants,  // Likewise, of the 8-bit types.
 };
@@ -39,6 +42,8 @@ struct Pattern {
   Coverage coverage = Coverage::kTypesAndLayouts;
   Effort effort = Effort::kRuns;
   Twist twist = Twist::kNone;
+  // Its quantised forms come from no converter's file, so they are tried only when every form is.
+  bool is_exotic = false;
 };
 
 struct Family {
@@ -57,6 +62,7 @@ std::vector<Case> fixed_cases();
 void add_transformer_cases(std::vector<Case>& cases);
 
 std::vector<Family> all_families();
+void add_odd_patterns(std::vector<Family>& families);
 // Graphs of several nodes, and twins.
 void add_convolution_graphs(std::vector<Pattern>& patterns);
 void add_dense_graphs(std::vector<Pattern>& patterns);

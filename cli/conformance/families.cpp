@@ -52,6 +52,8 @@ std::vector<Sliding> convolution_windows() {
   windows.insert(windows.end(),
                  {{"1x1, stride 2", {.kernel = {1, 1}, .strides = {2, 2}}},
                   {"1x1, padded", {.kernel = {1, 1}, .pads = {1, 0, 2, 1}}},
+                  {"3x3, dilation 9", {.dilations = {9, 9}, .auto_pad = kSame}, {12, 11}},
+                  {"11x11, stride 4", {.kernel = {11, 11}, .strides = {4, 4}}, {15, 20}},
                   {"5x5", {.kernel = {5, 5}, .auto_pad = kSame}},
                   {"7x7, stride 2", {.kernel = {7, 7}, .strides = {2, 2}, .pads = {3, 3, 3, 3}}, {13, 12}}});
   return windows;
@@ -396,7 +398,7 @@ void add_functions(std::vector<Family>& families) {
   families.push_back(
       function("Tanh", [](Layers& l, const Activation& x) { return l.bounded("Tanh", x, -1); }));
   families.push_back(function(
-      "Softmax", [](Layers& l, const Activation& x) { return l.bounded("Softmax", x, 0); }, {.range = 12}));
+      "Softmax", [](Layers& l, const Activation& x) { return l.bounded("Softmax", x, 0); }, {.range = 6}));
   families.back().patterns.push_back(
       {"1,001 classes", [](Layers& l) { return l.bounded("Softmax", l.tensor({1, 1001}, {.range = 90}), 0); },
        Coverage::kTypes});
@@ -455,6 +457,7 @@ std::vector<Family> all_families() {
                                arithmetic("Mul")};
   add_functions(families);
   add_movement(families);
+  add_odd_patterns(families);
   return families;
 }
 

@@ -9,13 +9,15 @@ namespace {
 using Patterns = std::vector<Pattern>;
 using Build = std::function<Activation(Layers&)>;
 
-const Image image{.sizes = {7, 6}, .channels = 8};
+// A device that pads channels can use a caller's buffer in place only at a number such as this.
+constexpr int64_t kChannels = 16;
+const Image image{.sizes = {7, 5}, .channels = kChannels};
 
-Activation spatial(Layers& l, const Activation& x, int64_t filters = 8) {
+Activation spatial(Layers& l, const Activation& x, int64_t filters = kChannels) {
   return l.conv(x, {.filters = filters, .geometry = {.auto_pad = "SAME_UPPER"}});
 }
 
-Activation pointwise(Layers& l, const Activation& x, int64_t filters = 8) {
+Activation pointwise(Layers& l, const Activation& x, int64_t filters = kChannels) {
   return l.conv(x, {.filters = filters, .geometry = {.kernel = {1, 1}}});
 }
 
@@ -93,8 +95,30 @@ void add_convolution_twins(Patterns& patterns) {
 
 void add_convolution_graphs(Patterns& patterns) {
   const auto add = [&](const char* name, const Build& build, Effort effort = Effort::kRuns) {
-    patterns.push_back({.name = name, .build = build, .coverage = Coverage::kTypes, .effort = effort});
+    // Whether buffers are used in place depends on the layout.
+    const Coverage coverage = effort == Effort::kRuns ? Coverage::kTypes : Coverage::kTypesAndLayouts;
+    patterns.push_back({.name = name, .build = build, .coverage = coverage, .effort = effort});
   };
+  add(
+      "buffers that end within their third page",
+      [](Layers& l) {
+        return pointwise(l, l.image({.sizes = {13, 15}, .channels = 3 * kChannels}), 3 * kChannels);
+      },
+      Effort::kBuffers);
+  add(
+      "buffers of whole vectors", [](Layers& l) { return pointwise(l, l.image({.channels = 64}), 64); },
+      Effort::kBuffers);
+  // Each layer shrinks what the last one rounded.
+  add("a partition of 36 nodes", [](Layers& l) {
+    const Activation x = l.image({.sizes = {2, 3}, .channels = kChannels});
+    Activation sum = x;
+    for (int i = 0; i < 18; ++i)
+      sum = l.binary("Add", l.conv(sum, {.filters = kChannels, .geometry = {.kernel = {1, 1}}, .gain = 0.5}),
+                     x);
+    return sum;
+  });
+  add("a Relu with a scale of its own",
+      [](Layers& l) { return l.op("Relu", {spatial(l, l.image(image))}, {}, Spread{.range = 3.3}); });
   add("a chain whose tensors grow and shrink", [](Layers& l) {
     return pointwise(l, depthwise(l, pointwise(l, spatial(l, l.image({.batch = 2}), 9), 40), 2), 6);
   });
@@ -155,7 +179,7 @@ void add_convolution_graphs(Patterns& patterns) {
   add("weights that two nodes share", [](Layers& l) {
     const Activation first = spatial(l, l.image(image));
     l.output(first);
-    return l.conv(first, {.filters = 8, .geometry = {.strides = {2, 2}}, .reuses_weights = true});
+    return l.conv(first, {.filters = kChannels, .geometry = {.strides = {2, 2}}, .reuses_weights = true});
   });
   add("branches into a concat", [](Layers& l) {
     const Activation x = spatial(l, l.image({.batch = 2}));
@@ -177,7 +201,7 @@ void add_convolution_graphs(Patterns& patterns) {
   add(
       "several contexts and descriptors",
       [](Layers& l) {
-        return pointwise(l, spatial(l, spatial(l, l.image({.sizes = {24, 20}, .channels = 8}))));
+        return pointwise(l, spatial(l, spatial(l, l.image({.sizes = {15, 14}, .channels = kChannels}))));
       },
       Effort::kStress);
   add_convolution_twins(patterns);

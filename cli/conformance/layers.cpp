@@ -31,6 +31,16 @@ int64_t product_of(const Ints& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
+// Makes that many scales from the first.
+void spread_scales(Quantization& quantization, int64_t axis, int64_t count) {
+  const float first = quantization.scales[0];
+  quantization.axis = axis;
+  quantization.scales.clear();
+  for (int64_t i = 0; i < count; ++i)
+    quantization.scales.push_back(static_cast<float>(first * in_turn(kFilterFactors, i)));
+  quantization.zero_points = std::vector(count, quantization.zero_points[0]);
+}
+
 // In steps from the zero point.
 double mean_of(const Sample& sample) {
   return (sample.low + sample.high - 1) / 2 - sample.quantization.zero_points[0];
@@ -68,6 +78,7 @@ Shape Layers::shape_of(Image image) const {
 }
 
 Sample Layers::next_sample(Shape shape, const Spread& spread, bool is_input) {
+  if (!is_input && oddity == Oddity::kFloatResult) return {};
   const bool equal = trial.recipe.concessions.equal_scales;
   const size_t turn = equal ? 0 : samples_++;
   double range = spread.range > 0 ? spread.range : (is_input ? kInputRange : kResultRange);
@@ -80,7 +91,9 @@ Sample Layers::next_sample(Shape shape, const Spread& spread, bool is_input) {
   if (equal) range = kInputRange;
   range *=
       in_turn(kScaleFactors, turn) * (twisted(Twist::kInputScale, Twist::kOutputScale) ? kTwistedScale : 1);
-  const auto [lowest, count] = range_of(form_.dtype);
+  const DType other = form_.dtype == DType::kInt8 ? DType::kUint8 : DType::kInt8;
+  const DType dtype = !is_input && oddity == Oddity::kOtherResultType ? other : form_.dtype;
+  const auto [lowest, count] = range_of(dtype);
   int32_t zero = lowest + count / 2;
   if (!form_.symmetric) {
     zero +=
@@ -88,13 +101,16 @@ Sample Layers::next_sample(Shape shape, const Spread& spread, bool is_input) {
     if (spread.zero && !equal)
       zero = lowest + std::min(static_cast<int32_t>(*spread.zero * count), count - 1);
   }
-  return {.shape = std::move(shape),
-          .dtype = form_.dtype,
-          .low = lowest + std::round(spread.from * count),
-          .high = lowest + std::round(spread.to * count),
-          .quantization = {.scales = {static_cast<float>(2 * range / count)},
-                           .zero_points = {zero},
-                           .rounding = form_.rounding}};
+  Sample sample{.shape = std::move(shape),
+                .dtype = dtype,
+                .low = lowest + std::round(spread.from * count),
+                .high = lowest + std::round(spread.to * count),
+                .quantization = {.scales = {static_cast<float>(2 * range / count)},
+                                 .zero_points = {zero},
+                                 .rounding = form_.rounding}};
+  if (is_input && oddity == Oddity::kManyInputScales)
+    spread_scales(sample.quantization, std::ssize(sample.shape) - 1, sample.shape.back());
+  return sample;
 }
 
 Activation Layers::image(Image image, const Spread& spread) {
@@ -120,8 +136,9 @@ Activation Layers::constant(const Shape& shape) {
   return {trial.weights(sample), sample};
 }
 
-Sample Layers::weights_sample(const Factors& factors, Sums sums, double tiny_scale) const {
-  const double range = std::sqrt(3 / factors.depth);
+Sample Layers::weights_sample(const Factors& factors, const Product& product, double tiny_scale) const {
+  const Sums sums = product.sums;
+  const double range = product.gain * std::sqrt(3 / factors.depth);
   if (!form_.is_quantized()) return {factors.shape, form_.dtype, -range, range};
 
   const bool symmetric = form_.weights == Weights::kPerChannel || form_.weights == Weights::kPerTensor;
@@ -140,6 +157,15 @@ Sample Layers::weights_sample(const Factors& factors, Sums sums, double tiny_sca
     const int32_t offset = symmetric ? 0 : in_turn(kZeroOffsets, sums == Sums::kUsual ? i + 2 : 2);
     quantization.zero_points.push_back(lowest + count / 2 + offset);
   }
+  const int64_t depth_axis = 1 - factors.filter_axis;
+  const int64_t depth = factors.shape[depth_axis];
+  if (oddity == Oddity::kScalesAlongDepth) spread_scales(quantization, depth_axis, depth);
+  if (oddity == Oddity::kBlocks) {
+    constexpr int64_t kBlock = 8;
+    spread_scales(quantization, depth_axis,
+                  product_of(factors.shape) / depth * ((depth + kBlock - 1) / kBlock));
+    quantization.block_size = kBlock;
+  }
   // TFLite keeps symmetric weights off -128.
   sample.low = lowest + (symmetric && form_.rounding == Quantization::Rounding::kTflite);
   sample.high = lowest + count;
@@ -153,6 +179,7 @@ Sample Layers::bias_sample(const Sample& input, const Sample& weights, const Fac
                            Sums sums) const {
   const Shape shape{factors.shape[factors.filter_axis]};
   if (!form_.is_quantized()) return {shape, form_.dtype, -kBiasRange, kBiasRange};
+  if (oddity == Oddity::kFloatBias) return {shape, DType::kFloat32, -kBiasRange, kBiasRange};
   Quantization quantization{.scales = weights.quantization.scales, .rounding = form_.rounding};
   for (float& scale : quantization.scales) scale *= input.quantization.scales[0];
   const double range = sums == Sums::kTiny ? kTinyBias : kBiasRange / quantization.scales[0];
@@ -164,12 +191,16 @@ Sample Layers::bias_sample(const Sample& input, const Sample& weights, const Fac
 Activation Layers::product(const std::string& op, const Activation& x, const Product& product,
                            const Factors& factors, const Attributes& attributes) {
   const Sample result = next_sample({}, product.result, false);
-  const double tiny_scale =
-      form_.is_quantized() ? kTinyUnit * result.quantization.scales[0] / x.sample.quantization.scales[0] : 0;
-  const Sample weights = weights_sample(factors, product.sums, tiny_scale);
+  const double tiny_scale = product.sums == Sums::kTiny
+                                ? kTinyUnit * result.quantization.scales[0] / x.sample.quantization.scales[0]
+                                : 0;
+  const Sample weights = weights_sample(factors, product, tiny_scale);
   if (!product.reuses_weights) last_weights_ = trial.weights(weights);
   std::vector<Symbol> operands{x.symbol, last_weights_};
-  if (product.has_bias)
+  // A bias has the unit of the sums, and with these oddities there is none.
+  const bool has_unit =
+      oddity != Oddity::kScalesAlongDepth && oddity != Oddity::kBlocks && oddity != Oddity::kManyInputScales;
+  if (product.has_bias && has_unit)
     operands.push_back(trial.weights(bias_sample(x.sample, weights, factors, product.sums), Twist::kBias));
   return {trial.op(op, operands, attributes, result), result};
 }
@@ -216,10 +247,15 @@ Activation Layers::conv_transpose(const Activation& x, const Product& conv) {
 Activation Layers::dense(const Activation& x, const Product& dense) {
   const int64_t depth = shape_of(x).back();
   Factors factors{.shape = {rounded(dense.filters), depth}, .depth = static_cast<double>(depth)};
-  if (form_.channels_last) return product("MatMul", x, dense, factors, {{"transpose_b", 1}});
-  std::ranges::reverse(factors.shape);
-  factors.filter_axis = 1;
-  return product("MatMul", x, dense, factors, {});
+  Attributes attributes;
+  if (dense.transposes_input) attributes.emplace_back("transpose_a", 1);
+  if (form_.channels_last) {
+    attributes.emplace_back("transpose_b", 1);
+  } else {
+    std::ranges::reverse(factors.shape);
+    factors.filter_axis = 1;
+  }
+  return product("MatMul", x, dense, factors, attributes);
 }
 
 Activation Layers::op(const std::string& op, const std::vector<Activation>& inputs,
@@ -250,13 +286,14 @@ Activation Layers::mean(const Activation& x, bool keeps_axes) {
             {trial.integers(form_.channels_last ? Ints{1, 2} : Ints{2, 3})});
 }
 
+Symbol Layers::bound_for(const Activation& x, double value) {
+  if (!form_.is_quantized()) return trial.scalar(static_cast<float>(value), form_.dtype);
+  const float scale = x.sample.quantization.scales[0];
+  return trial.scalar(static_cast<float>(std::round(value / scale) * scale));
+}
+
 Activation Layers::clamp(const Activation& x, double low, double high) {
-  const auto bound = [&](double value) {
-    if (!form_.is_quantized()) return trial.scalar(static_cast<float>(value), form_.dtype);
-    const float scale = x.sample.quantization.scales[0];
-    return trial.scalar(static_cast<float>(std::round(value / scale) * scale));
-  };
-  return op("Clip", {x}, {}, {}, {bound(low), bound(high)});
+  return op("Clip", {x}, {}, {}, {bound_for(x, low), bound_for(x, high)});
 }
 
 Activation Layers::bounded(const std::string& op, const Activation& x, int low,

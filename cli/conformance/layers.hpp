@@ -45,14 +45,27 @@ enum class Sums : uint8_t {
   kTiny,      // A unit of the sums is more than a step of the result.
 };
 
+// How a quantised layer departs from its form.
+enum class Oddity : uint8_t {
+  kNone,
+  kFloatResult,
+  kOtherResultType,
+  kManyInputScales,
+  kFloatBias,
+  kScalesAlongDepth,
+  kBlocks
+};
+
 struct Product {
   int64_t filters = 7;
   Geometry geometry{};
   int64_t groups = 1;
   int64_t depth_multiplier = 0;  // If it is given, each channel is a group.
   bool has_bias = true;
-  bool reuses_weights = false;  // Those of the last product.
+  bool transposes_input = false;  // Which is square.
+  bool reuses_weights = false;    // Those of the last product.
   Sums sums = Sums::kUsual;
+  double gain = 1;  // Of the weights.
   Spread result{};
 };
 
@@ -84,7 +97,8 @@ class Layers {
   Activation binary(const std::string& name, const Activation& a, const Activation& b,
                     const Spread& result = {});
   Activation mean(const Activation& x, bool keeps_axes);
-  // The bounds are moved to whole steps.
+  // A constant near the value: for a quantised tensor, a whole number of its steps.
+  Symbol bound_for(const Activation& x, double value);
   Activation clamp(const Activation& x, double low, double high);
   // For a result from `low`, which is 0 or -1, to 1, with the quantisation that TFLite demands of it.
   Activation bounded(const std::string& op, const Activation& x, int low, const Attributes& attributes = {});
@@ -93,12 +107,14 @@ class Layers {
 
   // One number for each axis of an image, in the form's order.
   Ints by_axis(int64_t batch, Ints spatial, int64_t channels) const;
+  Attributes attributes_of(const Geometry& geometry) const;
   int64_t channel_axis(const Activation& x) const;
   Shape shape_of(const Activation& x) const { return trial.builder.info(x.symbol).shape; }
   int64_t channels_of(const Activation& x) const { return shape_of(x)[channel_axis(x)]; }
   bool is_twin() const { return trial.recipe.twist == Twist::kOwn; }
 
   Trial& trial;
+  Oddity oddity = Oddity::kNone;
 
  private:
   struct Factors {
@@ -111,9 +127,8 @@ class Layers {
   Shape conceded(Shape shape) const;
   Shape shape_of(Image image) const;
   Sample next_sample(Shape shape, const Spread& spread, bool is_input);
-  Sample weights_sample(const Factors& factors, Sums sums, double tiny_scale) const;
+  Sample weights_sample(const Factors& factors, const Product& product, double tiny_scale) const;
   Sample bias_sample(const Sample& input, const Sample& weights, const Factors& factors, Sums sums) const;
-  Attributes attributes_of(const Geometry& geometry) const;
   Activation product(const std::string& op, const Activation& x, const Product& product,
                      const Factors& factors, const Attributes& attributes);
 

@@ -76,7 +76,7 @@ class Runs {
     for (const Concessions& rung : ladder_to(case_.limits)) {
       concessions_ = rung;
       std::unique_ptr<Subject> subject = load(Setting::kPlain);
-      if (best && !subject->refusal().empty() && (best->takes_part() || !subject->takes_part())) continue;
+      if (best && best->takes_part() && !subject->refusal().empty()) continue;
       best = std::move(subject);
       chosen = rung;
       if (best->refusal().empty()) break;
@@ -112,6 +112,7 @@ class Runs {
     run_twice(subject, context, Place::kPages, "plain");
     if (case_.effort >= Effort::kBuffers) {
       run_twice(subject, context, Place::kMisaligned, "in misaligned buffers");
+      run_twice(subject, context, Place::kPageEnds, "in buffers that end where the memory does");
       run_twice(subject, context, Place::kDescriptorPages, "in a descriptor at an offset");
       run_twice(subject, context, Place::kDescriptorWithinPages,
                 "in a descriptor at an offset within a page");
@@ -142,6 +143,7 @@ class Runs {
     std::optional<Subject> bound;
     try {
       bound.emplace(case_, concessions_, Setting::kPlain, strict);
+      if (!bound->takes_part()) return;
       bound->model().run(example.inputs);
     } catch (const InvalidInput&) {
       return;  // The backend needs a copy of the buffers,
@@ -178,6 +180,7 @@ class Runs {
     };
     announce_("the second graph");
     const std::unique_ptr<Subject> twin = load(Setting::kPlain, case_.twist);
+    if (!twin->takes_part()) return;
     const Example example = twin->example(0);
     run(*twin, example);
     announce_("the first graph, beside the second");

@@ -30,10 +30,16 @@ Subject::Subject(const Case& tried, const Concessions& concessions, Setting sett
                                  .concessions = concessions,
                                  .setting = setting,
                                  .twist = twist,
+                                 .enclosed = tried.enclosed,
                                  .coarse = options_.precision != Precision::kF32})) {
   if (trial_.has_neighbours) options_.pin = {{formatted("{}*", Trial::kNeighbour), "reference"}};
-  model_ = Audit::build(trial_.builder, options_);
-  read_placement();
+  try {
+    model_ = Audit::build(trial_.builder, options_);
+    read_placement();
+  } catch (const Unsupported& error) {
+    if (!tried.enclosed) throw;
+    refusal_ = error.what();
+  }
 }
 
 void Subject::read_placement() {

@@ -43,7 +43,8 @@ bool accepts(const Audit& audit, const Family& family, const Form& form) {
 }
 
 bool suits(const Pattern& pattern, const Form& form) {
-  if (pattern.coverage == Coverage::kByteVariants) return dtype_size(form.dtype) == 1;
+  if (pattern.coverage == Coverage::kByteVariants || pattern.coverage == Coverage::kByteTypes)
+    return dtype_size(form.dtype) == 1;
   if (pattern.twist == Twist::kInputZeroPoint || pattern.twist == Twist::kOutputZeroPoint)
     return form.is_quantized() && !form.symmetric;
   const bool twists_a_scale = pattern.twist == Twist::kInputScale || pattern.twist == Twist::kOutputScale ||
@@ -54,7 +55,7 @@ bool suits(const Pattern& pattern, const Form& form) {
 // Whether one of two forms can stand in for the other.
 bool are_alike(const Form& a, const Form& b, Coverage coverage) {
   if (a.dtype != b.dtype) return false;
-  if (coverage == Coverage::kTypes) return true;
+  if (coverage == Coverage::kTypes || coverage == Coverage::kByteTypes) return true;
   if (coverage == Coverage::kTypesAndLayouts) return a.channels_last == b.channels_last;
   return a.rounding == b.rounding && a.weights == b.weights;
 }
@@ -69,7 +70,9 @@ std::vector<Case> cases_of(const Finding& finding, bool every_form) {
       for (const Form& other : finding.forms) {
         if (are_alike(form, other, pattern.coverage)) peers.push_back(&other);
       }
-      if (suits(pattern, form) && (every_form || peers[turn % peers.size()] == &form))
+      const bool has_turn =
+          peers[turn % peers.size()] == &form && !(pattern.is_exotic && form.is_quantized());
+      if (suits(pattern, form) && (every_form || has_turn))
         cases.push_back(case_of(*finding.family, pattern, form));
     }
   }
@@ -83,7 +86,8 @@ Json limits_of(const Finding& finding, const Options& options, const Announce& a
   const auto quantized = std::ranges::find_if(finding.forms, &Form::is_quantized);
   const Form& form = quantized == finding.forms.end() ? finding.forms[0] : *quantized;
   for (const Pattern& pattern : std::span(family.patterns).first(Family::kProbes)) {
-    const Case probe = case_of(family, pattern, form);
+    Case probe = case_of(family, pattern, form);
+    probe.enclosed = finding.cases[0].enclosed;
     const auto takes = [&](const Concessions& concessions, Setting setting = Setting::kPlain) {
       announce(probe.name);
       return Subject(probe, concessions, setting, options).takes_part();
@@ -130,8 +134,9 @@ Survey find_forms(const std::vector<Family>& families, bool every_form, const Op
   }
   std::optional<Audit> audit;
   const auto offer = [&](size_t index, const Announce&) -> Json {
-    if (index == 0) return start_backend(options), Json();
+    if (index == 0) start_backend(options);
     if (!audit) audit.emplace(options);
+    if (index == 0) return audit->is_reachable();
     auto [family, form] = offers[index];
     if (accepts(*audit, families[family], form)) return "as it is";
     form.symmetric = true;
@@ -139,6 +144,10 @@ Survey find_forms(const std::vector<Family>& families, bool every_form, const Op
   };
   isolation.run(offers.size(), offer, [&](size_t index, const Outcome& outcome) {
     if (index == 0 && !outcome.failure.empty()) throw Error(outcome.failure);
+    if (index == 0) {
+      survey.needs_neighbours = !outcome.value.is_true();
+      return true;
+    }
     auto [family, form] = offers[index];
     if (!outcome.failure.empty())
       survey.failures.emplace_back(name_of(families[family], "an offer", form), outcome.failure);
@@ -146,7 +155,10 @@ Survey find_forms(const std::vector<Family>& families, bool every_form, const Op
     if (!outcome.value.is_null()) survey.findings[family].forms.push_back(form);
     return !outcome.hung;
   });
-  for (Finding& finding : survey.findings) finding.cases = cases_of(finding, every_form);
+  for (Finding& finding : survey.findings) {
+    finding.cases = cases_of(finding, every_form);
+    for (Case& tried : finding.cases) tried.enclosed = survey.needs_neighbours;
+  }
   return survey;
 }
 

@@ -19,6 +19,7 @@ struct Finding {
 struct Survey {
   std::vector<Finding> findings;                              // One for each family.
   std::vector<std::pair<std::string, std::string>> failures;  // Each offer that it crashed on, and how.
+  bool needs_neighbours = false;                              // The host can't copy to its memory.
 };
 
 // Offers the first of the options' backends each family in each form, and compiles nothing. Throws if the

@@ -76,9 +76,9 @@ Symbol Trial::variable(Sample sample) {
   sample.coarse = recipe.coarse;
   const std::string name = next_name("input");
   inputs.emplace_back(name, sample);
-  const Symbol whole = builder.input(name, sample.dtype, declared, sample.quantization);
-  if (sliced) return builder.split(whole, {{Shape(wanted.size(), 1), wanted}})[0];
-  return setting == Setting::kNeighbours ? through_neighbour(whole) : whole;
+  Symbol tensor = builder.input(name, sample.dtype, declared, sample.quantization);
+  if (sliced) tensor = builder.split(tensor, {{Shape(wanted.size(), 1), wanted}})[0];
+  return wants_neighbours() ? through_neighbour(tensor) : tensor;
 }
 
 Tensor Trial::next_constant(Sample sample, bool twisted) {
@@ -120,8 +120,13 @@ Symbol Trial::scalar(float value, DType dtype) {
   return builder.constant(cast(Tensor::copy_of(TensorView(DType::kFloat32, &value, {})), dtype));
 }
 
-Symbol Trial::op(const std::string& name, std::vector<Symbol> operands, const Attributes& attributes,
+Symbol Trial::op(const std::string& name, const std::vector<Symbol>& operands, const Attributes& attributes,
                  const Sample& like) {
+  return op_with_outputs(1, name, operands, attributes, like)[0];
+}
+
+std::vector<Symbol> Trial::op_with_outputs(int outputs, const std::string& name, std::vector<Symbol> operands,
+                                           const Attributes& attributes, const Sample& like) {
   bool rounds = !only_picks_elements(name);
   for (Symbol& operand : operands) {
     if (operand.id < 0) continue;
@@ -136,7 +141,7 @@ Symbol Trial::op(const std::string& name, std::vector<Symbol> operands, const At
     options.dtype = like.dtype;
     options.quantization = like.quantization;
   }
-  return builder.op(name, operands, attributes, options);
+  return builder.op_with_outputs(outputs, name, operands, attributes, options);
 }
 
 std::vector<Symbol> Trial::split(Symbol input, const std::vector<Window>& windows) {
@@ -145,7 +150,7 @@ std::vector<Symbol> Trial::split(Symbol input, const std::vector<Window>& window
 
 void Trial::output(Symbol result) {
   const TensorInfo info = builder.info(result);
-  if (recipe.setting == Setting::kNeighbours) result = through_neighbour(result);
+  if (wants_neighbours()) result = through_neighbour(result);
   if (recipe.setting == Setting::kWindows && !info.shape.empty() &&
       std::count(info.shape.begin(), info.shape.end(), -1) == 0) {
     const Symbol beside = fixed({info.shape, info.dtype, 0, 2, info.quantization});

@@ -40,6 +40,7 @@ struct Recipe {
   Concessions concessions{};
   Setting setting = Setting::kPlain;
   Twist twist = Twist::kNone;
+  bool enclosed = false;  // It has neighbours in every setting.
   bool coarse = false;  // Every float that it draws fits bfloat16, so less precision can't flip a comparison.
 };
 
@@ -74,8 +75,10 @@ class Trial {
   Symbol scalar(float value, DType dtype = DType::kFloat32);
 
   // The nodes under test, whose names start with kTested. `like` makes the result quantised.
-  Symbol op(const std::string& name, std::vector<Symbol> inputs, const Attributes& attributes = {},
+  Symbol op(const std::string& name, const std::vector<Symbol>& inputs, const Attributes& attributes = {},
             const Sample& like = {});
+  std::vector<Symbol> op_with_outputs(int outputs, const std::string& name, std::vector<Symbol> inputs,
+                                      const Attributes& attributes, const Sample& like);
   std::vector<Symbol> split(Symbol input, const std::vector<Window>& windows);
   // The same elements, by way of a node that `reference` runs.
   Symbol through_neighbour(Symbol tensor);
@@ -91,6 +94,7 @@ class Trial {
   int roundings = 0;  // How many nodes do more than pick elements.
 
  private:
+  bool wants_neighbours() const { return recipe.enclosed || recipe.setting == Setting::kNeighbours; }
   std::string next_name(std::string_view prefix);
   Symbol variable(Sample sample);
   Tensor next_constant(Sample sample, bool twisted);

@@ -45,6 +45,16 @@ def test_the_text_says_what_it_takes_and_what_failed(cli, narrow):
     assert "failed Add, rank 5" in text and text.endswith("narrow: 1 passed, 1 failed, 0 refused")
 
 
+def test_memory_that_only_descriptors_reach_is_checked_too(check):
+    flags = "--backend-option", "narrow.maps=0", "--case", "Add*int8"
+    report = check("", *flags)
+    assert report["passed"] > 15
+    (constant,) = (case for name, case in named(report, "refused").items() if "Add, a constant" in name)
+    assert "can't be mapped" in constant["reason"]
+    (failure,) = named(check("reads_scratch", *flags, "--fail-fast", status=1), "failed").values()
+    assert "scratch" in failure["reason"]
+
+
 @pytest.mark.parametrize("bug", ["dithers", "chatters"])
 def test_the_check_allows(check, bug):
     check(bug, "--case", "Add*int8")
@@ -59,6 +69,8 @@ def test_the_check_allows(check, bug):
         ("reads_past", "rank 2", "depend on bytes outside its inputs"),
         ("reads_scratch", "rank 2", "depend on what its scratch held"),
         ("map_discards", "rank 2", "doesn't write just the part"),
+        ("rounds_offset", "rank 4", "in a descriptor at an offset within a page"),
+        ("keeps_mappings", "a chain that reads", "descriptors or mappings"),
         ("truncates", "rounding", "a step too near zero"),
         ("fuses_badly", "a chain of sums", "are wrong"),
         ("remembers", "twice with another output scale", "the second graph"),
@@ -91,6 +103,7 @@ def test_the_check_can_be_cut_short(cli, check):
 def test_every_form_is_tried_on_request(check):
     assert check("", "--case", "Add, rank 4")["passed"] == 1
     assert check("", "--case", "Add, rank 4", "--every-form")["passed"] == 2
+    check("takes_many_scales", "--case", "Add, an input with many scales", "--every-form", status=1)
 
 
 def test_the_check_leaves_no_cache_behind(cli, check, tmp_path):

@@ -393,9 +393,9 @@ def test_the_check_passes(cli, backend):
 )
 def test_the_check_fails_a_wrong_backend(cli, probe_file, fault, setting):
     def verdict(*flags):
-        # The probe's Mul is wrong for all but scalars, so the check as a whole always fails.
-        report = cli.json("backends", "--plugin", probe_file, "--check", "probe", *flags, status=1)
-        return next(case for case in report["cases"] if case["name"] == "Neg")
+        plugin = "--plugin", probe_file, "--check", "probe"
+        (case,) = cli.json("backends", *plugin, "--case", "Neg", *flags, status=int(bool(flags)))["cases"]
+        return case
 
     assert verdict()["result"] == "passed"
     wrong = verdict("--backend-option", f"probe.fault={fault}")

@@ -1,6 +1,7 @@
 #include "api/diagnostics/diagnostics.hpp"
 #include "api/diagnostics/guarded_kernel.hpp"
 #include "api/model.hpp"
+#include "compile/select/routes.hpp"
 
 namespace marquet {
 
@@ -19,6 +20,14 @@ std::string Audit::refusal(const Builder& builder) const {
     if (std::string reason = impl_->chosen.backend->refusal(graph, node); !reason.empty()) return reason;
   }
   return {};
+}
+
+bool Audit::is_reachable() const {
+  if (!impl_->chosen.backend) return true;
+  const std::vector<MemoryKindPtr> kinds = impl_->chosen.backend->memory_kinds();
+  return kinds.empty() || std::ranges::any_of(kinds, [](const MemoryKindPtr& kind) {
+           return marquet::is_reachable(kind->traits);
+         });
 }
 
 Model Audit::build(const Builder& builder, const Options& options) {

@@ -22,6 +22,9 @@ class MARQUET_API Audit {
   // Why it would refuse one of the graph's nodes, or empty. Nothing is simplified or lowered.
   std::string refusal(const Builder& builder) const;
 
+  // Whether the host can copy to and from its memory. If not, it can only stand between other backends.
+  bool is_reachable() const;
+
   // As Model::build. Before its second run, each of that backend's kernels is also tried between guard bytes,
   // and the run throws BackendError if the kernel touches what is not its own.
   static Model build(const Builder& builder, const Options& options);

@@ -1,9 +1,13 @@
 #include "api/diagnostics/guarded_kernel.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 
+#include "base/os/cpu_access.hpp"
+#include "base/os/shareable_memory.hpp"
 #include "compile/select/routes.hpp"
 #include "graph/convert.hpp"
 #include "graph/names.hpp"
@@ -78,6 +82,44 @@ void try_memory(MemoryKind& kind) {
     expect(read == whole, "doesn't write just the part of a buffer that it is told to");
   }
 }
+
+// A buffer of the kind's that the host can fill and read: its own memory, or else a descriptor that it
+// imports.
+class WholeBuffer {
+ public:
+  static bool suits(const MemoryKind::Traits& traits) {
+    return is_reachable(traits) || (traits.import_sources & kDescriptor) != 0;
+  }
+
+  WholeBuffer(MemoryKind& kind, int64_t bytes) : kind_(kind) {
+    if (is_reachable(kind.traits)) {
+      buffer_ = kind.allocate(bytes);
+      return;
+    }
+    const auto close_it = [](const int* descriptor) { close(*descriptor); };
+    const int opened = open_shareable_memory(bytes);
+    const std::unique_ptr<const int, decltype(close_it)> closed(&opened, close_it);
+    shared_ = Tensor::from_descriptor(opened, DType::kUint8, {bytes});
+    buffer_ = kind.import_buffer({.source = kDescriptor, .descriptor = shared_.descriptor(), .bytes = bytes});
+  }
+
+  void* handle() const { return buffer_.get(); }
+
+  void move(std::span<uint8_t> bytes, Access access) const {
+    if (!shared_.has_value()) return move_bytes(kind_, routes_to(kind_)[0], {handle(), 0}, bytes, access);
+    if (access == Access::kRead) kind_.publish({handle(), 0}, std::ssize(bytes));
+    {
+      const CpuAccess bracket(shared_.descriptor(), access == Access::kWrite);
+      move_bytes(*host_memory(), Route::kPointer, {shared_.address(), 0}, bytes, access);
+    }
+    if (access == Access::kWrite) kind_.refresh({handle(), 0}, std::ssize(bytes));
+  }
+
+ private:
+  MemoryKind& kind_;
+  Tensor shared_;
+  std::shared_ptr<void> buffer_;
+};
 
 // An operand, or the scratch as a list of bytes.
 struct Area {
@@ -190,7 +232,8 @@ class GuardedKernel final : public Kernel {
   }
 
   // Gives the outputs' elements. Temporaries are left out, since a backend need not fill its own.
-  Bytes attempt(const Frame& frame, void* buffer, const std::vector<Bytes>& inputs, Fills fills) const {
+  Bytes attempt(const Frame& frame, const WholeBuffer& buffer, const std::vector<Bytes>& inputs,
+                Fills fills) const {
     Bytes before(bytes_, fills.around);
     std::vector<Location> locations;
     locations.reserve(areas_.size());
@@ -200,10 +243,10 @@ class GuardedKernel final : public Kernel {
       scatter(area, i < input_count_ ? inputs[i] : Bytes(area.type.bytes(), fill), before);
       locations.push_back({.offset = area.offset});
     }
-    const Route route = routes_to(*kind_)[0];
-    move_bytes(*kind_, route, {buffer, 0}, before, Access::kWrite);
+    buffer.move(before, Access::kWrite);
+    void* const handle = buffer.handle();
     Frame own = frame;
-    own.slots = &buffer;
+    own.slots = &handle;
     own.operands = locations.data();
     try {
       kernel_->run(own);
@@ -213,7 +256,7 @@ class GuardedKernel final : public Kernel {
     }
     if (frame.queue != nullptr) frame.queue->wait();
     Bytes after(bytes_);
-    move_bytes(*kind_, route, {buffer, 0}, after, Access::kRead);
+    buffer.move(after, Access::kRead);
 
     // With the changes that are allowed, `before` must become `after`.
     Bytes results;
@@ -231,13 +274,13 @@ class GuardedKernel final : public Kernel {
 
   void try_out(const Frame& frame) const {
     if (frame.queue != nullptr) frame.queue->wait();
-    if (!kind_->traits.addressable) try_memory(*kind_);
+    if (is_reachable(kind_->traits) && !kind_->traits.addressable) try_memory(*kind_);
     std::vector<Bytes> inputs;
     inputs.reserve(input_count_);
     for (size_t i = 0; i < input_count_; ++i) inputs.push_back(made_up_elements(areas_[i], i));
-    const std::shared_ptr<void> buffer = kind_->allocate(bytes_);
-    const Bytes first = attempt(frame, buffer.get(), inputs, {});
-    const auto differs = [&](Fills fills) { return attempt(frame, buffer.get(), inputs, fills) != first; };
+    const WholeBuffer buffer(*kind_, bytes_);
+    const Bytes first = attempt(frame, buffer, inputs, {});
+    const auto differs = [&](Fills fills) { return attempt(frame, buffer, inputs, fills) != first; };
     if (!differs({.around = kSecondFill, .outputs = kSecondFill, .scratch = kSecondFill})) return;
     // A kernel may add in an order that varies, and then only a comparison with a tolerance can judge it.
     constexpr int kRepeats = 3;
@@ -263,7 +306,7 @@ class GuardedKernel final : public Kernel {
 void guard_kernel(Step& step, const Selection& selection, BackendId backend, const Compiler& compiler) {
   const std::vector<KindId>& kinds = compiler.kinds_of[backend];
   const auto reached =
-      std::ranges::find_if(kinds, [&](KindId id) { return is_reachable(compiler.traits(id)); });
+      std::ranges::find_if(kinds, [&](KindId id) { return WholeBuffer::suits(compiler.traits(id)); });
   if (reached == kinds.end()) return;
   const MemoryKindPtr& kind = compiler.kinds[*reached];
   const Graph& graph = selection.graph;

@@ -1,6 +1,7 @@
 // A plugin with a real device's limits, and with the bug that its option `bug` names.
-// It runs Add on int8 tensors of one shape, in memory that the host can only map. Their first size must be 1,
-// which it notices only as it lowers, and their last a multiple of 8. It does two Adds in a row in one step.
+// It runs Add on int8 tensors of one shape, two in a row in one step. Their first size must be 1, which it
+// notices only as it lowers, and their last a multiple of 8. It imports descriptors, and the host can map its
+// memory unless the option `maps` is 0.
 
 #include <marquet/backend.h>
 #include <math.h>
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static const marquet_host* host;
@@ -17,13 +19,37 @@ static char bug[32];
 // As on a device, the bytes round a buffer are there, so that nothing but the check notices a stray access.
 enum { kMargin = 64 };
 
-static marquet_error* allocate(void* self, int64_t bytes, void** buffer) {
+typedef struct {
+  int8_t *start, *data;
+  size_t mapped;  // 0 for the device's own memory.
+} Buffer;
+
+static marquet_error* allocate(void* self, int64_t bytes, void** result) {
   (void)self;
-  *buffer = calloc(bytes + 2 * kMargin, 1);
+  int8_t* start = calloc(bytes + 2 * kMargin, 1);
+  *(Buffer*)(*result = malloc(sizeof(Buffer))) = (Buffer){.start = start, .data = start + kMargin};
   return NULL;
 }
-static void release(void* self, void* buffer) { (void)self, free(buffer); }
-static int8_t* at(marquet_address address) { return (int8_t*)address.buffer + kMargin + address.offset; }
+
+static marquet_error* import_buffer(void* self, const marquet_shared_memory* memory, void** result) {
+  (void)self;
+  const size_t bytes = memory->offset + memory->bytes;
+  int8_t* start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory->descriptor, 0);
+  const int64_t offset = BUG("rounds_offset") ? memory->offset / 4096 * 4096 : memory->offset;
+  *(Buffer*)(*result = malloc(sizeof(Buffer))) =
+      (Buffer){.start = start, .data = start + offset, .mapped = bytes};
+  return NULL;
+}
+
+static void release(void* self, void* handle) {
+  (void)self;
+  Buffer* buffer = handle;
+  if (buffer->mapped == 0) free(buffer->start);
+  if (buffer->mapped > 0 && !BUG("keeps_mappings")) munmap(buffer->start, buffer->mapped);
+  free(buffer);
+}
+
+static int8_t* at(marquet_address address) { return ((Buffer*)address.buffer)->data + address.offset; }
 
 static marquet_error* map(void* self, marquet_address address, int64_t bytes, int32_t writing,
                           void** mapped) {
@@ -85,7 +111,8 @@ static marquet_error* run(void* self, const marquet_frame* frame) {
 }
 
 static int takes(const marquet_value* value, const marquet_value* like) {
-  return value->dtype == MARQUET_ELEMENT_INT8 && value->quantization != NULL && value->rank > 0 &&
+  return value->dtype == MARQUET_ELEMENT_INT8 && value->quantization != NULL &&
+         (value->quantization->count == 1 || BUG("takes_many_scales")) && value->rank > 0 &&
          value->rank == like->rank && memcmp(value->shape, like->shape, like->rank * sizeof(int64_t)) == 0 &&
          value->shape[value->rank - 1] % 8 == 0;
 }
@@ -152,19 +179,26 @@ static marquet_error* lower(void* self, const marquet_partition* partition, marq
 }
 
 static marquet_error* create(const marquet_settings* settings, const marquet_backend** backend) {
-  static const marquet_memory_kind kind = {.size = sizeof kind,
-                                           .id = "narrow",
-                                           .allocate = allocate,
-                                           .release = release,
-                                           .map = map,
-                                           .unmap = unmap};
+  static marquet_memory_kind kind = {.size = sizeof kind,
+                                     .id = "narrow",
+                                     .allocate = allocate,
+                                     .release = release,
+                                     .import_sources = MARQUET_SOURCE_DESCRIPTOR,
+                                     .import_buffer = import_buffer};
   static const marquet_memory_kind* const kinds[] = {&kind};
   static const marquet_backend table = {.size = sizeof table,
                                         .memory_kind_count = 1,
                                         .memory_kinds = kinds,
                                         .supports = supports,
                                         .lower = lower};
-  snprintf(bug, sizeof bug, "%s", settings->option_count > 0 ? settings->option_values[0] : "");
+  int maps = 1;
+  for (int64_t i = 0; i < settings->option_count; ++i) {
+    if (strcmp(settings->option_names[i], "bug") == 0)
+      snprintf(bug, sizeof bug, "%s", settings->option_values[i]);
+    if (strcmp(settings->option_names[i], "maps") == 0) maps = settings->option_values[i][0] == '1';
+  }
+  kind.map = maps ? map : NULL;
+  kind.unmap = maps ? unmap : NULL;
   *backend = &table;
   return NULL;
 }
