@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "backend_api/breach.hpp"
 #include "base/message.hpp"
 #include "base/os/locks.hpp"
 #include "base/os/shareable_memory.hpp"
@@ -104,6 +105,8 @@ class Sharing::Record {
   auto or_refuse(KindId kind, KindId reader, const Attempt& attempt) {
     try {
       return attempt();
+    } catch (const Breach&) {
+      throw;
     } catch (const Error& error) {
       note(kind, reader, error.what());
       ++refusals;
@@ -220,6 +223,8 @@ bool Sharing::works(const Bridge& bridge) const {
     try {
       static_cast<const BridgeMemory&>(*kinds_[bridge.kind]).make(kPage);
       record_->note(bridge.kind, bridge.reader, "");
+    } catch (const Breach&) {
+      throw;
     } catch (const Error& error) {
       record_->note(bridge.kind, bridge.reader, error.what());
     }

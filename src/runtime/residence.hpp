@@ -4,6 +4,7 @@
 // appends after them, or writes another buffer. So the value is whole after any failure, and needs no undo
 // log.
 
+#include "base/os/locks.hpp"
 #include "compile/request.hpp"
 #include "compile/select/state_moves.hpp"
 
@@ -20,6 +21,7 @@ struct Residence {
   Shape strides{};  // That plans are told the next value has. None for row-major.
   // The value in host memory, until a run has changed it, in case the device fails first.
   Tensor source{};
+  uint32_t generation = fork_generation();  // Of the process that made the buffers.
 
   // Whether the next value shares the present one's memory.
   bool appends() const { return axis != kNone && !larger.has_value(); }

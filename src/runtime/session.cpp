@@ -266,7 +266,7 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
     if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output {} has no buffer", Quoted{names[i]});
   }
   if (!states_.has_run() && !engine_.starting_sizes().empty()) start_state(inputs);
-  run.bind();
+  run.bind({}, engine_.compiler().options.zero_copy);
   work_->interpreter.run(runnable, registers, control);
 
   if (results) results->reserve(names.size());

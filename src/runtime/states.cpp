@@ -14,6 +14,11 @@ void attach_state(Registers::Cell& result) {
 }
 
 void bring_back(LastingTensor& tensor, const std::string& name) try {
+  const Residence& residence = *tensor.residence();
+  if (residence.generation != fork_generation() && !residence.source.has_value() &&
+      (residence.kind->traits.export_sources & kDescriptor) != 0) {
+    fail(Fault::kBackend, "the process has forked, and its parent may have written that memory since");
+  }
   tensor.move_to_host();
 } catch (const Error& error) {
   fail(Fault::kBackend,
@@ -54,15 +59,17 @@ States::Run::~Run() {
   registers_.clear();
 }
 
-void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo) {
+void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo, ZeroCopy zero_copy) {
   const Program& program = *registers_.program;
   for (size_t i = 0; i < states_.size(); ++i) {
     LastingTensor& tensor = states_.tensors_[i];
     const auto [before, after] = program.state(i);
+    if (tensor.residence() && tensor.residence()->generation != fork_generation())
+      bring_back(tensor, program.registers[before].name);
     registers_.cells[before].view = &tensor.value();
     Registers::Cell& result = registers_.cells[after];
-    if (result.target || result.lasting || result.state) continue;
-    if (program.may_move(i) && tensor.may_move()) {
+    if (result.lasting || result.state) continue;
+    if (program.may_move(i) && tensor.may_move() && (!result.target || zero_copy == ZeroCopy::kPrefer)) {
       result.state = &tensor;
       result.follows = before;
     }
@@ -70,6 +77,7 @@ void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo) {
       if (result.state) attach_state(result);
       continue;
     }
+    if (result.target) continue;
     const Lifetime& lifetime = program.lifetimes[after];
     if (!program.may_update_in_place(i) || !tensor.open(lifetime.axis)) {
       result.target = tensor.spare(program.registers[after].type);

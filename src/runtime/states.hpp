@@ -20,8 +20,10 @@ class States {
     ~Run();
 
     // After the cells of the caller's outputs have their targets. What a step overwrites in a state is saved
-    // first, unless the caller says that it never reads that again.
-    void bind(const std::function<bool(size_t state)>& needs_no_undo = {});
+    // first, unless the caller says that it never reads that again. Where copies are allowed, a state that
+    // is also an output may stay on its device, and the output's cell then loses its target.
+    void bind(const std::function<bool(size_t state)>& needs_no_undo = {},
+              ZeroCopy zero_copy = ZeroCopy::kPrefer);
     void commit();
 
    private:

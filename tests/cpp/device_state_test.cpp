@@ -1,6 +1,8 @@
 // States and caches that stay in a device's memory.
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -31,7 +33,8 @@ class OnADevice : public ::testing::Test {
     sketch.output(after);
     sketch.output(sketch.op("Sub", {sketch.op("Relu", {after}), after}, "last"));
     const Options options{.carry = {{"after", "before"}}};
-    npu.kinds = {mock_kind({.id = "npu", .views = true, .transfers = true}, meter)};
+    npu.kinds = {
+        mock_kind({.id = "npu", .views = true, .transfers = true, .export_sources = exports}, meter)};
     npu.on_step = [this](const std::string& node) {
       copies += node.empty();
       if (node == "last" && std::exchange(fails, false)) throw BackendError("the device stumbles");
@@ -59,6 +62,17 @@ class OnADevice : public ::testing::Test {
     return found;
   }
 
+  static bool holds_in_a_child(const std::function<void()>& check) {
+    const pid_t child = fork();
+    if (child == 0) {
+      check();
+      _exit(HasFailure());
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status == 0;
+  }
+
   void fail_a_run() {
     fails = true;
     EXPECT_THROW(model->run(sketch.inputs()), BackendError);
@@ -71,6 +85,7 @@ class OnADevice : public ::testing::Test {
   std::optional<Model> peer;
   int copies = 0;  // By the device's own kernel, in the latest run.
   bool fails = false;
+  uint32_t exports = 0;
 };
 
 TEST_F(OnADevice, AStateIsUploadedOnceAndOutlastsFailedRuns) {
@@ -90,6 +105,40 @@ TEST_F(OnADevice, AStateIsUploadedOnceAndOutlastsFailedRuns) {
   EXPECT_EQ(run(), 1);
   model.reset();
   EXPECT_EQ(meter->buffers, 0);
+}
+
+TEST_F(OnADevice, AStateThatIsAlsoWrittenToTheCallersBufferStaysThere) {
+  load_sum();
+  const Tensor next(DType::kFloat32, {2, 3, 5});
+  const RunOptions options{.outputs = {"after"}, .out = {{"after", next}}};
+  for (const int64_t transfers : {3, 2, 2}) {
+    meter->transfers.clear();
+    EXPECT_TRUE(same_values(model->run(sketch.inputs(), options),
+                            peer->run(sketch.inputs(), {.outputs = {"after"}})));
+    EXPECT_EQ(meter->transfers, transfers);
+  }
+}
+
+TEST_F(OnADevice, AForkedChildMovesAStateToBuffersOfItsOwn) {
+  load_sum();
+  run();
+  EXPECT_TRUE(holds_in_a_child([&] {
+    EXPECT_EQ(run(), 2);
+    EXPECT_EQ(run(), 0);
+  }));
+}
+
+TEST_F(OnADevice, AForkedChildDoesNotTrustAStateInItsParentsDescriptor) {
+  exports = kDescriptor;
+  load_sum();
+  run();
+  EXPECT_TRUE(holds_in_a_child([&] {
+    EXPECT_THROW(model->run(sketch.inputs()), BackendError);
+    model->reset();
+    peer->reset();
+    run();
+  }));
+  EXPECT_EQ(run(), 0);
 }
 
 TEST_F(OnADevice, AStateLiesInTheLayoutThatItsStepsAskFor) {

@@ -89,7 +89,6 @@ class MockKind final : public MemoryKind {
 
   void* map(Address address, int64_t bytes, Access access) override {
     EXPECT_TRUE(traits.mappable);
-    if (access == Access::kRead && driver_.on_read) driver_.on_read();
     auto* shadow = new uint32_t[bytes / 4];
     std::fill_n(shadow, bytes / 4, kUntouched);
     const std::byte* stored = quiet_at(address, bytes);
@@ -124,7 +123,6 @@ class MockKind final : public MemoryKind {
   void download(void* to, Address from, int64_t bytes) override {
     EXPECT_TRUE(traits.transfers);
     meter_->transfers += 1;
-    if (driver_.on_read) driver_.on_read();
     std::memcpy(to, quiet_at(from, bytes), bytes);
     if (!is_mapped(to)) meter_->moved_bytes += bytes;
   }

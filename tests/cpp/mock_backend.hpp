@@ -38,7 +38,6 @@ struct MockDriver {
   bool is_coherent = true;  // If not, shared memory has a second copy, which only publish and refresh update.
   bool exports_read_only = false;
   std::function<void(const SharedMemory&)> on_share{};  // At each import and export. It may throw.
-  std::function<void()> on_read{};                      // At each download and mapping to read. Likewise.
 };
 
 // Steps for `padded_op` overwrite 16 bytes past their outputs. An addressable kind must be its backend's only

@@ -1,5 +1,6 @@
 // A plugin's memory kind.
 
+#include "backend_api/breach.hpp"
 #include "backend_api/kind_details.hpp"
 #include "backends/plugin_host/description.hpp"
 #include "backends/plugin_host/parts.hpp"
@@ -128,8 +129,9 @@ class PluginMemory final : public MemoryKind, public KindDetails {
   }
 
   void demand(bool condition, const char* function, const char* result) const {
-    expect(condition, "backend {}: {} of memory kind {} gave {}", instance_->name, function,
-           Quoted{traits.id}, result);
+    if (condition) return;
+    throw Breach(formatted("backend {}: {} of memory kind {} gave {}", instance_->name, function,
+                           Quoted{traits.id}, result));
   }
 
   std::shared_ptr<void> own(void* buffer, const char* function) const {
