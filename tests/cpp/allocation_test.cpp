@@ -73,7 +73,7 @@ TEST(AWarmRun, OfAStaticModelAllocatesNothing) {
       const Model model = Model::build(small_network(1, 48), {.backends = {backend}, .threads = threads});
       const Tensor image = whole_numbers({1, 3, 48, 48}, 7);
       const Tensor features(DType::kFloat32, {1, 32, 24, 24});
-      const Tensor scores(DType::kFloat32, {1, 10});
+      const Buffer scores = model.allocate("scores");
       const Bindings inputs{{"image", image}};
       const Bindings outputs{{"features", features}, {"scores", scores}};
       const int64_t cold = allocations;

@@ -69,6 +69,42 @@ class CApi : public testing::Test {
   marquet_tensors* results_ = nullptr;
 };
 
+TEST_F(CApi, RunsOnBuffers) {
+  const int descriptor = memfd_create("frames", 0);
+  ASSERT_EQ(pwrite(descriptor, x_.data(), sizeof x_, sizeof x_), sizeof x_);
+  const int64_t six = 6;
+  const marquet_tensor both{nullptr, MARQUET_FLOAT32, 1, &six, nullptr, nullptr};
+  const marquet_tensor one = describe(nullptr, nullptr);
+  marquet_buffer* frames = nullptr;
+  marquet_buffer* x = nullptr;
+  marquet_buffer* y = nullptr;
+  ASSERT_EQ(marquet_buffer_from_descriptor(&both, descriptor, 0, &frames), MARQUET_OK);
+  close(descriptor);
+  EXPECT_EQ(marquet_buffer_view(frames, &one, sizeof x_ + 4, &x), MARQUET_INVALID_INPUT);
+  ASSERT_EQ(marquet_buffer_view(frames, &one, sizeof x_, &x), MARQUET_OK);
+  EXPECT_STREQ(marquet_buffer_memory(x), "descriptor");
+  EXPECT_EQ(marquet_model_allocate(model_, "y", -1, nullptr, &y), MARQUET_INVALID_INPUT);
+  ASSERT_EQ(marquet_model_allocate(model_, "y", 1, kShape, &y), MARQUET_OK);
+  marquet_tensor described{};
+  ASSERT_EQ(marquet_buffer_get(y, &described), MARQUET_OK);
+  EXPECT_EQ(described.shape[0], 3);
+  marquet_tensors_set_buffer(inputs_, "x", x);
+  marquet_tensors_set_buffer(buffers_, "y", y);
+  marquet_buffer_free(frames);
+  ASSERT_EQ(marquet_model_run_into(model_, inputs_, buffers_), MARQUET_OK);
+  EXPECT_EQ(marquet_buffer_read(y, y_.data(), sizeof y_ - 1), MARQUET_INVALID_INPUT);
+  ASSERT_EQ(marquet_buffer_read(y, y_.data(), sizeof y_), MARQUET_OK);
+  EXPECT_EQ(y_, (Floats{0, 2, 3}));
+  ASSERT_EQ(marquet_buffer_write(x, Floats{-5, 6, 7}.data(), sizeof x_), MARQUET_OK);
+  for (marquet_buffer* buffer : {x, y}) marquet_buffer_free(buffer);
+  ASSERT_EQ(marquet_model_run(model_, inputs_, nullptr, &results_), MARQUET_OK);
+  EXPECT_EQ(result(0, "y"), (Floats{5, 0, 0}));
+  const char* const names[] = {"z"};
+  char* json = nullptr;
+  EXPECT_EQ(marquet_model_explain_descriptors(model_, inputs_, names, 1, &json), MARQUET_INVALID_INPUT);
+  EXPECT_TRUE(last_error_has("\"z\""));
+}
+
 TEST_F(CApi, DescribesTheModel) {
   marquet_tensor_info info{};
   ASSERT_EQ(marquet_model_input_count(model_), 1);
