@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import language_models
 import marquet
 import numpy as np
 import pytest
@@ -229,6 +230,57 @@ def test_a_device_that_fails_is_given_up_by_every_context(probe):
     assert rows(model, "refusals")[1] == [
         {"backend": "probe", "reason": "it was given up after a failure: it is full"}
     ]
+
+
+GROWING = """g (float[2] x, float[N] past) => (float[M] y, float[M] present) {
+    new = Neg(x)  present = Concat<axis = 0>(past, new)  y = Neg(present)
+}"""
+PAIRS = np.arange(8, dtype=np.float32).reshape(4, 2)
+
+
+def feed_pair(model, index):
+    np.testing.assert_array_equal(model.run({"x": PAIRS[index]})["y"], PAIRS[: index + 1].ravel())
+
+
+@pytest.mark.parametrize("runs_before", [0, 1])
+def test_a_state_comes_back_from_a_device_that_is_given_up(probe, runs_before):
+    model = probe.load(GROWING, load={"carry": {"present": "past"}}, fault="lost", memory="own")
+    probe.counter("runs").value = 2 - 2 * runs_before
+    for index in range(4):
+        feed_pair(model, index)
+    assert set(rows(model, "backend")) == {"cpu"}
+
+
+def test_a_state_that_cant_be_read_back_is_an_error_until_it_is_reset(probe):
+    model = probe.load(GROWING, load={"carry": {"present": "past"}}, fault="lost", memory="own")
+    first, second = model.context(), model.context()
+    for context in (first, second):
+        probe.counter("runs").value = 0
+        feed_pair(context, 0)
+    feed_pair(first, 1)
+    for _ in range(2):
+        probe.counter("calls_until_error").value = 1
+        with pytest.raises(marquet.BackendError, match='state "past" .* must be reset: .*download broke'):
+            feed_pair(second, 1)
+    second.reset()
+    feed_pair(second, 0)
+
+
+def test_a_decoder_rewinds_caches_that_lie_on_a_device(probe):
+    source = language_models.optimum_style()
+    for node in source.graph.node:
+        if node.output[0].startswith("present"):
+            node.name = "append." + node.output[0]
+    model = probe.load(
+        source.SerializeToString(), ["cpu", "probe"], {"pin": {"append.*": "probe"}}, memory="own"
+    )
+    decoder, tokens = model.decoder(), []
+    for fed, kept in (([5, 6, 7], 3), ([8], 2), ([9, 10], 0), ([11], 1)):
+        tokens += fed
+        expected = language_models.peer_logits(source, tokens, {})[-1]
+        np.testing.assert_allclose(decoder.feed(fed), expected, atol=2e-4)
+        decoder.rewind(kept)
+        del tokens[kept:]
 
 
 @pytest.mark.parametrize("backends, pin", [(["probe"], None), (["probe", "cpu"], {"negate": "probe"})])
