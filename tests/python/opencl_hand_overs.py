@@ -91,6 +91,36 @@ def check_lasting_imports(backends):
         np.testing.assert_array_equal(both, np.hstack([-given - start, given + start]), f"on {backends}")
 
 
+def negation(backend, zero_copy):
+    net = marquet.Builder()
+    net.output("y", net.op("Neg", [net.input("x", np.int32, SHAPE)]))
+    return marquet.load(net, backends=[backend], zero_copy=zero_copy, threads=1)
+
+
+def check_lasting_memory():
+    """Two models and the caller take turns at writing the frames of a descriptor, and a buffer."""
+    first, second, on_cpu = (
+        negation("opencl", "require"),
+        negation("opencl", "require"),
+        negation("cpu", "prefer"),
+    )
+    with tempfile.TemporaryFile() as file:
+        file.truncate(3 * 512)
+        frames = marquet.from_descriptor(file.fileno(), np.int32, (3, *SHAPE))
+    between = first.allocate("y")
+    assert between.memory == "opencl"
+    for turn, (before, after) in enumerate(itertools.product([first, second, on_cpu], repeat=2)):
+        given = np.arange(128, dtype=np.int32).reshape(SHAPE) + turn
+        x, y = frames[turn % 3], frames[(turn + 1) % 3]
+        x[...] = given
+        before.run({"x": x}, out={"y": between})
+        after.run({"x": between}, out={"y": y})
+        np.testing.assert_array_equal(np.stack([x, y, between]), [given, given, -given], f"turn {turn}")
+        between.write(2 * given)
+        np.testing.assert_array_equal(after.run({"x": between}, out={"y": x})["y"], -2 * given)
+
+
+check_lasting_memory()
 for placement in itertools.product(["opencl", "cpu"], repeat=2):
     check_interleaved_outputs(placement)
     check_lasting_imports(placement)

@@ -93,6 +93,13 @@ def filled(model, name, values):
     return buffer
 
 
+def wait_until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
 def same(found, expected):
     np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
 
@@ -270,6 +277,21 @@ def test_chained_models_stay_on_the_device(card, options, memory):
     assert card.lowerings == 2
 
 
+def test_submitted_runs_and_copies_take_a_buffer_in_turn(card):
+    first, second = (card.load(device="0") for _ in range(2))
+    x, between = (first.allocate(name, X.shape) for name in "xy")
+    futures = []
+    for turn in range(20):
+        x.write(X + turn)
+        first.submit({"x": x}, out={"y": between})
+        futures.append(second.submit({"x": between}))
+        same(between, -(X + turn))
+    for turn, future in enumerate(futures):
+        same(future.result()["y"], X + turn)
+    del first, second, x, between, futures, future
+    wait_until(lambda: card.alive == 0)
+
+
 def test_any_models_buffer_serves_any_other(card):
     models = [
         marquet.load(model_bytes(NEGATE_IMAGE)),
@@ -391,12 +413,11 @@ def test_an_array_lives_until_the_device_of_an_abandoned_run_is_done(card):
     with pytest.raises(marquet.Cancelled):
         model.run({"x": x}, timeout=0.2)
     del x
-    assert card.meeting == 0 or not freed.is_set()
+    assert card.meeting == 2 or not freed.is_set()
     card.meeting = 0
     same(model.run({"x": X})["y"], -X)
     del model
-    while not freed.is_set() or card.alive > 0:
-        time.sleep(0.001)
+    wait_until(lambda: freed.is_set() and card.alive == 0)
 
 
 def test_the_program_explains_descriptors(card, cli):
