@@ -20,7 +20,8 @@ class Memory : public kit::MemoryKind {
                     .maps = true,
                     .export_sources = MARQUET_SOURCE_DESCRIPTOR,
                     .import_sources = MARQUET_SOURCE_DESCRIPTOR,
-                    .coherent = false}) {}
+                    .coherent = false,
+                    .device = "simulator"}) {}
 
   void* allocate(int64_t bytes) override try {
     return new driver::Buffer(bytes);

@@ -89,3 +89,8 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   target_link_options(load_sanitized_test PRIVATE -fsanitize=thread)
   target_link_libraries(load_sanitized_test PRIVATE marquet_testing)
 endif()
+
+# tests/python/test_kit.py builds this file. The target only tells clang-tidy and editors how to read it.
+add_library(on_the_kit OBJECT EXCLUDE_FROM_ALL ../python/plugins/on_the_kit.cpp)
+target_include_directories(on_the_kit PRIVATE ${PROJECT_SOURCE_DIR}/plugins/kit)
+target_link_libraries(on_the_kit PRIVATE marquet_options)

@@ -1,4 +1,4 @@
-"""The sample NPU backend on networks, descriptors and the cache. test_planted_bugs.py runs the check on it."""
+"""The sample NPU backend on networks, descriptors and the cache. test_planted_bugs.py checks it."""
 
 import os
 
@@ -36,15 +36,12 @@ def expected(builder, x):
     return marquet.load(builder, backends=["reference"]).run({"x": x})["y"]
 
 
-def test_mobilenet_from_tflite(corpus):
+def test_mobilenet_from_tflite(corpus, cli):
     path = corpus / "tflite/mobilenet_v2_224_int8.tflite"
     model = marquet.load(path, backends=BACKENDS)
     left = [node["op"] for node in model.explain()["nodes"] if node["backend"] != "sample_npu"]
     assert left == ["Requantize", "Reshape", "Softmax", "Requantize"]
-    rows, columns = np.mgrid[:224, :224]
-    stripes = {"input": np.stack([rows, columns, rows // 8 % 2 * 255], -1)[None].astype(np.uint8)}
-    actual, wanted = (each.run(stripes)["Identity"].astype(int) for each in (model, marquet.load(path)))
-    assert actual.argmax() == wanted.argmax()
+    cli("compare", path, "--backends", "sample_npu,cpu", "--against", "cpu")
 
 
 def test_channels_first_qdq_from_onnx(tmp_path):
@@ -67,6 +64,19 @@ def test_frames_pass_through_descriptors_without_a_copy():
             x[...] = integers(np.int8, *SHAPE)
             model.run({"x": x}, out={"y": y})
             np.testing.assert_allclose(y, expected(builder, np.array(x)), atol=1)
+
+
+def test_a_buffer_chains_models_and_may_change_writers():
+    first, second = convolution(), convolution()
+    on_npu, on_cpu = (marquet.load(first, backends=[name]) for name in BACKENDS)
+    reader = marquet.load(second, backends=["sample_npu"], zero_copy="require")
+    between, result = on_npu.allocate("y"), reader.allocate("y")
+    for writer in [on_npu, on_cpu, on_npu, on_cpu]:
+        x = integers(np.int8, *SHAPE)
+        writer.run({"x": x}, out={"y": between})
+        reader.run({"x": between}, out={"y": result})
+        np.testing.assert_allclose(np.asarray(between), expected(first, x), atol=1)
+        np.testing.assert_allclose(np.asarray(result), expected(second, np.asarray(between)), atol=1)
 
 
 def test_a_program_is_compiled_once_for_each_set_of_weights(tmp_path):

@@ -162,7 +162,7 @@ template <class T>
 std::vector<T> take(std::string_view& bytes, size_t count) {
   if (count > bytes.size() / sizeof(T)) throw std::runtime_error("the program is cut short");
   std::vector<T> items(count);
-  if (count > 0) std::memcpy(items.data(), bytes.data(), count * sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof(T));
   bytes.remove_prefix(count * sizeof(T));
   return items;
 }
