@@ -68,7 +68,6 @@ GROUPS: dict[str, Group] = {
     "chain": scaling.chain,
     "scaling": scaling.scaling,
     "opencl": devices.opencl,
-    "clblast": devices.clblast,
     "placement": devices.placement,
     "overlap": overlap.overlap,
     "baseline": baseline.baseline,

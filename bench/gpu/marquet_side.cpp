@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "marquet/buffer.hpp"
 #include "side.hpp"
 
 namespace gpu_check {
@@ -9,19 +10,24 @@ class MarquetSide : public Side {
  public:
   MarquetSide(const Net& net, const marquet::Options& options)
       : model_(marquet::Model::build(net.builder, options)),
-        inputs_(net.feeds),
-        result_(marquet::DType::kFloat32, model_.outputs()[0].shape),
-        outputs_{{.name = "y", .tensor = result_}} {}
+        result_(model_.allocate("y")),
+        outputs_{{.name = "y", .tensor = result_}} {
+    for (const auto& [name, values] : net.feeds) {
+      const marquet::Buffer buffer = model_.allocate(name);
+      buffer.write(values);
+      inputs_.push_back({.name = name, .tensor = buffer});
+    }
+  }
 
   double time(double seconds) override {
     return time_runs(seconds, [&] { model_.run_into(inputs_, outputs_); });
   }
-  Tensor result() override { return result_; }
+  Tensor result() override { return result_.read(); }
 
  private:
   marquet::Model model_;
   marquet::Bindings inputs_;
-  Tensor result_;
+  marquet::Buffer result_;
   marquet::Bindings outputs_;
 };
 
