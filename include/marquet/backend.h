@@ -103,6 +103,9 @@ typedef struct marquet_value {
   const int64_t* shape;
   const void* constant; /* NULL, or the row-major elements. They may be misaligned: use memcpy. */
   const marquet_quantization* quantization; /* NULL if the elements stand for themselves. */
+  /* Added in a later release. The bits that each element of `constant` takes: those of `element_bytes`,
+   * unless the backend has MARQUET_BACKEND_READS_PACKED. */
+  int64_t constant_bits;
 } marquet_value;
 
 enum {
@@ -539,7 +542,11 @@ enum {
   /* It attends over a cache where that lies. An Attention with a past that it accepts comes to lower() as two
    * Concat nodes and a JoinedAttention, so it must accept those and other windows. See also
    * marquet_attention.repeats. */
-  MARQUET_BACKEND_READS_CACHES = 1
+  MARQUET_BACKEND_READS_CACHES = 1,
+  /* It looks at marquet_value.constant_bits. Constants of 2 and 4 bits may then come as their file packs
+   * them: lowest bits first, with no padding between rows. Otherwise the host keeps a copy with a byte for
+   * each element. As an operand of a step, a constant always has a byte for each. */
+  MARQUET_BACKEND_READS_PACKED = 2
 };
 
 /* One model's instance of a backend. */

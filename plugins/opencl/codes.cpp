@@ -2,7 +2,6 @@
 
 #include <climits>
 #include <cstring>
-#include <span>
 
 #include "tiling.hpp"
 #include "window.hpp"
@@ -68,9 +67,17 @@ class CodePacker {
     const auto* bytes = static_cast<const uint8_t*>(weights_->constant);
     const int bits = codes_.code_bits;
     const uint32_t mask = (1U << bits) - 1;
+    const int64_t stored_bits = MARQUET_HAS(weights_, constant_bits) ? weights_->constant_bits : 8;
+    const int64_t step = (depth_axis_ == 1 ? 1 : columns_) * stored_bits;
+    int64_t bit = index * stored_bits;
     uint32_t word = 0;
-    for (int i = 0; i < count; ++i, index += depth_axis_ == 1 ? 1 : columns_)
-      word |= ((bytes[index] & mask) ^ sign_bit_) << (i * bits);
+    // MatMulNBits stores whole words.
+    if (step == bits && bit % 8 == 0 && count * bits == kWordBits) {
+      std::memcpy(&word, bytes + bit / 8, sizeof word);
+      return word ^ (UINT32_MAX / mask * sign_bit_);
+    }
+    for (int i = 0; i < count; ++i, bit += step)
+      word |= ((bytes[bit / 8] >> bit % 8 & mask) ^ sign_bit_) << (i * bits);
     return word;
   }
 

@@ -54,7 +54,7 @@ class PluginBackend final : public Backend, public Float16Storage {
     if (std::string reason = loss().reason(); !reason.empty()) return reason;
     if (is_dynamic(graph, node))
       return "a plugin can't run control flow, sequences or what has unplanned shapes";
-    marquet_error* reason = table_.supports(table_.self, Description(graph).node(node));
+    marquet_error* reason = table_.supports(table_.self, Description(graph, table_).node(node));
     return reason == nullptr ? "" : take(reason).message;
   }
 
@@ -76,7 +76,7 @@ class PluginBackend final : public Backend, public Float16Storage {
     if (attention != nullptr && attention->has_hops() && !reads_caches()) return false;
     // The plugin interface can't describe these.
     if (group.kind == Group::Kind::kProjections) return false;
-    Description description(graph);
+    Description description(graph, table_);
     const GroupDescription given(graph, group, description);
     return table_.accepts(table_.self, &given) != 0;
   }

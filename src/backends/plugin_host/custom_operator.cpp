@@ -21,8 +21,8 @@ struct CustomOperator : OpDef {
 void apply_rule(const Inference& rule) {
   const auto& custom = *static_cast<const CustomOperator*>(rule.node.def->context);
   marquet_inference inference{rule.outputs, std::vector<bool>(rule.outputs.size()), {}};
-  custom.instance->check(
-      custom.table.infer(custom.table.self, Description(rule.graph).node(rule.node), &inference));
+  custom.instance->check(custom.table.infer(
+      custom.table.self, Description(rule.graph, custom.instance->table).node(rule.node), &inference));
   try {
     inference.guard.rethrow();
     for (size_t i = 0; i < rule.outputs.size(); ++i)

@@ -14,7 +14,7 @@ namespace marquet::plugin {
 static_assert(MARQUET_MAX_RANK == kMaxRank);
 
 struct Description::OfValue : marquet_value {
-  explicit OfValue(const Value& source) : marquet_value{}, copy(source) {
+  OfValue(const Value& source, bool keeps_packing) : marquet_value{}, copy(source) {
     const TensorType& type = copy.type;
     size = sizeof(marquet_value);
     name = copy.name.c_str();
@@ -22,9 +22,8 @@ struct Description::OfValue : marquet_value {
     element_bytes = static_cast<int32_t>(dtype_size(type.dtype));
     rank = type.ranked ? type.rank() : kUnknown;
     shape = type.shape.data();
-    // An empty constant may have no bytes to point to.
-    if (copy.constant)
-      constant = copy.constant->count() == 0 ? static_cast<void*>(this) : copy.constant->bytes();
+    constant_bits = int64_t{8} * element_bytes;
+    if (copy.constant) show(*copy.constant, keeps_packing);
     if (!type.quantization) return;
     const Quantization& given = *type.quantization;
     scaling = {
@@ -38,7 +37,19 @@ struct Description::OfValue : marquet_value {
     quantization = &scaling;
   }
 
+  void show(const Constant& elements, bool keeps_packing) {
+    if (elements.count() == 0) {
+      constant = this;  // It may have no bytes to point to.
+    } else if (keeps_packing && elements.encoding() == Encoding::kPacked) {
+      constant = packed.emplace(elements).stored();
+      constant_bits = elements.stored_bits();
+    } else {
+      constant = elements.bytes();
+    }
+  }
+
   Value copy;
+  std::optional<ConstantReader> packed;
   marquet_quantization scaling{};
 };
 
@@ -212,14 +223,15 @@ void offer_descriptions(marquet_host& host) {
   host.reduced_axes = resolve_reduced_axes;
 }
 
-Description::Description(const Graph& graph) : graph_(graph) {}
+Description::Description(const Graph& graph, const marquet_backend& reader)
+    : graph_(graph), keeps_packing_((reader.flags & MARQUET_BACKEND_READS_PACKED) != 0) {}
 Description::~Description() = default;
 
 const marquet_value* Description::value(ValueId id) {
   if (id == kNone) return nullptr;
   std::unique_ptr<OfValue>& known = values_[id];
   if (!known) {
-    known = std::make_unique<OfValue>(graph_.values[id]);
+    known = std::make_unique<OfValue>(graph_.values[id], keeps_packing_);
     ids_.emplace(known.get(), id);
   }
   return known.get();

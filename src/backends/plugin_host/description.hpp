@@ -15,7 +15,7 @@ namespace marquet::plugin {
 // values meanwhile.
 class Description {
  public:
-  explicit Description(const Graph& graph);
+  Description(const Graph& graph, const marquet_backend& reader);
   Description(const Description&) = delete;
   Description& operator=(const Description&) = delete;
   ~Description();
@@ -34,6 +34,7 @@ class Description {
 
  private:
   const Graph& graph_;
+  bool keeps_packing_;
   std::unordered_map<ValueId, std::unique_ptr<OfValue>> values_;
   std::unordered_map<const Node*, std::unique_ptr<OfNode>> nodes_;
   std::unordered_map<const marquet_value*, ValueId> ids_;

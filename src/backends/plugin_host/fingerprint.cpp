@@ -55,9 +55,9 @@ class Fingerprint {
     digest_.add(value.dtype).add(value.constant != nullptr).add(value.quantization != nullptr);
     add_array(value.shape, value.rank);
     if (value.constant != nullptr) {
-      size_t bytes = value.element_bytes;
-      for (const int64_t size : std::span(value.shape, value.rank)) bytes *= size;
-      digest_.add(value.constant, bytes);
+      size_t bits = value.constant_bits;
+      for (const int64_t size : std::span(value.shape, value.rank)) bits *= size;
+      digest_.add(value.constant, (bits + 7) / 8);
     }
     if (const marquet_quantization* scaling = value.quantization) {
       digest_.add(scaling->block_size).add(scaling->axis).add(scaling->rounding);

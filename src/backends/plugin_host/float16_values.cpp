@@ -16,7 +16,7 @@ class Regions : Float16Regions {
   explicit Regions(const Lowering& lowering) : Float16Regions(lowering) {}
 
   std::vector<ValueId> find(const marquet_backend& table) {
-    Description description(graph_);
+    Description description(graph_, table);
     for (const NodeId id : lowering_.nodes()) {
       if (table.takes_float16(table.self, description.node(graph_.nodes[id])) == 0) free_only({&id, 1}, {});
       const Group* group = lowering_.group(id);

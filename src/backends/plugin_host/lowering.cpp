@@ -48,7 +48,7 @@ class Session {
       : instance_(instance),
         lowering_(lowering),
         alignment_(alignment),
-        description_(lowering.graph()),
+        description_(lowering.graph(), instance->table),
         packings_(instance, lowering, description_, kinds) {
     for (const NodeId id : lowering.nodes()) {
       const Node& node = lowering.node(id);

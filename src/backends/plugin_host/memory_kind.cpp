@@ -72,7 +72,7 @@ class PluginMemory final : public MemoryKind, public KindDetails {
 
   int64_t padding(const Graph& graph, const Node& node) const override {
     if (kind_.padding == nullptr) return 0;
-    const int64_t bytes = kind_.padding(kind_.self, Description(graph).node(node));
+    const int64_t bytes = kind_.padding(kind_.self, Description(graph, instance_->table).node(node));
     demand(bytes >= 0 && bytes <= kMostPadding, "padding", "a size that is negative or over 1 MiB");
     return bytes;
   }

@@ -3,36 +3,48 @@
 // scales must be positive.
 
 #include <cmath>
+#include <cstring>
 
 #include "compile/model/simplify/rules.hpp"
 #include "graph/convert.hpp"
 #include "graph/derived_constants.hpp"
+#include "graph/stored_bytes.hpp"
 
 namespace marquet {
 namespace {
 
 // A block with a negative scale is mirrored in its type's range, and one with a scale of zero is set to its
-// zero point.
-void make_scales_positive(const Tensor& elements, Quantization& quantization) {
-  const std::span<const int64_t> shape = elements.shape();
+// zero point. The codes that result are packed as the given ones are.
+ConstantPtr make_scales_positive(const Constant& codes, Quantization& quantization) {
+  const Tensor stored(DType::kUint8, {codes.stored()->size()});
+  auto* bytes = static_cast<uint8_t*>(stored.address());
+  std::memcpy(bytes, ConstantReader(codes).stored(), stored.bytes());
+  const int bits = codes.stored_bits();
+  const int mask = (1 << bits) - 1;
+
+  const std::span<const int64_t> shape = codes.shape();
   const int64_t length = shape[quantization.axis];
   const int64_t inner = element_count(shape.subspan(quantization.axis + 1));
   const int64_t blocks = (length - 1) / quantization.block_size + 1;
-  const auto mirror = static_cast<int32_t>(lowest_of(elements.dtype()) + highest_of(elements.dtype()));
+  const auto mirror = static_cast<int32_t>(lowest_of(codes.dtype()) + highest_of(codes.dtype()));
   for (int64_t entry = 0; entry < std::ssize(quantization.scales); ++entry) {
     float& scale = quantization.scales[entry];
     int32_t& zero_point = quantization.zero_points[entry];
     if (scale > 0) continue;
     const int64_t first = entry / inner % blocks * quantization.block_size;
-    auto* line =
-        static_cast<uint8_t*>(elements.address()) + entry / inner / blocks * length * inner + entry % inner;
+    const int64_t line = entry / inner / blocks * length * inner + entry % inner;
     zero_point = mirror - zero_point;
     for (int64_t index = first; index < length && index - first < quantization.block_size; ++index) {
-      uint8_t& element = line[index * inner];
-      element = static_cast<uint8_t>(scale == 0 ? zero_point : mirror - element);
+      const int64_t bit = (line + index * inner) * bits;
+      uint8_t& byte = bytes[bit / 8];
+      const int code = byte >> bit % 8 & mask;
+      const int changed = (scale == 0 ? zero_point : mirror - code) & mask;
+      byte ^= (code ^ changed) << bit % 8;
     }
     scale = scale == 0 ? 1 : -scale;
   }
+  return std::make_shared<Constant>(codes.dtype(), codes.shape(), codes.encoding(),
+                                    Constant(stored).stored());
 }
 
 ValueId quantized_constant(GraphBuilder& build, const Blocks& blocks) {
@@ -44,12 +56,8 @@ ValueId quantized_constant(GraphBuilder& build, const Blocks& blocks) {
     quantization.zero_points.assign(given.begin(), given.end());
   }
   ConstantPtr codes = blocks.codes;
-  if (std::ranges::any_of(quantization.scales, [](float scale) { return scale <= 0; })) {
-    Tensor elements(codes->dtype(), codes->shape());
-    ConstantReader(*codes).read(0, codes->count(), elements.address());
-    make_scales_positive(elements, quantization);
-    codes = std::make_shared<Constant>(std::move(elements));
-  }
+  if (std::ranges::any_of(quantization.scales, [](float scale) { return scale <= 0; }))
+    codes = make_scales_positive(*codes, quantization);
   return build.constant(std::move(codes), std::make_shared<Quantization>(std::move(quantization)));
 }
 
