@@ -183,12 +183,26 @@ nb::object on_snapshot(PyArrayObject* array, const Tensor& mapped) {
   return view;
 }
 
+// A copy, once the submitted runs that write the tensor have ended.
+Tensor read_in_turn(const TensorView& view) {
+  const WithoutGil released;
+  return Buffer(view).read();
+}
+
 const Buffer* buffer_in(nb::handle value) {
   const Buffer* buffer = nullptr;
   return nb::try_cast(value, buffer, false) ? buffer : nullptr;
 }
 
+// The library orders a run after the submitted ones that write its inputs, but never sees an array that is
+// copied here.
+void await_writers(nb::handle array) {
+  const nb::object wait = nb::module_::import_("marquet._futures").attr("await_writers");
+  owned(parking_at_exit([&] { return PyObject_CallOneArg(wait.ptr(), array.ptr()); }));
+}
+
 nb::object viewable_copy(nb::handle value) {
+  await_writers(value);
   const Tensor* mapped = mapped_tensor(as_array(value));
   const nb::object source = mapped != nullptr ? on_snapshot(as_array(value), *mapped) : nb::borrow(value);
   PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(source)), NPY_NATIVE);
@@ -259,6 +273,7 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
     }
     TensorView view = keep(value);
     if (spare_bits(view.dtype()) == 0) return view;
+    await_writers(value);
     return keep(share(with_spare_bits(view, view.dtype() == kInt4 || view.dtype() == kInt2)));
   }
   if (value.is_none()) return {};
@@ -279,7 +294,10 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
   if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) refuse(name, "must be a list of arrays");
   // A sequence's members may outlive the call as outputs, so they are copied.
   std::vector<Tensor> items;
-  for (const nb::handle item : value) items.push_back(Tensor::copy_of(read(name, item, {})));
+  for (const nb::handle item : value) {
+    const TensorView view = read(name, item, {});
+    items.push_back(view.bytes() > 0 ? read_in_turn(view) : Tensor::copy_of(view));
+  }
   return Tensor::sequence(std::move(items));
 }
 

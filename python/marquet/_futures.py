@@ -16,10 +16,16 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from . import _core
+
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.1
 
 _lock = threading.RLock()
 _busy: set[Courier] = set()
+_writing: set[RunFuture] = set()
 _this_thread = threading.local()
 
 
@@ -34,6 +40,8 @@ class RunFuture(Future[dict[str, Any]]):
         self._out = out
         self._process = os.getpid()
         self.delivered = threading.Event()
+        if out is not None:
+            _writing.add(self)
 
     def cancel(self) -> bool:
         run = self._run
@@ -65,6 +73,18 @@ class RunFuture(Future[dict[str, Any]]):
                 self._courier.deliver_next()
         return timeout
 
+    def await_write_of(self, array: NDArray[Any]) -> None:
+        run, out = self._run, self._out
+        if not isinstance(run, _core.Submission) or out is None:
+            return
+        # A DLPack array's memory is not known here, and a buffer's is never an array's.
+        targets = [target for target in dict(out).values() if not isinstance(target, _core.Buffer)]
+        if any(
+            not isinstance(target, np.ndarray) or np.may_share_memory(target, array) for target in targets
+        ):
+            while not run.wait_for(_SECONDS_BETWEEN_SIGNAL_CHECKS):
+                pass
+
     def deliver(self) -> None:
         """Waits for the run, and resolves the future."""
         run = self._run
@@ -75,6 +95,7 @@ class RunFuture(Future[dict[str, Any]]):
             if run is not None:
                 self._resolve(run)
         self._run = self._out = None
+        _writing.discard(self)
         self.delivered.set()
 
     def _resolve(self, run: _core.Submission | Exception) -> None:
@@ -137,6 +158,12 @@ def await_delivery(future: RunFuture) -> None:
         future.delivered.wait()
 
 
+def await_writers(array: NDArray[Any]) -> None:
+    """Waits for the submitted runs that may write the array. The binding calls it before it copies one."""
+    for future in _writing.copy():
+        future.await_write_of(array)
+
+
 @atexit.register
 def _finish_runs() -> None:
     with _lock:
@@ -152,6 +179,7 @@ def _forget_runs() -> None:
         courier.pending.clear()
         courier.latest = None
     _busy.clear()
+    _writing.clear()
 
 
 os.register_at_fork(after_in_child=_forget_runs)

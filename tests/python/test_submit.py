@@ -199,6 +199,35 @@ def test_runs_of_two_models_that_share_memory_keep_their_order(device, call):
     assert_array_equal([last, middle], [frame(5), frame(12)])
 
 
+def test_inputs_that_must_be_copied_wait_for_their_writer(device):
+    slow, middle = device.load(), frame(0)
+    slow.submit({"x": np.arange(4, dtype=np.float32)}, out={"y": middle})
+    twice = marquet.load(model_bytes(TWICE))
+    device.allow_soon()
+    assert_array_equal(twice.submit({"x": middle[::-1]}).result()["y"], [-6, -4, -2, 0])
+    device.allow(1)
+    joined = marquet.load(
+        model_bytes("g (seq(float[4]) x) => (float[N] y) { y = ConcatFromSequence<axis = 0>(x) }")
+    )
+    slow.submit({"x": frame(7)}, out={"y": middle})
+    device.allow_soon()
+    assert_array_equal(joined.run({"x": [middle]})["y"], frame(-7))
+
+
+def test_a_buffer_is_read_and_written_in_turn_with_runs(device):
+    model = device.load()
+    x, y = model.allocate("x", (4,)), model.allocate("y", (4,))
+    x.write(frame(1))
+    model.submit({"x": x}, out={"y": y})
+    device.allow_soon()
+    x.write(frame(2))
+    assert_array_equal(y, frame(-1))
+    device.allow(1)
+    model.submit({"x": x}, out={"y": y})
+    device.allow_soon()
+    assert_array_equal(y, frame(-2))
+
+
 def test_a_stream_may_work_in_place(device):
     model, values = device.load(TWO_DEVICES), frame(1)
     futures = [model.submit({"x": values}, out={"y": values}) for _ in range(10)]
