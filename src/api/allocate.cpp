@@ -2,13 +2,10 @@
 
 #include "api/allocate.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "api/preview.hpp"
 #include "backend_api/kind_details.hpp"
-#include "base/os/shareable_memory.hpp"
 #include "compile/select/routes.hpp"
 #include "graph/views.hpp"
 #include "runtime/caller_buffers.hpp"
@@ -148,27 +145,23 @@ Site find_site(const Model& model, Engine& engine, Wanted& wanted) {
 }
 
 // Whether other models' instances of the backend can use a buffer of its own without a copy.
-bool serves_other_models(const MemoryKind& kind, Access access) {
+bool serves_other_models(const MemoryKind& kind) {
   const bool shares = (kind.traits.export_sources & kind.traits.import_sources) != 0;
-  return names_device(kind) || (shares && (access == Access::kWrite || is_coherent(kind)));
+  return is_reachable(kind.traits) && (names_device(kind) || (shares && is_coherent(kind)));
 }
 
 // Memory of the system's that the kind has imported, as any instance of it can. No value if it refuses.
-Tensor allocate_importable(const Wanted& wanted, const Shape& strides, KindId kind,
+Tensor allocate_importable(const Wanted& wanted, const Shape& strides, int64_t spare, KindId kind,
                            const Compiler& compiler) {
   const TensorInfo& info = wanted.info;
   const MemoryKind::Traits& traits = compiler.traits(kind);
   Tensor tensor;
   if ((traits.import_sources & kDescriptor) != 0) {
-    const int descriptor = open_shareable_memory(checked_bytes(info.dtype, info.shape));
-    const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
-                                                                  [](const int* open) { close(*open); });
-    tensor = Storage::view(Tensor::from_descriptor(descriptor, info.dtype, info.shape), info.dtype,
-                           info.shape, strides);
+    tensor = allocate_with_descriptor(info.dtype, info.shape, strides, spare);
   } else if ((traits.import_sources & kHostPointer) != 0) {
-    tensor = allocate_in(host_memory(), info.dtype, info.shape, strides);
+    tensor = allocate_in(host_memory(), info.dtype, info.shape, strides, spare);
   }
-  const bool works = tensor.has_value() && !is_opaque(tensor) &&
+  const bool works = tensor.has_value() &&
                      reinterpret_cast<uintptr_t>(tensor.address()) % traits.alignment == 0 &&
                      import_once(tensor, kind, wanted.access, compiler)->buffer;
   return works ? tensor : Tensor();
@@ -189,14 +182,12 @@ Tensor allocate_at(const Site& site, const Wanted& wanted, const Compiler& compi
          Quoted{info.name}, span, compiler.options.limits.memory_bytes);
   }
   const MemoryKindPtr& kind = compiler.kinds[site.kind];
-  const bool is_bare = span == bytes && site.padding == 0;
-  if (site.kind != kHostKind && is_bare &&
-      !(is_reachable(kind->traits) && serves_other_models(*kind, wanted.access))) {
-    if (Tensor shared = allocate_importable(wanted, strides, site.kind, compiler); shared.has_value())
-      return shared;
-  }
   const int64_t spare =
       span - extent_of(info.shape, strides) * element + std::max(site.padding, kLeastSpareBytes);
+  if (site.kind != kHostKind && !serves_other_models(*kind)) {
+    if (Tensor shared = allocate_importable(wanted, strides, spare, site.kind, compiler); shared.has_value())
+      return shared;
+  }
   return allocate_in(is_reachable(kind->traits) ? kind : host_memory(), info.dtype, info.shape, strides,
                      spare);
 }

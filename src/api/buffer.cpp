@@ -34,8 +34,9 @@ void copy_checked(const TensorView& from, const TensorView& to) {
 Buffer::Buffer(const TensorView& tensor) : Tensor(Storage::adopt(tensor)) {}
 
 std::string Buffer::memory() const {
-  if (const DeviceStorage* device = DeviceStorage::of(*this)) return device->kind().traits.id;
-  return descriptor() >= 0 ? "descriptor" : "host";
+  if (descriptor() >= 0) return "descriptor";
+  const DeviceStorage* device = DeviceStorage::of(*this);
+  return (device ? device->kind() : *host_memory()).traits.id;
 }
 
 Tensor Buffer::read() const {

@@ -56,7 +56,7 @@ BufferMemory memory_of(const TensorView& view, Access access, const Compiler& co
     memory.sources |= device->kind().traits.export_sources;
     memory.import_alignment = std::min(memory.import_alignment, device->kind().traits.alignment);
   }
-  if (own == kHostKind) memory.spare_bytes = device->spare_bytes(view);
+  if (device != nullptr) memory.spare_bytes = device->spare_bytes(view);
   for (KindId kind = kHostKind + 1; kind < std::ssize(compiler.kinds); ++kind) {
     if ((compiler.traits(kind).import_sources & memory.sources) == 0) continue;
     // Where copies are forbidden, the run reports the refusal in the driver's words.

@@ -20,8 +20,9 @@ bool imports_descriptor(const TensorView& view, const MemoryKind& importer) {
 Storage::Import import_range(const TensorView& view, MemoryKind& importer, int64_t begin, int64_t end,
                              bool read_only) {
   const DeviceStorage* device = DeviceStorage::of(view);
+  const bool is_in_backend = device != nullptr && &device->kind() != host_memory().get();
   const uint32_t exported =
-      device ? device->kind().traits.export_sources & importer.traits.import_sources : 0;
+      is_in_backend ? device->kind().traits.export_sources & importer.traits.import_sources : 0;
   if (exported != 0) {
     return {.buffer = importer.import_buffer(
                 device->kind().export_buffer(device->buffer(), end, 1U << std::countr_zero(exported)))};

@@ -43,4 +43,7 @@ class DeviceStorage final : public Storage {
 Tensor allocate_in(const MemoryKindPtr& kind, DType dtype, Shape shape, Shape strides = {},
                    int64_t spare_bytes = 0);
 
+// The same in host memory that has a descriptor. It has no value if the CPU can't map that.
+Tensor allocate_with_descriptor(DType dtype, Shape shape, Shape strides, int64_t spare_bytes);
+
 }  // namespace marquet

@@ -257,7 +257,9 @@ def test_explain_is_told_which_buffers_are_descriptors(card):
         ({"takes": "pointers", "gives": "pointers"}, "card"),
         ({"takes": "descriptors", "traits": "channels_last"}, "descriptor"),
         ({"takes": "descriptors", "traits": "shadows"}, "descriptor"),
-        ({"takes": "pointers", "traits": "shadows"}, "host"),
+        ({"takes": "descriptors pointers", "traits": "shadows channels_last aligned padded"}, "descriptor"),
+        ({"takes": "pointers", "gives": "pointers", "traits": "channels_last aligned padded"}, "card"),
+        ({"takes": "pointers", "gives": "pointers", "traits": "shadows"}, "host"),
     ],
 )
 def test_chained_models_stay_on_the_device(card, options, memory):

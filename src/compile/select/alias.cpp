@@ -136,8 +136,9 @@ class Aliaser {
       if (buffer && buffer->memory.is_refused_by(piece.kind)) return "the backend has refused to import it";
       if (buffer && !is_aligned_to_import(*buffer, traits))
         return "the buffer is not aligned for the backend to import";
-      // A device hands back all the bytes that a view spans, and those in its gaps are not ours to write.
-      if (root.home == Home::kOutput && !traits.addressable && has_gaps(spot.root))
+      // A device hands back all the bytes that a view spans, and those in its gaps may not be ours to write.
+      if (root.home == Home::kOutput && !traits.addressable && buffer &&
+          buffer->memory.spare_bytes == kNone && has_gaps(spot.root))
         return "the buffer has gaps, which the backend would write back";
     }
     for (const Need& need : piece.needs) {

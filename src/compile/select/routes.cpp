@@ -61,7 +61,8 @@ const char* import_refusal(const Schedule& schedule, const Compiler& compiler, c
     return "import is barred between backends";
   }
   const Task& reader = schedule.tasks[demand.task];
-  if (padding_for(schedule, compiler, reader, reader.step.inputs[demand.operand], kind) > 0) {
+  const int64_t room = source.buffer ? std::max<int64_t>(source.buffer->buffer.memory.spare_bytes, 0) : 0;
+  if (padding_for(schedule, compiler, reader, reader.step.inputs[demand.operand], kind) > room) {
     return "the reader needs padding";
   }
   for (const Operand& output : source.producer ? source.producer->step.outputs : std::span<const Operand>()) {
