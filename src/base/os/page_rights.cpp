@@ -1,7 +1,7 @@
 #include "base/os/page_rights.hpp"
 
-#include <cinttypes>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 
 namespace marquet {
@@ -10,15 +10,16 @@ bool pages_are_writable(const void* start, int64_t bytes) {
   const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"), std::fclose);
   auto next = reinterpret_cast<uintptr_t>(start);
   const uintptr_t end = next + bytes;
-  uintptr_t low = 0;
-  uintptr_t high = 0;
-  char write = 0;
   // The lines are sorted, and start like "7f00-7f80 rw-p".
-  // NOLINTNEXTLINE(cert-err34-c): the numbers are the kernel's.
-  while (maps &&
-         std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %*c%c%*[^\n]", &low, &high, &write) == 3) {
+  char range[64];
+  char rights[8];
+  while (maps && std::fscanf(maps.get(), "%63s %7s%*[^\n]", range, rights) == 2) {
+    constexpr int kHexadecimal = 16;
+    char* dash = nullptr;
+    const uintptr_t low = std::strtoull(range, &dash, kHexadecimal);
+    const uintptr_t high = std::strtoull(dash + 1, nullptr, kHexadecimal);
     if (high <= next) continue;
-    if (low > next || write != 'w') return false;
+    if (low > next || rights[1] != 'w') return false;
     if (high >= end) return true;
     next = high;
   }

@@ -175,7 +175,8 @@ static marquet_error* run(void* self, const marquet_frame* frame) {
   Buffer* output = frame->outputs[0].buffer;
   RULE(!output->read_only && !output->was_refreshed);
   output->was_written = 1;
-  if (meeting > 0 && --meeting > 0) {
+  if (meeting > 0) {
+    --meeting;
     while (meeting > 0) usleep(100);
   }
   memset(y, 0xff, written);
