@@ -253,6 +253,7 @@ int check_command(const Arguments& arguments) {
   find_limits(survey, options, Deadline(check.seconds * kShareForLimits), isolation);
 
   std::vector<Row> rows;
+  rows.reserve(survey.failures.size());
   for (const auto& [name, reason] : survey.failures)
     rows.push_back({.name = name, .result = "failed", .reason = reason});
   const auto add = [&](const std::vector<Case>& more, const Finding* finding) {

@@ -11,7 +11,7 @@ using Build = std::function<Activation(Layers&)>;
 
 // Rounded up to 4, 8, 16 or 32, it is a multiple of no larger one.
 constexpr int64_t kProbeChannels = 33;
-const Image probe_image{.batch = 2, .sizes = {5, 6}, .channels = kProbeChannels};
+Image probe_image() { return {.batch = 2, .sizes = {5, 6}, .channels = kProbeChannels}; }
 constexpr const char* kSame = "SAME_UPPER";
 
 struct Sliding {
@@ -124,17 +124,18 @@ void add_product_numbers(Patterns& patterns,
        Coverage::kTypes});
 }
 
-const Spread upper_half{.range = 1.5, .zero = 0, .from = 0.5};
+constexpr Spread kUpperHalf{.range = 1.5, .zero = 0, .from = 0.5};
 
 Family convolutions() {
   Patterns patterns{{"3x3",
                      [](Layers& l) {
-                       return l.conv(l.image(probe_image), {.filters = 35, .geometry = {.auto_pad = kSame}});
+                       return l.conv(l.image(probe_image()),
+                                     {.filters = 35, .geometry = {.auto_pad = kSame}});
                      },
                      Coverage::kTypesAndLayouts, Effort::kSettings},
                     {"1x1",
                      [](Layers& l) {
-                       return l.conv(l.image(probe_image), {.filters = 67, .geometry = {.kernel = {1, 1}}});
+                       return l.conv(l.image(probe_image()), {.filters = 67, .geometry = {.kernel = {1, 1}}});
                      },
                      Coverage::kTypesAndLayouts, Effort::kBuffers}};
   add_windows(patterns, convolution_windows(), [](Layers& l, const Activation& x, const Geometry& geometry) {
@@ -167,7 +168,7 @@ Family convolutions() {
   add("1x1, a depth of 1,283", {.sizes = {2, 3}, .channels = 1283},
       {.filters = 20, .geometry = {.kernel = {1, 1}}}, Coverage::kTypes);
   add("huge sums that the bias cancels", {.sizes = {4, 6}, .channels = 256},
-      {.filters = 12, .sums = Sums::kOneSided}, Coverage::kByteVariants, upper_half);
+      {.filters = 12, .sums = Sums::kOneSided}, Coverage::kByteVariants, kUpperHalf);
   add_convolution_graphs(patterns);
   return {
       .name = "Conv", .layouts = Layouts::kChannels, .has_weights = true, .patterns = std::move(patterns)};
@@ -177,9 +178,9 @@ Family depthwise_convolutions() {
   const auto layer = [](Layers& l, const Activation& x, const Geometry& geometry) {
     return l.conv(x, {.geometry = geometry, .depth_multiplier = 1});
   };
-  Patterns patterns{{"3x3", [=](Layers& l) { return layer(l, l.image(probe_image), {.auto_pad = kSame}); },
+  Patterns patterns{{"3x3", [=](Layers& l) { return layer(l, l.image(probe_image()), {.auto_pad = kSame}); },
                      Coverage::kTypesAndLayouts, Effort::kSettings},
-                    {"1x1", [=](Layers& l) { return layer(l, l.image(probe_image), {.kernel = {1, 1}}); },
+                    {"1x1", [=](Layers& l) { return layer(l, l.image(probe_image()), {.kernel = {1, 1}}); },
                      Coverage::kTypes}};
   add_windows(patterns, convolution_windows(), layer);
   add_images(patterns, [=](Layers& l, const Activation& x) { return layer(l, x, {.auto_pad = kSame}); });
@@ -209,8 +210,8 @@ Family transposed_convolutions() {
                         coverage});
   };
   const Image small{.sizes = {4, 5}};
-  add("2x2, stride 2", probe_image, {.kernel = {2, 2}, .strides = {2, 2}}, Coverage::kTypesAndLayouts);
-  add("3x3, stride 2, SAME_UPPER", probe_image, {.strides = {2, 2}, .auto_pad = kSame},
+  add("2x2, stride 2", probe_image(), {.kernel = {2, 2}, .strides = {2, 2}}, Coverage::kTypesAndLayouts);
+  add("3x3, stride 2, SAME_UPPER", probe_image(), {.strides = {2, 2}, .auto_pad = kSame},
       Coverage::kTypesAndLayouts);
   add("3x3", small, {}, Coverage::kTypes);
   add("4x3, pads and output_padding", small,
@@ -246,7 +247,7 @@ Family dense_layers() {
   });
   patterns.push_back({"huge sums that the bias cancels",
                       [](Layers& l) {
-                        return l.dense(l.tensor({3, 2304}, upper_half),
+                        return l.dense(l.tensor({3, 2304}, kUpperHalf),
                                        {.filters = 24, .sums = Sums::kOneSided});
                       },
                       Coverage::kByteVariants});
@@ -263,10 +264,10 @@ Family pools(const std::string& op) {
   };
   Patterns patterns{{"unequal scales",
                      [=](Layers& l) {
-                       return l.pool(op, l.image(probe_image), {.kernel = {2, 2}, .strides = {2, 2}},
+                       return l.pool(op, l.image(probe_image()), {.kernel = {2, 2}, .strides = {2, 2}},
                                      Spread{.range = 2.3});
                      }},
-                    {"3x3", [=](Layers& l) { return layer(l, l.image(probe_image), {.auto_pad = kSame}); },
+                    {"3x3", [=](Layers& l) { return layer(l, l.image(probe_image()), {.auto_pad = kSame}); },
                      Coverage::kTypes, Effort::kSettings}};
   add_windows(patterns, pool_windows(op == "AveragePool"), layer);
   add_images(patterns, [=](Layers& l, const Activation& x) { return layer(l, x, {.auto_pad = kSame}); });
@@ -291,8 +292,8 @@ Family means() {
   return {.name = "ReduceMean",
           .layouts = Layouts::kChannels,
           .patterns = {
-              {"keeping the axes", mean(probe_image, true), Coverage::kTypesAndLayouts, Effort::kBuffers},
-              {"dropping the axes", mean(probe_image, false)},
+              {"keeping the axes", mean(probe_image(), true), Coverage::kTypesAndLayouts, Effort::kBuffers},
+              {"dropping the axes", mean(probe_image(), false)},
               {"1,283 channels of 7x7", mean({.sizes = {7, 7}, .channels = 1283}, false), Coverage::kTypes},
               {"33x35 of high values", mean({.sizes = {33, 35}}, true, {.range = 0.6, .from = 0.7}),
                Coverage::kTypes},
@@ -410,13 +411,13 @@ void add_movement(std::vector<Family>& families) {
   };
   add("Concat", {{"unequal scales",
                   [](Layers& l) {
-                    const Activation x = l.image(probe_image);
-                    return l.op("Concat", {x, l.image(probe_image)}, {{"axis", l.channel_axis(x)}},
+                    const Activation x = l.image(probe_image());
+                    return l.op("Concat", {x, l.image(probe_image())}, {{"axis", l.channel_axis(x)}},
                                 Spread{.range = 2.2});
                   }},
                  {"three sets of channels",
                   [](Layers& l) {
-                    const Activation x = l.image(probe_image);
+                    const Activation x = l.image(probe_image());
                     return l.op("Concat",
                                 {x, l.image_like(x, {.batch = 2, .sizes = {5, 6}, .channels = 3}), x},
                                 {{"axis", l.channel_axis(x)}});
@@ -429,13 +430,13 @@ void add_movement(std::vector<Family>& families) {
     return [=](Layers& l) {
       Ints pads = l.by_axis(0, {1, 0}, 0);
       for (const int64_t after : l.by_axis(0, {2, 3}, channels)) pads.push_back(after);
-      return l.op("Pad", {l.image(probe_image)}, {}, {}, {l.trial.integers(pads)});
+      return l.op("Pad", {l.image(probe_image())}, {}, {}, {l.trial.integers(pads)});
     };
   };
   add("Pad", {{"rows and columns", pad(0)}, {"channels too", pad(kProbeChannels - 1)}});
   const auto resize = [](const char* mode, const char* coordinates, const Ints& sizes) {
     return [=](Layers& l) {
-      const Activation x = l.image(probe_image);
+      const Activation x = l.image(probe_image());
       return l.op(
           "Resize", {x},
           {{"mode", mode}, {"coordinate_transformation_mode", coordinates}, {"nearest_mode", "floor"}}, {},

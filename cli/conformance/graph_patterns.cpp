@@ -11,7 +11,8 @@ using Build = std::function<Activation(Layers&)>;
 
 // A device that pads channels can use a caller's buffer in place only at a number such as this.
 constexpr int64_t kChannels = 16;
-const Image image{.sizes = {7, 5}, .channels = kChannels};
+
+Activation input(Layers& l) { return l.image({.sizes = {7, 5}, .channels = kChannels}); }
 
 Activation spatial(Layers& l, const Activation& x, int64_t filters = kChannels) {
   return l.conv(x, {.filters = filters, .geometry = {.auto_pad = "SAME_UPPER"}});
@@ -63,7 +64,7 @@ void add_convolution_twins(Patterns& patterns) {
              Twist::kWeightScales, Twist::kInputZeroPoint, Twist::kOutputZeroPoint, Twist::kSizes},
             [](Layers& l) { return spatial(l, l.image({.sizes = {4, 7}, .channels = 16}), 32); });
   add_own_twin(patterns, "other pads", [](Layers& l) {
-    return l.conv(l.image(image), {.geometry = {.pads = l.is_twin() ? Ints{1, 1, 0, 0} : Ints{0, 0, 1, 1}}});
+    return l.conv(input(l), {.geometry = {.pads = l.is_twin() ? Ints{1, 1, 0, 0} : Ints{0, 0, 1, 1}}});
   });
   add_own_twin(patterns, "another stride", [](Layers& l) {
     return l.conv(l.image({.sizes = {7, 7}}),
@@ -72,19 +73,19 @@ void add_convolution_twins(Patterns& patterns) {
   add_own_twin(patterns, "another batch",
                [](Layers& l) { return spatial(l, l.image({.batch = l.is_twin() ? 2 : 1})); });
   add_own_twin(patterns, "another clamp",
-               [](Layers& l) { return l.clamp(spatial(l, l.image(image)), 0, l.is_twin() ? 0.5 : 1); });
+               [](Layers& l) { return l.clamp(spatial(l, input(l)), 0, l.is_twin() ? 0.5 : 1); });
   add_own_twin(patterns, "another second node", [](Layers& l) {
-    return l.pool(l.is_twin() ? "MaxPool" : "AveragePool", spatial(l, l.image(image)),
+    return l.pool(l.is_twin() ? "MaxPool" : "AveragePool", spatial(l, input(l)),
                   {.kernel = {2, 2}, .strides = {2, 2}});
   });
   add_own_twin(patterns, "other wiring", [](Layers& l) {
-    const Activation first = spatial(l, l.image(image));
+    const Activation first = spatial(l, input(l));
     const Activation second = l.op("Relu", {first});
     l.output(second);
     return pointwise(l, l.is_twin() ? first : second);
   });
   add_own_twin(patterns, "one more output", [](Layers& l) {
-    const Activation first = spatial(l, l.image(image));
+    const Activation first = spatial(l, input(l));
     const Activation second = pointwise(l, first);
     if (l.is_twin()) l.output(first);
     return second;
@@ -118,41 +119,41 @@ void add_convolution_graphs(Patterns& patterns) {
     return sum;
   });
   add("a Relu with a scale of its own",
-      [](Layers& l) { return l.op("Relu", {spatial(l, l.image(image))}, {}, Spread{.range = 3.3}); });
+      [](Layers& l) { return l.op("Relu", {spatial(l, input(l))}, {}, Spread{.range = 3.3}); });
   add("a chain whose tensors grow and shrink", [](Layers& l) {
     return pointwise(l, depthwise(l, pointwise(l, spatial(l, l.image({.batch = 2}), 9), 40), 2), 6);
   });
   add("a chain of layers of one shape",
-      [](Layers& l) { return spatial(l, spatial(l, spatial(l, l.image(image)))); });
+      [](Layers& l) { return spatial(l, spatial(l, spatial(l, input(l)))); });
   add(
-      "an inverted residual block", [](Layers& l) { return inverted_residual(l, l.image(image)); },
+      "an inverted residual block", [](Layers& l) { return inverted_residual(l, input(l)); },
       Effort::kBuffers);
   add("two blocks after a stem", [](Layers& l) {
     return inverted_residual(l, inverted_residual(l, spatial(l, l.image({.channels = 3}))));
   });
   add("a residual and Relu", [](Layers& l) {
-    const Activation x = l.image(image);
+    const Activation x = input(l);
     return l.op("Relu", {l.binary("Add", spatial(l, x), x)});
   });
   add("a clamp before a residual", [](Layers& l) {
-    const Activation x = l.image(image);
+    const Activation x = input(l);
     return l.binary("Add", x, l.clamp(spatial(l, x), -0.5, 1));
   });
-  add("two clamps", [](Layers& l) { return l.clamp(l.op("Relu", {spatial(l, l.image(image))}), -1, 1); });
+  add("two clamps", [](Layers& l) { return l.clamp(l.op("Relu", {spatial(l, input(l))}), -1, 1); });
   add("a result that is wanted before its clamp too", [](Layers& l) {
-    const Activation sums = spatial(l, l.image(image));
+    const Activation sums = spatial(l, input(l));
     l.output(sums);
     return l.clamp(sums, 0, 1);
   });
   add("a result that is read before its clamp too", [](Layers& l) {
-    const Activation sums = spatial(l, l.image(image));
+    const Activation sums = spatial(l, input(l));
     const Activation clamped = l.clamp(sums, 0, 1);
     return l.binary("Add", clamped, pointwise(l, sums));
   });
   add(
       "three outputs, the last made first",
       [](Layers& l) {
-        const Activation first = spatial(l, l.image(image));
+        const Activation first = spatial(l, input(l));
         const Activation second = pointwise(l, first, 19);
         l.output(pointwise(l, second));
         l.output(second);
@@ -162,13 +163,13 @@ void add_convolution_graphs(Patterns& patterns) {
   add(
       "two inputs, the second read first",
       [](Layers& l) {
-        const Activation first = l.image(image);
-        const Activation branch = pointwise(l, l.image(image));
+        const Activation first = input(l);
+        const Activation branch = pointwise(l, input(l));
         return l.binary("Add", spatial(l, first), branch);
       },
       Effort::kBuffers);
   add("five branches that are all live", [](Layers& l) {
-    const Activation x = l.image(image);
+    const Activation x = input(l);
     const Activation branches[] = {pointwise(l, x), spatial(l, x), pointwise(l, x), spatial(l, x),
                                    pointwise(l, x)};
     Activation sum = branches[0];
@@ -177,7 +178,7 @@ void add_convolution_graphs(Patterns& patterns) {
     return sum;
   });
   add("weights that two nodes share", [](Layers& l) {
-    const Activation first = spatial(l, l.image(image));
+    const Activation first = spatial(l, input(l));
     l.output(first);
     return l.conv(first, {.filters = kChannels, .geometry = {.strides = {2, 2}}, .reuses_weights = true});
   });
@@ -194,7 +195,7 @@ void add_convolution_graphs(Patterns& patterns) {
   add(
       "two partitions round another backend",
       [](Layers& l) {
-        const Activation first = spatial(l, l.image(image));
+        const Activation first = spatial(l, input(l));
         return l.binary("Add", first, spatial(l, l.elsewhere(first)));
       },
       Effort::kBuffers);

@@ -97,12 +97,14 @@ def convolve(net, x, channels, filters, name=""):
 @pytest.mark.parametrize("quirk", ["", "gpu"])
 def test_the_check_passes(driver, quirk):
     report = driver(quirk).json("backends", "--check", "opencl")
-    refused = [case["name"] for case in report["cases"] if case["result"] != "passed"]
-    narrow_weights = (" by int4", " by uint4", " by int8")
-    assert [name for name in refused if not any(words in name for words in narrow_weights)] == [
+    refused = {case["name"].partition(" (")[0] for case in report["cases"] if case["result"] != "passed"}
+    assert refused == {
         "Add, float64",
         "ArgMax",
-    ]
+        "Clip, a computed bound",
+        "MaxPool, with indices",
+        "Pad, a value",
+    }
 
 
 @pytest.mark.parametrize("memory, strategy", [("auto", "import"), ("separate", "copy")])
