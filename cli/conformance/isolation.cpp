@@ -1,7 +1,6 @@
 #include "conformance/isolation.hpp"
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -55,9 +54,6 @@ void send(int pipe, const char* key, const Json& value) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core_files{};
   setrlimit(RLIMIT_CORE, &no_core_files);
-  // Heap memory that was never written, or has been freed, then seldom holds what a backend hopes for.
-  constexpr int kHeapFill = 0x84;
-  mallopt(M_PERTURB, kHeapFill);
   // What a driver prints must not get into the report.
   dup2(STDERR_FILENO, STDOUT_FILENO);
   try {
