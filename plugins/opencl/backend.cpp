@@ -3,18 +3,34 @@
 #include <climits>
 #include <marquet/kit.hpp>
 
-#include "lowering.hpp"
+#include "groups.hpp"
+#include "heads.hpp"
 #include "memory.hpp"
 
 namespace opencl {
 namespace {
 
 const Family& family_of(Node node) {
-  for (const Family* family :
-       {&kProducts, &kElementwise, &kPools, &kRows, &kCodeGather, &kGather, &kResample}) {
+  for (const Family* family : {&kProducts, &kElementwise, &kRows, &kPools, &kCodeGather, &kGather, &kResample,
+                               &kAttention, &kGroupQueryAttention, &kRotary, &kTensorScatter}) {
     if (family->has(node)) return *family;
   }
   refuse("there is no kernel for {}", node->op);
+}
+
+// Those of a step's main node, but attention never stores its scores.
+std::vector<kit::Value> operands_in_memory(kit::Node main, Group group) {
+  if (group != nullptr && group->kind == MARQUET_GROUP_ATTENTION) {
+    const marquet_attention& given = *group->attention;
+    std::vector<kit::Value> values{given.query, given.key, given.value, group->output};
+    for (const marquet_score_op* op : std::span(given.score_ops, given.score_op_count))
+      values.emplace_back(op->mask);
+    if (!main.is("MatMul")) values.push_back(main.input(kAttentionMask));
+    return values;
+  }
+  std::vector<kit::Value> values = main.inputs();
+  values.insert(values.end(), main->outputs, main->outputs + main->output_count);
+  return values;
 }
 
 struct Options {
@@ -49,20 +65,24 @@ class Backend : public kit::Backend {
 
   bool accepts(kit::Group group) const override { return opencl::accepts(group); }
 
+  bool takes_float16(kit::Node /*node*/) const noexcept override { return true; }
+  uint64_t flags() const override { return MARQUET_BACKEND_READS_CACHES; }
+
   void lower(kit::Lowering& lowering) override {
     lowering.for_each_open([&](kit::Node node) {
-      check_sizes(node);
-      if (node.is_window()) {
+      const Group group = lowering.group(node);
+      if (group == nullptr && node.is_window()) {
+        check_sizes(operands_in_memory(node, nullptr), MARQUET_MAX_RANK);
         lowering.window(node);
         return;
       }
+      // A group's other nodes wait for the main one, by when more of its inputs' orders are known.
+      if (group != nullptr && group->nodes[0] != static_cast<Node>(node)) return;
       Step step(target_, lowering, node);
-      if (const Group group = lowering.group(node)) {
-        // A prologue's nodes wait for the main one.
-        if (group->nodes[0] != static_cast<Node>(node)) return;
-        step.take_in(group);
-      }
-      family_of(node).lower(step);
+      if (group != nullptr) step.take_in(group);
+      check_sizes(operands_in_memory(node, group), NEST_AXES);
+      const Lowerer own = group == nullptr ? nullptr : lowerer_of(group);
+      (own != nullptr ? own : family_of(node).lower)(step);
     });
   }
 
@@ -85,21 +105,19 @@ class Backend : public kit::Backend {
                 device_.traits().works_in_host_memory && !options.separate_memory) {}
 
   // A step's operands lie in one arena together, and each constant has a buffer of its own.
-  void check_sizes(kit::Node node) const {
+  void check_sizes(const std::vector<kit::Value>& values, int most_axes) const {
     const int64_t largest = device_.traits().largest_buffer;
     int64_t in_arena = 0;
-    for (const auto& values : {node.inputs(), node.outputs()}) {
-      for (const kit::Value value : values) {
-        if (value == nullptr) continue;
-        const int64_t count = value.count();
-        need(node.is_window() || value->rank <= NEST_AXES, "more than 8 axes are not supported");
-        need(count <= INT_MAX / 2, "tensors of 2^30 elements or more are not supported");
-        const int64_t bytes = count * value->element_bytes;
-        if (value->constant == nullptr) in_arena += bytes;
-        need(std::max(bytes, in_arena) <= largest,
-             "its tensors need {} bytes, but the device's largest buffer has {}", std::max(bytes, in_arena),
-             largest);
-      }
+    for (const kit::Value value : values) {
+      if (value == nullptr) continue;
+      const int64_t count = value.count();
+      need(value->rank <= most_axes, "more than 8 axes are not supported");
+      need(count <= INT_MAX / 2, "tensors of 2^30 elements or more are not supported");
+      const int64_t bytes = count * value->element_bytes;
+      if (value->constant == nullptr) in_arena += bytes;
+      need(std::max(bytes, in_arena) <= largest,
+           "its tensors need {} bytes, but the device's largest buffer has {}", std::max(bytes, in_arena),
+           largest);
     }
   }
 

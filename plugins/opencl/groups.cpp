@@ -1,6 +1,6 @@
 // The fused groups that the kernels can do.
 
-#include "lowering.hpp"
+#include "groups.hpp"
 
 namespace opencl {
 
@@ -33,27 +33,61 @@ Function function_of(const marquet_fused_op* op) {
   }
 }
 
-bool accepts(Group group) {
+namespace {
+
+// To clamp a real number before it is quantised is to clamp its integer afterwards.
+Function activation_of(const marquet_fused_op* op) {
+  if (op->kind != MARQUET_FUSED_CLAMP) return function_of(op);
+  const Format format = format_of(op->output);
+  const auto real = [&](int stored) { return static_cast<float>(stored - format.zero_point) * format.scale; };
+  return {.code = kClip, .alpha = real(op->low), .beta = real(op->high)};
+}
+
+bool accepts_epilogue(Group group) {
   const Node main = group->nodes[0];
+  if (group->epilogue_count != 1 || activation_of(group->epilogue[0]).code == kIdentity) return false;
+  // A pool of bytes may compute on the stored integers.
+  if (kPools.has(main)) return group->epilogue[0]->kind != MARQUET_FUSED_CLAMP;
+  return kElementwise.has(main) || accepts_activation_after_rows(main);
+}
+
+}  // namespace
+
+bool accepts(Group group) {
   switch (group->kind) {
     case MARQUET_GROUP_PRODUCT:
       return accepts_product(group);
     case MARQUET_GROUP_EPILOGUE:
-      return (kPools.has(main) || kElementwise.has(main)) && group->epilogue_count == 1 &&
-             function_of(group->epilogue[0]).code != kIdentity;
+      return accepts_epilogue(group);
     case MARQUET_GROUP_ELEMENTWISE:
-      return group->node_count == 2 && group->nodes[1]->inputs[0] == main->outputs[0] &&
-             is_float32(main->outputs[0]) && activation_of(group->nodes[1]).code != kIdentity;
+      return accepts_run(group);
+    case MARQUET_GROUP_ATTENTION:
+      return accepts_attention(group);
+    case MARQUET_GROUP_SHUFFLE:
+      return accepts_shuffle(group);
     default:
-      return false;
+      return group->kind == MARQUET_GROUP_NORMALIZATION || group->kind == MARQUET_GROUP_LOOKUP;
   }
 }
 
-void Step::take_in(Group group) {
+Lowerer lowerer_of(Group group) {
+  switch (group->kind) {
+    case MARQUET_GROUP_ATTENTION:
+      return lower_attention_group;
+    case MARQUET_GROUP_LOOKUP:
+      return lower_lookup;
+    case MARQUET_GROUP_SHUFFLE:
+      return lower_shuffle;
+    default:
+      return nullptr;
+  }
+}
+
+void Step::take_in(Group given) {
+  group = given;
   nodes.assign(group->nodes, group->nodes + group->node_count);
   values[kY] = group->output;
-  if (group->kind == MARQUET_GROUP_ELEMENTWISE) activation = activation_of(nodes[1]);
-  if (group->kind == MARQUET_GROUP_EPILOGUE) activation = function_of(group->epilogue[0]);
+  if (group->kind == MARQUET_GROUP_EPILOGUE) activation = activation_of(group->epilogue[0]);
 }
 
 }  // namespace opencl

@@ -36,7 +36,7 @@ struct Step {
   }
 
   // Makes it the step of a group that accepts() has accepted. A product reads its group's parts itself.
-  void take_in(Group group);
+  void take_in(Group given);
   // Lays the output out as this input is, if their ranks are equal.
   void follow(Value input);
   // Writes the format of each operand that is present.
@@ -47,6 +47,7 @@ struct Step {
   const Target& target;
   const kit::Lowering& lowering;
   std::vector<Node> nodes;
+  Group group = nullptr;
   std::array<Value, kSlots> values{};
   std::array<Order, kSlots> orders{};
   std::array<uint32_t, kSlots> packed_axes{};  // A bit for each axis that may not have any stride.
@@ -72,8 +73,6 @@ inline double real_element(kit::Value constant, int64_t index = 0) { return cons
 // Throws for a type that load() and store() don't take. real_format_of() also refuses plain integers.
 Format format_of(Value value);
 Format real_format_of(Value value);
-// Code kIdentity if the node is no activation.
-Function activation_of(Node node);
 // Code kIdentity if the part is no activation that the kernels have, or has slopes by channel.
 Function function_of(const marquet_fused_op* op);
 
@@ -96,6 +95,7 @@ struct Family {
   void (*check)(Node);   // Throws the reason to refuse the node, from what is known at load.
   void (*lower)(Step&);  // Adds the step, or throws the reason to fail its node.
 };
+extern const Family kAttention, kGroupQueryAttention, kRotary, kTensorScatter;
 extern const Family kElementwise, kCodeGather, kGather, kResample, kRows, kProducts, kPools;
 
 bool accepts(Group group);

@@ -47,6 +47,26 @@ def max_pool(net, channels, size):
     return net.op("MaxPool", [zeros(net, "x", (1, size, size, channels))], geometry)
 
 
+def of_inputs(net, op, *shapes, **attributes):
+    return net.op(op, [zeros(net, f"x{index}", shape) for index, shape in enumerate(shapes)], attributes)
+
+
+def mean(net, shape, *axes):
+    return net.op("ReduceMean", [zeros(net, "x", shape), net.constant(np.int64(axes))])
+
+
+def exported_attention(net, heads, tokens, size):
+    query, key, value = (zeros(net, name, (1, heads, tokens, size)) for name in "qkv")
+    scores = net.op(
+        "Add", [net.op("MatMul", [query, key], {"transpose_b": 1}), zeros(net, "mask", (tokens,))]
+    )
+    return net.op("MatMul", [net.op("Softmax", [scores]), value])
+
+
+def cached_attention(net, tokens, keys, heads, key_heads, size):
+    return of_inputs(net, "Attention", (1, heads, tokens, size), *[(1, key_heads, keys, size)] * 2)
+
+
 def layer(build, *sizes, **options):
     return lambda net: build(net, *sizes, **options)
 
@@ -87,6 +107,19 @@ LAYERS = {
         for build in [product, product_in_4_bits]
         for tokens in [1, 4, 64]
         for sizes in DECODER
+    },
+    "ResNet-50 mean": layer(mean, (1, 7, 7, 2048), 1, 2),
+    "ResNet-50 mean, channels first": layer(mean, (1, 2048, 7, 7), 2, 3),
+    "ResNet-50 pool": layer(of_inputs, "AveragePool", (1, 7, 7, 2048), kernel_shape=[7, 7], channels_last=1),
+    "EfficientNet squeeze": layer(mean, (1, 112, 112, 32), 1, 2),
+    "MiniLM attention": layer(exported_attention, 12, 128, 32),
+    "MiniLM normalisation": layer(of_inputs, "LayerNormalization", (1, 128, 384), (384,)),
+    "MiniLM sum": layer(of_inputs, "Add", (1, 128, 384), (1, 128, 384)),
+    "MiniLM mean": layer(mean, (1, 128, 384), 1),
+    **{f"decoder softmax {size}": layer(of_inputs, "Softmax", (1, size)) for size in [32000, 49152, 151936]},
+    **{
+        f"decoder attention {sizes}": layer(cached_attention, *sizes)
+        for sizes in [(1, 2048, 9, 3, 64), (1, 512, 32, 8, 128), (4, 2048, 14, 2, 64), (64, 512, 9, 3, 64)]
     },
     "decoder embedding": layer(embedding_in_4_bits, 64, 576),
 }

@@ -1,5 +1,7 @@
 // Elementwise operators on plain integers and truth values, which are mostly masks and indices.
 
+#include "elementwise.h"
+
 static long apply(int code, long a, long b, long c) {
   switch (code) {
     case kAbs: return abs(a);
@@ -24,9 +26,9 @@ static long apply(int code, long a, long b, long c) {
 
 #define INPUT(name, at, slot) (p->formats[slot].dtype == 0 ? 0 : load_integer(AT(name), at, p->formats[slot].dtype))
 
-KERNEL(Elementwise) {
+KERNEL(Simple) {
   if (get_global_id(0) >= items) return;
   const int8 at = locate(&p->nest, get_global_id(0));
   store_integer(AT(y), at.s4, p->formats[kY].dtype,
-                apply(p->function.code, INPUT(a, at.s0, kA), INPUT(b, at.s1, kB), INPUT(c, at.s2, kC)));
+                apply(p->code, INPUT(a, at.s0, kA), INPUT(b, at.s1, kB), INPUT(c, at.s2, kC)));
 }

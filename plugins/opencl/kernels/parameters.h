@@ -35,11 +35,6 @@ enum {
   kNot, kAnd, kOr,
   VECTOR_FUNCTIONS(FUNCTION_CODE) LANE_FUNCTIONS(FUNCTION_CODE)
 };
-
-enum {
-  kFoldSum, kFoldMean, kFoldMax, kFoldMin, kFoldSumSquare, kFoldL2,
-  kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm, kL2Norm
-};
 /* clang-format on */
 
 /* The rows of the table of a product of integers, which has a column for each output channel. Scales are
@@ -67,33 +62,6 @@ typedef struct {
   int size[NEST_AXES];
   int stride[NEST_AXES][8];
 } Nest;
-
-typedef struct {
-  Nest nest;
-  Format formats[kSlots];
-  Function function;
-  Function activation;
-} Elementwise;
-
-typedef struct {
-  Nest nest;
-  int element_bytes;
-  int index_dtype; /* 0 for a plain copy. */
-  int axis_size;
-  int axis_stride;
-} Copy;
-
-/* A work-item's vector runs along the innermost loop of `rows` if `across_rows`, and else of `within`. */
-typedef struct {
-  Nest rows;
-  Nest within;
-  Format formats[kSlots];
-  int kind;
-  int across_rows;
-  int workers; /* Work-items that share a row: a power of two. */
-  int turns;   /* The vectors that they share out. */
-  float epsilon;
-} Rows;
 
 /* Axis a's table starts at `start[a]`, and holds `taps[a]` pairs of an input index and a weight for each
  * output index. An index of -1 makes the output `fill`. */

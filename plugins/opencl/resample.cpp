@@ -1,46 +1,11 @@
-// Copies, Gather, Pad and Resize.
+// Pad and Resize.
 
 #include <algorithm>
-#include <climits>
 
 #include "lowering.hpp"
 
 namespace opencl {
 namespace {
-
-void check_gather(Node node) {
-  need(integer_of(node, "batch_dims") == 0, "batch_dims is not supported");
-  need(node->inputs[0]->element_bytes <= 8, "elements of more than 8 bytes are not supported");
-  need(node->inputs[1]->dtype == kInt32 || node->inputs[1]->dtype == kInt64,
-       "indices must be int32 or int64");
-  if (node->inputs[0]->quantization == nullptr && node->outputs[0]->quantization == nullptr) return;
-  need(format_of(node->inputs[0]) == format_of(node->outputs[0]),
-       "a Gather that changes the quantisation is not supported");
-}
-
-void lower_gather(Step& step) {
-  const Node node = step.nodes[0];
-  const int axis = axis_of(node);
-  const Sizes data = shape_of(step.values[0] = node->inputs[0]);
-  const Sizes indices = shape_of(step.values[1] = node->inputs[1]);
-  const Sizes shape = shape_of(node->outputs[0]);
-  Copy parameters{
-      {}, node->inputs[0]->element_bytes, node->inputs[1]->dtype, static_cast<int>(data[axis]), 0};
-  std::unique_ptr<Launch> launch = step.target.launch("copy");
-  launch->complaint =
-      formatted("Gather \"{}\": an index is outside an axis of size {}", node->name, data[axis]);
-  launch->on_bind = [=, lanes = step.target.lanes()](Launch& bound, const Strides& strides) mutable {
-    Sizes from(strides[0], strides[0] + axis);
-    from.resize(axis + indices.size());
-    from.insert(from.end(), strides[0] + axis + 1, strides[0] + data.size());
-    Sizes by = broadcast(indices, strides[1], axis + indices.size());
-    by.resize(shape.size());
-    parameters.axis_stride = static_cast<int>(strides[0][axis]);
-    parameters.nest = make_nest(shape, {from, by, {}, {}, broadcast(shape, strides[kY], shape.size())});
-    bound.configure(parameters, turns_of(parameters.nest, lanes));
-  };
-  step.add("gather", std::move(launch));
-}
 
 struct Tap {
   int index;
@@ -134,23 +99,6 @@ void lower_resample(Step& step) {
 
 }  // namespace
 
-std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy) try {
-  const Sizes shape(copy.shape, copy.shape + copy.rank);
-  need(count_of(shape) <= INT_MAX / 2 && copy.element_bytes <= 8, "it is too large");
-  checked_reach(shape, copy.from);
-  checked_reach(shape, copy.to);
-  const Nest nest = make_nest(
-      shape, {Sizes(copy.from, copy.from + copy.rank), {}, {}, {}, Sizes(copy.to, copy.to + copy.rank)});
-  std::unique_ptr<Launch> launch = target.launch("copy");
-  launch->operands[kA] = 0;
-  launch->configure(Copy{nest, static_cast<int>(copy.element_bytes), 0, 0, 0},
-                    turns_of(nest, target.lanes()));
-  return launch;
-} catch (const Failure&) {
-  return nullptr;
-}
-
-constexpr Family kGather{[](Node node) { return is(node, "Gather"); }, check_gather, lower_gather};
 constexpr Family kResample{[](Node node) { return is(node, "Pad") || is(node, "Resize"); }, check_resample,
                            lower_resample};
 
