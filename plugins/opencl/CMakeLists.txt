@@ -28,7 +28,7 @@ add_library(marquet_opencl_api STATIC ${api_sources})
 target_include_directories(marquet_opencl_api INTERFACE . PRIVATE ../kit)
 target_include_directories(marquet_opencl_api SYSTEM PUBLIC ${MARQUET_OPENCL_INCLUDE_DIR})
 target_link_libraries(marquet_opencl_api PRIVATE marquet_options
-  PUBLIC marquet_formatting Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${api_sources})

@@ -64,7 +64,7 @@ const FoundDevice& find_device(const std::string& wanted) {
       return devices[i];
     }
     const char* kind = runs_on_cpu(id) ? "CPU" : is_gpu(cl(), id) ? "GPU" : "accelerator";
-    names += kit::message("{}{} \"{}\" ({})", i == 0 ? "" : ", ", i, name, kind);
+    names += message("{}{} \"{}\" ({})", i == 0 ? "" : ", ", i, name, kind);
   }
   need(wanted.empty(), "there is no device \"{}\", only {}", wanted, names);
   return devices[0];

@@ -1,6 +1,7 @@
 // The steps of attention: which kernel takes a problem, and into how many parts its keys are split.
 
 #include <algorithm>
+#include <utility>
 
 #include "heads.hpp"
 #include "tiling.hpp"
@@ -37,8 +38,7 @@ Form form_for(const Target& target, const Attention& sizes) {
     return form;
   }
   const auto with_chunks = [&](const char* file, int elements) {
-    std::unique_ptr<Launch> launch =
-        target.launch(file, formatted("-DCHUNKS={}", divide_up(elements, CHUNK)));
+    std::unique_ptr<Launch> launch = target.launch(file, message("-DCHUNKS={}", divide_up(elements, CHUNK)));
     need(launch->limit_group(kGroup) == kGroup, "attention needs work-groups of {} items", kGroup);
     return launch;
   };

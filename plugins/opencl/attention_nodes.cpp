@@ -20,7 +20,7 @@ Sizes batch_of(Value value) { return {value->shape, value->shape + value->rank -
 void take_caches(Node main, AttentionProblem& problem, const marquet_attention& given) {
   problem.key_batch = batch_of(problem.values[kB] = given.key);
   problem.value_batch = batch_of(problem.values[kC] = given.value);
-  problem.axes[kB] = Axes::broadcast(given.key, given.key->rank, is(main, "MatMul") && !given.transpose_key);
+  problem.axes[kB] = Axes::broadcast(given.key, given.key->rank, main.is("MatMul") && !given.transpose_key);
   problem.axes[kC] = Axes::broadcast(given.value, given.value->rank, given.transpose_value != 0);
   const int64_t heads = count_of(problem.key_batch);
   const int64_t sharers = problem.parameters.sharers *= static_cast<int>(given.repeats);
@@ -101,7 +101,7 @@ void take_counts(AttentionProblem& problem, Value counts, int meaning) {
 double usual_scale(const Attention& sizes) { return 1 / std::sqrt(static_cast<double>(sizes.depth)); }
 
 // `cached` is null, or has what stands for the node's keys and values.
-AttentionProblem read_node(kit::Node node, const marquet_attention* cached) {
+AttentionProblem read_node(Node node, const marquet_attention* cached) {
   const bool is_joined = node.is("JoinedAttention");
   need(is_joined || (node.input(kAttentionPastKey) == nullptr && node->output_count == 1),
        "its cache has an unknown rank");
@@ -118,7 +118,7 @@ AttentionProblem read_node(kit::Node node, const marquet_attention* cached) {
               is_joined && node.integer("ends_at_counts") != 0 ? kCountsEndQueries : kCountsHide);
 
   problem.add_op(kScaleScores, static_cast<float>(host->real(node, "scale", usual_scale(sizes))));
-  const float cap = real_of(node, "softcap");
+  const float cap = static_cast<float>(node.real("softcap"));
   const bool masks_first = node.integer("mask_before_softcap") != 0;
   if (cap > 0 && !masks_first) problem.add_op(kCapScores, cap);
   if (const Value mask = node.input(kAttentionMask)) {
@@ -131,8 +131,9 @@ AttentionProblem read_node(kit::Node node, const marquet_attention* cached) {
 }
 
 AttentionProblem read_group(Group group) {
-  AttentionProblem problem =
-      is(group->nodes[0], "MatMul") ? read_products(group) : read_node(group->nodes[0], group->attention);
+  AttentionProblem problem = Node(group->nodes[0]).is("MatMul")
+                                 ? read_products(group)
+                                 : read_node(group->nodes[0], group->attention);
   need_head_size(problem.parameters.depth);
   need_head_size(problem.parameters.width);
   return problem;
@@ -145,7 +146,7 @@ void check_heads(Value value, int64_t heads) {
 
 // The host turns a past into two Concat nodes and a JoinedAttention.
 void check_attention(Node given) {
-  const kit::Node node = given;
+  const Node node = given;
   need(node->output_count <= 3, "the scores are not supported as an output");
   check_heads(node.input(kAttentionQuery), node.integer("q_num_heads"));
   check_heads(node.input(kAttentionValue), node.integer("kv_num_heads"));
@@ -155,7 +156,7 @@ void check_attention(Node given) {
 }
 
 void check_group_query(Node given) {
-  const kit::Node node = given;
+  const Node node = given;
   need(node.integer("sliding_cache") == 0, "a sliding cache is not supported");
   need(node.input(kGroupQueryCounts) == nullptr, "counts of queries are not supported");
   need(node.input(kGroupPastKey) != nullptr || node->output_count == 3, "there are no keys");
@@ -167,10 +168,10 @@ void check_group_query(Node given) {
 }
 
 void lower_group_query(Step& step) {
-  const kit::Node node = step.nodes[0];
+  const Node node = step.nodes[0];
   const Value past = node.input(kGroupPastKey);
   const Value bias = node.input(kGroupBias);
-  const int64_t rows = (node->output_count > 1 ? node->outputs[1] : past)->shape[2];
+  const int64_t rows = (node->output_count > 1 ? node.output(1) : past)->shape[2];
   const int64_t most_length =
       std::min({rows, (past == nullptr ? 0 : past->shape[2]) + node.input(kGroupKey)->shape[1],
                 bias == nullptr ? rows : bias->shape[3]});
@@ -184,13 +185,13 @@ void lower_group_query(Step& step) {
   sizes.causal = node.integer("causal") != 0;
   sizes.window = static_cast<int>(std::clamp<int64_t>(node.integer("window"), -1, kWidestWindow));
   take_counts(problem, node.input(kGroupLengths), kCountsAreLengths);
-  problem.complaint = formatted(
+  problem.complaint = message(
       "GroupQueryAttention \"{}\": a sequence doesn't fit its cache and bias, which allow from 1 to {} "
       "tokens",
       node->name, most_length);
   const double scale = node.real("scale");
   problem.add_op(kScaleScores, static_cast<float>(scale != 0 ? scale : usual_scale(sizes)));
-  if (const float cap = real_of(node, "softcap"); cap > 0) problem.add_op(kCapScores, cap);
+  if (const float cap = static_cast<float>(node.real("softcap")); cap > 0) problem.add_op(kCapScores, cap);
   if (bias != nullptr) problem.add_op(kAddMask, 0, bias);
   if (const Value sinks = problem.values[kE] = node.input(kGroupSinks); sinks != nullptr) {
     problem.axes[kE] = Axes({{}, {.from = 0}, {}, {}});
@@ -208,10 +209,10 @@ bool accepts_attention(Group group) {
 
 void lower_attention_group(Step& step) { add_attention(step, read_group(step.group)); }
 
-constexpr Family kAttention{[](Node node) { return is(node, "Attention") || is(node, "JoinedAttention"); },
+constexpr Family kAttention{[](Node node) { return node.is("Attention") || node.is("JoinedAttention"); },
                             check_attention,
                             [](Step& step) { add_attention(step, read_node(step.nodes[0], nullptr)); }};
-constexpr Family kGroupQueryAttention{[](Node node) { return is(node, "GroupQueryAttention"); },
+constexpr Family kGroupQueryAttention{[](Node node) { return node.is("GroupQueryAttention"); },
                                       check_group_query, lower_group_query};
 
 }  // namespace opencl

@@ -19,16 +19,16 @@ const Family& family_of(Node node) {
 }
 
 // Those of a step's main node, but attention never stores its scores.
-std::vector<kit::Value> operands_in_memory(kit::Node main, Group group) {
+std::vector<Value> operands_in_memory(Node main, Group group) {
   if (group != nullptr && group->kind == MARQUET_GROUP_ATTENTION) {
     const marquet_attention& given = *group->attention;
-    std::vector<kit::Value> values{given.query, given.key, given.value, group->output};
+    std::vector<Value> values{given.query, given.key, given.value, group->output};
     for (const marquet_score_op* op : std::span(given.score_ops, given.score_op_count))
       values.emplace_back(op->mask);
     if (!main.is("MatMul")) values.push_back(main.input(kAttentionMask));
     return values;
   }
-  std::vector<kit::Value> values = main.inputs();
+  std::vector<Value> values = main.inputs();
   values.insert(values.end(), main->outputs, main->outputs + main->output_count);
   return values;
 }
@@ -58,18 +58,18 @@ class Backend : public kit::Backend {
 
   std::vector<const kit::MemoryKind*> memory_kinds() const override { return {&memory_}; }
 
-  void supports(kit::Node node) const override {
+  void supports(Node node) const override {
     need(node->version == 1, "only version 1 of the operator is supported");
     if (!node.is_window()) family_of(node).check(node);
   }
 
-  bool accepts(kit::Group group) const override { return opencl::accepts(group); }
+  bool accepts(Group group) const override { return opencl::accepts(group); }
 
-  bool takes_float16(kit::Node /*node*/) const noexcept override { return true; }
+  bool takes_float16(Node /*node*/) const noexcept override { return true; }
   uint64_t flags() const override { return MARQUET_BACKEND_READS_CACHES; }
 
   void lower(kit::Lowering& lowering) override {
-    lowering.for_each_open([&](kit::Node node) {
+    lowering.for_each_open([&](Node node) {
       const Group group = lowering.group(node);
       if (group == nullptr && node.is_window()) {
         check_sizes(operands_in_memory(node, nullptr), MARQUET_MAX_RANK);
@@ -105,10 +105,10 @@ class Backend : public kit::Backend {
                 device_.traits().works_in_host_memory && !options.separate_memory) {}
 
   // A step's operands lie in one arena together, and each constant has a buffer of its own.
-  void check_sizes(const std::vector<kit::Value>& values, int most_axes) const {
+  void check_sizes(const std::vector<Value>& values, int most_axes) const {
     const int64_t largest = device_.traits().largest_buffer;
     int64_t in_arena = 0;
-    for (const kit::Value value : values) {
+    for (const Value value : values) {
       if (value == nullptr) continue;
       const int64_t count = value.count();
       need(value->rank <= most_axes, "more than 8 axes are not supported");

@@ -67,7 +67,8 @@ class CodePacker {
     const auto* bytes = static_cast<const uint8_t*>(weights_->constant);
     const int bits = codes_.code_bits;
     const uint32_t mask = (1U << bits) - 1;
-    const int64_t stored_bits = MARQUET_HAS(weights_, constant_bits) ? weights_->constant_bits : 8;
+    const int64_t stored_bits =
+        MARQUET_HAS(static_cast<const marquet_value*>(weights_), constant_bits) ? weights_->constant_bits : 8;
     const int64_t step = (depth_axis_ == 1 ? 1 : columns_) * stored_bits;
     int64_t bit = index * stored_bits;
     uint32_t word = 0;
@@ -90,13 +91,13 @@ class CodePacker {
 };
 
 bool gathers_codes(Node node) {
-  return is(node, "Gather") && node->inputs[0]->quantization != nullptr &&
+  return node.is("Gather") && node->inputs[0]->quantization != nullptr &&
          node->outputs[0]->quantization == nullptr;
 }
 
 void check_gather(Node node) {
   codes_of(node->inputs[0], 1);
-  need(axis_of(node) == 0 && integer_of(node, "batch_dims") == 0,
+  need(node.axis() == 0 && node.integer("batch_dims") == 0,
        "only whole rows can be gathered from a quantised table");
   need(node->inputs[1]->dtype == kInt32 || node->inputs[1]->dtype == kInt64,
        "indices must be int32 or int64");
@@ -126,13 +127,13 @@ void lower_gather(Step& step) {
     parameters.nest = make_nest(shapes[kY], strides);
     bound.configure(parameters, parameters.nest.count);
   };
-  step.add(formatted("gather_q{}", parameters.codes.code_bits), std::move(launch));
+  step.add(message("gather_q{}", parameters.codes.code_bits), std::move(launch));
 }
 
 }  // namespace
 
 Codes codes_of(Value weights, int depth_axis) {
-  need(weights->constant != nullptr && weights->rank == 2 && count_of(shape_of(weights)) > 0,
+  need(weights->constant != nullptr && weights->rank == 2 && count_of(weights.shape()) > 0,
        "quantised weights that meet floats must be a constant matrix");
   need(is_nibbles(weights) || weights->dtype == kInt8 || weights->dtype == kUint8,
        "quantised weights must have 4 or 8 bits");
@@ -165,8 +166,8 @@ Place pack_codes(const Step& step, Value weights, int depth_axis) {
   // Two values may share their codes and differ in their scales.
   const marquet_quantization& scaling = *weights->quantization;
   const std::string tag =
-      formatted("codes {} {} {} {}", depth_axis, scaling.block_size, hash_of(scaling.scales, scaling.count),
-                hash_of(scaling.zero_points, scaling.count));
+      message("codes {} {} {} {}", depth_axis, scaling.block_size, hash_of(scaling.scales, scaling.count),
+              hash_of(scaling.zero_points, scaling.count));
   return place_of(step.lowering.packed_bytes({.constants = {weights}, .tag = tag}, bytes, [&](void* words) {
     packer.write(static_cast<uint32_t*>(words));
   }));

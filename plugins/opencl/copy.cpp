@@ -51,7 +51,7 @@ bool stores_alike(Value a, Value b) {
 }
 
 void check_gather(Node node) {
-  need(integer_of(node, "batch_dims") == 0, "batch_dims is not supported");
+  need(node.integer("batch_dims") == 0, "batch_dims is not supported");
   need(node->inputs[0]->element_bytes <= 8, "elements of more than 8 bytes are not supported");
   need(node->inputs[1]->dtype == kInt32 || node->inputs[1]->dtype == kInt64,
        "indices must be int32 or int64");
@@ -62,11 +62,11 @@ void check_gather(Node node) {
 // GatherND's tuples of indices lie along their last axis, and index the data's first axes.
 void lower_gather(Step& step) {
   const Node node = step.nodes[0];
-  const bool has_tuples = is(node, "GatherND");
-  const int axis = has_tuples ? 0 : axis_of(node);
-  const Sizes data = shape_of(step.values[kA] = node->inputs[0]);
-  Sizes tuples = shape_of(step.values[kB] = node->inputs[1]);
-  const Sizes shape = shape_of(node->outputs[0]);
+  const bool has_tuples = node.is("GatherND");
+  const int axis = has_tuples ? 0 : node.axis();
+  const Sizes data = (step.values[kA] = node->inputs[0]).shape();
+  Sizes tuples = (step.values[kB] = node->inputs[1]).shape();
+  const Sizes shape = node.output().shape();
   const int64_t indexed = has_tuples ? tuples.back() : 1;
   need(indexed > 0 && indexed <= MOST_INDEXED_AXES, "tuples of {} indices are not supported", indexed);
   if (has_tuples) tuples.pop_back();
@@ -76,7 +76,7 @@ void lower_gather(Step& step) {
   parameters.index_dtype = node->inputs[1]->dtype;
   std::copy_n(data.begin() + axis, indexed, parameters.axis_sizes);
   std::unique_ptr<Launch> launch = step.target.launch("copy");
-  launch->complaint = has_tuples ? formatted("GatherND \"{}\": an index is outside its axis", node->name)
+  launch->complaint = has_tuples ? message("GatherND \"{}\": an index is outside its axis", node->name)
                                  : index_complaint(node, data[axis]);
   launch->on_bind = [=, device = step.target.device.traits()](Launch& bound, const Strides& strides) mutable {
     Sizes from(strides[kA], strides[kA] + axis);
@@ -115,17 +115,17 @@ std::unique_ptr<Launch> make_copy(const Target& target, const marquet_copy& copy
 bool accepts_shuffle(Group group) {
   const Node concat = group->nodes[0];
   const Value first = concat->inputs[0];
-  Sizes dealt = shape_of(first);
+  Sizes dealt = first.shape();
   dealt.insert(dealt.begin() + group->axis, 2);
   const auto is_alike = [&](Node node) { return stores_alike(first, node->outputs[0]); };
-  return shape_of(first) == shape_of(concat->inputs[1]) && shape_of(group->nodes[1]->outputs[0]) == dealt &&
-         shape_of(group->output) == shape_of(concat->outputs[0]) && first->rank <= NEST_AXES &&
+  return first.shape() == concat.input(1).shape() && Value(group->nodes[1]->outputs[0]).shape() == dealt &&
+         Value(group->output).shape() == concat.output().shape() && first->rank <= NEST_AXES &&
          first->element_bytes <= 8 && stores_alike(first, concat->inputs[1]) &&
          std::all_of(group->nodes, group->nodes + group->node_count, is_alike);
 }
 
 void lower_shuffle(Step& step) {
-  const Sizes shape = shape_of(step.values[kA] = step.nodes[0]->inputs[0]);
+  const Sizes shape = (step.values[kA] = step.nodes[0]->inputs[0]).shape();
   // The first half is mostly a view, and the second is written in the order that the next layer wants.
   step.follow(step.values[kC] = step.nodes[0]->inputs[1]);
   Copy parameters{};
@@ -143,7 +143,7 @@ void lower_shuffle(Step& step) {
   step.add("shuffle", std::move(launch));
 }
 
-constexpr Family kGather{[](Node node) { return is(node, "Gather") || is(node, "GatherND"); }, check_gather,
+constexpr Family kGather{[](Node node) { return node.is("Gather") || node.is("GatherND"); }, check_gather,
                          lower_gather};
 
 }  // namespace opencl

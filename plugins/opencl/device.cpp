@@ -99,7 +99,7 @@ Owned<cl_command_queue> Device::make_queue() const {
 Owned<cl_mem> Device::make_buffer(cl_mem_flags flags, size_t bytes, const void* data) const {
   cl_int status = CL_SUCCESS;
   Owned<cl_mem> buffer(cl().CreateBuffer(context_, flags, bytes, const_cast<void*>(data), &status));
-  if (status != CL_SUCCESS) check(status, formatted("allocating {} bytes", bytes).c_str());
+  if (status != CL_SUCCESS) check(status, message("allocating {} bytes", bytes).c_str());
   return buffer;
 }
 
@@ -125,22 +125,21 @@ Owned<cl_program> Device::from_source(const std::string& source, const std::stri
   std::string log(bytes, 0);
   cl().GetProgramBuildInfo(program.get(), id_, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr);
   constexpr size_t kMostShown = 1000;
-  throw Failure(MARQUET_FAULT_BACKEND, formatted("OpenCL error {}: {}", status,
-                                                 log.substr(0, std::min(kMostShown, log.find('\0')))));
+  throw Failure(MARQUET_FAULT_BACKEND,
+                message("OpenCL error {}: {}", status, log.substr(0, std::min(kMostShown, log.find('\0')))));
 }
 
 void Device::build(const std::string& file, const std::string& macros, const kit::Cache& cache,
                    Program& result) const {
-  const std::string source =
-      formatted("{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"),
-                kernel_source("common.cl"), with_includes(file + ".cl"));
+  const std::string source = message("{}{}{}{}", kernel_source("functions.h"), kernel_source("parameters.h"),
+                                     kernel_source("common.cl"), with_includes(file + ".cl"));
   const std::string options =
-      formatted("-cl-std=CL1.2 -w -DLANES={}{}{}{}", traits_.lanes,
-                traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
-                traits_.is_cpu ? " -DON_CPU " : " ", macros);
-  result.identity = formatted("{}\n{}\n{}\n{}\n{}", text_property(id_, CL_DEVICE_NAME),
-                              text_property(id_, CL_DEVICE_VERSION), text_property(id_, CL_DRIVER_VERSION),
-                              options, source);
+      message("-cl-std=CL1.2 -w -DLANES={}{}{}{}", traits_.lanes,
+              traits_.rounds_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : " -DROUGH_DIVISION",
+              traits_.is_cpu ? " -DON_CPU " : " ", macros);
+  result.identity =
+      message("{}\n{}\n{}\n{}\n{}", text_property(id_, CL_DEVICE_NAME), text_property(id_, CL_DEVICE_VERSION),
+              text_property(id_, CL_DRIVER_VERSION), options, source);
   Owned<cl_program> program;
   const auto take = [&](std::string_view binary) {
     program = from_binary(binary, options);
@@ -168,11 +167,11 @@ void Device::build(const std::string& file, const std::string& macros, const kit
 Program& Device::program(const std::string& file, const std::string& macros, const kit::Cache& cache) {
   cl();  // Throws in a forked child, where the lock may be held for good.
   const std::lock_guard lock(building_);
-  Program& known = programs_[formatted("{} {}", file, macros)];
+  Program& known = programs_[message("{} {}", file, macros)];
   try {
     if (known.kernel == nullptr && known.failure.empty()) build(file, macros, cache, known);
   } catch (const Failure& failure) {
-    known.failure = formatted("the {} kernel can't be built: {}", file, failure.what());
+    known.failure = message("the {} kernel can't be built: {}", file, failure.what());
   }
   need(known.kernel != nullptr, "{}", known.failure);
   return known;

@@ -153,7 +153,7 @@ class Search {
       // Most names are those of other vendors, and their absence is no news.
       const std::string reason = dlerror();
       if (is_loader || !reason.starts_with(name + ": cannot "))
-        troubles_ += kit::message("; {} can't be opened: {}", is_loader ? "the OpenCL loader" : name, reason);
+        troubles_ += message("; {} can't be opened: {}", is_loader ? "the OpenCL loader" : name, reason);
       return false;
     }
     if (std::ranges::count(opened_, handle) > 0) return true;
@@ -163,7 +163,7 @@ class Search {
     if (library) {
       take(*library, name);
     } else {
-      troubles_ += kit::message("; {} lacks OpenCL 1.2's functions", name);
+      troubles_ += message("; {} lacks OpenCL 1.2's functions", name);
     }
     return library.has_value();
   }

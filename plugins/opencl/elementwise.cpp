@@ -17,7 +17,7 @@ bool is_plain_integer(Value value) {
 }
 
 bool computes_in_integers(Node node) {
-  return is_plain_integer(node->inputs[is(node, "Where") ? 1 : 0]) && is_plain_integer(node->outputs[0]);
+  return is_plain_integer(node->inputs[node.is("Where") ? 1 : 0]) && is_plain_integer(node->outputs[0]);
 }
 
 // Truth values may be floats as well as integers.
@@ -25,11 +25,11 @@ bool can_compute_in_floats(Node node) {
   const auto is_truth = [](Value value) { return value->dtype == kBool; };
   return !computes_in_integers(node) ||
          (is_truth(node->outputs[0]) &&
-          (is(node, "Cast") || std::ranges::all_of(operands_of(node), is_truth)));
+          (node.is("Cast") || std::ranges::all_of(operands_of(node), is_truth)));
 }
 
 bool is_immediate(Value value) {
-  return value->constant != nullptr && is_float32(value) && count_of(shape_of(value)) == 1;
+  return value->constant != nullptr && is_float32(value) && count_of(value.shape()) == 1;
 }
 
 // Turns nodes into instructions, and gives each value that they pass on a register. Throws if the kernel has
@@ -78,14 +78,14 @@ class Run {
     for (size_t i = 0; i < operands.size(); ++i) {
       if (is_immediate(operands[i])) {
         instruction.sources[i] = kImmediate;
-        instruction.immediates[i] = static_cast<float>(real_element(operands[i]));
+        instruction.immediates[i] = static_cast<float>(operands[i].real());
       } else if (index == 0 || operands[i] != nodes_[index - 1]->outputs[0]) {
         instruction.sources[i] =
             static_cast<int>(std::ranges::find(registers_, operands[i]) - registers_.begin());
       }
     }
     // A truth value is 0 or 1, as x || x is.
-    if (is(node, "Cast") && result->dtype == kBool) {
+    if (node.is("Cast") && result->dtype == kBool) {
       instruction.function.code = kOr;
       instruction.sources[1] = instruction.sources[0];
       instruction.immediates[1] = instruction.immediates[0];
@@ -109,8 +109,8 @@ void add_over_output(Step& step, const char* name, std::unique_ptr<Launch> launc
   int64_t largest = -1;
   for (const int slot : kInputSlots) {
     const Value input = step.values[slot];
-    if (input == nullptr || input->constant != nullptr || count_of(shape_of(input)) <= largest) continue;
-    largest = count_of(shape_of(input));
+    if (input == nullptr || input->constant != nullptr || count_of(input.shape()) <= largest) continue;
+    largest = count_of(input.shape());
     step.follow(input);
   }
   step.describe(parameters.formats);

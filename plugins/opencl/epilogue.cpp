@@ -11,7 +11,7 @@ namespace opencl {
 namespace {
 
 using Part = const marquet_fused_op*;
-using Parts = kit::Group::Parts;
+using Parts = Group::Parts;
 
 // Null if there is none.
 Part find(Parts parts, int32_t kind) {
@@ -25,7 +25,7 @@ Value operand_of(Parts parts, int32_t kind) {
 }
 
 // Of a constant that has an element for each channel, or one for all.
-int32_t float_word(kit::Value constant, int64_t channel) {
+int32_t float_word(Value constant, int64_t channel) {
   return std::bit_cast<int32_t>(static_cast<float>(constant.real(channel % constant.count())));
 }
 
@@ -43,13 +43,13 @@ int integer_bias(Value bias, int64_t channel, double unit, bool tflite) {
     const double own_unit = scaling->scales[channel % scaling->count];
     if (tflite || std::abs(own_unit / unit - 1) < 1e-6) unit = own_unit;
   }
-  const double sum = std::nearbyint(real_element(bias, channel) / unit);
+  const double sum = std::nearbyint(bias.real(channel) / unit);
   need(std::abs(sum) <= INT_MAX, "the bias passes 32 bits");
   return static_cast<int>(sum);
 }
 
 // Of a constant of plain bytes, or 0 if it is absent.
-int zero_point_at(kit::Value zero_points, int64_t channel) {
+int zero_point_at(Value zero_points, int64_t channel) {
   if (zero_points == nullptr) return 0;
   const int64_t index = channel % zero_points.count();
   return zero_points->dtype == kInt8 ? int{zero_points.element<int8_t>(index)}
@@ -66,12 +66,12 @@ class Fusion {
   Fusion(Step& step, Window& window, int64_t channels, int weights_axis)
       : step_(step), window_(window), node_(step.nodes[0]), channels_(channels), weights_axis_(weights_axis) {
     step.values[kA] = node_->inputs[0];
-    if (const kit::Group group = step.lowering.group(node_)) {
+    if (const Group group = step.lowering.group(node_)) {
       step.values[kA] = group->input;
       prologue_ = group.prologue();
       epilogue_ = group.epilogue();
     }
-    bias_ = takes_zero_points(node_) ? nullptr : input_of(node_, 2);
+    bias_ = takes_zero_points(node_) ? nullptr : node_.input(2);
     if (bias_ == nullptr) bias_ = operand_of(epilogue_, MARQUET_FUSED_BIAS);
   }
 
@@ -89,7 +89,7 @@ class Fusion {
     }
     step_.describe(window_.formats);
     if (takes_zero_points(node_) && step_.values[kF] == nullptr)
-      window_.formats[kA].zero_point = zero_point_at(input_of(node_, 2), 0);
+      window_.formats[kA].zero_point = zero_point_at(node_.input(2), 0);
     return std::move(table_);
   }
 
@@ -117,20 +117,20 @@ class Fusion {
   }
 
   // A group's bias always is. A node's own may vary along any axes.
-  bool is_by_channel(kit::Value bias) const {
+  bool is_by_channel(Value bias) const {
     return find(epilogue_, MARQUET_FUSED_BIAS) != nullptr ||
            (bias.count() == channels_ && (channels_ == 1 || bias.shape().back() == channels_));
   }
 
   void take_zero_points() {
-    if (const kit::Value of_input = input_of(node_, 2)) {
+    if (const Value of_input = node_.input(2)) {
       need(of_input.count() == 1, "the input must have one zero point");
       if (!of_input.is_constant()) step_.values[kF] = of_input;
     }
-    const kit::Value of_weights = input_of(node_, 3);
+    const Value of_weights = node_.input(3);
     need(of_weights == nullptr || of_weights.count() == 1 ||
              (of_weights->rank == 1 && of_weights.count() == channels_ &&
-              weights_axis_ == (is(node_, "ConvInteger") ? 0 : node_->inputs[1]->rank - 1)),
+              weights_axis_ == (node_.is("ConvInteger") ? 0 : node_->inputs[1]->rank - 1)),
          "the weights' zero points must be per output channel");
     const Part scale = find(epilogue_, MARQUET_FUSED_SCALE);
     const Value factor = scale != nullptr ? scale->factor : nullptr;
@@ -143,7 +143,7 @@ class Fusion {
   }
 
   void take_quantization() {
-    const kit::Value weights = node_->inputs[1];
+    const Value weights = node_->inputs[1];
     need(weights.has_scales_along(weights_axis_) &&
              (weights.has_one_scale() || weights->quantization->count == channels_),
          "the weights' scales must be per output channel");
@@ -225,7 +225,7 @@ bool accepts_product(Group group) {
   const bool gives_bytes = group->nodes[0]->outputs[0]->quantization != nullptr;
   if (gives_bytes && !multiplies_bytes(group->nodes[0])) return false;
   format_of(group->output);
-  return std::ranges::all_of(kit::Group(group).epilogue(), [](Part part) {
+  return std::ranges::all_of(Group(group).epilogue(), [](Part part) {
     if (part->kind != MARQUET_FUSED_ACTIVATION) return part->kind <= MARQUET_FUSED_LOOKUP;
     return part->operand != nullptr || function_of(part).code != kIdentity;
   });

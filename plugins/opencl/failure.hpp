@@ -4,12 +4,9 @@
 
 #include <marquet/kit/errors.hpp>
 
-#include "text/format.hpp"
-
 namespace opencl {
 
 namespace kit = marquet::kit;
-using kit::Failure, kit::guarded, kit::host, kit::need, kit::refuse;
-using marquet::formatted;
+using kit::Failure, kit::host, kit::message, kit::need, kit::refuse;
 
 }  // namespace opencl

@@ -31,7 +31,7 @@ constexpr int kIntegerCodes[] = {
 
 const Entry* entry_of(Node node) {
   for (const Entry& entry : kEntries) {
-    if (is(node, entry.op)) return &entry;
+    if (node.is(entry.op)) return &entry;
   }
   return nullptr;
 }
@@ -43,19 +43,19 @@ bool is_elementwise(Node node) { return entry_of(node) != nullptr; }
 Function function_of(Node node) {
   const Entry& entry = *entry_of(node);
   Function function{.code = entry.code,
-                    .alpha = entry.alpha + real_of(node, "alpha"),
-                    .beta = entry.beta + real_of(node, "beta")};
-  if (text_of(node, "approximate") == "tanh") function.code = kGeluTanh;
-  for (int i = 1; is(node, "Clip") && i < node->input_count; ++i) {
+                    .alpha = entry.alpha + static_cast<float>(node.real("alpha")),
+                    .beta = entry.beta + static_cast<float>(node.real("beta"))};
+  if (node.text("approximate") == "tanh") function.code = kGeluTanh;
+  for (int i = 1; node.is("Clip") && i < node->input_count; ++i) {
     if (node->inputs[i] == nullptr) continue;
     need(node->inputs[i]->constant != nullptr, "Clip's bounds must be constant");
-    (i == 1 ? function.alpha : function.beta) = static_cast<float>(real_element(node->inputs[i]));
+    (i == 1 ? function.alpha : function.beta) = static_cast<float>(node.input(i).real());
   }
   return function;
 }
 
 std::vector<Value> operands_of(Node node) {
-  return {node->inputs, node->inputs + (is(node, "Clip") || is(node, "Expand") ? 1 : node->input_count)};
+  return {node->inputs, node->inputs + (node.is("Clip") || node.is("Expand") ? 1 : node->input_count)};
 }
 
 bool takes_integers(const Function& function) { return std::ranges::count(kIntegerCodes, function.code) > 0; }

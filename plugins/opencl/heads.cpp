@@ -25,7 +25,7 @@ Sizes Axes::strides(const int64_t* given) const {
 
 Sizes shape_by_head(Value value, int64_t heads) {
   const int64_t* shape = value->shape;
-  return value->rank == 4 ? shape_of(value)
+  return value->rank == 4 ? value.shape()
                           : Sizes{shape[0], heads, shape[1], shape[2] < 0 ? -1 : shape[2] / heads};
 }
 

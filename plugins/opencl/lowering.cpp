@@ -84,7 +84,7 @@ void Step::describe(Format* formats) const {
 
 std::array<Sizes, kSlots> Step::shapes() const {
   std::array<Sizes, kSlots> all;
-  for (int slot = 0; slot < kSlots; ++slot) all[slot] = shape_of(values[slot]);
+  for (int slot = 0; slot < kSlots; ++slot) all[slot] = values[slot].shape();
   return all;
 }
 
@@ -93,7 +93,7 @@ void Step::follow(Value input) {
 }
 
 void Step::add(const std::string& name, std::unique_ptr<Launch> launch) {
-  kit::Step step{.name = name, .nodes = {nodes.begin(), nodes.end()}};
+  kit::Step step{.name = name, .nodes = nodes};
   std::array<int64_t, kSlots> element_bytes{};
   for (int slot = 0; slot < kSlots; ++slot) {
     if (values[slot] == nullptr) continue;

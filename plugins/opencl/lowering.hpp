@@ -10,10 +10,8 @@
 
 namespace opencl {
 
-using Node = const marquet_node*;
-using Group = const marquet_group*;
-using Value = const marquet_value*;
-using kit::Order, kit::Sizes, kit::divide_up, kit::round_up;
+using kit::count_of, kit::divide_up, kit::round_up;
+using kit::Group, kit::Node, kit::Order, kit::Sizes, kit::Value;
 
 // The device, and one model's options for it.
 struct Target {
@@ -56,19 +54,10 @@ struct Step {
   bool tunable = false;
 };
 
-inline bool is(kit::Node node, std::string_view op) { return node.is(op); }
-inline Value input_of(kit::Node node, int index) { return node.input(index); }
 inline bool is_float32(Value value) { return value->dtype == kFloat32; }
 inline bool operator==(const Format& a, const Format& b) {
   return a.dtype == b.dtype && a.scale == b.scale && a.zero_point == b.zero_point;
 }
-inline Sizes shape_of(kit::Value value) { return value.shape(); }
-inline int64_t count_of(const Sizes& shape) { return kit::count_of(shape); }
-inline int64_t integer_of(kit::Node node, const char* name) { return node.integer(name); }
-inline float real_of(kit::Node node, const char* name) { return static_cast<float>(node.real(name)); }
-inline std::string_view text_of(kit::Node node, const char* name) { return node.text(name); }
-inline int axis_of(kit::Node node) { return node.axis(); }
-inline double real_element(kit::Value constant, int64_t index = 0) { return constant.real(index); }
 
 // Throws for a type that load() and store() don't take. real_format_of() also refuses plain integers.
 Format format_of(Value value);
@@ -78,7 +67,7 @@ Function function_of(const marquet_fused_op* op);
 
 // For Launch::complaint, of a Gather along an axis of this size.
 inline std::string index_complaint(Node node, int64_t size) {
-  return formatted("Gather \"{}\": an index is outside an axis of size {}", node->name, size);
+  return message("Gather \"{}\": an index is outside an axis of size {}", node->name, size);
 }
 
 // An operand's strides on the last axes of a result of this rank, and 0 where it repeats or is absent.

@@ -7,17 +7,16 @@ namespace {
 
 kit::MemoryKind::Traits traits_for(const Device& device, bool shared) {
   const uint32_t sources = shared ? MARQUET_SOURCE_HOST_POINTER : 0;
-  return {
-      .id = "opencl",
-      .flags = MARQUET_MEMORY_VIEWS | MARQUET_MEMORY_IN_PLACE,
-      .alignment = device.traits().alignment,
-      .maps = true,
-      .transfers = !shared,
-      .export_sources = sources,
-      .import_sources = sources,
-      .coherent = !shared,
-      // A device keeps its one context until the process ends.
-      .device = kit::message("{} {}", reinterpret_cast<uintptr_t>(&device), shared ? "shared" : "separate")};
+  return {.id = "opencl",
+          .flags = MARQUET_MEMORY_VIEWS | MARQUET_MEMORY_IN_PLACE,
+          .alignment = device.traits().alignment,
+          .maps = true,
+          .transfers = !shared,
+          .export_sources = sources,
+          .import_sources = sources,
+          .coherent = !shared,
+          // A device keeps its one context until the process ends.
+          .device = message("{} {}", reinterpret_cast<uintptr_t>(&device), shared ? "shared" : "separate")};
 }
 
 }  // namespace

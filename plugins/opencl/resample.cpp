@@ -27,19 +27,19 @@ int64_t padded_index(std::string_view mode, int64_t index, int64_t size) {
 // Appends the axis's table, and returns its taps for each output.
 int append_taps(Node node, int axis, std::vector<Tap>& table) {
   const int64_t outputs = node->outputs[0]->shape[axis];
-  if (is(node, "Pad")) {
-    const marquet_pads* pads = host->pads(node);
+  if (node.is("Pad")) {
+    const marquet_pads* pads = node.pads();
     need(pads != nullptr, "the pads are not known");
     const int64_t cropped = std::max<int64_t>(-pads->before[axis], 0);
     const int64_t kept = node->inputs[0]->shape[axis] - cropped + std::min<int64_t>(pads->after[axis], 0);
     for (int64_t i = 0; i < outputs; ++i) {
       const int64_t index =
-          padded_index(text_of(node, "mode"), i - std::max<int64_t>(pads->before[axis], 0), kept);
+          padded_index(node.text("mode"), i - std::max<int64_t>(pads->before[axis], 0), kept);
       table.push_back({static_cast<int>(index < 0 ? -1 : index + cropped), 1});
     }
     return 1;
   }
-  const marquet_resize_filter* filter = host->resize_filter(node, axis);
+  const marquet_resize_filter* filter = node.resize_filter(axis);
   need(filter != nullptr && filter->extrapolates == 0, "a Resize that extrapolates is not supported");
   for (int64_t i = 0; i < outputs * filter->taps; ++i)
     table.push_back({static_cast<int>(filter->indices[i]), filter->weights[i]});
@@ -54,9 +54,9 @@ bool is_identity(const std::vector<Tap>& table, int64_t outputs) {
 }
 
 float fill_of(Node node) {
-  const Value fill = is(node, "Pad") ? input_of(node, 2) : nullptr;
+  const Value fill = node.is("Pad") ? node.input(2) : nullptr;
   need(fill == nullptr || fill->constant != nullptr, "Pad's value must be constant");
-  return fill == nullptr ? 0 : static_cast<float>(real_element(fill));
+  return fill == nullptr ? 0 : static_cast<float>(fill.real());
 }
 
 void check_resample(Node node) {
@@ -67,7 +67,7 @@ void check_resample(Node node) {
 
 void lower_resample(Step& step) {
   const Node node = step.nodes[0];
-  const Sizes shape = shape_of(node->outputs[0]);
+  const Sizes shape = node.output().shape();
   step.follow(step.values[0] = node->inputs[0]);
   need(!shape.empty(), "a tensor without axes is not supported");
   const Order axes(step.orders[kY].rbegin(), step.orders[kY].rend());
@@ -99,7 +99,7 @@ void lower_resample(Step& step) {
 
 }  // namespace
 
-constexpr Family kResample{[](Node node) { return is(node, "Pad") || is(node, "Resize"); }, check_resample,
+constexpr Family kResample{[](Node node) { return node.is("Pad") || node.is("Resize"); }, check_resample,
                            lower_resample};
 
 }  // namespace opencl

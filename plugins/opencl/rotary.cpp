@@ -34,10 +34,10 @@ class TokenStep {
     if (positions != nullptr)
       take(kE, positions, Axes({unless_repeated(positions, 0), {}, unless_repeated(positions, 1), {}}));
     parameters.pairs = static_cast<int>(cosines->shape[cosines->rank - 1]);
-    parameters.interleaved = integer_of(step_.nodes[0], "interleaved") != 0;
+    parameters.interleaved = step_.nodes[0].integer("interleaved") != 0;
     parameters.table_rows = is_by_token ? parameters.tokens : static_cast<int>(cosines->shape[0]);
     if (!is_by_token)
-      complain(formatted("a position is outside the rotary table of {}", parameters.table_rows));
+      complain(message("a position is outside the rotary table of {}", parameters.table_rows));
   }
 
   void place(Value places, int meaning) {
@@ -45,7 +45,7 @@ class TokenStep {
     // There is one for each batch entry, on whichever axis.
     const auto longest =
         static_cast<int>(std::max_element(places->shape, places->shape + places->rank) - places->shape);
-    need(places->rank == 0 || places->shape[longest] >= count_of(shape_of(places)),
+    need(places->rank == 0 || places->shape[longest] >= count_of(places.shape()),
          "the indices must lie on one axis");
     take(kF, places, Axes({{.from = places->rank == 0 ? -1 : longest}, {}, {}, {}}));
     parameters.places = meaning;
@@ -62,7 +62,7 @@ class TokenStep {
   }
 
   void complain(const std::string& cause) {
-    complaint_ = formatted("{} \"{}\": {}", step_.nodes[0]->op, step_.nodes[0]->name, cause);
+    complaint_ = message("{} \"{}\": {}", step_.nodes[0]->op, step_.nodes[0]->name, cause);
   }
 
   void add() {
@@ -103,7 +103,7 @@ void check_rotary(Node node) {
 }
 
 void lower_rotary(Step& step) {
-  const kit::Node node = step.nodes[0];
+  const Node node = step.nodes[0];
   TokenStep tokens(step, node.input(0), node.output(), node.integer("num_heads"));
   tokens.rotate(node.input(1), node.input(2), node.input(3));
   tokens.parameters.least_position = -tokens.parameters.table_rows;
@@ -112,29 +112,29 @@ void lower_rotary(Step& step) {
 
 void check_scatter(Node node) {
   for (const Value value : {node->inputs[0], node->inputs[1], node->outputs[0]}) need_floats(value);
-  need(text_of(node, "mode") != "circular", "a circular cache is not supported");
+  need(node.text("mode") != "circular", "a circular cache is not supported");
   const int64_t rank = node->inputs[0]->rank;
-  need((rank == 3 || rank == 4) && axis_of(node) == rank - 2,
+  need((rank == 3 || rank == 4) && node.axis() == rank - 2,
        "a cache must have 3 or 4 axes, with its tokens on the last but one");
-  const Value starts = input_of(node, 2);
+  const Value starts = node.input(2);
   need(starts == nullptr || starts->dtype == kInt32 || starts->dtype == kInt64,
        "indices must be int32 or int64");
 }
 
 void lower_scatter(Step& step) {
-  const kit::Node node = step.nodes[0];
+  const Node node = step.nodes[0];
   TokenStep tokens(step, node.input(1), node.output(), 1);
   tokens.update(node.input(0));
   if (tokens.parameters.tokens > 0) tokens.place(node.input(2), kStarts);
-  tokens.complain(formatted("{} rows at their index don't fit a cache of {}", tokens.parameters.tokens,
-                            tokens.parameters.past_rows));
+  tokens.complain(message("{} rows at their index don't fit a cache of {}", tokens.parameters.tokens,
+                          tokens.parameters.past_rows));
   tokens.add();
 }
 
 }  // namespace
 
 Value add_group_query_tokens(const Step& owner, GroupQueryInput input, int64_t most_length) {
-  const kit::Node node = owner.nodes[0];
+  const Node node = owner.nodes[0];
   const bool rotates = input != kGroupValue && node.input(kGroupCosines) != nullptr;
   const bool is_query = input == kGroupQuery;
   const Value past = node.input(input == kGroupKey ? kGroupPastKey : kGroupPastValue);
@@ -151,8 +151,8 @@ Value add_group_query_tokens(const Step& owner, GroupQueryInput input, int64_t m
   return result;
 }
 
-constexpr Family kRotary{[](Node node) { return is(node, "RotaryEmbedding"); }, check_rotary, lower_rotary};
-constexpr Family kTensorScatter{[](Node node) { return is(node, "TensorScatter"); }, check_scatter,
+constexpr Family kRotary{[](Node node) { return node.is("RotaryEmbedding"); }, check_rotary, lower_rotary};
+constexpr Family kTensorScatter{[](Node node) { return node.is("TensorScatter"); }, check_scatter,
                                 lower_scatter};
 
 }  // namespace opencl

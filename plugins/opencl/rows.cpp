@@ -21,8 +21,7 @@ constexpr int kOwnersInSector = 2;
 
 // Of floats: TFLite rounds the mean of bytes in its own way. False while sizes are unknown.
 bool pools_whole_images(Node node) {
-  const marquet_spatial* spatial =
-      is(node, "MaxPool") || is(node, "AveragePool") ? host->spatial(node) : nullptr;
+  const marquet_spatial* spatial = node.is("MaxPool") || node.is("AveragePool") ? node.spatial() : nullptr;
   if (spatial == nullptr || node->inputs[0]->quantization != nullptr) return false;
   for (int axis = 0; axis < spatial->rank; ++axis) {
     if (spatial->kernel[axis] != spatial->input[axis] || spatial->output[axis] != 1 ||
@@ -40,9 +39,9 @@ int kind_of(Node node) {
       "ReduceSum", "ReduceMean", "ReduceMax",          "ReduceMin",        "ReduceSumSquare", "ReduceL2",
       "Softmax",   "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization"};
   for (int kind = 0; kind <= kL2Norm; ++kind) {
-    if (is(node, kOps[kind])) return kind;
+    if (node.is(kOps[kind])) return kind;
   }
-  if (pools_whole_images(node)) return is(node, "MaxPool") ? kFoldMax : kFoldMean;
+  if (pools_whole_images(node)) return node.is("MaxPool") ? kFoldMax : kFoldMean;
   return -1;
 }
 
@@ -50,7 +49,7 @@ bool scales(int kind) { return kind == kLayerNorm || kind == kRmsNorm; }
 
 bool sums_integers(Node node) {
   const Value input = node->inputs[0];
-  return is(node, "ReduceSum") && input->quantization == nullptr &&
+  return node.is("ReduceSum") && input->quantization == nullptr &&
          (input->dtype == kInt32 || input->dtype == kInt64);
 }
 
@@ -59,7 +58,7 @@ void check(Node node) {
   real_format_of(node->inputs[0]);
   real_format_of(node->outputs[0]);
   need(node->output_count == 1, "only the first output is supported");
-  need(!is(node, "LpNormalization") || integer_of(node, "p") == 2, "only the L2 norm is supported");
+  need(!node.is("LpNormalization") || node.integer("p") == 2, "only the L2 norm is supported");
   for (int i = 1; scales(kind_of(node)) && i < node->input_count; ++i) {
     if (node->inputs[i] != nullptr) real_format_of(node->inputs[i]);
   }
@@ -68,9 +67,9 @@ void check(Node node) {
 // One bit for each axis along which a row runs.
 int64_t row_axes(Node node, int kind) {
   const int64_t beyond = int64_t{1} << node->inputs[0]->rank;
-  if (pools_whole_images(node)) return host->spatial(node)->channels_last != 0 ? beyond / 2 - 2 : beyond - 4;
-  if (kind < kSoftmax) return host->reduced_axes(node);
-  const int64_t first = int64_t{1} << axis_of(node);
+  if (pools_whole_images(node)) return node.spatial()->channels_last != 0 ? beyond / 2 - 2 : beyond - 4;
+  if (kind < kSoftmax) return node.reduced_axes();
+  const int64_t first = int64_t{1} << node.axis();
   return scales(kind) ? beyond - first : first;
 }
 
@@ -198,7 +197,7 @@ void take_operands(Step& step, int kind) {
   const Node node = step.nodes[0];
   step.values[kA] = node->inputs[0];
   for (int i = 1; scales(kind) && i < node->input_count; ++i) step.values[i] = node->inputs[i];
-  const kit::Group group = step.group;
+  const Group group = step.group;
   if (group == nullptr || group->kind != MARQUET_GROUP_NORMALIZATION) return;
   for (const marquet_fused_op* op : group.epilogue())
     step.values[op->kind == MARQUET_FUSED_SCALE ? kB : kC] = op->operand;
@@ -218,12 +217,12 @@ void lower(Step& step) {
   take_operands(step, kind);
   step.follow(step.values[kA]);
   step.orders[kZ] = step.orders[kY];
-  const RowShape shape(shape_of(step.values[kA]), axes, step.lowering.order(step.values[kA]));
+  const RowShape shape(step.values[kA].shape(), axes, step.lowering.order(step.values[kA]));
   if (sums_integers(node)) {
     lower_integers(step, shape);
     return;
   }
-  parameters.epsilon = real_of(node, "epsilon");
+  parameters.epsilon = static_cast<float>(node.real("epsilon"));
   parameters.activation = step.activation;
   parameters.parts = parts_for(shape, step.target.device.traits(),
                                step.target.launch("rows")->limit_group(MOST_ROW_WORKERS));

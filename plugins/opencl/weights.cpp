@@ -55,10 +55,10 @@ struct Packer {
 Place pack_constant(const Step& step, Value weights, Packer& packer, int64_t bytes) {
   const WeightAxes& axes = packer.axes;
   const std::string tag =
-      formatted("panels {} {} {} {}", axes.depth, axes.column, axes.groups, axes.taps.size());
+      message("panels {} {} {} {}", axes.depth, axes.column, axes.groups, axes.taps.size());
   const auto fill = [&](kit::Address panels) {
     const std::unique_ptr<Launch> launch = step.target.launch("pack");
-    const Sizes shape = shape_of(weights);
+    const Sizes shape = weights.shape();
     packer(*launch, {dense_strides(shape).data()});
     const int64_t given_bytes = count_of(shape) * weights->element_bytes;
     Owned<cl_mem> given;
@@ -115,23 +115,23 @@ int64_t pack_weights(Step& step, Launch& launch, Window& window, const WeightAxe
 }
 
 void check_product_types(Node node) {
-  need(text_of(node, "quantize_input").empty(), "dynamic range quantisation is not supported");
+  need(node.text("quantize_input").empty(), "dynamic range quantisation is not supported");
   const Value weights = node->inputs[1];
   if (takes_zero_points(node)) {
-    const Value zero_points = input_of(node, 3);
+    const Value zero_points = node.input(3);
     need(zero_points == nullptr || zero_points->constant != nullptr,
          "the weights' zero points must be constant");
     need(node->inputs[0]->quantization == nullptr && weights->quantization == nullptr,
          "the factors must be plain bytes");
     return;
   }
-  const Value bias = input_of(node, 2);
+  const Value bias = node.input(2);
   const char* mixed = "the input and the weights must be both floats or both quantised";
   real_format_of(node->inputs[0]);
   real_format_of(node->outputs[0]);
   if (!multiplies_bytes(node)) {
-    if (is(node, "MatMul") && has_codes(node)) {
-      codes_of(weights, integer_of(node, "transpose_b") != 0 ? 1 : 0);
+    if (node.is("MatMul") && has_codes(node)) {
+      codes_of(weights, node.integer("transpose_b") != 0 ? 1 : 0);
     } else {
       need(is_float(weights), "{}", mixed);
     }

@@ -20,7 +20,7 @@ Window unit_window() {
 }
 
 marquet_spatial read_geometry(Node node, Window& window) {
-  const marquet_spatial* given = host->spatial(node);
+  const marquet_spatial* given = node.spatial();
   need(given != nullptr && given->rank <= 3, "more than three spatial axes are not supported");
   window.rows = window.input[0] = window.output[0] = static_cast<int>(given->batch);
   for (int axis = 0; axis < given->rank; ++axis) {
@@ -65,7 +65,7 @@ void read_images(const marquet_spatial& spatial, const std::array<Sizes, kSlots>
   window.strides[kZ][4] = 1;
 }
 
-bool is_matrix_product(Node node) { return is(node, "MatMul") || is(node, "MatMulInteger"); }
+bool is_matrix_product(Node node) { return node.is("MatMul") || node.is("MatMulInteger"); }
 
 void set_divisors(Window& window) {
   std::transform(window.output + 1, window.output + 4, window.row_axes, divisor_of);
@@ -144,7 +144,7 @@ Arithmetic arithmetic_of(const Step& step, const Window& window) {
     return {.name = "i8", .macros = "-DINTEGER", .longest_run = device.is_cpu ? 0 : BYTE_RUN};
   if (has_codes(node)) {
     const int bits = window.codes.code_bits;
-    return {.name = formatted("q{}", bits), .macros = formatted("-DCODE_BITS={}", bits)};
+    return {.name = message("q{}", bits), .macros = message("-DCODE_BITS={}", bits)};
   }
   if (packed_dtype(step) == kFloat32) return {.name = "f32", .macros = ""};
   // Attention's products, whose factors are both computed, often pass the range of halves.
@@ -160,13 +160,13 @@ bool masks_padding(const Window& window) {
 
 std::unique_ptr<Launch> launch_product(const Step& step, const Window& window, std::string macros,
                                        const Tiling& tiling) {
-  macros += formatted(" -DITEM_ROWS={}", tiling.item_rows);
+  macros += message(" -DITEM_ROWS={}", tiling.item_rows);
   if (window.formats[kA].dtype == kFloat16) macros += " -DHALF_INPUT";
   if (window.prologue_shifts_at >= 0) macros += " -DPROLOGUE";
   if (window.prologue_shifts_at >= 0 && window.prologue_scales_at < 0)
-    macros += formatted(" -DGATE={}", window.formats[kF].dtype);
+    macros += message(" -DGATE={}", window.formats[kF].dtype);
   if (!tiling.is_staged && masks_padding(window)) macros += " -DMASKED";
-  if (is(step.nodes[0], "ConvTranspose")) macros += " -DTRANSPOSED";
+  if (step.nodes[0].is("ConvTranspose")) macros += " -DTRANSPOSED";
   std::unique_ptr<Launch> launch =
       step.target.launch(tiling.is_staged ? "staged_product" : "product", macros);
   launch->is_wide = true;
@@ -180,7 +180,7 @@ void add_product(Step& step, Window window, int64_t batches, const WeightAxes& a
   const Node node = step.nodes[0];
   const Device::Traits& device = step.target.device.traits();
   Table table = take_operands(step, window, window.columns * axes.groups, axes.column);
-  need(!masks_padding(window) || count_of(shape_of(node->inputs[0])) > 0, "the input is all padding");
+  need(!masks_padding(window) || count_of(node.input(0).shape()) > 0, "the input is all padding");
   if (has_codes(node)) window.codes = codes_of(node->inputs[1], axes.depth);
   const Arithmetic arithmetic = arithmetic_of(step, window);
   const ProductSizes sizes{.batches = batches,
@@ -215,7 +215,7 @@ void add_product(Step& step, Window window, int64_t batches, const WeightAxes& a
     bound.set_table(table);
     bound.configure(window, work_items_of(window.tiles, batches));
   };
-  step.add(formatted("{}{}", is_matrix_product(node) ? "matmul_" : "conv_", arithmetic.name),
+  step.add(message("{}{}", is_matrix_product(node) ? "matmul_" : "conv_", arithmetic.name),
            std::move(launch));
 }
 
@@ -241,7 +241,7 @@ void lower_depthwise(Step& step, Window window, const marquet_spatial& spatial) 
 }
 
 void lower_convolution(Step& step) {
-  const bool transposed = is(step.nodes[0], "ConvTranspose");
+  const bool transposed = step.nodes[0].is("ConvTranspose");
   Window window = unit_window();
   const marquet_spatial spatial = read_geometry(step.nodes[0], window);
   window.padded |= transposed;
@@ -269,10 +269,10 @@ void lower_convolution(Step& step) {
 
 // A product of matrices, seen as batch axes, rows and columns, whichever of them its operands lack.
 struct Matrices {
-  explicit Matrices(Node node) : a(shape_of(node->inputs[0])), b(shape_of(node->inputs[1])) {
-    const Sizes result = shape_of(node->outputs[0]);
-    transpose_a = has_rows() && integer_of(node, "transpose_a") != 0;
-    transpose_b = has_columns() && integer_of(node, "transpose_b") != 0;
+  explicit Matrices(Node node) : a(node.input(0).shape()), b(node.input(1).shape()) {
+    const Sizes result = node.output().shape();
+    transpose_a = has_rows() && node.integer("transpose_a") != 0;
+    transpose_b = has_columns() && node.integer("transpose_b") != 0;
     batch.assign(result.begin(), result.end() - has_rows() - has_columns());
     rows = has_rows() ? result[batch.size()] : 1;
     columns = has_columns() ? result.back() : 1;
@@ -349,8 +349,8 @@ void lower_pool(Step& step) {
   Window window = unit_window();
   const marquet_spatial spatial = read_geometry(node, window);
   window.columns = static_cast<int>(spatial.channels);
-  window.takes_maximum = is(node, "MaxPool");
-  window.counts_padding = integer_of(node, "count_include_pad") != 0;
+  window.takes_maximum = node.is("MaxPool");
+  window.counts_padding = node.integer("count_include_pad") != 0;
   step.values[kA] = node->inputs[0];
   window.activation = step.activation;
   step.describe(window.formats);
@@ -372,12 +372,11 @@ void lower_pool(Step& step) {
 
 constexpr Family kProducts{
     [](Node node) {
-      return is(node, "Conv") || is(node, "ConvTranspose") || is(node, "ConvInteger") ||
-             is_matrix_product(node);
+      return node.is("Conv") || node.is("ConvTranspose") || node.is("ConvInteger") || is_matrix_product(node);
     },
     check_product_types,
     [](Step& step) { (is_matrix_product(step.nodes[0]) ? lower_matrix_product : lower_convolution)(step); }};
-constexpr Family kPools{[](Node node) { return is(node, "MaxPool") || is(node, "AveragePool"); }, check_pool,
+constexpr Family kPools{[](Node node) { return node.is("MaxPool") || node.is("AveragePool"); }, check_pool,
                         lower_pool};
 
 }  // namespace opencl

@@ -9,7 +9,7 @@ namespace opencl {
 using Table = std::vector<int32_t>;
 
 // ConvInteger and MatMulInteger, which take zero points in place of a bias.
-inline bool takes_zero_points(Node node) { return is(node, "ConvInteger") || is(node, "MatMulInteger"); }
+inline bool takes_zero_points(Node node) { return node.is("ConvInteger") || node.is("MatMulInteger"); }
 inline bool multiplies_bytes(Node node) {
   return node->inputs[0]->quantization != nullptr || takes_zero_points(node);
 }
