@@ -148,7 +148,7 @@ Tiling choose_tiling(const ProductSizes& sizes, const Device::Traits& device, co
   Chooser chooser(sizes, device);
   const auto largest = static_cast<int>(std::min<int64_t>(device.largest_group, PRODUCT_GROUP));
   const int largest_split = device.local_memory_bytes >= kSplitBytes ? std::min(largest, limits.direct) : 1;
-  chooser.offer_direct(kOneRow, largest_split);
+  if (sizes.rows < kDirect.item_rows) chooser.offer_direct(kOneRow, largest_split);
   if (sizes.rows > 1) chooser.offer_direct(kDirect, largest_split);
   if (device.has_local_memory && device.local_memory_bytes >= kStagedBytes &&
       std::min(largest, limits.staged) == PRODUCT_GROUP) {

@@ -122,11 +122,12 @@ def convolve(case, channels, filters, size, groups, last, op="Conv", more=(), x=
 
 
 def prologues():
-    for size, channels, filters in [(2, 70, 9), (5, 44, 30), (5, 45, 30)]:
+    for height, channels, filters in [(1, 70, 9), (2, 46, 9), (10, 44, 60), (10, 45, 60)]:
         for has_gate in [False, True]:
             case = Case()
-            scale = case.input(2, 1, 1, channels) if has_gate else case.constant(channels)
-            x = case.op("Mul", [case.input(2, size, size - 1, channels), scale])
+            images = min(height, 2)
+            scale = case.input(images, 1, 1, channels) if has_gate else case.constant(channels)
+            x = case.op("Mul", [case.input(images, height, 2, channels), scale])
             x = case.op("Relu", [case.op("Add", [x, case.constant(channels)])])
             geometry = {"pads": [0, 1, 0, 0], "channels_last": 1}
             x = case.op("Conv", [x, case.constant(filters, channels, 1, 1)], geometry)
@@ -134,14 +135,14 @@ def prologues():
 
 
 def transposed():
-    for size, channels, filters in [(1, 40, 9), (3, 22, 30)]:
+    for height, width, channels, filters in [(1, 1, 40, 9), (1, 3, 40, 9), (3, 3, 22, 30)]:
         case = Case()
-        factors = [case.input(1, channels, size, size + 1), case.constant(channels, filters, 3, 3)]
-        case.check(case.op("ConvTranspose", factors, {"strides": [2, 2], "pads": [1, 0, 0, 1]}), "conv_f32")
+        factors = [case.input(1, channels, height, width), case.constant(channels, filters, 3, 3)]
+        case.check(case.op("ConvTranspose", factors, {"strides": [2, 2], "pads": [1, 0, 1, 1]}), "conv_f32")
 
 
 def halves():
-    for rows, depth, columns in [ONE_ROW[1], FEW_ROWS[1], *MANY_ROWS[:2]]:
+    for rows, depth, columns in [ONE_ROW[1], FEW_ROWS[2], *MANY_ROWS[:2]]:
         case = Case()
         factors = [case.input(rows, depth, dtype=np.float16), case.constant(depth, columns, dtype=np.float16)]
         case.check(case.op("MatMul", factors), "matmul_f16", tolerance=3e-3, precision="f16")
@@ -184,11 +185,11 @@ def quantised():
         case.check(with_epilogue(case, x, shape, scale, "tflite"), kernel, tolerance=0)
 
     # Sums that a float can't hold, of the largest odd products.
-    for rows, columns in [(1, 70), (4, 70), (60, 60)]:
+    for rows, columns in [(1, 70), (4, 70), (50, 50)]:
         case = Case()
         factors = [
-            case.given(np.full((rows, 1101), 255, np.uint8)),
-            case.given(np.full((1101, columns), 255, np.uint8)),
+            case.given(np.full((rows, 601), 255, np.uint8)),
+            case.given(np.full((601, columns), 255, np.uint8)),
         ]
         case.check(case.op("MatMulInteger", factors), "matmul_i8", tolerance=0)
 
@@ -203,7 +204,7 @@ def dynamic():
         x = case.op("Mul", [case.op("Cast", [x], {"to": 1}), scales])
         return case.op("Relu", [case.op("Add", [x, case.constant(*by_channel)])])
 
-    for rows, depth, columns in [ONE_ROW[1], FEW_ROWS[1], MANY_ROWS[0]]:
+    for rows, depth, columns in [ONE_ROW[1], FEW_ROWS[2], MANY_ROWS[0]]:
         case = Case()
         factors = [case.input(rows, depth, dtype=np.uint8), case.constant(depth, columns, dtype=np.int8)]
         zero_points = [case.input(dtype=np.uint8), case.constant(columns, dtype=np.int8)]

@@ -28,7 +28,7 @@ def status(key):
     return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if line.startswith(key))
 
 def first_result(path):
-    loaded = marquet.load(path, threads=1)
+    loaded = marquet.load(path, threads=1, backends=[sys.argv[3]])
     for value in (0, 1):  # Each branch of an If.
         loaded.run({one.name: np.full(one.shape, value, one.dtype) for one in loaded.inputs})
     return loaded
@@ -112,9 +112,11 @@ KINDS = {
 }
 
 
-def memory_in_files(small, large):
+def memory_in_files(small, large, backend="cpu"):
     """What the large model keeps resident, and its peak, in multiples of its file's size."""
-    report = subprocess.run([sys.executable, "-c", MEASURE, small, large], check=True, capture_output=True)
+    report = subprocess.run(
+        [sys.executable, "-c", MEASURE, small, large, backend], check=True, capture_output=True
+    )
     return [int(word) / large.stat().st_size for word in report.stdout.split()]
 
 

@@ -6,7 +6,8 @@
 #ifdef INTEGER
 #define LOAD load_bytes
 #else
-#define LOAD(data, at, stride, count, format) (are_floats ? load_floats(data, at, kFloat32) : load(data, at, stride, count, format))
+#define LOAD(data, at, stride, count, format) \
+  (are_floats ? load_floats(data, at, kFloat32) : load(data, at, stride, count, format))
 #endif
 
 INLINED bool has_float_vectors(constant Window* p, int slot) {
@@ -79,7 +80,8 @@ WIDE_KERNEL(Window) {
 #ifdef INTEGER
   const bool are_floats = false;
 #else
-  const bool are_floats = count == LANES && has_float_vectors(p, kA) && (p->formats[kB].dtype == 0 || has_float_vectors(p, kB));
+  const bool are_floats =
+      count == LANES && has_float_vectors(p, kA) && (p->formats[kB].dtype == 0 || has_float_vectors(p, kB));
 #endif
   if (are_floats) {
     add_taps(&operands, AT(a), AT(b), place, column, true, sums, counted);

@@ -9,13 +9,13 @@ typedef JOIN(int, LANES) Ints;
 #define TO(type) JOIN(convert_##type, LANES)
 #define BITS_AS(type) JOIN(as_##type, LANES)
 
+// A GPU keeps what a function gets by pointer in registers only if the function is inlined.
+#define INLINED static __attribute__((always_inline))
 // Drivers for CPUs take seconds to compile what is inlined many times.
 #ifdef ON_CPU
 #define OUTLINED static __attribute__((noinline))
-#define INLINED static __attribute__((always_inline))
 #else
 #define OUTLINED static
-#define INLINED static
 #endif
 
 // Views are offsets, since sub-buffers must be aligned far more coarsely.

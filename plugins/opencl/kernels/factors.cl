@@ -88,7 +88,8 @@ INLINED float4 load_four(global const uchar* data, int at, int count, int dtype)
   if (count == 4 && dtype == kFloat32) return vload4(0, (global const float*)data + at);
 #endif
   return (float4)(load_float(data, at, dtype), count > 1 ? load_float(data, at + 1, dtype) : 0.0f,
-                  count > 2 ? load_float(data, at + 2, dtype) : 0.0f, count > 3 ? load_float(data, at + 3, dtype) : 0.0f);
+                  count > 2 ? load_float(data, at + 2, dtype) : 0.0f,
+                  count > 3 ? load_float(data, at + 3, dtype) : 0.0f);
 }
 
 INLINED float4 do_prologue(const Operands* of, float4 x, int image, int channel, int count) {
@@ -165,13 +166,15 @@ typedef struct {
 } Decoding;
 
 // For the block that term k is in.
-INLINED void find_decoding(const Operands* of, global const uchar* b, int8 batch, uint column, int k, Decoding* decoding) {
+INLINED void find_decoding(const Operands* of, global const uchar* b, int8 batch, uint column, int k,
+                           Decoding* decoding) {
   constant Window* p = of->p;
 #if defined(CODE_BITS)
   global const int* block = (global const int*)b + p->codes.blocks_at +
                             (column / PANEL_COLUMNS * p->codes.blocks + quotient(k, &p->codes.block)) * BLOCK_WORDS;
   decoding->scales = BITS_AS(float)(load_words(block, column % PANEL_COLUMNS));
-  decoding->zero_points = TO(int)(((global const JOIN(uchar, LANES)*)(block + PANEL_COLUMNS))[column % PANEL_COLUMNS / LANES]);
+  decoding->zero_points =
+      TO(int)(((global const JOIN(uchar, LANES)*)(block + PANEL_COLUMNS))[column % PANEL_COLUMNS / LANES]);
 #elif defined(INTEGER)
   global const int* table = of->table;
   decoding->zero_points = CHANNELS(kWeightZeroPoints, batch.s5 + column);

@@ -43,8 +43,8 @@ INLINED FourInputs fetch_inputs(const Source* source, int at, int step, int coun
 }
 
 // For the stage that starts at this quad, of `quads`.
-INLINED void fetch(const Operands* of, const Item* item, const Source* source, global const uchar* b, const Share* share,
-                   int first, int quads, Fetched* to) {
+INLINED void fetch(const Operands* of, const Item* item, const Source* source, global const uchar* b,
+                   const Share* share, int first, int quads, Fetched* to) {
   constant Window* p = of->p;
   const int step = p->strides[kA][4];
   int quad = first + share->input_quad;

@@ -65,7 +65,8 @@ INLINED void add_slices(constant Window* p, const Item* item, Sums* sums, local 
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int left = SLICES / 2; left >= in_series; left /= 2) {
-      for (int i = 0; i < round && item->slice < left; ++i) own[i * PRODUCT_GROUP] += own[i * PRODUCT_GROUP + left * one_slice];
+      for (int i = 0; i < round && item->slice < left; ++i)
+        own[i * PRODUCT_GROUP] += own[i * PRODUCT_GROUP + left * one_slice];
       barrier(CLK_LOCAL_MEM_FENCE);
     }
     for (int i = (item->slice - first) & (SLICES - 1); i < round; i += SLICES) {

@@ -101,7 +101,8 @@ typedef Reals Sums;
 #endif
 
 INLINED bool is_plain(const Operands* of, int8 batch, int dtype) {
-  return of->p->plain_dtype == dtype && CAN_LOAD_PLAIN(of->c, batch.s2, kFloat32) && CAN_LOAD_PLAIN(of->d, batch.s3, dtype);
+  return of->p->plain_dtype == dtype && CAN_LOAD_PLAIN(of->c, batch.s2, kFloat32) &&
+         CAN_LOAD_PLAIN(of->d, batch.s3, dtype);
 }
 
 // Adding -0 changes nothing.
