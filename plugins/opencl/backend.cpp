@@ -66,7 +66,7 @@ class Backend : public kit::Backend {
   bool accepts(Group group) const override { return opencl::accepts(group); }
 
   bool takes_float16(Node /*node*/) const noexcept override { return true; }
-  uint64_t flags() const override { return MARQUET_BACKEND_READS_CACHES; }
+  uint64_t flags() const override { return MARQUET_BACKEND_READS_CACHES | MARQUET_BACKEND_READS_PACKED; }
 
   void lower(kit::Lowering& lowering) override {
     lowering.for_each_open([&](Node node) {
