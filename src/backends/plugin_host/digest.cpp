@@ -1,10 +1,11 @@
 #include "backends/plugin_host/digest.hpp"
 
 #define XXH_INLINE_ALL
+// Its forced inlining fails to build at -Og.
+#define XXH_NO_INLINE_HINTS 1
 #include <xxhash.h>
 
-#include <cinttypes>
-#include <cstdio>
+#include "text/format.hpp"
 
 namespace marquet::plugin {
 
@@ -20,9 +21,7 @@ Digest& Digest::append(const void* bytes, size_t count) {
 
 std::string Digest::text() const {
   const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
-  char digits[kDigits + 1];
-  std::snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-  return digits;
+  return formatted("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace marquet::plugin
