@@ -69,7 +69,7 @@ class MockKind final : public MemoryKind {
 
   std::shared_ptr<void> allocate(int64_t bytes) override {
     const Tensor exported = (traits.export_sources & kDescriptor) != 0 ? in_a_descriptor(bytes) : Tensor();
-    const std::shared_ptr<void> memory =
+    std::shared_ptr<void> memory =
         exported.has_value() ? std::shared_ptr<void>(std::make_shared<Tensor>(exported), exported.address())
                              : allocate_aligned(bytes);
     std::memset(memory.get(), 0xff, bytes);

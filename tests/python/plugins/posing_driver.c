@@ -1,4 +1,4 @@
-// Preloaded in front of the OpenCL loader, this makes the real driver pose as a GPU, which variables describe:
+// Preloaded in front of the OpenCL loader, this makes the real driver pose as the GPU that these describe:
 //
 //   UNITS      Its compute units.
 //   DISCRETE   1 if it has local and global memory of its own, and 0 if it has neither, as on a phone.
@@ -15,7 +15,7 @@
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), #name))
 
-static int setting(const char* name) { return atoi(getenv(name)); }
+static int setting(const char* name) { return (int)strtol(getenv(name), NULL, 10); }
 
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t room, void* value, size_t* bytes) {
   const cl_int status = REAL(clGetDeviceInfo)(device, name, room, value, bytes);
@@ -58,11 +58,11 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
   cl_device_id device = NULL;
   char options[1000] = "";
   size_t required[3] = {0};
-  REAL(clGetKernelInfo)(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
-  REAL(clGetCommandQueueInfo)(queue, CL_QUEUE_DEVICE, sizeof device, &device, NULL);
+  REAL(clGetKernelInfo)(kernel, CL_KERNEL_PROGRAM, sizeof(cl_program), (void*)&program, NULL);
+  REAL(clGetCommandQueueInfo)(queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), (void*)&device, NULL);
   REAL(clGetProgramBuildInfo)(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof options, options, NULL);
-  REAL(clGetKernelWorkGroupInfo)
-  (kernel, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required, NULL);
+  REAL(clGetKernelWorkGroupInfo)(kernel, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required,
+                                 NULL);
   fprintf(stderr, "<launch> %zu %zu %s%s\n", items[0], group[0], options, required[0] ? " fixed_group" : "");
   if (rank != 1 || group[0] > (size_t)setting("GROUP")) return CL_INVALID_WORK_GROUP_SIZE;
   if (setting("IDLE")) return REAL(clEnqueueMarkerWithWaitList)(queue, count, earlier, event);
