@@ -53,9 +53,6 @@ class Aliaser {
 
  private:
   int64_t element_bytes(PieceId id) const { return dtype_size(schedule_.dtype(id)); }
-  bool has_gaps(PieceId id) const {
-    return extent_of(schedule_.shape(id), pieces_[id].strides) > element_count(schedule_.shape(id));
-  }
   Spot spot_of(PieceId id) const { return {id, pieces_[id].root, pieces_[id].offset, pieces_[id].strides}; }
 
   void settle(Spot spot) {
@@ -138,7 +135,7 @@ class Aliaser {
         return "the buffer is not aligned for the backend to import";
       // A device hands back all the bytes that a view spans, and those in its gaps may not be ours to write.
       if (root.home == Home::kOutput && !traits.addressable && buffer &&
-          buffer->memory.spare_bytes == kNone && has_gaps(spot.root))
+          buffer->memory.spare_bytes == kNone && schedule_.has_gaps(spot.root))
         return "the buffer has gaps, which the backend would write back";
     }
     for (const Need& need : piece.needs) {

@@ -75,8 +75,7 @@ class Clocks {
 
   bool spans_gaps(PieceId id) const {
     const Piece& piece = schedule_.pieces[id];
-    return piece.kind != kHostKind && piece.root != id &&
-           extent_of(schedule_.shape(id), piece.strides) > element_count(schedule_.shape(id));
+    return piece.kind != kHostKind && piece.root != id && schedule_.has_gaps(id);
   }
 
   // A link may call a memory kind, which no other lane's work on the same bytes may meet. Those include the
@@ -212,8 +211,8 @@ std::set<std::pair<int32_t, int32_t>> concurrent_partitions(const Schedule& sche
     return is_link ? kNone : schedule.tasks[index].partition;
   };
   std::set<std::pair<int32_t, int32_t>> pairs;
-  std::map<std::pair<int32_t, LaneId>, int32_t>
-      seen;  // The first event of a lane that a partition hasn't met.
+  // The first event of a lane that a partition hasn't met.
+  std::map<std::pair<int32_t, LaneId>, int32_t> seen;
   for (int32_t event = 0; timeline.overlaps && event < std::ssize(schedule.events); ++event) {
     const int32_t own = partition_at(event);
     for (const LaneId lane : timeline.used) {

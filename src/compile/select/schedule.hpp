@@ -170,6 +170,10 @@ struct Schedule {
   const Sizes& shape(PieceId piece) const { return selection->shapes[pieces[piece].value]; }
   // The same for all shapes of the class.
   bool is_empty(PieceId piece) const { return graph.type(pieces[piece].value).count() == 0; }
+  // Once alias has settled it.
+  bool has_gaps(PieceId piece) const {
+    return extent_of(shape(piece), pieces[piece].strides) > element_count(shape(piece));
+  }
   // Whether it is a copy, or hands bytes over from one memory kind to another.
   bool takes_action(const Link& link) const {
     return !is_empty(link.from) && !is_empty(link.to) &&
