@@ -26,7 +26,7 @@ class CommandLine:
         self.folder = folder
         self.environment = environment or {}
 
-    def __call__(self, *arguments, status=0):
+    def __call__(self, *arguments, status=0, timeout=120):
         command = [self.program, *map(str, arguments)]
         result = subprocess.run(
             command,
@@ -34,13 +34,13 @@ class CommandLine:
             env=os.environ | self.environment,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
         )
         assert result.returncode == status, result.stdout + result.stderr
         return result
 
-    def json(self, *arguments, status=0):
-        return json.loads(self(*arguments, "--json", status=status).stdout)
+    def json(self, *arguments, **settings):
+        return json.loads(self(*arguments, "--json", **settings).stdout)
 
     def error(self, *arguments, status=1):
         return self(*arguments, status=status).stderr

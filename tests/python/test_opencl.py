@@ -96,7 +96,8 @@ def convolve(net, x, channels, filters, name=""):
 # Posing as a GPU brings in the kernels' GPU forms, and memory of the device's own.
 @pytest.mark.parametrize("quirk", ["", "gpu"])
 def test_the_check_passes(driver, quirk):
-    report = driver(quirk).json("backends", "--check", "opencl")
+    # PoCL takes about 8 s to compile each of the GPU's products.
+    report = driver(quirk).json("backends", "--check", "opencl", "--timeout", 120, timeout=1200)
     refused = {case["name"].partition(" (")[0] for case in report["cases"] if case["result"] != "passed"}
     assert refused == {
         "Add, float64",
