@@ -26,6 +26,7 @@ add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
 target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
   PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_z)
+marquet_precompile(marquet_readers <filesystem> <text/fmt_core.hpp>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${reader_sources})
@@ -33,11 +34,12 @@ add_executable(marquet_cli ${sources} ${page_source})
 set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
 target_link_libraries(marquet_cli PRIVATE marquet_readers marquet marquet_cli11)
 target_include_directories(marquet_cli PRIVATE ${PROJECT_SOURCE_DIR}/src/api/diagnostics)
+marquet_precompile(marquet_cli <filesystem> <set> <text/fmt_core.hpp>)
 marquet_install(marquet_cli)
 
 # Only the pictures' code does enough work to repay the time that optimising them takes.
 target_compile_options(marquet_readers PUBLIC $<$<NOT:$<CONFIG:Debug>>:-Og>)
-set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 if(SKBUILD)
   # auditwheel copies these libraries into the wheel, so their licences go with them.

@@ -33,3 +33,12 @@ if(MARQUET_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,stack-depth
                       -fsanitize-recover=undefined -D_GLIBCXX_ASSERTIONS)
 endif()
+
+# marquet_precompile(TARGET [HEADER...])
+#
+# Precompiles the usual standard headers and the named ones. Parsing them takes over a third of a file's time.
+function(marquet_precompile target)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <array> <cmath> <cstring> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
+    <string> <unordered_map> <utility> <variant> <vector> ${ARGN})
+endfunction()

@@ -1,10 +1,8 @@
-# Parsing these takes over a third of the time that an average file needs.
+# All components share this precompiled header.
 file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
 add_library(marquet_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
 target_link_libraries(marquet_precompiled PRIVATE marquet_options marquet_fmt)
-target_precompile_headers(marquet_precompiled PRIVATE
-  <algorithm> <array> <cmath> <cstring> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
-  <string> <unordered_map> <utility> <variant> <vector> text/fmt_core.hpp)
+marquet_precompile(marquet_precompiled text/fmt_core.hpp)
 
 # All the library's objects and headers. The tests link it directly, to reach what is not exported.
 add_library(marquet_objects INTERFACE)

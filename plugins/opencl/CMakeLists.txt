@@ -34,6 +34,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${api_sources})
 marquet_add_plugin(opencl ${sources} ${embedded})
 target_link_libraries(marquet_opencl PRIVATE marquet_opencl_api)
+marquet_precompile(marquet_opencl)
 # The device does the work, so the host's side is built for size.
 foreach(target marquet_opencl_api marquet_opencl)
   target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)

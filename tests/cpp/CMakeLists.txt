@@ -13,11 +13,13 @@ file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB helpers CONFIGURE_DEPENDS *.cpp)
 list(FILTER helpers EXCLUDE REGEX "_test\\.cpp$")
 
-# Test code is not optimised: compiling it would take far longer than running it does.
 add_library(marquet_testing STATIC ${helpers})
 target_link_libraries(marquet_testing PRIVATE marquet_objects PUBLIC marquet_options marquet_json GTest::gtest_main)
 target_include_directories(marquet_testing INTERFACE $<TARGET_PROPERTY:marquet_objects,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_options(marquet_testing PUBLIC -O0)
+# -Og compiles as quickly as -O0. The programs share one precompiled header, so all need the same -fPIC.
+target_compile_options(marquet_testing PUBLIC -Og -fPIC)
+set(precompiled <gtest/gtest.h> <chrono> <thread> <text/fmt_core.hpp>)
+marquet_precompile(marquet_testing ${precompiled})
 set_source_files_properties(cpu_trial.cpp PROPERTIES COMPILE_OPTIONS -O1) # It visits every element.
 
 add_custom_target(kernel_tests)
@@ -25,6 +27,7 @@ foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE marquet_testing)
+  target_precompile_headers(${name} REUSE_FROM marquet_testing)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   if(name MATCHES "^cpu_")
     add_dependencies(kernel_tests ${name})
@@ -38,57 +41,53 @@ if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   set_tests_properties(library_has_no_guarded_statics PROPERTIES FAIL_REGULAR_EXPRESSION "__cxa_guard_acquire")
 endif()
 
-# The planner's tests again, with the planner and the runtime under AddressSanitizer and UBSan, which also poisons
-# the arena's dead ranges. The rest comes unchanged from marquet_testing. The asan preset instruments everything.
-if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  set(src ${PROJECT_SOURCE_DIR}/src)
-  file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
-  add_executable(planner_sanitized_test EXCLUDE_FROM_ALL planner_test.cpp overlap_test.cpp mock_backend.cpp ${planner}
-    ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
-    ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/registers.cpp ${src}/runtime/segments.cpp
-    ${src}/runtime/abandoned_runs.cpp ${src}/runtime/arena_poison.cpp ${src}/runtime/dispatcher.cpp
-    ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp ${src}/runtime/states.cpp)
-  target_compile_definitions(planner_sanitized_test PRIVATE MARQUET_ADDRESS_SANITIZER)
-  target_compile_options(planner_sanitized_test PRIVATE -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_link_options(planner_sanitized_test PRIVATE -fsanitize=address,undefined)
-  target_link_libraries(planner_sanitized_test PRIVATE marquet_testing)
-endif()
+# add_sanitized_test(NAME SANITIZERS SOURCE...)
+#
+# Builds only the named sources with the sanitizers. The rest comes unchanged from marquet_testing. The asan preset
+# instruments everything instead.
+function(add_sanitized_test name sanitizers)
+  if(MARQUET_SANITIZE OR CMAKE_CROSSCOMPILING)
+    return()
+  endif()
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
+  target_compile_options(${name} PRIVATE -fsanitize=${sanitizers})
+  target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(${name} PRIVATE marquet_testing)
+  marquet_precompile(${name} ${precompiled})
+  if(sanitizers STREQUAL thread)
+    target_compile_options(${name} PRIVATE -g1 -DMARQUET_THREAD_SANITIZER)
+  else()
+    target_compile_options(${name} PRIVATE -UNDEBUG -fno-sanitize-recover=all -DMARQUET_ADDRESS_SANITIZER)
+  endif()
+endfunction()
+set(src ${PROJECT_SOURCE_DIR}/src)
 
-# The pool's tests again, under ThreadSanitizer.
-if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  file(GLOB pool CONFIGURE_DEPENDS ${src}/base/pool/*.cpp)
-  add_executable(thread_pool_sanitized_test EXCLUDE_FROM_ALL thread_pool_test.cpp ${pool} ${src}/base/thread_pool.cpp
-    ${src}/base/os/locks.cpp ${src}/base/os/movable_thread.cpp ${src}/base/os/waiting.cpp)
-  target_compile_definitions(thread_pool_sanitized_test PRIVATE MARQUET_THREAD_SANITIZER)
-  target_compile_options(thread_pool_sanitized_test PRIVATE -g1 -fsanitize=thread)
-  target_link_options(thread_pool_sanitized_test PRIVATE -fsanitize=thread)
-  target_link_libraries(thread_pool_sanitized_test PRIVATE marquet_testing)
-endif()
+# The planner and the runtime, which then also poisons the arena's dead ranges.
+file(GLOB planner CONFIGURE_DEPENDS ${src}/compile/*.cpp ${src}/compile/select/*.cpp ${src}/compile/shape/*.cpp)
+add_sanitized_test(planner_sanitized_test address,undefined planner_test.cpp overlap_test.cpp mock_backend.cpp
+  ${planner} ${src}/graph/layout.cpp ${src}/ops/families/windows.cpp
+  ${src}/graph/sizes.cpp ${src}/runtime/lasting_tensor.cpp ${src}/runtime/registers.cpp ${src}/runtime/segments.cpp
+  ${src}/runtime/abandoned_runs.cpp ${src}/runtime/arena_poison.cpp ${src}/runtime/dispatcher.cpp
+  ${src}/runtime/executor.cpp ${src}/runtime/interpreter.cpp ${src}/runtime/session.cpp ${src}/runtime/states.cpp)
 
-# The tests of lanes and of submitted runs again, with all that their threads run under ThreadSanitizer.
-if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  add_executable(overlap_sanitized_test EXCLUDE_FROM_ALL overlap_test.cpp planner_test.cpp mock_backend.cpp
-    ${src}/base/os/locks.cpp ${src}/base/scratch.cpp ${src}/compile/shape/copy.cpp ${src}/graph/layout.cpp
-    ${src}/runtime/abandoned_runs.cpp ${src}/runtime/cpu_brackets.cpp ${src}/runtime/dispatcher.cpp
-    ${src}/runtime/executor.cpp submit_test.cpp ${src}/runtime/completion.cpp ${src}/runtime/hazards.cpp
-    ${src}/runtime/runner.cpp ${src}/runtime/stream.cpp)
-  target_compile_options(overlap_sanitized_test PRIVATE -g1 -fsanitize=thread)
-  target_link_options(overlap_sanitized_test PRIVATE -fsanitize=thread)
-  target_link_libraries(overlap_sanitized_test PRIVATE marquet_testing)
-endif()
+file(GLOB pool CONFIGURE_DEPENDS ${src}/base/pool/*.cpp)
+add_sanitized_test(thread_pool_sanitized_test thread thread_pool_test.cpp ${pool} ${src}/base/thread_pool.cpp
+  ${src}/base/os/locks.cpp ${src}/base/os/movable_thread.cpp ${src}/base/os/waiting.cpp)
 
-# The load tests again, with all that callers share under ThreadSanitizer.
-if(NOT MARQUET_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
-  file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/*/*.cpp
-    ${src}/backend_api/*.cpp ${src}/api/model.cpp ${src}/compile/*.cpp ${src}/compile/shape/*.cpp)
-  list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
-  add_executable(load_sanitized_test EXCLUDE_FROM_ALL load_test.cpp ${shared}
-    ${src}/backends/cpu/common/weights.cpp ${src}/compile/packed_cache.cpp ${src}/graph/constant.cpp
-    ${src}/graph/stored_bytes.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
-  target_compile_options(load_sanitized_test PRIVATE -g1 -fsanitize=thread)
-  target_link_options(load_sanitized_test PRIVATE -fsanitize=thread)
-  target_link_libraries(load_sanitized_test PRIVATE marquet_testing)
-endif()
+# All that the threads of lanes and of submitted runs do.
+add_sanitized_test(overlap_sanitized_test thread overlap_test.cpp planner_test.cpp submit_test.cpp mock_backend.cpp
+  ${src}/base/os/locks.cpp ${src}/base/scratch.cpp ${src}/compile/shape/copy.cpp ${src}/graph/layout.cpp
+  ${src}/runtime/abandoned_runs.cpp ${src}/runtime/cpu_brackets.cpp ${src}/runtime/dispatcher.cpp
+  ${src}/runtime/executor.cpp ${src}/runtime/completion.cpp ${src}/runtime/hazards.cpp ${src}/runtime/runner.cpp
+  ${src}/runtime/stream.cpp)
+
+# All that callers share under load.
+file(GLOB shared CONFIGURE_DEPENDS ${src}/runtime/*.cpp ${src}/base/*.cpp ${src}/base/*/*.cpp
+  ${src}/backend_api/*.cpp ${src}/api/model.cpp ${src}/compile/*.cpp ${src}/compile/shape/*.cpp)
+list(FILTER shared EXCLUDE REGEX "(measure|message|dims)\\.cpp$")
+add_sanitized_test(load_sanitized_test thread load_test.cpp ${shared}
+  ${src}/backends/cpu/common/weights.cpp ${src}/compile/packed_cache.cpp ${src}/graph/constant.cpp
+  ${src}/graph/stored_bytes.cpp ${src}/graph/layout.cpp ${src}/graph/tensor.cpp)
 
 # tests/python/test_kit.py builds this file. The target only tells clang-tidy and editors how to read it.
 add_library(on_the_kit OBJECT EXCLUDE_FROM_ALL ../python/plugins/on_the_kit.cpp)
