@@ -111,9 +111,10 @@ Status check_and_time(const Settings& settings, Report& report) {
   bool check_failed = false;
   if (settings.only.empty() || settings.only == "check") {
     report.add("\nmarquet backends --check opencl");
-    const std::string trouble =
-        relay([&] { return run_check(settings); }, start + settings.seconds * kCheckLimitShare, report)
-            .trouble;
+    auto [text, trouble] =
+        relay([&] { return run_check(settings); }, start + settings.seconds * kCheckLimitShare, report);
+    // To the check, that is a refusal like any other.
+    if (text.find("kernel can't be built") != std::string::npos) trouble = "a kernel can't be built";
     check_failed = !trouble.empty();
     verdict = check_failed ? formatted("The check FAILED ({}). ", trouble) : "No case of the check failed. ";
   }

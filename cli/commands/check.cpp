@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
 #include <numbers>
+#include <span>
 
 #include "commands/commands.hpp"
 #include "conformance/runs.hpp"
@@ -149,6 +151,21 @@ Names lines_of(const Json& takes) {
   return lines;
 }
 
+// A kernel that a driver can't compile is only a refusal, and its reason has the compiler's log.
+void print_refusals(const Json& cases) {
+  constexpr size_t kMostShown = 10;
+  std::map<std::string, int> counts;
+  for (const Json& row : cases.items()) {
+    if (row["result"].text() == "refused") ++counts[row["reason"].text()];
+  }
+  std::vector<std::pair<std::string, int>> reasons(counts.begin(), counts.end());
+  std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, int>::second);
+  if (!reasons.empty()) print_heading("Why it refused cases");
+  for (const auto& [reason, count] : std::span(reasons).first(std::min(reasons.size(), kMostShown)))
+    print_line(formatted("  {:>4}  {}", count, reason));
+  if (reasons.size() > kMostShown) print_line("  --json gives the other reasons");
+}
+
 void print_report(const Json& report) {
   std::vector<std::pair<Names, Names>> operators;
   for (const Json& takes : report["takes"].items())
@@ -159,6 +176,7 @@ void print_report(const Json& report) {
   }
   if (!operators.empty()) print_heading("It takes");
   table.print(terminal_width());
+  print_refusals(report["cases"]);
   for (const Json& row : report["cases"].items()) {
     if (row["result"].text() != "failed") continue;
     print_heading(formatted("failed  {}", row["name"].text()));

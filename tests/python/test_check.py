@@ -45,6 +45,12 @@ def test_the_text_says_what_it_takes_and_what_failed(cli, narrow):
     assert "failed Add, rank 5" in text and text.endswith("narrow: 1 passed, 1 failed, 0 refused")
 
 
+def test_the_text_counts_the_reasons_for_refusals(cli):
+    flags = "--case", "Add, rank 2", "--case", "ArgMax"
+    text = " ".join(cli("backends", "--check", "sample_npu", *flags).stdout.split())
+    assert "Why it refused cases" in text and " 1 the device has no ArgMax" in text
+
+
 def test_memory_that_only_descriptors_reach_is_checked_too(check):
     flags = "--backend-option", "narrow.maps=0", "--case", "Add*int8"
     report = check("", *flags)

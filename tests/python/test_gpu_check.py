@@ -69,6 +69,11 @@ def test_a_check_that_fails_is_reported(report):
     assert "The check FAILED" in report("idle", "--short", "--only", "check", status=1)
 
 
+def test_a_kernel_that_does_not_compile_fails_the_check_with_the_compilers_log(report):
+    text = report("build", "--short", "--only", "check", status=1)
+    assert "The check FAILED (a kernel can't be built)" in text and "the compiler is out of order" in text
+
+
 def test_a_driver_that_hangs_costs_only_the_budget(report):
     text = report("hang", "--only", "Conv", "--seconds", "6", status=2)
     assert "still ran after" in text and "left out: the time is up" in text
