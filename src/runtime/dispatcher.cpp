@@ -40,6 +40,12 @@ bool waits_anew(const Timeline& timeline, int32_t earlier, int32_t later) {
   });
 }
 
+bool ends_stage(const Timeline& timeline, int32_t event) {
+  const std::vector<int32_t>& events = timeline.events[timeline.lanes[event]];
+  const auto next = std::ranges::upper_bound(events, event);
+  return next == events.end() || waits_anew(timeline, event, *next);
+}
+
 LaneId lane_at(const Timeline& timeline, int32_t event) {
   return timeline.lanes.empty() ? kHostLane : timeline.lanes[event];
 }
@@ -85,9 +91,11 @@ void Dispatcher::start_workers(const Timeline& timeline) {
     worker.takes_part = false;
     if (has_forked) worker.is_started = worker.has_job = false;
   }
+  // In a pipeline, a thread that went on to the host's work could keep the next frame's from its core.
+  const bool all_take_part = timeline.overlaps || has_timeout() || control_.progress != nullptr;
   bool any = false;
   for (const LaneId lane : timeline.used) {
-    if (lane == kHostLane || !(queues_[device_of(lane)] || timeline.overlaps || has_timeout())) continue;
+    if (lane == kHostLane || !(queues_[device_of(lane)] || all_take_part)) continue;
     Worker& worker = workers_[lane];
     if (!worker.is_started)
       start_detached_thread([self = shared_from_this(), &worker] { self->serve(worker); });
@@ -149,7 +157,8 @@ void Dispatcher::run_actions(Worker& worker) {
     if (!enter_stage(worker, action.event, frame.queue)) break;
     run_action(worker, index, frame);
     if (timeline.lanes.empty() || !timeline.is_awaited[action.event]) continue;
-    if (worker.pending != nullptr) leave_stage(worker);
+    // The next frame's thread is woken before this one's other lanes, which might take the only idle core.
+    if (worker.pending != nullptr || ends_stage(timeline, action.event)) leave_stage(worker);
     fence(worker);
     worker.brackets.close();
     worker.completed = action.event;

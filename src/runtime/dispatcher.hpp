@@ -14,8 +14,8 @@
 namespace marquet {
 
 // Runs a plan's actions, each in its lane. The caller's thread is the host's lane. A device gets a thread of
-// its own if it has a queue, if lanes overlap or if the run has a timeout. So the caller is never inside a
-// driver's wait, and can give up on one.
+// its own if it has a queue, if lanes or frames overlap, or if the run has a timeout. So the caller is never
+// inside a driver's wait, and can give up on one.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   struct Job {
