@@ -14,7 +14,7 @@ Format format_of(Value value) {
   }
   need(is_byte || dtype == kFloat32 || dtype == kFloat16 || dtype == kInt32 || dtype == kInt64 ||
            dtype == kBool,
-       "element type {} is not supported", dtype);
+       "tensors must be float32, float16, int8, uint8, int32, int64 or bool");
   return {dtype, 0, 0, 0};
 }
 
