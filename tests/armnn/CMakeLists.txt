@@ -14,10 +14,16 @@ if(MARQUET_REAL_ARMNN AND MARQUET_REAL_ARMNN_PARSER)
 endif()
 add_application(armnn_application marquet::armnn)
 
+# A device that counts its imports.
+add_library(card MODULE ../python/plugins/card.c)
+set_target_properties(card PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY card C_VISIBILITY_PRESET default)
+target_include_directories(card PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
 find_package(GTest REQUIRED)
 add_executable(armnn_api_test api_test.cpp)
 target_compile_options(armnn_api_test PRIVATE -O0)
-target_compile_definitions(armnn_api_test PRIVATE PLUGIN_FOLDER="$<TARGET_FILE_DIR:marquet_sample>")
-target_link_libraries(armnn_api_test PRIVATE marquet::armnn marquet_options GTest::gtest_main)
-add_dependencies(armnn_api_test marquet_sample)
+target_compile_definitions(armnn_api_test PRIVATE PLUGIN_FOLDER="$<TARGET_FILE_DIR:marquet_sample>"
+  CARD_FOLDER="$<TARGET_FILE_DIR:card>")
+target_link_libraries(armnn_api_test PRIVATE marquet::armnn marquet_options GTest::gtest_main ${CMAKE_DL_LIBS})
+add_dependencies(armnn_api_test marquet_sample card)
 add_test(NAME armnn_api_test COMMAND armnn_api_test --gtest_brief=1)

@@ -1,4 +1,5 @@
 // The forms of Arm NN 24.x, which no package offers to compare with, and what is refused.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -337,6 +338,33 @@ TEST_F(ArmNN, DmaBufMemoryIsADescriptor) {
   expect_floats(y, {6, 8});
   close(file);
   expect_error<MemoryImportException>("binding id 0", run_on_file);
+}
+
+TEST_F(ArmNN, AnImportedDmaBufReachesTheDriverOnce) {
+  IRuntime::CreationOptions creation;
+  creation.m_DynamicBackendsPath = CARD_FOLDER;
+  runtime = IRuntime::Create(creation);
+  backends = {"card"};
+  options.AddModelOption(BackendOptions("card", {{"takes", "descriptors"}}));
+  const ElementwiseUnaryDescriptor negation(UnaryOperation::Neg);
+  load(join(network->AddElementwiseUnaryLayer(negation), {input({2}, {0, 0})}));
+  const auto* imports = static_cast<const int*>(dlsym(dlopen(CARD_FOLDER "/card.so", RTLD_NOW), "imports"));
+  ASSERT_NE(imports, nullptr);
+
+  const int file = memfd_create("frames", 0);
+  ASSERT_EQ(ftruncate(file, 8), 0);
+  const auto imported =
+      runtime->ImportInputs(id, {{0, ConstTensor(floats({2}), &file)}}, MemorySource::DmaBuf);
+  const auto run_frame = [&](int number) {
+    const Floats x{static_cast<float>(number), 1};
+    ASSERT_EQ(pwrite(file, x.data(), 8, 0), 8);
+    Floats y(2);
+    runtime->EnqueueWorkload(id, {}, {{0, Tensor(floats({2}), y.data())}}, imported);
+    expect_floats(y, {-x[0], -1});
+  };
+  for (int number = 0; number < 100; ++number) run_frame(number);
+  EXPECT_EQ(*imports, 1);
+  close(file);
 }
 
 TEST_F(ArmNN, BadTensorsAreNamed) {
