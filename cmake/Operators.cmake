@@ -32,3 +32,15 @@ std::vector<std::span<const OpDef>> op_families() { return {${family_calls}}; }
 }
 ")
 target_sources(marquet_ops PRIVATE ${generated}/op_families.cpp)
+
+# Likewise, src/formats/onnx/converters/NAME.cpp defines `std::span<const Converter> NAME_converters()`.
+file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/formats/onnx/converters/*.cpp)
+list(TRANSFORM tables REPLACE "^.*/(.*)\\.cpp$" "\\1_converters()")
+list(JOIN tables ", " tables)
+file(CONFIGURE OUTPUT ${generated}/converter_tables.cpp CONTENT "#include \"formats/onnx/converters.hpp\"
+namespace marquet::onnx {
+std::span<const Converter> ${tables};
+std::vector<std::span<const Converter>> converter_tables() { return {${tables}}; }
+}
+")
+target_sources(marquet_formats PRIVATE ${generated}/converter_tables.cpp)

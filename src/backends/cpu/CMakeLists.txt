@@ -82,29 +82,35 @@ ${choices}}
   target_sources(marquet_cpu PRIVATE ${dispatch})
 endfunction()
 
-# Float convolutions and matrix products.
-marquet_kernel_family(gemm GemmKernels scalar avx2 avx512 neon)
-marquet_kernel_family(half HalfKernels avx512bf16)
-marquet_kernel_family(float16 Float16Kernels neonfp16)
-marquet_kernel_family(weight_only WeightOnlyKernels scalar avx2 avx512 neon)
-marquet_kernel_family(winograd WinogradKernels scalar avx2 avx512 neon)
-marquet_kernel_family(depthwise DepthwiseKernels scalar avx2 avx512 neon)
+# A family is built once for each width of vector, unless it is listed here with its own sets.
+set(sets_of_half avx512bf16)
+set(sets_of_float16 neonfp16)
+set(sets_of_integer_gemm scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)
+set(sets_of_integer_depthwise scalar avx2 avxvnni avx512 avx512vnni neon neondot)
+set(sets_of_block_gemm avx2 avxvnni avx512 avx512vnni neondot neoni8mm)
+file(GLOB kernel_sources CONFIGURE_DEPENDS microkernels/*.isa.cpp)
+foreach(source IN LISTS kernel_sources)
+  cmake_path(GET source STEM family)
+  file(READ ${source} text)
+  if(NOT text MATCHES "MARQUET_KERNEL_TABLE\\(([A-Za-z0-9]+)\\)")
+    message(FATAL_ERROR "${source} defines no MARQUET_KERNEL_TABLE")
+  endif()
+  if(NOT DEFINED sets_of_${family})
+    set(sets_of_${family} scalar avx2 avx512 neon)
+  endif()
+  marquet_kernel_family(${family} ${CMAKE_MATCH_1} ${sets_of_${family}})
+endforeach()
 
-# Elementwise, pooling, normalisation and other vector work.
-marquet_kernel_family(copy CopyKernels scalar avx2 avx512 neon)
-marquet_kernel_family(elementwise ElementwiseKernels scalar avx2 avx512 neon)
-marquet_kernel_family(reduction ReductionKernels scalar avx2 avx512 neon)
-marquet_kernel_family(sampling SamplingKernels scalar avx2 avx512 neon)
-marquet_kernel_family(attention AttentionKernels scalar avx2 avx512 neon)
-marquet_kernel_family(cells CellKernels scalar avx2 avx512 neon)
-marquet_kernel_family(linear_attention LinearAttentionKernels scalar avx2 avx512 neon)
-
-# Integer kernels.
-marquet_kernel_family(integer_gemm IntegerKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)
-marquet_kernel_family(integer_depthwise IntegerDepthwiseKernels scalar avx2 avxvnni avx512 avx512vnni neon neondot)
-marquet_kernel_family(block_gemm BlockGemmKernels avx2 avxvnni avx512 avx512vnni neondot neoni8mm)
-marquet_kernel_family(quantize QuantizeKernels scalar avx2 avx512 neon)
-marquet_kernel_family(fixed_point FixedPointKernels scalar avx2 avx512 neon)
+file(GLOB offers CONFIGURE_DEPENDS */offers.cpp)
+list(TRANSFORM offers REPLACE "^.*/(.*)/offers\\.cpp$" "\\1_offers()")
+list(JOIN offers ", " offers)
+file(CONFIGURE OUTPUT offer_tables.cpp CONTENT "#include \"backends/cpu/common/lowerers.hpp\"
+namespace marquet::cpu {
+std::span<const Offer> ${offers};
+std::vector<std::span<const Offer>> offer_tables() { return {${offers}}; }
+}
+")
+target_sources(marquet_cpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/offer_tables.cpp)
 
 # Without these flags, GCC moves a tile's sums between registers, or spills one, wherever two loops meet.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

@@ -1,6 +1,7 @@
 #pragma once
 
-// How each ONNX operator becomes the graph's. The files in converters/ each hold a table of them.
+// How each ONNX operator becomes the graph's. Each file converters/NAME.cpp holds a table of them, which it
+// returns from `std::span<const Converter> NAME_converters()`.
 
 #include <span>
 #include <string_view>
@@ -25,21 +26,6 @@ struct Converter {
 const Converter* find_converter(std::string_view op);
 // Sorted.
 Names supported_operators();
-
-std::span<const Converter> unchanged_converters();
-std::span<const Converter> arithmetic_converters();
-std::span<const Converter> movement_converters();
-std::span<const Converter> layer_converters();
-std::span<const Converter> generator_converters();
-std::span<const Converter> control_flow_converters();
-std::span<const Converter> quantized_converters();
-std::span<const Converter> blocked_weight_converters();
-std::span<const Converter> fused_converters();
-std::span<const Converter> hybrid_layer_converters();
-std::span<const Converter> multimodal_rotary_converters();
-std::span<const Converter> sparse_attention_converters();
-std::span<const Converter> attention_converters();
-std::span<const Converter> group_query_converters();
 
 // Shared between those files.
 

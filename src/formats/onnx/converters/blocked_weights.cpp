@@ -151,6 +151,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> blocked_weight_converters() { return kConverters; }
+std::span<const Converter> blocked_weights_converters() { return kConverters; }
 
 }  // namespace marquet::onnx

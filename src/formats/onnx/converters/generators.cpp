@@ -141,6 +141,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> generator_converters() { return kConverters; }
+std::span<const Converter> generators_converters() { return kConverters; }
 
 }  // namespace marquet::onnx

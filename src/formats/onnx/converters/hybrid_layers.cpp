@@ -228,6 +228,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> hybrid_layer_converters() { return kConverters; }
+std::span<const Converter> hybrid_layers_converters() { return kConverters; }
 
 }  // namespace marquet::onnx

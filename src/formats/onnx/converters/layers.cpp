@@ -191,6 +191,6 @@ Attributes recurrent_attributes(Call& call) {
       "linear_before_reset");
 }
 
-std::span<const Converter> layer_converters() { return kConverters; }
+std::span<const Converter> layers_converters() { return kConverters; }
 
 }  // namespace marquet::onnx

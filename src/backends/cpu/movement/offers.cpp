@@ -1,0 +1,26 @@
+#include "backends/cpu/common/lowerers.hpp"
+
+namespace marquet::cpu {
+
+Lowerer lower_pad;
+Lowerer lower_scatter;
+Lowerer lower_update_slice;
+Lowerer lower_repetition;
+Lowerer lower_depth_and_space;
+Lowerer lower_gather;
+
+std::span<const Offer> movement_offers() {
+  static constexpr Offer kOffers[] = {
+      {Op::kPad, lower_pad},
+      {Op::kTensorScatter, lower_scatter},
+      {Op::kUpdateSlice, lower_update_slice},
+      {Op::kExpand, lower_repetition},
+      {Op::kTile, lower_repetition},
+      {Op::kDepthToSpace, lower_depth_and_space},
+      {Op::kSpaceToDepth, lower_depth_and_space},
+      {Op::kGather, lower_gather},
+  };
+  return kOffers;
+}
+
+}  // namespace marquet::cpu
