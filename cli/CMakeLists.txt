@@ -1,9 +1,8 @@
 marquet_header_library(cli11 CLI/CLI.hpp libcli11-dev)
-marquet_program_library(jpeg jpeglib.h libjpeg-dev)
-marquet_program_library(png png.h libpng-dev)
-marquet_program_library(exif libexif/exif-data.h libexif-dev)
-marquet_program_library(minizip minizip/unzip.h libminizip-dev)
-marquet_program_library(z zlib.h zlib1g-dev)
+marquet_linked_library(jpeg jpeglib.h libjpeg-dev)
+marquet_linked_library(png png.h libpng-dev)
+marquet_linked_library(exif libexif/exif-data.h libexif-dev)
+marquet_linked_library(z zlib.h zlib1g-dev)
 
 # The explain page is compiled in, with its style and script inside it.
 set(page_parts page/explain.html page/explain.css page/explain.js)
@@ -44,7 +43,7 @@ set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2 SK
 if(SKBUILD)
   # auditwheel copies these libraries into the wheel, so their licences go with them.
   set(licences ${SKBUILD_METADATA_DIR}/licenses)
-  foreach(name jpeg png exif minizip)
+  foreach(name jpeg png exif minizip re2 utf8proc)
     install(FILES /usr/share/doc/lib${name}-dev/copyright DESTINATION ${licences} RENAME lib${name}.txt
       COMPONENT runtime OPTIONAL)
   endforeach()

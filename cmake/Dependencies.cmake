@@ -13,15 +13,15 @@ function(marquet_header_library name header package)
   target_include_directories(marquet_${name} SYSTEM INTERFACE ${MARQUET_${name}_INCLUDE_DIR})
 endfunction()
 
-# marquet_program_library(NAME HEADER PACKAGE)
+# marquet_linked_library(NAME HEADER PACKAGE)
 #
-# The same for libNAME, which only the programs link. A cross build needs the target's own.
-function(marquet_program_library name header package)
+# The same for libNAME. A cross build needs the target's own.
+function(marquet_linked_library name header package)
   marquet_header_library(${name} ${header} ${package})
   find_library(MARQUET_${name}_LIBRARY ${name})
   if(NOT MARQUET_${name}_LIBRARY)
     message(FATAL_ERROR "lib${name} for ${CMAKE_SYSTEM_PROCESSOR} was not found. Install that architecture's "
-                        "${package}, or leave the programs out with -DMARQUET_PROGRAMS=OFF")
+                        "${package}")
   endif()
   target_link_libraries(marquet_${name} INTERFACE ${MARQUET_${name}_LIBRARY})
 endfunction()
@@ -31,3 +31,6 @@ marquet_header_library(protozero protozero/pbf_reader.hpp libprotozero-dev)
 marquet_header_library(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev)
 marquet_header_library(xxhash xxhash.h libxxhash-dev)
 marquet_header_library(json nlohmann/json.hpp nlohmann-json3-dev)
+marquet_linked_library(re2 re2/re2.h libre2-dev)
+marquet_linked_library(utf8proc utf8proc.h libutf8proc-dev)
+marquet_linked_library(minizip minizip/unzip.h libminizip-dev)

@@ -53,7 +53,7 @@ if(MARQUET_STATIC)
   add_library(marquet_static STATIC ${merged})
   add_library(marquet::static ALIAS marquet_static)
   set_target_properties(marquet_static PROPERTIES OUTPUT_NAME marquet EXPORT_NAME static LINKER_LANGUAGE CXX)
-  target_link_libraries(marquet_static INTERFACE Threads::Threads ${CMAKE_DL_LIBS} stdc++ m)
+  target_link_libraries(marquet_static INTERFACE Threads::Threads ${CMAKE_DL_LIBS} re2 utf8proc minizip stdc++ m)
   target_compile_features(marquet_static INTERFACE cxx_std_20)
   target_include_directories(marquet_static INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -24,7 +24,7 @@ need_cross_packages() {
   need_packages qemu-user
   [[ $1 != "$(uname -m)" ]] || return 0
   [[ $(dpkg --print-foreign-architectures) == *"$architecture"* ]] || as_root dpkg --add-architecture "$architecture"
-  need_packages "g++-${1/_/-}-linux-gnu" {libstdc++6,{libjpeg,libpng,libexif,libminizip,zlib1g}-dev}":$architecture"
+  need_packages "g++-${1/_/-}-linux-gnu" {libstdc++6,{libjpeg,libpng,libexif,libminizip,libre2,libutf8proc,zlib1g}-dev}":$architecture"
 }
 
 # Those of the packages that this distribution has.
@@ -45,7 +45,7 @@ need_python_packages() {
 
 need_packages g++ cmake ninja-build ccache python3-dev python3-venv ca-certificates \
   libfmt-dev libprotozero-dev libflatbuffers-dev nlohmann-json3-dev libxxhash-dev libcli11-dev \
-  libjpeg-dev libpng-dev libexif-dev libminizip-dev zlib1g-dev ocl-icd-opencl-dev
+  libjpeg-dev libpng-dev libexif-dev libminizip-dev libre2-dev libutf8proc-dev zlib1g-dev ocl-icd-opencl-dev
 
 # Builds of the same sources in other folders, such as a wheel's, then come from the cache.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_INODECACHE=1 CCACHE_SLOPPINESS=pch_defines,time_macros

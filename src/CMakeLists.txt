@@ -7,7 +7,8 @@ marquet_precompile(marquet_precompiled text/fmt_core.hpp)
 # All the library's objects and headers. The tests link it directly, to reach what is not exported.
 add_library(marquet_objects INTERFACE)
 target_include_directories(marquet_objects INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(marquet_objects INTERFACE marquet_options Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(marquet_objects INTERFACE marquet_options Threads::Threads ${CMAKE_DL_LIBS}
+  marquet_re2 marquet_utf8proc marquet_minizip)
 
 # marquet_component(FOLDER [USES NAME...] [LIBRARIES TARGET...])
 #
@@ -51,8 +52,8 @@ target_link_libraries(marquet_formatting INTERFACE marquet_text_headers)
 
 marquet_component(base USES text)
 marquet_component(graph USES base)
-marquet_component(ops USES graph)
-marquet_component(formats USES ops LIBRARIES marquet_protozero marquet_flatbuffers)
+marquet_component(ops USES graph LIBRARIES marquet_re2 marquet_utf8proc)
+marquet_component(formats USES ops LIBRARIES marquet_protozero marquet_flatbuffers marquet_minizip)
 marquet_component(backend_api USES ops)
 marquet_component(backends/reference USES backend_api)
 marquet_component(backends/plugin_host USES backend_api LIBRARIES marquet_xxhash)
