@@ -139,6 +139,8 @@ class MARQUET_API Model {
   Decoder decoder(const DecoderOptions& options = {}, const std::function<bool()>& cancelled = {}) const;
   // The same weights and plans, with a state of its own, at its start.
   Model clone() const;
+  // Another signature of the same TFLite file, on the same weights and variables.
+  Model signature(const std::string& name) const;
 
   // The JSON report that docs/explain.md describes. An open size that `shapes` doesn't give is taken as 1.
   // `descriptors` names the inputs and outputs that runs will bring in descriptors.

@@ -52,6 +52,10 @@ struct Options {
   // The folder where backends keep what they compile: by default "marquet" in the user's cache folder. An
   // empty name keeps nothing.
   std::optional<std::string> cache{};
+  // Shapes for inputs, in place of the file's. A size of -1 is open.
+  std::map<std::string, std::vector<int64_t>> shapes{};
+  // The model to take from a zip bundle, such as MediaPipe's .task. Without one, it must hold only one.
+  std::string member{};
 };
 
 }  // namespace marquet

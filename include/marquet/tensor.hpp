@@ -24,6 +24,7 @@ enum class DType : uint8_t {
   kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  kString = 8,  // Each element is a std::string_view. ONNX's operators take its bytes as UTF-8.
   kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
@@ -41,6 +42,7 @@ enum class DType : uint8_t {
   kFloat8E8M0 = 24,
   kUint2 = 25,
   kInt2 = 26,
+  kMap = 254,       // Keys with their values.
   kSequence = 255,  // A list of tensors.
 };
 
@@ -52,7 +54,9 @@ MARQUET_API int64_t dtype_size(DType dtype);
 template <class T>
 constexpr DType dtype_of() {
   using Plain = std::remove_cv_t<T>;
-  static_assert(std::is_arithmetic_v<Plain> && sizeof(T) <= 8, "no DType matches this type");
+  constexpr bool kIsText = std::is_same_v<Plain, std::string_view>;
+  static_assert(kIsText || (std::is_arithmetic_v<Plain> && sizeof(T) <= 8), "no DType matches this type");
+  if (kIsText) return DType::kString;
   if (std::is_same_v<Plain, bool>) return DType::kBool;
   if (std::is_floating_point_v<Plain>) return sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64;
   constexpr bool kSigned = std::is_signed_v<Plain>;
@@ -83,6 +87,7 @@ struct Quantization {
 
 class Storage;
 class Tensor;
+struct Members;
 
 // A tensor in memory that someone else owns. One that is copied from a Tensor keeps that memory alive too.
 // The default one stands for an optional with no value.
@@ -133,6 +138,9 @@ class MARQUET_API TensorView {
 
   // The members of a sequence.
   const std::vector<Tensor>& items() const;
+  // Of a map: see Tensor::map().
+  const Tensor& keys() const;
+  const Tensor& values() const;
 
   // The file descriptor behind the memory, or -1, and where in it the tensor starts.
   int descriptor() const { return descriptor_; }
@@ -143,6 +151,7 @@ class MARQUET_API TensorView {
  private:
   friend class Storage;
   friend class Tensor;
+  friend struct Members;
   void expect_count(int64_t count) const;
   void expect_elements(DType dtype, bool writing) const;
 
@@ -154,7 +163,7 @@ class MARQUET_API TensorView {
   void* data_ = nullptr;
   Shape shape_;
   Shape strides_;
-  std::shared_ptr<const std::vector<Tensor>> items_;
+  std::shared_ptr<Members> members_;  // Of a sequence or a map.
   std::shared_ptr<const void> owner_;
   std::shared_ptr<Storage> storage_;  // A descriptor or a device's buffer. Null for plain memory.
 };
@@ -163,14 +172,20 @@ class MARQUET_API TensorView {
 class MARQUET_API Tensor : public TensorView {
  public:
   Tensor() = default;
-  // Uninitialised memory. `order` lists the axes from outermost to innermost in memory; none is row-major.
+  // Uninitialised memory, or empty strings. `order` lists the axes from outermost to innermost in memory;
+  // none is row-major.
   Tensor(DType dtype, Shape shape, const std::vector<int>& order = {});
   // Memory that stays valid while `owner` lives. With a null one, the view's own stays.
   Tensor(TensorView view, std::shared_ptr<const void> owner);
 
-  // A row-major copy.
+  // A row-major copy. That of strings has its own characters.
   static Tensor copy_of(const TensorView& view);
+  // Copies the characters.
+  static Tensor strings(const std::vector<std::string>& texts, Shape shape);
   static Tensor sequence(std::vector<Tensor> items);
+  // `keys` is a vector of strings or int64. With a vector of `values`, this is one map. With a matrix, it is
+  // a list of maps that have the same keys, one for each row, as ZipMap gives.
+  static Tensor map(Tensor keys, Tensor values);
   // A dma-buf, memfd or file, which each backend imports once for as long as the tensor or a part of it
   // lives. The descriptor is duplicated, and mapped if it can be. A run brackets its own use of a dma-buf's
   // mapping with DMA_BUF_IOCTL_SYNC; the caller brackets the caller's.
@@ -185,6 +200,11 @@ struct TensorInfo {
   Shape shape;
   std::vector<std::string> axis_names;  // One per axis, empty where the file gives none.
   Quantization quantization;            // No scales when the tensor is not quantised.
+  // Of a sequence's tensors or a map's values, and of a map's keys, where the model tells.
+  DType item_dtype = DType::kUndefined;
+  DType key_dtype = DType::kUndefined;
+  // The names of the classes that it scores or numbers, if the model's file has them.
+  std::vector<std::string> labels{};
 };
 
 }  // namespace marquet

@@ -43,6 +43,8 @@ constexpr auto kTraits = [] {
   set(kUint2, {"uint2", 2, kUnsigned});
   set(kBool, {"bool", 8, kOther});
   set(kComplex64, {"complex64", 64, kOther});
+  set(kString, {"string", 8 * sizeof(std::string_view), kOther});
+  set(kMap, {"map", 0, kOther});
   set(kSequence, {"sequence", 0, kOther});
   return table;
 }();

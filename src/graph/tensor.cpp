@@ -6,7 +6,9 @@
 #include "base/os/cpu_access.hpp"
 #include "base/scratch.hpp"
 #include "graph/layout.hpp"
+#include "graph/members.hpp"
 #include "graph/storage.hpp"
+#include "graph/strings.hpp"
 #include "graph/views.hpp"
 
 namespace marquet {
@@ -76,9 +78,17 @@ void TensorView::expect_elements(DType dtype, bool writing) const {
 }
 
 const std::vector<Tensor>& TensorView::items() const {
-  if (!items_) fail(Fault::kInvalidInput, "a sequence is needed, but the value has type {}", dtype_);
-  return *items_;
+  if (dtype_ != DType::kSequence)
+    fail(Fault::kInvalidInput, "a sequence is needed, but the value has type {}", dtype_);
+  return members_->items;
 }
+
+const Tensor& TensorView::keys() const {
+  if (dtype_ != DType::kMap) fail(Fault::kInvalidInput, "a map is needed, but the value has type {}", dtype_);
+  return members_->items[0];
+}
+
+const Tensor& TensorView::values() const { return *(&keys() + 1); }
 
 Tensor::Tensor(DType dtype, Shape shape, const std::vector<int>& order) {
   const int64_t size = checked_bytes(dtype, shape);
@@ -96,6 +106,7 @@ Tensor::Tensor(DType dtype, Shape shape, const std::vector<int>& order) {
   }
   std::shared_ptr<void> memory = allocate_aligned(size);
   TensorView::operator=(TensorView(dtype, memory.get(), std::move(shape), std::move(layout)));
+  if (dtype == DType::kString) std::fill_n(static_cast<std::string_view*>(data_), count_, "");
   owner_ = std::move(memory);
 }
 
@@ -111,9 +122,10 @@ Tensor Tensor::copy_of(const TensorView& view) {
     for (const Tensor& item : view.items()) items.push_back(copy_of(item));
     return sequence(std::move(items));
   }
+  if (view.dtype() == DType::kMap) return map(copy_of(view.keys()), copy_of(view.values()));
   Tensor copy(view.dtype(), view.shape());
   copy_tensor(view, copy);
-  return copy;
+  return view.dtype() == DType::kString ? string_tensor(copy.data<std::string_view>(), view.shape()) : copy;
 }
 
 Tensor Tensor::sequence(std::vector<Tensor> items) {
@@ -125,8 +137,23 @@ Tensor Tensor::sequence(std::vector<Tensor> items) {
   }
   Tensor list;
   list.dtype_ = DType::kSequence;
-  list.items_ = std::make_shared<const std::vector<Tensor>>(std::move(items));
+  list.members_ = std::make_shared<Members>(Members{std::move(items)});
   return list;
+}
+
+Tensor Tensor::map(Tensor keys, Tensor values) {
+  if ((keys.dtype() != DType::kString && keys.dtype() != DType::kInt64) || keys.shape().size() != 1) {
+    fail(Fault::kInvalidInput, "a map's keys are a vector of strings or int64, not {} {}", keys.dtype(),
+         keys.shape());
+  }
+  if (values.shape().empty() || values.shape().size() > 2 || values.shape().back() != keys.count()) {
+    fail(Fault::kInvalidInput, "a map with {} keys can't have values of shape {}", keys.count(),
+         values.shape());
+  }
+  Tensor pairs;
+  pairs.dtype_ = DType::kMap;
+  pairs.members_ = std::make_shared<Members>(Members{{std::move(keys), std::move(values)}});
+  return pairs;
 }
 
 }  // namespace marquet

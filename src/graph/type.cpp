@@ -67,6 +67,7 @@ std::string describe(const TensorType& type) {
   std::string text = formatted("{}{}{}", type.optional ? "optional " : "",
                                type.quantization ? "quantised " : "", type.dtype);
   if (type.dtype == DType::kSequence) return formatted("{} of {}", text, type.item_dtype);
+  if (type.dtype == DType::kMap) return formatted("{} from {} to {}", text, type.key_dtype, type.item_dtype);
   return type.ranked ? formatted("{} {}", text, type.shape) : text;
 }
 

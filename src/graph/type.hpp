@@ -21,14 +21,18 @@ struct TensorType {
       : dtype(element_type), ranked(true), shape(std::move(sizes)), quantization(std::move(scaling)) {}
 
   DType dtype = DType::kUndefined;
-  DType item_dtype = DType::kUndefined;  // Of a sequence's tensors.
+  DType item_dtype = DType::kUndefined;  // Of a sequence's tensors, or a map's values.
+  DType key_dtype = DType::kUndefined;   // Of a map's keys.
   bool optional = false;                 // May hold no value.
   bool ranked = false;
   Shape shape;  // With kUnknown for open sizes.
   QuantizationPtr quantization;
 
   int rank() const { return static_cast<int>(shape.size()); }
-  bool is_tensor() const { return dtype != DType::kSequence && !optional; }
+  // Whether it is a tensor of numbers, which backends and arenas can hold. The host keeps all other values.
+  bool is_tensor() const { return is_array() && dtype != DType::kString; }
+  // Whether it has elements and a shape: a tensor of numbers or of strings.
+  bool is_array() const { return dtype != DType::kSequence && dtype != DType::kMap && !optional; }
   bool is_static() const;
   // kUnknown when the shape doesn't tell.
   int64_t count() const;

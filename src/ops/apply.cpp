@@ -103,6 +103,8 @@ void fold_dynamic(Graph& graph, const Node& node, const Limits& limits) {
   for (const ValueId input : node.inputs) {
     call.inputs.push_back(input == kNone ? Tensor() : graph.constant(input)->tensor());
   }
+  const std::shared_ptr<const void> prepared = prepare_dynamic(graph, node);
+  call.prepared = prepared.get();
   try {
     node.def->evaluate_dynamic(call);
   } catch (const Error& error) {
@@ -208,6 +210,12 @@ bool is_dynamic(const Graph& graph, const Node& node) {
   const auto is_special = [&](ValueId value) { return value != kNone && !graph.type(value).is_tensor(); };
   return node.def->evaluate == nullptr || std::any_of(node.inputs.begin(), node.inputs.end(), is_special) ||
          std::any_of(node.outputs.begin(), node.outputs.end(), is_special);
+}
+
+std::shared_ptr<const void> prepare_dynamic(const Graph& graph, const Node& node) try {
+  return node.def->prepare != nullptr ? node.def->prepare(graph, node) : nullptr;
+} catch (const Error& error) {
+  blame(node, error);
 }
 
 bool can_fold(const Graph& graph, const Node& node) {

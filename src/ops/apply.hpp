@@ -45,6 +45,8 @@ class ReferenceCall {
 
 // Whether the node runs through `evaluate_dynamic`.
 bool is_dynamic(const Graph& graph, const Node& node);
+// The result of the operator's `prepare`, or null.
+std::shared_ptr<const void> prepare_dynamic(const Graph& graph, const Node& node);
 
 // Whether the node's outputs can be had without a run.
 bool can_fold(const Graph& graph, const Node& node);

@@ -14,6 +14,7 @@
 #include "base/dims.hpp"
 #include "base/message.hpp"
 #include "base/scratch.hpp"
+#include "base/thread_pool.hpp"
 #include "graph/graph.hpp"
 
 namespace marquet {
@@ -60,7 +61,8 @@ struct Evaluation {
   TensorRef output(size_t index) const { return index < outputs.size() ? outputs[index] : TensorRef{}; }
 };
 
-// What a kernel sees whose output shapes depend on data, or that handles sequences, optionals or bodies.
+// What a kernel sees whose output shapes depend on data, or that handles bodies or any value but a tensor
+// of numbers.
 class DynamicEvaluation {
  public:
   DynamicEvaluation(const Graph& owner, const Node& evaluated, int64_t memory_limit)
@@ -69,8 +71,10 @@ class DynamicEvaluation {
 
   const Graph& graph;  // Has the operands' quantisation.
   const Node& node;
-  std::vector<Tensor> inputs;   // Row-major and never to be written. One that is left out has no value.
-  std::vector<Tensor> outputs;  // May share memory with inputs.
+  std::vector<Tensor> inputs;      // Row-major and never to be written. One that is left out has no value.
+  std::vector<Tensor> outputs;     // May share memory with inputs.
+  const void* prepared = nullptr;  // What the operator's `prepare` made for this node.
+  Threads threads;
 
   // A new tensor, within the memory limit.
   Tensor allocate(DType dtype, Shape shape) const;
@@ -102,6 +106,8 @@ enum OpFlag : uint32_t {
   kRandom = 1 << 7,
   // It folds the axes that reduced_axes() gives.
   kReduces = 1 << 8,
+  // Its rule and `evaluate_dynamic` take strings. Operators that only move elements need no such kernel.
+  kTakesStrings = 1 << 9,
 };
 
 struct Arity {
@@ -125,8 +131,11 @@ struct OpDef {
   uint32_t shape_inputs = 0;
   void (*infer)(const Inference&) = nullptr;
   void (*evaluate)(const Evaluation&) = nullptr;
-  // Used when there is no `evaluate`, or an operand is a sequence or an optional.
+  // Used when there is no `evaluate`, or an operand is no tensor of numbers.
   void (*evaluate_dynamic)(DynamicEvaluation&) = nullptr;
+  // Makes, once for each node, what `evaluate_dynamic` needs of the attributes and constants, such as an
+  // index of keys. Runs share the result, which may point into the constants.
+  std::shared_ptr<const void> (*prepare)(const Graph&, const Node&) = nullptr;
   // Builds the same outputs from simpler operators, for a backend that refuses this one. Returns none if it
   // can't for this node.
   std::vector<ValueId> (*decompose)(GraphBuilder&, const Node&) = nullptr;

@@ -122,6 +122,8 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Regi
   check_interruption();
   const double start = control.profile ? control.elapsed() : 0;
   DynamicCall call(*this, runnable, stage, state, registers.held_bytes, control);
+  call.prepared = stage.prepared.get();
+  call.threads = Threads(engine_.compiler().options.threads);
   call.inputs.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) {
     if (input == kNone || graph.constant(input)) {

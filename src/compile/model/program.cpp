@@ -230,7 +230,11 @@ class ProgramMaker {
     }
     for (const ValueId value : touched_) local_of_[value] = kNone;
     touched_.clear();
-    if (!dynamic) stage.updates = find_updates(stage);
+    if (dynamic) {
+      stage.prepared = prepare_dynamic(stage.graph, stage.graph.nodes[0]);
+    } else {
+      stage.updates = find_updates(stage);
+    }
     verify_in_debug_builds(stage.graph);
   }
 

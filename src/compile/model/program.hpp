@@ -36,6 +36,7 @@ struct Stage {
   std::vector<bool> decides_shapes;
   std::vector<Update> updates;
   bool dynamic = false;
+  std::shared_ptr<const void> prepared;  // For a dynamic node's kernel.
   std::vector<std::unique_ptr<const Program>> bodies;
 };
 
