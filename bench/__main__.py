@@ -25,6 +25,7 @@ from bench.groups import (
     devices,
     internals,
     language,
+    operators,
     overlap,
     scaling,
     shapes,
@@ -33,6 +34,7 @@ from bench.groups import (
     threads,
     transcription,
 )
+from bench.operators import all_trials
 from bench.report import Table
 from bench.settings import Settings, on_threads
 from bench.worker import EngineFailure
@@ -63,6 +65,8 @@ GROUPS: dict[str, Group] = {
     "changing": changing.changing,
     "planning": shapes.planning,
     **LANGUAGE_GROUPS,
+    "operators": operators.operators,
+    "growth": operators.growth,
     "reference": internals.reference,
     "arena": internals.arena,
     "chain": scaling.chain,
@@ -101,7 +105,7 @@ def positive(text: str) -> int:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help="names or globs of models, such as resnet50 or '*.tflite'")
+    add("names", nargs="*", help="names or globs of models or operators, such as resnet50 or '*.tflite'")
     add(
         "--groups", type=group_names, default=[], help=f"comma-separated, from: language, {', '.join(GROUPS)}"
     )
@@ -174,8 +178,15 @@ def main() -> int:
     elif "baseline" in options.groups:
         parser.error("the group baseline needs --baseline")
     named = settings.named()
-    if unknown := unmatched(options.names, [*folders, *(case.name for case in named)]):
-        parser.error(f"no model in {options.models} or the corpus matches {', '.join(unknown)}")
+    swept = (
+        [trial.name.split()[0] for trial in all_trials()]
+        if {"operators", "growth"} & {*options.groups}
+        else []
+    )
+    if unknown := unmatched(options.names, [*folders, *swept, *(case.name for case in named)]):
+        parser.error(
+            f"no operator, and no model in {options.models} or the corpus, matches {', '.join(unknown)}"
+        )
 
     tables = []
     with closing(settings):

@@ -30,6 +30,14 @@ def load(engine: Engine, path: Path, threads: int, inputs: Tensors) -> Tensors:
     return session.outputs(inputs)
 
 
+def try_to_load(engine: Engine, path: Path, threads: int, inputs: Tensors) -> Tensors | str:
+    """As `load`, but gives a refusal's text, so that the worker need not be started again."""
+    try:
+        return load(engine, path, threads, inputs)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
 def outputs_for(inputs: Tensors) -> Tensors:
     return current()[0].outputs(inputs)
 
@@ -54,6 +62,11 @@ def take_turn(seconds: float, average: Callable[[list[float]], float] = statisti
 def time_thrice(samples: Sequence[Tensors]) -> list[list[float]]:
     session, _ = current()
     return [[time_once(session, sample) for _ in range(3)] for sample in samples]
+
+
+def profile_once() -> list[dict[str, Any]]:
+    session, inputs = current()
+    return list(session.model.profile(inputs))
 
 
 def profile() -> list[dict[str, Any]]:

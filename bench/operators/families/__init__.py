@@ -1,0 +1,1 @@
+"""The cases, by family of operators."""
