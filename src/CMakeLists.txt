@@ -2,7 +2,9 @@
 file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
 add_library(marquet_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
 target_link_libraries(marquet_precompiled PRIVATE marquet_options marquet_fmt)
-marquet_precompile(marquet_precompiled text/fmt_core.hpp)
+# By the include path, since a full path would keep ccache from serving a clone in another folder.
+target_link_libraries(marquet_precompiled PRIVATE marquet_text_headers)
+marquet_precompile(marquet_precompiled <text/fmt_core.hpp>)
 
 # All the library's objects and headers. The tests link it directly, to reach what is not exported.
 add_library(marquet_objects INTERFACE)
