@@ -92,7 +92,9 @@ def describe(op: str, operands: Sequence[Operand | None], attributes: dict[str, 
         if operand is None:
             return "-"
         if operand.is_constant and np.prod(operand.shape) <= 8:
-            return str(operand.make(np.random.default_rng(0)).round(3).tolist())
+            return np.array2string(
+                operand.make(np.random.default_rng(0)), precision=3, separator=","
+            ).replace(" ", "")
         return f"{'constant ' * operand.is_constant}{operand}"
 
     settings = [f"{key}={value}" for key, value in attributes.items() if len(str(value)) <= 48]

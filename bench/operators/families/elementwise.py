@@ -119,10 +119,10 @@ def casts(shape: tuple[int, ...]) -> Iterator[Trial]:
 
 def generators(shape: tuple[int, ...]) -> Iterator[Trial]:
     for name in ("RandomNormal", "RandomUniform"):
-        yield op(name, shape=shape).random()
-        yield op(f"{name}Like", normal(*shape), seed=1.0).random()
-    yield op("Bernoulli", uniform(0, 1, *shape)).random()
-    yield op("Multinomial", normal(shape[0] * 8, 32000), sample_size=4).random()
+        yield op(name, shape=shape, opset=21).random()
+        yield op(f"{name}Like", normal(*shape), seed=1.0, opset=21).random()
+    yield op("Bernoulli", uniform(0, 1, *shape), opset=21).random()
+    yield op("Multinomial", normal(shape[0] * 8, 32000), sample_size=4, opset=21).random()
     yield op("Dropout", normal(*shape), 0.1, True).random()
 
 

@@ -30,8 +30,8 @@ def pools(n: int) -> Iterator[Trial]:
         yield op(name, normal(n, 1, 64000), kernel_shape=[101], pads=[50, 50])
         yield op(name, normal(n, 64, 4000), kernel_shape=[4], strides=[4])
         yield op(name, normal(n, 16, 16, 32, 32), kernel_shape=[2] * 3, strides=[2] * 3)
-        yield op(f"Global{name}", image)
-        yield op(f"Global{name}", normal(n, 2048, 7, 7))
+        yield op(f"Global{name}", image, opset=21)
+        yield op(f"Global{name}", normal(n, 2048, 7, 7), opset=21)
     for dtype in (F16, F64, U8):
         yield op("MaxPool", numbers(dtype, n, 64, 64, 64), kernel_shape=[3, 3], strides=[2, 2])
     yield op("MaxPool", image, kernel_shape=[2, 2], strides=[2, 2], outputs=2)
@@ -72,7 +72,7 @@ def samplers(n: int) -> Iterator[Trial]:
     boxes = Operand(F32, (count, 4), lambda random: random.random((count, 4)) * 20 + [0, 0, 25, 25])
     for mode in ("avg", "max"):
         sizes = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
-        yield op("RoiAlign", features, boxes, integers(0, 1, count), mode=mode, **sizes)
+        yield op("RoiAlign", features, boxes, integers(0, 1, count), mode=mode, opset=21, **sizes)
     regions = Operand(
         F32, (count, 5), lambda random: random.random((count, 5)) * [0, *[20] * 4] + [0, 0, 0, 25, 25]
     )
