@@ -6,10 +6,11 @@
 
 #include "gil.hpp"
 #include "marquet/buffer.hpp"
+#include "objects.hpp"
 #include "text.hpp"
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
+#define MARQUET_DEFINES_NUMPY_API
+#include "numpy.hpp"
 
 namespace marquet::python {
 namespace {
@@ -57,17 +58,7 @@ constexpr TypeRow kTypes[] = {
     {kUint2, Code::UInt, NPY_NOTYPE, false},
 };
 
-[[noreturn]] void refuse(const std::string& name, const std::string& cause) {
-  throw InvalidInput("tensor \"" + name + "\" " + cause);
-}
-
-nb::object owned(void* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(static_cast<PyObject*>(result));
-}
-
 std::string text_of(nb::handle value) { return nb::str(value).c_str(); }
-PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 nb::handle dtype_of_array(nb::handle array) {
   return reinterpret_cast<PyObject*>(PyArray_DESCR(as_array(array)));
 }
@@ -210,6 +201,16 @@ nb::object viewable_copy(nb::handle value) {
       [&] { return PyArray_FromArray(as_array(source), native, NPY_ARRAY_DEFAULT | NPY_ARRAY_ENSURECOPY); }));
 }
 
+nb::object call_helper(const char* function, const nb::tuple& arguments) {
+  const nb::object helper = nb::module_::import_("marquet._tensors").attr(function);
+  return owned(parking_at_exit([&] { return PyObject_CallObject(helper.ptr(), arguments.ptr()); }));
+}
+
+const TensorInfo* find_info(const std::vector<TensorInfo>& infos, const std::string& name) {
+  const auto info = std::ranges::find(infos, name, &TensorInfo::name);
+  return info == infos.end() ? nullptr : &*info;
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -218,7 +219,8 @@ void import_numpy() {
 }
 
 nb::object numpy_dtype(DType dtype) {
-  if (dtype == kSequence) return owned(PyArray_DescrFromType(NPY_OBJECT));
+  if (dtype == kSequence || dtype == kMap || dtype == kString)
+    return owned(PyArray_DescrFromType(NPY_OBJECT));
   for (const TypeRow& row : kTypes) {
     if (row.dtype != dtype) continue;
     if (row.numpy != NPY_NOTYPE) return owned(PyArray_DescrFromType(row.numpy));
@@ -229,6 +231,7 @@ nb::object numpy_dtype(DType dtype) {
 }
 
 DType dtype_named(const std::string& name) {
+  if (name == dtype_name(kString)) return kString;
   for (const TypeRow& row : kTypes) {
     if (name == dtype_name(row.dtype)) return row.dtype;
   }
@@ -242,6 +245,8 @@ nb::object to_python(const Tensor& tensor) {
     for (const Tensor& item : tensor.items()) items.append(to_python(item));
     return items;
   }
+  if (tensor.dtype() == kString) return string_array(tensor);
+  if (tensor.dtype() == kMap) return dicts_of(to_python(tensor.keys()), to_python(tensor.values()));
   const bool has_sign_bits = tensor.dtype() == kInt4 || tensor.dtype() == kInt2;
   return has_sign_bits ? share(with_spare_bits(tensor, false)) : share(tensor);
 }
@@ -266,6 +271,12 @@ TensorView Loan::keep(nb::handle value) {
 
 TensorView Loan::read(const std::string& name, nb::handle value, const std::vector<TensorInfo>& declared) {
   if (PyArray_Check(value.ptr())) {
+    if (may_hold_text(value)) {
+      const TensorInfo* info = find_info(declared, name);
+      if (info == nullptr || info->dtype == kString) return read_strings(name, value);
+      refuse(name, "has type " + text_of(dtype_of_array(value)) + ", but the model takes " +
+                       dtype_name(info->dtype));
+    }
     expect_known_dtype(name, value);
     if (!is_viewable(value)) {
       if (!may_copy_) refuse(name, std::string("needs a copy, which zero_copy bars: it is ") + kNotViewable);
@@ -278,27 +289,36 @@ TensorView Loan::read(const std::string& name, nb::handle value, const std::vect
   }
   if (value.is_none()) return {};
   if (const Buffer* buffer = buffer_in(value)) return *buffer;
+  const TensorInfo* info = find_info(declared, name);
+  const DType dtype = info == nullptr ? kUndefined : info->dtype;
+  if (dtype == kString) return read_strings(name, value);
+  if (dtype == kMap) return read_map(*info, value);
   if (nb::hasattr(value, "__dlpack__") && !PyArray_CheckScalar(value.ptr())) {
     return read(name, from_dlpack<nb::ndarray<nb::ro>>(name, value), {});
   }
-  const auto info =
-      std::find_if(declared.begin(), declared.end(), [&](const TensorInfo& one) { return one.name == name; });
-  const DType dtype = info == declared.end() ? kUndefined : info->dtype;
-  if (dtype != kSequence) {
-    const nb::object convert = nb::module_::import_("marquet._tensors").attr("array_of");
-    const nb::tuple arguments = nb::make_tuple(name, value, numpy_dtype(dtype));
-    return read(name,
-                owned(parking_at_exit([&] { return PyObject_CallObject(convert.ptr(), arguments.ptr()); })),
-                {});
-  }
+  if (dtype != kSequence)
+    return read(name, call_helper("array_of", nb::make_tuple(name, value, numpy_dtype(dtype))), declared);
   if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) refuse(name, "must be a list of arrays");
   // A sequence's members may outlive the call as outputs, so they are copied.
   std::vector<Tensor> items;
   for (const nb::handle item : value) {
+    if (info->item_dtype == kString) {
+      items.push_back(read_strings(name, item));
+      continue;
+    }
     const TensorView view = read(name, item, {});
     items.push_back(view.bytes() > 0 ? read_in_turn(view) : Tensor::copy_of(view));
   }
   return Tensor::sequence(std::move(items));
+}
+
+Tensor Loan::read_map(const TensorInfo& info, nb::handle value) {
+  const nb::object parts = call_helper(
+      "map_parts",
+      nb::make_tuple(info.name, value, numpy_dtype(info.key_dtype), numpy_dtype(info.item_dtype)));
+  // As a sequence's members, these may outlive the call.
+  return Tensor::map(Tensor::copy_of(read(info.name, parts[0], {})),
+                     Tensor::copy_of(read(info.name, parts[1], {})));
 }
 
 TensorView Loan::write(const std::string& name, nb::handle value) {
@@ -308,6 +328,8 @@ TensorView Loan::write(const std::string& name, nb::handle value) {
       refuse(name, "needs a NumPy or DLPack array, or a Buffer, to be written into");
     return write(name, from_dlpack<nb::ndarray<>>(name, value));
   }
+  if (may_hold_text(value))
+    refuse(name, "can't be written into an array of strings or objects: leave it out of `out`");
   expect_known_dtype(name, value);
   if (!is_viewable(value)) {
     refuse(name, std::string("can't be written into an array that is ") + kNotViewable);

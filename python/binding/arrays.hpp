@@ -16,11 +16,12 @@ namespace nb = nanobind;
 // Call once, before the rest.
 void import_numpy();
 
-// `object` for a sequence, and None for no type.
+// `object` for strings, a sequence or a map, and None for no type.
 nb::object numpy_dtype(DType dtype);
 DType dtype_named(const std::string& name);
 
-// An array that shares the tensor's memory, a list of arrays, or None.
+// An array that shares the tensor's memory, an array of str, a list of arrays, a dict or a list of dicts, or
+// None.
 nb::object to_python(const Tensor& tensor);
 
 // Makes views of the caller's values, each with an owner that keeps its value alive, and that any thread may
@@ -36,6 +37,7 @@ class Loan {
 
  private:
   TensorView keep(nb::handle array);
+  Tensor read_map(const TensorInfo& info, nb::handle value);
 
   bool may_copy_;
   References arrays_;

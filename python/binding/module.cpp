@@ -190,9 +190,13 @@ nb::list profile(const Model& model, nb::handle inputs) {
 
 nb::tuple describe(const TensorInfo& info) {
   const Quantization& quantization = info.quantization;
+  const char* kind = info.dtype == DType::kSequence ? "sequence"
+                     : info.dtype == DType::kMap    ? "map"
+                                                    : "tensor";
   return nb::make_tuple(info.name, numpy_dtype(info.dtype),
                         info.has_shape ? nb::cast(info.shape) : nb::none(), info.axis_names,
-                        quantization.scales, quantization.zero_points, quantization.axis);
+                        quantization.scales, quantization.zero_points, quantization.axis, kind,
+                        numpy_dtype(info.item_dtype), numpy_dtype(info.key_dtype), info.labels);
 }
 
 nb::list describe_all(const std::vector<TensorInfo>& infos) {
@@ -233,6 +237,8 @@ void bind_options(nb::module_& module) {
       .def_rw("zero_copy", &Options::zero_copy)
       .def_rw("signature", &Options::signature)
       .def_rw("backend_options", &Options::backend_options)
+      .def_rw("shapes", &Options::shapes)
+      .def_rw("member", &Options::member)
       .def_rw("limits", &Options::limits)
       .def_rw("map_weights", &Options::map_weights);
 }

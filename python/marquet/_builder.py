@@ -126,7 +126,10 @@ class Builder:
 
     def constant(self, value: ArrayLike, quantization: Quantization | None = None) -> Symbol:
         """Adds a copy of an array."""
-        return Symbol(self, self._call("constant", np.array(value), quantization or _NOT_QUANTIZED))
+        array = np.array(value)
+        if array.dtype.kind in "US":  # These drop a string's trailing zeros.
+            array = np.array(value, object)
+        return Symbol(self, self._call("constant", array, quantization or _NOT_QUANTIZED))
 
     def op(
         self,

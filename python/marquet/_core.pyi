@@ -1,12 +1,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Name, type, sizes, axis names, scales, zero points and the quantised axis.
-InfoRow: TypeAlias = tuple[str, np.dtype[Any], list[int] | None, list[str], list[float], list[int], int]
+# Name, type, sizes, axis names, scales, zero points, the quantised axis, kind, item type, key type and labels.
+InfoRow: TypeAlias = tuple[
+    str,
+    np.dtype[Any],
+    list[int] | None,
+    list[str],
+    list[float],
+    list[int],
+    int,
+    Literal["tensor", "sequence", "map"],
+    np.dtype[Any] | None,
+    np.dtype[Any] | None,
+    list[str],
+]
 NodeRow: TypeAlias = tuple[str, str, list[str], list[str]]
 
 class Precision(Enum):
@@ -42,6 +54,8 @@ class Options:
     map_weights: bool
     carry: list[tuple[str, str]]
     cache: str | None
+    shapes: dict[str, list[int]]
+    member: str
 
 class Quantization:
     def __init__(

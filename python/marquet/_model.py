@@ -12,7 +12,7 @@ from ._builder import Builder, Call, replay
 from ._decoder import Decoder, integer
 from ._errors import Error, InvalidInput, InvalidModel
 from ._futures import Courier, RunFuture, await_delivery
-from ._options import Options, Path, absolute, backend_settings, cache_folder, plugin_paths
+from ._options import Options, Path, absolute, backend_settings, cache_folder, input_shapes, plugin_paths
 from ._subgraph import Subgraph
 from ._tensors import TensorInfo, tensor_info
 
@@ -45,6 +45,7 @@ class Context:
         """Runs the model without the GIL, and returns arrays by name, which no later run overwrites.
 
         Quantised tensors go in and out as raw integers, sequences as lists, and empty optionals as None.
+        Strings are arrays of `str` objects, a map is a dict, and ZipMap gives a list of dicts.
 
         Args:
             inputs: NumPy or DLPack arrays or buffers, read in place. Numbers and lists take the input's type.
@@ -227,6 +228,8 @@ def load(
     map_weights: bool = False,
     carry: Mapping[str, str] | None = None,
     cache: Path | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    member: str | None = None,
     timeout: float | None = None,
 ) -> Model:
     """Loads an ONNX or TFLite model, told by content, or a builder's graph.
@@ -249,6 +252,9 @@ def load(
             same text. Each pair is then state, which `run` neither takes nor returns.
         cache: The folder where backends keep what they compile: by default `marquet` in the user's cache
             folder. An empty name keeps nothing.
+        shapes: Shapes for inputs, in place of the file's. A size of None is open.
+        member: The model to take from a zip bundle, such as MediaPipe's .task. Without it, there must be only
+            one.
         timeout: Seconds after which loading ends with `Cancelled`.
     """
     options = Options(
@@ -265,6 +271,8 @@ def load(
         map_weights=bool(map_weights),
         carry=tuple((carry or {}).items()),
         cache=cache_folder(cache),
+        shapes=input_shapes(shapes),
+        member=member,
     )
     if isinstance(source, Builder):
         return Model(

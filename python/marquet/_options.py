@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from ._errors import InvalidInput
 
 Choice = TypeVar("Choice", bound=Enum)
 Path = str | os.PathLike[str]
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def choose(option: str, value: str, choices: type[Choice]) -> Choice:
@@ -45,9 +47,31 @@ def backend_settings(given: Mapping[str, Mapping[str, object]] | None) -> dict[s
     return settings
 
 
+def input_shapes(given: Mapping[str, Sequence[int | None]] | None) -> Shapes:
+    """An open size, which is None or -1, becomes -1."""
+    example = '{"image": (None, 224, 224, 3)}'
+    if not isinstance(given, Mapping | None):
+        raise InvalidInput(f"shapes must be a dict of input name to sizes, such as {example}")
+    shapes = []
+    for name, shape in (given or {}).items():
+        try:
+            sizes = tuple(-1 if size is None else operator.index(size) for size in shape)
+        except TypeError:
+            sizes = None
+        if not isinstance(name, str) or sizes is None or not all(-1 <= size < 2**63 for size in sizes):
+            raise InvalidInput(
+                f"shapes has {name!r}: {shape!r}, but needs a count or None for each axis, as in {example}"
+            )
+        shapes.append((name, sizes))
+    return tuple(shapes)
+
+
 @dataclass(frozen=True)
 class Options:
-    """The arguments of `load`, as plain data that pickles."""
+    """The arguments of `load`, as plain data that pickles.
+
+    A field that a pickle lacks is read from the class, so a new one needs a plain default.
+    """
 
     backends: list[str] = field(default_factory=lambda: ["cpu"])
     threads: int | None = None
@@ -62,10 +86,14 @@ class Options:
     map_weights: bool = False
     carry: tuple[tuple[str, str], ...] = ()
     cache: str | None = None
+    shapes: Shapes = ()
+    member: str | None = None
 
     def native(self) -> _core.Options:
         if self.threads is not None and not 0 <= self.threads < 2**31:
             raise InvalidInput(f"threads is {self.threads}, but must be a count, or None for all")
+        if not isinstance(self.member, str | None):
+            raise InvalidInput(f"member is {self.member!r}, but must be the name of a file in the bundle")
         options = _core.Options()
         options.backends = self.backends
         options.threads = self.threads or 0
@@ -78,6 +106,8 @@ class Options:
         options.backend_options = self.backend_options
         options.map_weights = self.map_weights
         options.carry = list(self.carry)
+        options.shapes = {name: list(sizes) for name, sizes in self.shapes}
+        options.member = self.member or ""
         if self.cache is not None:
             options.cache = self.cache
         for name, value in self.limits.items():
