@@ -92,7 +92,9 @@ TensorInfo info_of(std::string name, const TensorType& type) {
           type.ranked,
           type.shape,
           std::vector<std::string>(type.shape.size()),
-          type.quantization ? *type.quantization : Quantization()};
+          type.quantization ? *type.quantization : Quantization(),
+          type.item_dtype,
+          type.key_dtype};
 }
 
 Compiler make_compiler(Options options) {

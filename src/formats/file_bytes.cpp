@@ -177,6 +177,8 @@ FileBytes FileBytes::copy(std::span<const std::byte> bytes) {
 
 ConstantPtr FileBytes::constant(std::span<const std::byte> part, DType dtype, Shape shape) const {
   for (const int64_t size : shape) require(size >= 0, "a constant has the size {}", size);
+  // Their elements are pointers, which must never come from a file.
+  require(dtype != DType::kString, "strings can't be stored as raw bytes");
   const int64_t needed = stored_size(dtype, shape);
   require(needed == std::ssize(part), "{} data of shape {} takes {} bytes, but the file has {}", dtype, shape,
           needed, part.size());

@@ -97,8 +97,10 @@ void copy_strided(std::span<const int64_t> shape, int64_t element_bytes, const v
       copy_row<2>(count, source, from_step, target, to_step);
     } else if (element_bytes == 4) {
       copy_row<4>(count, source, from_step, target, to_step);
-    } else {
+    } else if (element_bytes == 8) {
       copy_row<8>(count, source, from_step, target, to_step);
+    } else {
+      copy_row<sizeof(std::string_view)>(count, source, from_step, target, to_step);
     }
   } while (next_index(index, sizes));
 }

@@ -7,10 +7,15 @@
 
 namespace marquet {
 
+int64_t characters_of(std::span<const std::string_view> texts) {
+  int64_t bytes = 0;
+  for (const std::string_view text : texts) bytes = checked_add(bytes, std::ssize(text));
+  return bytes;
+}
+
 // The characters follow the views, in one allocation.
 Tensor string_tensor(std::span<const std::string_view> texts, Shape shape) {
-  auto bytes = static_cast<int64_t>(texts.size_bytes());
-  for (const std::string_view text : texts) bytes = checked_add(bytes, std::ssize(text));
+  const int64_t bytes = checked_add(characters_of(texts), static_cast<int64_t>(texts.size_bytes()));
   std::shared_ptr<void> memory = allocate_aligned(bytes);
   const std::span views(static_cast<std::string_view*>(memory.get()), texts.size());
   char* next = static_cast<char*>(memory.get()) + views.size_bytes();
@@ -19,6 +24,19 @@ Tensor string_tensor(std::span<const std::string_view> texts, Shape shape) {
     next = std::ranges::copy(texts[i], next).out;
   }
   return {TensorView(views, std::move(shape)), std::move(memory)};
+}
+
+int64_t total_bytes(const TensorView& value) {
+  if (value.dtype() == DType::kMap) return checked_add(total_bytes(value.keys()), total_bytes(value.values()));
+  int64_t bytes = value.bytes();
+  if (value.dtype() == DType::kString) return checked_add(bytes, characters_of(value.data<std::string_view>()));
+  if (value.dtype() != DType::kSequence) return bytes;
+  for (const Tensor& item : value.items()) bytes = checked_add(bytes, total_bytes(item));
+  return bytes;
+}
+
+bool has_fixed_shape(const TensorType& type) {
+  return type.ranked && type.is_array() && std::ranges::count(type.shape, kUnknown) == 0;
 }
 
 Tensor Tensor::strings(const std::vector<std::string>& texts, Shape shape) {

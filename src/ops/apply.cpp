@@ -4,9 +4,11 @@
 
 #include "graph/convert.hpp"
 #include "graph/derived_constants.hpp"
+#include "graph/strings.hpp"
 #include "ops/attributes.hpp"
 #include "ops/geometry/windows.hpp"
 #include "ops/sizes.hpp"
+#include "ops/strings/forms.hpp"
 
 namespace marquet {
 namespace {
@@ -106,7 +108,7 @@ void fold_dynamic(Graph& graph, const Node& node, const Limits& limits) {
   const std::shared_ptr<const void> prepared = prepare_dynamic(graph, node);
   call.prepared = prepared.get();
   try {
-    node.def->evaluate_dynamic(call);
+    form_of(graph, node).evaluate_dynamic(call);
   } catch (const Error& error) {
     blame(node, error);
   }
@@ -150,13 +152,16 @@ void infer_types(Graph& graph, const Node& node, const Limits& limits) try {
   const DType first = node.input(0) == kNone ? DType::kUndefined : graph.type(node.inputs[0]).real_dtype();
   std::vector<TensorType> outputs(node.outputs.size(), TensorType(first));
   const Inference rule{graph, node, outputs};
-  for (size_t i = 0; i < node.inputs.size() && node.def->evaluate_dynamic == nullptr; ++i) {
+  const OpDef& form = form_of(graph, node);
+  for (size_t i = 0; i < node.inputs.size() && form.evaluate_dynamic == nullptr; ++i) {
     if (rule.has(i) && !rule.type(i).is_tensor()) {
       invalid("{} must be a tensor, not {}", rule.mention(i), describe(rule.type(i)));
     }
   }
-  node.def->infer(rule);
+  form.infer(rule);
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].dtype == DType::kString && &form == node.def && !form.is(kTakesStrings))
+      unsupported("the operator can't give strings");
     settle_quantization(graph, node, i, outputs[i]);
     check_size(outputs[i], limits);
     check_quantization(outputs[i]);
@@ -206,27 +211,30 @@ void ReferenceCall::run_on(std::span<const TensorRef> operands, Scratch& scratch
 }
 
 bool is_dynamic(const Graph& graph, const Node& node) {
-  if (node.def->evaluate_dynamic == nullptr) return false;
+  const OpDef& form = form_of(graph, node);
+  if (form.evaluate_dynamic == nullptr) return false;
   const auto is_special = [&](ValueId value) { return value != kNone && !graph.type(value).is_tensor(); };
-  return node.def->evaluate == nullptr || std::any_of(node.inputs.begin(), node.inputs.end(), is_special) ||
+  return form.evaluate == nullptr || std::any_of(node.inputs.begin(), node.inputs.end(), is_special) ||
          std::any_of(node.outputs.begin(), node.outputs.end(), is_special);
 }
 
 std::shared_ptr<const void> prepare_dynamic(const Graph& graph, const Node& node) try {
-  return node.def->prepare != nullptr ? node.def->prepare(graph, node) : nullptr;
+  const OpDef& form = form_of(graph, node);
+  return form.prepare != nullptr ? form.prepare(graph, node) : nullptr;
 } catch (const Error& error) {
   blame(node, error);
 }
 
 bool can_fold(const Graph& graph, const Node& node) {
   const OpDef& def = *node.def;
-  if (def.is(kReadsShapeOnly)) return graph.type(node.inputs[0]).is_static();
+  if (def.is(kReadsShapeOnly)) return has_fixed_shape(graph.type(node.inputs[0]));
   if (def.is(kRandom) || !node.bodies.empty() || (!def.evaluate && !def.evaluate_dynamic)) return false;
   for (const ValueId input : node.inputs) {
     if (input != kNone && graph.constant(input) == nullptr) return false;
   }
+  const bool dynamic = is_dynamic(graph, node);
   return std::all_of(node.outputs.begin(), node.outputs.end(), [&](ValueId output) {
-    return def.evaluate ? graph.type(output).is_static() : graph.type(output).is_tensor();
+    return dynamic ? graph.type(output).is_array() : graph.type(output).is_static();
   });
 }
 
@@ -242,7 +250,7 @@ bool is_too_slow_to_fold(const Graph& graph, const Node& node, const Limits& lim
 }
 
 void fold(Graph& graph, const Node& node, const Limits& limits) {
-  if (node.def->evaluate == nullptr) {
+  if (is_dynamic(graph, node) && !node.def->is(kReadsShapeOnly)) {
     fold_dynamic(graph, node, limits);
     return;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
+#include "graph/strings.hpp"
 #include "ops/apply.hpp"
 #include "ops/sizes.hpp"
 
@@ -14,7 +15,7 @@ bool is_worth_folding_now(const Graph& graph, const Node& node, const Limits& li
   // The rewrite to quantised operators has to see the integers behind these.
   if (node.op == Op::kDequantizeLinear || node.op == Op::kRequantize || !can_fold(graph, node)) return false;
   const auto is_small = [&](ValueId output) {
-    return graph.type(output).is_static() && graph.type(output).count() <= kSmall;
+    return has_fixed_shape(graph.type(output)) && graph.type(output).count() <= kSmall;
   };
   return std::all_of(node.outputs.begin(), node.outputs.end(), is_small) &&
          !is_too_slow_to_fold(graph, node, limits);
@@ -67,7 +68,7 @@ ValueId GraphBuilder::constant(Tensor tensor, QuantizationPtr quantization) {
 }
 
 ValueId GraphBuilder::scalar(DType dtype, double value) {
-  require(dtype_size(dtype) > 0, "a number can't have type {}", dtype);
+  require(dtype_size(dtype) > 0 && dtype != DType::kString, "a number can't have type {}", dtype);
   Tensor tensor(dtype, {});
   convert(DType::kFloat64, &value, dtype, tensor.address(), 1);
   return constant(std::move(tensor));

@@ -6,17 +6,12 @@
 #include "base/os/cpu_access.hpp"
 #include "base/pool/scopes.hpp"
 #include "graph/storage.hpp"
+#include "graph/strings.hpp"
 #include "ops/apply.hpp"
+#include "ops/strings/forms.hpp"
 
 namespace marquet {
 namespace {
-
-int64_t bytes_with_items(const Tensor& tensor) {
-  if (tensor.dtype() != DType::kSequence) return tensor.bytes();
-  int64_t bytes = 0;
-  for (const Tensor& item : tensor.items()) bytes = checked_add(bytes, item.bytes());
-  return bytes;
-}
 
 // The cell's value for a dynamic node. A caller's tensor needs no owner, since it outlasts the run.
 Tensor shared_value(Registers::Cell& cell) {
@@ -29,7 +24,7 @@ Tensor shared_value(Registers::Cell& cell) {
 void check_open_shapes(const DynamicEvaluation& call) {
   const Node& node = call.node;
   const auto is_open = [&](ValueId input) {
-    return input != kNone && call.graph.type(input).is_tensor() && !call.graph.type(input).is_static();
+    return input != kNone && call.graph.type(input).is_array() && !has_fixed_shape(call.graph.type(input));
   };
   if (!node.bodies.empty() || std::none_of(node.inputs.begin(), node.inputs.end(), is_open)) return;
   Graph actual;
@@ -49,6 +44,7 @@ void check_open_shapes(const DynamicEvaluation& call) {
 bool is_plain(const TensorView& view) {
   if (view.dtype() == DType::kSequence)
     return std::all_of(view.items().begin(), view.items().end(), is_plain);
+  if (view.dtype() == DType::kMap) return is_plain(view.keys()) && is_plain(view.values());
   return !view.has_value() || (!is_opaque(view) && view.strides().empty() &&
                                reinterpret_cast<uintptr_t>(view.address()) % dtype_size(view.dtype()) == 0);
 }
@@ -144,8 +140,9 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Regi
     for (const Tensor& input : call.inputs) {
       if (input.descriptor() >= 0) reading.emplace_back(input.descriptor(), false);
     }
-    check_open_shapes(call);
-    node.def->evaluate_dynamic(call);
+    const OpDef& form = form_of(graph, node);
+    if (&form == node.def) check_open_shapes(call);
+    form.evaluate_dynamic(call);
   } catch (const InvalidModel& error) {
     blame(node, InvalidInput(error.what()));
   } catch (const Error& error) {
@@ -153,8 +150,10 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Regi
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     Registers::Cell& cell = registers.cells[stage.outputs[i]];
-    cell.hold(std::move(call.outputs[graph.outputs[i] - node.outputs[0]]), false);
-    charge(registers, cell, bytes_with_items(cell.held));
+    Tensor& result = call.outputs[graph.outputs[i] - node.outputs[0]];
+    const bool unshared = result.writable() && result.owner().use_count() == 1;
+    cell.hold(std::move(result), unshared);
+    charge(registers, cell, total_bytes(cell.held));
   }
   if (control.profile && node.bodies.empty()) {
     control.profile->push_back({node.name, std::string(node.op_name()),

@@ -27,6 +27,7 @@ int pipeline_depth(const Engine& engine) {
 
 // Whether the caller knows that the input is in use until the run is done. Any other may be refilled at once.
 bool is_lent(const Binding& input, const RunOptions& options, const Compiler& compiler) {
+  if (input.tensor.dtype() == DType::kString || input.tensor.dtype() == DType::kMap) return false;
   const auto overlaps = [&](const Binding& output) { return may_overlap(input.tensor, output.tensor); };
   return compiler.options.zero_copy == ZeroCopy::kRequire || Storage::of(input.tensor) != nullptr ||
          std::ranges::any_of(options.out, overlaps) || has_pending_write(input);
@@ -36,7 +37,7 @@ bool is_lent(const Binding& input, const RunOptions& options, const Compiler& co
 // and a broadcast stays small.
 Tensor snapshot_of(const TensorView& view, const Compiler& compiler) {
   constexpr int64_t kCacheLine = 64;
-  if (view.bytes() == 0) return Tensor::copy_of(view);
+  if (view.bytes() == 0 || view.dtype() == DType::kString) return Tensor::copy_of(view);
   const bool has_gaps = extent_bytes(view) > view.bytes();
   const int64_t bytes = has_gaps ? view.bytes() : extent_bytes(view);
   Shape strides = view.strides();

@@ -62,6 +62,7 @@ bool overlaps_itself(const TensorView& view) {
 void check_output_buffer(const Binding& given, const Bindings& all) {
   const char* fault = nullptr;
   if (!given.tensor.writable()) fault = "can't be written";
+  if (given.tensor.dtype() == DType::kString) fault = "can't hold strings, which have no fixed size";
   if (overlaps_itself(given.tensor)) fault = "has elements that share memory";
   for (const Binding* other = all.data(); other != &given; ++other) {
     const bool dense = other->tensor.strides().empty() && given.tensor.strides().empty();
@@ -108,7 +109,11 @@ void check_input(const Port& port, const TensorType& type, const TensorView& giv
   if (given.dtype() != type.dtype) {
     fail(Fault::kInvalidInput, "input {} takes {}, not {}", Quoted{port.name}, type.dtype, given.dtype());
   }
-  if (type.dtype != DType::kSequence) {
+  if (type.dtype == DType::kMap) {
+    if (given.keys().dtype() == type.key_dtype && given.values().dtype() == type.item_dtype) return;
+    fail(Fault::kInvalidInput, "input {} takes a {}, not from {} to {}", Quoted{port.name}, describe(type),
+         given.keys().dtype(), given.values().dtype());
+  } else if (type.dtype != DType::kSequence) {
     check_input_shape(port, type, given.shape());
   } else if (!given.items().empty() && type.item_dtype != DType::kUndefined &&
              given.items()[0].dtype() != type.item_dtype) {

@@ -11,6 +11,7 @@
 #include "base/os/huge_pages.hpp"
 #include "ops/apply.hpp"
 #include "ops/graph_builder.hpp"
+#include "ops/strings/forms.hpp"
 
 namespace marquet {
 namespace {
@@ -221,6 +222,7 @@ std::vector<bool> find_shape_arithmetic(const Graph& graph, const Limits& limits
   for (size_t value = 0; value < known.size(); ++value)
     known[value] = graph.values[value].constant != nullptr;
   for (const Node& node : graph.nodes) {
+    if (has_string_operand(graph, node)) continue;
     const OpDef& def = *node.def;
     const bool pure = !def.is(kRandom) && node.bodies.empty() && (def.evaluate || def.evaluate_dynamic);
     const bool folds = def.is(kReadsShapeOnly) ||

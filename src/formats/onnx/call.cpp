@@ -103,6 +103,11 @@ Ints Call::ints_attribute(std::string_view key, Ints otherwise) {
   return otherwise;
 }
 
+std::span<const std::string_view> Call::strings_attribute(std::string_view key) {
+  if (has(key)) return need(key, Kind::kStrings).strings;
+  return {};
+}
+
 DType Call::dtype_attribute(std::string_view key, DType otherwise) {
   return has(key) ? element_type(int_attribute(key)) : otherwise;
 }
@@ -131,6 +136,12 @@ Attributes Call::all_attributes() {
   }
   return found;
 }
+
+ValueId Call::strings(std::span<const std::string_view> texts) {
+  return constant(surroundings_.tensors().strings(texts, {std::ssize(texts)}));
+}
+
+ValueId Call::string(std::string_view text) { return constant(surroundings_.tensors().strings({&text, 1}, {})); }
 
 Values Call::same_op(Values inputs, Attributes attributes) {
   return op_with_outputs(output_count(), namesake(), std::move(inputs), std::move(attributes));

@@ -66,6 +66,8 @@ class Call : public Composer {
   double float_attribute(std::string_view key, std::optional<double> otherwise = {});
   std::string_view text_attribute(std::string_view key, std::string_view otherwise = {});
   Ints ints_attribute(std::string_view key, Ints otherwise = {});
+  // Empty if it is absent.
+  std::span<const std::string_view> strings_attribute(std::string_view key);
   DType dtype_attribute(std::string_view key, DType otherwise);
   bool flag(std::string_view key) { return int_attribute(key, 0) != 0; }
   // Accepts attributes that can't change an inference's result. Keys have spaces between them.
@@ -75,6 +77,10 @@ class Call : public Composer {
   // Those of the keys that are present, in the graph's form.
   Attributes attributes(std::string_view keys);
   Attributes all_attributes();
+
+  // A constant vector of strings, and a constant string of rank 0.
+  ValueId strings(std::span<const std::string_view> texts);
+  ValueId string(std::string_view text);
 
   // The graph's operator of the same name, with as many outputs as are wanted.
   Values same_op(Values inputs, Attributes attributes);

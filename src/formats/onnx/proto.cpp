@@ -26,7 +26,7 @@ std::string_view find_bytes(std::string_view message, uint32_t tag) {
 
 std::string_view unsupported_element_name(int64_t number) {
   if (number == 27 || number == 28) return "6-bit float";
-  return number == 8 ? "string" : number == 15 ? "complex128" : "unknown element";
+  return number == 15 ? "complex128" : "unknown element";
 }
 
 void parse_shape(std::string_view message, ValueInfo& info) {
@@ -71,6 +71,21 @@ std::pair<TypeForm, std::string_view> form_of(std::string_view type) {
     }
   }
   return {kNoForm, {}};
+}
+
+void parse_map_type(std::string_view message, ValueInfo& info) {
+  const auto [form, values] = form_of(find_bytes(message, 2));
+  if (form == kTensor) parse_tensor_type(values, info);
+  const DType item_dtype = info.type.dtype;
+  info.type = TensorType(DType::kMap);
+  info.type.item_dtype = item_dtype;
+  info.axis_names.clear();
+  for (Fields field(message); field.next();) {
+    if (field.tag() == 1) info.type.key_dtype = dtype_numbered(field.integer()).value_or(DType::kUndefined);
+  }
+  if (item_dtype == DType::kUndefined && info.unsupported_type.empty()) info.unsupported_type = "nested container";
+  if (info.type.key_dtype != DType::kString && info.type.key_dtype != DType::kInt64)
+    info.unsupported_type = "map's key";
 }
 
 ValueInfo parse_value_info(std::string_view message) {
@@ -300,13 +315,13 @@ ValueInfo parse_type(std::string_view message) {
   ValueInfo info;
   if (form == kTensor) {
     parse_tensor_type(inner, info);
+  } else if (form == kMap) {
+    parse_map_type(inner, info);
   } else if (form != kNoForm) {
-    info.unsupported_type = form == kMap      ? "map"
-                            : form == kOpaque ? "opaque"
-                            : form == kSparse ? "sparse tensor"
-                                              : "nested container";
+    info.unsupported_type = form == kOpaque ? "opaque" : form == kSparse ? "sparse tensor" : "nested container";
   }
-  if (sequence) {
+  // A sequence of maps is one map with a row of values for each.
+  if (sequence && form != kMap) {
     const DType item_dtype = info.type.dtype;
     info.type = TensorType(DType::kSequence);
     info.type.item_dtype = item_dtype;

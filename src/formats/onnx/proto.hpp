@@ -75,7 +75,7 @@ struct ValueInfo {
   std::string_view name;
   TensorType type;
   std::vector<std::string> axis_names;
-  std::string_view unsupported_type;  // Such as "string", when `type` can't describe it.
+  std::string_view unsupported_type;  // Such as "opaque", when `type` can't describe it.
 };
 
 struct Initializer {
@@ -122,7 +122,7 @@ ValueInfo parse_type(std::string_view message);
 // Of a StringStringEntryProto message.
 std::pair<std::string_view, std::string_view> parse_entry(std::string_view message);
 
-// Throws Unsupported for strings, complex128 and numbers that are newer than this reader.
+// Throws Unsupported for complex128 and numbers that are newer than this reader.
 DType element_type(int64_t number);
 
 // Numbers the names, sorts the nodes, keeping their order where it is valid, and fills in `outer_names`.

@@ -9,6 +9,7 @@
 #include "formats/onnx/proto.hpp"
 #include "formats/onnx/wire.hpp"
 #include "graph/convert.hpp"
+#include "graph/strings.hpp"
 
 namespace marquet::onnx {
 
@@ -20,6 +21,7 @@ struct TensorProto {
   std::optional<std::string_view> raw;
   Names float_runs;  // Of float_data or double_data.
   Ints integers;     // Of int32_data, int64_data or uint64_data.
+  Names strings;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external;
 };
@@ -39,6 +41,7 @@ TensorProto parse_tensor(std::string_view message) {
     if (tag == 4) tensor.float_runs.push_back(field.fixed_width(sizeof(float)));
     if (tag == 10) tensor.float_runs.push_back(field.fixed_width(sizeof(double)));
     if (tag == 5 || tag == 7 || tag == 11) field.append_integers(tensor.integers);
+    if (tag == 6) tensor.strings.push_back(field.bytes());
     if (tag == 9) tensor.raw = field.bytes();
     if (tag == 13) tensor.external.insert(parse_entry(field.bytes()));
     if (tag == 14) tensor.is_external = field.integer() == 1;
@@ -95,12 +98,13 @@ Ints sparse_places(const Constant& indices, int64_t count, const Shape& shape) {
 
 }  // namespace
 
-void TensorReader::admit(DType dtype, const Shape& shape) {
+void TensorReader::admit(DType dtype, const Shape& shape, int64_t characters) {
   if (std::ssize(shape) > limits_.rank) {
     fail(Fault::kLimit, "the tensor has {} axes, past the rank limit of {}", shape.size(), limits_.rank);
   }
   for (const int64_t size : shape) require(size >= 0, "the tensor has the size {}", size);
   held_bytes_ = checked_add(held_bytes_, checked_mul(element_count(shape), dtype_size(dtype)));
+  held_bytes_ = checked_add(held_bytes_, characters);
   if (held_bytes_ > limits_.memory_bytes) {
     fail(Fault::kLimit,
          "with this tensor of shape {} the constants take {} bytes, past the memory_bytes limit of {}", shape,
@@ -121,8 +125,22 @@ ConstantPtr TensorReader::external(const TensorProto& tensor) {
   return file.constant(file.bytes.subspan(offset, length), tensor.dtype, tensor.shape);
 }
 
+ConstantPtr TensorReader::strings(std::span<const std::string_view> texts, Shape shape) {
+  admit(DType::kString, shape, characters_of(texts));
+  require(element_count(shape) == std::ssize(texts), "the tensor has shape {}, but lists {} strings", shape,
+          texts.size());
+  return std::make_shared<Constant>(string_tensor(texts, std::move(shape)));
+}
+
 ConstantPtr TensorReader::dense(std::string_view message) {
   const TensorProto tensor = parse_tensor(message);
+  if (tensor.dtype == DType::kString) {
+    require(!tensor.is_external && tensor.raw.value_or("").empty() && tensor.float_runs.empty() &&
+                tensor.integers.empty(),
+            "strings must be listed in string_data");
+    return strings(tensor.strings, tensor.shape);
+  }
+  require(tensor.strings.empty(), "the {} elements are in a field for another type", tensor.dtype);
   admit(tensor.dtype, tensor.shape);
   if (tensor.is_external) return external(tensor);
   const bool is_listed = !tensor.float_runs.empty() || !tensor.integers.empty();
@@ -150,11 +168,12 @@ ConstantPtr TensorReader::sparse(std::string_view message) {
   Tensor tensor(values->dtype(), shape);
   auto* target = static_cast<std::byte*>(tensor.address());
   const int64_t width = dtype_size(values->dtype());
-  std::fill_n(target, tensor.bytes(), std::byte{0});
+  const bool has_strings = values->dtype() == DType::kString;
+  if (!has_strings) std::fill_n(target, tensor.bytes(), std::byte{0});
   for (size_t index = 0; index < places.size(); ++index) {
     std::memcpy(target + places[index] * width, values->bytes() + index * width, width);
   }
-  return std::make_shared<Constant>(std::move(tensor));
+  return std::make_shared<Constant>(has_strings ? Tensor::copy_of(tensor) : std::move(tensor));
 }
 
 }  // namespace marquet::onnx

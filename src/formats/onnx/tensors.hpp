@@ -17,8 +17,10 @@ class TensorReader {
 
   ConstantPtr dense(std::string_view message);
   ConstantPtr sparse(std::string_view message);
+  // Copies the characters.
+  ConstantPtr strings(std::span<const std::string_view> texts, Shape shape);
   // Counts a new constant against the limits.
-  void admit(DType dtype, const Shape& shape);
+  void admit(DType dtype, const Shape& shape, int64_t characters = 0);
 
  private:
   ConstantPtr external(const TensorProto& tensor);

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/strings.hpp"
 #include "ops/reference/elements.hpp"
+#include "ops/strings/results.hpp"
 
 namespace marquet {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 using namespace elements;
 
 void require_alike(const TensorType& a, const TensorType& b, std::string_view what, size_t index) {
-  if (!same_quantization(a, b) || a.item_dtype != b.item_dtype) {
+  if (!same_quantization(a, b) || a.item_dtype != b.item_dtype || a.key_dtype != b.key_dtype) {
     invalid("{} {} is {} on one side and {} on the other", what, index, describe(a), describe(b));
   }
 }
@@ -123,7 +125,7 @@ void infer_loop(const Inference& rule) {
       type = join(std::move(type), rule.type(kLoopControls + i));
       type.optional = optional;
     } else {
-      require(type.is_tensor(), "scan output {} is {}, not a tensor", i - carried, describe(type));
+      require(type.is_array(), "scan output {} is {}, not a tensor", i - carried, describe(type));
       if (type.ranked) type.shape.insert(type.shape.begin(), kUnknown);
     }
     rule.outputs[i] = std::move(type);
@@ -133,7 +135,7 @@ void infer_loop(const Inference& rule) {
 // The values of one scan output, back to back in a buffer that doubles.
 class Stack {
  public:
-  int64_t bytes() const { return used_; }
+  int64_t bytes() const { return used_ + characters_; }
   // For a stack that gets no items.
   void set_item_shape(Shape shape) { item_shape_ = std::move(shape); }
 
@@ -152,17 +154,22 @@ class Stack {
     }
     std::memcpy(static_cast<std::byte*>(buffer_.address()) + used_, item.address(), item.bytes());
     used_ = needed;
+    if (item.dtype() != DType::kString) return;
+    texts_.push_back(item);
+    characters_ += characters_of(item.data<std::string_view>());
   }
 
-  Tensor finish(DType dtype) const {
+  Tensor finish(const DynamicEvaluation& call, DType dtype) const {
     Shape shape = item_shape_;
     shape.insert(shape.begin(), count_);
     if (used_ == 0) return {dtype, std::move(shape)};
-    return {TensorView(dtype, buffer_.address(), std::move(shape)), std::make_shared<Tensor>(buffer_)};
+    return with_own_characters(call, {TensorView(dtype, buffer_.address(), std::move(shape)), buffer_.owner()});
   }
 
  private:
   Tensor buffer_;
+  std::vector<Tensor> texts_;  // The items, if they are strings, whose characters the buffer points to.
+  int64_t characters_ = 0;
   Shape item_shape_;
   int64_t count_ = 0;
   int64_t used_ = 0;
@@ -244,7 +251,7 @@ void evaluate_loop(DynamicEvaluation& call) {
   }
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const TensorType& declared = body.type(body.outputs[1 + i]);
-    call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(declared.dtype);
+    call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(call, declared.dtype);
     if (!call.outputs[i].has_value() && !declared.optional) {
       fail(Fault::kInvalidInput, "carried value {} is an optional that holds no value", i);
     }
@@ -257,6 +264,7 @@ constexpr OpDef kOps[] = {
          "Of a condition and captured values: runs the first body on them if it is true, or else the second.",
      .inputs = {1, kMany},
      .outputs = {1, kMany},
+     .flags = kTakesStrings,
      .infer = infer_if,
      .evaluate_dynamic = evaluate_if},
     {.op = Op::kLoop,
@@ -267,6 +275,7 @@ constexpr OpDef kOps[] = {
      .inputs = {0, kMany},
      .outputs = {1, kMany},
      .attributes = "carried:int row_shapes:ints",
+     .flags = kTakesStrings,
      .infer = infer_loop,
      .evaluate_dynamic = evaluate_loop},
 };

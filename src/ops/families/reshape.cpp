@@ -140,7 +140,7 @@ constexpr uint32_t kReshaping = kMovesData | kReshapes;
 constexpr OpDef kOps[] = {
     {.op = Op::kIdentity,
      .summary = "As in ONNX.",
-     .flags = kReshaping,
+     .flags = kReshaping | kTakesStrings,
      .infer = infer_identity,
      .evaluate = copy_elements,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = call.inputs[0]; }},

@@ -5,6 +5,7 @@
 
 #include "graph/layout.hpp"
 #include "ops/reference/elements.hpp"
+#include "ops/strings/results.hpp"
 
 namespace marquet {
 namespace {
@@ -30,7 +31,7 @@ void require_item(const Inference& rule, size_t input, DType item_dtype) {
   require(rule.has(input), "input {} is missing", input);
   const TensorType& type = rule.type(input);
   if (type.quantization) unsupported("{} is quantised", rule.mention(input));
-  require(type.is_tensor() && type.dtype == item_dtype, "a sequence of {} can't hold {}", item_dtype,
+  require(type.is_array() && type.dtype == item_dtype, "a sequence of {} can't hold {}", item_dtype,
           describe(type));
 }
 
@@ -140,6 +141,7 @@ void evaluate_split(DynamicEvaluation& call) {
     items.push_back(call.allocate(input.dtype(), std::move(shape)));
     copy_strided(part, dtype_size(input.dtype()), part_address(input, axis, start),
                  row_major_strides(input.shape()), items.back().address(), row_major_strides(part));
+    items.back() = with_own_characters(call, std::move(items.back()));
     start += length;
   }
   call.outputs[0] = Tensor::sequence(std::move(items));
@@ -181,7 +183,7 @@ void evaluate_concat(DynamicEvaluation& call) {
                  part_address(output, axis, start), row_major_strides(shape));
     start += part[axis];
   }
-  call.outputs[0] = output;
+  call.outputs[0] = with_own_characters(call, output);
 }
 
 void infer_optional(const Inference& rule) {
@@ -220,11 +222,13 @@ constexpr OpDef kOps[] = {
     {.op = Op::kSequenceConstruct,
      .summary = "As in ONNX.",
      .inputs = {1, kMany},
+     .flags = kTakesStrings,
      .infer = infer_construct,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = Tensor::sequence(call.inputs); }},
     {.op = Op::kSequenceInsert,
      .summary = "As in ONNX.",
      .inputs = {2, 3},
+     .flags = kTakesStrings,
      .infer = infer_insert,
      .evaluate_dynamic = evaluate_insert},
     {.op = Op::kSequenceErase,
@@ -235,6 +239,7 @@ constexpr OpDef kOps[] = {
     {.op = Op::kSequenceAt,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
+     .flags = kTakesStrings,
      .infer = [](const Inference& rule) { rule.outputs[0] = TensorType(item_dtype_of(rule, 1)); },
      .evaluate_dynamic =
          [](DynamicEvaluation& call) {
@@ -249,11 +254,13 @@ constexpr OpDef kOps[] = {
      .summary = "As in ONNX.",
      .inputs = {1, 2},
      .attributes = "axis:int keepdims:int=1",
+     .flags = kTakesStrings,
      .infer = infer_split,
      .evaluate_dynamic = evaluate_split},
     {.op = Op::kConcatFromSequence,
      .summary = "As in ONNX.",
      .attributes = "axis:int new_axis:int",
+     .flags = kTakesStrings,
      .infer = infer_concat,
      .evaluate_dynamic = evaluate_concat},
     {.op = Op::kOptional,
@@ -261,15 +268,18 @@ constexpr OpDef kOps[] = {
          "As in ONNX. With no input, `dtype` gives the type, and `item_dtype` that of a sequence's tensors.",
      .inputs = {0, 1},
      .attributes = "dtype:int item_dtype:int",
+     .flags = kTakesStrings,
      .infer = infer_optional,
      .evaluate_dynamic = [](DynamicEvaluation& call) { call.outputs[0] = content_of(call); }},
     {.op = Op::kOptionalHasElement,
      .summary = "As in ONNX.",
      .inputs = {0, 1},
+     .flags = kTakesStrings,
      .infer = [](const Inference& rule) { rule.outputs[0] = TensorType(DType::kBool, {}); },
      .evaluate_dynamic = [](DynamicEvaluation& call) { set_scalar(call, content_of(call).has_value()); }},
     {.op = Op::kOptionalGetElement,
      .summary = "As in ONNX.",
+     .flags = kTakesStrings,
      .infer = infer_get_element,
      .evaluate_dynamic = evaluate_get_element},
 };

@@ -17,7 +17,8 @@ Values constant(Call& call) {
   if (call.has("value_ints")) return {call.integers(call.ints_attribute("value_ints"))};
   if (call.has("value_float")) return {call.scalar(DType::kFloat32, call.float_attribute("value_float"))};
   if (call.has("value_floats")) return {call.floats(call.need("value_floats", Kind::kFloats).reals)};
-  if (call.has("value_string") || call.has("value_strings")) unsupported("the string type is not supported");
+  if (call.has("value_string")) return {call.string(call.text_attribute("value_string"))};
+  if (call.has("value_strings")) return {call.strings(call.strings_attribute("value_strings"))};
   require(call.has("sparse_value"), "attribute \"value\" is missing");
   return {call.constant(tensors.sparse(call.need("sparse_value", Kind::kSparseTensor).bytes))};
 }
