@@ -58,8 +58,9 @@ def attention(n: int) -> Iterator[Trial]:
 
 def transforms(n: int) -> Iterator[Trial]:
     for length in (512, 400, 401):
+        # The peer computes in float32, and at a prime length it is off by a little over 1e-4.
         yield op("DFT", normal(n * 100, length, 1), onesided=1)
-        yield op("DFT", normal(n * 100, length, 2), inverse=1)
+        yield op("DFT", normal(n * 100, length, 2), inverse=1).within(1e-3)
     yield op("DFT", normal(n, 256, 256, 2), None, 1)
     yield op("DFT", normal(n * 16, 1024, 2, dtype=F64))
     yield op("DFT", normal(1, n * 65536, 2)).within(1e-2)
