@@ -199,18 +199,6 @@ void infer_max_roi_pool(const Inference& rule) {
   rule.set_shape(0, {shape_of_rank(rule, 1, 2)[0], shape_of_rank(rule, 0, 4)[1], bins[0], bins[1]});
 }
 
-// The pixels that a bin covers, of a region from `start` to `end` inclusive.
-Interval bin_pixels(double start, double end, int64_t bin, int64_t bins, int64_t size) {
-  const double extent = std::max(std::round(end) - std::round(start) + 1, 1.0);
-  const auto edge = [&](int64_t i) { return static_cast<double>(i) * extent / static_cast<double>(bins); };
-  const auto pixel = [&](double offset) {
-    const double place = offset + std::round(start);
-    return place > 0 ? static_cast<int64_t>(std::min(place, static_cast<double>(size))) : 0;
-  };
-  const int64_t begin = pixel(std::floor(edge(bin)));
-  return {begin, std::max(begin, pixel(std::ceil(edge(bin + 1))))};
-}
-
 void evaluate_max_roi_pool(const Evaluation& call) {
   const Shape& input = call.input(0).shape();
   const Shape& output = call.output(0).shape();

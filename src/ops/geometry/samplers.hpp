@@ -1,11 +1,12 @@
 #pragma once
 
-// Where GridSample and RoiAlign read, one axis at a time.
+// Where GridSample and the pools of regions read, one axis at a time.
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/geometry/cubic.hpp"
+#include "ops/geometry/spatial.hpp"
 #include "ops/reference/checks.hpp"
 
 namespace marquet {
@@ -30,19 +31,27 @@ class GridSampler {
         corners_(node.integer("align_corners") != 0),
         single_(grid != DType::kFloat64) {}
 
-  // `place` runs from -1 to 1 over an axis that is not empty.
+  // The most that one axis has.
+  int width() const { return mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4; }
+
+  // In elements. `place` runs from -1 to 1 over an axis that is not empty.
+  double position(double place, double size) const {
+    const double span = rounded(rounded(place + 1) * (corners_ ? size - 1 : size));
+    return corners_ ? span / 2 : rounded(span - 1) / 2;
+  }
+
   Taps taps(double place, int64_t count) const {
     const auto size = static_cast<double>(count);
-    const double span = rounded(rounded(place + 1) * (corners_ ? size - 1 : size));
-    double x = corners_ ? span / 2 : rounded(span - 1) / 2;
+    double x = position(place, size);
     if (mode_ == Mode::kNearest) x = std::nearbyint(x);
     if (!(x >= -margin() && x <= size - 1 + margin())) x = inside(x, size);
     Taps taps;
     if (!(x > -2 && x < size + 1)) return taps;
-    const int width = mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4;
-    for (int i = -(width - 1) / 2; i <= width / 2; ++i) {
-      const double distance = std::abs(std::floor(x) + i - x);
-      const double index = inside(std::floor(x) + i, size);
+    const auto truncated = static_cast<double>(static_cast<int64_t>(x));
+    const double below = truncated > x ? truncated - 1 : truncated;
+    for (int i = -(width() - 1) / 2; i <= width() / 2; ++i) {
+      const double distance = std::abs(below + i - x);
+      const double index = inside(below + i, size);
       if (index < 0 || index >= size) continue;
       taps.add(index, mode_ == Mode::kCubic ? cubic_weight(distance, -0.75) : 1 - distance);
     }
@@ -127,5 +136,17 @@ class BinSampler {
   double bin_size_ = 0;
   double count_ = 0;
 };
+
+// The pixels that a bin of MaxRoiPool covers, of a region from `start` to `end` inclusive.
+inline Interval bin_pixels(double start, double end, int64_t bin, int64_t bins, int64_t size) {
+  const double extent = std::max(std::round(end) - std::round(start) + 1, 1.0);
+  const auto edge = [&](int64_t i) { return static_cast<double>(i) * extent / static_cast<double>(bins); };
+  const auto pixel = [&](double offset) {
+    const double place = offset + std::round(start);
+    return place > 0 ? static_cast<int64_t>(std::min(place, static_cast<double>(size))) : 0;
+  };
+  const int64_t begin = pixel(std::floor(edge(bin)));
+  return {begin, std::max(begin, pixel(std::ceil(edge(bin + 1))))};
+}
 
 }  // namespace marquet

@@ -4,7 +4,7 @@
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/float16/regions.hpp"
-#include "ops/geometry/spatial.hpp"
+#include "backends/cpu/spatial/pool_windows.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -16,21 +16,6 @@ struct Stretch {
   Interval taps;
   int64_t divisor;
 };
-
-int64_t divisor_at(const SpatialAxis& axis, int64_t index, bool counts_padding) {
-  if (!counts_padding) return axis.taps_of(index).size();
-  return steps_inside(index * axis.stride, axis.dilation, axis.kernel,
-                      axis.pad_before + axis.input + axis.pad_after)
-      .size();
-}
-
-// Whether some window lies wholly in the padding.
-bool has_empty_window(const SpatialAxis& axis) {
-  for (int64_t index = 0; index < axis.output; ++index) {
-    if (axis.taps_of(index).size() == 0) return true;
-  }
-  return false;
-}
 
 struct PoolAxis {
   int number = -1;  // None for the rows of a line.
@@ -151,10 +136,7 @@ bool lower_pool(Lowering& lowering, const Target& target, NodeId id) {
                       lowering.type(node.inputs[0]).count() > 0 && keeps_halves(lowering.graph(), node);
   if (node.outputs.size() != 1 || !(halves || is_all_f32(lowering, node))) return false;
   const Spatial spatial = spatial_of(lowering.graph(), node);
-  if (spatial.rank < 1 || spatial.rank > 3 ||
-      std::any_of(spatial.axes.begin(), spatial.axes.begin() + spatial.rank, has_empty_window)) {
-    return false;
-  }
+  if (!pooled_volume(spatial)) return false;
   const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
   const AxisMask strided = ~axis_bit(order[spatial.rank + 1]);
   const auto axis = [&](int index) {

@@ -10,6 +10,7 @@
 #include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/copy.hpp"
 #include "backends/cpu/microkernels/sampling.hpp"
+#include "backends/cpu/spatial/line_resize.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -18,13 +19,8 @@ namespace {
 // axis.
 class ResizeKernel final : public Kernel {
  public:
-  struct Axis {
-    int number = -1;  // None for rows that are left alone.
-    ResizeFilter filter{};
-  };
-
   ResizeKernel(const Target& target, const TensorType& output, Order order, int64_t pixel, bool blends,
-               Axis rows, Axis columns)
+               ResizedAxis rows, ResizedAxis columns)
       : copying_(copy_kernels(target.isa)),
         sampling_(sampling_kernels(target.isa)),
         halves_(output.dtype == DType::kFloat16 ? float16_kernels_for(target) : nullptr),
@@ -122,8 +118,8 @@ class ResizeKernel final : public Kernel {
   int64_t pixel_;
   int64_t bytes_;
   bool blends_;
-  Axis rows_;
-  Axis columns_;
+  ResizedAxis rows_;
+  ResizedAxis columns_;
   int threads_;
   Nest nest_;
   Strides x_;
@@ -139,8 +135,9 @@ bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
   const bool blends = resize_mode_of(node) != ResizeMode::kNearest;
   TensorType type = lowering.type(source);
   const bool halves = is_half(lowering, target, source);
+  const bool bytes = !type.quantization && (type.dtype == DType::kUint8 || type.dtype == DType::kInt8);
   if (type.count() == 0 || !stores_alike(lowering, source, output) ||
-      (blends && !halves && !is_f32(lowering, source)))
+      (blends && !halves && !bytes && !is_f32(lowering, source)))
     return false;
   std::vector<ResizeFilter> filters = resize_filters_of(lowering.graph(), node);
   int64_t left = std::count_if(filters.begin(), filters.end(),
@@ -150,14 +147,23 @@ bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
     return false;
   }
   const Order order = lowering.order(source);
+  const std::string_view stem = !blends  ? "resize_nearest"
+                                : halves ? "resize_f16"
+                                : bytes  ? "resize_bytes"
+                                         : "resize_f32";
   AxisMask inside = 0;
   int64_t pixel = 1;
   for (int place = type.rank() - 1; left > 0; --place) {
     const int axis = order[place];
     if (!filters[axis].identity) {
-      ResizeKernel::Axis rows;
+      const bool by_lines = resizes_by_lines(type.dtype, blends, pixel, filters[axis]);
       // Pixels of a few bytes move slowly, so they are resampled first, and then whole rows.
-      if (place > 0 && !filters[order[place - 1]].identity && pixel * dtype_size(type.dtype) >= 16) {
+      const bool takes_rows = place > 0 && !filters[order[place - 1]].identity &&
+                              (by_lines || pixel * dtype_size(type.dtype) >= 16);
+      // Bytes are rounded once, so they have one step.
+      if (blends && bytes && (!by_lines || left > 1 + takes_rows)) return false;
+      ResizedAxis rows;
+      if (takes_rows) {
         rows = {order[place - 1],
                 std::exchange(filters[order[place - 1]], {.identity = true, .indices = {}, .weights = {}})};
         type.shape[rows.number] = rows.filter.output;
@@ -165,18 +171,22 @@ bool lower_resize(Lowering& lowering, const Target& target, NodeId id) {
       }
       type.shape[axis] = filters[axis].output;
       const ValueId result = --left == 0 ? output : lowering.temporary(type);
-      const AxisMask packed = blends && rows.number >= 0 ? inside | axis_bit(axis) : inside;
-      auto kernel = std::make_unique<ResizeKernel>(target, type, order, pixel, blends, std::move(rows),
-                                                   ResizeKernel::Axis{axis, std::move(filters[axis])});
+      const AxisMask line = inside | axis_bit(axis);
       Step step{.nodes = {id},
-                .inputs = {{source, order, ~packed}},
-                .outputs = {{result, order, ~inside}},
-                .scratch_bytes = kernel->scratch_bytes()};
-      add_step(lowering, std::move(step),
-               !blends  ? "resize_nearest"
-               : halves ? "resize_f16"
-                        : "resize_f32",
-               copy_kernels(target.isa).isa, std::move(kernel));
+                .inputs = {{source, order, ~(by_lines || (blends && takes_rows) ? line : inside)}},
+                .outputs = {{result, order, ~(by_lines ? line : inside)}}};
+      ResizedAxis columns{axis, std::move(filters[axis])};
+      SizedKernel sized;
+      if (by_lines) {
+        sized = make_line_resize(target, type, order, pixel, std::move(rows), columns);
+      } else {
+        auto kernel = std::make_unique<ResizeKernel>(target, type, order, pixel, blends, std::move(rows),
+                                                     std::move(columns));
+        sized.scratch_bytes = kernel->scratch_bytes();
+        sized.kernel = std::move(kernel);
+      }
+      step.scratch_bytes = sized.scratch_bytes;
+      add_step(lowering, std::move(step), stem, copy_kernels(target.isa).isa, std::move(sized.kernel));
       source = result;
     }
     inside |= axis_bit(axis);
