@@ -34,4 +34,10 @@ void expect_strings(const Inference& rule, size_t input) {
     invalid("{} must hold strings, not {}", rule.mention(input), describe(type));
 }
 
+const Constant* constant_input(const Graph& graph, const Node& node, size_t input, std::string_view what) {
+  const Constant* constant = graph.constant(node.input(input));
+  if (constant == nullptr && node.input(input) != kNone) unsupported("the {} must be constant", what);
+  return constant;
+}
+
 }  // namespace marquet

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "ops/op.hpp"
 
@@ -23,6 +24,12 @@ class StringWriter {
     room_ = std::ranges::copy(more, std::ranges::copy(text, room_).out).out;
     *next_++ = {start, text.size() + more.size()};
   }
+  // Keeps a text that many elements will be, and makes the next `count` of them such a text.
+  std::string_view keep(std::string_view text) {
+    const char* start = std::exchange(room_, std::ranges::copy(text, room_).out);
+    return {start, text.size()};
+  }
+  void repeat(std::string_view kept, int64_t count) { next_ = std::fill_n(next_, count, kept); }
   // Once every element has been added.
   Tensor finish() { return std::move(tensor_); }
 
@@ -39,5 +46,7 @@ Tensor with_own_characters(const DynamicEvaluation& call, Tensor tensor);
 
 // Throws unless the input is a tensor of strings.
 void expect_strings(const Inference& rule, size_t input);
+// For `prepare`. Null if the input is left out. Throws Unsupported, with `what` it is, unless it is constant.
+const Constant* constant_input(const Graph& graph, const Node& node, size_t input, std::string_view what);
 
 }  // namespace marquet
