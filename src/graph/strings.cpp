@@ -4,6 +4,7 @@
 
 #include "base/dims.hpp"
 #include "base/scratch.hpp"
+#include "graph/members.hpp"
 
 namespace marquet {
 
@@ -27,10 +28,13 @@ Tensor string_tensor(std::span<const std::string_view> texts, Shape shape) {
 }
 
 int64_t total_bytes(const TensorView& value) {
-  if (value.dtype() == DType::kMap) return checked_add(total_bytes(value.keys()), total_bytes(value.values()));
+  if (value.dtype() == DType::kMap)
+    return checked_add(total_bytes(value.keys()), total_bytes(value.values()));
   int64_t bytes = value.bytes();
-  if (value.dtype() == DType::kString) return checked_add(bytes, characters_of(value.data<std::string_view>()));
+  if (value.dtype() == DType::kString)
+    return checked_add(bytes, characters_of(value.data<std::string_view>()));
   if (value.dtype() != DType::kSequence) return bytes;
+  if (const std::optional<int64_t> known = Members::of(value).bytes) return *known;
   for (const Tensor& item : value.items()) bytes = checked_add(bytes, total_bytes(item));
   return bytes;
 }

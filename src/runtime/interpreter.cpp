@@ -20,6 +20,10 @@ Tensor shared_value(Registers::Cell& cell) {
   return is_plain(*cell.view) ? Tensor(*cell.view, nullptr) : Tensor::copy_of(*cell.view);
 }
 
+void let_go(Registers::Cell& cell) {
+  if (cell.view == &cell.held) cell.held = {};
+}
+
 // A kernel relies on its rule, which has not seen the sizes that were open until now. Bodies check their own.
 void check_open_shapes(const DynamicEvaluation& call) {
   const Node& node = call.node;
@@ -70,7 +74,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
     registers.clear();
     registers.held_bytes = held_bytes_;
     for (size_t i = 0; i < arguments.size(); ++i)
-      registers.cells[program.inputs[i]].hold(arguments[i], false);
+      registers.cells[program.inputs[i]].hold(std::move(const_cast<Tensor&>(arguments[i])), false);
     interpreter_.run_stages(runnable_, registers, control_);
     std::vector<Tensor> results;
     results.reserve(program.outputs.size());
@@ -103,7 +107,7 @@ void Interpreter::run_stages(const Runnable& runnable, Registers& registers, con
     }
     for (const Register finished : stage.last_read) {
       Registers::Cell& cell = registers.cells[finished];
-      if (cell.view == &cell.held) cell.held = {};
+      let_go(cell);
       charge(registers, cell, 0);
     }
     // A dynamic node's results may share memory with the inputs that have just been let go.
@@ -135,6 +139,8 @@ void Interpreter::run_dynamic(const Runnable& runnable, const Stage& stage, Regi
       fail(Fault::kInvalidInput, "{}: an input should hold {}, but holds {}", node.label(), type.dtype, held);
     }
   }
+  // A kernel that is left with the only hold on a sequence edits it in place.
+  for (const Register finished : stage.last_read) let_go(registers.cells[finished]);
   try {
     std::vector<CpuAccess> reading;
     for (const Tensor& input : call.inputs) {

@@ -249,3 +249,34 @@ def test_every_schema_is_known_but_for_text_and_pictures():
         "StringSplit",
         "TfIdfVectorizer",
     }
+
+
+def test_editing_a_sequence_leaves_its_other_readers_alone():
+    items = helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, None)
+    steps = [
+        node("Identity", "go", "on"),
+        node("Gather", "x i", "row"),
+        node("SequenceInsert", "items row", "longer"),
+        node("SequenceInsert", "items row zero", "other"),
+        node("SequenceErase", "other", "shorter"),
+        node("ConcatFromSequence", "shorter", "joined", axis=0),
+        node("ReduceSum", "joined", "sum"),
+        node("SequenceInsert", "parts row", "captured"),
+        node("SequenceLength", "captured", "length"),
+    ]
+    results = [info("on", TRUE), helper.make_tensor_sequence_value_info("longer", TensorProto.FLOAT, None)]
+    body = graph(
+        steps,
+        [info("i", np.int64(0)), info("go", TRUE), items],
+        [*results, *floats("sum"), info("length", np.int64(0))],
+    )
+    nodes = [
+        node("SplitToSequence", "x", "parts", keepdims=0),
+        node("Loop", "turns go parts", "all sums lengths", body=body),
+    ]
+    x = normal(4, 3)
+    constants = {"turns": np.int64(4), "go": TRUE, "zero": np.int64(0)}
+    proto = model(nodes, {"x": x}, "parts all sums lengths", constants)
+    assert_agrees(proto, {"x": x}, {"x": x + 1})
+    parts = run(proto, {"x": x})[0]
+    assert not any(np.shares_memory(part, x) for part in parts)

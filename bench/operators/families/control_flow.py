@@ -1,6 +1,7 @@
 """Loops, branches, sequences and optionals."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from onnx import TensorProto, helper
 
@@ -16,16 +17,16 @@ from bench.operators.trial import (
 node = helper.make_node
 
 
-def body(nodes: list[object], inputs: list[object], outputs: str) -> object:
+def body(nodes: list[Any], inputs: list[Any], outputs: str) -> Any:
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
     return helper.make_graph(nodes, "body", inputs, results)
 
 
-def tensor(name: str, *shape: int | None) -> object:
+def tensor(name: str, *shape: int | None) -> Any:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
-def loop(nodes: list[object], carried: object, outputs: str, results: list[str]) -> object:
+def loop(nodes: list[Any], carried: Any, outputs: str, results: list[str]) -> Any:
     counters = [
         helper.make_tensor_value_info("turn", TensorProto.INT64, []),
         helper.make_tensor_value_info("go", TensorProto.BOOL, []),
@@ -70,6 +71,7 @@ def containers(n: int) -> Iterator[Trial]:
     )
     yield graph("SequenceConstruct", [node("SequenceConstruct", [*"abc"], ["t"]), join], a=x, b=x, c=x)
     each = body([node("Relu", ["item"], ["mapped"])], [tensor("item", 1, 1024)], "mapped")
+    each.output[0].CopyFrom(tensor("mapped", 1, 1024))
     yield graph("SequenceMap", [split, node("SequenceMap", ["s"], ["t"], body=each), join], x=x)
     for name in ("OptionalGetElement", "OptionalHasElement"):
         yield graph(name, [node("Optional", ["x"], ["o"]), node(name, ["o"], ["y"])], x=x)

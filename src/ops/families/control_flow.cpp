@@ -163,7 +163,8 @@ class Stack {
     Shape shape = item_shape_;
     shape.insert(shape.begin(), count_);
     if (used_ == 0) return {dtype, std::move(shape)};
-    return with_own_characters(call, {TensorView(dtype, buffer_.address(), std::move(shape)), buffer_.owner()});
+    return with_own_characters(call,
+                               {TensorView(dtype, buffer_.address(), std::move(shape)), buffer_.owner()});
   }
 
  private:
@@ -231,11 +232,13 @@ void evaluate_loop(DynamicEvaluation& call) {
   bool going = !conditional || is_true(call.inputs[1]);
   std::vector<Tensor> arguments = call.inputs;
   arguments.resize(body.inputs.size());
-  arguments[1] = scalar_tensor(true);
+  const Tensor truth = scalar_tensor(true);
   std::vector<Stack> stacks(std::max(call.outputs.size(), carried) - carried);
   if (!going || trips <= 0) shape_empty_stacks(call, 1 + carried, stacks);
   for (int64_t trip = 0; going && trip < trips; ++trip) {
     arguments[0] = scalar_tensor(trip);
+    arguments[1] = truth;
+    for (size_t i = kLoopControls + carried; i < arguments.size(); ++i) arguments[i] = call.inputs[i];
     std::vector<Tensor> results = call.run_body(0, arguments);
     going = !conditional || is_true(results[0]);
     std::move(results.begin() + 1, results.begin() + 1 + carried, arguments.begin() + kLoopControls);
@@ -251,7 +254,8 @@ void evaluate_loop(DynamicEvaluation& call) {
   }
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const TensorType& declared = body.type(body.outputs[1 + i]);
-    call.outputs[i] = i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(call, declared.dtype);
+    call.outputs[i] =
+        i < carried ? arguments[kLoopControls + i] : stacks[i - carried].finish(call, declared.dtype);
     if (!call.outputs[i].has_value() && !declared.optional) {
       fail(Fault::kInvalidInput, "carried value {} is an optional that holds no value", i);
     }

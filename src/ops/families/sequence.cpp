@@ -4,6 +4,9 @@
 #include <cstring>
 
 #include "graph/layout.hpp"
+#include "graph/members.hpp"
+#include "graph/storage.hpp"
+#include "graph/strings.hpp"
 #include "ops/reference/elements.hpp"
 #include "ops/strings/results.hpp"
 
@@ -71,18 +74,19 @@ void infer_insert(const Inference& rule) {
 }
 
 void evaluate_insert(DynamicEvaluation& call) {
-  std::vector<Tensor> items = call.inputs[0].items();
-  items.insert(items.begin() + position_of(call, 2, true), call.inputs[1]);
-  int64_t bytes = 0;
-  for (const Tensor& item : items) bytes = checked_add(bytes, item.bytes());
-  check_sequence_size(call, std::ssize(items), bytes);
-  call.outputs[0] = Tensor::sequence(std::move(items));
+  const int64_t position = position_of(call, 2, true);
+  Tensor& sequence = call.outputs[0] = std::move(call.inputs[0]);
+  if (!sequence.items().empty() && sequence.items()[0].dtype() != call.inputs[1].dtype())
+    fail(Fault::kInvalidInput, "a sequence of {} can't hold {}", sequence.items()[0].dtype(),
+         call.inputs[1].dtype());
+  Members::insert(sequence, position, call.inputs[1]);
+  check_sequence_size(call, std::ssize(sequence.items()), total_bytes(sequence));
 }
 
 void evaluate_erase(DynamicEvaluation& call) {
-  std::vector<Tensor> items = call.inputs[0].items();
-  items.erase(items.begin() + position_of(call, 1, false));
-  call.outputs[0] = Tensor::sequence(std::move(items));
+  const int64_t position = position_of(call, 1, false);
+  call.outputs[0] = std::move(call.inputs[0]);
+  Members::erase(call.outputs[0], position);
 }
 
 void infer_length(const Inference& rule) {
@@ -131,6 +135,8 @@ void evaluate_split(DynamicEvaluation& call) {
   const Tensor& input = call.inputs[0];
   const int axis = normalize_axis(call.node.integer("axis"), std::ssize(input.shape()));
   const bool drops_axis = call.node.input(1) == kNone && call.node.integer("keepdims") == 0;
+  // Parts that each lie in one piece of plain memory need no copy.
+  const bool shares = element_count(std::span(input.shape()).first(axis)) == 1 && !Storage::of(input);
   std::vector<Tensor> items;
   int64_t start = 0;
   for (const int64_t length : split_lengths(call, input.shape()[axis])) {
@@ -138,11 +144,16 @@ void evaluate_split(DynamicEvaluation& call) {
     part[axis] = length;
     Shape shape = part;
     if (drops_axis) shape.erase(shape.begin() + axis);
-    items.push_back(call.allocate(input.dtype(), std::move(shape)));
-    copy_strided(part, dtype_size(input.dtype()), part_address(input, axis, start),
-                 row_major_strides(input.shape()), items.back().address(), row_major_strides(part));
-    items.back() = with_own_characters(call, std::move(items.back()));
+    const std::byte* first = part_address(input, axis, start);
     start += length;
+    if (shares) {
+      items.emplace_back(TensorView(input.dtype(), first, std::move(shape)), input.owner());
+      continue;
+    }
+    Tensor item = call.allocate(input.dtype(), std::move(shape));
+    copy_strided(part, dtype_size(input.dtype()), first, row_major_strides(input.shape()), item.address(),
+                 row_major_strides(part));
+    items.push_back(with_own_characters(call, std::move(item)));
   }
   call.outputs[0] = Tensor::sequence(std::move(items));
 }
