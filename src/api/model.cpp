@@ -27,6 +27,7 @@ TensorInfo port_info(const Port& port, TensorType type) {
   }
   TensorInfo info = info_of(port.name, type);
   if (port.axis_names.size() == info.shape.size()) info.axis_names = port.axis_names;
+  info.labels = port.labels;
   return info;
 }
 
@@ -57,11 +58,75 @@ Submission submit_to(Runner& runner, const Bindings& inputs, const RunOptions& o
   return Submission(running(0, {}, [&] { return runner.submit(inputs, options, std::move(callback)); }));
 }
 
+// Things by a signature's name, each made when it is first asked for. Thread-safe.
+template <class Item>
+class BySignature {
+ public:
+  template <class Make>
+  std::shared_ptr<Item> find(const std::string& name, Make make) {
+    if (const BriefLock lock(this); items_.contains(name)) return items_[name];
+    const std::shared_ptr<Item> made = make();
+    const BriefLock lock(this);
+    return items_.emplace(name, made).first->second;
+  }
+
+ private:
+  std::map<std::string, std::shared_ptr<Item>> items_;
+};
+
+// All of one signature that clones share.
+struct Compiled {
+  explicit Compiled(std::shared_ptr<Engine> made) : engine(std::move(made)) {}
+
+  std::shared_ptr<Engine> engine;
+  decoding::ProgramCache decoder_programs;
+};
+
+// What one load has made.
+struct Loaded {
+  std::shared_ptr<Compiled> first;
+  BySignature<Compiled> others{};
+};
+
+// The runners of a model or a clone, which share their variables.
+struct Runners {
+  std::shared_ptr<Runner> first;
+  BySignature<Runner> others{};
+};
+
 }  // namespace
 
 struct Model::Impl {
-  Impl(std::shared_ptr<Engine> shared, std::shared_ptr<decoding::ProgramCache> programs)
-      : engine(std::move(shared)), decoder_programs(std::move(programs)) {
+  // With a state of its own.
+  Impl(std::shared_ptr<Loaded> file, std::shared_ptr<Compiled> signature)
+      : loaded(std::move(file)),
+        compiled(std::move(signature)),
+        runner(std::make_shared<Runner>(engine, Runner::Calls::kRunAtOnce)),
+        runners(std::make_shared<Runners>(Runners{runner})) {
+    describe_ports();
+  }
+
+  Impl(const Impl& other, const std::string& signature)
+      : loaded(other.loaded), compiled(compile(signature)), runners(other.runners) {
+    runner = runners->first->runs(*engine) ? runners->first : runners->others.find(signature, [&] {
+      return std::make_shared<Runner>(engine, *runners->first);
+    });
+    describe_ports();
+  }
+
+  std::shared_ptr<Compiled> compile(const std::string& signature) const {
+    const Engine& first = *loaded->first->engine;
+    if (!first.imported().with_signature)
+      fail(Fault::kInvalidInput, "the model has no signature {}, nor any other", Quoted{signature});
+    if (signature == first.compiler().options.signature) return loaded->first;
+    return loaded->others.find(signature, [&] {
+      auto made = std::make_shared<Engine>(first.imported().with_signature(signature), first);
+      Interpreter::prepare(*made);
+      return std::make_shared<Compiled>(std::move(made));
+    });
+  }
+
+  void describe_ports() {
     const ImportedModel& model = engine->imported();
     for (size_t i = 0; i < model.inputs.size(); ++i)
       inputs.push_back(port_info(model.inputs[i], model.graph.type(model.graph.inputs[i])));
@@ -71,12 +136,14 @@ struct Model::Impl {
     }
   }
 
-  std::shared_ptr<Engine> engine;
-  std::shared_ptr<decoding::ProgramCache> decoder_programs;
+  std::shared_ptr<Loaded> loaded;
+  std::shared_ptr<Compiled> compiled;
+  const std::shared_ptr<Engine>& engine = compiled->engine;
+  std::shared_ptr<Runner> runner;
+  std::shared_ptr<Runners> runners;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> overridable;
   std::vector<TensorInfo> outputs;
-  std::shared_ptr<Runner> runner = std::make_shared<Runner>(engine, Runner::Calls::kRunAtOnce);
 };
 
 struct Context::Impl {
@@ -113,13 +180,16 @@ ImportOptions import_options_of(const Compiler& compiler) {
           .signature = options.signature,
           .custom_op = custom_ops_of(compiler.backends),
           .map_external_data = options.map_weights,
-          .threads = compiler.options.threads};
+          .threads = options.threads,
+          .shapes = options.shapes,
+          .member = options.member};
 }
 
 Model make_model(ImportedModel imported, Compiler compiler) {
   auto engine = std::make_shared<Engine>(std::move(imported), std::move(compiler));
   Interpreter::prepare(*engine);
-  return Model(std::make_shared<Model::Impl>(std::move(engine), std::make_shared<decoding::ProgramCache>()));
+  const auto compiled = std::make_shared<Compiled>(std::move(engine));
+  return Model(std::make_shared<Model::Impl>(std::make_shared<Loaded>(Loaded{compiled}), compiled));
 }
 
 Model Model::load(const std::string& path, const Options& options) {
@@ -185,11 +255,15 @@ Decoder Model::decoder(const DecoderOptions& options, const std::function<bool()
   return Interruption::during("making the decoder", 0, cancelled, [&] {
     await_conflicts(options.inputs, {});
     return Decoder(
-        std::make_shared<decoding::Conversation>(impl_->engine, *impl_->decoder_programs, options));
+        std::make_shared<decoding::Conversation>(impl_->engine, impl_->compiled->decoder_programs, options));
   });
 }
 
-Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->engine, impl_->decoder_programs)); }
+Model Model::clone() const { return Model(std::make_shared<Impl>(impl_->loaded, impl_->compiled)); }
+
+Model Model::signature(const std::string& name) const {
+  return Interruption::during("loading", 0, {}, [&] { return Model(std::make_shared<Impl>(*impl_, name)); });
+}
 
 std::string Model::explain(const std::map<std::string, Shape>& shapes, const std::function<bool()>& cancelled,
                            const std::vector<std::string>& descriptors) const {

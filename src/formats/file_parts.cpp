@@ -7,6 +7,12 @@
 #include "base/scratch.hpp"
 
 namespace marquet {
+namespace {
+
+// Less than a page can't be given back, and a copy is aligned.
+constexpr int64_t kLeastOwned = 4096;
+
+}  // namespace
 
 FileParts::Owners::const_iterator FileParts::first_after(const std::byte* address) const {
   const auto next = owners_.upper_bound(address);
@@ -16,8 +22,6 @@ FileParts::Owners::const_iterator FileParts::first_after(const std::byte* addres
 }
 
 std::shared_ptr<const StoredBytes> FileParts::take(std::span<const std::byte> range) {
-  // Less than a page can't be given back, and a copy is aligned.
-  constexpr int64_t kLeastOwned = 4096;
   const int64_t size = std::ssize(range);
   const auto next = first_after(range.data());
   const bool overlaps = next != owners_.end() && next->first < range.data() + size;
@@ -33,6 +37,12 @@ std::shared_ptr<const StoredBytes> FileParts::take(std::span<const std::byte> ra
   auto owner =
       std::make_shared<StoredBytes>(StoredBytes::Held(range.data(), discard), size, StoredBytes::Origin());
   return owners_.emplace_hint(next, range.data(), std::move(owner))->second;
+}
+
+void FileParts::reserve(std::span<const std::byte> range) {
+  if (sealed_ || std::ssize(range) < kLeastOwned) return;
+  const auto next = first_after(range.data());
+  if (next == owners_.end() || next->first >= range.data() + range.size()) take(range);
 }
 
 StoredBytes::Held FileParts::hold(std::span<const std::byte> range) const {

@@ -18,6 +18,8 @@ class FileParts {
   explicit FileParts(std::shared_ptr<const void> memory) : memory_(std::move(memory)) {}
 
   std::shared_ptr<const StoredBytes> take(std::span<const std::byte> range);
+  // Makes the owner that `take` would, if it would, and copies nothing.
+  void reserve(std::span<const std::byte> range);
   // The range's bytes as they were read from the file.
   StoredBytes::Held hold(std::span<const std::byte> range) const;
   // Makes no more owners, and is thread-safe from then on.

@@ -22,6 +22,8 @@ struct ImportOptions {
   std::function<const OpDef*(std::string_view)> custom_op;
   bool map_external_data = false;
   int threads = 1;  // For reading external data.
+  std::map<std::string, Shape> shapes{};
+  std::string member{};
 };
 
 // By name, the overridable inputs that a caller feeds. Each becomes an input of the graph. One with a value
@@ -35,6 +37,7 @@ struct Port {
   std::vector<std::string> axis_names;  // One per axis, or none.
   // The file's sizes where `declared` leaves them open, as TFLite has; explain and bench use them. Or none.
   Shape usual_shape;
+  std::vector<std::string> labels{};
 };
 
 struct ImportedModel {
@@ -44,6 +47,11 @@ struct ImportedModel {
   std::vector<Port> outputs;
   std::map<std::string, std::string> metadata;
   std::vector<std::string> signatures;
+  // Set if there are any. It imports another signature from the same bytes, on the same constants.
+  std::function<ImportedModel(const std::string&)> with_signature;
+  // For the graph's first states, the names that the other signatures know them by.
+  std::vector<std::string> variables;
+  std::vector<std::string> carried;                // The inputs that the states after those were made from.
   std::map<std::string, int64_t> operator_counts;  // By the file's names.
   // One line for each operator or feature that can't be run, with the reason. An importer goes on to find
   // them all. If there are any, `graph` may be incomplete, but the rest is filled in.
@@ -59,7 +67,8 @@ struct ImportedModel {
 // Reads the file, or maps it if the options say so.
 FileBytes open_model_file(const std::string& path, const Options& options);
 
-// Tells the format by content, and names what a foreign file is. Errors start with the file's path.
+// Tells the format by content, opens a bundle, and names what a foreign file is. Errors start with the file's
+// path.
 ImportedModel import_model(const FileBytes& file, const ImportOptions& options);
 
 ImportedModel import_onnx(const FileBytes& file, const ImportOptions& options);

@@ -5,10 +5,12 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "base/dims.hpp"
+#include "base/os/locks.hpp"
 #include "graph/convert.hpp"
 #include "graph/layout.hpp"
 #include "graph/stored_bytes.hpp"
@@ -82,6 +84,41 @@ class ScalingResidue {
   std::vector<std::pair<int64_t, uint32_t>> exceptions_;
 };
 
+// The large transposed copies that exist. Programs that are made from one file, as its signatures are, get
+// the same copy, and so the same packed weights.
+class Transposes {
+ public:
+  static Transposes& all() {
+    return *made_once([] { return std::make_unique<Transposes>(); });
+  }
+
+  std::shared_ptr<const StoredBytes> find(const std::string& key) {
+    const BriefLock lock(this);
+    const auto found = copies_.find(key);
+    // The key holds the source's address, which another may have taken since.
+    return found == copies_.end() || found->second.source.expired() ? nullptr : found->second.copy.lock();
+  }
+
+  void add(std::string key, const Constant& source, const std::shared_ptr<const StoredBytes>& copy) {
+    const BriefLock lock(this);
+    copies_[std::move(key)] = {source.stored(), copy};
+    if (copies_.size() < 2 * living_) return;
+    std::erase_if(copies_, [](const auto& entry) {
+      return entry.second.source.expired() || entry.second.copy.expired();
+    });
+    living_ = copies_.size();
+  }
+
+ private:
+  struct Entry {
+    std::weak_ptr<const StoredBytes> source;
+    std::weak_ptr<const StoredBytes> copy;
+  };
+
+  std::map<std::string, Entry> copies_;
+  size_t living_ = 0;  // When the others were last dropped.
+};
+
 }  // namespace
 
 ConstantPtr reshaped(const ConstantPtr& source, Shape shape) {
@@ -148,10 +185,17 @@ ConstantPtr transposed(const ConstantPtr& source, std::span<const int64_t> order
     shape.push_back(source->shape()[axis]);
     in_source.push_back(dense[axis]);
   }
+  constexpr int64_t kLeastSharedBytes = 4096;
+  const bool is_shared = source->count() * width >= kLeastSharedBytes;
+  std::string key = identity_of(*source) + std::string(order.begin(), order.end());
+  if (auto known = is_shared ? Transposes::all().find(key) : nullptr)
+    return std::make_shared<Constant>(source->dtype(), std::move(shape), source->encoding(),
+                                      std::move(known));
   Tensor copy(DType::kUint8, {source->count() * width});
   copy_strided(shape, width, ConstantReader(*source).stored(), in_source, copy.address(),
                row_major_strides(shape));
   std::shared_ptr<const StoredBytes> stored = stored_copy(*source, std::move(copy));
+  if (is_shared) Transposes::all().add(std::move(key), *source, stored);
   if (gives_way_to_copy(*source)) {
     source->release([=](std::byte* target) {
       copy_strided(shape, width, stored->hold().get(), row_major_strides(shape), target, in_source);

@@ -162,6 +162,7 @@ class StateMaker {
     }
     state.initial = zeros_of(type, std::move(shape), limits_);
     graph_.states.push_back(std::move(state));
+    model_.carried.push_back(input.name);
   }
 
   ImportedModel& model_;
@@ -216,6 +217,14 @@ std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> p
 
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options) {
   return carry(model, find_pairs(model, options.carry), options);
+}
+
+bool can_carry(const ImportedModel& model, const std::string& from, const std::string& to) {
+  const auto has = [](const std::vector<Port>& ports, const std::string& pattern) {
+    return std::ranges::any_of(ports,
+                               [&](const Port& port) { return match(pattern, port.name).has_value(); });
+  };
+  return has(model.outputs, from) && has(model.inputs, to);
 }
 
 std::vector<Shape> starting_shapes(std::span<const State> states, std::span<const StartingSize> sizes,

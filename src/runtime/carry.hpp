@@ -34,6 +34,9 @@ std::vector<StartingSize> carry(ImportedModel& model, std::vector<CarriedPair> p
 // For the pairs that the options name.
 std::vector<StartingSize> carry(ImportedModel& model, const Options& options);
 
+// Whether the model has outputs and inputs that match these patterns of Options::carry.
+bool can_carry(const ImportedModel& model, const std::string& from, const std::string& to);
+
 // The states' shapes in a first run. `shape_of` gives an input's, or null.
 std::vector<Shape> starting_shapes(std::span<const State> states, std::span<const StartingSize> sizes,
                                    const std::function<const Shape*(const std::string&)>& shape_of);

@@ -78,11 +78,36 @@ bool same_elements(const Constant& constant, const TensorView& given) {
 }  // namespace
 
 Engine::Engine(ImportedModel imported, Compiler compiler)
-    : compiler_(std::move(compiler)),
+    : common_(std::make_shared<Common>(std::move(compiler))),
       imported_(ready_to_compile(std::move(imported), compiler_.options, &starting_sizes_)) {
   check_pins(imported_->graph, compiler_.options);
   for (const ChosenBackend& chosen : compiler_.backends) {
-    if (chosen.backend && is_dispensable(chosen, compiler_)) plugin::allow_loss(*chosen.backend, losses_);
+    if (chosen.backend && is_dispensable(chosen, compiler_))
+      plugin::allow_loss(*chosen.backend, common_->losses);
+  }
+  finish();
+}
+
+Engine::Engine(ImportedModel imported, const Engine& first) : common_(first.common_) {
+  Options options = compiler_.options;
+  std::erase_if(options.carry,
+                [&](const auto& pair) { return !can_carry(imported, pair.first, pair.second); });
+  imported_ = ready_to_compile(std::move(imported), options, &starting_sizes_);
+  finish();
+}
+
+void Engine::finish() {
+  // Carried states go by their inputs' names and types. A counter of random draws has no name.
+  const Graph& graph = imported_->graph;
+  for (size_t i = 0; i < graph.states.size(); ++i) {
+    if (i < imported_->variables.size()) {
+      state_keys_.push_back(imported_->variables[i]);
+    } else if (const size_t pair = i - imported_->variables.size(); pair < imported_->carried.size()) {
+      state_keys_.push_back(
+          formatted("input {} ({})", imported_->carried[pair], describe(graph.type(graph.states[i].before))));
+    } else {
+      state_keys_.push_back(formatted("state {} of {}", i, reinterpret_cast<uintptr_t>(this)));
+    }
   }
   for (const Port& port : imported_->overridable) overridable_.emplace(port.name, &port);
   main_ = make_runnable(names_of(imported_->outputs), Overrides());
@@ -188,7 +213,7 @@ std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segme
   };
   std::optional<Turn> turn;
   if (std::ranges::any_of(compiler_.backends, is_plugin) || (is_measured && !measurement_of(plans))) {
-    turn.emplace(selecting_);
+    turn.emplace(common_->selecting);
     if (auto plan = plans.planner.resize(query, compiler_)) return plan;
   }
   std::shared_ptr<const Measurement> measurement = measurement_of(plans);

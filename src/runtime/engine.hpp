@@ -38,12 +38,15 @@ struct Runnable {
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(ImportedModel imported, Compiler compiler);
+  // For another signature of the same file, with the same backends and packed weights. It leaves out the pins
+  // and carried pairs that match nothing in it.
+  Engine(ImportedModel imported, const Engine& first);
 
   const ImportedModel& imported() const { return *imported_; }
   const Compiler& compiler() const { return compiler_; }
   int threads() const { return std::max(compiler_.options.threads, 1); }
   // How many backends, and ways to share memory, it has given up on. Plans from before may still use them.
-  int losses() const { return *losses_ + compiler_.sharing.refusals(); }
+  int losses() const { return *common_->losses + compiler_.sharing.refusals(); }
 
   // For the model's own outputs.
   const std::shared_ptr<const Runnable>& main() const { return main_; }
@@ -57,6 +60,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Port* overridable(const std::string& name) const;
 
   const std::vector<StartingSize>& starting_sizes() const { return starting_sizes_; }
+  // For each state, a name that stands for the same state in every signature.
+  const std::vector<std::string>& state_keys() const { return state_keys_; }
 
   // Resizes a known size class, or else selects anew. Only selecting for a plugin, which lowers one partition
   // at a time, and measuring wait for other threads.
@@ -68,18 +73,28 @@ class Engine : public std::enable_shared_from_this<Engine> {
   static std::shared_ptr<const Measurement> measurement_of(const SegmentPlans& plans);
 
  private:
+  // What the engines of a file's signatures share.
+  struct Common {
+    explicit Common(Compiler given) : compiler(std::move(given)) {}
+
+    Compiler compiler;
+    std::shared_ptr<std::atomic<int>> losses = std::make_shared<std::atomic<int>>(0);
+    // Its holder leaves all whole wherever it can be interrupted, so a turn may nest in one or follow a fork.
+    TurnLock selecting;
+  };
+
+  void finish();
   std::shared_ptr<const Runnable> make_runnable(std::vector<std::string> names, Overrides overrides) const;
   std::shared_ptr<const Runnable> make_runnable(const std::vector<std::string>& names,
                                                 const Bindings& inputs) const;
 
   // First, because graphs, plans and packed weights all point into the backends.
-  Compiler compiler_;
+  std::shared_ptr<Common> common_;
+  Compiler& compiler_ = common_->compiler;
   std::vector<StartingSize> starting_sizes_;
   std::shared_ptr<const ImportedModel> imported_;
   std::unordered_map<std::string_view, const Port*> overridable_;
-  std::shared_ptr<std::atomic<int>> losses_ = std::make_shared<std::atomic<int>>(0);
-  // Its holder leaves all whole wherever it can be interrupted, so a turn may nest in one or follow a fork.
-  TurnLock selecting_;
+  std::vector<std::string> state_keys_;
   std::shared_ptr<const Runnable> main_;
   std::vector<std::shared_ptr<const Runnable>> others_;  // Under a BriefLock.
 };

@@ -80,24 +80,51 @@ class Runner::Loan {
   std::list<Session> borrowed_;
 };
 
-Runner::Runner(std::shared_ptr<Engine> engine, Calls calls)
-    : engine_(std::move(engine)), depth_(pipeline_depth(*engine_)), stream_(engine_->compiler(), depth_) {
-  if (calls == Calls::kTakeTurns || has_state(*engine_)) own_ = std::make_unique<Session>(*engine_);
+struct Runner::Shared {
+  explicit Shared(std::shared_ptr<Engine> first) : engine(std::move(first)) {}
+
+  std::shared_ptr<Engine> engine;  // The variables may lie in its backends' memory.
+  std::shared_ptr<Variables> variables = std::make_shared<Variables>();
+  std::atomic<bool> has_state = false;  // In any signature.
+  Stream stream{engine->compiler(), 1};
+};
+
+Runner::Runner(std::shared_ptr<Engine> engine, std::shared_ptr<Shared> shared, Calls calls)
+    : engine_(std::move(engine)),
+      depth_(pipeline_depth(*engine_)),
+      shared_(std::move(shared)),
+      stateless_stream_(engine_->compiler(), depth_) {
+  if (has_state(*engine_)) shared_->has_state = true;
+  if (calls == Calls::kTakeTurns || has_state(*engine_))
+    own_ = std::make_unique<Session>(*engine_, shared_->variables);
 }
 
+Runner::Runner(const std::shared_ptr<Engine>& engine, Calls calls)
+    : Runner(engine, std::make_shared<Shared>(engine), calls) {}
+
+Runner::Runner(std::shared_ptr<Engine> engine, const Runner& first)
+    : Runner(std::move(engine), first.shared_, Calls::kRunAtOnce) {}
+
+Stream& Runner::stream() { return has_state(*engine_) ? shared_->stream : stateless_stream_; }
+
 Outputs Runner::run(const Bindings& inputs, const RunOptions& options) {
-  stream_.await_turn(inputs, options.out);
+  stream().await_turn(inputs, options.out);
   return Loan(*this, own_.get())->run(inputs, options);
 }
 
 void Runner::run_into(const Bindings& inputs, const Bindings& outputs) {
-  stream_.await_turn(inputs, outputs);
+  stream().await_turn(inputs, outputs);
   Loan(*this, own_.get())->run_into(inputs, outputs);
 }
 
 void Runner::reset() {
-  stream_.await_turn({}, {});
-  if (own_) own_->reset();
+  stateless_stream_.await_turn({}, {});
+  shared_->stream.await_turn({}, {});
+  if (own_) {
+    own_->reset();
+  } else if (shared_->has_state) {
+    Session(*engine_, shared_->variables).reset();
+  }
 }
 
 std::shared_ptr<Completion> Runner::submit(const Bindings& inputs, const RunOptions& options,
@@ -114,7 +141,7 @@ std::shared_ptr<Completion> Runner::submit(const Bindings& inputs, const RunOpti
       input.tensor = snapshot_of(input.tensor, engine_->compiler());
     }
   }
-  return stream_.submit(std::move(request), std::move(callback));
+  return stream().submit(std::move(request), std::move(callback));
 }
 
 }  // namespace marquet

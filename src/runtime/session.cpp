@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/interruption.hpp"
 #include "graph/overlap.hpp"
@@ -124,30 +125,52 @@ void check_input(const Port& port, const TensorType& type, const TensorView& giv
 
 Session::Workspace::Workspace(Engine& engine) : interpreter(engine), main(*engine.main()->program) {}
 
-Session::Session(Engine& engine) : engine_(engine) { reset(); }
+Session::Session(Engine& engine, std::shared_ptr<Variables> variables)
+    : engine_(engine), variables_(std::move(variables)) {
+  const Turn turn(variables_->turns);
+  begin(turn);
+  select_states();
+}
 
 void Session::begin(const Turn& turn) {
   if (turn.nested())
     fail(Fault::kInvalidInput, "the model's state is in use by the run that this call interrupted");
-  // A fork caught it in the middle of a run, so it can't even be freed.
   if (turn.follows_abandoned()) {
-    std::ignore = work_.release();
+    ++variables_->abandoned_runs;
+    variables_->selected = nullptr;
     states_.roll_back();
   }
+  // A fork may have caught it in the middle of a run, so it can't even be freed.
+  if (std::exchange(abandoned_runs_, variables_->abandoned_runs) != variables_->abandoned_runs)
+    std::ignore = work_.release();
   if (!work_) work_ = std::make_unique<Workspace>(engine_);
 }
 
-void Session::reset() {
-  const Turn turn(turns_);
-  begin(turn);
+void Session::select_states() {
+  if (variables_->selected == &engine_) return;
+  variables_->selected = nullptr;
   const Graph& graph = engine_.imported().graph;
-  std::vector<Tensor> values;
-  values.reserve(graph.states.size());
-  for (const State& state : graph.states) {
-    values.push_back(starting_value(state.initial, graph.type(state.before), state.initial.shape(),
-                                    engine_.compiler().options.limits));
+  states_.select(engine_.state_keys(), [&](size_t i) {
+    const State& state = graph.states[i];
+    return starting_value(state.initial, graph.type(state.before), state.initial.shape(),
+                          engine_.compiler().options.limits);
+  });
+  for (size_t i = 0; i < engine_.imported().variables.size(); ++i) {
+    const TensorType& type = graph.type(graph.states[i].before);
+    const Tensor& value = states_.value(i);
+    if (value.dtype() == type.dtype && value.shape() == type.shape) continue;
+    unsupported("variable {} is {} in this signature, but {} in another", Quoted{engine_.state_keys()[i]},
+                describe(type), describe(TensorType(value.dtype(), value.shape())));
   }
-  states_.assign(std::move(values));
+  variables_->selected = &engine_;
+}
+
+void Session::reset() {
+  const Turn turn(variables_->turns);
+  begin(turn);
+  variables_->selected = nullptr;
+  states_.assign({});
+  select_states();
 }
 
 Outputs Session::run(const Bindings& inputs, const RunOptions& options, const RunControl& control) {
@@ -250,7 +273,7 @@ void Session::start_state(const Bindings& inputs) {
         return given != nullptr && given->tensor.has_value() ? &given->tensor.shape() : nullptr;
       });
   for (size_t i = 0; i < states_.size(); ++i) {
-    if (shapes[i] == states_.value(i).shape()) continue;
+    if (states_.has_run(i) || shapes[i] == states_.value(i).shape()) continue;
     const State& state = graph.states[i];
     states_.replace(i, starting_value(state.initial, graph.type(state.before), shapes[i],
                                       engine_.compiler().options.limits));
@@ -259,8 +282,9 @@ void Session::start_state(const Bindings& inputs) {
 
 void Session::run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
                   const RunControl& control, std::vector<Outputs::Entry>* results) try {
-  const Turn turn(turns_);
+  const Turn turn(variables_->turns);
   begin(turn);
+  select_states();
   const auto [runnable, registers] = program_for(names, inputs);
   States::Run run(states_, registers);
   bind_inputs(*runnable.model, inputs, registers);
@@ -270,7 +294,8 @@ void Session::run(const std::vector<std::string>& names, const Bindings& inputs,
   for (size_t i = 0; results == nullptr && i < names.size(); ++i) {
     if (!work_->buffers[i]) fail(Fault::kInvalidInput, "output {} has no buffer", Quoted{names[i]});
   }
-  if (!states_.has_run() && !engine_.starting_sizes().empty()) start_state(inputs);
+  const auto is_new = [&](const StartingSize& size) { return !states_.has_run(size.state); };
+  if (std::ranges::any_of(engine_.starting_sizes(), is_new)) start_state(inputs);
   run.bind({}, engine_.compiler().options.zero_copy);
   work_->interpreter.run(runnable, registers, control);
 

@@ -10,10 +10,18 @@
 
 namespace marquet {
 
+// One caller's state, which the sessions of a model's signatures share. They take turns on it.
+struct Variables {
+  TurnLock turns;
+  States states;
+  const Engine* selected = nullptr;  // Whose states are in use.
+  int abandoned_runs = 0;            // That forks have left behind.
+};
+
 // One caller's arenas and state. It checks the caller's tensors, and its calls take turns.
 class Session {
  public:
-  explicit Session(Engine& engine);
+  explicit Session(Engine& engine, std::shared_ptr<Variables> variables = std::make_shared<Variables>());
 
   Outputs run(const Bindings& inputs, const RunOptions& options, const RunControl& control = {});
   void run_into(const Bindings& inputs, const Bindings& outputs);
@@ -33,6 +41,7 @@ class Session {
   };
 
   void begin(const Turn& turn);
+  void select_states();
   // Adds a result for each of `names` to `results`, unless that is null.
   void run(const std::vector<std::string>& names, const Bindings& inputs, const Bindings& out,
            const RunControl& control, std::vector<Outputs::Entry>* results);
@@ -44,8 +53,9 @@ class Session {
   void start_state(const Bindings& inputs);
 
   Engine& engine_;
-  TurnLock turns_;
-  States states_;
+  std::shared_ptr<Variables> variables_;
+  States& states_ = variables_->states;
+  int abandoned_runs_ = 0;  // Of those that it has seen.
   std::unique_ptr<Workspace> work_;
 };
 

@@ -1,5 +1,8 @@
 #include "runtime/states.hpp"
 
+#include <algorithm>
+#include <optional>
+
 #include "base/os/locks.hpp"
 
 namespace marquet {
@@ -37,18 +40,31 @@ bool try_to_move(LastingTensor& tensor, Residence residence) try {
 }  // namespace
 
 void States::assign(std::vector<Tensor> values) {
-  std::vector<LastingTensor> tensors;
-  tensors.reserve(values.size());
-  for (Tensor& value : values) tensors.emplace_back(std::move(value));
+  std::vector<Entry> entries;
+  entries.reserve(values.size());
+  for (Tensor& value : values) entries.push_back({LastingTensor(std::move(value))});
   const BriefLock lock(&undo_);
-  tensors_.swap(tensors);
-  has_run_ = false;
+  entries_.swap(entries);
+  size_ = entries_.size();
+}
+
+void States::select(std::span<const std::string> keys, const std::function<Tensor(size_t)>& start) {
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const size_t place =
+        std::ranges::find(entries_.begin() + i, entries_.end(), keys[i], &Entry::key) - entries_.begin();
+    std::optional<Entry> added;
+    if (place == entries_.size()) added = {LastingTensor(start(i)), keys[i]};
+    const BriefLock lock(&undo_);
+    if (added) entries_.push_back(*std::move(added));
+    if (place != i) std::swap(entries_[i], entries_[place]);
+  }
+  size_ = keys.size();
 }
 
 void States::replace(size_t state, Tensor value) {
   LastingTensor tensor(std::move(value));
   const BriefLock lock(&undo_);
-  std::swap(tensors_[state], tensor);
+  std::swap(entries_[state].tensor, tensor);
 }
 
 States::Run::Run(States& states, Registers& registers)
@@ -62,7 +78,7 @@ States::Run::~Run() {
 void States::Run::bind(const std::function<bool(size_t)>& needs_no_undo, ZeroCopy zero_copy) {
   const Program& program = *registers_.program;
   for (size_t i = 0; i < states_.size(); ++i) {
-    LastingTensor& tensor = states_.tensors_[i];
+    LastingTensor& tensor = states_.entries_[i].tensor;
     const auto [before, after] = program.state(i);
     if (tensor.residence() && tensor.residence()->generation != fork_generation())
       bring_back(tensor, program.registers[before].name);
@@ -103,16 +119,19 @@ void States::Run::commit() {
       fail(Fault::kInvalidInput, "state {} takes shape {}, but the run gives it {}", Quoted{state.name},
            state.type.shape, next.shape());
     }
-    states_.tensors_[i].prepare(next);
+    states_.entries_[i].tensor.prepare(next);
   }
+  const std::span used(states_.entries_.data(), states_.size());
   {
     const BriefLock lock(&states_.undo_);
-    for (LastingTensor& tensor : states_.tensors_) tensor.commit();
+    for (Entry& entry : used) {
+      entry.tensor.commit();
+      entry.has_run = true;
+    }
     states_.undo_.clear();
-    states_.has_run_ = true;
     is_committed_ = true;
   }
-  for (LastingTensor& tensor : states_.tensors_) tensor.free_earlier_buffer();
+  for (Entry& entry : used) entry.tensor.free_earlier_buffer();
 }
 
 void move_state(const StateMove& move, Register next, Registers& registers, const Compiler& compiler) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "backend_api/undo_log.hpp"
@@ -33,22 +35,31 @@ class States {
     bool is_committed_ = false;
   };
 
-  size_t size() const { return tensors_.size(); }
-  const Tensor& value(size_t state) const { return tensors_[state].value(); }
-  // Since the last assign().
-  bool has_run() const { return has_run_; }
+  size_t size() const { return size_; }
+  const Tensor& value(size_t state) const { return entries_[state].tensor.value(); }
+  // Since it was assigned or started.
+  bool has_run(size_t state) const { return entries_[state].has_run; }
 
   // Takes over dense tensors that nothing else uses.
   void assign(std::vector<Tensor> values);
+  // For programs that share states: these are the states from now on, and the others are kept for a later
+  // call. `start` gives the value of one that is new.
+  void select(std::span<const std::string> keys, const std::function<Tensor(size_t state)>& start);
   void replace(size_t state, Tensor value);
-  void truncate(size_t state, int axis, int64_t entries) { tensors_[state].truncate(axis, entries); }
+  void truncate(size_t state, int axis, int64_t entries) { entries_[state].tensor.truncate(axis, entries); }
   // Undoes a run whose thread a fork has left behind.
   void roll_back() { undo_.roll_back(); }
 
  private:
-  std::vector<LastingTensor> tensors_;
-  bool has_run_ = false;
-  UndoLog undo_;  // Its BriefLock guards the rest too.
+  struct Entry {
+    LastingTensor tensor;
+    std::string key{};
+    bool has_run = false;
+  };
+
+  std::vector<Entry> entries_;
+  size_t size_ = 0;  // Of the first entries, which are in use.
+  UndoLog undo_;     // Its BriefLock guards the rest too.
 };
 
 // For a plan that has a state lie elsewhere. `next` is the register of its next value. Throws BackendError if

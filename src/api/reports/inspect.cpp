@@ -32,6 +32,7 @@ Json describe_ports(const std::vector<Port>& ports) {
     row["dtype"] = dtype_name(port.declared.dtype);
     row["shape"] = shape_of(port);
     if (!port.usual_shape.empty()) row["usual_shape"] = port.usual_shape;
+    if (!port.labels.empty()) row["labels"] = port.labels;
     if (port.declared.optional) row["optional"] = true;
     if (const Quantization* quantization = port.declared.quantization.get()) {
       const bool per_axis = quantization->scales.size() != 1;
@@ -101,8 +102,12 @@ std::string inspect(const std::string& path, const Options& options) {
   const std::vector<ChosenBackend> backends = choose_backends(options);
   const FileBytes file = open_model_file(path, options);
   // Little of the external data is looked at, and it may be larger than the machine's memory.
-  ImportedModel model =
-      import_model(file, {options.limits, options.signature, custom_ops_of(backends), true});
+  ImportedModel model = import_model(file, {.limits = options.limits,
+                                            .signature = options.signature,
+                                            .custom_op = custom_ops_of(backends),
+                                            .map_external_data = true,
+                                            .shapes = options.shapes,
+                                            .member = options.member});
   if (model.unsupported.empty()) add_draw_counters(model.graph);
   Totals totals;
   totals.add(model.graph, backends);

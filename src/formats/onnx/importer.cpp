@@ -7,6 +7,7 @@
 #include "base/interruption.hpp"
 #include "base/os/huge_pages.hpp"
 #include "formats/import.hpp"
+#include "formats/input_shapes.hpp"
 #include "formats/onnx/survey.hpp"
 
 namespace marquet::onnx {
@@ -290,15 +291,15 @@ void add_inputs(Session& session, Scope& scope, Draft& draft, const Overrides& o
       result.inputs.push_back(port);
       continue;
     }
+    const Port& port = result.inputs.emplace_back(reshaped_port(port_of(input), session.options));
     if (input.unsupported_type.empty()) {
       require(input.type.dtype != DType::kUndefined, "input {} has no element type", Quoted{input.name});
-      scope.define(input.name, draft.builder.input(input.type, std::string(input.name)));
+      scope.define(input.name, draft.builder.input(port.declared, port.name));
     } else {
       session.unsupported.push_back(
           formatted("input {}: the {} type is not supported", Quoted{input.name}, input.unsupported_type));
       scope.define(input.name, kLost);
     }
-    result.inputs.push_back(port_of(input));
   }
 }
 

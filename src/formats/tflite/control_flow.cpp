@@ -4,6 +4,7 @@
 // outputs. That keeps their reads and writes in the file's order at every depth.
 
 #include <algorithm>
+#include <utility>
 
 #include "formats/tflite/call.hpp"
 #include "ops/apply.hpp"
@@ -277,8 +278,7 @@ void composite(Call& call) {
 }
 
 // The subgraph has no inputs, so it runs now, and what it leaves in variables is their initial state.
-void call_once(Call& call) {
-  const int64_t index = called_subgraphs(call.source)[0];
+void initialize(const Call& call, int64_t index) {
   if (!call.scope.import.initialized.insert(index).second) return;
   Body body(call.scope.frame, TargetGraph::kInitializer);
   run_subgraph(call, body.frame, index, {});
@@ -310,8 +310,25 @@ void call_once(Call& call) {
   }
 }
 
+void call_once(Call& call) { initialize(call, called_subgraphs(call.source)[0]); }
+
+// Variables start in the same way, whichever signature runs first.
+void initialize_as_other_signatures(const Call& call) {
+  Import& import = call.scope.import;
+  if (call.scope.frame.role != TargetGraph::kModel || !import.initialized.empty() ||
+      std::exchange(import.has_sought_initializers, true)) {
+    return;
+  }
+  for (const int64_t subgraph : import.other_signatures) {
+    for (const FileOperator& op : import.file.subgraph(subgraph).operators) {
+      if (op.code == kCallOnce) initialize(call, called_subgraphs(op)[0]);
+    }
+  }
+}
+
 void var_handle(Call& call) {
   constexpr Text kContainer{0}, kName{1};
+  initialize_as_other_signatures(call);
   call.set(Binding{kNone, formatted("{}/{}", call.options[kContainer], call.options[kName])});
 }
 
@@ -331,6 +348,8 @@ void assign_variable(Call& call) {
   if (!frame.variables.contains(name) && frame.role == TargetGraph::kBody) {
     unsupported("variable {} gets its first value inside a body", Quoted{name});
   }
+  if (frame.role == TargetGraph::kModel && !call.scope.import.other_signatures.empty())
+    call.scope.variable(name, call.input_tensor(1));
   frame.variables[name] = call.input(1);
 }
 

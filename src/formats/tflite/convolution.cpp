@@ -170,7 +170,8 @@ void conv_3d_transpose(Call& call) {
   transposed_to_shape(call, volume::window(call.options), call.options[volume::kActivation], {4, 3, 0, 1, 2});
 }
 
-// MediaPipe's. Its options are a C struct, and its output's shape is the one that the file declares.
+// MediaPipe's. Its options are a C struct, and its output has the shape that the file declares, as long as
+// its input does.
 void convolution_2d_transpose_bias(Call& call) {
   struct {
     int32_t padding, stride_width, stride_height;
@@ -189,7 +190,9 @@ void convolution_2d_transpose_bias(Call& call) {
   const ValueId weights = call.transpose(call.input(1), {3, 0, 1, 2});
   const Shape& declared = call.declared().shape;
   ValueId sizes = kNone;
-  if (declared.size() == 4 && declared[1] != kUnknown && declared[2] != kUnknown) {
+  const auto plane = [](const Shape& shape) { return shape.size() == 4 ? Ints{shape[1], shape[2]} : Ints{}; };
+  if (declared.size() == 4 && declared[1] != kUnknown && declared[2] != kUnknown &&
+      plane(call.type(input).shape) == plane(call.input_tensor(0).shape)) {
     sizes = call.ints({declared[1], declared[2]});
   } else {
     const ValueId strides = call.ints(window.strides);

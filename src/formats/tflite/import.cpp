@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "formats/input_shapes.hpp"
 #include "formats/tflite/call.hpp"
+#include "formats/tflite/labels.hpp"
 
 namespace marquet {
 namespace tflite {
@@ -20,8 +22,8 @@ Signature::Names tensor_names(const Subgraph& subgraph, const Ints& indices) {
   return names;
 }
 
-Signature choose_signature(ModelFile& file, const std::string& wanted, ImportedModel& model) {
-  const std::vector<Signature> signatures = file.signatures();
+Signature choose_signature(ModelFile& file, const std::vector<Signature>& signatures,
+                           const std::string& wanted, ImportedModel& model) {
   for (const Signature& signature : signatures) model.signatures.push_back(signature.key);
   if (wanted.empty()) {
     const Subgraph& first = file.subgraph(0);
@@ -66,16 +68,22 @@ bool tells_ranks(const Subgraph& subgraph) {
          std::ranges::none_of(subgraph.tensors, has_sizes);
 }
 
-std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names) {
+std::vector<Binding> add_inputs(Scope& scope, const Signature::Names& names, std::vector<Port>& ports) {
   const bool ranks_are_told = tells_ranks(scope.subgraph);
   std::map<int64_t, ValueId> values;
-  for (const auto& [name, index] : names) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto& [name, index] = names[i];
     const FileTensor& tensor = scope.subgraph.tensors[index];
     const bool usable = tensor.refusal.empty();
     if (!usable)
       scope.import.refusals[formatted("an input that {} is not supported", tensor.refusal)].insert(name);
     TensorType type = usable ? tensor.type : TensorType(DType::kFloat32);
     if (ranks_are_told && !tensor.has_rank && tensor.shape.empty()) type.ranked = false;
+    if (usable && scope.import.options.shapes.contains(name)) {
+      ports[i] = reshaped_port(ports[i], scope.import.options);
+      type = ports[i].declared;
+      check_quantization(type);
+    }
     const ValueId value = scope.frame.builder.input(std::move(type), tensor.name);
     require(values.emplace(index, value).second, "input {} has two names in the signature",
             Quoted{tensor.name});
@@ -105,6 +113,16 @@ void add_outputs(Scope& scope, const Signature::Names& names, ImportedModel& mod
   }
 }
 
+void add_labels(ModelFile& file, const FileBytes& bytes, const Signature& signature, ImportedModel& model) {
+  if (signature.subgraph != 0) return;
+  const auto labels = output_labels(file.metadata_entry("TFLITE_METADATA"), bytes.bytes);
+  const Ints& outputs = file.subgraph(0).outputs;
+  for (size_t i = 0; !labels.empty() && i < model.outputs.size(); ++i) {
+    const size_t place = std::ranges::find(outputs, signature.outputs[i].second) - outputs.begin();
+    if (place < labels.size()) model.outputs[i].labels = labels[place];
+  }
+}
+
 void close_states(Scope& scope) {
   Graph& graph = scope.frame.builder.graph();
   for (size_t i = 0; i < graph.states.size(); ++i) {
@@ -128,7 +146,12 @@ ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options)
   model.format = "TFLite";
   Import import{{file, options.limits}, options};
   model.metadata = import.file.metadata();
-  Signature signature = choose_signature(import.file, options.signature, model);
+  const std::vector<Signature> signatures = import.file.signatures();
+  Signature signature = choose_signature(import.file, signatures, options.signature, model);
+  for (const Signature& other : signatures) {
+    if (other.subgraph != signature.subgraph) import.other_signatures.push_back(other.subgraph);
+  }
+  if (!import.other_signatures.empty()) import.file.share_buffers();
   for (const Subgraph* subgraph : reachable_subgraphs(import.file, {signature.subgraph})) {
     for (const FileOperator& op : subgraph->operators) ++model.operator_counts[operator_name(op)];
   }
@@ -137,11 +160,13 @@ ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options)
   Scope scope(import, frame, signature.subgraph, 0);
   model.inputs = ports_of(signature.inputs, scope.subgraph, scope.subgraph.inputs);
   model.outputs = ports_of(signature.outputs, scope.subgraph, scope.subgraph.outputs);
+  add_labels(import.file, file, signature, model);
   try {
-    scope.run(add_inputs(scope, signature.inputs));
+    scope.run(add_inputs(scope, signature.inputs, model.inputs));
     if (import.refusals.empty()) {
       add_outputs(scope, signature.outputs, model);
       close_states(scope);
+      model.variables = frame.state_names;
     }
   } catch (const Unsupported& error) {
     model.unsupported.emplace_back(error.what());

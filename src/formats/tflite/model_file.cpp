@@ -6,6 +6,7 @@
 
 #include "base/dims.hpp"
 #include "base/message.hpp"
+#include "formats/file_parts.hpp"
 #include "formats/tflite/schema.hpp"
 #include "graph/convert.hpp"
 #include "graph/derived_constants.hpp"
@@ -295,6 +296,18 @@ std::map<std::string, std::string> ModelFile::metadata() const {
     result[name] = readable ? std::string(text) : formatted("({} bytes)", bytes.size());
   }
   return result;
+}
+
+std::span<const std::byte> ModelFile::metadata_entry(std::string_view name) const {
+  for (const auto& [key, index] : read_names(root_[schema::model::kMetadata])) {
+    if (key == name) return buffer(index);
+  }
+  return {};
+}
+
+void ModelFile::share_buffers() const {
+  for (int64_t index = 0; file_.parts && index < std::ssize(buffers_); ++index)
+    file_.parts->reserve(buffer(index));
 }
 
 Tensor ModelFile::allocate(DType dtype, const Shape& shape) {

@@ -69,6 +69,10 @@ class ModelFile {
   const Subgraph& subgraph(int64_t index);
   std::vector<Signature> signatures() const;
   std::map<std::string, std::string> metadata() const;
+  // Empty if there is no such entry.
+  std::span<const std::byte> metadata_entry(std::string_view name) const;
+  // Gives each buffer its owner now, so that later imports of the file have constants on the same bytes.
+  void share_buffers() const;
 
   // Dense. Null if the file has no data for the tensor.
   ConstantPtr constant(const FileTensor& tensor);

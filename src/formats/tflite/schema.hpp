@@ -82,4 +82,14 @@ inline constexpr Text kKey{2};
 inline constexpr Scalar<uint32_t> kSubgraph{4};
 }  // namespace signature
 
+// The flatbuffer in the metadata entry TFLITE_METADATA.
+namespace metadata {
+inline constexpr Children kSubgraphs{3};    // Of the root.
+inline constexpr Children kOutputs{3};      // Of a subgraph.
+inline constexpr Children kTensorFiles{6};  // Of an output.
+inline constexpr Text kFileName{0};
+inline constexpr Scalar<int8_t> kFileKind{2};
+inline constexpr int kAxisLabels = 2, kValueLabels = 3;
+}  // namespace metadata
+
 }  // namespace marquet::tflite::schema

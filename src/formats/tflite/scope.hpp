@@ -18,8 +18,10 @@ struct Import {
   const ImportOptions& options;
   // For each reason to refuse, the nodes that it holds for.
   std::map<std::string, std::set<std::string>> refusals{};
-  std::set<int64_t> initialized{};  // The subgraphs that CALL_ONCE has run.
-  int64_t expanded = 0;             // Operators of called subgraphs, counted at each call.
+  Ints other_signatures{};               // Their subgraphs. They may read what this one writes.
+  std::set<int64_t> initialized{};       // The subgraphs that CALL_ONCE has run.
+  bool has_sought_initializers = false;  // Among the other signatures.
+  int64_t expanded = 0;                  // Operators of called subgraphs, counted at each call.
   std::map<const FileOperator*, int64_t> random_copies{};  // How often each random operator was translated.
 };
 
