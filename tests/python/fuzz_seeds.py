@@ -20,7 +20,8 @@ from picture_files import bmp, exif, png, without_huffman_tables
 from PIL import Image
 from random_graphs import random_network
 from tflite_cases import all_cases
-from tflite_writer import model_of, pack
+
+from bench.tflite_writer import model_of, pack
 
 MOST_BYTES = 16384
 

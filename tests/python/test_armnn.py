@@ -10,7 +10,8 @@ import marquet
 import numpy as np
 import pytest
 from test_tflite_models import FLOAT, QUANTIZED, peer
-from tflite_writer import LiteRT
+
+from bench.tflite_writer import LiteRT
 
 BUILD = Path(marquet.__file__).parents[2]
 DTYPES = {

@@ -9,9 +9,10 @@ from pathlib import Path
 import marquet
 import numpy as np
 import pytest
-import tflite_writer as tflite
 from command_line import CommandLine
 from small_models import ADD_ONE
+
+from bench import tflite_writer as tflite
 
 PAIR = """g (float[2] a, float[2] b) => (float[2] sum, float[2] gap) {
     [adder] sum = Add(a, b)

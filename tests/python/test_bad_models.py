@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 import onnx_models
 import pytest
-import tflite_writer as tflite
 from onnx import helper
 from onnx_models import node
 from small_models import LONG_LOOP, model_bytes, parse
 from tflite_cases.subgraphs import handle
-from tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
+
+from bench import tflite_writer as tflite
+from bench.tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
 
 HUGE = 2**60
 

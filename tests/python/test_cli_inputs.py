@@ -10,10 +10,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-import tflite_writer as tflite
 from command_line import npy, saved
 from numpy.testing import assert_allclose, assert_array_equal
 from small_models import ADD_ONE, echo
+
+from bench import tflite_writer as tflite
 
 X = np.float32([[1.5, -2, 3], [4, 0.25, 6]])
 SUBTRACT = "g (float[3] a, float[3] b) => (float[3] y) { y = Sub(a, b) }"

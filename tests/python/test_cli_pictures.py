@@ -6,12 +6,13 @@ import zlib
 
 import numpy as np
 import pytest
-import tflite_writer as tflite
 from command_line import saved
 from numpy.testing import assert_allclose, assert_array_equal
 from picture_files import bmp, exif, png, png_of_chunks, with_segments, without_huffman_tables
 from PIL import Image, ImageOps
 from small_models import echo
+
+from bench import tflite_writer as tflite
 
 DEEP = np.random.default_rng(0).integers(0, 65536, (13, 20, 4), np.uint16)
 PIXELS = DEEP.astype(np.uint8)

@@ -3,9 +3,10 @@
 import marquet
 import numpy as np
 import pytest
-import tflite_writer as tflite
 from onnx import TensorProto, helper
 from onnx_models import Fed, assert_close, graph, i64, info, load, model, node, normal, one_node, run
+
+from bench import tflite_writer as tflite
 
 TRUE, FALSE = np.array(True), np.array(False)
 

@@ -6,9 +6,10 @@ import sys
 import marquet
 import numpy as np
 import pytest
-import tflite_writer as tflite
 from onnx import TensorProto, helper
 from onnx_models import graph, i64, info, load, model, node, one_node
+
+from bench import tflite_writer as tflite
 
 TRUE, FALSE = np.array(True), np.array(False)
 HALVES = np.full((4, 64), 0.5, np.float32)

@@ -6,7 +6,8 @@ import pytest
 from onnx_models import assert_close, generator, integers, normal
 from test_weight_memory import assert_held_once
 from tflite_decoder import VOCABULARY, Sketch, decoder_file, step_inputs
-from tflite_writer import (
+
+from bench.tflite_writer import (
     Graph,
     LiteRT,
     Op,

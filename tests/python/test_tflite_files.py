@@ -7,7 +7,8 @@ from ai_edge_litert import schema_py_generated as schema
 from tflite_cases.case import F32, I8, I32, SAME, VALID, fixed, given
 from tflite_cases.movement import sparse
 from tflite_cases.subgraphs import below, counter, counting, loop, running_total
-from tflite_writer import (
+
+from bench.tflite_writer import (
     Graph,
     Op,
     Tensor,

@@ -4,7 +4,8 @@ import marquet
 import numpy as np
 import pytest
 from PIL import Image
-from tflite_writer import LiteRT, run
+
+from bench.tflite_writer import LiteRT, run
 
 BACKENDS = ["cpu", "reference"]
 

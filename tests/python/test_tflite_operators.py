@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from tflite_cases import all_cases
-from tflite_writer import (
+
+from bench.tflite_writer import (
     Graph,
     LiteRT,
     Op,

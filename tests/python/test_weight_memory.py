@@ -12,9 +12,10 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-import tflite_writer as tflite
 from numpy.testing import assert_array_equal
 from onnx_models import assert_close, i64, info, integers, load, model, node, normal, peer_session
+
+from bench import tflite_writer as tflite
 
 WIDTH = 1024
 LAYERS = 12

@@ -3,7 +3,8 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
-from tflite_writer import Graph, Op, Tensor, constant, ints, model_of, options, pack
+
+from bench.tflite_writer import Graph, Op, Tensor, constant, ints, model_of, options, pack
 
 VOCABULARY, HEADS, KEY_HEADS, SIZE, LAYERS = 48, 4, 2, 16, 2
 WIDTH, GROUP = HEADS * SIZE, HEADS // KEY_HEADS

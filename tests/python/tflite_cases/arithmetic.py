@@ -1,7 +1,8 @@
 from itertools import product
 
 import numpy as np
-from tflite_writer import Op, Tensor, constant, fed, graph_of, ints, like, options
+
+from bench.tflite_writer import Op, Tensor, constant, fed, graph_of, ints, like, options
 
 from .case import (
     BOOL,

@@ -2,7 +2,8 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-from tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
+
+from bench.tflite_writer import Graph, Op, Tensor, constant, fed, graph_of
 
 F32, I8, U8, I16, I32, I64, BOOL = map(np.dtype, ["f4", "i1", "u1", "i2", "i4", "i8", "?"])
 QUANTIZED = (I8, U8, I16)

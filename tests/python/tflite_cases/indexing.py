@@ -2,7 +2,8 @@ from itertools import product
 
 import numpy as np
 from flatbuffers import flexbuffers
-from tflite_writer import Graph, Op, Tensor, constant, fed, ints, like, options
+
+from bench.tflite_writer import Graph, Op, Tensor, constant, fed, ints, like, options
 
 from .case import BOOL, F32, I8, I16, I32, I64, U8, case, fixed, given, nibbles, result, rng, symmetric
 

@@ -2,7 +2,8 @@ from itertools import product
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from tflite_writer import Tensor, constant, fed, ints, like, options
+
+from bench.tflite_writer import Tensor, constant, fed, ints, like, options
 
 from .case import BOOL, F32, I8, I16, I32, I64, QUANTIZED, U8, case, given, result, rng
 

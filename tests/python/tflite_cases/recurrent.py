@@ -1,7 +1,8 @@
 from itertools import product
 
 import numpy as np
-from tflite_writer import Tensor, constant, options, variable
+
+from bench.tflite_writer import Tensor, constant, options, variable
 
 from .case import (
     F32,

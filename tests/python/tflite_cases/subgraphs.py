@@ -1,4 +1,4 @@
-from tflite_writer import Graph, Op, Tensor, constant, fed, graph_of, ints, like, options
+from bench.tflite_writer import Graph, Op, Tensor, constant, fed, graph_of, ints, like, options
 
 from .case import BOOL, F32, I8, I32, TANH, Case, fixed, given
 from .recurrent import BATCH, CELLS, INPUT, rnn_operands
