@@ -124,7 +124,7 @@ TEST_F(Stopped, ASortEndsInsideItsStep) {
   for (const std::string op : {"TopK", "Unique", "NonMaxSuppression"}) {
     Builder net;
     std::vector<Symbol> operands{net.input("scores", DType::kFloat32, scores.shape())};
-    const Ints most{op == "TopK" ? kCount : 1};
+    const Ints most{kCount};
     if (op == "NonMaxSuppression") operands.insert(operands.begin(), net.constant(boxes));
     if (op != "Unique") operands.push_back(net.constant(TensorView(most, {1})));
     net.output("y", net.op(op, operands));

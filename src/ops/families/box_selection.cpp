@@ -7,6 +7,7 @@
 
 #include "base/interruption.hpp"
 #include "graph/convert.hpp"
+#include "ops/geometry/sorting.hpp"
 #include "ops/reference/checks.hpp"
 
 namespace marquet {
@@ -52,11 +53,19 @@ struct Box {
 // The boxes that have been kept, four to a vector. An unused lane is an empty box, which overlaps nothing.
 class KeptBoxes {
  public:
+  using Floats = float __attribute__((vector_size(16)));
+  struct Four {
+    Floats low[2], high[2], area;
+  };
+
+  explicit KeptBoxes(Four* room) : fours_(room) {}
+
   int64_t count() const { return count_; }
 
   void add(const Box& box) {
+    Four& four = fours_[count_ / 4];
     const int64_t lane = count_++ % 4;
-    Four& four = lane == 0 ? fours_.emplace_back() : fours_.back();
+    if (lane == 0) four = Four{};
     for (int axis = 0; axis < 2; ++axis) {
       four.low[axis][lane] = box.low[axis];
       four.high[axis][lane] = box.high[axis];
@@ -66,7 +75,7 @@ class KeptBoxes {
 
   bool hide(const Box& box, float threshold) const {
     const float area = box.area();
-    return std::any_of(fours_.begin(), fours_.end(), [&](const Four& four) {
+    return std::any_of(fours_, fours_ + (count_ + 3) / 4, [&](const Four& four) {
       const auto common = [&](int axis) {
         const Floats high = four.high[axis] < box.high[axis] ? four.high[axis] : box.high[axis];
         const Floats side = high - (four.low[axis] > box.low[axis] ? four.low[axis] : box.low[axis]);
@@ -80,58 +89,160 @@ class KeptBoxes {
   }
 
  private:
-  using Floats = float __attribute__((vector_size(16)));
-  struct Four {
-    Floats low[2], high[2], area;
-  };
-  std::vector<Four> fours_;
+  Four* fours_;
   int64_t count_ = 0;
 };
 
-// Empty for an input that is left out.
-std::vector<float> reals_of(const DynamicEvaluation& call, Operand operand) {
+// As float32. It has no value for an input that is left out or empty.
+Tensor reals_of(const DynamicEvaluation& call, Operand operand) {
   if (operand >= call.inputs.size() || !call.inputs[operand].has_value()) return {};
   const Tensor& tensor = call.inputs[operand];
+  if (tensor.count() == 0) return {};
+  if (tensor.dtype() == DType::kFloat32) return tensor;
   const TensorType type(tensor.dtype(), tensor.shape(),
                         call.graph.type(call.node.inputs[operand]).quantization);
-  std::vector<float> values(tensor.count());
-  if (!values.empty()) to_real({&type, tensor.address()}, values.data());
+  Tensor values = call.allocate(DType::kFloat32, tensor.shape());
+  to_real({&type, tensor.address()}, static_cast<float*>(values.address()));
   return values;
 }
 
-void evaluate_non_max_suppression(DynamicEvaluation& call) {
-  const std::vector<float> boxes = reals_of(call, kBoxes);
-  const std::vector<float> all_scores = reals_of(call, kScores);
-  const std::vector<float> overlap = reals_of(call, kOverlapThreshold);
-  const std::vector<float> least = reals_of(call, kScoreThreshold);
+// The choice among one class's scores for one image's boxes.
+struct Suppression {
+  // Lists the boxes whose scores pass, with keys that put the best first.
+  int64_t list_candidates(const float* scores, KeyedPlace* candidates) const {
+    constexpr int64_t kBlock = 32;
+    const float least = least_score;
+    int64_t found = 0;
+    for (int64_t first = 0; first < count; first += kBlock) {
+      if (first + kBlock <= count) {
+        int32_t any = 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < kBlock; ++i) any |= scores[first + i] >= least ? -1 : 0;
+        if (any == 0) continue;
+      }
+      for (int64_t i = first; i < std::min(first + kBlock, count); ++i) {
+        const auto bits = std::bit_cast<int32_t>(scores[i]);
+        candidates[found] = {bits < 0 ? bits & INT32_MAX : -bits, i};
+        found += scores[i] >= least ? 1 : 0;
+      }
+    }
+    return found;
+  }
+
+  // Moves the candidates that may be needed first to the front, in their order, and returns their number.
+  static int64_t bring_forward(KeyedPlace* candidates, int64_t found, int64_t wanted, KeyedPlace* spare) {
+    constexpr int64_t kSamples = 64;
+    if (found < 4 * std::max(wanted, kSamples)) return found;
+    std::array<int64_t, kSamples> sample{};
+    for (int64_t i = 0; i < kSamples; ++i) sample[i] = candidates[i * (found / kSamples)].key;
+    const auto bound = sample.begin() + wanted / (found / kSamples) + 1;
+    std::nth_element(sample.begin(), bound, sample.end());
+    const int64_t last_key = *bound;
+    int64_t front = 0;
+    int64_t back = 0;
+    for (int64_t i = 0; i < found; ++i) {
+      const KeyedPlace candidate = candidates[i];
+      candidates[front] = spare[back] = candidate;
+      front += candidate.key <= last_key ? 1 : 0;
+      back = i + 1 - front;
+    }
+    std::copy_n(spare, back, candidates + front);
+    return front;
+  }
+
+  // Returns how many it has written to `chosen`. `candidates` is room for twice the boxes.
+  int64_t choose(const float* boxes, const float* scores, KeyedPlace* candidates, KeptBoxes kept,
+                 int64_t* chosen) const {
+    const int64_t found = list_candidates(scores, candidates);
+    KeyedPlace* spare = candidates + count;
+    // The best few usually give all the boxes that are wanted, and the rest need no sorting.
+    int64_t sorted = 0;
+    for (int64_t next = 0; next < found && kept.count() < most; ++next) {
+      if (next == sorted) {
+        sorted = next == 0 ? bring_forward(candidates, found, 2 * most, spare) : found;
+        sort_by_key(candidates + next, sorted - next, spare, interruptible);
+      }
+      if (interruptible) count_work(kept.count());
+      const Box box(boxes + 4 * candidates[next].place, centered);
+      if (kept.hide(box, most_overlap)) continue;
+      chosen[kept.count()] = candidates[next].place;
+      kept.add(box);
+    }
+    return kept.count();
+  }
+
+  int64_t count;
+  int64_t most;
+  float least_score;  // One that equals it passes.
+  float most_overlap;
+  bool centered;
+  bool interruptible = true;
+};
+
+Suppression suppression_of(const DynamicEvaluation& call) {
+  const int64_t count = call.inputs[kScores].shape()[2];
   int64_t most = 0;
   if (kMostBoxes < call.inputs.size() && call.inputs[kMostBoxes].count() == 1) {
     convert(call.inputs[kMostBoxes].dtype(), call.inputs[kMostBoxes].address(), DType::kInt64, &most, 1);
   }
-  const bool centered = call.node.integer("center_point_box") != 0;
-  const int64_t classes = call.inputs[kScores].shape()[1];
-  const int64_t count = call.inputs[kScores].shape()[2];
+  const Tensor overlap = reals_of(call, kOverlapThreshold);
+  const Tensor threshold = reals_of(call, kScoreThreshold);
+  float least = -INFINITY;
+  if (threshold.has_value()) {
+    const float given = threshold.data<float>()[0];
+    least = given < INFINITY ? std::nextafter(given, INFINITY) : NAN;
+  }
+  return {.count = count,
+          .most = std::clamp<int64_t>(most, 0, count),
+          .least_score = least,
+          .most_overlap = overlap.has_value() ? overlap.data<float>()[0] : 0,
+          .centered = call.node.integer("center_point_box") != 0};
+}
+
+void evaluate_non_max_suppression(DynamicEvaluation& call) {
+  // Threads can't be interrupted, so each takes no more pairs of boxes than this between two checks.
+  constexpr int64_t kMostPairs = 1 << 27;
+  constexpr int64_t kLeastShare = 1 << 13;
+  const Tensor boxes = reals_of(call, kBoxes);
+  const Tensor scores = reals_of(call, kScores);
+  Suppression suppression = suppression_of(call);
+  const int64_t count = suppression.count;
+  const int64_t most = suppression.most;
+  if (!scores.has_value() || most == 0) {
+    call.outputs[0] = call.allocate(DType::kInt64, {0, 3});
+    return;
+  }
+  const int64_t classes = scores.shape()[1];
+  const int64_t lists = scores.count() / count;
+  const int64_t lists_each = std::min(kMostPairs / count / most, lists);
+  const Threads threads(lists_each == 0 ? 1
+                                        : std::clamp<int64_t>(std::min(lists, scores.count() / kLeastShare),
+                                                              1, call.threads.count()));
+  suppression.interruptible = threads.count() == 1;
+  const int64_t at_once = threads.count() == 1 ? 1 : std::min(lists, lists_each * threads.count());
+  const int64_t fours = (most + 3) / 4;
+  const Tensor candidates = call.allocate(DType::kInt64, {threads.count(), 2 * count, 2});
+  const Tensor kept = call.allocate(DType::kUint8, {threads.count(), fours, sizeof(KeptBoxes::Four)});
+  const Tensor chosen_memory = call.allocate(DType::kInt64, {at_once, most});
+  auto* chosen = static_cast<int64_t*>(chosen_memory.address());
+  Ints counts(at_once);
   Ints selected;
-  Ints candidates;
-  int64_t comparisons = 0;
-  for (int64_t list = 0; list * count < std::ssize(all_scores); ++list) {
-    const float* scores = &all_scores[list * count];
-    candidates.clear();
-    KeptBoxes kept;
-    for (int64_t i = 0; i < count; ++i) {
-      if (least.empty() ? !std::isnan(scores[i]) : scores[i] > least[0]) candidates.push_back(i);
-    }
-    const auto is_better = [&](int64_t a, int64_t b) {
-      return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
-    };
-    std::sort(candidates.begin(), candidates.end(), interruptible(is_better, comparisons));
-    for (const int64_t candidate : candidates) {
-      if (kept.count() >= most) break;
-      count_work(kept.count());
-      const Box box(&boxes[4 * (list / classes * count + candidate)], centered);
-      if (kept.hide(box, overlap.empty() ? 0 : overlap[0])) continue;
-      kept.add(box);
-      for (const int64_t index : {list / classes, list % classes, candidate}) selected.push_back(index);
+  for (int64_t first = 0; first < lists; first += at_once) {
+    const int64_t tasks = std::min(at_once, lists - first);
+    count_work(tasks * count * (suppression.interruptible ? 1 : most));
+    threads.for_each(tasks, [&](int64_t task, int worker) {
+      const int64_t list = first + task;
+      counts[task] = suppression.choose(
+          static_cast<const float*>(boxes.address()) + list / classes * count * 4,
+          static_cast<const float*>(scores.address()) + list * count,
+          static_cast<KeyedPlace*>(candidates.address()) + worker * 2 * count,
+          KeptBoxes(static_cast<KeptBoxes::Four*>(kept.address()) + worker * fours), chosen + task * most);
+    });
+    for (int64_t task = 0; task < tasks; ++task) {
+      const int64_t list = first + task;
+      for (const int64_t box : std::span(chosen + task * most, counts[task])) {
+        for (const int64_t index : {list / classes, list % classes, box}) selected.push_back(index);
+      }
     }
   }
   call.outputs[0] = call.allocate(DType::kInt64, {std::ssize(selected) / 3, 3});
