@@ -292,7 +292,7 @@ def test_one_error_lists_all_that_is_unsupported():
     names = ["FlexErf", "MyOperator", "STABLEHLO_SORT", "edgetpu-custom-op", "ADD"]
     ops = [Op(name, [steps[i]] * 2, [steps[i + 1]]) for i, name in enumerate(names)]
     ops[-1].options = options("Add", fusedActivationFunction=5)
-    ops.append(Op("RESHAPE", [Tensor("STRING", feed=np.zeros(1)), ints([1])], [Tensor("STRING")]))
+    ops.append(Op("RESHAPE", [Tensor("VARIANT", feed=np.zeros(1)), ints([1])], [Tensor("VARIANT")]))
     with pytest.raises(marquet.Unsupported) as refusal:
         marquet.load(write(graph_of(*ops)))
     for part in [
@@ -301,7 +301,7 @@ def test_one_error_lists_all_that_is_unsupported():
         "STABLEHLO_SORT",
         "Edge TPU",
         "ADD: the fused activation",
-        "strings",
+        "TensorList",
     ]:
         assert part in str(refusal.value)
 

@@ -9,42 +9,11 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper
 from tflite_cases.case import F32, fixed, given
-from tflite_files import labelled, with_signatures, zipped
+from tflite_files import account, labelled, with_signatures, zipped
 
 from bench.tflite_writer import Graph, LiteRT, Op, Tensor, constant, graph_of, ints, options, run, write
 
 ONES = np.ones(2, F32)
-
-
-def handle(ops):
-    ops.append(Op("VAR_HANDLE", [], [Tensor("RESOURCE")], options("VarHandle", sharedName="total")))
-    return ops[-1].outputs[0]
-
-
-def account(initialized=True, peek_shape=(2,)):
-    """Signatures that add to a variable, read it, overwrite it and ignore it."""
-    add, peek, store, start = [], [], [], []
-    if initialized:
-        add.append(Op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=4)))
-    x, old, new = (Tensor(F32, (2,), name=name) for name in ["x", "old", "y"])
-    total = handle(add)
-    add += [
-        Op("READ_VARIABLE", [total], [old]),
-        Op("ADD", [old, x], [new]),
-        Op("ASSIGN_VARIABLE", [total, new], []),
-    ]
-    seen = Tensor(F32, peek_shape, name="y")
-    peek.append(Op("READ_VARIABLE", [handle(peek)], [seen]))
-    store.append(Op("ASSIGN_VARIABLE", [handle(store), x], []))
-    start.append(Op("ASSIGN_VARIABLE", [handle(start), constant([10, 20], F32)], []))
-    negate = Op("NEG", [x], [new])
-    return with_signatures(
-        Graph([], start, []),
-        add=Graph([x], add, [new]),
-        peek=Graph([], peek, [seen]),
-        store=Graph([x], [*store, negate], [new]),
-        negate=Graph([x], [negate], [new]),
-    )
 
 
 def call(model, x=ONES):

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from functools import cache
+from itertools import permutations
 
 import marquet
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from tflite_cases import all_cases
+from tflite_cases.case import I32, given, rng
+from tflite_cases.customs import pool_options
 
 from bench.tflite_writer import (
     Graph,
@@ -122,8 +126,8 @@ def test_the_newest_version_of_each_operator_is_that_of_litert():
 @pytest.mark.parametrize("name", sorted(CASES))
 def test_an_input_of_unknown_rank_gives_the_same_result_or_is_refused(name):
     for number, case in enumerate(CASES[name]):
-        for place, given in enumerate(case.graphs[0].inputs if case.resizable else []):
-            if given.scaling is not None and np.size(given.scaling[0]) > 1:
+        for place, operand in enumerate(case.graphs[0].inputs if case.resizable else []):
+            if operand.scaling is not None and np.size(operand.scaling[0]) > 1:
                 continue  # Scales along an axis need the axis.
             model = model_of(*case.graphs)
             main = model.subgraphs[0]
@@ -136,6 +140,51 @@ def test_an_input_of_unknown_rank_gives_the_same_result_or_is_refused(name):
                 assert "only at run time" in str(refusal) or "must be fixed" in str(refusal)
             else:
                 check(loaded, name, number)
+
+
+def test_a_permutation_may_change_from_run_to_run(load_options):
+    x = given((4, 4, 4))
+    model = marquet.load(
+        write(graph_of(Op("TRANSPOSE", [x, fed([0, 1, 2], I32)], [Tensor()]))), **load_options
+    )
+    for order in permutations(range(3)):
+        np.testing.assert_array_equal(run(model, [x.feed, np.int32(order)])[0], x.feed.transpose(order))
+    for order in ([0, 1, 1], [0, 1, 3]):
+        with pytest.raises(marquet.InvalidInput, match="axis"):
+            run(model, [x.feed, np.int32(order)])
+
+
+def test_an_axis_may_change_from_run_to_run():
+    x, axis, parts, places = given((4, 4, 3)), fed(0, I32), [Tensor(), Tensor()], Tensor(I32)
+    ops = [Op("SPLIT", [axis, x], parts, options("Split", numSplits=2)), Op("ARG_MAX", [x, axis], [places])]
+    model = marquet.load(write(Graph([x, axis], ops, [*parts, places])))
+    for number in [0, 1, -3]:
+        expected = [*np.split(x.feed, 2, number), x.feed.argmax(number)]
+        np.testing.assert_equal(run(model, [x.feed, np.array(number, I32)]), expected)
+    for number, message in [(2, "don't add up"), (3, "outside")]:
+        with pytest.raises(marquet.InvalidInput, match=message):
+            run(model, [x.feed, np.array(number, I32)])
+
+
+def test_mediapipe_places_count_along_the_rows_of_a_padded_window(load_options):
+    x = fed(rng.integers(0, 3, (1, 7, 6, 2)), np.float32)
+    pool = Op("MaxPoolingWithArgmax2D", [x], [Tensor(), Tensor()], pool_options(1, (3, 2), (2, 1)))
+    most, places = run(marquet.load(write(graph_of(pool)), **load_options), [x.feed])
+    padded = np.pad(x.feed, [(0, 0), (1, 1), (0, 1), (0, 0)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (1, 2))[:, ::2].reshape(1, 4, 6, 2, 6)
+    np.testing.assert_array_equal(most, windows.max(-1))
+    np.testing.assert_allclose(places, windows.argmax(-1) + 0.1, rtol=1e-6)
+
+
+def test_numeric_verify_fails_past_its_tolerance():
+    settings = flexbuffers.Dumps({"tolerance": 2.0, "log_if_failed": True})
+    verify = Op(
+        "NumericVerify", [fed([4], np.int8, (0.5, 0)), fed([0], np.float32)], [Tensor(name="v")], settings
+    )
+    model = marquet.load(write(graph_of(verify)))
+    assert run(model, [np.int8([4]), np.float32([2.75])])[0].tolist() == [-0.75]
+    with pytest.raises(marquet.InvalidInput, match=r'"v".*more than 1 from'):
+        run(model, [np.int8([4]), np.float32([3.25])])
 
 
 RANDOM = {"RANDOM_UNIFORM": (0.5, 12**-0.5), "RANDOM_STANDARD_NORMAL": (0, 1)}

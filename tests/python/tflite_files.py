@@ -6,8 +6,9 @@ import zipfile
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from tflite_cases.case import F32
 
-from bench.tflite_writer import Graph, Op, Tensor, model_of, pack
+from bench.tflite_writer import Graph, Op, Tensor, constant, model_of, options, pack
 
 
 def zipped(files, method=zipfile.ZIP_STORED, after=b""):
@@ -65,3 +66,34 @@ def labelled(outputs, files):
     model.buffers.append(schema.BufferT(data=list(metadata_of(outputs))))
     model.metadata = [schema.MetadataT("TFLITE_METADATA", len(model.buffers) - 1)]
     return zipped(files, after=pack(model))
+
+
+def handle(ops):
+    ops.append(Op("VAR_HANDLE", [], [Tensor("RESOURCE")], options("VarHandle", sharedName="total")))
+    return ops[-1].outputs[0]
+
+
+def account(initialized=True, peek_shape=(2,)):
+    """Signatures that add to a variable, read it, overwrite it and ignore it."""
+    add, peek, store, start = [], [], [], []
+    if initialized:
+        add.append(Op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=4)))
+    x, old, new = (Tensor(F32, (2,), name=name) for name in ["x", "old", "y"])
+    total = handle(add)
+    add += [
+        Op("READ_VARIABLE", [total], [old]),
+        Op("ADD", [old, x], [new]),
+        Op("ASSIGN_VARIABLE", [total, new], []),
+    ]
+    seen = Tensor(F32, peek_shape, name="y")
+    peek.append(Op("READ_VARIABLE", [handle(peek)], [seen]))
+    store.append(Op("ASSIGN_VARIABLE", [handle(store), x], []))
+    start.append(Op("ASSIGN_VARIABLE", [handle(start), constant([10, 20], F32)], []))
+    negate = Op("NEG", [x], [new])
+    return with_signatures(
+        Graph([], start, []),
+        add=Graph([x], add, [new]),
+        peek=Graph([], peek, [seen]),
+        store=Graph([x], [*store, negate], [new]),
+        negate=Graph([x], [negate], [new]),
+    )

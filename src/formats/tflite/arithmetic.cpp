@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "formats/tflite/call.hpp"
 #include "ops/geometry/tabulate.hpp"
@@ -247,10 +248,32 @@ void reduce(Call& call) {
             {{"keepdims", int64_t{call.options[kKeepRank]}}, {"noop_with_empty_axes", 1}});
 }
 
+// An axis that is known only at run time becomes the middle one of three.
+ValueId arg_extreme_along(const Call& call, ValueId input, ValueId given) {
+  const int rank = call.rank(input);
+  require(rank > 0, "a scalar has no axis");
+  Ints counting(rank);
+  std::iota(counting.begin(), counting.end(), 0);
+  const ValueId axes = call.ints(counting), shape = call.sizes(input);
+  const ValueId axis = call.op(Op::kGather, {axes, call.reshape(given, call.ints({1}))});
+  std::vector<ValueId> around;
+  for (const Op side : {Op::kLess, Op::kEqual, Op::kGreater}) {
+    around.push_back(call.op(Op::kReduceProd,
+                             {call.op(Op::kWhere, {call.op(side, {axes, axis}), shape, call.ints({1})})}));
+  }
+  const ValueId places =
+      call.op(call.target, {call.reshape(input, call.join(around))}, {{"axis", 1}, {"keepdims", 0}});
+  const ValueId is_before = call.op(Op::kLess, {call.slice(axes, 0, 0, -1), axis});
+  return call.reshape(
+      places, call.op(Op::kWhere, {is_before, call.slice(shape, 0, 0, -1), call.slice(shape, 0, 1, rank)}));
+}
+
 void arg_extreme(Call& call) {
-  const ValueId place = call.op(call.target, {call.stored(call.input(0))},
-                                {{"axis", call.fixed_scalar(1, "the axis")}, {"keepdims", 0}});
-  call.set(call.cast(place, call.declared().dtype));
+  const ValueId input = call.stored(call.input(0));
+  const std::optional<int64_t> axis = call.known_scalar(1, "the axis");
+  const ValueId places = axis ? call.op(call.target, {input}, {{"axis", *axis}, {"keepdims", 0}})
+                              : arg_extreme_along(call, input, call.indices(1));
+  call.set(call.cast(places, call.declared().dtype));
 }
 
 void cumsum(Call& call) {

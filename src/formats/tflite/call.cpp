@@ -68,10 +68,11 @@ Ints Call::fixed(size_t index, std::string_view what) const {
   return *std::move(values);
 }
 
-int64_t Call::fixed_scalar(size_t index, std::string_view what) const {
-  const Ints values = fixed(index, what);
-  require(values.size() == 1, "{} has {} elements, not one", what, values.size());
-  return values[0];
+std::optional<int64_t> Call::known_scalar(size_t index, std::string_view what) const {
+  const std::optional<Ints> values = known(input(index));
+  if (!values) return std::nullopt;
+  require(values->size() == 1, "{} has {} elements, not one", what, values->size());
+  return values->front();
 }
 
 int64_t Call::size(size_t index, int64_t axis) const {

@@ -27,11 +27,14 @@ struct Operator {
 std::span<const Operator> arithmetic_operators();
 std::span<const Operator> control_flow_operators();
 std::span<const Operator> convolution_operators();
+std::span<const Operator> custom_operators();
 std::span<const Operator> detection_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> movement_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> stablehlo_operators();
+std::span<const Operator> table_operators();
+std::span<const Operator> unpooling_operators();
 
 // Null for one that has no translation.
 const Operator* find_operator(const FileOperator& op);
@@ -40,6 +43,9 @@ std::string operator_name(const FileOperator& op);
 void check_version(const FileOperator& op, const Operator& row);
 // Makes the node of a backend's own operator, or refuses with the reason.
 void translate_foreign(Call& call);
+// Runs the other signatures' CALL_ONCE subgraphs, if this one has none. Variables and tables then start in
+// the same way, whichever signature runs first.
+void initialize_as_other_signatures(const Call& call);
 // Returns false, having defined no output, for a composite that is left to its decomposition.
 bool translate_known_composite(Call& call);
 
@@ -67,7 +73,8 @@ class Call {
   ValueId list(size_t input) const;
   // An input's integers. Throws Unsupported, naming `what`, if they are known only at run time.
   Ints fixed(size_t input, std::string_view what) const;
-  int64_t fixed_scalar(size_t input, std::string_view what) const;
+  // An input's one integer, unless it is known only at run time.
+  std::optional<int64_t> known_scalar(size_t input, std::string_view what) const;
   // A size that the operator's form depends on: the file's where inference leaves it open.
   int64_t size(size_t input, int64_t axis) const;
 

@@ -278,6 +278,7 @@ void composite(Call& call) {
 }
 
 // The subgraph has no inputs, so it runs now, and what it leaves in variables is their initial state.
+// What it leaves in tables is all that they ever hold.
 void initialize(const Call& call, int64_t index) {
   if (!call.scope.import.initialized.insert(index).second) return;
   Body body(call.scope.frame, TargetGraph::kInitializer);
@@ -304,6 +305,8 @@ void initialize(const Call& call, int64_t index) {
     fold(graph, node, limits);
     folded_bytes = bytes_with_results();
   }
+  for (const auto& [name, table] : body.frame.tables)
+    call.scope.import.tables[name] = {graph.values[table.keys].constant, graph.values[table.values].constant};
   for (const auto& [name, value] : body.frame.variables) {
     if (call.scope.frame.variables.contains(name)) unsupported("variable {} is used before it", Quoted{name});
     call.scope.add_state(name, graph.constant(value)->tensor(), graph.type(value).quantization);
@@ -311,20 +314,6 @@ void initialize(const Call& call, int64_t index) {
 }
 
 void call_once(Call& call) { initialize(call, called_subgraphs(call.source)[0]); }
-
-// Variables start in the same way, whichever signature runs first.
-void initialize_as_other_signatures(const Call& call) {
-  Import& import = call.scope.import;
-  if (call.scope.frame.role != TargetGraph::kModel || !import.initialized.empty() ||
-      std::exchange(import.has_sought_initializers, true)) {
-    return;
-  }
-  for (const int64_t subgraph : import.other_signatures) {
-    for (const FileOperator& op : import.file.subgraph(subgraph).operators) {
-      if (op.code == kCallOnce) initialize(call, called_subgraphs(op)[0]);
-    }
-  }
-}
 
 void var_handle(Call& call) {
   constexpr Text kContainer{0}, kName{1};
@@ -334,7 +323,7 @@ void var_handle(Call& call) {
 
 std::string handled_variable(const Call& call) {
   std::string name = call.binding(0).variable;
-  require(!name.empty(), "input 0 is not the handle of a variable");
+  require(name.find('/') != std::string::npos, "input 0 is not the handle of a variable");
   return name;
 }
 
@@ -367,6 +356,19 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> control_flow_operators() { return kOperators; }
+
+void initialize_as_other_signatures(const Call& call) {
+  Import& import = call.scope.import;
+  if (call.scope.frame.role != TargetGraph::kModel || !import.initialized.empty() ||
+      std::exchange(import.has_sought_initializers, true)) {
+    return;
+  }
+  for (const int64_t subgraph : import.other_signatures) {
+    for (const FileOperator& op : import.file.subgraph(subgraph).operators) {
+      if (op.code == kCallOnce) initialize(call, called_subgraphs(op)[0]);
+    }
+  }
+}
 
 std::vector<const Subgraph*> reachable_subgraphs(ModelFile& file, const Ints& roots) {
   std::vector<const Subgraph*> found;

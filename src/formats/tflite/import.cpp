@@ -5,6 +5,7 @@
 #include "formats/input_shapes.hpp"
 #include "formats/tflite/call.hpp"
 #include "formats/tflite/labels.hpp"
+#include "graph/strings.hpp"
 
 namespace marquet {
 namespace tflite {
@@ -55,7 +56,7 @@ std::vector<Port> ports_of(Signature::Names& names, const Subgraph& subgraph, co
     ports[i].name = names[i].first;
     ports[i].declared = tensor.type;
     if (marks_ranks && !tensor.has_rank && tensor.shape.empty()) ports[i].declared.ranked = false;
-    if (!tensor.type.is_static()) ports[i].usual_shape = tensor.shape;
+    if (!has_fixed_shape(tensor.type)) ports[i].usual_shape = tensor.shape;
   }
   return ports;
 }
@@ -105,9 +106,9 @@ void add_outputs(Scope& scope, const Signature::Names& names, ImportedModel& mod
     // Files give outputs that depend on data a made-up shape, or none.
     const TensorType& inferred = model.graph.type(value);
     TensorType& declared = model.outputs[i].declared;
-    if (inferred.is_static() || !shapes_agree(inferred, declared) || declared.is_static())
+    if (has_fixed_shape(inferred) || !shapes_agree(inferred, declared) || has_fixed_shape(declared))
       declared = inferred;
-    if (declared.is_static() || declared.shape.size() != model.outputs[i].usual_shape.size()) {
+    if (has_fixed_shape(declared) || declared.shape.size() != model.outputs[i].usual_shape.size()) {
       model.outputs[i].usual_shape.clear();
     }
   }

@@ -10,6 +10,7 @@
 #include "formats/tflite/schema.hpp"
 #include "graph/convert.hpp"
 #include "graph/derived_constants.hpp"
+#include "graph/strings.hpp"
 
 namespace marquet::tflite {
 namespace {
@@ -17,16 +18,14 @@ namespace {
 using enum DType;
 
 // By the file's number.
-constexpr DType kElementTypes[] = {kFloat32,  kFloat16,   kInt32,     kUint8,        kInt64,     kUndefined,
+constexpr DType kElementTypes[] = {kFloat32,  kFloat16,   kInt32,     kUint8,        kInt64,     kString,
                                    kBool,     kInt16,     kComplex64, kInt8,         kFloat64,   kUndefined,
                                    kUint64,   kUndefined, kUndefined, kUint32,       kUint16,    kInt4,
                                    kBfloat16, kInt2,      kUint4,     kFloat8E4M3Fn, kFloat8E5M2};
-constexpr int kStringType = 5, kComplex128Type = 11, kResourceType = 13, kVariantType = 14;
+constexpr int kComplex128Type = 11, kResourceType = 13, kVariantType = 14;
 
 std::string foreign_type_name(int number) {
   switch (number) {
-    case kStringType:
-      return "strings";
     case kComplex128Type:
       return "complex128 numbers";
     case kResourceType:
@@ -79,6 +78,23 @@ Signature::Names read_names(const std::vector<Table>& entries) {
     names.emplace_back(entry[schema::named_index::kName], entry[schema::named_index::kIndex]);
   }
   return names;
+}
+
+// The number of strings, then where each starts and where the last ends, then their characters.
+std::vector<std::string_view> strings_in(std::span<const std::byte> stored) {
+  const auto number = [&](int64_t place) {
+    int32_t value = 0;
+    require(place < std::ssize(stored) / 4, "its strings are cut off");
+    std::memcpy(&value, &stored[4 * place], sizeof(value));
+    return value;
+  };
+  std::vector<std::string_view> texts;
+  for (int64_t i = 0, count = number(0); i < count; ++i) {
+    const int32_t start = number(1 + i), end = number(2 + i);
+    require(start >= 0 && start <= end && end <= std::ssize(stored), "string {} lies outside its buffer", i);
+    texts.emplace_back(reinterpret_cast<const char*>(stored.data()) + start, end - start);
+  }
+  return texts;
 }
 
 [[noreturn]] void blame_tensor(const FileTensor& tensor, const Error& error) {
@@ -311,7 +327,7 @@ void ModelFile::share_buffers() const {
 }
 
 Tensor ModelFile::allocate(DType dtype, const Shape& shape) {
-  allocated_ = checked_add(allocated_, TensorType(dtype, shape).bytes());
+  allocated_ = checked_add(allocated_, checked_mul(element_count(shape), dtype_size(dtype)));
   if (allocated_ > limits_.memory_bytes) {
     fail(Fault::kLimit, "constants and state need {} bytes, above the memory limit of {}", allocated_,
          limits_.memory_bytes);
@@ -321,24 +337,36 @@ Tensor ModelFile::allocate(DType dtype, const Shape& shape) {
   return tensor;
 }
 
+void ModelFile::charge(int64_t bytes) {
+  allocated_ = checked_add(allocated_, bytes);
+  if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");
+}
+
 ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
   const DType dtype = tensor.type.dtype;
   const std::span<const std::byte> stored = buffer(tensor.table[schema::tensor::kBuffer]);
   const int64_t count = element_count(tensor.shape);
   if (const Table sparsity = tensor.table[schema::tensor::kSparsity]) {
-    if (dtype_bits(dtype) < 8 || dtype == kBool) unsupported("sparse {} tensors are not supported", dtype);
+    if (dtype_bits(dtype) < 8 || dtype == kBool || dtype == kString)
+      unsupported("sparse {} tensors are not supported", dtype);
     Tensor dense = allocate(dtype, tensor.shape);
     densify(sparsity, stored, dense);
     return std::make_shared<const Constant>(std::move(dense));
   }
   if (count == 0) return std::make_shared<const Constant>(allocate(dtype, tensor.shape));
   if (stored.empty()) return nullptr;
+  if (dtype == kString) {
+    const std::vector<std::string_view> texts = strings_in(stored);
+    require(std::ssize(texts) == count, "its buffer has {} strings, but its shape is {}", texts.size(),
+            tensor.shape);
+    charge(count * dtype_size(dtype) + characters_of(texts));
+    return std::make_shared<const Constant>(string_tensor(texts, tensor.shape));
+  }
   const int64_t needed = stored_size(dtype, tensor.shape);
   require(std::ssize(stored) == needed, "its buffer has {} bytes, but {} {} needs {}", stored.size(), dtype,
           tensor.shape, needed);
   // A narrow element may yet be spread to a byte.
-  allocated_ = checked_add(allocated_, std::max(needed, count));
-  if (allocated_ > limits_.memory_bytes) fail(Fault::kLimit, "the constants pass the memory limit");
+  charge(std::max(needed, count));
   return file_.constant(stored, dtype, tensor.shape);
 }
 

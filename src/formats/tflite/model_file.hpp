@@ -86,6 +86,7 @@ class ModelFile {
   void read_blocks(FileTensor& tensor, const Subgraph& owner);
   Blocks blocks_of(const FileTensor& tensor, const Table& details, const Subgraph& owner);
   FileOperator read_operator(const Table& table, int64_t tensor_count) const;
+  void charge(int64_t bytes);
   ConstantPtr read_constant(const FileTensor& tensor);
 
   const FileBytes& file_;

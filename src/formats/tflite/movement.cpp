@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "formats/tflite/call.hpp"
 
@@ -33,7 +34,11 @@ void squeeze(Call& call) {
 void expand_dims(Call& call) { call.set(call.op(Op::kUnsqueeze, {call.input(0), call.list(1)})); }
 
 void transpose(Call& call) {
-  Ints order = call.fixed(1, "the permutation");
+  if (!call.known(call.input(1))) {
+    call.set(call.op(Op::kPermute, {call.input(0), call.list(1)}));
+    return;
+  }
+  Ints order = *call.known(call.input(1));
   for (int64_t& axis : order) axis = normalize_axis(axis, std::ssize(order));
   if (order.empty()) {
     call.set(call.input(0));
@@ -85,28 +90,66 @@ void unpack(Call& call) {
   }
 }
 
+// The axis of SPLIT or SPLIT_V, which may be known only at run time.
+class SplitAxis {
+ public:
+  SplitAxis(Call& call, ValueId input, size_t operand)
+      : call_(call), input_(input), fixed_(call.known_scalar(operand, "the axis")) {
+    if (fixed_) {
+      fixed_ = normalize_axis(*fixed_, call.rank(input));
+      length_ = call.sizes(input, *fixed_, *fixed_ + 1);
+    } else {
+      axes_ = call.reshape(call.indices(operand), call.ints({1}));
+      length_ = call.op(Op::kGather, {call.sizes(input), axes_});
+    }
+  }
+
+  ValueId length() const { return length_; }
+
+  void cut(ValueId sizes) const {
+    if (fixed_) {
+      for (const ValueId part : parts_of(call_, input_, *fixed_, sizes)) call_.set(part);
+      return;
+    }
+    sizes = call_.reshape(sizes, call_.ints({static_cast<int64_t>(call_.output_count())}));
+    const ValueId fits =
+        call_.op(Op::kAnd, {call_.op(Op::kEqual, {call_.op(Op::kReduceSum, {sizes}), length_}),
+                            call_.op(Op::kGreaterOrEqual, {sizes, call_.ints({0})})});
+    sizes = call_.op(Op::kSpare7, {sizes, fits}, {{"message", "the parts don't add up to the axis"}});
+    ValueId start = call_.ints({0});
+    for (int64_t part = 0; part < static_cast<int64_t>(call_.output_count()); ++part) {
+      const ValueId end = call_.op(Op::kAdd, {start, call_.slice(sizes, 0, part, part + 1)});
+      call_.set(call_.op(Op::kSlice, {input_, std::exchange(start, end), end, axes_}));
+    }
+  }
+
+ private:
+  Call& call_;
+  ValueId input_;
+  std::optional<int64_t> fixed_;
+  ValueId axes_ = kNone;
+  ValueId length_ = kNone;
+};
+
 void split(Call& call) {
-  const ValueId input = call.input(1);
-  const int64_t axis = normalize_axis(call.fixed_scalar(0, "the axis"), call.rank(input));
+  const SplitAxis axis(call, call.input(1), 0);
   require(call.output_count() > 0, "it has no outputs");
   // Sizes that are spelled out make an uneven split an error.
   const ValueId counts = call.ints(Ints(call.output_count(), static_cast<int64_t>(call.output_count())));
-  const ValueId sizes = call.op(Op::kDiv, {call.sizes(input, axis, axis + 1), counts});
-  for (const ValueId part : parts_of(call, input, axis, sizes)) call.set(part);
+  axis.cut(call.op(Op::kDiv, {axis.length(), counts}));
 }
 
 // A size of -1 takes what the others leave.
 void split_v(Call& call) {
-  const ValueId input = call.input(0);
-  const int64_t axis = normalize_axis(call.fixed_scalar(2, "the axis"), call.rank(input));
+  const SplitAxis axis(call, call.input(0), 2);
   ValueId sizes = call.list(1);
   const std::optional<Ints> listed = call.known(sizes);
   if (!listed || std::find(listed->begin(), listed->end(), -1) != listed->end()) {
     const ValueId others = call.op(Op::kAdd, {call.op(Op::kReduceSum, {sizes}), call.ints({1})});
-    const ValueId rest = call.op(Op::kSub, {call.sizes(input, axis, axis + 1), others});
+    const ValueId rest = call.op(Op::kSub, {axis.length(), others});
     sizes = call.op(Op::kWhere, {call.op(Op::kEqual, {sizes, call.ints({-1})}), rest, sizes});
   }
-  for (const ValueId part : parts_of(call, input, axis, sizes)) call.set(part);
+  axis.cut(sizes);
 }
 
 // A size of -1 reaches to the end.

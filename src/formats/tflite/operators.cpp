@@ -12,17 +12,9 @@ namespace marquet::tflite {
 namespace {
 
 // The builtins that have no translation, so that errors can name them.
-constexpr std::pair<int, std::string_view> kOtherBuiltins[] = {{10, "HASHTABLE_LOOKUP"},
-                                                               {15, "LSH_PROJECTION"},
-                                                               {29, "CONCAT_EMBEDDINGS"},
-                                                               {30, "SKIP_GRAM"},
+constexpr std::pair<int, std::string_view> kOtherBuiltins[] = {{29, "CONCAT_EMBEDDINGS"},
                                                                {31, "CALL"},
-                                                               {33, "EMBEDDING_LOOKUP_SPARSE"},
                                                                {51, "DELEGATE"},
-                                                               {136, "HASHTABLE"},
-                                                               {137, "HASHTABLE_FIND"},
-                                                               {138, "HASHTABLE_IMPORT"},
-                                                               {139, "HASHTABLE_SIZE"},
                                                                {162, "STABLEHLO_LOGISTIC"},
                                                                {164, "STABLEHLO_DIVIDE"},
                                                                {167, "STABLEHLO_RESHAPE"},
@@ -62,8 +54,9 @@ const std::vector<const Operator*>& all_operators() {
   return made_once([] {
     std::vector<const Operator*> all;
     for (const auto family :
-         {arithmetic_operators, control_flow_operators, convolution_operators, detection_operators,
-          indexing_operators, movement_operators, recurrent_operators, stablehlo_operators}) {
+         {arithmetic_operators, control_flow_operators, convolution_operators, custom_operators,
+          detection_operators, indexing_operators, movement_operators, recurrent_operators,
+          stablehlo_operators, table_operators, unpooling_operators}) {
       for (const Operator& row : family()) all.push_back(&row);
     }
     return all;

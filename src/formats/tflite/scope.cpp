@@ -110,6 +110,7 @@ ValueId Scope::variable(const std::string& name, const FileTensor& like) {
 void Scope::add_state(const std::string& name, Tensor initial, QuantizationPtr quantization) {
   if (frame.role != TargetGraph::kModel)
     unsupported("variable {} has no value before this subgraph", Quoted{name});
+  if (initial.dtype() == DType::kString) unsupported("variable {} holds strings", Quoted{name});
   const ValueId before = frame.builder.value({initial.dtype(), initial.shape(), std::move(quantization)});
   frame.builder.graph().states.push_back({before, before, std::move(initial)});
   frame.state_names.push_back(name);

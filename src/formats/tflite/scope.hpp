@@ -14,20 +14,31 @@ namespace marquet::tflite {
 
 // What all of a model's subgraphs share.
 struct Import {
+  struct Table {
+    ConstantPtr keys;
+    ConstantPtr values;
+  };
+
   ModelFile file;
   const ImportOptions& options;
   // For each reason to refuse, the nodes that it holds for.
   std::map<std::string, std::set<std::string>> refusals{};
-  Ints other_signatures{};               // Their subgraphs. They may read what this one writes.
-  std::set<int64_t> initialized{};       // The subgraphs that CALL_ONCE has run.
-  bool has_sought_initializers = false;  // Among the other signatures.
-  int64_t expanded = 0;                  // Operators of called subgraphs, counted at each call.
+  Ints other_signatures{};                // Their subgraphs. They may read what this one writes.
+  std::set<int64_t> initialized{};        // The subgraphs that CALL_ONCE has run.
+  bool has_sought_initializers = false;   // Among the other signatures.
+  int64_t expanded = 0;                   // Operators of called subgraphs, counted at each call.
+  std::map<std::string, Table> tables{};  // The hash tables that have been filled.
   std::map<const FileOperator*, int64_t> random_copies{};  // How often each random operator was translated.
 };
 
 // A graph being built: the model's own, a control-flow body, or the one that CALL_ONCE runs.
 struct TargetGraph {
   enum Role : uint8_t { kModel, kBody, kInitializer };
+  struct Table {
+    ValueId keys;
+    ValueId values;
+  };
+
   TargetGraph(Graph& graph, const Limits& limits, Role purpose) : builder(graph, limits), role(purpose) {}
 
   // The value's stored elements under the quantisation, or the lack of one, that `type` has.
@@ -39,9 +50,11 @@ struct TargetGraph {
   std::map<std::string, ValueId> variables;
   // The variable of each of the graph's states. Only the outermost graph has any.
   std::vector<std::string> state_names;
+  // The hash tables that an initialiser fills, until it has been folded.
+  std::map<std::string, Table> tables;
 };
 
-// What a tensor stands for: a value, or for a resource handle its variable's name.
+// What a tensor stands for: a value, or for a resource handle the name of its variable or table.
 struct Binding {
   ValueId value = kNone;
   std::string variable{};

@@ -37,6 +37,24 @@ def reshape_cases():
     yield case("RESHAPE", [given(SHAPE, I8), ints([-1])], result(I8))
 
 
+def run_time_axis_cases():
+    for dtype in [F32, I8]:
+        x = given(SHAPE, dtype)
+        yield moved("TRANSPOSE", x, fed([3, 0, -2, 1], I32))
+        for axis in [0, 2, -1]:
+            parts = [like(x), like(x)]
+            yield case("SPLIT", [fed(axis, I32), x], parts, options("Split", numSplits=2))
+            yield case("SPLIT_V", [x, ints([-1, 1]), fed(axis, I32)], parts, options("SplitV", numSplits=2))
+            yield moved("EXPAND_DIMS", x, fed(axis, I32))
+            yield case("ARG_MAX", [x, fed([axis], I32)], result(I64), options("ArgMax", outputType=4))
+            yield case("ARG_MIN", [x, fed(axis, I32)], result(I32), options("ArgMin", outputType=2))
+    x = given(SHAPE)
+    yield moved("REVERSE_V2", x, fed([1], I32))
+    yield moved("CUMSUM", x, fed(-2, I32), settings=options("Cumsum"))
+    yield moved("SUM", x, fed([1, -1, 1], I32), settings=options("Reducer"))
+    yield case("ARG_MAX", [given([9]), fed(0, I32)], result(I64), options("ArgMax", outputType=4))
+
+
 def join_cases():
     for dtype, axis in product(TYPES, [0, 2, -1]):
         x = given(SHAPE, dtype)
