@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <span>
+#include <utility>
 
 #include "base/interruption.hpp"
 
@@ -46,8 +46,11 @@ __attribute__((noinline)) int64_t distribute(std::span<KeyedPlace> items, KeyedP
   int64_t starts[1 << kMostDigitBits];
   std::fill_n(starts, buckets, 0);
   for_each_item([&](const KeyedPlace& item) { ++starts[digit.of(item)]; });
-  const int64_t largest = *std::max_element(starts, starts + buckets);
-  std::exclusive_scan(starts, starts + buckets, starts, int64_t{0});
+  int64_t largest = 0;
+  for (int64_t bucket = 0, before = 0; bucket < buckets; ++bucket) {
+    largest = std::max(largest, starts[bucket]);
+    before += std::exchange(starts[bucket], before);
+  }
   for_each_item([&](const KeyedPlace& item) { spare[starts[digit.of(item)]++] = item; });
   std::copy_n(spare, items.size(), items.begin());
   return largest;
