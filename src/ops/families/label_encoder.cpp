@@ -17,6 +17,7 @@ enum Input : uint8_t { kX, kKeys, kValues, kDefault };
 
 void infer_label_encoder(const Inference& rule) {
   for (const size_t input : {kX, kKeys, kValues, kDefault}) {
+    if (!rule.has(input)) continue;
     const TensorType& type = rule.type(input);
     if (!type.is_array()) invalid("{} must be a tensor, not {}", rule.mention(input), describe(type));
     if (type.quantization) unsupported("{} is quantised", rule.mention(input));
@@ -57,7 +58,8 @@ class KeyPlaces {
     }
     Ints room(count);
     const std::span numbers(integer_keys(keys, 0, count, room.data()), count);
-    const auto [least, most] = count > 0 ? std::ranges::minmax(numbers) : std::ranges::minmax_result<int64_t>{};
+    const auto [least, most] =
+        count > 0 ? std::ranges::minmax(numbers) : std::ranges::minmax_result<int64_t>{};
     least_ = least;
     // A table with an entry for every integer in the range is then no larger than a hashed one.
     constexpr int64_t kEntriesPerKey = 8;
@@ -110,7 +112,7 @@ std::shared_ptr<const void> prepare_label_encoder(const Graph& graph, const Node
 template <size_t kBytes>
 void pick_values(const DynamicEvaluation& call, const int32_t* places, int64_t first, int64_t count) {
   const auto* values = static_cast<const std::byte*>(call.inputs[kValues].address());
-  const auto* otherwise = static_cast<const std::byte*>(call.inputs[kDefault].address());
+  const auto* otherwise = static_cast<const std::byte*>(call.inputs.back().address());
   const int64_t absent = call.inputs[kValues].count();
   std::byte* target = static_cast<std::byte*>(call.outputs[0].address()) + first * kBytes;
   for (int64_t i = 0; i < count; ++i) {
@@ -120,11 +122,29 @@ void pick_values(const DynamicEvaluation& call, const int32_t* places, int64_t f
   }
 }
 
+// Without a default, every element must be a key.
+void refuse_unknown(const Tensor& x, const KeyPlaces& keys, int64_t absent) {
+  int32_t places[kChunk];
+  for (int64_t first = 0; first < x.count(); first += kChunk) {
+    const int64_t count = std::min(kChunk, x.count() - first);
+    keys.find(x, first, count, places);
+    const int64_t at = first + (std::find(places, places + count, absent) - places);
+    if (at == first + count) continue;
+    if (x.dtype() == DType::kString)
+      fail(Fault::kInvalidInput, "the category {} is unknown", Quoted{x.data<std::string_view>()[at]});
+    double number = 0;
+    convert(x.dtype(), static_cast<const std::byte*>(x.address()) + at * dtype_size(x.dtype()),
+            DType::kFloat64, &number, 1);
+    fail(Fault::kInvalidInput, "the category {} is unknown", number);
+  }
+}
+
 void evaluate_label_encoder(DynamicEvaluation& call) {
   std::optional<KeyPlaces> of_this_run;
   const KeyPlaces& keys = call.prepared != nullptr ? *static_cast<const KeyPlaces*>(call.prepared)
                                                    : of_this_run.emplace(call.inputs[kKeys]);
   const Tensor& x = call.inputs[kX];
+  if (call.node.input(kDefault) == kNone) refuse_unknown(x, keys, call.inputs[kValues].count());
   const DType dtype = call.inputs[kValues].dtype();
   call.outputs[0] = call.allocate(dtype, x.shape());
   constexpr decltype(&pick_values<1>) kPickers[] = {pick_values<1>, pick_values<2>, pick_values<4>,
@@ -143,10 +163,11 @@ void evaluate_label_encoder(DynamicEvaluation& call) {
 
 constexpr OpDef kOps[] = {
     {.op = Op::kLabelEncoder,
-     .summary = "Of x, a vector of keys, a vector of values and a default: gives each element the value of the "
-                "first key that equals it, or else the default. NaN equals NaN. Keys and values may be "
-                "strings or numbers.",
-     .inputs = {4, 4},
+     .summary =
+         "Of x, a vector of keys, a vector of values and a default: gives each element the value of the "
+         "first key that equals it, or else the default. NaN equals NaN. Keys and values may be "
+         "strings or numbers. Without a default, any other element is an error.",
+     .inputs = {3, 4},
      .flags = kTakesStrings,
      .infer = infer_label_encoder,
      .evaluate_dynamic = evaluate_label_encoder,
