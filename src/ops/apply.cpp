@@ -6,6 +6,7 @@
 #include "graph/derived_constants.hpp"
 #include "graph/strings.hpp"
 #include "ops/attributes.hpp"
+#include "ops/folding.hpp"
 #include "ops/geometry/windows.hpp"
 #include "ops/sizes.hpp"
 #include "ops/strings/forms.hpp"
@@ -256,6 +257,11 @@ void fold(Graph& graph, const Node& node, const Limits& limits) {
   }
   if (ConstantPtr derived = derive(graph, node)) {
     graph.values[node.outputs[0]].constant = std::move(derived);
+    return;
+  }
+  if (std::vector<Tensor> results = FoldingScope::results_of(graph, node); !results.empty()) {
+    for (size_t i = 0; i < results.size(); ++i)
+      graph.values[node.outputs[i]].constant = std::make_shared<Constant>(std::move(results[i]));
     return;
   }
   std::vector<Tensor> operands(node.inputs.size());

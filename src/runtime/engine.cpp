@@ -6,6 +6,7 @@
 #include "base/interruption.hpp"
 #include "base/os/huge_pages.hpp"
 #include "ops/draw_counters.hpp"
+#include "runtime/tuned_folding.hpp"
 
 namespace marquet {
 namespace {
@@ -133,6 +134,7 @@ std::shared_ptr<const Runnable> Engine::make_runnable(std::vector<std::string> n
   graph.outputs = values_named(*runnable->model, names);
   runnable->overrides = std::move(overrides);
   runnable->output_names = std::move(names);
+  const FoldingScope folding(tuned_folder(compiler_));
   runnable->program = make_program(std::move(graph), compiler_);
   list_segments(*runnable->program, *runnable);
   return runnable;
@@ -159,6 +161,7 @@ std::shared_ptr<const Runnable> Engine::make_runnable(const std::vector<std::str
 
 std::shared_ptr<const Runnable> Engine::runnable_of(Graph graph) const {
   auto runnable = std::make_shared<Runnable>();
+  const FoldingScope folding(tuned_folder(compiler_));
   runnable->program = make_program(std::move(graph), compiler_);
   list_segments(*runnable->program, *runnable);
   return runnable;
@@ -207,6 +210,7 @@ std::shared_ptr<const Plan> Engine::plan(SegmentPlans& plans, const Stage& segme
   check_interruption();
   const Planner::Query query(request, losses());
   if (auto plan = plans.planner.resize(query, compiler_)) return plan;
+  const FoldingScope folding(tuned_folder(compiler_));
   const bool is_measured = compiler_.options.placement == Placement::kMeasured;
   const auto is_plugin = [](const ChosenBackend& chosen) {
     return chosen.backend && !chosen.backend->resizes();

@@ -421,3 +421,20 @@ def test_a_float16_model_runs_on_float32_kernels():
     assert {step["op"] for step in loaded.profile(inputs) if step["kernel"] == "reference"} <= {"Cast"}
     untouched = marquet.load(model.SerializeToString(), **REFERENCE).explain()["nodes"]
     assert "Cast" not in [node["op"] for node in untouched]
+
+
+def test_a_large_constant_is_folded_to_the_bits_that_a_run_would_give():
+    random = np.random.default_rng(3)
+    a, b = (random.standard_normal((256, 256), np.float32) for _ in range(2))
+    body = "p = MatMul({}, b); s = Sin(p); y = Max(s, {})"
+    lowest = np.full(1, -2, np.float32)
+    folded = make_model(body.format("a", "x"), "1", "y", a=a, b=b).SerializeToString()
+    computed = make_model(body.format("x", "lowest"), "256,256", "y", b=b, lowest=lowest).SerializeToString()
+    model = marquet.load(folded, precision="bf16")
+    assert [node["op"] for node in model.explain()["nodes"]] == ["Max"]
+    actual = model.run({"x": lowest})["y"]
+    np.testing.assert_array_equal(actual, marquet.load(computed).run({"x": a})["y"])
+    np.testing.assert_allclose(actual, np.sin(np.float64(a) @ b), atol=1e-4)
+    oracle = marquet.load(folded, **REFERENCE).run({"x": lowest})["y"]
+    np.testing.assert_array_equal(oracle, marquet.load(computed, **REFERENCE).run({"x": a})["y"])
+    assert (actual != oracle).any()
