@@ -197,8 +197,8 @@ Tensor allocate_at(const Site& site, const Wanted& wanted, const Compiler& compi
 Buffer allocate_buffer(const Model& model, Engine& engine, const std::string& name,
                        const std::optional<Shape>& shape) {
   Wanted wanted = find_port(model, *engine.main()->program, name);
-  if (dtype_size(wanted.info.dtype) == 0)
-    fail(Fault::kInvalidInput, "tensor {} is a sequence, which no buffer can hold", Quoted{name});
+  if (const DType dtype = wanted.info.dtype; dtype_size(dtype) == 0 || dtype == DType::kString)
+    fail(Fault::kInvalidInput, "tensor {} is a {}, which no buffer can hold", Quoted{name}, dtype);
   if (shape) {
     checked_bytes(wanted.info.dtype, *shape);
     set_shape(wanted.info, *shape);

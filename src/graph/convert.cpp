@@ -292,6 +292,8 @@ void convert(DType from, const void* source, DType to, void* target, int64_t cou
   const bool exact = is_whole(from) && is_whole(to);
   if (from == to) {
     std::memmove(target, source, count * dtype_size(to));
+  } else if (from == DType::kString || to == DType::kString) {
+    invalid("strings can't stand in the place of numbers");
   } else if (to == DType::kFloat32 && from != DType::kFloat64) {
     load_reals<float>(from, whole);
   } else if (to == DType::kFloat64) {
@@ -393,7 +395,8 @@ bool are_finite(const Constant& constant) {
 }
 
 std::optional<double> scalar_of(const Constant* constant) {
-  if (constant == nullptr || constant->count() != 1) return std::nullopt;
+  if (constant == nullptr || constant->count() != 1 || constant->dtype() == DType::kString)
+    return std::nullopt;
   double value = 0;
   convert(constant->dtype(), constant->bytes(), DType::kFloat64, &value, 1);
   return value;

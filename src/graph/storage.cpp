@@ -8,6 +8,14 @@
 #include "graph/views.hpp"
 
 namespace marquet {
+namespace {
+
+// Devices, files and other views may write a storage's bytes, so those must never be taken for pointers.
+void refuse_strings(DType dtype) {
+  if (dtype == DType::kString) fail(Fault::kInvalidInput, "a buffer or a descriptor can't hold strings");
+}
+
+}  // namespace
 
 Tensor Storage::first(std::shared_ptr<Storage> storage, DType dtype, Shape shape, Shape strides) {
   TensorView start;
@@ -19,6 +27,7 @@ Tensor Storage::first(std::shared_ptr<Storage> storage, DType dtype, Shape shape
 }
 
 Tensor Storage::view(const TensorView& tensor, DType dtype, Shape shape, Shape strides, int64_t offset) {
+  refuse_strings(dtype);
   const Memory& memory = tensor.storage_->memory;
   // Any address will do while the layout is checked.
   TensorView made(dtype, &offset, std::move(shape), std::move(strides));
@@ -34,6 +43,7 @@ Tensor Storage::view(const TensorView& tensor, DType dtype, Shape shape, Shape s
 }
 
 Tensor Storage::adopt(const TensorView& view) {
+  refuse_strings(view.dtype());
   Tensor tensor(view, nullptr);
   if (view.storage_) return tensor;
   checked_bytes(view.dtype(), view.shape());  // Refuses a sequence, and no value.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/convert.hpp"
-#include "graph/strings.hpp"
 #include "ops/apply.hpp"
 #include "ops/sizes.hpp"
 
@@ -15,7 +14,7 @@ bool is_worth_folding_now(const Graph& graph, const Node& node, const Limits& li
   // The rewrite to quantised operators has to see the integers behind these.
   if (node.op == Op::kDequantizeLinear || node.op == Op::kRequantize || !can_fold(graph, node)) return false;
   const auto is_small = [&](ValueId output) {
-    return has_fixed_shape(graph.type(output)) && graph.type(output).count() <= kSmall;
+    return graph.type(output).is_static() && graph.type(output).count() <= kSmall;
   };
   return std::all_of(node.outputs.begin(), node.outputs.end(), is_small) &&
          !is_too_slow_to_fold(graph, node, limits);

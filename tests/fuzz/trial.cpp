@@ -5,6 +5,17 @@
 namespace marquet::fuzz {
 namespace {
 
+// Words, numbers and separators, with letters that change length with their case, and a byte that is no
+// UTF-8.
+std::string text_for(Random& random) {
+  constexpr std::string_view kPieces[] = {"a",  "b", "the", "Monday", " ",      " ",      ",",   ".",
+                                          "-1", "7", "e99", "0x",     "\u0130", "\u023a", "\xc3"};
+  std::string text;
+  for (uint64_t pieces = random.below(6); pieces > 0; --pieces)
+    text += kPieces[random.below(std::size(kPieces))];
+  return text;
+}
+
 // Mostly numbers that make good indices and sizes, and now and then any bits at all.
 Tensor tensor_for(DType dtype, const Shape& shape, Random& random) {
   int64_t bytes = dtype_size(dtype);
@@ -12,6 +23,11 @@ Tensor tensor_for(DType dtype, const Shape& shape, Random& random) {
     if (size > 0 && (bytes *= size) > kLimits.memory_bytes) throw LimitExceeded("an input is too large");
   }
   Tensor tensor(dtype, shape);
+  if (dtype == DType::kString) {
+    std::vector<std::string> texts(tensor.count());
+    for (std::string& text : texts) text = text_for(random);
+    return Tensor::strings(texts, shape);
+  }
   const std::string_view name = dtype_name(dtype);
   const bool has_spare_bits = dtype == DType::kBool || name.ends_with("int4") || name.ends_with("int2") ||
                               dtype == DType::kFloat4E2M1;
@@ -30,6 +46,18 @@ Tensor tensor_for(DType dtype, const Shape& shape, Random& random) {
   return tensor;
 }
 
+Tensor value_for(const TensorInfo& info, const Shape& shape, Random& random) {
+  if (info.dtype == DType::kSequence) {
+    const DType dtype = info.item_dtype == DType::kUndefined ? DType::kFloat32 : info.item_dtype;
+    return Tensor::sequence(std::vector(random.below(3), tensor_for(dtype, shape, random)));
+  }
+  if (info.dtype != DType::kMap) return tensor_for(info.dtype, shape, random);
+  const auto count = static_cast<int64_t>(random.below(4));
+  Tensor keys = tensor_for(info.key_dtype, {count}, random);
+  const Shape values = random.below(4) == 0 ? Shape{2, count} : Shape{count};
+  return Tensor::map(std::move(keys), tensor_for(info.item_dtype, values, random));
+}
+
 }  // namespace
 
 Random choices_for(std::string_view content) {
@@ -45,10 +73,7 @@ Trial::Trial(const Model& model, Random& random) {
     for (int64_t& size : shape) {
       if (size < 0) size = random.below(6) == 0 ? random.below(9) : usual_size;
     }
-    tensors_.push_back(
-        info.dtype == DType::kSequence
-            ? Tensor::sequence(std::vector(random.below(3), tensor_for(DType::kFloat32, shape, random)))
-            : tensor_for(info.dtype, shape, random));
+    tensors_.push_back(value_for(info, shape, random));
     inputs_.push_back({info.name, tensors_.back()});
   }
 }

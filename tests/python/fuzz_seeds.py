@@ -13,6 +13,7 @@ import language_models
 import marquet
 import numpy as np
 import onnx
+import string_models
 from command_line import saved
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -56,6 +57,8 @@ def node_suite():
 
 def onnx_seeds():
     yield from node_suite()
+    for _, model, _ in string_models.all_models(open_sizes=True):
+        yield model.SerializeToString()
     for seed in range(200):
         network = random_network(seed)
         yield type(network)(seed, network.layers[:3]).model().SerializeToString()

@@ -21,7 +21,6 @@ with warnings.catch_warnings(action="ignore"):
 
 # Patterns for the names of cases that don't pass, with their counts. docs/onnx.md gives the reasons.
 REFUSED = {
-    "equal_string|regex_full_match|string_concat|string_split|strnorm|tfidfvectorizer": 29,
     "image_decoder": 9,
     "ai_onnx_ml_": 8,
     "adagrad|adam|momentum|nesterov_momentum": 7,
@@ -83,7 +82,7 @@ def test_case(case, backend):
 
 def test_the_exceptions_are_counted():
     exceptions = REFUSED | DIFFERING | DIFFERING_ON_REFERENCE
-    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2106, **exceptions}
+    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2135, **exceptions}
 
 
 # The elements and bytes of a block. The cases cover few of the formats.

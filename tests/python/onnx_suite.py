@@ -14,4 +14,7 @@ def assert_matches(actual, expected, rtol, atol):
             assert_matches(item, expected_item, rtol, atol)
     else:
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+        if expected.dtype == object:
+            np.testing.assert_array_equal(actual, expected)
+        else:
+            np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)

@@ -241,14 +241,7 @@ def test_every_schema_is_known_but_for_text_and_pictures():
         for schema in onnx.defs.get_all_schemas()
         if not schema.domain and not is_known(schema.name)
     }
-    assert unknown == {
-        "ImageDecoder",
-        "RegexFullMatch",
-        "StringConcat",
-        "StringNormalizer",
-        "StringSplit",
-        "TfIdfVectorizer",
-    }
+    assert unknown == {"ImageDecoder"}
 
 
 def test_editing_a_sequence_leaves_its_other_readers_alone():

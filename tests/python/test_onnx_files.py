@@ -162,7 +162,8 @@ def test_any_byte_but_zero_is_true():
         ({"dims": [2**40]}, marquet.LimitExceeded, "memory_bytes"),
         ({"dims": [1] * 17, "raw_data": bytes(4)}, marquet.LimitExceeded, "rank"),
         ({"data_type": TensorProto.UNDEFINED}, marquet.InvalidModel, "undefined"),
-        ({"data_type": TensorProto.STRING, "string_data": [b"a"]}, marquet.Unsupported, "string"),
+        ({"string_data": [b"a"]}, marquet.InvalidModel, "another type"),
+        ({"data_type": TensorProto.COMPLEX128}, marquet.Unsupported, "complex128"),
         ({"data_type": 200}, marquet.Unsupported, "200"),
     ],
 )

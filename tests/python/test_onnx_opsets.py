@@ -240,7 +240,7 @@ def test_dropout_in_training_drops_and_rescales():
         ("Conv", [X, normal(1, 4, 1, 1)], {"channels_last": 1}, marquet.Unsupported, '"channels_last"'),
         ("Add", [X, X], {"broadcast": 1}, marquet.Unsupported, '"broadcast"'),
         ("MatMul", [X, normal(6, 6), normal(6)], {}, marquet.Unsupported, "input 2"),
-        ("Cast", [X], {"to": TensorProto.STRING}, marquet.Unsupported, "string"),
+        ("Cast", [X], {"to": TensorProto.COMPLEX128}, marquet.Unsupported, "complex128"),
         ("Cast", [X], {}, marquet.InvalidModel, '"to" is missing'),
         ("Softmax", [X], {"axis": 1.0}, marquet.InvalidModel, '"axis" has the wrong type'),
         ("Gemm", [X], {}, marquet.InvalidModel, 'Gemm "y": input 1 is missing'),

@@ -19,8 +19,6 @@ CASES = {kind: sorted(load_model_tests(kind=kind), key=lambda case: case.name) f
 REFUSED = [
     ("ai_onnx_ml_", 8, "ai.onnx.ml"),
     ("adagrad|adam|momentum|nesterov_momentum|gradient_of_", 9, "ai.onnx.preview.training"),
-    ("equal_string|regex_full_match|string_concat|string_split|strnorm", 28, "the string type"),
-    ("tfidfvectorizer", 7, "TfIdfVectorizer"),
     ("image_decoder", 9, "ImageDecoder"),
 ]
 # Cases that run and give another answer, with the reason.
@@ -96,7 +94,7 @@ def test_the_exceptions_are_counted():
         assert sum(bool(re.match(f"test_({pattern})", name)) for name in names) == count, pattern
     assert set(DIFFERING) <= set(names)
     passing = [case for case in CASES["node"] if not refusal_of(case) and case.name not in DIFFERING]
-    assert (len(passing), len(CASES["node"])) == (1606, 1678)
+    assert (len(passing), len(CASES["node"])) == (1635, 1678)
 
 
 def test_backend_takes_inputs_by_position_or_name():
@@ -118,8 +116,8 @@ def test_backend_runs_a_node_at_the_given_opset():
 
 def test_backend_tells_what_it_supports():
     folders = {case.name: Path(case.model_dir) for case in CASES["node"]}
-    relu, concat = (onnx.load(folders[name] / "model.onnx") for name in ("test_relu", "test_string_concat"))
+    relu, adam = (onnx.load(folders[name] / "model.onnx") for name in ("test_relu", "test_adam"))
     assert onnx_backend.is_compatible(relu)
-    assert not onnx_backend.is_compatible(concat)
+    assert not onnx_backend.is_compatible(adam)
     assert onnx_backend.supports_device("CPU")
     assert not onnx_backend.is_compatible(relu, "CUDA")

@@ -53,7 +53,7 @@ class PluginBackend final : public Backend, public Float16Storage {
   std::string refusal(const Graph& graph, const Node& node) const override {
     if (std::string reason = loss().reason(); !reason.empty()) return reason;
     if (is_dynamic(graph, node))
-      return "a plugin can't run control flow, sequences or what has unplanned shapes";
+      return "a plugin can't run control flow, strings, maps, sequences or what has unplanned shapes";
     marquet_error* reason = table_.supports(table_.self, Description(graph, table_).node(node));
     return reason == nullptr ? "" : take(reason).message;
   }

@@ -69,8 +69,7 @@ void evaluate_bit_cast(const Evaluation& call) {
 
 constexpr OpDef kOps[] = {
     {.op = Op::kCast,
-     .summary =
-         "As in ONNX, without strings. A float outside an integer type's range saturates; NaN gives 0.",
+     .summary = "As in ONNX. A float outside an integer type's range saturates; NaN gives 0.",
      .attributes = "to:int saturate:int=1 round_mode:string",
      .flags = kElementwise | kWidensQuantized,
      .infer = infer_cast,

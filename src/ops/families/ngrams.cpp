@@ -43,21 +43,21 @@ class Vectorizer {
         most_skipped_(node.integer("max_skip_count")),
         pool_(constant_input(graph, node, kPool, "pool")->decode()),
         edges_(longest_ > 1 ? pool_.count() : 0) {
-    require(shortest_ > 0 && longest_ >= shortest_, "the n-grams' lengths are from {} to {}", shortest_, longest_);
+    require(shortest_ > 0 && longest_ >= shortest_, "the n-grams' lengths are from {} to {}", shortest_,
+            longest_);
     require(most_skipped_ >= 0, "max_skip_count is {}", most_skipped_);
     const std::vector<int32_t> numbers = pool_.dtype() == DType::kString
                                              ? number_pool(strings_.emplace(pool_.count()))
                                              : number_pool(integers_.emplace(pool_.count()));
-    add_ngrams(node, numbers, integers_of(*constant_input(graph, node, kColumns, "columns")));
-
     enum Mode : uint8_t { kTf, kIdf, kTfIdf };
     const int mode = choice_of(node, "mode", {"TF", "IDF", "TFIDF"});
     counts_ = mode != kIdf;
     const Constant* weights = constant_input(graph, node, kWeights, "weights");
-    if (weights == nullptr || mode == kTf) return;
-    weights_ = floats_of(*weights);
-    require(std::ssize(weights_) >= node.integer("columns"), "there are {} weights for {} columns",
-            weights_.size(), node.integer("columns"));
+    const Ints columns = integers_of(*constant_input(graph, node, kColumns, "ngram_indexes"));
+    require(weights == nullptr || weights->count() == std::ssize(columns),
+            "the weights and ngram_indexes differ in length");
+    add_ngrams(node, numbers, columns,
+               weights != nullptr && mode != kTf ? floats_of(*weights) : std::vector(columns.size(), 1.0F));
   }
 
   // The most steps that a row of this length takes.
@@ -79,9 +79,8 @@ class Vectorizer {
   void count(std::span<const int32_t> numbers, float* results, bool may_throw) const {
     const int64_t length = std::ssize(numbers);
     const auto note = [&](int32_t node) {
-      const int32_t column = columns_[node];
-      if (column == kAbsent) return;
-      results[column] = (counts_ ? results[column] : 0) + (weights_.empty() ? 1 : weights_[column]);
+      const auto [column, weight] = entries_[node];
+      if (column != kAbsent) results[column] = (counts_ ? results[column] : 0) + weight;
     };
     for (const int32_t number : numbers) {
       if (number != kAbsent) note(number);
@@ -101,6 +100,11 @@ class Vectorizer {
   }
 
  private:
+  struct Entry {
+    int32_t column = kAbsent;  // Absent for a node that only starts longer n-grams.
+    float weight = 0;
+  };
+
   static int64_t edge_key(int64_t parent, int32_t token) { return parent << 32 | token; }
   int64_t strides_in(int64_t length) const { return longest_ > 1 ? std::min(most_skipped_, length) + 1 : 1; }
 
@@ -114,27 +118,30 @@ class Vectorizer {
     return numbers;
   }
 
-  void add_ngrams(const Node& node, std::span<const int32_t> numbers, const Ints& columns) {
+  void add_ngrams(const Node& node, std::span<const int32_t> numbers, const Ints& columns,
+                  std::span<const float> weights) {
     const std::span<const int64_t> starts = node.integers("ngram_counts");
-    require(longest_ <= std::ssize(starts), "max_gram_length is {}, but ngram_counts has {} entries", longest_,
-            starts.size());
+    require(longest_ <= std::ssize(starts), "max_gram_length is {}, but ngram_counts has {} entries",
+            longest_, starts.size());
     const int64_t width = node.integer("columns");
-    columns_.assign(distinct_ + (longest_ > 1 ? numbers.size() : 0), kAbsent);
-    has_children_.resize(columns_.size());
+    entries_.resize(distinct_ + (longest_ > 1 ? numbers.size() : 0));
+    has_children_.resize(entries_.size());
     auto column = columns.begin();
     for (int64_t length = 1; length <= std::ssize(starts); ++length) {
       const int64_t start = starts[length - 1];
       const int64_t end = length < std::ssize(starts) ? starts[length] : std::ssize(numbers);
       require(start >= 0 && start <= end && end <= std::ssize(numbers) && (end - start) % length == 0,
               "the {}-grams can't lie from {} to {} in a pool of {}", length, start, end, numbers.size());
-      require((end - start) / length <= columns.end() - column, "the pool has more n-grams than the {} of "
-              "ngram_indexes", columns.size());
+      require((end - start) / length <= columns.end() - column,
+              "the pool has more n-grams than the {} of "
+              "ngram_indexes",
+              columns.size());
       for (int64_t place = start; place < end; place += length, ++column) {
         require(*column >= 0 && *column < width, "ngram_indexes holds {}", *column);
         if (length < shortest_ || length > longest_) continue;
-        int32_t& known = columns_[add_path(numbers.subspan(place, length))];
-        require(known == kAbsent, "the {}-gram at {} is in the pool twice", length, place);
-        known = static_cast<int32_t>(*column);
+        Entry& entry = entries_[add_path(numbers.subspan(place, length))];
+        require(entry.column == kAbsent, "the {}-gram at {} is in the pool twice", length, place);
+        entry = {.column = static_cast<int32_t>(*column), .weight = weights[column - columns.begin()]};
       }
     }
   }
@@ -156,10 +163,9 @@ class Vectorizer {
   std::optional<KeyIndex<std::string_view>> strings_;
   std::optional<KeyIndex<int64_t>> integers_;
   int32_t distinct_ = 0;
-  KeyIndex<int64_t> edges_;  // Each leads to the node whose number is `distinct_` more than its own.
-  std::vector<int32_t> columns_;  // By node. Absent for one that only starts longer n-grams.
+  KeyIndex<int64_t> edges_;     // Each leads to the node whose number is `distinct_` more than its own.
+  std::vector<Entry> entries_;  // By node.
   std::vector<uint8_t> has_children_;
-  std::vector<float> weights_;  // By column.
 };
 
 void evaluate_vectorizer(DynamicEvaluation& call) {
@@ -186,15 +192,17 @@ void evaluate_vectorizer(DynamicEvaluation& call) {
   constexpr double kZerosPerStep = 32;
   const double work = vectorizer.work(length);
   if (rows == 1 || work > kMostTaskWork) return fill_rows(0, rows, 0, true);
-  const auto each = static_cast<int64_t>(1 + kTaskWork / (work + static_cast<double>(columns) / kZerosPerStep));
+  const auto each =
+      static_cast<int64_t>(1 + kTaskWork / (work + static_cast<double>(columns) / kZerosPerStep));
   for_each_range(call.threads, rows, each,
                  [&](int64_t first, int64_t end, int worker) { fill_rows(first, end, worker, false); });
 }
 
 constexpr OpDef kOps[] = {
     {.op = Op::kTfIdfVectorizer,
-     .summary = "As in ONNX, with the pool, `ngram_indexes` and any `weights` as constant inputs after the tokens. "
-                "The result has `columns` columns, and the weights go by column.",
+     .summary =
+         "As in ONNX, with the pool, `ngram_indexes` and any `weights` as constant inputs after the tokens. "
+         "The result has `columns` columns.",
      .inputs = {3, 4},
      .attributes = "columns:int max_gram_length:int max_skip_count:int min_gram_length:int mode:string "
                    "ngram_counts:ints",

@@ -39,7 +39,8 @@ void infer_full_match(const Inference& rule) {
 void evaluate_full_match(DynamicEvaluation& call) {
   const Matcher matcher(*static_cast<const Pattern*>(call.prepared));
   call.outputs[0] = call.allocate(DType::kBool, call.inputs[0].shape());
-  std::ranges::transform(call.inputs[0].data<std::string_view>(), call.outputs[0].mutable_data<bool>().begin(),
+  std::ranges::transform(call.inputs[0].data<std::string_view>(),
+                         call.outputs[0].mutable_data<bool>().begin(),
                          [&](std::string_view text) { return matcher.matches_whole(text); });
 }
 
@@ -50,7 +51,8 @@ class Normalizer {
         lower_(CaseChanger::Case::kLower, node.text("locale")),
         stop_words_(stop_words != nullptr ? stop_words->count() : 0) {
     if (const int action = choice_of(node, "case_change_action", {"NONE", "LOWER", "UPPER"}); action != 0)
-      changer_.emplace(action == 1 ? CaseChanger::Case::kLower : CaseChanger::Case::kUpper, node.text("locale"));
+      changer_.emplace(action == 1 ? CaseChanger::Case::kLower : CaseChanger::Case::kUpper,
+                       node.text("locale"));
     if (stop_words == nullptr) return;
     words_.reserve(stop_words->count());
     for (const std::string_view word : stop_words->tensor().data<std::string_view>()) {
@@ -136,7 +138,8 @@ std::shared_ptr<const void> prepare_normalizer(const Graph& graph, const Node& n
     hash = std::rotl(hash ^ scrambled(word), 13) * 5 + 0xE6546B64;
   }
   uint32_t rest = 0;
-  for (size_t place = length; place > whole; --place) rest = rest << 8 | static_cast<uint8_t>(bytes[place - 1]);
+  for (size_t place = length; place > whole; --place)
+    rest = rest << 8 | static_cast<uint8_t>(bytes[place - 1]);
   hash ^= scrambled(rest) ^ static_cast<uint32_t>(length);
   hash = (hash ^ hash >> 16) * 0x85EBCA6B;
   hash = (hash ^ hash >> 13) * 0xC2B2AE35;
@@ -159,15 +162,17 @@ void hash_each(const char* numbers, std::span<uint32_t> hashes, uint32_t seed) {
 
 void hash_numbers(const Evaluation& call) {
   const TensorRef input = call.input(0);
-  (dtype_size(input.dtype()) == 4 ? hash_each<4> : hash_each<8>)(
-      input.as<char>(), std::span(call.output(0).as<uint32_t>(), input.count()),
-      static_cast<uint32_t>(call.node.integer("seed")));
+  (dtype_size(input.dtype()) == 4 ? hash_each<4>
+                                  : hash_each<8>)(input.as<char>(),
+                                                  std::span(call.output(0).as<uint32_t>(), input.count()),
+                                                  static_cast<uint32_t>(call.node.integer("seed")));
 }
 
 void hash_strings(DynamicEvaluation& call) {
   const auto seed = static_cast<uint32_t>(call.node.integer("seed"));
   call.outputs[0] = call.allocate(call.graph.type(call.node.outputs[0]).dtype, call.inputs[0].shape());
-  std::ranges::transform(call.inputs[0].data<std::string_view>(), static_cast<uint32_t*>(call.outputs[0].address()),
+  std::ranges::transform(call.inputs[0].data<std::string_view>(),
+                         static_cast<uint32_t*>(call.outputs[0].address()),
                          [=](std::string_view text) { return murmur_hash(text.data(), text.size(), seed); });
 }
 

@@ -127,7 +127,8 @@ std::shared_ptr<const void> prepare_tokenizer(const Graph& graph, const Node& no
     if (expression != ".") settings->patterns.emplace_back(expression);
   }
   settings->least_characters = node.integer("mincharnum");
-  require(settings->least_characters > 0, "mincharnum is {}, but must be positive", settings->least_characters);
+  require(settings->least_characters > 0, "mincharnum is {}, but must be positive",
+          settings->least_characters);
   require(settings->least_characters == 1 || !settings->patterns.empty(),
           "mincharnum is {}, but the tokens are single characters", settings->least_characters);
   return settings;
@@ -162,7 +163,8 @@ class Tokenizer {
   bool is_long_enough(std::string_view token) const {
     const int64_t least = settings_.least_characters;
     return std::ssize(token) >= least &&
-           (ascii_ || least == 1 || std::ssize(token) - std::ranges::count_if(token, is_continuation) >= least);
+           (ascii_ || least == 1 ||
+            std::ssize(token) - std::ranges::count_if(token, is_continuation) >= least);
   }
 
   // After a match that is too short, the search goes on from its second character.
@@ -199,22 +201,24 @@ class Tokenizer {
 
 void evaluate_tokenizer(DynamicEvaluation& call) {
   Tokenizer tokenizer(*static_cast<const TokenizerSettings*>(call.prepared));
-  const Rows rows(call,
-                  [&](std::string_view text, int64_t index, Texts& tokens) { tokenizer.cut(text, index, tokens); });
+  const Rows rows(
+      call, [&](std::string_view text, int64_t index, Texts& tokens) { tokenizer.cut(text, index, tokens); });
   call.outputs[0] = rows.padded(call.node.text("pad_value"), call.node.integer("mark") != 0);
 }
 
 constexpr OpDef kOps[] = {
     {.op = Op::kStringSplit,
-     .summary = "As in ONNX. With no `delimiter`, only spaces part a string, and an empty string has no parts.",
+     .summary =
+         "As in ONNX. With no `delimiter`, only spaces part a string, and an empty string has no parts.",
      .outputs = {1, 2},
      .attributes = "delimiter:string maxsplit:int=-1",
      .flags = kTakesStrings,
      .infer = infer_tokens,
      .evaluate_dynamic = evaluate_split},
     {.op = Op::kTokenizer,
-     .summary = "As in com.microsoft, with any separators as a constant second input. The result always has one "
-                "more axis than the input.",
+     .summary =
+         "As in com.microsoft, with any separators as a constant second input. The result always has one "
+         "more axis than the input.",
      .inputs = {1, 2},
      .attributes = "mark:int mincharnum:int=1 pad_value:string tokenexp:string",
      .flags = kTakesStrings,

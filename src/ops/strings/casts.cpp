@@ -19,7 +19,11 @@ char* write_number(char* text, double number) {
   constexpr int kDigits = 8;
   if (std::isfinite(number))
     return std::to_chars(text, text + kLongest, number, std::chars_format::general, kDigits).ptr;
-  return std::ranges::copy(std::string_view(std::isnan(number) ? "NaN" : number < 0 ? "-INF" : "INF"), text).out;
+  return std::ranges::copy(std::string_view(std::isnan(number) ? "NaN"
+                                            : number < 0       ? "-INF"
+                                                               : "INF"),
+                           text)
+      .out;
 }
 char* write_number(char* text, std::integral auto number) {
   return std::to_chars(text, text + kLongest, number).ptr;
@@ -68,8 +72,9 @@ Wide number_in(const std::string_view text, DType to) {
   }
   if (fault != std::errc()) {
     constexpr size_t kMostShown = 64;
-    fail(Fault::kInvalidInput, "the string {} can't be cast to {}: it is {}", Quoted{text.substr(0, kMostShown)},
-         to, fault == std::errc::invalid_argument ? "not a number" : "out of range");
+    fail(Fault::kInvalidInput, "the string {} can't be cast to {}: it is {}",
+         Quoted{text.substr(0, kMostShown)}, to,
+         fault == std::errc::invalid_argument ? "not a number" : "out of range");
   }
   return static_cast<Wide>(negative ? -magnitude : magnitude);
 }
@@ -84,8 +89,8 @@ Tensor numbers_of(const DynamicEvaluation& call, DType to) {
     const int64_t run = std::min(kChunk, numbers.count() - done);
     count_work(run * kWorkPerNumber);
     for (int64_t i = 0; i < run; ++i) chunk[i] = number_in<Wide>(texts[done + i], to);
-    convert(dtype_of<Wide>(), chunk, to, static_cast<std::byte*>(numbers.address()) + done * dtype_size(to), run,
-            saturate);
+    convert(dtype_of<Wide>(), chunk, to, static_cast<std::byte*>(numbers.address()) + done * dtype_size(to),
+            run, saturate);
   }
   return numbers;
 }

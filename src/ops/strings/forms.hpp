@@ -10,8 +10,8 @@
 namespace marquet {
 
 // What gives the node's rule and kernels: its operator's definition or, where that has no kTakesStrings but
-// the node has strings, a form for them. A form has `infer`, `evaluate_dynamic` and perhaps `prepare`, and its
-// kernel checks the sizes that were open.
+// the node has strings, a form for them. A form has `infer`, `evaluate_dynamic` and perhaps `prepare`, and
+// its kernel checks the sizes that were open.
 const OpDef& form_of(const Graph& graph, const Node& node);
 
 bool has_string_operand(const Graph& graph, const Node& node);

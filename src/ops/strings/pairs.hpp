@@ -15,8 +15,10 @@ void for_each_pair(const DynamicEvaluation& call, const Shape& shape, const Body
   const auto is_flat = [&](Strings side) { return side.size() == 1 || std::ssize(side) == count; };
   const bool one_row = is_flat(a) && is_flat(b);
   const Dims rows = one_row ? Dims() : Dims(std::span(shape).first(shape.size() - 1));
-  const Dims a_strides = one_row ? Dims{a.size() > 1} : broadcast_strides(call.inputs[0].shape(), shape.size());
-  const Dims b_strides = one_row ? Dims{b.size() > 1} : broadcast_strides(call.inputs[1].shape(), shape.size());
+  const Dims a_strides =
+      one_row ? Dims{a.size() > 1} : broadcast_strides(call.inputs[0].shape(), shape.size());
+  const Dims b_strides =
+      one_row ? Dims{b.size() > 1} : broadcast_strides(call.inputs[1].shape(), shape.size());
   const int64_t length = one_row ? count : shape.back();
   const int64_t a_step = a_strides.back();
   const int64_t b_step = b_strides.back();

@@ -41,11 +41,21 @@ Pattern::Pattern(std::string_view expression) : expression_(expression) {
     invalid("{} is not a valid regular expression: {}", Quoted{expression.substr(0, kMostShown)},
             Quoted{std::string_view(compiled.error()).substr(0, kMostShown)});
   }
-  const size_t length = class_length(expression);
-  const std::string_view rest = expression.substr(length);
-  if (length == 0 || !(rest.empty() || rest == "+")) return;
-  ByteClass& bytes = byte_class_.emplace();
-  bytes.repeats = !rest.empty();
+  byte_class_ = byte_class_of(expression);
+}
+
+std::optional<Pattern::ByteClass> Pattern::byte_class_of(std::string_view expression) {
+  ByteClass bytes;
+  bytes.whole_words = expression.starts_with("\\b\\w") && expression.ends_with("\\w+\\b");
+  if (bytes.whole_words) expression = expression.substr(2, expression.size() - 4);
+  const std::string_view one = expression.substr(0, class_length(expression));
+  if (one.empty()) return std::nullopt;
+  for (; expression.starts_with(one); expression.remove_prefix(one.size())) ++bytes.least;
+  bytes.repeats = expression == "+";
+  if (!bytes.repeats && !expression.empty()) return std::nullopt;
+  std::list<RE2> room;
+  const RE2& compiled = add_compiled(one, room);
+  if (!compiled.ok()) return std::nullopt;
   for (int code = 0; code < 0x80; ++code) {
     const auto byte = static_cast<char>(code);
     bytes.has[code] = RE2::FullMatch({&byte, 1}, compiled);
@@ -53,6 +63,7 @@ Pattern::Pattern(std::string_view expression) : expression_(expression) {
   std::string least;
   std::string most;
   bytes.only_ascii = compiled.PossibleMatchRange(&least, &most, 1) && !most.empty() && (most[0] & 0x80) == 0;
+  return bytes;
 }
 
 Matcher::Matcher(const Pattern& pattern) : pattern_(pattern) {

@@ -2,6 +2,7 @@
 
 #include <re2/re2.h>
 
+#include <algorithm>
 #include <array>
 #include <list>
 #include <optional>
@@ -19,13 +20,17 @@ class Pattern {
  private:
   friend class Matcher;
 
-  // The commonest expressions for tokens are one class of characters, perhaps with a plus. A table finds
-  // their short matches several times faster than RE2, which has to start anew for each.
+  // The commonest expressions for tokens match runs of one class of characters, as `[a-z]+` and `\b\w\w+\b`
+  // do. A table finds their short matches several times faster than RE2, which has to start anew for each.
   struct ByteClass {
     std::array<bool, 256> has{};
-    bool repeats = false;
+    size_t least = 0;      // Characters in a match.
+    bool repeats = false;  // Whether a match may have more.
+    bool whole_words = false;
     bool only_ascii = false;  // No other character is in the class, so the table serves for any text.
   };
+
+  static std::optional<ByteClass> byte_class_of(std::string_view expression);
 
   std::string expression_;
   std::optional<ByteClass> byte_class_;
@@ -47,11 +52,15 @@ class Matcher {
     const std::optional<Pattern::ByteClass>& bytes = pattern_.byte_class_;
     if (!bytes || !(ascii || bytes->only_ascii)) return search(text, start);
     const auto is_member = [&](size_t place) { return bytes->has[static_cast<uint8_t>(text[place])]; };
-    while (start < text.size() && !is_member(start)) ++start;
-    if (start >= text.size()) return std::nullopt;
-    size_t end = start + 1;
-    while (bytes->repeats && end < text.size() && is_member(end)) ++end;
-    return std::string_view(text.data() + start, end - start);
+    while (start < text.size()) {
+      const size_t limit = bytes->repeats ? text.size() : std::min(text.size(), start + bytes->least);
+      size_t end = start;
+      while (end < limit && is_member(end)) ++end;
+      if (end - start >= bytes->least && !(bytes->whole_words && start > 0 && is_member(start - 1)))
+        return std::string_view(text.data() + start, end - start);
+      start = end + 1;
+    }
+    return std::nullopt;
   }
 
  private:

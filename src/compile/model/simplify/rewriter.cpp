@@ -5,6 +5,7 @@
 #include "base/interruption.hpp"
 #include "base/os/huge_pages.hpp"
 #include "graph/convert.hpp"
+#include "graph/strings.hpp"
 #include "ops/apply.hpp"
 
 namespace marquet {
@@ -144,12 +145,13 @@ void Rewriter::fix_size(ValueId output, int axis, int64_t size) {
 bool Rewriter::fold(Node& node) {
   const auto charge = [&] {
     for (const ValueId output : node.outputs) {
-      if (spend(type(output).bytes())) continue;
+      const bool has_text = type(output).dtype == DType::kString;
+      if (spend(has_text ? total_bytes(graph.constant(output)->tensor()) : type(output).bytes())) continue;
       fail(Fault::kLimit, "{}: its constant result would pass the folded_bytes limit of {}", node.label(),
            build.limits().folded_bytes);
     }
   };
-  const bool sized = node.def->evaluate != nullptr;
+  const bool sized = !is_dynamic(graph, node);
   if (widens_constant(graph, node)) {
     // It costs nothing unless a kernel reads it in place, as it may for each of many casts of one constant.
     widened_bytes_ = checked_add(widened_bytes_, type(node.inputs[0]).bytes());

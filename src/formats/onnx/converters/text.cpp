@@ -40,12 +40,9 @@ Values tf_idf_vectorizer(Call& call) {
 }
 
 constexpr Converter kConverters[] = {
-    {"RegexFullMatch", nullptr, "pattern"},
-    {"StringConcat"},
-    {"StringNormalizer", string_normalizer},
-    {"StringSplit", nullptr, "delimiter maxsplit"},
-    {"TfIdfVectorizer", tf_idf_vectorizer},
-    {"com.microsoft.MurmurHash3", nullptr, "positive seed"},
+    {"RegexFullMatch", nullptr, "pattern"},  {"StringConcat"},
+    {"StringNormalizer", string_normalizer}, {"StringSplit", nullptr, "delimiter maxsplit"},
+    {"TfIdfVectorizer", tf_idf_vectorizer},  {"com.microsoft.MurmurHash3", nullptr, "positive seed"},
     {"com.microsoft.Tokenizer", tokenizer},
 };
 
