@@ -2,6 +2,7 @@
 
 // The resolved geometry and activations of an LSTM, GRU or RNN.
 
+#include "ops/geometry/gate_activation.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -16,27 +17,6 @@ enum RecurrentInput : uint8_t {
   kRecurrentHidden,
   kRecurrentCell,
   kRecurrentPeepholes,
-};
-
-struct GateActivation {
-  enum class Kind : uint8_t {
-    kSigmoid,
-    kTanh,
-    kRelu,
-    kAffine,
-    kLeakyRelu,
-    kThresholdedRelu,
-    kScaledTanh,
-    kHardSigmoid,
-    kElu,
-    kSoftsign,
-    kSoftplus,
-  };
-  Kind kind = Kind::kTanh;
-  double alpha = 0;
-  double beta = 0;
-
-  double operator()(double x) const;
 };
 
 // Sizes may be kUnknown.

@@ -1,283 +1,373 @@
-// LSTM and GRU: one product of all the inputs, then for each step a product of the state and a fused cell.
+#include "backends/cpu/recurrent/recurrent.hpp"
 
-#include "ops/geometry/recurrent.hpp"
+#include <algorithm>
+#include <numeric>
 
-#include <array>
-
-#include "backends/cpu/common/lowerers.hpp"
-#include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/common/parameter.hpp"
-#include "backends/cpu/microkernels/cells.hpp"
+#include "backends/cpu/matmul/gemm.hpp"
 #include "base/os/float_mode.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-bool has_default_cell(const Node& node, const Recurrent& shape) {
-  using Kind = GateActivation::Kind;
-  for (int direction = 0; direction < shape.directions; ++direction) {
-    const GateActivation* given = shape.activations[direction];
-    if (given[0].kind != Kind::kSigmoid || given[1].kind != Kind::kTanh ||
-        (shape.gates == 4 && given[2].kind != Kind::kTanh)) {
-      return false;
+using Part = RecurrentLayer::Part;
+using LayerPtr = std::shared_ptr<const RecurrentLayer>;
+
+constexpr int64_t kLineFloats = 16;
+// Of a task. More would be no faster, and their gates would leave the cache.
+constexpr int64_t kMostItems = 16 * kTileRows;
+
+// How the work and the scratch are divided. A task is some items in one direction.
+struct Division {
+  Recurrent shape;
+  int64_t width = 0;  // Of all the gates.
+  int64_t groups = 1;
+  int64_t items = 1;  // The most in a task.
+  int64_t rows = 1;   // The most inputs that are multiplied at once.
+  int workers = 1;    // Either this or `team` is 1.
+  int team = 1;       // The threads that share each product.
+
+  int64_t list_floats() const { return round_up(4 * shape.batch, kLineFloats); }
+  int64_t state_floats(int64_t size) const { return round_up(items * size, kLineFloats); }
+  int64_t worker_floats(int64_t output_size) const {
+    return state_floats(output_size) + 2 * state_floats(shape.hidden) + round_up(width, kLineFloats) +
+           round_up(checked_mul(rows, width), kLineFloats);
+  }
+};
+
+class Task {
+ public:
+  Task(const RecurrentLayer& layer, const Division& division, const Frame& frame, int direction,
+       const float* packed, float* scratch)
+      : layer_(layer),
+        division_(division),
+        shape_(division.shape),
+        frame_(frame),
+        gemm_(gemm_kernels(layer.target.isa)),
+        cells_(cells_kernels(layer.target.isa)),
+        direction_(direction),
+        weights_(layer.directions[direction]),
+        cell_(weights_.cell),
+        packed_(packed),
+        hidden_{scratch, layer.output_size},
+        state_{hidden_.data + division.state_floats(layer.output_size), shape_.hidden},
+        spare_{state_.data + division.state_floats(shape_.hidden), shape_.hidden},
+        bias_(spare_.data + division.state_floats(shape_.hidden)),
+        gates_{bias_ + round_up(division.width, kLineFloats), division.width} {
+    for (int gate = 0; gate < Cell::kGates; ++gate) {
+      cell_.peepholes[gate] = weights_.peepholes[gate].in(frame);
+      cell_.scales[gate] = weights_.scales[gate].in(frame);
+      cell_.shifts[gate] = weights_.shifts[gate].in(frame);
+    }
+    std::fill_n(bias_, division.width, 0.0F);
+    for (const Part& part : weights_.biases) {
+      gemm_.finish({bias_ + part.first, 0}, 1, part.columns, adding(part.in(frame)));
     }
   }
-  return node.input(kRecurrentPeepholes) == kNone && node.integer("input_forget") == 0;
-}
 
-bool has_plain_operands(const Lowering& lowering, const Node& node) {
-  for (size_t input = 0; input < node.inputs.size(); ++input) {
-    const ValueId value = node.inputs[input];
-    if (value == kNone || input == kRecurrentLengths) continue;
-    const bool is_weight = input >= kRecurrentWeights && input <= kRecurrentBias;
-    if (!is_f32(lowering, value) || lowering.type(value).count() == 0 ||
-        (is_weight && lowering.constant(value) == nullptr))
-      return false;
+  // The items come longest first.
+  void run(std::span<const int64_t> items, std::span<const int64_t> lengths) {
+    items_ = items;
+    lengths_ = lengths;
+    start();
+    int64_t active = std::ssize(items);
+    const auto count_active = [&](int64_t turn, int64_t count) {
+      while (count > 0 && lengths[items[count - 1]] <= turn) --count;
+      return count;
+    };
+    for (int64_t turn = 0; turn < lengths[items[0]];) {
+      const float* inputs[kMaxBlockRows];
+      int64_t rows = 0;
+      int64_t end = turn;
+      for (int64_t count = count_active(end, active); count > 0 && rows + count <= division_.rows;
+           count = count_active(++end, count)) {
+        for (const int64_t item : items.first(count))
+          inputs[rows++] = frame_.input<float>(0) + shape_.x_row(time_of(item, end), item) * shape_.input;
+      }
+      for (const Part& part : weights_.input)
+        multiply(inputs, rows, part, gates_.from(0, part.first), adding(bias_ + part.first));
+      for (int64_t row = 0; turn < end; ++turn, row += active) {
+        active = count_active(turn, active);
+        step(turn, active, gates_.from(row, 0));
+      }
+    }
+    finish();
   }
-  return std::all_of(node.outputs.begin(), node.outputs.end(),
-                     [&](ValueId value) { return is_f32(lowering, value); });
-}
 
-Epilogue adding(const float* bias, Rows<const float> residual = {}) {
-  return {bias, residual, {}, nullptr, {}};
-}
+ private:
+  static Epilogue adding(const float* bias, Rows<const float> residual = {}) {
+    return {.bias = bias, .residual = residual, .activation = {}, .late_residual = {}};
+  }
+
+  int64_t time_of(int64_t item, int64_t turn) const {
+    return shape_.runs_backwards(direction_) ? lengths_[item] - 1 - turn : turn;
+  }
+  float* y_of(int64_t time, int64_t item) const {
+    return frame_.output<float>() + shape_.y_row(time, direction_, item) * hidden_.stride;
+  }
+
+  void start() const {
+    for (int64_t i = 0; i < std::ssize(items_); ++i) {
+      const int64_t item = items_[i];
+      for (const auto& [first, rows] :
+           {std::pair(&layer_.first_hidden, hidden_), std::pair(&layer_.first_cell, state_)}) {
+        const float* given = first->in(frame_);
+        if (given == nullptr || lengths_[item] == 0) {
+          std::fill_n(rows.from(i, 0).data, rows.stride, 0.0F);
+        } else {
+          std::copy_n(given + shape_.state_row(direction_, item) * rows.stride, rows.stride,
+                      rows.from(i, 0).data);
+        }
+      }
+      for (int64_t time = lengths_[item]; time < shape_.steps; ++time)
+        std::fill_n(y_of(time, item), hidden_.stride, 0.0F);
+    }
+  }
+
+  void finish() const {
+    for (int output = 1; output < frame_.output_count; ++output) {
+      const Rows<float> rows = output == 1 ? hidden_ : state_;
+      for (int64_t i = 0; i < std::ssize(items_); ++i) {
+        std::copy_n(rows.from(i, 0).data, rows.stride,
+                    frame_.output<float>(output) + shape_.state_row(direction_, items_[i]) * rows.stride);
+      }
+    }
+  }
+
+  // Calls `body(b, first)` for each thread's columns of a matrix.
+  template <class Body>
+  void share(const Part& part, int64_t rows, Body body) const {
+    const PackedMatrix b{.data = part.floats.is_constant() ? part.in(frame_) : packed_ + part.packed_at,
+                         .depth = part.depth,
+                         .columns = part.columns};
+    if (division_.team == 1) return body(b, 0);
+    const int threads =
+        threads_worth(product_operations(rows, b.depth, divide_up(b.columns, gemm_.lanes)), division_.team);
+    const int64_t each = round_up(divide_up(b.columns, threads), gemm_.panel);
+    Threads(threads).for_each(divide_up(b.columns, each), [&](int64_t task, int) {
+      body(b.slice(task * each, std::min(each, b.columns - task * each)), task * each);
+    });
+  }
+
+  void multiply(const float* const* a, int64_t rows, const Part& part, Rows<float> c,
+                const Epilogue& epilogue) const {
+    share(part, rows, [&](const PackedMatrix& b, int64_t first) {
+      multiply_block(gemm_, {.a_rows = a,
+                             .a_offsets = nullptr,
+                             .a_depth_stride = 1,
+                             .rows = rows,
+                             .b = b,
+                             .c = c.from(0, first),
+                             .epilogue = epilogue.from(0, first)});
+    });
+  }
+
+  void add_product(Rows<float> a, int64_t rows, const Part& part, Rows<float> sums) const {
+    if (part.depth == 0) {
+      for (int64_t i = 0; i < rows; ++i) {
+        float* own = sums.from(i, 0).data;
+        cells_.multiply_add(a.from(i, 0).data, part.in(frame_), own, own, part.columns);
+      }
+    } else if (rows == 1) {
+      share(part, 1, [&](const PackedMatrix& b, int64_t first) {
+        cells_.multiply({.row = a.data,
+                         .b = static_cast<const float*>(b.data),
+                         .depth = b.depth,
+                         .columns = b.columns,
+                         .sums = sums.data + first,
+                         .backwards = backwards_});
+      });
+    } else {
+      const float* each[kMostItems];
+      for (int64_t i = 0; i < rows; ++i) each[i] = a.from(i, 0).data;
+      multiply(each, rows, part, sums, adding(nullptr, {sums.data, sums.stride}));
+    }
+  }
+
+  // c = a * second + its bias
+  void multiply_second(Rows<float> a, int64_t rows, Rows<float> c) const {
+    const float* bias = weights_.second_bias.in(frame_);
+    for (int64_t i = 0; i < rows; ++i) {
+      if (bias == nullptr) {
+        std::fill_n(c.from(i, 0).data, c.stride, 0.0F);
+      } else {
+        std::copy_n(bias, c.stride, c.from(i, 0).data);
+      }
+    }
+    add_product(a, rows, weights_.second, c);
+  }
+
+  void step(int64_t turn, int64_t rows, Rows<float> gates) {
+    backwards_ = !backwards_;
+    const std::vector<Part>& parts = weights_.recurrence;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Part& part = parts[backwards_ ? parts.size() - 1 - i : i];
+      add_product(hidden_, rows, part, gates.from(0, part.first));
+    }
+    if (shape_.gates == 4) {
+      step_lstm(rows, gates);
+    } else if (shape_.gates == 3) {
+      step_gru(rows, gates);
+    } else {
+      cells_.activate(cell_.gates, cell_.gate_limit, gates.data, hidden_.data, rows * cell_.size);
+    }
+    for (int64_t i = 0; i < rows; ++i)
+      std::copy_n(hidden_.from(i, 0).data, hidden_.stride, y_of(time_of(items_[i], turn), items_[i]));
+  }
+
+  void step_lstm(int64_t rows, Rows<float> gates) const {
+    const bool projects = weights_.second.columns > 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      cells_.lstm(cell_, gates.from(i, 0).data, state_.from(i, 0).data,
+                  (projects ? spare_ : hidden_).from(i, 0).data);
+    }
+    if (!projects) return;
+    multiply_second(spare_, rows, hidden_);
+    constexpr GateActivation kIdentity{.kind = GateActivation::Kind::kAffine, .alpha = 1};
+    cells_.activate(kIdentity, layer_.projection_limit, hidden_.data, hidden_.data, rows * hidden_.stride);
+  }
+
+  void step_gru(int64_t rows, Rows<float> gates) const {
+    const int64_t size = cell_.size;
+    const Rows<float> candidates = gates.from(0, 2 * size);
+    if (layer_.resets_product) multiply_second(hidden_, rows, spare_);
+    for (int64_t i = 0; i < rows; ++i) {
+      float* own = gates.from(i, 0).data;
+      float* spare = spare_.from(i, 0).data;
+      cells_.activate(cell_.gates, cell_.gate_limit, own, own, 2 * size);
+      if (layer_.resets_product) {
+        cells_.multiply_add(own + size, spare, own + 2 * size, own + 2 * size, size);
+      } else {
+        cells_.multiply_add(own + size, hidden_.from(i, 0).data, nullptr, spare, size);
+      }
+    }
+    if (!layer_.resets_product) add_product(spare_, rows, weights_.second, candidates);
+    for (int64_t i = 0; i < rows; ++i)
+      cells_.gru_update(cell_, gates.from(i, 0).data, candidates.from(i, 0).data, hidden_.from(i, 0).data);
+  }
+
+  const RecurrentLayer& layer_;
+  const Division& division_;
+  const Recurrent& shape_;
+  const Frame& frame_;
+  const GemmKernels& gemm_;
+  const CellKernels& cells_;
+  int direction_;
+  const RecurrentLayer::Direction& weights_;
+  Cell cell_;
+  const float* packed_;
+  // These three have a row for each item, with no gaps.
+  Rows<float> hidden_;
+  Rows<float> state_;
+  Rows<float> spare_;
+  float* bias_;
+  Rows<float> gates_;
+  std::span<const int64_t> items_;
+  std::span<const int64_t> lengths_;
+  bool backwards_ = true;
+};
 
 class RecurrentKernel final : public Kernel {
  public:
-  RecurrentKernel(Lowering& lowering, const Target& target, const Node& node, const Recurrent& shape,
-                  Step& step)
-      : gemm_(gemm_kernels(target.isa)),
-        cells_(cells_kernels(target.isa)),
-        shape_(shape),
-        width_(shape.gates * shape.hidden),
-        limits_{static_cast<float>(shape.clip), static_cast<float>(shape.cell_clip)},
-        resets_product_(node.integer("linear_before_reset") != 0),
-        threads_(target.threads) {
-    step.inputs = {{node.inputs[kRecurrentX]}};
-    for (const ValueId output : node.outputs) step.outputs.push_back({output});
-    first_hidden_ = Parameter(step, {node.input(kRecurrentHidden)});
-    first_cell_ = Parameter(step, {node.input(kRecurrentCell)});
-    lengths_ = Parameter(step, {node.input(kRecurrentLengths)});
-    if (lengths_.index() >= 0) length_type_ = lowering.type(node.inputs[kRecurrentLengths]).dtype;
-    for (int direction = 0; direction < shape.directions; ++direction)
-      pack_direction(lowering, node, direction);
-    const double products =
-        static_cast<double>(shape.steps) * shape.batch * width_ * (shape.input + shape.hidden);
-    // Otherwise the threads share each product, which a step's own may be too small for.
-    const double each_step = product_operations(shape.batch, shape.hidden, divide_up(width_, gemm_.lanes));
-    splits_directions_ = shape.directions == 2 && threads_worth(products / gemm_.lanes, threads_) >= 2 &&
-                         threads_worth(each_step, threads_) <= 2;
-    step.scratch_bytes =
-        checked_mul(length_floats() + worker_floats() * (splits_directions_ ? 2 : 1), sizeof(float));
+  static bool fits(const LayerPtr& layer, const Shapes& shapes) {
+    return shapes.of(layer->x)[2] == layer->shape.input;
+  }
+
+  RecurrentKernel(const LayerPtr& layer, const Shapes& shapes) : layer_(layer) {
+    Recurrent& shape = division_.shape = layer->shape;
+    shape.steps = shapes.of(layer->x)[shape.batch_first ? 1 : 0];
+    shape.batch = shapes.of(layer->x)[shape.batch_first ? 0 : 1];
+    const int64_t width = division_.width = shape.gates * shape.hidden;
+    const int64_t vectors = divide_up(width, gemm_kernels(layer->target.isa).lanes);
+    const int64_t depth = shape.input + layer->output_size;
+    const int threads = threads_worth(
+        product_operations(shape.batch, depth, vectors) * static_cast<double>(shape.steps * shape.directions),
+        layer->target.threads);
+    const int64_t weight_bytes = depth * width * int64_t{sizeof(float)};
+    const bool stays_in_cache = weight_bytes <= cache_sizes().l2;
+    // Threads with tasks of their own never wait for each other, but each reads all the weights.
+    const int64_t most_groups = stays_in_cache ? shape.batch : shape.batch / kTileRows;
+    division_.groups = std::max(divide_up(shape.batch, kMostItems),
+                                std::min(divide_up(threads, shape.directions), most_groups));
+    division_.items = divide_up(shape.batch, division_.groups);
+    division_.groups = divide_up(shape.batch, division_.items);
+    const int workers = static_cast<int>(std::min<int64_t>(threads, division_.groups * shape.directions));
+    if (workers > 1 &&
+        workers >= threads_worth(product_operations(division_.items, layer->output_size, vectors), threads)) {
+      division_.workers = workers;
+    } else {
+      division_.team = threads;
+    }
+    // Few enough for their gates to stay in the cache, unless the weights must be fetched for each product.
+    const int64_t rows = stays_in_cache && division_.team == 1 ? kMostItems / 2 : kMaxBlockRows / 2;
+    division_.rows = std::max(std::min(rows, shape.steps * division_.items), division_.items);
+  }
+
+  int64_t scratch_bytes() const {
+    return checked_mul(division_.list_floats() + layer_->packed_floats +
+                           division_.workers * division_.worker_floats(layer_->output_size),
+                       sizeof(float));
   }
 
   void run(const Frame& frame) const override {
     const SubnormalsAsZeros flushing;
-    const std::span<int64_t> lengths(frame.scratch<int64_t>(), shape_.batch);
-    if (lengths_.index() < 0) {
-      std::fill(lengths.begin(), lengths.end(), shape_.steps);
-    } else {
-      convert(length_type_, frame.input<std::byte>(lengths_.index()), DType::kInt64, lengths.data(),
-              shape_.batch);
-      for (const int64_t length : lengths) {
-        if (length < 0 || length > shape_.steps) {
-          fail(Fault::kInvalidInput, "a sequence's length is {}, but there are {} steps", length,
-               shape_.steps);
-        }
-      }
-    }
-    Threads(splits_directions_ ? 2 : 1).for_each(shape_.directions, [&](int64_t direction, int worker) {
-      run_direction(frame, static_cast<int>(direction), lengths,
-                    frame.scratch<float>() + length_floats() + worker * worker_floats());
+    const int64_t batch = division_.shape.batch;
+    const std::span<int64_t> lengths(frame.scratch<int64_t>(), batch);
+    const std::span<int64_t> items(lengths.data() + batch, batch);
+    read_lengths(frame, lengths, items);
+    float* const packed = frame.scratch<float>() + division_.list_floats();
+    if (layer_->packed_floats > 0) pack_inputs(frame, packed);
+    const int64_t directions = division_.shape.directions;
+    Threads(division_.workers).for_each(directions * division_.groups, [&](int64_t task, int worker) {
+      const int64_t first = task / directions * division_.items;
+      Task(*layer_, division_, frame, static_cast<int>(task % directions), packed,
+           packed + layer_->packed_floats + worker * division_.worker_floats(layer_->output_size))
+          .run(items.subspan(first, std::min(division_.items, batch - first)), lengths);
     });
   }
 
  private:
-  struct Packed {
-    Weights memory;
-    PackedMatrix matrix;
-  };
-  // A GRU's candidate has a recurrence of its own, and a bias if the reset gate applies to their sum.
-  struct Direction {
-    Packed input;
-    Packed recurrence;
-    Packed candidate;
-    Weights bias;
-  };
-  // Each has a row for each item of the batch.
-  struct State {
-    Rows<float> hidden;
-    Rows<float> cell;  // Spare, in a GRU.
-  };
-
-  bool is_lstm() const { return shape_.gates == 4; }
-  int64_t length_floats() const { return round_up(2 * shape_.batch, 16); }
-  int64_t state_floats() const { return round_up(shape_.batch * shape_.hidden, 16); }
-  int64_t worker_floats() const {
-    return 2 * state_floats() + round_up(checked_mul(shape_.steps * shape_.batch, width_), 16);
+  void read_lengths(const Frame& frame, std::span<int64_t> lengths, std::span<int64_t> longest_first) const {
+    const int64_t steps = division_.shape.steps;
+    std::iota(longest_first.begin(), longest_first.end(), 0);
+    if (layer_->lengths.index() < 0) return std::fill(lengths.begin(), lengths.end(), steps);
+    convert(layer_->length_type, frame.input<std::byte>(layer_->lengths.index()), DType::kInt64,
+            lengths.data(), std::ssize(lengths));
+    for (const int64_t length : lengths) {
+      if (length < 0 || length > steps)
+        fail(Fault::kInvalidInput, "a sequence's length is {}, but there are {} steps", length, steps);
+    }
+    std::sort(longest_first.begin(), longest_first.end(),
+              [&](int64_t a, int64_t b) { return std::pair(lengths[b], a) < std::pair(lengths[a], b); });
   }
 
-  // Each direction's gates before `split`, and then the others, are a matrix. All lie in one packing, so that
-  // it can take the constant's place.
-  std::array<Packed, 2> pack_gates(Lowering& lowering, ValueId value, int64_t depth, int64_t split,
-                                   int direction) const {
-    const int64_t directions = lowering.type(value).shape[0];
-    const int64_t first = split * shape_.hidden;
-    const int64_t rest = width_ - first;
-    const int64_t first_size = packed_size(gemm_, depth, first);
-    const int64_t size = first_size + packed_size(gemm_, depth, rest);
-    const auto pack_all = [=, &kernels = gemm_](const float* from, float* to) {
-      for (int64_t i = 0; i < directions; ++i, from += (first + rest) * depth, to += size) {
-        pack(kernels, {from, depth, first, 1, depth}, to);
-        pack(kernels, {from + first * depth, depth, rest, 1, depth}, to + first_size);
-      }
+  void pack_inputs(const Frame& frame, float* packed) const {
+    const auto pack_part = [&](const Part& part) {
+      if (part.depth == 0 || part.floats.is_constant()) return;
+      pack(gemm_kernels(layer_->target.isa),
+           {.data = part.in(frame),
+            .depth = part.depth,
+            .columns = part.columns,
+            .depth_stride = 1,
+            .column_stride = part.depth},
+           packed + part.packed_at, Threads(std::max(division_.workers, division_.team)));
     };
-    const Weights memory = pack_floats(lowering, value, formatted("gates {} of {}", split, shape_.gates),
-                                       directions * size, pack_all, {.is_permutation = true});
-    const float* start = memory.get() + direction * size;
-    return {Packed{memory, {start, depth, first}}, Packed{memory, {start + first_size, depth, rest}}};
-  }
-
-  void pack_direction(Lowering& lowering, const Node& node, int direction) {
-    const int64_t size = shape_.hidden;
-    Direction& weights = directions_[direction];
-    weights.input =
-        pack_gates(lowering, node.inputs[kRecurrentWeights], shape_.input, shape_.gates, direction)[0];
-    const std::array<Packed, 2> recurrence =
-        pack_gates(lowering, node.inputs[kRecurrentRecurrence], size, is_lstm() ? 4 : 2, direction);
-    weights.recurrence = recurrence[0];
-    if (!is_lstm()) weights.candidate = recurrence[1];
-    const ValueId bias = node.input(kRecurrentBias);
-    if (bias == kNone) return;
-    const int64_t summed = resets_product_ ? 2 * size : width_;
-    weights.bias =
-        pack_weights(lowering, {bias}, formatted("gate biases {} {} of {}", direction, summed, width_),
-                     width_ + size, [&](float* to) {
-                       const std::vector<float> all = floats_of(*lowering.constant(bias));
-                       const float* given = all.data() + direction * 2 * width_;
-                       for (int64_t i = 0; i < width_; ++i)
-                         to[i] = given[i] + (i < summed ? given[width_ + i] : 0);
-                       std::copy_n(given + 2 * width_ - size, size, to + width_);
-                     });
-  }
-
-  void run_direction(const Frame& frame, int direction, std::span<const int64_t> lengths,
-                     float* scratch) const {
-    const Direction& weights = directions_[direction];
-    const Threads team(splits_directions_ ? 1 : threads_);
-    const int64_t size = shape_.hidden;
-    const State state{{scratch, size}, {scratch + state_floats(), size}};
-    float* all_gates = scratch + 2 * state_floats();
-    multiply(gemm_,
-             {.a = {frame.input<float>(0), shape_.input},
-              .rows = shape_.steps * shape_.batch,
-              .b = weights.input.matrix,
-              .c = {all_gates, width_},
-              .epilogue = adding(weights.bias.get())},
-             team);
-    const std::pair<const Parameter*, Rows<float>> parts[] = {{&first_hidden_, state.hidden},
-                                                              {&first_cell_, state.cell}};
-    for (const auto& [first, rows] : parts) {
-      const float* given = first->in(frame);
-      std::fill_n(rows.data, shape_.batch * size, 0.0F);
-      for (int64_t item = 0; item < shape_.batch && given != nullptr; ++item) {
-        if (lengths[item] == 0) continue;
-        std::copy_n(given + shape_.state_row(direction, item) * size, size, rows.from(item, 0).data);
-      }
-    }
-    for (int64_t turn = 0; turn < shape_.steps; ++turn) {
-      const int64_t time = shape_.runs_backwards(direction) ? shape_.steps - 1 - turn : turn;
-      const Rows<float> gates{all_gates + shape_.x_row(time, 0) * width_, shape_.x_row(0, 1) * width_};
-      add_product(state.hidden, weights.recurrence, gates, team);
-      if (!is_lstm()) add_candidate(weights, state, gates, team);
-      for (int64_t item = 0; item < shape_.batch; ++item) {
-        float* y = frame.output<float>() + shape_.y_row(time, direction, item) * size;
-        if (time >= lengths[item]) {
-          std::fill_n(y, size, 0.0F);
-          continue;
-        }
-        const float* own = gates.from(item, 0).data;
-        float* hidden = state.hidden.from(item, 0).data;
-        if (is_lstm()) {
-          cells_.lstm(own, state.cell.from(item, 0).data, hidden, size, limits_);
-        } else {
-          cells_.gru_update(own, own + 2 * size, hidden, size, limits_.gate);
-        }
-        std::copy_n(hidden, size, y);
-      }
-    }
-    for (int output = 1; output < frame.output_count; ++output) {
-      for (int64_t item = 0; item < shape_.batch; ++item) {
-        std::copy_n(parts[output - 1].second.from(item, 0).data, size,
-                    frame.output<float>(output) + shape_.state_row(direction, item) * size);
-      }
+    for (const RecurrentLayer::Direction& direction : layer_->directions) {
+      std::ranges::for_each(direction.input, pack_part);
+      std::ranges::for_each(direction.recurrence, pack_part);
+      pack_part(direction.second);
     }
   }
 
-  void add_product(Rows<float> state, const Packed& weights, Rows<float> gates, Threads team) const {
-    multiply(gemm_,
-             {.a = {state.data, state.stride},
-              .rows = shape_.batch,
-              .b = weights.matrix,
-              .c = gates,
-              .epilogue = adding(nullptr, {gates.data, gates.stride})},
-             team);
-  }
-
-  // Adds the state's part of a GRU's candidate, under the reset gate.
-  void add_candidate(const Direction& weights, const State& state, Rows<float> gates, Threads team) const {
-    const int64_t size = shape_.hidden;
-    const Rows<float> spare = state.cell;
-    if (resets_product_) {
-      multiply(gemm_,
-               {.a = {state.hidden.data, size},
-                .rows = shape_.batch,
-                .b = weights.candidate.matrix,
-                .c = spare,
-                .epilogue = adding(weights.bias ? weights.bias.get() + width_ : nullptr)},
-               team);
-    }
-    for (int64_t item = 0; item < shape_.batch; ++item) {
-      const float* gate = gates.from(item, size).data;
-      float* candidate = gates.from(item, 2 * size).data;
-      if (resets_product_) {
-        cells_.gru_reset(gate, spare.from(item, 0).data, candidate, candidate, size, limits_.gate);
-      } else {
-        cells_.gru_reset(gate, state.hidden.from(item, 0).data, nullptr, spare.from(item, 0).data, size,
-                         limits_.gate);
-      }
-    }
-    if (!resets_product_) add_product(spare, weights.candidate, gates.from(0, 2 * size), team);
-  }
-
-  const GemmKernels& gemm_;
-  const CellKernels& cells_;
-  Recurrent shape_;
-  int64_t width_;  // Of all the gates.
-  CellLimits limits_;
-  bool resets_product_;
-  int threads_;
-  bool splits_directions_ = false;
-  Parameter first_hidden_;
-  Parameter first_cell_;
-  Parameter lengths_;
-  DType length_type_ = DType::kInt32;
-  Direction directions_[2];
+  LayerPtr layer_;
+  Division division_;
 };
 
 }  // namespace
 
-bool lower_recurrent(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& node = lowering.node(id);
-  if (!has_plain_operands(lowering, node)) return false;
-  const Recurrent shape = recurrent_of(lowering.graph(), node);
-  if (!has_default_cell(node, shape)) return false;
-  Step step{.nodes = {id}};
-  auto kernel = std::make_unique<RecurrentKernel>(lowering, target, node, shape, step);
-  return add_step(lowering, std::move(step), shape.gates == 4 ? "lstm_f32" : "gru_f32",
-                  gemm_kernels(target.isa).isa, std::move(kernel));
+Resize resizing_recurrent(std::shared_ptr<const RecurrentLayer> layer) {
+  return resizing<RecurrentKernel>(std::move(layer));
 }
 
 }  // namespace marquet::cpu
