@@ -133,7 +133,10 @@ class CpuBackend final : public Backend, public Float16Storage {
   bool resizes() const override { return true; }
 
   std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const override {
-    return node.op == Op::kAttention ? build_joined_attention(builder, node) : std::vector<ValueId>();
+    if (node.op != Op::kAttention) return {};
+    // The fused step never holds all the scores, which a fourth output asks for.
+    return node.outputs.size() > 3 ? node.def->decompose(builder, node)
+                                   : build_joined_attention(builder, node);
   }
 
   bool takes_groups() const override { return true; }
