@@ -192,6 +192,12 @@ void infer_dequantize_packed(const Inference& rule) {
   const DType dtype = dtype_attribute(rule.node, "output_dtype", DType::kFloat32);
   require(is_float(dtype) && dtype_bits(dtype) >= 16, "output_dtype is {}", dtype);
   rule.set_dtype(0, dtype);
+  if (const int64_t size = rule.node.integer("row_size"); size != 0) {
+    require(size > 0 && size % format.elements == 0, "a row of {} is not blocks of {} elements", size,
+            format.elements);
+    expect_shape(rule, 0, {kUnknown, checked_mul(size / format.elements, format.bytes)});
+    return rule.set_shape(0, {shape_of_rank(rule, 0, 2)[0], size});
+  }
   const std::span<const int64_t> shape = rule.node.integers("shape");
   require(!shape.empty() && *std::min_element(shape.begin(), shape.end()) >= 0 &&
               shape.back() % format.elements == 0,
@@ -211,8 +217,9 @@ void evaluate_dequantize_packed(const Evaluation& call) {
 
 constexpr OpDef kOps[] = {
     {.op = Op::kDequantizePacked,
-     .summary = "As in ONNX, but for the `iq1`, `iq2` and `iq3` formats.",
-     .attributes = "format:string output_dtype:int shape:ints",
+     .summary = "As in ONNX, but for the `iq1`, `iq2` and `iq3` formats. With `row_size` in place of "
+                "`shape`, the input has a row of bytes for each row of the result.",
+     .attributes = "format:string output_dtype:int shape:ints row_size:int",
      .infer = infer_dequantize_packed,
      .evaluate = evaluate_dequantize_packed},
 };

@@ -190,24 +190,69 @@ ValueId scores_of(Call& call, ValueId query, ValueId keys, ValueId bias) {
   return call.cast(call.add(scores, call.widened(bias)), call.dtype(keys));
 }
 
-Values multi_head_attention(Call& call) {
-  if (call.optional_input(1) == kNone || call.optional_input(2) == kNone) {
-    unsupported("keys or values that are packed with another input are not supported");
-  }
-  Operands operands{call.input(0), call.input(1), call.input(2), call.optional_input(6),
-                    call.optional_input(7)};
-  if (const ValueId bias = call.optional_input(3); bias != kNone) {
+// Queries, keys and values. Input 0 may hold all three, side by side or as batch x sequence x heads x 3 x
+// size, and input 1 the last two in that way.
+Operands projections_of(Call& call) {
+  const auto part = [&](ValueId x, int64_t index) {
+    return call.reshape(call.gather(x, call.integer(index), 3), {0, 0, -1});
+  };
+  const ValueId query = call.input(0);
+  const ValueId key = call.optional_input(1);
+  if (const ValueId value = call.optional_input(2); value != kNone) return {query, call.input(1), value};
+  if (key != kNone) return {query, part(key, 0), part(key, 1)};
+  if (call.rank(query) == 5) return {part(query, 0), part(query, 1), part(query, 2)};
+  const Values parts = call.op_with_outputs(3, Op::kSplit, {query}, {{"axis", int64_t{-1}}});
+  return {parts[0], parts[1], parts[2]};
+}
+
+// The first `length` entries of a cache. Each beam of a search finds an entry in the beam that `beams` names,
+// which is batch x beams x time, or kNone.
+ValueId entries_in_use(Call& call, ValueId cache, ValueId length, ValueId beams) {
+  const ValueId zero = call.integers({0});
+  if (beams == kNone) return call.slice(cache, 2, zero, length);
+  const ValueId width = call.size(beams, 1);
+  const ValueId heads = call.size(cache, 1);
+  const ValueId given = call.cast(call.slice(beams, 2, zero, length), DType::kInt64);
+  const ValueId chosen = call.where(call.op(Op::kGreater, {width, call.integer(1)}), given, zero);
+  const ValueId firsts = call.unsqueeze(call.mul(call.range(call.size(beams, 0)), width), {1, 2});
+  const ValueId items = call.op(Op::kFlatten, {call.add(firsts, chosen)}, {{"axis", int64_t{2}}});
+  const ValueId planes =
+      call.add(call.mul(call.unsqueeze(items, {1}), heads), call.unsqueeze(call.range(heads), {1}));
+  return call.gather(call.op(Op::kFlatten, {cache}, {{"axis", int64_t{3}}}),
+                     call.add(call.mul(planes, call.size(cache, 2)), call.range(length)));
+}
+
+// The inputs of both forms of multi-head attention but the first three. Each may be kNone.
+struct HeadInputs {
+  ValueId bias;
+  ValueId mask;
+  ValueId score_bias;
+  ValueId past_key;
+  ValueId past_value;
+  ValueId past_length;  // With it, the past and the present are buffers of one size.
+  ValueId beams;
+};
+
+Values attend_by_heads(Call& call, const HeadInputs& given, bool causal) {
+  Operands operands = projections_of(call);
+  if (given.bias != kNone) {
     const ValueId hidden = call.size(operands.query, -1);
     const ValueId twice = call.scaled(hidden, 2);
-    operands.query = call.add(operands.query, call.slice(bias, 0, call.integers({0}), hidden));
+    operands.query = call.add(operands.query, call.slice(given.bias, 0, call.integers({0}), hidden));
     // Keys and values that are by head come from a cache, and have had their bias.
     if (call.type(operands.key).rank() != 4) {
-      operands.key = call.add(operands.key, call.slice(bias, 0, hidden, twice));
-      operands.value = call.add(operands.value, call.slice(bias, 0, twice, call.size(bias, 0)));
+      operands.key = call.add(operands.key, call.slice(given.bias, 0, hidden, twice));
+      operands.value = call.add(operands.value, call.slice(given.bias, 0, twice, call.size(given.bias, 0)));
     }
   }
-  const ValueId bias = score_bias(call, operands, call.optional_input(4), call.optional_input(5));
-  const bool causal = call.flag("unidirectional");
+  const bool shares = given.past_key != kNone && given.past_value != kNone && given.past_length != kNone;
+  if (!shares && given.past_key != kNone && given.beams != kNone)
+    unsupported("cache_indirection without past_sequence_length is not supported");
+  const ValueId length = shares ? call.cast(call.flattened(given.past_length), DType::kInt64) : kNone;
+  operands.past_key = shares ? entries_in_use(call, given.past_key, length, given.beams) : given.past_key;
+  operands.past_value =
+      shares ? entries_in_use(call, given.past_value, length, given.beams) : given.past_value;
+  const ValueId bias = score_bias(call, operands, given.mask, given.score_bias);
   const bool joins = call.wants(1) || call.wants(2) || (call.wants(3) && operands.past_key != kNone);
   Values outputs = attend(call, operands, bias, causal, joins);
   if (call.wants(3)) {
@@ -216,7 +261,41 @@ Values multi_head_attention(Call& call) {
     outputs.push_back(scores_of(call, operands.query, joins ? outputs[1] : operands.key, bias));
   }
   if (causal) outputs[0] = with_last_query_unmasked(call, operands, bias, outputs[0]);
+  if (shares && joins) {
+    const ValueId starts = call.op(Op::kExpand, {length, call.size(operands.query, 0)});
+    outputs[1] =
+        call.op(Op::kTensorScatter, {given.past_key, by_head(call, operands.key, head_count(call)), starts});
+    outputs[2] = call.op(Op::kTensorScatter,
+                         {given.past_value, by_head(call, operands.value, head_count(call)), starts});
+  }
   return outputs;
+}
+
+Values multi_head_attention(Call& call) {
+  return attend_by_heads(call,
+                         {.bias = call.optional_input(3),
+                          .mask = call.optional_input(4),
+                          .score_bias = call.optional_input(5),
+                          .past_key = call.optional_input(6),
+                          .past_value = call.optional_input(7),
+                          .past_length = call.optional_input(8),
+                          .beams = call.optional_input(9)},
+                         call.flag("unidirectional"));
+}
+
+// For one token. The shape of cache_indirection tells the beams' width too.
+Values decoder_masked_attention(Call& call) {
+  call.disregard("output_qk past_present_share_buffer");
+  call.optional_input(8);
+  return attend_by_heads(call,
+                         {.bias = call.optional_input(10),
+                          .mask = call.optional_input(3),
+                          .score_bias = call.optional_input(4),
+                          .past_key = call.optional_input(5),
+                          .past_value = call.optional_input(6),
+                          .past_length = call.optional_input(7),
+                          .beams = call.optional_input(9)},
+                         false);
 }
 
 // The number of elements that the cache of cosines turns.
@@ -267,6 +346,7 @@ constexpr Converter kConverters[] = {
     {"Attention", standard_attention},
     {"LinearAttention", linear_attention},
     {"com.microsoft.Attention", attention},
+    {"com.microsoft.DecoderMaskedMultiHeadAttention", decoder_masked_attention},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
     {"com.microsoft.QAttention", quantized_attention},
     {"com.microsoft.RotaryEmbedding", rotary_embedding},

@@ -1,6 +1,8 @@
 // ONNX Runtime's operators on weights that are quantised in blocks, which become constants encoded so.
 
-#include "formats/onnx/converters.hpp"
+#include "formats/onnx/converters/blocked_weights.hpp"
+
+#include "formats/onnx/converters/sizes.hpp"
 #include "graph/convert.hpp"
 #include "graph/derived_constants.hpp"
 
@@ -58,14 +60,15 @@ ConstantPtr narrow_elements(Call& call, const Constant& bytes, DType dtype, cons
                          divide_up(checked_mul(shape.back(), dtype_bits(dtype)), 8));
 }
 
-// With the scales at input 2 and any zero points at input 3. `is_packed` says that the codes came packed in
-// bytes: so do the zero points then, and their default is the middle of the range.
-ValueId encoded_weights(Call& call, const ConstantPtr& codes, int axis, int64_t block_size, bool is_packed) {
+// `is_packed` says that the codes came packed in bytes: so do the zero points then, and their default is the
+// middle of the range.
+ValueId encoded_weights(Call& call, const ConstantPtr& codes, int axis, int64_t block_size, bool is_packed,
+                        size_t scales_input = 2, size_t zero_points_input = 3) {
   require(block_size > 0, "block_size is {}", block_size);
   require(codes->count() > 0, "there are no weights");
   const DType dtype = codes->dtype();
   const Shape entries = shape_of_blocks(codes->shape(), axis, block_size);
-  const ConstantPtr scales = constant_input(call, 2);
+  const ConstantPtr scales = constant_input(call, scales_input);
   require(scales->count() == element_count(entries), "there are {} scales for {} blocks", scales->count(),
           entries);
   Blocks blocks{.codes = codes,
@@ -74,11 +77,14 @@ ValueId encoded_weights(Call& call, const ConstantPtr& codes, int axis, int64_t 
                 .axis = axis,
                 .block_size = block_size};
   require(are_finite(*blocks.scales), "a scale is not a finite number");
-  if (call.optional_input(3) != kNone) {
-    const ConstantPtr given = constant_input(call, 3);
+  if (call.optional_input(zero_points_input) != kNone) {
+    const ConstantPtr given = constant_input(call, zero_points_input);
     require(is_packed || (given->dtype() == dtype && given->count() == scales->count()),
             "the zero points are {} {}, for {} blocks of {}", given->dtype(), given->shape(), entries, dtype);
-    blocks.zero_points = is_packed ? narrow_elements(call, *given, dtype, entries) : reshaped(given, entries);
+    // Experts whose columns are one block each have them packed along the columns.
+    const bool by_column = entries.size() == 3 && entries[2] == 1 && given->shape().size() == 2;
+    const Shape rows(entries.begin(), entries.end() - (by_column ? 1 : 0));
+    blocks.zero_points = reshaped(is_packed ? narrow_elements(call, *given, dtype, rows) : given, entries);
   }
   return call.draft().builder.constant(std::make_shared<Constant>(std::move(blocks)));
 }
@@ -144,12 +150,108 @@ Values gather_block_quantized(Call& call) {
                     call.dtype(call.input(2)))};
 }
 
+// Rows of bytes in one of GGUF's formats, which the attribute gives by its number there.
+ValueId unpacked_rows(Call& call, ValueId rows, int64_t size) {
+  constexpr std::pair<int64_t, DType> kFloats[] = {
+      {0, DType::kFloat32}, {1, DType::kFloat16}, {30, DType::kBfloat16}};
+  constexpr std::pair<int64_t, const char*> kBlocks[] = {
+      {2, "gguf:q4_0"},  {6, "gguf:q5_0"},    {8, "gguf:q8_0"},    {13, "gguf:q5_k"},
+      {14, "gguf:q6_k"}, {20, "gguf:iq4_nl"}, {23, "gguf:iq4_xs"}, {42, "gguf:q2_0"}};
+  const int64_t number = call.int_attribute("packed_type");
+  for (const auto& [own, dtype] : kFloats) {
+    if (own != number) continue;
+    const ValueId bytes =
+        reshaped_to(call, rows, {call.size(rows, 0), call.integers({size, dtype_size(dtype)})});
+    return call.op(Op::kRegroupBytes, {bytes}, {{"to", static_cast<int64_t>(dtype)}});
+  }
+  for (const auto& [own, format] : kBlocks) {
+    if (own == number)
+      return call.op(Op::kDequantizePacked, {rows}, {{"format", format}, {"row_size", size}});
+  }
+  unsupported("the packed_type {} is not supported", number);
+}
+
+// An index outside the table stands for its first row.
+Values gather_packed(Call& call) {
+  const int64_t size = call.int_attribute("K");
+  require(size > 0, "K is {}", size);
+  const ValueId table = call.input(0);
+  const ValueId given = call.cast(call.flattened(call.input(1)), DType::kInt64);
+  const ValueId zero = call.integer(0);
+  const ValueId inside = call.op(Op::kAnd, {call.op(Op::kGreaterOrEqual, {given, zero}),
+                                            call.op(Op::kLess, {given, call.size(table, 0)})});
+  const ValueId rows = unpacked_rows(call, call.gather(table, call.where(inside, given, zero)), size);
+  return {reshaped_to(call, call.cast(rows, call.dtype_attribute("output_dtype", DType::kBfloat16)),
+                      {call.shape(call.input(1)), call.integers({size})})};
+}
+
+// The numbers that bitsandbytes' codes stand for, in units of their block's largest weight.
+Reals levels_of(int64_t quant_type) {
+  require(quant_type == 0 || quant_type == 1, "quant_type is {}", quant_type);
+  if (quant_type == 1) {
+    // NF4's are quantiles of a normal distribution.
+    return {-1,
+            -0.696192801,
+            -0.5250730515,
+            -0.3949174881,
+            -0.2844413817,
+            -0.1847734302,
+            -0.09105003625,
+            0,
+            0.07958029956,
+            0.1609302014,
+            0.2461123019,
+            0.3379152417,
+            0.4407098293,
+            0.5626170039,
+            0.7229568362,
+            1};
+  }
+  Reals levels;
+  for (const double sign : {1, -1}) {
+    for (const double size : {0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0}) levels.push_back(sign * size / 12);
+  }
+  return levels;
+}
+
+Values matmul_bnb4(Call& call) {
+  call.disregard("training_mode");
+  const ValueId a = call.input(0);
+  const ValueId product =
+      call.op(Op::kSpare11,
+              {call.op(Op::kFlatten, {call.widened(a)}, {{"axis", int64_t{-1}}}),
+               call.flattened(call.input(1)), call.flattened(call.widened(call.input(2)))},
+              {{"rows", call.int_attribute("N")},
+               {"columns", call.int_attribute("K")},
+               {"block_size", call.int_attribute("block_size")},
+               {"levels", levels_of(call.int_attribute("quant_type"))},
+               {"transpose_b", call.int_attribute("transB", 1)}});
+  return {call.cast(reshaped_to(call, product, {leading_sizes(call, a, 1), call.size(product, 1)}),
+                    call.dtype(a))};
+}
+
 constexpr Converter kConverters[] = {
     {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+    {"com.microsoft.GatherPacked", gather_packed},
+    {"com.microsoft.MatMulBnb4", matmul_bnb4},
     {"com.microsoft.MatMulNBits", matmul_n_bits},
 };
 
 }  // namespace
+
+ValueId quantized_experts(Call& call, const ExpertInputs& inputs, int64_t bits, int64_t block_size) {
+  const ConstantPtr bytes = constant_input(call, inputs.codes);
+  const DType dtype = unsigned_type(bits);
+  Shape shape = bytes->shape();
+  require(shape.size() == 3, "input {} has shape {}, not 3 axes", inputs.codes, shape);
+  shape[2] = checked_mul(shape[2], 8 / bits);
+  // The scales tell the size of the blocks too, and some files leave it to them.
+  const TensorType scales = call.type(call.input(inputs.scales));
+  if (block_size <= 0)
+    block_size = shape[2] / (scales.rank() == 3 ? std::max<int64_t>(scales.shape[2], 1) : 1);
+  return encoded_weights(call, narrow_elements(call, *bytes, dtype, shape), 2, block_size, true,
+                         inputs.scales, inputs.zero_points);
+}
 
 std::span<const Converter> blocked_weights_converters() { return kConverters; }
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "formats/onnx/converters.hpp"
+#include "formats/onnx/converters/ragged_batch.hpp"
 #include "ops/geometry/linear_attention.hpp"
 
 namespace marquet::onnx {
@@ -42,7 +42,7 @@ struct Convolved {
 };
 
 // A depthwise Conv over the past samples and the new ones, which are batch x channels x time.
-Convolved convolve_causally(Call& call, ValueId x, ValueId past) {
+Convolved convolve_causally(Call& call, ValueId x, ValueId bias, ValueId past) {
   const ValueId weights = call.input(1);
   require(call.rank(weights) == 3, "the weights have shape {}, not 3 axes", call.type(weights).shape);
   const int64_t channels = std::max(call.known_size(weights, 0), call.known_size(x, 1));
@@ -67,9 +67,8 @@ Convolved convolve_causally(Call& call, ValueId x, ValueId past) {
   const ValueId spare = at_least_zero(call, call.sub(call.integers({1}), call.size(x, 2)));
   const bool may_be_empty = call.known_size(x, 2) <= 0;
   const ValueId signal = may_be_empty ? call.concat({samples, zeros(spare)}, 2) : samples;
-  ValueId y =
-      call.op(Op::kConv, {call.widened(signal), call.widened(weights), call.widened(call.optional_input(2))},
-              {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
+  ValueId y = call.op(Op::kConv, {call.widened(signal), call.widened(weights), call.widened(bias)},
+                      {{"group", std::max<int64_t>(channels, 1)}, {"dilations", Ints{dilation}}});
   if (const std::string_view activation = call.text_attribute("activation", "none"); activation != "none") {
     require(activation == "silu" || activation == "swish", "there is no activation {}", Quoted{activation});
     y = call.op(Op::kSwish, {y});
@@ -82,12 +81,8 @@ Convolved convolve_causally(Call& call, ValueId x, ValueId past) {
 
 Values causal_convolution(Call& call) {
   const ValueId x = call.input(0);
-  const Convolved convolved = convolve_causally(call, x, call.optional_input(3));
+  const Convolved convolved = convolve_causally(call, x, call.optional_input(2), call.optional_input(3));
   return {convolved.result, from(call, convolved.samples, 2, call.size(x, 2))};
-}
-
-ValueId reshaped_to(Call& call, ValueId x, Values sizes) {
-  return call.op(Op::kReshape, {x, call.concat(std::move(sizes))}, {{"allowzero", int64_t{1}}});
 }
 
 // With `channels_last`, tensors are batch x time x any number of axes of channels.
@@ -109,20 +104,30 @@ Values microsoft_causal_convolution(Call& call) {
   const auto as_given = [&](ValueId y) {
     if (!channels_last) return y;
     y = call.move_axis(y, -2, -1);
-    return reshaped_to(call, y,
-                       {call.op(Op::kShape, {y}, {{"end", int64_t{-1}}}),
-                        call.op(Op::kShape, {call.input(0)}, {{"start", int64_t{2}}})});
+    return reshaped_to(
+        call, y, {leading_sizes(call, y, 1), call.op(Op::kShape, {call.input(0)}, {{"start", int64_t{2}}})});
   };
   const int64_t window = state_window(call);
   const ValueId x = channels_first(call.input(0));
-  const auto [result, samples, history] =
-      convolve_causally(call, x, channels_first(latest_state(call, call.optional_input(3), window)));
+  const auto [result, samples, history] = convolve_causally(
+      call, x, call.optional_input(2), channels_first(latest_state(call, call.optional_input(3), window)));
   const ValueId tokens = call.size(x, 2);
   if (window == 0) return {as_given(result), as_given(from(call, samples, 2, tokens))};
   const ValueId skipped = at_least_zero(call, call.shifted(tokens, static_cast<double>(-window)));
   const ValueId starts = call.add(call.range(call.sub(tokens, skipped)), call.shifted(skipped, 1));
   const ValueId states = call.gather(samples, call.add(call.unsqueeze(starts, {1}), call.range(history)), 2);
   return {as_given(result), as_given(windowed(call, call.move_axis(states, 2, 0), window))};
+}
+
+Values ragged_causal_convolution(Call& call) {
+  call.refuse_unless_zero("state_update_capacity");
+  call.disregard("delta_offset group_size");
+  const RaggedBatch batch(call, call.input(2));
+  const auto [result, samples, history] = convolve_causally(
+      call, call.move_axis(batch.padded(call.input(0)), 2, 1), call.optional_input(3), call.input(4));
+  const ValueId kept = call.op(Op::kGather, {samples, call.add(batch.lengths(), call.range(history))},
+                               {{"axis", int64_t{2}}, {"batch_dims", int64_t{1}}});
+  return {batch.joined(call.move_axis(result, 1, 2)), kept};
 }
 
 // Gives each of the heads that share x's last axis `times` times in a row.
@@ -188,6 +193,110 @@ Values microsoft_linear_attention(Call& call) {
   return {call.concat({early[0], late[0]}, 1), windowed(call, call.move_axis(late[2], 1, 0), window)};
 }
 
+// The logarithm of what is left of the state after each token: batch x tokens x heads x (1 or rows).
+ValueId delta_net_decay(Call& call, ValueId decay) {
+  const std::string_view activation = call.text_attribute("gate_activation", "none");
+  const double lower_bound = call.float_attribute("gate_lower_bound", -5);
+  if (activation == "none" || decay == kNone) return decay;
+  const auto by_head = [&](size_t input) {
+    return call.op(Op::kReshape,
+                   {call.input(input), call.concat({call.size(decay, 2), call.integers({-1})})});
+  };
+  const ValueId rates = call.op(Op::kExp, {by_head(7)});
+  decay = call.add(decay, by_head(8));
+  if (activation == "softplus" || activation == "qwen")
+    return call.mul(call.op(Op::kSoftplus, {decay}), call.op(Op::kNeg, {rates}));
+  require(activation == "sigmoid" || activation == "kda", "there is no gate_activation {}",
+          Quoted{activation});
+  return call.scaled(call.op(Op::kSigmoid, {call.mul(decay, rates)}), lower_bound);
+}
+
+// Linear attention on operands that have an axis for the heads, with states that are transposed. The tokens
+// have two axes, or one in which the sequences follow each other.
+Values gated_delta_net(Call& call) {
+  using namespace linear_attention;
+  call.disregard("chunk_size");
+  call.refuse_unless_zero("state_update_capacity");
+  const ValueId x = call.input(0);
+  const ValueId past = call.optional_input(6);
+  const bool is_fused = call.optional_input(1) == kNone;
+  const bool has_batch = call.rank(x) == (is_fused ? 3 : 4);
+  std::optional<RaggedBatch> ragged;
+  if (!has_batch && call.optional_input(3) != kNone) ragged.emplace(call, call.input(3));
+  // As batch x tokens x width.
+  const auto operand = [&](size_t input) {
+    const ValueId given = call.widened(call.optional_input(input));
+    if (given == kNone) return kNone;
+    const ValueId rows = call.op(Op::kFlatten, {given}, {{"axis", int64_t{has_batch ? 2 : 1}}});
+    if (ragged) return ragged->padded(rows);
+    const ValueId batch = call.size(has_batch ? x : call.input(6), 0);
+    const ValueId tokens = has_batch ? call.size(x, 1) : call.div(call.size(x, 0), batch);
+    return reshaped_to(call, rows, {batch, tokens, call.size(rows, 1)});
+  };
+  const auto size_of = [&](size_t input, int64_t axis, int64_t state_axis) {
+    int64_t size = is_fused ? kUnknown : call.known_size(call.input(input), axis);
+    if (size == kUnknown && past != kNone) size = call.known_size(past, state_axis);
+    if (size == kUnknown) unsupported("the heads and their sizes must be known before a run");
+    require(size > 0, "there are no heads, or they are empty");
+    return size;
+  };
+  const int64_t states = size_of(2, -2, 1);
+  const int64_t rows = size_of(0, -1, 3);
+  Values inputs{operand(0), operand(1), operand(2)};
+  int64_t keys = call.known_size(x, is_fused ? -1 : -2);
+  if (keys == kUnknown) unsupported("the number of query heads must be known before a run");
+  if (is_fused) {
+    const int64_t values = checked_mul(states, size_of(2, -1, 2));
+    const int64_t width = (keys - values) / 2;
+    keys = width / rows;
+    inputs = call.op_with_outputs(3, Op::kSplit, {inputs[0], call.integers({width, width, values})},
+                                  {{"axis", int64_t{2}}});
+  }
+  const auto by_head = [&](ValueId y, int64_t heads) {
+    if (y == kNone) return y;
+    const ValueId count = call.integers({heads});
+    return reshaped_to(call, y, {leading_sizes(call, y, 1), count, call.div(call.size(y, 2), count)});
+  };
+  const auto joined_heads = [&](ValueId y) {
+    if (y == kNone) return y;
+    return reshaped_to(call, y, {leading_sizes(call, y, 2), call.mul(call.size(y, 2), call.size(y, 3))});
+  };
+  require(keys > 0, "there are no query heads");
+  if (call.flag("qk_l2_norm")) {
+    constexpr double kEpsilon = 1e-12;
+    const auto count = static_cast<double>(rows);
+    for (const Input input : {kQuery, kKey}) {
+      const ValueId scaled =
+          call.op(Op::kRMSNormalization,
+                  {by_head(inputs[input], keys), call.scalar(DType::kFloat32, 1 / std::sqrt(count))},
+                  {{"epsilon", kEpsilon / count}});
+      inputs[input] = joined_heads(scaled);
+    }
+  }
+  inputs.resize(kInputs, kNone);
+  if (past != kNone) inputs[kPast] = call.transpose(past, {0, 1, 3, 2});
+  inputs[kDecay] = joined_heads(delta_net_decay(call, by_head(operand(4), states)));
+  inputs[kBeta] = operand(5);
+  const std::string_view activation = call.text_attribute("beta_activation", "none");
+  require(activation == "none" || activation == "sigmoid", "there is no beta_activation {}",
+          Quoted{activation});
+  if (activation == "sigmoid" && inputs[kBeta] != kNone)
+    inputs[kBeta] = call.op(Op::kSigmoid, {inputs[kBeta]});
+  // Without a key or a decay, padding leaves the state as it is.
+  for (const Input input : {kKey, kDecay}) {
+    if (ragged && inputs[input] != kNone) inputs[input] = ragged->zeroed(inputs[input]);
+  }
+  Attributes attributes = call.attributes("scale update_rule");
+  attributes.insert(attributes.end(),
+                    {{"q_num_heads", keys}, {"kv_num_heads", keys}, {"v_num_heads", states}});
+  const Values results = call.op_with_outputs(2, Op::kLinearAttention, inputs, attributes);
+  const ValueId heads = call.integers({states});
+  const ValueId y = reshaped_to(
+      call, ragged ? ragged->joined(results[0]) : results[0],
+      {leading_sizes(call, x, is_fused ? 1 : 2), heads, call.div(call.size(results[0], 2), heads)});
+  return {call.cast(y, call.dtype(x)), call.transpose(results[1], {0, 1, 3, 2})};
+}
+
 Values linear_attention_gate(Call& call) {
   const DType dtype = call.dtype(call.input(0));
   const ValueId steps = call.op(Op::kSoftplus, {call.add(call.widened(call.input(0)), call.input(1))});
@@ -206,8 +315,7 @@ Values gated_rms_normalization(Call& call) {
   const ValueId scale = call.widened(call.input(1));
   const ValueId head_size = call.size(scale, 0);
   const ValueId heads = reshaped_to(
-      call, call.widened(x),
-      {call.op(Op::kShape, {x}, {{"end", int64_t{-1}}}), call.div(call.size(x, -1), head_size), head_size});
+      call, call.widened(x), {leading_sizes(call, x, 1), call.div(call.size(x, -1), head_size), head_size});
   const ValueId normalized =
       call.op(Op::kRMSNormalization, {heads, scale}, {{"epsilon", call.float_attribute("epsilon", 1e-5F)}});
   const ValueId gate =
@@ -221,9 +329,11 @@ constexpr Converter kConverters[] = {
     {"CausalConvWithState", causal_convolution},
     {"com.microsoft.CausalConvWithState", microsoft_causal_convolution},
     {"com.microsoft.GatedAdd", gated_add},
+    {"com.microsoft.GatedDeltaNet", gated_delta_net},
     {"com.microsoft.GatedRMSNorm", gated_rms_normalization},
     {"com.microsoft.LinearAttention", microsoft_linear_attention},
     {"com.microsoft.LinearAttentionGate", linear_attention_gate},
+    {"com.microsoft.VarlenCausalConvWithState", ragged_causal_convolution},
 };
 
 }  // namespace

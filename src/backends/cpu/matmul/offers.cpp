@@ -1,0 +1,16 @@
+#include "backends/cpu/common/lowerers.hpp"
+
+namespace marquet::cpu {
+
+Lowerer lower_codebook_matmul;
+Lowerer lower_grouped_matmul;
+
+std::span<const Offer> matmul_offers() {
+  static constexpr Offer kOffers[] = {
+      {Op::kSpare11, lower_codebook_matmul},
+      {Op::kGroupedMatMul, lower_grouped_matmul},
+  };
+  return kOffers;
+}
+
+}  // namespace marquet::cpu
