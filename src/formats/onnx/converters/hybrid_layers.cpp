@@ -263,13 +263,15 @@ Values gated_delta_net(Call& call) {
   };
   require(keys > 0, "there are no query heads");
   if (call.flag("qk_l2_norm")) {
-    constexpr double kEpsilon = 1e-12;
+    // As in ONNX Runtime's kernel, where the bounded gate has the larger one.
+    const std::string_view gate = call.text_attribute("gate_activation");
+    const double epsilon = gate == "sigmoid" || gate == "kda" ? 1e-6 : 1e-12;
     const auto count = static_cast<double>(rows);
     for (const Input input : {kQuery, kKey}) {
       const ValueId scaled =
           call.op(Op::kRMSNormalization,
                   {by_head(inputs[input], keys), call.scalar(DType::kFloat32, 1 / std::sqrt(count))},
-                  {{"epsilon", kEpsilon / count}});
+                  {{"epsilon", epsilon / count}});
       inputs[input] = joined_heads(scaled);
     }
   }
