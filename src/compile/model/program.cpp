@@ -106,13 +106,19 @@ void find_lifetimes(Program& program) {
 }
 
 void simplify_for(Graph& graph, bool is_sensitive, const Compiler& compiler) {
-  // As the first backend that accepts the node has it.
-  const auto wants_float32 = [&](const Node& node) {
+  const auto first_to_accept = [&](const Node& node) -> const Backend* {
     for (const ChosenBackend& chosen : compiler.backends) {
-      if (chosen.backend && chosen.backend->refusal(graph, node).empty())
-        return chosen.backend->prefers_float32();
+      if (chosen.backend && chosen.backend->refusal(graph, node).empty()) return chosen.backend.get();
     }
-    return false;
+    return nullptr;
+  };
+  const auto wants_float32 = [&](const Node& node) {
+    const Backend* backend = first_to_accept(node);
+    return backend != nullptr && backend->prefers_float32();
+  };
+  // `reference` keeps an Einsum whole, and so does a plugin that accepts it.
+  const auto wants_parts = [&](const Node& node) {
+    return first_to_accept(node) == nullptr || wants_float32(node);
   };
   // A backend that prefers float32 takes its constants in any encoding.
   const bool reads_encodings = std::ranges::all_of(compiler.backends, [](const ChosenBackend& chosen) {
@@ -120,7 +126,7 @@ void simplify_for(Graph& graph, bool is_sensitive, const Compiler& compiler) {
   });
   verify_in_debug_builds(graph);
   simplify(graph, is_sensitive, compiler.options.limits,
-           {.wants_float32 = wants_float32, .reads_encodings = reads_encodings});
+           {.wants_float32 = wants_float32, .wants_parts = wants_parts, .reads_encodings = reads_encodings});
   verify_in_debug_builds(graph);
 }
 

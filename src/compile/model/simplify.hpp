@@ -11,6 +11,8 @@ namespace marquet {
 struct Preferences {
   // Whether a node of 16-bit floats should become float32.
   std::function<bool(const Node&)> wants_float32;
+  // Whether an Einsum should become the products that it stands for.
+  std::function<bool(const Node&)> wants_parts;
   // Whether weights in blocks should be encoded float32 constants, and not quantised integers.
   bool reads_encodings = false;
 };

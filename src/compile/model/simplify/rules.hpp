@@ -58,6 +58,9 @@ bool unwrap_row_addition(Rewriter& rewriter, Node& node);
 // widening.cpp: a sweep, which says whether it changed anything.
 bool widen_halves(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
 
+// einsums.cpp: likewise.
+bool split_einsums(Rewriter& rewriter, const std::function<bool(const Node&)>& is_wanted);
+
 // blocks.cpp
 // A sweep that gives MatMul and Gather quantised integers in place of constants that are encoded in blocks.
 void spell_out_blocks(Rewriter& rewriter);

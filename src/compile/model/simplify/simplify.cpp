@@ -104,6 +104,7 @@ void simplify(Graph& graph, bool is_sensitive, const Limits& limits, const Prefe
   tidy(rewriter);
   tie_tables(rewriter);
   if (widen_halves(rewriter, preferences.wants_float32)) tidy(rewriter);
+  if (split_einsums(rewriter, preferences.wants_parts)) tidy(rewriter);
   settle_quantized_weights(rewriter, preferences.reads_encodings);
   quantize_operands(rewriter);
   fold_and_recognize(rewriter);
