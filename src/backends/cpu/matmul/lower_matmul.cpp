@@ -7,6 +7,7 @@
 #include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/matmul/matmul_step.hpp"
 #include "backends/cpu/matmul/product_operands.hpp"
+#include "backends/cpu/matmul/typed_multipliers.hpp"
 #include "ops/geometry/windows.hpp"
 
 namespace marquet::cpu {
@@ -20,9 +21,10 @@ using Role = MatMulRecipe::Role;
 class Guards {
  public:
   enum Condition : uint8_t {
-    kFewRows,      // Too few to repay packing b.
-    kFewPanels,    // Reading a's depth with a stride costs less than transposing it first.
-    kShortMatrix,  // Large weights would be read again for every few rows.
+    kFewRows,       // Too few to repay packing b.
+    kFewPanels,     // Reading a's depth with a stride costs less than transposing it first.
+    kShortMatrix,   // Large weights would be read again for every few rows.
+    kTinyMatrices,  // There are many, and starting each would take longer than multiplying it.
     kConditions,
   };
 
@@ -43,9 +45,21 @@ class Guards {
   bool is_met(Condition condition, const MatMulSizes& sizes) const {
     constexpr int64_t kMostVectorRows = 2;
     constexpr int64_t kMostStridedPanels = 4;
+    if (condition == kTinyMatrices) return are_tiny(sizes);
     if (condition == kFewRows) return sizes.rows_per_b <= kMostVectorRows;
     return condition == kFewPanels ? sizes.columns <= kMostStridedPanels * panel_
                                    : sizes.rows < kLeastBlockRows;
+  }
+
+  static bool are_tiny(const MatMulSizes& sizes) {
+    constexpr int64_t kLeastMatrices = 16;
+    // Of multiply-adds on four columns, or on the one to three that are left over.
+    constexpr double kMostSteps = 128;
+    constexpr int64_t kMostDotDepth = 1024;
+    if (sizes.b_matrices < kLeastMatrices) return false;
+    if (sizes.rows_per_b == 1 && sizes.columns == 1) return sizes.depth <= kMostDotDepth;
+    const int64_t strips = sizes.columns / 4 + sizes.columns % 4;
+    return static_cast<double>(sizes.rows_per_b) * static_cast<double>(sizes.depth * strips) <= kMostSteps;
   }
 
   int64_t panel_;
@@ -67,6 +81,15 @@ int inner_axis(const Lowering& lowering, ValueId value, const MatrixAxes& axes) 
       return order[place];
   }
   return axes.column;
+}
+
+bool is_typed(const Lowering& lowering, const Node& node) {
+  const DType dtype = lowering.type(node.outputs[0]).dtype;
+  const auto is_plain = [&](ValueId value) {
+    return value == kNone || (lowering.type(value).dtype == dtype && !lowering.type(value).quantization);
+  };
+  return node.op == Op::kMatMul && node.text("quantize_input").empty() && has_typed_multipliers(dtype) &&
+         is_plain(node.outputs[0]) && std::ranges::all_of(node.inputs, is_plain);
 }
 
 // Makes one step. Each lower_ function returns false for what it can't do, and has then added nothing.
@@ -98,7 +121,20 @@ class MatMulLowering {
     return read_bias() && finish(true);
   }
 
+  // For float64 and wide integers.
+  bool lower_typed() {
+    const bool is_constant = lowering_.constant(b_) != nullptr;
+    const bool in_place = guards_.choose(Guards::kTinyMatrices, sizes_) ||
+                          (!is_constant && guards_.choose(Guards::kFewRows, sizes_));
+    return finish_typed(in_place ? in_place_multiplier(target_, lowering_.type(a_).dtype)
+                                 : typed_multiplier(lowering_, target_, b_matrices()));
+  }
+
   bool lower_floats() {
+    if (is_all_f32(lowering_, node_) && node_.text("quantize_input").empty() &&
+        guards_.choose(Guards::kTinyMatrices, sizes_)) {
+      return finish_typed(in_place_multiplier(target_, DType::kFloat32));
+    }
     const bool constant_b =
         lowering_.constant(b_) != nullptr && (is_f32(lowering_, b_) || lowering_.type(b_).quantization);
     const std::optional<QuantParams> a = quant_params_of(lowering_, a_);
@@ -149,7 +185,8 @@ class MatMulLowering {
     if (a.row >= 0) c.row = axis++;
     if (b.column >= 0) c.column = axis;
     // A matrix times a column is that column, as a row, times the transposed matrix.
-    if (is_all_f32(lowering_, node_) && size_at(shape(b_), b.column) == 1 && size_at(shape(a_), a.row) > 1) {
+    if ((is_all_f32(lowering_, node_) || is_typed(lowering_, node_)) && size_at(shape(b_), b.column) == 1 &&
+        size_at(shape(a_), a.row) > 1) {
       std::swap(a_, b_);
       std::swap(a, b);
       for (MatrixAxes* axes : {&a, &b, &c}) *axes = axes->transposed();
@@ -166,6 +203,18 @@ class MatMulLowering {
             .depth = sizes_.depth,
             .columns = sizes_.columns,
             .transposed = axes.row >= 0 && axes.column >= 0 && axes.column < axes.row};
+  }
+
+  // The node's own bias is the addend, and nothing is fused.
+  bool finish_typed(MultiplierPtr multiplier) {
+    recipe_->multiplier = std::move(multiplier);
+    group_.cut(Kind::kCast);
+    bias_as_residual_ = node_.input(2);
+    if (bias_as_residual_ != kNone) {
+      const AxisMask varies = varying_axes(shape(bias_as_residual_), lowering_.type(group_.result).rank());
+      recipe_->spreads_residual = (varies & axis_bit(operand(Role::kC).axes.column)) == 0;
+    }
+    return finish(true);
   }
 
   // A bias that is not one for each column is added as a residual.
@@ -317,6 +366,7 @@ bool lower_matmul(Lowering& lowering, const Target& target, const ProductGroup& 
   if ((is_half(lowering, target, given.input) || is_half(lowering, target, given.result)) &&
       matmul_reads_halves(lowering, given))
     return MatMulLowering(lowering, target, given, {}).lower_halves();
+  if (is_typed(lowering, node)) return MatMulLowering(lowering, target, given, {}).lower_typed();
   ProductGroup group = given;
   const std::optional<QuantizedEpilogue> result = take_quantized_epilogue(lowering, group);
   if (!result) return false;

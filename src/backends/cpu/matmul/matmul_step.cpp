@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <vector>
 
+#include "backends/cpu/common/nest.hpp"
 #include "base/os/float_mode.hpp"
 
 namespace marquet::cpu {
@@ -28,6 +30,8 @@ class MatMulKernel final : public Kernel {
     blocking_ = choose_blocking(traits.problem({sizes.rows_per_b, sizes.columns}, sizes.depth),
                                 shares_batch_ ? 1 : threads_worth(each, threads_));
     if (!shares_batch_) threads_ = blocking_.threads;
+    in_runs_ = traits.takes_batches && shares_batch_;
+    if (in_runs_) blocking_ = {.rows = sizes.rows_per_b, .columns = sizes.columns, .threads = 1};
     packed_bytes_ = multiplier.packed_bytes(sizes.depth, sizes.columns);
     if (multiplier.weights() == nullptr) packed_bytes_ = round_up(packed_bytes_, kScratchBytes);
     const Extent block{std::min(blocking_.rows, sizes.rows_per_b),
@@ -62,7 +66,10 @@ class MatMulKernel final : public Kernel {
   }
 
   void run(const Frame& frame) const override {
-    const SubnormalsAsZeros flushing;
+    // Subnormal float64s cost as much, but whoever computes in that type wants them.
+    std::optional<SubnormalsAsZeros> flushing;
+    if (recipe_->operands[Role::kC].element_bytes != sizeof(double)) flushing.emplace();
+    if (in_runs_) return multiply_runs(frame);
     Threads(shares_batch_ ? threads_ : 1).for_each(sizes_.b_matrices, [&](int64_t index, int worker) {
       multiply_by_one_b(frame, index, worker);
     });
@@ -118,17 +125,39 @@ class MatMulKernel final : public Kernel {
     return offsets;
   }
 
+  // The unpacked matrix of b at these offsets, or a constant's packed one.
+  StoredMatrix b_at(const Frame& frame, const Strides& offsets) const {
+    const uint8_t* data = recipe_->multiplier->weights();
+    if (data == nullptr) data = frame.input<uint8_t>(recipe_->operands[Role::kB].index);
+    return {.data = data + offsets[Role::kB],
+            .row_stride = row_strides_[Role::kB],
+            .column_stride = b_column_stride_};
+  }
+
+  // Each block is a run of products along the innermost batch axis.
+  void multiply_runs(const Frame& frame) const {
+    share_out(threads_, sizes_.b_matrices * matrices_per_b_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t count = 0; begin < end; begin += count) {
+        count = std::min(end - begin, axes_[0].size - begin % axes_[0].size);
+        const Strides offsets = offsets_of(begin);
+        MatMulBlock block = block_at(frame, b_at(frame, offsets), offsets, 0, 0);
+        const Strides& next = axes_[0].strides;
+        block.count = count;
+        block.a.matrix_stride = next[Role::kA];
+        block.b.matrix_stride = next[Role::kB];
+        block.addend.matrix_stride = next[Role::kResidual];
+        block.c_matrix_stride = next[Role::kC];
+        recipe_->multiplier->multiply(block);
+      }
+    });
+  }
+
   void multiply_by_one_b(const Frame& frame, int64_t index, int first_worker) const {
     const Multiplier& multiplier = *recipe_->multiplier;
     const Threads team(blocking_.threads);
     uint8_t* const scratch = workers_at_ + worker_bytes_ > 0 ? frame.scratch<uint8_t>() : nullptr;
-    const bool computed = multiplier.weights() == nullptr;
-    StoredMatrix b{
-        .data = computed ? frame.input<uint8_t>(recipe_->operands[Role::kB].index) : multiplier.weights(),
-        .row_stride = row_strides_[Role::kB],
-        .column_stride = b_column_stride_};
-    b.data += offsets_of(index * matrices_per_b_)[Role::kB];
-    if (computed && packed_bytes_ > 0) {
+    StoredMatrix b = b_at(frame, offsets_of(index * matrices_per_b_));
+    if (multiplier.weights() == nullptr && packed_bytes_ > 0) {
       uint8_t* const packed = scratch + first_worker * packed_bytes_;
       multiplier.pack(frame, b, {sizes_.depth, sizes_.columns}, packed, team);
       b = {.data = packed};
@@ -136,14 +165,21 @@ class MatMulKernel final : public Kernel {
     const int64_t row_blocks = divide_up(sizes_.rows, blocking_.rows);
     const int64_t down = matrices_per_b_ * row_blocks;
     team.for_each(down * divide_up(sizes_.columns, blocking_.columns), [&](int64_t task, int worker) {
-      multiply_block(frame, b, offsets_of(index * matrices_per_b_ + task % down / row_blocks),
-                     task % row_blocks * blocking_.rows, task / down * blocking_.columns,
-                     scratch + workers_at_ + (first_worker + worker) * worker_bytes_);
+      MatMulBlock block = block_at(frame, b, offsets_of(index * matrices_per_b_ + task % down / row_blocks),
+                                   task % row_blocks * blocking_.rows, task / down * blocking_.columns);
+      uint8_t* const own = scratch + workers_at_ + (first_worker + worker) * worker_bytes_;
+      block.scratch = own + prepared_bytes_;
+      if (prepared_bytes_ > 0) {
+        multiplier.prepare(block.a.rows<const float>(), block.rows, own);
+        block.a = {.data = own};
+      }
+      multiplier.multiply(block);
     });
   }
 
-  void multiply_block(const Frame& frame, const StoredMatrix& b, const Strides& offsets, int64_t row,
-                      int64_t column, uint8_t* scratch) const {
+  // All but its scratch. A float32 residual with one value for each row is spread over the result.
+  MatMulBlock block_at(const Frame& frame, const StoredMatrix& b, const Strides& offsets, int64_t row,
+                       int64_t column) const {
     const MatMulRecipe& recipe = *recipe_;
     const auto start = [&](Role role, int64_t first_column) {
       return offsets[role] + row * row_strides_[role] + first_column * recipe.operands[role].element_bytes;
@@ -171,14 +207,14 @@ class MatMulKernel final : public Kernel {
                                            .late_residual = {}}
                                       .from(0, column),
                       .quantized_residual = {},
-                      .scratch = scratch + prepared_bytes_};
+                      .scratch = nullptr};
     block.a.column_stride = a_depth_stride_;
-    if (prepared_bytes_ > 0) {
-      recipe.multiplier->prepare(block.a.rows<const float>(), block.rows, scratch);
-      block.a = {.data = scratch};
-    }
     block.epilogue.late_residual = input(Role::kLateResidual, column).rows<const float>();
-    if (recipe.operands[Role::kResidual].element_bytes == 1) {
+    if (recipe.multiplier->traits().adds_stored) {
+      block.addend = residual;
+      block.addend.column_stride =
+          recipe.spreads_residual ? 0 : recipe.operands[Role::kResidual].element_bytes;
+    } else if (recipe.operands[Role::kResidual].element_bytes == 1) {
       block.quantized_residual = residual.rows();
     } else if (recipe.spreads_residual) {
       const Rows<float> c = block.float_c();
@@ -188,13 +224,14 @@ class MatMulKernel final : public Kernel {
     } else {
       block.epilogue.residual = residual.rows<const float>();
     }
-    recipe.multiplier->multiply(block);
+    return block;
   }
 
   std::shared_ptr<const MatMulRecipe> recipe_;
   MatMulSizes sizes_;  // Once bound, `rows` includes the batch axes that are just more rows.
   int threads_ = 1;
   bool shares_batch_ = false;  // Whether each thread takes whole matrices of b, rather than a part of each.
+  bool in_runs_ = false;       // Whether it then multiplies many in one block.
   Blocking blocking_{};
   int64_t packed_bytes_ = 0;
   // Scratch holds the packed matrices of b that are in use, and then each thread's own.

@@ -20,6 +20,7 @@ struct StoredMatrix {
   const uint8_t* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+  int64_t matrix_stride = 0;  // In a block of several.
 
   template <class T = const uint8_t>
   Rows<T> rows() const {
@@ -41,6 +42,9 @@ struct MatMulBlock {
   Epilogue epilogue;                       // For float32 results.
   Rows<const uint8_t> quantized_residual;  // For those of 8 bits.
   uint8_t* scratch;                        // This thread's own.
+  StoredMatrix addend{};                   // In place of all those, for a multiplier that `adds_stored`.
+  int64_t count = 1;                       // Of evenly spaced products, for one that `takes_batches`.
+  int64_t c_matrix_stride = 0;
 
   Rows<float> float_c() const {
     return {reinterpret_cast<float*>(c.data), c.stride / int64_t{sizeof(float)}};
@@ -66,6 +70,8 @@ class Multiplier {
     bool reads_strided_columns = false;  // Of a b that is computed, whose depth is then contiguous.
     bool overwrites_residual = false;    // The result may be the very memory of the residual.
     bool reads_columns = false;          // Whether it has `read_column`.
+    bool adds_stored = false;            // Its only epilogue is an addend of the result's type.
+    bool takes_batches = false;          // A block may be several whole products. It packs nothing.
     // Names what `prepare` makes of a, which multipliers of one depth can share. Empty if it isn't needed.
     std::string prepared_form{};
 
