@@ -23,7 +23,7 @@ void QuantizedEpilogue::apply(const QuantizeKernels& kernels, Rows<uint8_t> resu
 std::optional<QuantizedEpilogue> take_quantized_epilogue(const Lowering& lowering, ProductGroup& group) {
   const Node& node = lowering.node(group.main());
   if (node.op == Op::kMatMulInteger || node.op == Op::kConvInteger) {
-    const bool casts = group.epilogue.find(Kind::kCast) != nullptr;
+    const bool casts = lowering.type(group.result).dtype == DType::kFloat32;
     return QuantizedEpilogue{.params = {.storage = casts ? Storage::kFloat32 : Storage::kInt32}};
   }
   const std::optional<QuantParams> params = quant_params_of(lowering, node.outputs[0]);

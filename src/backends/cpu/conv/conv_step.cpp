@@ -6,6 +6,8 @@ namespace marquet::cpu {
 
 int64_t ConvKernel::scratch_bytes() const {
   if (pipeline) return pipeline->scratch_bytes();
+  if (const std::optional<Requantizer>& requantizer = layers[0].requantizer)
+    return checked_add(packed_at(), requantizer->biased_bytes(requantizer->list_size()));
   return checked_add(packed_at(),
                      packs() ? checked_mul(convolver->traits().packed_floats, sizeof(float)) : 0);
 }
@@ -66,8 +68,10 @@ void ConvKernel::run_pipeline(const Frame& frame) const {
 void ConvKernel::run(const Frame& frame) const {
   if (pipeline) return run_pipeline(frame);
   if (const std::optional<Requantizer>& requantizer = layers[0].requantizer) {
-    const IntegerCall integers = requantizer->call_in(frame);
+    IntegerCall integers = requantizer->call_in(frame);
     ConvCall call = call_in(frame, 0);
+    requantizer->add_bias(frame, {0, requantizer->list_size() - kSpareLanes},
+                          call.scratch_as<uint8_t>() + packed_at(), integers);
     call.integers = &integers;
     return convolver->run(call);
   }

@@ -67,8 +67,8 @@ void measure(std::span<const int16_t> weights, int64_t filter, IntegerFilters& f
 bool fits(Chunk chunk, const ProductForm& form) {
   Chunk excess = (chunk > INT8_MAX) | (chunk < static_cast<int16_t>(form.least_weight));
   if (form.short_sums) {
-    const auto meeting = [](Chunk sizes) {
-      sizes += __builtin_shufflevector(sizes, sizes, 4, 5, 6, 7, 0, 1, 2, 3);
+    const auto meeting = [&](Chunk sizes) {
+      if (form.joins_steps) sizes += __builtin_shufflevector(sizes, sizes, 4, 5, 6, 7, 0, 1, 2, 3);
       return sizes + __builtin_bit_cast(
                          Chunk, __builtin_bit_cast(uint32_t __attribute__((vector_size(16))), sizes) >> 16);
     };
@@ -104,6 +104,7 @@ void trim(int16_t* chunk, int16_t* excess, const ProductForm& form) {
     const bool later_fits = std::abs(chunk[later] + chunk[later + 1]) <= 128;
     Room room(form);
     for (const int first : {later_fits ? later : pair, later_fits ? pair : later}) {
+      if (!form.joins_steps) room = Room(form);
       for (const int i : {first, first + 1}) {
         chunk[i] = (form.short_sums ? room : room = Room(form)).take(chunk[i]);
         excess[i] = static_cast<int16_t>(excess[i] - chunk[i]);
@@ -248,6 +249,20 @@ void append(IntegerFilters& filters, const IntegerFilters& next) {
   filters.largest_total = std::max(filters.largest_total, next.largest_total);
 }
 
+// Of a sample of the vectors of filters.
+double mean_extra_steps(const IntegerKernels& kernels, const ProductForm& form, const ConvShape& shape,
+                        const FilterSource& source) {
+  constexpr int64_t kSamples = 4;
+  Packer packer(kernels, form, shape, source);
+  const int64_t vectors = divide_up(shape.filters, kernels.lanes);
+  const int64_t samples = std::min(kSamples, vectors);
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t first = i * vectors / samples * kernels.lanes;
+    packer.pack_vector(first, shape.filters - first, nullptr, 0);
+  }
+  return static_cast<double>(packer.filters.extra_steps.size()) / static_cast<double>(samples);
+}
+
 const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, const ConvShape& shape,
                                const FilterSource& source) {
   if (size_of(input) > 1 || kernels.bytes.multiply == nullptr) return kernels.mixed;
@@ -255,17 +270,17 @@ const ProductForm& choose_form(const IntegerKernels& kernels, Storage input, con
   // Measured on Zen 3, in steps of the byte form.
   constexpr double kExtraStep = 1.45;
   constexpr double kMixedStep = 0.78;
-  constexpr int64_t kSamples = 4;
-  Packer packer(kernels, kernels.bytes, shape, source);
-  const int64_t vectors = divide_up(shape.filters, kernels.lanes);
-  const int64_t samples = std::min(kSamples, vectors);
-  for (int64_t i = 0; i < samples; ++i) {
-    const int64_t first = i * vectors / samples * kernels.lanes;
-    packer.pack_vector(first, shape.filters - first, nullptr, 0);
-  }
-  const PatchRuns mixed(shape, kernels.mixed.unit);
-  const double cost = packer.filters.steps + kExtraStep * packer.filters.extra_steps.size() / samples;
-  return cost < kMixedStep * mixed.count * mixed.steps ? kernels.bytes : kernels.mixed;
+  constexpr double kPairStep = 1.25;
+  const auto steps_of = [&](const ProductForm& form) {
+    const PatchRuns runs(shape, form.unit);
+    return static_cast<double>(runs.count * runs.steps);
+  };
+  const double steps = steps_of(kernels.bytes);
+  const double joined = steps + kExtraStep * mean_extra_steps(kernels, kernels.bytes, shape, source);
+  double paired = kPairStep * steps;
+  if (paired < joined) paired += kExtraStep * mean_extra_steps(kernels, kernels.pairs, shape, source);
+  if (kMixedStep * steps_of(kernels.mixed) <= std::min(joined, paired)) return kernels.mixed;
+  return joined <= paired ? kernels.bytes : kernels.pairs;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "backends/cpu/matmul/multiplier.hpp"
 #include "backends/cpu/matmul/product_operands.hpp"
@@ -6,8 +7,34 @@
 namespace marquet::cpu {
 namespace {
 
-// Rows are read where they lie if the form can take them as they are, and otherwise from a copy in scratch.
-// A computed b is packed for the wide form, and followed by its weight sums and its initial sums.
+// How the depth goes by for one form. Rows are read where they lie if the form can take them as they are, and
+// otherwise from a copy in scratch.
+struct Walk {
+  Walk(std::shared_ptr<const IntegerFilters> given, Storage input, int64_t depth)
+      : filters(std::move(given)),
+        form(*filters->form),
+        stages(input != form.input || depth % form.unit != 0),
+        offsets(filters->steps) {
+    for (int64_t step = 0; step < filters->steps; ++step)
+      offsets[step] = step * form.unit * size_of(form.input);
+  }
+
+  int64_t staged_bytes() const { return stages ? filters->steps * form.unit * size_of(form.input) : 0; }
+  int64_t column_bytes() const { return filters->steps * form.unit * form.weight_bytes; }
+
+  std::shared_ptr<const IntegerFilters> filters;
+  const ProductForm& form;
+  bool stages;
+  std::vector<int64_t> offsets;
+};
+
+std::shared_ptr<const IntegerFilters> unpacked_filters(const ProductForm& form, int64_t depth) {
+  return std::make_shared<IntegerFilters>(
+      IntegerFilters{.form = &form, .steps = divide_up(depth, form.unit)});
+}
+
+// A computed b is packed as bytes in the runs where its numbers allow that, and otherwise for the wide form.
+// It is followed by its weight sums, its initial sums, and a word that is 1 for bytes.
 class IntegerMultiplier final : public Multiplier {
  public:
   IntegerMultiplier(const IntegerKernels& kernels, const IntegerOperands& operands,
@@ -22,41 +49,66 @@ class IntegerMultiplier final : public Multiplier {
                     .depth_per_operation = filters->form->unit},
                    filters->panels),
         kernels_(kernels),
-        filters_(std::move(filters)),
-        form_(*filters_->form),
+        usual_(std::move(filters), operands.input.storage, operands.layout.shape.channels),
         requantizer_(std::move(requantizer)),
         input_(operands.input.storage),
         dynamic_range_(operands.dynamic_range),
         corrects_(operands.corrects()),
         weight_storage_(operands.weight_storage),
         weight_zero_point_{.value = operands.weight_zero_points.empty() ? 0 : operands.weight_zero_points[0],
-                           .index = operands.weight_zero_point_index},
-        stages_(input_ != form_.input || operands.layout.shape.channels % form_.unit != 0),
-        offsets_(filters_->steps) {
-    for (int64_t step = 0; step < filters_->steps; ++step) offsets_[step] = step * step_bytes();
+                           .index = operands.weight_zero_point_index} {
+    const ProductForm& bytes = kernels.pairs.multiply != nullptr ? kernels.pairs : kernels.bytes;
+    const int64_t depth = operands.layout.shape.channels;
+    if (weights() == nullptr && bytes.multiply != nullptr && bytes.unit == 4 && bytes.input == input_)
+      narrow_.emplace(unpacked_filters(bytes, depth), input_, depth);
   }
 
   int64_t packed_bytes(int64_t, int64_t columns) const override {
-    return panel_bytes(columns) + 2 * requantizer_.list_size() * int64_t{sizeof(int32_t)};
+    return panel_bytes(columns) + (2 * requantizer_.list_size() + 1) * int64_t{sizeof(int32_t)};
   }
 
   void pack(const Frame& frame, const StoredMatrix& b, Extent extent, uint8_t* packed,
-            Threads) const override {
+            Threads threads) const override {
     auto* const sums = reinterpret_cast<int32_t*>(packed + panel_bytes(extent.columns));
-    kernels_.pack_wide(b.rows(), weight_storage_, weight_zero_point_.in(frame, weight_storage_), extent,
-                       packed, sums);
+    const int32_t zero_point = weight_zero_point_.in(frame, weight_storage_);
+    const int64_t panels = divide_up(extent.columns, kernels_.panel);
+    const auto part = [&](int64_t first) {
+      return Extent{extent.rows, std::min<int64_t>(kernels_.panel, extent.columns - first)};
+    };
+    threads = packing_threads(extent.rows * extent.columns, threads);
+    std::atomic<bool> is_narrow = narrow_.has_value();
+    threads.for_each(narrow_ ? panels : 0, [&](int64_t index, int) {
+      // Any two of these fit a 16-bit sum.
+      constexpr int32_t kShort = 64;
+      const ProductForm& form = narrow_->form;
+      const int64_t first = index * kernels_.panel;
+      if (is_narrow && !kernels_.pack_bytes(b.rows().from(0, first), weight_storage_, zero_point, part(first),
+                                            form.short_sums ? -kShort : form.least_weight,
+                                            form.short_sums ? kShort : INT8_MAX,
+                                            packed + first * narrow_->column_bytes(), sums + first)) {
+        is_narrow = false;
+      }
+    });
+    threads.for_each(is_narrow ? 0 : panels, [&](int64_t index, int) {
+      const int64_t first = index * kernels_.panel;
+      kernels_.pack_wide(b.rows().from(0, first), weight_storage_, zero_point, part(first),
+                         packed + first * usual_.column_bytes(), sums + first);
+    });
     requantizer_.write_initial(frame, sums, sums + requantizer_.list_size());
+    sums[2 * requantizer_.list_size()] = is_narrow ? 1 : 0;
   }
 
   int64_t scratch_bytes(Extent block, int64_t depth) const override {
     const int64_t quantized = dynamic_range_ == DynamicRange::kNone ? 0 : depth + sizeof(RowQuantParams);
-    return block.rows * (quantized + (stages_ ? filters_->steps * step_bytes() : 0));
+    return requantizer_.biased_bytes(block.columns) + block.rows * (quantized + usual_.staged_bytes());
   }
 
   void multiply(const MatMulBlock& block) const override {
     IntegerCall call = call_for(block);
     Rows<const uint8_t> a = block.a.rows();
-    uint8_t* scratch = block.scratch;
+    requantizer_.add_bias(block.frame, {block.first_column, block.first_column + block.columns},
+                          block.scratch, call);
+    uint8_t* scratch = block.scratch + requantizer_.biased_bytes(block.columns);
     if (dynamic_range_ != DynamicRange::kNone) {
       auto* const by_row = reinterpret_cast<RowQuantParams*>(scratch);
       scratch += block.rows * sizeof(RowQuantParams);
@@ -67,9 +119,10 @@ class IntegerMultiplier final : public Multiplier {
       }
       call.input_by_row = by_row;
     }
-    if (stages_) {
-      const Rows<uint8_t> staged{scratch, filters_->steps * step_bytes()};
-      call.kernels->restore(a, input_, {block.rows, block.depth}, form_.input, staged);
+    const Walk& walk = narrow_ && lists_of(block)[2 * requantizer_.list_size()] != 0 ? *narrow_ : usual_;
+    if (walk.stages) {
+      const Rows<uint8_t> staged{scratch, walk.staged_bytes()};
+      call.kernels->restore(a, input_, {block.rows, block.depth}, walk.form.input, staged);
       a = {staged.data, staged.stride};
     }
     int64_t rows[kMaxBlockRows];
@@ -77,9 +130,9 @@ class IntegerMultiplier final : public Multiplier {
     multiply_block(kernels_, call,
                    {.a = a.data,
                     .a_rows = rows,
-                    .a_offsets = offsets_.data(),
-                    .run = filters_->steps,
-                    .filters = *filters_,
+                    .a_offsets = walk.offsets.data(),
+                    .run = walk.filters->steps,
+                    .filters = *walk.filters,
                     .panels = block.b.data,
                     .first_vector = block.first_column / kernels_.lanes,
                     .first_row = 0,
@@ -88,16 +141,18 @@ class IntegerMultiplier final : public Multiplier {
   }
 
  private:
-  int64_t step_bytes() const { return form_.unit * size_of(form_.input); }
   int64_t panel_bytes(int64_t columns) const {
-    return checked_mul(filters_->steps * form_.unit * form_.weight_bytes, round_up(columns, kernels_.lanes));
+    return checked_mul(usual_.column_bytes(), round_up(columns, kernels_.lanes));
+  }
+  const int32_t* lists_of(const MatMulBlock& block) const {
+    return reinterpret_cast<const int32_t*>(block.b.data + panel_bytes(block.all_columns));
   }
 
   // Its lists start at the block's first column.
   IntegerCall call_for(const MatMulBlock& block) const {
     IntegerCall call = requantizer_.call_in(block.frame);
     if (weights() == nullptr) {
-      const auto* sums = reinterpret_cast<const int32_t*>(block.b.data + panel_bytes(block.all_columns));
+      const int32_t* sums = lists_of(block);
       call.weight_sums = corrects_ ? sums : nullptr;
       call.initial = sums + requantizer_.list_size();
     }
@@ -112,16 +167,14 @@ class IntegerMultiplier final : public Multiplier {
   }
 
   const IntegerKernels& kernels_;
-  std::shared_ptr<const IntegerFilters> filters_;
-  const ProductForm& form_;
+  Walk usual_;
+  std::optional<Walk> narrow_;  // It takes no more room than the wide form.
   Requantizer requantizer_;
   Storage input_;
   DynamicRange dynamic_range_;
   bool corrects_;
   Storage weight_storage_;
   ZeroPoint weight_zero_point_;
-  bool stages_;
-  std::vector<int64_t> offsets_;
 };
 
 }  // namespace
@@ -151,8 +204,7 @@ MultiplierPtr integer_multiplier(Lowering& lowering, const Target& target, Step&
     const bool one_zero_point =
         std::ranges::adjacent_find(zero_points, std::not_equal_to()) == zero_points.end();
     if (!one_zero_point || operands->dynamic_range != DynamicRange::kNone) return nullptr;
-    filters = std::make_shared<IntegerFilters>(
-        IntegerFilters{.form = &kernels.wide, .steps = divide_up(b.depth, kernels.wide.unit)});
+    filters = unpacked_filters(kernels.wide, b.depth);
   }
   std::optional<Requantizer> requantizer = Requantizer::make(
       lowering, target, step, group, *operands, epilogue,

@@ -180,6 +180,10 @@ std::optional<Requantizer> Requantizer::make(const Lowering& lowering, const Tar
   if (operands.plain) {
     // These sums wrap around.
     made.read_fused_scale(lowering, step, group);
+    if (const ValueId bias = group.epilogue.operand(Kind::kCast); bias != kNone) {
+      made.bias_index_ = add_input(step, bias);
+      made.bias_stride_ = lowering.type(bias).count() == 1 ? 0 : 1;
+    }
   } else {
     ranges = ranges_of(operands, sums);
     if (ranges.empty() || !made.read_scales(lowering, lowering.node(group.main()), operands, ranges))
@@ -287,6 +291,20 @@ IntegerCall Requantizer::call_in(const Frame& frame) const {
   call.weight_sums = corrects_ ? weight_sums_ : nullptr;
   call.quantized = &epilogue_;
   return call;
+}
+
+int64_t Requantizer::biased_bytes(int64_t filters) const {
+  return bias_index_ < 0 ? 0 : round_up((filters + kSpareLanes) * int64_t{sizeof(int32_t)}, kScratchBytes);
+}
+
+void Requantizer::add_bias(const Frame& frame, Interval filters, void* scratch, IntegerCall& call) const {
+  if (bias_index_ < 0) return;
+  const int32_t* bias = frame.input<int32_t>(bias_index_) + filters.begin * bias_stride_;
+  auto* const sums = static_cast<int32_t*>(scratch);
+  for (int64_t n = 0; n < filters.size(); ++n)
+    sums[n] = static_cast<int32_t>(int64_t{call.initial[n]} + bias[n * bias_stride_]);
+  std::fill_n(sums + filters.size(), kSpareLanes, 0);
+  call.initial = sums;
 }
 
 void Requantizer::write_initial(const Frame& frame, const int32_t* weight_sums, int32_t* initial) const {

@@ -9,6 +9,7 @@
 #include "backends/cpu/common/lowering.hpp"
 #include "backends/cpu/common/parameter.hpp"
 #include "backends/cpu/matmul/integer_gemm.hpp"
+#include "ops/geometry/spatial.hpp"
 
 namespace marquet::cpu {
 
@@ -82,6 +83,10 @@ class Requantizer {
   IntegerCall call_in(const Frame& frame) const;
   // For weights that each run packs: writes the list of initial sums that goes with their sums.
   void write_initial(const Frame& frame, const int32_t* weight_sums, int32_t* initial) const;
+  // The scratch in which an int32 bias is added to so many filters' initial sums. 0 if there is no such bias.
+  int64_t biased_bytes(int64_t filters) const;
+  // Adds it to those of the call, whose list starts at the first of `filters`.
+  void add_bias(const Frame& frame, Interval filters, void* scratch, IntegerCall& call) const;
   int64_t list_size() const { return std::ssize(initial_); }
 
  private:
@@ -102,6 +107,8 @@ class Requantizer {
   std::vector<int32_t> initial_;
   std::vector<float> scales_;  // None for int32 results.
   std::vector<float> shifts_;
+  int bias_index_ = -1;  // Among the step's inputs.
+  int64_t bias_stride_ = 0;
   Parameter common_scale_;
   Parameter filter_scales_;  // In place of `scales_`.
 };

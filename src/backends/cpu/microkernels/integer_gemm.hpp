@@ -45,10 +45,11 @@ struct ProductTraits {
   int weight_bytes = 1;
   int rows = 1;                 // Of its tile.
   int least_weight = INT8_MIN;  // Among those of one byte.
-  // Whether products meet in 16-bit sums: those of neighbouring weights, and of the same two in the next step
-  // if this one is even. In each such sum, the weights of either sign must add up to 128 at most.
+  // Whether the products of neighbouring weights meet in 16-bit sums. In each such sum, the weights of either
+  // sign must add up to 128 at most.
   bool short_sums = false;
-  bool narrows = false;  // Whether it can store ByteResults.
+  bool joins_steps = false;  // Whether those of an even step also take in the same two of the next.
+  bool narrows = false;      // Whether it can store ByteResults.
 };
 
 struct ProductForm : ProductTraits {
@@ -99,9 +100,14 @@ struct IntegerKernels {
   ProductForm wide;   // 16 bits by 16.
   ProductForm mixed;  // 16 bits by 8.
   ProductForm bytes;  // 8 bits by 8.
+  ProductForm pairs;  // The same for weights that are too large to join steps, if `bytes` does.
   // Packs a row-major matrix of bytes, less its zero point, for the wide form, and sums each column.
   void (*pack_wide)(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent,
                     uint8_t* packed, int32_t* weight_sums);
+  // The same for a form of four bytes to a step. Gives up, and returns false, if a weight then lies outside
+  // [least, most].
+  bool (*pack_bytes)(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent, int32_t least,
+                     int32_t most, uint8_t* packed, int32_t* weight_sums);
   void (*transform_inputs)(const WinogradInputs& inputs);
   void (*transform_filters)(const WinogradFilters& filters);
   void (*transform_outputs)(const WinogradOutputs& outputs);

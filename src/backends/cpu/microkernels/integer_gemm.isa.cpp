@@ -160,28 +160,48 @@ constexpr ProductForm describe() {
   }
 }
 
-void pack_wide(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent, uint8_t* packed,
-               int32_t* weight_sums) {
-  const int64_t steps = (extent.rows + 1) / 2;
+// With kUnit weights to a word.
+template <int kUnit>
+bool pack_words(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent, int32_t least,
+                int32_t most, uint8_t* packed, int32_t* weight_sums) {
+  constexpr int kBits = 32 / kUnit;
+  const int64_t steps = (extent.rows + kUnit - 1) / kUnit;
   const int64_t vectors = (extent.columns + kLanes - 1) / kLanes;
   const I32 flip = I32{} + (storage == Storage::kInt8 ? 128 : 0);
   const I32 zero = flip + zero_point;
+  bool fits = true;
   for_each_part(0, extent.columns, [&](int64_t column, auto lanes) MARQUET_INLINE_LAMBDA {
+    if (!fits) return;
     const int64_t first = column / kLanes / kVectors * kVectors;
     const int64_t width = vectors - first < kVectors ? vectors - first : kVectors;
     uint8_t* to = packed + (first * steps + column / kLanes - first) * kVectorBytes;
-    const auto row = [&](int64_t k) MARQUET_INLINE_LAMBDA {
-      return k < extent.rows ? (widen(b.data + k * b.stride + column, lanes) ^ flip) - zero : I32{};
-    };
     U32 sums{};
-    for (int64_t k = 0; k < extent.rows; k += 2, to += width * kVectorBytes) {
-      const U32 even = bits<U32>(row(k));
-      const U32 odd = bits<U32>(row(k + 1));
-      store_as(to, (even & 0xFFFF) | odd << 16);
-      sums += even + odd;
+    I32 lowest{};
+    I32 highest{};
+    for (int64_t k = 0; k < extent.rows; k += kUnit, to += width * kVectorBytes) {
+      U32 word{};
+      unrolled<kUnit>([&](int i) MARQUET_INLINE_LAMBDA {
+        if (i > 0 && k + i >= extent.rows) return;
+        const I32 weights = (widen(b.data + (k + i) * b.stride + column, lanes) ^ flip) - zero;
+        word |= (bits<U32>(weights) & ((1U << kBits) - 1)) << (i * kBits);
+        sums += bits<U32>(weights);
+        if constexpr (kBits == 8) {
+          lowest = weights < lowest ? weights : lowest;
+          highest = weights > highest ? weights : highest;
+        }
+      });
+      store_as(to, word);
     }
     store_as(weight_sums + column, sums);
+    for (int64_t i = 0; kBits == 8 && i < at_most(extent.columns - column, kLanes); ++i)
+      fits = fits && lowest[i] >= least && highest[i] <= most;
   });
+  return fits;
+}
+
+void pack_wide(Rows<const uint8_t> b, Storage storage, int32_t zero_point, Extent extent, uint8_t* packed,
+               int32_t* weight_sums) {
+  pack_words<2>(b, storage, zero_point, extent, INT16_MIN, INT16_MAX, packed, weight_sums);
 }
 
 }  // namespace
@@ -192,7 +212,9 @@ MARQUET_KERNEL_TABLE(IntegerKernels) = {kIsa,
                                         describe<WideForm>(),
                                         describe<MixedForm>(),
                                         describe<ByteForm>(),
+                                        describe<PairForm>(),
                                         pack_wide,
+                                        pack_words<4>,
                                         transform_inputs,
                                         transform_filters,
                                         transform_outputs};

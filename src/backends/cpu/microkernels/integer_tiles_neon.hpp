@@ -98,6 +98,8 @@ struct HalvesForm {
 using WideForm = HalvesForm<2>;
 using MixedForm = HalvesForm<1>;
 
+using PairForm = void;
+
 #if defined(__ARM_FEATURE_MATMUL_INT8)
 // smmla multiplies two rows by two columns, eight deep. Its tile is below.
 struct ByteForm {

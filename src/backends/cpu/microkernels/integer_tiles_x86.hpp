@@ -58,12 +58,18 @@ struct ByteForm {
   MARQUET_INLINE static I32 load_weights(const uint8_t* from) { return load_as<I32>(from); }
   MARQUET_INLINE static void add(I32& sum, I32 a, I32 b) { add_dot_bytes(sum, a, b); }
 };
+using PairForm = void;
 #elif defined(__AVX2__)
 // vpmaddubsw, on weights that are packed so that it can't saturate. Adding two steps in 16 bits before they
 // are widened makes three multiplications do the work of the wide form's four.
 struct ByteForm {
-  static constexpr ProductTraits kTraits{
-      .input = Storage::kUint8, .unit = 4, .weight_bytes = 1, .rows = 4, .short_sums = true, .narrows = true};
+  static constexpr ProductTraits kTraits{.input = Storage::kUint8,
+                                         .unit = 4,
+                                         .weight_bytes = 1,
+                                         .rows = 4,
+                                         .short_sums = true,
+                                         .joins_steps = true,
+                                         .narrows = true};
 
   MARQUET_INLINE static I32 load_weights(const uint8_t* from) { return load_as<I32>(from); }
 
@@ -78,8 +84,16 @@ struct ByteForm {
     WideForm::add(sum, bits<I32>(kOnes), bits<I32>(halves));
   }
 };
+
+// Widens each step's sums, so it takes any weights of 7 bits. It has as many multiplications as the wide
+// form, but half the additions.
+struct PairForm : ByteForm {
+  static constexpr ProductTraits kTraits{
+      .input = Storage::kUint8, .unit = 4, .weight_bytes = 1, .rows = 4, .short_sums = true, .narrows = true};
+};
 #else
 using ByteForm = void;
+using PairForm = void;
 #endif
 
 // kRows rows of kCount vectors of sums.
@@ -115,7 +129,7 @@ class RegisterTile {
   }
 
   MARQUET_INLINE void two_steps(const int64_t* offsets, const uint8_t* b) {
-    if constexpr (Form::kTraits.short_sums) {
+    if constexpr (Form::kTraits.joins_steps) {
       I32 weights[2 * kCount];
       unrolled<2 * kCount>([&](int v)
                                MARQUET_INLINE_LAMBDA { weights[v] = Form::load_weights(b + v * kBytes); });

@@ -44,11 +44,16 @@ class Parts {
   }
 
   // ONNX's dynamic quantisation follows an integer product with Cast(x) * (input's scale * weights' scales).
+  // An Add of an int32 bias may come first, which is then the kCast's operand, with a Cast or without.
   void take_dequantization(int channel_axis) {
+    const Shape& shape = scope_.shape(group_.result);
+    ValueId bias = kNone;
+    const auto sum = scope_.after(group_.result, x + any(bias));
+    if (sum && varies_only_along(graph_, bias, shape, channel_axis)) add(Kind::kCast, *sum).operand = bias;
     const auto widened = scope_.after(group_.result, cast(x));
     if (!widened || !is_f32(graph_, widened->result)) return;
-    add(Kind::kCast, *widened);
-    const Shape& shape = scope_.shape(group_.result);
+    if (ops_.empty()) ops_.push_back({.kind = Kind::kCast, .input = group_.result});
+    extend(ops_.back(), *widened);
     take_operand(Kind::kScale,
                  [&](ValueId scale) { return varies_only_along(graph_, scale, shape, channel_axis); });
     FusedOp& op = ops_.back();
