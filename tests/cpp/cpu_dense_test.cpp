@@ -240,23 +240,122 @@ TEST(CpuConv, ThreeDimensions) {
   EXPECT_FALSE(run_trials(24, build).contains("reference"));
 }
 
+TEST(CpuConv, DepthwiseInThreeDimensions) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 20, 1);
+    conv.groups = conv.filters = ++conv.channels;
+    for (int axis = 0; axis < 3; ++axis)
+      conv.add_axis(trial, 7, trial.between(1, 3), trial.between(1, 2), trial.between(1, 2));
+    conv.test(trial);
+  };
+  EXPECT_EQ(run_trials(16, build), Kernels{"depthwise_f32"});
+}
+
+void test_transposed(Trial& trial, Convolution conv) {
+  conv.op = "ConvTranspose";
+  conv.channels *= conv.groups;
+  conv.filters *= conv.groups;
+  Ints extra;
+  for (size_t axis = 0; axis < conv.size.size(); ++axis) {
+    conv.size[axis] += (conv.pads[axis] + conv.pads[axis + conv.size.size()]) / conv.strides[axis] + 1;
+    extra.push_back(trial.between(0, conv.strides[axis] - 1));
+  }
+  conv.test(trial, {{"output_padding", extra}});
+}
+
 TEST(CpuConv, Transposed) {
   const auto build = [](Trial& trial) {
     Convolution conv = any_convolution(trial, 9, 20);
-    conv.op = "ConvTranspose";
     conv.groups = trial.pick({1, 1, 2, 9});
     if (conv.groups == 9) conv.channels = conv.filters = 1;
-    conv.channels *= conv.groups;
-    conv.filters *= conv.groups;
     conv.add_any_axes(trial, 9);
-    Ints extra;
-    for (size_t axis = 0; axis < conv.size.size(); ++axis) {
-      conv.size[axis] += conv.pads[axis] + conv.pads[axis + conv.size.size()];
-      extra.push_back(trial.between(0, conv.strides[axis] - 1));
-    }
-    conv.test(trial, {{"output_padding", extra}});
+    test_transposed(trial, conv);
   };
-  EXPECT_EQ(run_trials(50, build), Kernels{"conv_transpose_f32"});
+  EXPECT_EQ(run_trials(60, build), (Kernels{"conv_overlap_add_f32", "conv_transpose_f32"}));
+}
+
+TEST(CpuConv, TransposedVolumesAndWideStrides) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 6, 10);
+    conv.groups = trial.pick({1, 1, 2});
+    if (trial.one_in(4)) {
+      conv.batch = conv.groups = 1;
+      conv.filters = trial.between(1, 2);
+      conv.add_axis(trial, 1, trial.pick({200, 601}), trial.pick({257, 300}), 1);
+      conv.size[0] = trial.between(1, 12);
+    } else {
+      for (int axis = 0; axis < 3; ++axis)
+        conv.add_axis(trial, 4, trial.between(1, 3), trial.between(1, 3), trial.pick({1, 1, 2}));
+    }
+    test_transposed(trial, conv);
+  };
+  EXPECT_EQ(run_trials(24, build), Kernels{"conv_overlap_add_f32"});
+}
+
+// Of the convolution's output.
+Shape windows_of(const Convolution& conv) {
+  Shape sizes;
+  for (size_t axis = 0; axis < conv.size.size(); ++axis) {
+    const int64_t padded = conv.size[axis] + conv.pads[axis] + conv.pads[axis + conv.size.size()];
+    sizes.push_back((padded - (conv.kernel[axis] - 1) * conv.dilations[axis] - 1) / conv.strides[axis] + 1);
+  }
+  return sizes;
+}
+
+int64_t product_of(const Ints& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+}
+
+TEST(CpuConv, Col2Im) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 3, 1);
+    if (trial.one_in(4)) {
+      conv.add_axis(trial, 1, trial.between(30, 70), trial.between(15, 35), 1);
+      conv.size[0] += trial.between(0, 900);
+    } else {
+      conv.add_any_axes(trial, 20);
+      if (trial.one_in(3)) conv.add_axis(trial, 9, trial.between(1, 3), trial.between(1, 2), 1);
+    }
+    Builder& b = trial.builder;
+    const int64_t taps = conv.channels * product_of(conv.kernel);
+    const int64_t blocks = product_of(windows_of(conv));
+    const Symbol columns = trial.one_in(3) ? b.op("Transpose", {operand(trial, {conv.batch, blocks, taps})},
+                                                  {{"perm", Ints{0, 2, 1}}})
+                                           : operand(trial, {conv.batch, taps, blocks});
+    trial.output(b.op("Col2Im", {columns, trial.integers(conv.size), trial.integers(conv.kernel)},
+                      {{"strides", conv.strides}, {"dilations", conv.dilations}, {"pads", conv.pads}}));
+  };
+  EXPECT_EQ(run_trials(40, build), Kernels{"col2im_f32"});
+}
+
+TEST(CpuConv, Deformable) {
+  const auto build = [](Trial& trial) {
+    Convolution conv = any_convolution(trial, 9, 20);
+    const int64_t groups = trial.pick({1, 1, 2});
+    const int64_t offset_groups = trial.pick({1, 2, 3});
+    const int64_t channels = conv.channels * groups * offset_groups;
+    for (int axis = 0; axis < 2; ++axis)
+      conv.add_axis(trial, 13, trial.between(1, 3), trial.between(1, 2), trial.between(1, 2));
+    const Shape windows = windows_of(conv);
+    const int64_t taps = offset_groups * product_of(conv.kernel);
+    Tensor offsets = trial.random(DType::kFloat32, {conv.batch, 2 * taps, windows[0], windows[1]}, -3, 3);
+    for (float& offset : offsets.mutable_data<float>()) {
+      if (trial.one_in(8)) offset = trial.pick<float>({0, -1, 2, 1e10F, -3e30F, INFINITY, NAN});
+    }
+    const Shape filters{conv.filters * groups, channels / groups, conv.kernel[0], conv.kernel[1]};
+    trial.output(trial.builder.op(
+        "DeformConv",
+        {operand(trial, {conv.batch, channels, conv.size[0], conv.size[1]}),
+         weights(trial, filters, channels * taps, false), trial.input(offsets),
+         trial.one_in(3) ? Symbol{} : parameter(trial, {filters[0]}),
+         trial.one_in(2) ? Symbol{} : operand(trial, {conv.batch, taps, windows[0], windows[1]})},
+        {{"group", groups},
+         {"offset_group", offset_groups},
+         {"strides", conv.strides},
+         {"dilations", conv.dilations},
+         {"pads", conv.pads}}));
+  };
+  EXPECT_EQ(run_trials(24, build), Kernels{"deform_conv_f32"});
 }
 
 TEST(CpuConv, ScalesShiftsAndClampsItsInput) {
@@ -370,6 +469,29 @@ TEST(CpuMatMul, TwoActivations) {
   EXPECT_TRUE(kernels.contains("matmul_unpacked_f32"));
   EXPECT_TRUE(kernels.contains("matvec_f32"));
   EXPECT_FALSE(kernels.contains("reference"));
+}
+
+TEST(CpuMatMul, BatchesOfTinyMatrices) {
+  const auto build = [](Trial& trial) {
+    Multiplication product{trial.pick<Shape>({{37}, {17, 2}, {3, 19}}), trial.between(1, 5),
+                           trial.between(1, 6), trial.pick({1, 2, 3, 4, 4, 7, 13}), false};
+    if (trial.one_in(5)) product = {product.batch, 1, trial.near_an_edge(100), 1, false};
+    product.test(trial);
+  };
+  EXPECT_TRUE(run_trials(40, build).contains("matmul_small_f32"));
+}
+
+TEST(CpuMatMul, WrapsIntegersAround) {
+  const auto build = [](Trial& trial) {
+    const Multiplication sizes = any_multiplication(trial, trial.one_in(2));
+    const auto factor = [&](int64_t height, int64_t width) {
+      const Tensor values = trial.random(DType::kInt32, sizes.broadcast(trial, height, width));
+      return trial.one_in(3) ? trial.builder.constant(values) : trial.input(values);
+    };
+    const Symbol a = trial.strided_input(sizes.broadcast(trial, sizes.rows, sizes.depth), DType::kInt32);
+    trial.output(trial.builder.op("MatMul", {a, factor(sizes.depth, sizes.columns)}));
+  };
+  EXPECT_EQ(run_trials(30, build), (Kernels{"matmul_i32", "matmul_small_i32", "matmul_unpacked_i32"}));
 }
 
 TEST(CpuMatMul, SeveralBlocksAndPasses) {

@@ -5,12 +5,12 @@
 namespace marquet::cpu {
 namespace {
 
-// Padding and phases are laid out in memory, which bounds them. No real network comes near.
+// Padding is laid out in memory, which bounds it. No real network comes near.
 bool within_bounds(const ConvAxis& axis, bool transposed) {
   constexpr int64_t kMostPadding = 1 << 14;
-  constexpr int64_t kMostPhases = 512;
+  constexpr int64_t kMostStride = 1 << 20;
   if (axis.pad > kMostPadding) return false;
-  if (transposed) return axis.stride <= kMostPhases && axis.dilation <= kMostPadding / axis.kernel;
+  if (transposed) return axis.stride <= kMostStride && axis.dilation <= kMostPadding / axis.kernel;
   return axis.reach(axis.output) <= axis.input + kMostPadding;
 }
 
@@ -18,7 +18,7 @@ bool within_bounds(const ConvAxis& axis, bool transposed) {
 
 std::optional<ConvNode> read_conv_node(const Lowering& lowering, const Node& node) {
   const int rank = lowering.type(node.inputs[0]).rank();
-  if (rank > (node.op == Op::kConvTranspose ? 4 : 5)) return std::nullopt;
+  if (rank > 5) return std::nullopt;
   const Spatial spatial = spatial_of(lowering.graph(), node);
   ConvNode conv;
   conv.transposed = node.op == Op::kConvTranspose;

@@ -1,8 +1,10 @@
 #include "backends/cpu/microkernels/depthwise.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include "backends/cpu/common/task_grid.hpp"
+#include "backends/cpu/conv/depthwise_volume.hpp"
 #include "backends/cpu/conv/methods.hpp"
 #include "backends/cpu/float16/convolutions.hpp"
 
@@ -24,8 +26,11 @@ class DepthwiseConvolver final : public Convolver {
  public:
   using RowKernel = void(const DepthwiseRow<T>& row);
 
-  DepthwiseConvolver(const ConvProblem& problem, RowKernel* convolve_row)
+  // With a depth, the problem's batch counts output slices, and its window has the rows of all the depth's
+  // taps.
+  DepthwiseConvolver(const ConvProblem& problem, RowKernel* convolve_row, std::optional<ConvAxis> depth = {})
       : shape_(problem.shape),
+        depth_(depth),
         gemm_(gemm_kernels(problem.isa)),
         convolve_row_(convolve_row),
         finish_(finisher<T>(problem.isa)),
@@ -64,6 +69,10 @@ class DepthwiseConvolver final : public Convolver {
       gemm_.pack_panel({filters + c * taps, taps, std::min<int64_t>(lanes_, shape_.filters - c), 1, taps},
                        packed + c * taps);
     }
+  }
+
+  void bind(const ImageStrides& input) override {
+    if (depth_) zeros_.resize((shape_.x.input - 1) * input.pixel + shape_.channels);
   }
 
   void run(const ConvCall& call) const override {
@@ -115,6 +124,19 @@ class DepthwiseConvolver final : public Convolver {
     return {scratch, {shape_.y.input * row_floats, row_floats, shape_.filters}};
   }
 
+  // Null for a row in the padding.
+  const T* row_under(const InputImage& input, int64_t n, int64_t y, int64_t tap) const {
+    if (depth_) {
+      const int64_t height = shape_.y.kernel / depth_->kernel;
+      const int64_t z = n % depth_->output * depth_->stride - depth_->pad + tap / height * depth_->dilation;
+      if (z < 0 || z >= depth_->input) return nullptr;
+      n = n / depth_->output * depth_->input + z;
+      tap %= height;
+    }
+    const int64_t source = y * shape_.y.stride - shape_.y.pad + tap * shape_.y.dilation;
+    return source < 0 || source >= shape_.y.input ? nullptr : input.pixels<T>(n, source, 0).data;
+  }
+
   void convolve(const ConvCall& call, const InputImage& input, int64_t first_row, int64_t end_row,
                 int64_t channel) const {
     const bool in_registers =
@@ -140,13 +162,13 @@ class DepthwiseConvolver final : public Convolver {
       const int64_t y = index % shape_.y.output;
       row.row_count = 0;
       row.filters = static_cast<const T*>(call.filters) + channel * row.taps;
-      for (int64_t tap = 0; tap < shape_.y.kernel; ++tap) {
-        const int64_t source = y * shape_.y.stride - shape_.y.pad + tap * shape_.y.dilation;
-        if (source < 0) {
-          row.filters += group_ * row.kernel_width * lanes_;
-        } else if (source < shape_.y.input) {
-          rows[row.row_count++] = input.pixels<T>(n, source, 0).data + channel;
-        }
+      // Padding is skipped at the window's ends. In a volume, it may also lie between two slices' rows.
+      for (int64_t tap = 0, first = 0; tap < shape_.y.kernel; ++tap) {
+        const T* source = row_under(input, n, y, tap);
+        if (source == nullptr) continue;
+        if (row.row_count == 0) row.filters += (first = tap) * group_ * row.kernel_width * lanes_;
+        while (row.row_count < tap - first) rows[row.row_count++] = zeros_.data();
+        rows[row.row_count++] = source + channel;
       }
       row.output = call.output.pixels<T>(n, y, 0).from(0, channel);
       convolve_row_(row);
@@ -158,6 +180,8 @@ class DepthwiseConvolver final : public Convolver {
   }
 
   ConvShape shape_;
+  std::optional<ConvAxis> depth_;
+  std::vector<T> zeros_;  // A row of them, for a volume.
   const GemmKernels& gemm_;
   RowKernel* convolve_row_;
   decltype(finisher<T>({})) finish_;
@@ -184,6 +208,17 @@ std::optional<ConvWork> count_depthwise(const ConvProblem& problem) {
 
 ConvolverPtr plan_depthwise(const ConvProblem& problem) {
   return std::make_unique<DepthwiseConvolver<float>>(problem, depthwise_kernels(problem.isa).convolve_row);
+}
+
+ConvolverPtr plan_depthwise_volume(const ConvProblem& problem, const ConvAxis& depth) {
+  ConvProblem tall = problem;
+  tall.shape.batch *= depth.output;
+  tall.shape.y.kernel *= depth.kernel;
+  const ConvShape& shape = tall.shape;
+  if (!shape.depthwise() || shape.filters != shape.channels || shape.y.kernel > kMaxKernelHeight)
+    return nullptr;
+  return std::make_unique<DepthwiseConvolver<float>>(tall, depthwise_kernels(problem.isa).convolve_row,
+                                                     depth);
 }
 
 bool has_half_depthwise(const ConvShape& shape) {

@@ -1,6 +1,7 @@
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/conv/conv_step.hpp"
 #include "backends/cpu/conv/fused_conv.hpp"
+#include "backends/cpu/conv/overlapped.hpp"
 #include "backends/cpu/float16/products.hpp"
 #include "backends/cpu/microkernels/half.hpp"
 #include "base/message.hpp"
@@ -9,6 +10,12 @@ namespace marquet::cpu {
 namespace {
 
 using Kind = FusedOp::Kind;
+
+ConvolverPtr plan_floats(const ConvProblem& problem, const ConvNode& conv) {
+  if (!conv.transposed) return conv.depth ? plan_volume(problem, *conv.depth) : plan_convolution(problem);
+  if (conv.depth) return plan_overlapped(problem, *conv.depth);
+  return prefers_overlapping(problem) ? plan_overlapped(problem) : plan_transposed(problem);
+}
 
 // Makes one step. Each lower_ function returns false for what it can't do, and has then added nothing.
 class ConvLowering {
@@ -36,9 +43,7 @@ class ConvLowering {
         input->storage != Storage::kFloat32 || first_.result.params.storage != Storage::kFloat32;
     if (converts && conv.depth) return false;
     const ConvProblem problem = problem_of(first_);
-    ConvolverPtr convolver = conv.depth        ? plan_volume(problem, *conv.depth)
-                             : conv.transposed ? plan_transposed(problem)
-                                               : plan_convolution(problem);
+    ConvolverPtr convolver = plan_floats(problem, conv);
     if (converts) {
       convolver = with_dequantization(problem, std::move(convolver), *input, first_.result);
       require_even_pixels();

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backends/cpu/conv/convolution.hpp"
+#include "backends/cpu/conv/depthwise_volume.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -81,6 +81,7 @@ class VolumeConvolver final : public Convolver {
 }  // namespace
 
 ConvolverPtr plan_volume(const ConvProblem& problem, const ConvAxis& depth) {
+  if (ConvolverPtr depthwise = plan_depthwise_volume(problem, depth)) return depthwise;
   return std::make_unique<VolumeConvolver>(problem, depth);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/conv_node.hpp"
+#include "backends/cpu/conv/overlapped.hpp"
 #include "backends/cpu/float16/convolutions.hpp"
 #include "ops/op.hpp"
 
@@ -94,7 +95,7 @@ HalfForm half_form_of_convolution(const Lowering& lowering, const ProductGroup& 
     return HalfForm::kNone;
   }
   const std::optional<ConvNode> conv = read_conv_node(lowering, node);
-  if (!conv || conv->depth) return HalfForm::kNone;
+  if (!conv || conv->depth || (conv->transposed && has_many_phases(conv->shape))) return HalfForm::kNone;
   const ConvShape& shape = conv->shape;
   if (shape.groups == 1 || shape.filters / shape.groups >= kHalfLanes) return HalfForm::kDense;
   return !conv->transposed && has_half_depthwise(shape) ? HalfForm::kDepthwise : HalfForm::kNone;
