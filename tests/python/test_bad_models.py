@@ -95,6 +95,7 @@ def test_a_costly_constant_is_computed_by_the_run(load_options):
     assert (model.run({})["y"] == -200).all()
 
 
+# Endless on `reference`, which takes an Einsum as it is written.
 ENDLESS_SUM = 'Einsum<equation = "a,b,c,d,e,f->">(v, v, v, v, v, v)'
 
 
@@ -118,7 +119,7 @@ def test_endless_arithmetic_on_constants_is_left_to_the_run_and_ends_at_its_dead
 
 def test_endless_arithmetic_on_a_shape_is_left_to_the_run_and_ends_at_its_deadline():
     graph = f"g (float[N] x) => (y) {{ size = Shape(x) v = ConstantOfShape(size) y = {ENDLESS_SUM} }}"
-    model = marquet.load(model_bytes(graph))
+    model = marquet.load(model_bytes(graph), backends=["reference"])
     with pytest.raises(marquet.Cancelled):
         model.run({"x": np.zeros(1000, np.float32)}, timeout=0.1)
     assert model.run({"x": np.zeros(2, np.float32)})["y"] == 0
@@ -129,7 +130,7 @@ def test_endless_arithmetic_that_decides_a_shape_is_refused():
         size = Shape(x) v = ConstantOfShape(size) sum = {ENDLESS_SUM} whole = Cast<to = 7>(sum)
         count = Add(whole, one) y = ConstantOfShape(count)
     }}"""
-    model = marquet.load(model_bytes(graph))
+    model = marquet.load(model_bytes(graph), backends=["reference"])
     with pytest.raises(marquet.LimitExceeded, match="folded_bytes"):
         model.run({"x": np.zeros(1000, np.float32)})
     assert model.run({"x": np.zeros(2, np.float32)})["y"] == 0

@@ -76,6 +76,8 @@ class PluginBackend final : public Backend, public Float16Storage {
     if (attention != nullptr && attention->has_hops() && !reads_caches()) return false;
     // The plugin interface can't describe these.
     if (group.kind == Group::Kind::kProjections) return false;
+    const auto* product = group.as<ProductGroup>();
+    if (product != nullptr && product->epilogue.operand(FusedOp::Kind::kCast) != kNone) return false;
     Description description(graph, table_);
     const GroupDescription given(graph, group, description);
     return table_.accepts(table_.self, &given) != 0;
