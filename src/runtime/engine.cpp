@@ -72,6 +72,8 @@ void list_segments(const Program& program, Runnable& runnable) {
 bool same_elements(const Constant& constant, const TensorView& given) {
   if (given.dtype() != constant.dtype() || given.shape() != constant.shape()) return false;
   const Tensor dense = Tensor::copy_of(given);
+  if (dense.dtype() == DType::kString)
+    return std::ranges::equal(constant.tensor().data<std::string_view>(), dense.data<std::string_view>());
   return std::equal(constant.bytes(), constant.bytes() + dense.bytes(),
                     static_cast<const std::byte*>(dense.address()));
 }

@@ -8,11 +8,12 @@ namespace {
 // Words, numbers and separators, with letters that change length with their case, and a byte that is no
 // UTF-8.
 std::string text_for(Random& random) {
-  constexpr std::string_view kPieces[] = {"a",  "b", "the", "Monday", " ",      " ",      ",",   ".",
-                                          "-1", "7", "e99", "0x",     "\u0130", "\u023a", "\xc3"};
+  constexpr std::string_view kPieces[] = {"a", "b",  "the", "Monday", " ",  " ",      ",",
+                                          ".", "-1", "7",   "e99",    "0x", "\u0130", "\u023a"};
   std::string text;
   for (uint64_t pieces = random.below(6); pieces > 0; --pieces)
     text += kPieces[random.below(std::size(kPieces))];
+  if (random.below(64) == 0) text += "\xc3";
   return text;
 }
 

@@ -101,7 +101,9 @@ def text_operators():
         yield "StringNormalizer", [words], {"case_change_action": action, "locale": LOCALE}
     yield "StringNormalizer", [words], {"case_change_action": "UPPER", "locale": "C"}
     yield "StringNormalizer", [words[:2]], {"stopwords": ["THE"], "locale": LOCALE}
-    numbers = [np.array([0, 1, 77, 2**31 - 1]).astype(dtype) for dtype in "i4 u4 i8 u8 f4 f8".split()]
+    numbers = [
+        np.array([0, 1, 77, 2**31 - 1]).astype(dtype) for dtype in ["i4", "u4", "i8", "u8", "f4", "f8"]
+    ]
     for keys in (PROSE, texts("a", "ab", "abc", "abcd", "ééé"), *numbers):
         yield "com.microsoft.MurmurHash3", [keys], {}
         yield "com.microsoft.MurmurHash3", [keys], {"positive": 0, "seed": -42}

@@ -1,6 +1,7 @@
 """Operators on strings, and those that count or hash tokens."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def texts(n: int) -> Iterator[Trial]:
 
 
 def tokens(n: int) -> Iterator[Trial]:
-    usual = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
+    usual: dict[str, Any] = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
     for expression in ("[a-zA-Z0-9_]+", r"\b\w\w+\b", "."):
         yield op("com.microsoft.Tokenizer", sentences(n * 200, 50), tokenexp=expression, **usual)
     yield op("com.microsoft.Tokenizer", sentences(n * 200, 50), separators=[" ", "[.]", r"\?", ","], **usual)

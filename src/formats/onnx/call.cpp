@@ -141,7 +141,9 @@ ValueId Call::strings(std::span<const std::string_view> texts) {
   return constant(surroundings_.tensors().strings(texts, {std::ssize(texts)}));
 }
 
-ValueId Call::string(std::string_view text) { return constant(surroundings_.tensors().strings({&text, 1}, {})); }
+ValueId Call::string(std::string_view text) {
+  return constant(surroundings_.tensors().strings({&text, 1}, {}));
+}
 
 Values Call::same_op(Values inputs, Attributes attributes) {
   return op_with_outputs(output_count(), namesake(), std::move(inputs), std::move(attributes));

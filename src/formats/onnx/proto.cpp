@@ -83,7 +83,8 @@ void parse_map_type(std::string_view message, ValueInfo& info) {
   for (Fields field(message); field.next();) {
     if (field.tag() == 1) info.type.key_dtype = dtype_numbered(field.integer()).value_or(DType::kUndefined);
   }
-  if (item_dtype == DType::kUndefined && info.unsupported_type.empty()) info.unsupported_type = "nested container";
+  if (item_dtype == DType::kUndefined && info.unsupported_type.empty())
+    info.unsupported_type = "nested container";
   if (info.type.key_dtype != DType::kString && info.type.key_dtype != DType::kInt64)
     info.unsupported_type = "map's key";
 }
@@ -318,7 +319,9 @@ ValueInfo parse_type(std::string_view message) {
   } else if (form == kMap) {
     parse_map_type(inner, info);
   } else if (form != kNoForm) {
-    info.unsupported_type = form == kOpaque ? "opaque" : form == kSparse ? "sparse tensor" : "nested container";
+    info.unsupported_type = form == kOpaque   ? "opaque"
+                            : form == kSparse ? "sparse tensor"
+                                              : "nested container";
   }
   // A sequence of maps is one map with a row of values for each.
   if (sequence && form != kMap) {

@@ -52,7 +52,7 @@ std::errc read_magnitude(std::string_view text, double& number) {
     const std::errc fault = std::from_chars(text.data() + 2, end, number, std::chars_format::hex).ec;
     if (fault != std::errc::invalid_argument) return fault;
   }
-  return std::from_chars(text.data(), end, number).ec;
+  return std::from_chars(text.data(), text.data() + text.size(), number).ec;
 }
 std::errc read_magnitude(std::string_view text, uint64_t& number) {
   return std::from_chars(text.data(), text.data() + text.size(), number).ec;
