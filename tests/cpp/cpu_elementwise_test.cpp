@@ -21,6 +21,19 @@ std::vector<std::pair<std::string, Attributes>> unary_operators() {
           {"Log", {}},
           {"Sin", {}},
           {"Cos", {}},
+          {"Tan", {}},
+          {"Asin", {}},
+          {"Acos", {}},
+          {"Atan", {}},
+          {"Sinh", {}},
+          {"Cosh", {}},
+          {"Asinh", {}},
+          {"Acosh", {}},
+          {"Atanh", {}},
+          {"Expm1", {}},
+          {"Log1p", {}},
+          {"Celu", {{"alpha", 0.7}}},
+          {"IsInf", {}},
           {"Erf", {}},
           {"Tanh", {}},
           {"Sigmoid", {}},
@@ -71,8 +84,8 @@ TEST(CpuElementwise, InfinitiesAndNaNsAgree) {
   const Symbol a = trial.unusual_input({203}, 2);
   const Symbol b = trial.unusual_input({203}, 2);
   for (const auto& [name, attributes] : unary_operators()) trial.output(trial.op(name, {a}, attributes));
-  for (const char* name : {"Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "PRelu", "Equal", "Less",
-                           "LessOrEqual", "Greater", "GreaterOrEqual"}) {
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Min", "Max", "Pow", "PRelu", "Atan2", "Mod",
+                           "FloorDiv", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}) {
     trial.output(trial.op(name, {a, b}));
   }
   trial.output(trial.op("Clip", {a, trial.scalar(-0.5F), trial.scalar(0.5F)}));
@@ -182,7 +195,66 @@ TEST(CpuElementwise, LargeIntegersCompareExactly) {
     for (const char* name : {"Equal", "Less", "Greater"})
       trial.output(trial.op(name, {x, trial.integers(bounds)}));
   }
-  EXPECT_TRUE(trial.check().contains(kKernel));
+  trial.expect("elementwise_integer");
+}
+
+TEST(CpuElementwise, IntegerGraphsOnStridedViews) {
+  repeat_trials(100, [](VectorTrial& trial) {
+    const Shape shape = trial.one_in(4) ? Shape{trial.between(300, 900), trial.near_an_edge(40)}
+                                        : trial.any_shape(trial.between(0, 4));
+    const auto any_dtype = [&] {
+      return trial.pick({DType::kUint8, DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64});
+    };
+    DType dtype = any_dtype();
+    const auto cast = [&](Symbol x) { return trial.op("Cast", {x}, {{"to", static_cast<int64_t>(dtype)}}); };
+    const auto other = [&] { return trial.any_view(part_of(trial, shape), dtype); };
+    Symbol x = trial.op("BitwiseNot", {trial.any_view(shape, dtype)});
+    for (int64_t left = trial.between(0, 6); left > 0; --left) {
+      if (trial.one_in(5)) {
+        dtype = any_dtype();
+        x = cast(x);
+      } else if (trial.one_in(4)) {
+        const Symbol one = cast(trial.op("Reshape", {trial.integers({1}), trial.integers({})}));
+        x = trial.op(trial.pick({"Div", "Mod", "FloorDiv"}), {x, trial.op("BitwiseOr", {other(), one})});
+      } else if (trial.one_in(4)) {
+        x = trial.op("Where", {trial.op(trial.pick({"Less", "GreaterOrEqual"}), {x, other()}), x, other()});
+      } else {
+        x = trial.op(trial.pick({"Add", "Sub", "Mul", "Min", "Max", "BitwiseXor"}), {other(), x});
+      }
+    }
+    trial.any_output(x);
+    trial.expect("elementwise_integer");
+  });
+}
+
+TEST(CpuElementwise, DoublesAndHalvesBetweenCasts) {
+  repeat_trials(30, [](VectorTrial& trial) {
+    const auto cast = [&](Symbol x, DType to) {
+      return trial.op("Cast", {x}, {{"to", static_cast<int64_t>(to)}});
+    };
+    const Shape shape = trial.any_shape(trial.between(1, 3));
+    const Symbol halves = cast(trial.any_view(shape), DType::kFloat16);
+    const Symbol x =
+        trial.op("Add", {cast(halves, DType::kFloat64), cast(operand_for(trial, shape), DType::kFloat64)});
+    const char* name = trial.pick({"Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Sqrt", "Floor"});
+    trial.any_output(cast(trial.op(name, {x}), DType::kFloat32));
+    trial.expect("elementwise_f64");
+  });
+}
+
+TEST(CpuElementwise, QuantizesAlongAnyAxis) {
+  repeat_trials(30, [](VectorTrial& trial) {
+    const Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = trial.between(0, std::ssize(shape) - 1);
+    const DType dtype = trial.pick({DType::kUint8, DType::kInt8, DType::kInt16});
+    const Symbol scales = trial.input(trial.random(DType::kFloat32, {shape[axis]}, 0.003F, 0.1F));
+    const Symbol zero_points = trial.any_view({shape[axis]}, dtype);
+    trial.any_output(
+        trial.op("QuantizeLinear", {trial.any_view(shape), scales, zero_points}, {{"axis", axis}}));
+    trial.any_output(
+        trial.op("DequantizeLinear", {trial.any_view(shape, dtype), scales, zero_points}, {{"axis", axis}}));
+    trial.expect(kKernel, {.tolerance = 0});
+  });
 }
 
 }  // namespace

@@ -54,6 +54,70 @@ TEST(CpuCopy, AgreesWithThePlainCopyAndTouchesNothingElse) {
   });
 }
 
+TEST(CpuMovement, TransposesLinesThatLieFarApart) {
+  repeat_trials(12, [](VectorTrial& trial) {
+    Shape shape{256 * trial.between(1, 3), trial.between(16, 70)};
+    if (trial.one_in(2)) std::swap(shape[0], shape[1]);
+    const DType dtype = trial.pick({DType::kFloat32, DType::kInt64});
+    trial.output(trial.op("Transpose", {trial.input(trial.random(dtype, shape))}, {{"perm", Ints{1, 0}}}));
+    trial.expect("copy", kExact);
+  });
+}
+
+Symbol fed(VectorTrial& trial, const Ints& values) {
+  return trial.input(Tensor::copy_of(TensorView(values, {std::ssize(values)})));
+}
+
+TEST(CpuMovement, Trilu) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Symbol x = trial.any_view(trial.any_shape(trial.between(2, 4)), any_dtype(trial));
+    const Symbol diagonal =
+        fed(trial, {trial.one_in(6) ? trial.pick({INT64_MIN, INT64_MAX}) : trial.between(-5, 5)});
+    trial.any_output(trial.op("Trilu", {trial.op("Neg", {x}), diagonal}, {{"upper", trial.between(0, 1)}}));
+    trial.expect("triangle", kExact);
+  });
+}
+
+TEST(CpuMovement, ReverseSequence) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Shape shape = trial.any_shape(trial.between(2, 4));
+    const int64_t time = trial.between(0, 1);
+    Ints lengths(shape[1 - time]);
+    for (int64_t& length : lengths) length = trial.between(0, shape[time]);
+    trial.any_output(trial.op("ReverseSequence",
+                              {trial.any_view(shape, any_dtype(trial)), fed(trial, lengths)},
+                              {{"time_axis", time}, {"batch_axis", 1 - time}}));
+    trial.expect("reverse_sequence", kExact);
+  });
+}
+
+TEST(CpuMovement, OneHot) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const Shape shape = trial.any_shape(trial.between(0, 3));
+    const Symbol indices = trial.op("Mul", {trial.any_view(shape), trial.scalar(9)});
+    const Symbol values = trial.any_view({2}, any_dtype(trial));
+    trial.any_output(trial.op("OneHot", {indices, trial.integers({trial.between(1, 7)}), values},
+                              {{"axis", trial.between(-1, std::ssize(shape))}}));
+    trial.expect("one_hot", kExact);
+  });
+}
+
+// Shorter ones are folded into constants.
+TEST(CpuMovement, LongRangesAndFills) {
+  repeat_trials(6, [](VectorTrial& trial) {
+    const int64_t count = trial.between(270'000, 280'000);
+    const DType dtype = trial.pick({DType::kFloat32, DType::kInt32, DType::kInt64});
+    const auto number = [&](int64_t value) {
+      return trial.op("Cast", {fed(trial, {value})}, {{"to", static_cast<int64_t>(dtype)}});
+    };
+    const int64_t delta = trial.pick({1, 3, -2});
+    trial.output(trial.op("Range", {number(-77), number(delta * count), number(delta)}));
+    trial.output(trial.op("ConstantOfShape", {fed(trial, {count}), trial.any_view({}, any_dtype(trial))}));
+    const std::set<std::string> kernels = trial.check(kExact);
+    EXPECT_TRUE(kernels.contains("range") && kernels.contains("fill")) << ::testing::PrintToString(kernels);
+  });
+}
+
 TEST(CpuMovement, Pad) {
   repeat_trials(120, [](VectorTrial& trial) {
     const int64_t rank = trial.between(1, 4);

@@ -90,6 +90,34 @@ FUNCTIONS = {
     ),
 }
 
+# The opencl plugin leaves these to cpu.
+CPU_FUNCTIONS = {
+    "Tan": Function("Tan", np.tan, 8),
+    "Asin": Function("Asin", np.arcsin, 6),
+    "Acos": Function("Acos", np.arccos, 6),
+    "Atan": Function("Atan", np.arctan, 4),
+    "Sinh": Function("Sinh", np.sinh, 6),
+    "Cosh": Function("Cosh", np.cosh, 6),
+    "Asinh": Function("Asinh", np.arcsinh, 6),
+    "Acosh": Function("Acosh", np.arccosh, 6),
+    "Atanh": Function("Atanh", np.arctanh, 6),
+    "Expm1": Function("Expm1", np.expm1, 16),
+    "Log1p": Function("Log1p", np.log1p, 4),
+    "Celu": Function("Celu", lambda x: elu(x / 1.5, 1.5, 1.5), 18, attributes=(("alpha", 1.5),)),
+}
+
+# For float64: the function in long doubles, and the relative error that is allowed in units of 2^-53.
+DOUBLE_FUNCTIONS = {
+    "Sqrt": (np.sqrt, 1),
+    "Exp": (np.exp, 3),
+    "Log": (np.log, 3),
+    "Sin": (np.sin, 5),
+    "Cos": (np.cos, 5),
+    "Tanh": (np.tanh, 6),
+    "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 6),
+    "Erf": (lambda x: erf(np.float64(x)), 6),
+}
+
 
 def assert_within(found, exact, bound, x=None):
     """Each float32 element is within its bound, or is the NaN or infinity that the exact one rounds to."""

@@ -2,9 +2,18 @@
 
 import functools
 
+import marquet
 import numpy as np
 import pytest
-from exact_functions import FUNCTIONS, ROUNDING, UNDERFLOW, assert_within, sigmoid
+from exact_functions import (
+    CPU_FUNCTIONS,
+    DOUBLE_FUNCTIONS,
+    FUNCTIONS,
+    ROUNDING,
+    UNDERFLOW,
+    assert_within,
+    sigmoid,
+)
 from onnx_models import f32, generator, info, load, model, node, normal, one_node, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -20,22 +29,23 @@ MAGNITUDES = np.concatenate(
     ]
 )
 FINITE = np.concatenate([MAGNITUDES, -MAGNITUDES])
+ALL_FUNCTIONS = FUNCTIONS | CPU_FUNCTIONS
 
 
 @functools.cache
 def expectation(name):
     x = np.float64(FINITE)
-    return FUNCTIONS[name].exact(x), FUNCTIONS[name].bound(x)
+    return ALL_FUNCTIONS[name].exact(x), ALL_FUNCTIONS[name].bound(x)
 
 
 def node_of(name, x):
-    return node(FUNCTIONS[name].op, x, "y", **dict(FUNCTIONS[name].attributes))
+    return node(ALL_FUNCTIONS[name].op, x, "y", **dict(ALL_FUNCTIONS[name].attributes))
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", ALL_FUNCTIONS)
 def test_function(name, load_options):
     loaded = load(
-        model([node_of(name, "x")], [info("x", FINITE, open_sizes=True)], "y", opset=24), **load_options
+        model([node_of(name, "x")], [info("x", FINITE, open_sizes=True)], "y", opset=29), **load_options
     )
     (row,) = loaded.explain({"x": FINITE.shape})["nodes"]
     assert row["kernel"].startswith("elementwise") == (load_options["backends"] == ["cpu"])
@@ -45,7 +55,40 @@ def test_function(name, load_options):
         x = FINITE[part]
         assert_within(loaded.run({"x": x})["y"], exact[part], bound[part], x)
     ends = f32(np.nan, np.inf, -np.inf)
-    assert_within(loaded.run({"x": ends})["y"], FUNCTIONS[name].exact(np.float64(ends)), UNDERFLOW, ends)
+    assert_within(loaded.run({"x": ends})["y"], ALL_FUNCTIONS[name].exact(np.float64(ends)), UNDERFLOW, ends)
+
+
+@pytest.mark.parametrize("name", DOUBLE_FUNCTIONS)
+def test_function_of_doubles(name, cpu_options):
+    function, roundings = DOUBLE_FUNCTIONS[name]
+    sizes = np.concatenate(
+        [
+            np.linspace(0, 0x7FEF << 48, 4096).astype(np.uint64).view(np.float64),
+            np.linspace(0, 7, 8192),
+            np.linspace(7, 760, 4096),
+            np.arange(0, 700_000, 171) * np.pi / 2,
+        ]
+    )
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]])
+    proto, feeds = one_node(name, [x])
+    loaded = load(proto, **cpu_options)
+    assert loaded.explain()["nodes"][0]["kernel"].startswith("elementwise_f64")
+    found, exact = loaded.run(feeds)["y"], function(np.longdouble(x))
+    right = np.abs(found - exact) <= roundings * 2.0**-53 * np.abs(exact) + 1e-308
+    right |= (found == np.float64(exact)) | (np.isnan(found) & np.isnan(exact))
+    assert right.all(), (x[~right][:4], found[~right][:4], exact[~right][:4])
+
+
+def test_powers_and_angles_of_two_tensors(load_options):
+    ends = f32(0, 1, 2, 3, 0.5, 1e-40, 2**24 + 2, 1e30, np.inf, np.nan)
+    values = np.concatenate([FINITE[::131], np.tile(ends[:7], 10), -np.tile(ends[:7], 10), ends, -ends])
+    a, b = np.meshgrid(values, values)
+    for op, function, roundings in [("Pow", np.power, 1.1), ("Atan2", np.arctan2, 5)]:
+        net = marquet.Builder()
+        net.output("y", net.op(op, [net.input(name, np.float32, a.shape) for name in "ab"]))
+        exact = function(np.float64(a), np.float64(b))
+        found = marquet.load(net, **load_options).run({"a": a, "b": b})["y"]
+        assert_within(found, exact, ROUNDING * roundings * np.abs(exact) + UNDERFLOW, np.stack([a, b], -1))
 
 
 IDENTITY = np.eye(16, dtype=np.float32)

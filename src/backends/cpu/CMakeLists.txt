@@ -88,6 +88,10 @@ set(sets_of_float16 neonfp16)
 set(sets_of_integer_gemm scalar avx2 avxvnni avx512 avx512vnni neon neondot neoni8mm)
 set(sets_of_integer_depthwise scalar avx2 avxvnni avx512 avx512vnni neon neondot)
 set(sets_of_block_gemm avx2 avxvnni avx512 avx512vnni neondot neoni8mm)
+# Memory bounds nearly all of these, so wider vectors would not repay their code.
+set(sets_of_typed scalar avx2 neon)
+set(sets_of_conversion scalar avx2 neon)
+set(sets_of_generation scalar avx2 neon)
 file(GLOB kernel_sources CONFIGURE_DEPENDS microkernels/*.isa.cpp)
 foreach(source IN LISTS kernel_sources)
   cmake_path(GET source STEM family)
@@ -120,6 +124,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   endif()
   set_property(SOURCE ${tiled} PROPERTY COMPILE_OPTIONS -fira-region=one -frename-registers -fno-schedule-insns)
 endif()
+
+# These leave it to the compiler to make vectors, which it does only if it may compute both sides of a selection.
+set_property(SOURCE microkernels/typed.isa.cpp microkernels/conversion.isa.cpp microkernels/generation.isa.cpp
+             PROPERTY COMPILE_OPTIONS -fno-trapping-math)
 
 # The test that no wide object defines a symbol which baseline code could be linked to.
 get_property(wide_objects GLOBAL PROPERTY marquet_wide_objects)

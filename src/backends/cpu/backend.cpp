@@ -147,9 +147,7 @@ class CpuBackend final : public Backend, public Float16Storage {
       return accepts_projections(graph, target_, *shared);
     if (const auto* with_epilogue = group.as<EpilogueGroup>()) return accepts_epilogue(graph, *with_epilogue);
     if (const auto* attention = group.as<AttentionGroup>()) return attention->scores.size() <= kMostScoreOps;
-    const auto translates = [&](NodeId id) { return Translator::can_translate(graph, graph.nodes[id]); };
-    return group.kind != Group::Kind::kElementwise ||
-           std::all_of(group.nodes.begin(), group.nodes.end(), translates);
+    return group.kind != Group::Kind::kElementwise || can_translate(graph, group.nodes);
   }
 
   std::vector<ValueId> float16_values(const Lowering& lowering) const override {

@@ -78,6 +78,14 @@ class PluginBackend final : public Backend, public Float16Storage {
     if (group.kind == Group::Kind::kProjections) return false;
     const auto* product = group.as<ProductGroup>();
     if (product != nullptr && product->epilogue.operand(FusedOp::Kind::kCast) != kNone) return false;
+    // It promises that only float32 and bool pass between elementwise nodes.
+    const auto passes_other_type = [&](NodeId id) {
+      const ValueId result = graph.nodes[id].outputs[0];
+      const DType dtype = graph.type(result).dtype;
+      return result != group.result && dtype != DType::kFloat32 && dtype != DType::kBool;
+    };
+    if (group.kind == Group::Kind::kElementwise && std::ranges::any_of(group.nodes, passes_other_type))
+      return false;
     Description description(graph, table_);
     const GroupDescription given(graph, group, description);
     return table_.accepts(table_.self, &given) != 0;

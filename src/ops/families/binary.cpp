@@ -160,7 +160,8 @@ void evaluate_mod(const Evaluation& call) {
 }
 
 void evaluate_floor_div(const Evaluation& call) {
-  if (call.input(0).dtype() == DType::kFloat32) return evaluate_in<Float32FloorQuotient, double>(call);
+  const DType dtype = call.input(0).dtype();
+  if (is_float(dtype) && dtype != DType::kFloat64) return evaluate_in<Float32FloorQuotient, double>(call);
   evaluate_binary<FloorQuotient>(call);
 }
 

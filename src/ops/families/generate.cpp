@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numbers>
 
+#include "ops/geometry/random.hpp"
 #include "ops/reference/elements.hpp"
 
 namespace marquet {
@@ -144,19 +144,13 @@ void infer_random(const Inference& rule) {
   set_listed_shape(rule);
 }
 
-// A draw of SplitMix64 (Steele, Lea and Flood), cut to a fraction in [0, 1) that float32 holds exactly.
 double fraction_at(uint64_t seed, uint64_t draw) {
-  uint64_t bits = seed + (draw + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return static_cast<double>((bits ^ bits >> 31) >> 40) * 0x1p-24;
+  return static_cast<double>(random_bits(random_state(seed, draw))) * kRandomUnit;
 }
 
 void evaluate_random(const Evaluation& call) {
-  auto seed = std::bit_cast<uint64_t>(call.node.real("seed"));
-  if (!call.node.attribute("seed") && getentropy(&seed, sizeof seed) != 0) {
-    fail(Fault::kBackend, "the system gives no random seed");
-  }
+  const uint64_t seed =
+      call.node.attribute("seed") ? std::bit_cast<uint64_t>(call.node.real("seed")) : system_seed();
   const double a = call.node.real("a");
   const double b = call.node.real("b");
   const bool normal = is_normal(call.node);
@@ -164,7 +158,7 @@ void evaluate_random(const Evaluation& call) {
   generate<double>(call.output(0), [&](int64_t) {
     const double fraction = fraction_at(seed, draws++);
     if (!normal) return a + (b - a) * fraction;
-    const double angle = 2 * std::numbers::pi * fraction_at(seed, draws++);
+    const double angle = kFullTurn * fraction_at(seed, draws++);
     return a + b * std::sqrt(-2 * std::log(1 - fraction)) * std::cos(angle);
   });
   if (call.output(1)) *call.output(1).as<int64_t>() = static_cast<int64_t>(draws);
@@ -214,6 +208,12 @@ constexpr OpDef kOps[] = {
 };
 
 }  // namespace
+
+uint64_t system_seed() {
+  uint64_t seed = 0;
+  if (getentropy(&seed, sizeof seed) != 0) fail(Fault::kBackend, "the system gives no random seed");
+  return seed;
+}
 
 std::span<const OpDef> generate_ops() { return kOps; }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/convert.hpp"
 #include "ops/reference/checks.hpp"
 #include "ops/reference/doubles.hpp"
 #include "ops/reference/fourier.hpp"
@@ -181,20 +182,25 @@ void evaluate_mel_weight_matrix(const Evaluation& call) {
     const double hertz = (700 + lower) * std::pow((700 + upper) / (700 + lower), share) - 700;
     return std::floor((length + 1) * hertz / rate);
   };
-  const Doubles weights = filled_doubles(bins * bands, 0, call.scratch);
+  const TensorRef output = call.output(0);
+  const int64_t size = dtype_size(output.dtype());
+  std::fill_n(output.as<std::byte>(), output.bytes(), std::byte{0});
+  double peak = edge(0);
+  double right = edge(1);
   for (int64_t band = 0; band < bands; ++band) {
-    const double left = edge(band);
-    const double peak = edge(band + 1);
-    const double right = edge(band + 2);
-    for (int64_t bin = 0; bin < bins; ++bin) {
+    const double left = std::exchange(peak, std::exchange(right, edge(band + 2)));
+    // An edge is NaN if the length or the rate is infinite.
+    const auto end = static_cast<double>(bins);
+    for (int64_t bin = left > 0 ? static_cast<int64_t>(std::min(left, end)) : 0; bin < bins; ++bin) {
       const auto x = static_cast<double>(bin);
-      double& weight = weights[bin * bands + band];
-      if (x > left && x < peak) weight = (x - left) / (peak - left);
-      if (x == peak) weight = 1;
-      if (x > peak && x < right) weight = (right - x) / (right - peak);
+      if (!(x < right || x == peak)) break;
+      const double weight = x == peak  ? 1
+                            : x < peak ? (x - left) / (peak - left)
+                                       : (right - x) / (right - peak);
+      convert(DType::kFloat64, &weight, output.dtype(), output.as<std::byte>() + (bin * bands + band) * size,
+              1);
     }
   }
-  write_stored(weights, call.output(0));
 }
 
 constexpr OpDef kOps[] = {

@@ -1,29 +1,69 @@
-// The step of an elementwise group, or of one such node.
+// The steps that run an ElementwiseProgram.
 
 #include <bit>
 
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/elementwise/program_builder.hpp"
 #include "backends/cpu/elementwise/translate.hpp"
 #include "backends/cpu/float16/regions.hpp"
+#include "ops/op.hpp"
 
 namespace marquet::cpu {
 namespace {
 
 // That of the input that varies along the most axes; among equals, one that its writer chose to be other than
 // row-major.
-Order leading_order(const Lowering& lowering, const std::vector<ValueId>& inputs, int rank) {
+Order leading_order(const Lowering& lowering, const ElementwiseProgram& program, int rank) {
   Order order;
   int most = 0;
-  for (const ValueId input : inputs) {
-    const TensorType& type = lowering.type(input);
-    if (type.rank() != rank || lowering.constant(input) != nullptr) continue;
+  for (const ElementwiseProgram::Input& input : program.inputs) {
+    const TensorType& type = lowering.type(input.value);
+    if (type.rank() != rank || lowering.constant(input.value) != nullptr) continue;
     const int axes = std::popcount(varying_axes(type.shape, rank));
     if (axes < most || (axes == most && !order.row_major())) continue;
     most = axes;
-    order = lowering.order(input);
+    order = lowering.order(input.value);
   }
   return order;
+}
+
+// After the widest kind of number that it computes with.
+std::string_view stem_of(const ElementwiseProgram& program, DType output) {
+  if (program.in_halves) return "elementwise_f16";
+  bool has_floats = is_float(output);
+  bool has_doubles = output == DType::kFloat64;
+  for (const ElementwiseProgram::Instruction& instruction : program.instructions) {
+    for (const ElementwiseProgram::Source& source : instruction.sources) {
+      has_floats |= is_float(source.dtype);
+      has_doubles |= source.dtype == DType::kFloat64;
+    }
+  }
+  return has_doubles ? "elementwise_f64" : has_floats ? "elementwise_f32" : "elementwise_integer";
+}
+
+bool add_program(Lowering& lowering, const Target& target, std::vector<NodeId> nodes,
+                 ElementwiseProgram program) {
+  const TensorType& output = lowering.type(program.output);
+  const int rank = output.rank();
+  const Order order = leading_order(lowering, program, rank);
+  const int inner = innermost_axis(output.shape, order);
+  // A step that fails leaves its inputs as they were.
+  const bool overwrites = !may_fail(lowering.graph(), lowering.node(nodes[0]));
+  Step step{.nodes = std::move(nodes), .outputs = {by_rows(lowering, program.output, order)}};
+  for (const ElementwiseProgram::Input& input : program.inputs) {
+    const TensorType& type = lowering.type(input.value);
+    const int first = input.broadcast.missing;
+    if (overwrites && type.shape == output.shape && type.dtype == output.dtype)
+      step.in_place.emplace_back(step.inputs.size(), 0);
+    const bool varies = (input.broadcast.varies & axis_bit(inner)) != 0;
+    step.inputs.push_back({input.value, without_axes(order, rank, ~axis_range(first, first + type.rank())),
+                           varies ? ~axis_bit(inner - first) : kAllAxes});
+  }
+  const std::string_view stem = stem_of(program, output.dtype);
+  const Isa isa = program.in_halves ? float16_kernels(target.isa)->isa : elementwise_kernels(target.isa).isa;
+  return add_step(lowering, std::move(step), stem, isa,
+                  resizing_program(lowering.graph(), target, std::move(program), order));
 }
 
 }  // namespace
@@ -31,30 +71,46 @@ Order leading_order(const Lowering& lowering, const std::vector<ValueId>& inputs
 bool lower_group(Lowering& lowering, const Target& target, const ElementwiseGroup& group) {
   const bool halves =
       is_half(lowering, target, group.result) && elementwise_has_half_form(lowering.graph(), group);
-  if (!halves && !Translator::can_translate(lowering.graph(), lowering.node(group.main()))) return false;
-  const ElementwiseKernels& kernels = elementwise_kernels(target.isa);
-  Translator translator(lowering, kernels);
-  for (const NodeId member : group.nodes) translator.add(lowering.node(member));
-  ElementwiseProgram& program = translator.program;
-  program.in_halves = halves;
+  return (halves || can_translate(lowering.graph(), group.nodes)) &&
+         add_program(lowering, target, group.nodes, translate(lowering, target, group, halves));
+}
 
-  const TensorType& output = lowering.type(group.result);
-  const int rank = output.rank();
-  const Order order = leading_order(lowering, program.inputs, rank);
-  const int inner = innermost_axis(output.shape, order);
-  Step step{.nodes = group.nodes, .outputs = {by_rows(lowering, group.result, order)}};
-  for (const ValueId input : program.inputs) {
-    const TensorType& type = lowering.type(input);
-    const int missing = rank - type.rank();
-    if (type.shape == output.shape && type.dtype == output.dtype)
-      step.in_place.emplace_back(step.inputs.size(), 0);
-    const bool varies = inner >= missing && type.shape[inner - missing] > 1;
-    step.inputs.push_back({input, without_axes(order, rank, axis_range(0, missing)),
-                           varies ? ~axis_bit(inner - missing) : kAllAxes});
+// A QuantizeLinear or DequantizeLinear that simplification has left, since its scales are computed or vary
+// along an axis.
+bool lower_linear_quantization(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const bool quantizes = node.op == Op::kQuantizeLinear;
+  const ValueId result = node.outputs[0];
+  const ValueId stored = quantizes ? result : node.inputs[0];
+  const ConversionKernels& kernels = conversion_kernels(target.isa);
+  const TypedFunction* function =
+      (quantizes ? kernels.quantize : kernels.dequantize)(lowering.type(stored).dtype);
+  const int64_t precision = quantizes ? node.integer("precision") : 0;
+  if (function == nullptr || lowering.type(result).quantization || node.integer("block_size") != 0 ||
+      !is_f32(lowering, quantizes ? node.inputs[0] : result) || !is_f32(lowering, node.inputs[1]) ||
+      (precision != 0 && precision != static_cast<int64_t>(DType::kFloat32))) {
+    return false;
   }
-  return add_step(lowering, std::move(step), halves ? "elementwise_f16" : "elementwise_f32",
-                  halves ? float16_kernels(target.isa)->isa : kernels.isa,
-                  resizing_program(lowering.graph(), target, std::move(program), order));
+  const int rank = lowering.type(result).rank();
+  const auto is_parameter = [&](ValueId value) { return value == node.inputs[1] || value == node.input(2); };
+  const auto has_vector_shape = [&](ValueId value) {
+    return value == kNone || lowering.type(value).rank() <= std::min(rank, 1);
+  };
+  if (is_parameter(node.inputs[0]) || !has_vector_shape(node.inputs[1]) || !has_vector_shape(node.input(2)))
+    return false;
+  ProgramBuilder builder(lowering.graph(), target, result);
+  const ProgramBuilder::Source zero_point = node.input(2) == kNone
+                                                ? ProgramBuilder::number(0, DType::kFloat32)
+                                                : builder.as(builder.read(node.inputs[2]), DType::kFloat32);
+  ElementwiseProgram program =
+      builder.finish(builder.emit({.typed = function}, lowering.type(result).dtype,
+                                  {builder.read(node.inputs[0]), builder.read(node.inputs[1]), zero_point}));
+  for (ElementwiseProgram::Input& input : program.inputs) {
+    if (!is_parameter(input.value) || input.broadcast.varies == 0) continue;
+    input.broadcast.missing = normalize_axis(node.integer("axis"), rank);
+    input.broadcast.varies = axis_bit(input.broadcast.missing);
+  }
+  return add_program(lowering, target, {id}, std::move(program));
 }
 
 }  // namespace marquet::cpu

@@ -3,33 +3,43 @@
 // Fused elementwise work: a list of operations that is run on one small tile after another, so that what
 // passes between them stays in the nearest cache.
 
+#include <array>
 #include <vector>
 
-#include "backends/cpu/common/lowering.hpp"
+#include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
+#include "backends/cpu/microkernels/typed.hpp"
 
 namespace marquet::cpu {
 
 // The last instruction gives the output.
 struct ElementwiseProgram {
+  struct Input {
+    ValueId value;
+    Broadcast broadcast;
+    // Applied as it is read, and for a broadcast one only to as many elements as differ.
+    const TypedFunction* conversion = nullptr;
+  };
   struct Source {
     enum class Kind : uint8_t { kNone, kNumber, kInput, kResult };
     Kind kind = Kind::kNone;
+    DType dtype = DType::kUndefined;
     int index = 0;  // Among the inputs, or the instructions.
-    float number = 0;
+    alignas(double) std::byte number[sizeof(double)]{};
   };
+  // A typed function, or else a function or an operation on reals.
   struct Instruction {
+    const TypedFunction* typed = nullptr;
+    const ElementwiseFunction* function = nullptr;
     Operation operation = Operation::kActivate;
-    const ElementwiseFunction* function = nullptr;  // In place of the operation.
     Activation activation{};
-    Source sources[3]{};
+    std::array<Source, 3> sources{};
   };
 
-  std::vector<ValueId> inputs;  // At most 64.
+  std::vector<Input> inputs;
   std::vector<Instruction> instructions;
-  ValueId output = kNone;  // A bool must be a truth value already.
-  // Everything is computed as float32, or with this as float16. That is then the output's type, each input is
-  // one of the two, and the operations are those of Float16Kernels::map.
+  ValueId output = kNone;
+  // Reals are float32, or with this float16, and the operations are then those of Float16Kernels::map.
   bool in_halves = false;
 };
 

@@ -67,14 +67,14 @@ void copy_elements(const CopyPlane& given, const std::byte* from, std::byte* to)
   }
 }
 
-// Each row repeats one element, at least 16 bytes long.
-template <class T>
+// Each row repeats one element, and is at least kBytes long.
+template <class T, int kBytes>
 void fill_runs(const CopyPlane& given, const std::byte* from, std::byte* to) {
   const CopyPlane plane = given;
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
-    const Narrow<T> value = Narrow<T>{} + load_as<T>(from);
-    const int64_t last = plane.columns * sizeof(T) - 16;
-    _Pragma("GCC unroll 4") for (int64_t offset = 0; offset < last; offset += 16)
+    const auto value = typename VectorOf<T, kBytes>::Type{} + load_as<T>(from);
+    const int64_t last = plane.columns * sizeof(T) - kBytes;
+    _Pragma("GCC unroll 4") for (int64_t offset = 0; offset < last; offset += kBytes)
         store_as(to + offset, value);
     store_as(to + last, value);
   }
@@ -157,6 +157,23 @@ void copy_every_other(const CopyPlane& given, const std::byte* from, std::byte* 
   }
 }
 
+template <int kSize>
+struct Reversed {
+  static constexpr int source(int lane) { return kSize - 1 - lane; }
+};
+
+template <class T>
+void copy_backwards(const CopyPlane& given, const std::byte* from, std::byte* to) {
+  constexpr int kSize = kNarrowLanes<T>;
+  const CopyPlane plane = given;
+  for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
+    cover<kSize>(plane.columns, [&](int64_t column) MARQUET_INLINE_LAMBDA {
+      const Narrow<T> v[] = {load_as<Narrow<T>>(from - (column + kSize - 1) * sizeof(T)), {}};
+      store_as(to + column * sizeof(T), pick<Reversed<kSize>>(v, list_lanes<kSize>()));
+    });
+  }
+}
+
 template <class T>
 MARQUET_INLINE void transpose_square(const std::byte* from, int64_t from_stride, std::byte* to,
                                      int64_t to_stride) {
@@ -196,11 +213,48 @@ void transpose_plane(const CopyPlane& given, const std::byte* from, std::byte* t
   }
 }
 
+// Lines that lie a multiple of this apart evict each other from the first cache.
+constexpr int64_t kCrowdedStride = 1024;
+constexpr int kLineBytes = 64;
+
+// For such strides. Squares a cache line wide go through a buffer, so that each line is touched only once.
+template <class T>
+void transpose_lines(const CopyPlane& given, const std::byte* from, std::byte* to) {
+  constexpr int kSize = kNarrowLanes<T>;
+  constexpr int kSide = kLineBytes / sizeof(T);
+  const CopyPlane plane = given;
+  alignas(kLineBytes) std::byte square[kSide * kLineBytes];
+  // The side whose lines are far apart is followed for a while, so that they can be fetched ahead.
+  const bool follows_source = plane.from_column > plane.to_row;
+  cover<kSide>(follows_source ? plane.columns : plane.rows, [&](int64_t outer) MARQUET_INLINE_LAMBDA {
+    cover<kSide>(follows_source ? plane.rows : plane.columns, [&](int64_t inner) MARQUET_INLINE_LAMBDA {
+      const int64_t row = follows_source ? inner : outer;
+      const int64_t column = follows_source ? outer : inner;
+      const std::byte* source = from + row * sizeof(T) + column * plane.from_column;
+      for (int across = 0; across < kSide; across += kSize) {
+        for (int down = 0; down < kSide; down += kSize) {
+          transpose_square<T>(source + across * plane.from_column + down * sizeof(T), plane.from_column,
+                              square + down * kLineBytes + across * sizeof(T), kLineBytes);
+        }
+      }
+      std::byte* target = to + row * plane.to_row + column * sizeof(T);
+      for (int line = 0; line < kSide; ++line)
+        move_run<kVectorBytes>(square + line * kLineBytes, target + line * plane.to_row, kLineBytes);
+    });
+  });
+}
+
 template <class T>
 CopyFunction* choose_transposition(const CopyPlane& plane) {
   constexpr int64_t kBytes = sizeof(T);
   const bool tall = plane.rows >= kNarrowLanes<T>;
   const bool wide = plane.columns >= kNarrowLanes<T>;
+  if constexpr (kBytes >= 4) {
+    if (plane.rows * kBytes >= kLineBytes && plane.columns * kBytes >= kLineBytes &&
+        (plane.from_column % kCrowdedStride == 0 || plane.to_row % kCrowdedStride == 0)) {
+      return transpose_lines<T>;
+    }
+  }
   if (tall && wide) return transpose_plane<T>;
   if constexpr (kBytes <= 4) {
     if (tall && plane.to_row == plane.columns * kBytes) {
@@ -222,7 +276,9 @@ CopyFunction* choose_for(const CopyPlane& plane) {
   constexpr int64_t kBytes = sizeof(T);
   const bool wide = plane.columns >= kNarrowLanes<T>;
   if (plane.to_column != kBytes) return copy_elements<T>;
-  if (plane.from_column == 0 && wide) return fill_runs<T>;
+  if (plane.from_column == 0 && wide)
+    return plane.columns * kBytes >= kVectorBytes ? fill_runs<T, kVectorBytes> : fill_runs<T, 16>;
+  if (plane.from_column == -kBytes && wide) return copy_backwards<T>;
   if (plane.from_row == kBytes && plane.rows > 1) return choose_transposition<T>(plane);
   if (plane.from_column != 2 * kBytes || !wide) return copy_elements<T>;
   return kBytes == 4 && plane.columns >= kLanes ? copy_every_other<uint32_t, kVectorBytes>

@@ -1,6 +1,6 @@
 #pragma once
 
-// One elementwise operation on a tile of floats. Truth values are 1 and 0.
+// One elementwise operation on a tile of floats. typed.hpp has those of other types.
 
 #include <cstddef>
 #include <cstdint>
@@ -24,13 +24,9 @@ enum class Operation : uint8_t {
   kDivide,
   kMin,
   kMax,
-  kEqual,
-  kNotEqual,
-  kLess,
-  kLessOrEqual,
   // Of three.
   kMultiplyAdd,  // Rounds twice, as a Mul and an Add do.
-  kSelect,
+  kSelect,       // The second operand where the first is not 0, and else the third.
 };
 
 template <class T>
@@ -91,11 +87,6 @@ struct ElementwiseKernels {
   const ElementwiseFunction* (*function)(Op op);
   void (*rotate)(const Rotation& rotation);
   Widening* from_uint8;
-  Widening* from_int8;
-  Widening* from_int16;
-  Widening* from_int32;
-  Widening* from_int64;
-  Narrowing* to_bool;  // Of truth values.
   // Null where the instruction set has no such conversions.
   Widening* from_float16;
   Narrowing* to_float16;

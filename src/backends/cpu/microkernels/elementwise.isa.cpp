@@ -1,16 +1,28 @@
 #include "backends/cpu/microkernels/elementwise.hpp"
 
 #include "backends/cpu/microkernels/map_rows.hpp"
+#include "backends/cpu/microkernels/simd_trigonometry.hpp"
 #include "graph/op_code.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
 
-MARQUET_INLINE F32 truth(I32 mask) { return as_float(mask & as_int(splat(1))); }
-
-F32 power(F32 base, F32 exponent) {
-  for (int i = 0; i < kLanes; ++i) base[i] = __builtin_powf(base[i], exponent[i]);
-  return base;
+// As exp(), to the bit. Where all results are normal, their powers of two are just added to their exponents.
+template <class V>
+MARQUET_INLINE V exp_in_step(V x) {
+  I32 is_moderate = I32{} - 1;
+  MARQUET_UNROLL
+  for (int i = 0; i < kSeveral; ++i) is_moderate &= abs(part_of(x, i)) <= 86.0F;
+  if (reduce_max(to_float(is_moderate)) == 0)
+    return in_step([](F32 part) MARQUET_INLINE_LAMBDA { return exp(part); }, x);
+  constexpr float kRounder = 0x1.8p23F;
+  V rounded = times_plus(x, kLog2E, kRounder);
+  V power = minus(rounded, kRounder);
+  V rest = times_plus(power, -kLn2Low, times_plus(power, -kLn2High, x));
+  return in_step([](F32 value, F32 whole)
+                     MARQUET_INLINE_LAMBDA { return as_float(as_int(value) + (as_int(whole) << 23)); },
+                 polynomial(rest, 1.0F, 1.0F, 0.4999923058F, 0.1666711511F, 0.0418902911F, 0.0083125179F),
+                 rounded);
 }
 
 // `Function` takes kInputs vectors, or one vector and the two attributes. With kSeveral for kUnroll, it takes
@@ -42,17 +54,30 @@ constexpr ElementwiseFunction kFunctions[] = {
     entry(Op::kSqrt, 1, [](F32 x) { return sqrt(x); }),
     entry(Op::kRsqrt, 1, [](F32 x) { return 1.0F / sqrt(x); }),
     entry(Op::kReciprocal, 1, [](F32 x) { return 1.0F / x; }),
-    entry(Op::kIsNaN, 1, [](F32 x) { return truth(is_nan(x)); }),
     entry(Op::kThresholdedRelu, 1, [](F32 x, float alpha, float) { return x > alpha ? x : F32{}; }, "alpha"),
-    entry(Op::kExp, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return exp(x); }),
+    entry<1, kSeveral>(Op::kExp, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return exp_in_step(x); }),
     entry(Op::kLog, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return log(x); }),
     entry<1, kSeveral>(Op::kSin, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return shifted_sin(x, 0); }),
     entry<1, kSeveral>(Op::kCos, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return shifted_sin(x, 1); }),
+    entry(Op::kTan, 2 * kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return shifted_sin(x, 0) / shifted_sin(x, 1); }),
+    entry<1, kSeveral>(Op::kAsin, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return asin(x); }),
+    entry<1, kSeveral>(Op::kAcos, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return acos(x); }),
+    entry<1, kSeveral>(Op::kAtan, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return atan(x); }),
+    entry(Op::kSinh, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return sinh(x); }),
+    entry(Op::kCosh, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return cosh(x); }),
+    entry(Op::kAsinh, 2 * kTranscendental, [](F32 x) { return asinh(x); }),
+    entry(Op::kAcosh, 2 * kTranscendental, [](F32 x) { return acosh(x); }),
+    entry(Op::kAtanh, 2 * kTranscendental, [](F32 x) { return atanh(x); }),
+    entry(Op::kExpm1, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return expm1(x); }),
+    entry(Op::kLog1p, kTranscendental, [](F32 x) { return log1p_of_any(x); }),
     entry<1, kSeveral>(Op::kErf, kTranscendental, [](auto x) MARQUET_INLINE_LAMBDA { return erf(x); }),
     entry(Op::kSoftplus, kTranscendental, [](F32 x) MARQUET_INLINE_LAMBDA { return softplus(x); }),
     entry(Op::kSoftsign, kTranscendental, [](F32 x) { return x / (1.0F + abs(x)); }),
     entry(Op::kElu, kTranscendental, [](F32 x, float alpha, float) MARQUET_INLINE_LAMBDA {
       return x > 0.0F ? x : decay_minus_one(x) * alpha;
+    }, "alpha"),
+    entry(Op::kCelu, kTranscendental, [](F32 x, float alpha, float) MARQUET_INLINE_LAMBDA {
+      return x < 0.0F ? expm1(x / alpha) * alpha : x;
     }, "alpha"),
     entry(Op::kSelu, kTranscendental, [](F32 x, float alpha, float gamma) MARQUET_INLINE_LAMBDA {
       return x > 0.0F ? x * gamma : decay_minus_one(x) * (gamma * alpha);
@@ -67,7 +92,8 @@ constexpr ElementwiseFunction kFunctions[] = {
       return x * (above / (above + 2.0F));
     }),
     entry<2>(Op::kPRelu, 1, [](F32 a, F32 b) { return leaky_relu(a, b); }),
-    entry<2>(Op::kPow, 10 * kTranscendental, [](F32 a, F32 b) { return power(a, b); }),
+    entry<2>(Op::kFloorDiv, 1, [](F32 a, F32 b) { return floor(a / b); }),
+    entry<2>(Op::kAtan2, kTranscendental, [](F32 y, F32 x) { return atan2(y, x); }),
 };
 // clang-format on
 
@@ -97,14 +123,6 @@ void map(const Mapping& mapping) {
       return binary([](F32 a, F32 b) { return min_or_nan(a, b); });
     case Operation::kMax:
       return binary([](F32 a, F32 b) { return max_or_nan(a, b); });
-    case Operation::kEqual:
-      return binary([](F32 a, F32 b) { return truth(a == b); });
-    case Operation::kNotEqual:
-      return binary([](F32 a, F32 b) { return truth(a != b); });
-    case Operation::kLess:
-      return binary([](F32 a, F32 b) { return truth(a < b); });
-    case Operation::kLessOrEqual:
-      return binary([](F32 a, F32 b) { return truth(a <= b); });
     case Operation::kMultiplyAdd:
       return map_rows<3, 4>(mapping, [](F32 a, F32 b, F32 c) { return a * b + c; });
     case Operation::kSelect:
@@ -139,32 +157,23 @@ void rotate(const Rotation& given) {
   }
 }
 
-// Loops of a fixed length over local arrays are what GCC and Clang turn into the best conversions.
-constexpr int kConverted = 32;
+template <int kCount>
+struct Bytes {
+  uint8_t at[kCount];
+};
 
-template <class To, class From>
-MARQUET_INLINE void convert_row(const From* __restrict from, To* __restrict to, int64_t count) {
-  int64_t first = 0;
-  for (; first + kConverted <= count; first += kConverted) {
-    From given[kConverted];
-    To converted[kConverted];
-    __builtin_memcpy(given, from + first, sizeof(given));
-    for (int i = 0; i < kConverted; ++i) converted[i] = static_cast<To>(given[i]);
-    __builtin_memcpy(to + first, converted, sizeof(converted));
-  }
-  for (; first < count; ++first) to[first] = static_cast<To>(from[first]);
-}
-
-template <class T>
-void widen(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
+void from_uint8(const void* from, int64_t stride, Rows<float> to, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
-    convert_row(static_cast<const T*>(from) + row * stride, to.data + row * to.stride, columns);
-  }
-}
-
-void to_bool(Rows<const float> from, void* to, int64_t stride, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    convert_row(from.data + row * from.stride, static_cast<uint8_t*>(to) + row * stride, columns);
+    const uint8_t* __restrict bytes = static_cast<const uint8_t*>(from) + row * stride;
+    float* __restrict floats = to.data + row * to.stride;
+    // The compiler turns a loop of a fixed length into vectors.
+    constexpr int kConverted = 32;
+    int64_t first = 0;
+    for (; first + kConverted <= columns; first += kConverted) {
+      const auto given = load_as<Bytes<kConverted>>(bytes + first);
+      for (int i = 0; i < kConverted; ++i) floats[first + i] = given.at[i];
+    }
+    for (; first < columns; ++first) floats[first] = bytes[first];
   }
 }
 
@@ -219,9 +228,7 @@ constexpr Narrowing* to_float16 = nullptr;
 
 }  // namespace
 
-MARQUET_KERNEL_TABLE(ElementwiseKernels) = {kIsa,           kLanes,         map,           function_of,
-                                            rotate,         widen<uint8_t>, widen<int8_t>, widen<int16_t>,
-                                            widen<int32_t>, widen<int64_t>, to_bool,       from_float16,
-                                            to_float16};
+MARQUET_KERNEL_TABLE(ElementwiseKernels) = {kIsa,   kLanes,     map,          function_of,
+                                            rotate, from_uint8, from_float16, to_float16};
 
 }  // namespace marquet::cpu::MARQUET_ISA_NAMESPACE

@@ -34,6 +34,14 @@ Copier::Copier(const Target& target, const StridedCopy& copy) : kernels_(&copy_k
   }
   if (nest_.column_stride(kFrom) != element && nest_.column_stride(kFrom) != 0)
     nest_.prefer_rows(kFrom, element);
+  // Starting a plane costs as much as a few short rows do, so the axis around those takes their place.
+  constexpr int64_t kFewRows = 8;
+  constexpr int64_t kShortRowBytes = 1024;
+  if (nest_.planes() > 1 && nest_.rows() < kFewRows && nest_.columns() * element <= kShortRowBytes &&
+      nest_.row_stride(kFrom) != element) {
+    const size_t around = nest_.sizes().size() - 3;
+    if (nest_.sizes()[around] >= kFewRows) nest_.prefer_rows(kTo, nest_.strides(kTo)[around]);
+  }
   plane_ = {nest_.rows(),
             nest_.columns(),
             element,

@@ -3,6 +3,12 @@
 namespace marquet::cpu {
 
 Lowerer lower_pad;
+Lowerer lower_constant_of_shape;
+Lowerer lower_range;
+Lowerer lower_random;
+Lowerer lower_one_hot;
+Lowerer lower_triangle;
+Lowerer lower_reverse_sequence;
 Lowerer lower_scatter;
 Lowerer lower_update_slice;
 Lowerer lower_repetition;
@@ -12,6 +18,12 @@ Lowerer lower_gather;
 std::span<const Offer> movement_offers() {
   static constexpr Offer kOffers[] = {
       {Op::kPad, lower_pad},
+      {Op::kConstantOfShape, lower_constant_of_shape},
+      {Op::kRange, lower_range},
+      {Op::kRandom, lower_random},
+      {Op::kOneHot, lower_one_hot},
+      {Op::kTrilu, lower_triangle},
+      {Op::kReverseSequence, lower_reverse_sequence},
       {Op::kTensorScatter, lower_scatter},
       {Op::kUpdateSlice, lower_update_slice},
       {Op::kExpand, lower_repetition},

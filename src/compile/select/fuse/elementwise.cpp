@@ -78,11 +78,9 @@ class Growth {
     }
     for (const ValueId input : candidate.inputs) {
       const NodeId producer = input == kNone ? kNone : scope_.uses.producer(input);
-      if (has(producer)) {
-        // Values pass between nodes as floats, without the rounding of a cast to another type.
-        if (!is_f32(graph, input) && graph.type(input).dtype != DType::kBool) return false;
-      } else if (is_ahead(producer) && graph.type(input).count() == graph.type(result(id)).count()) {
-        if (!is_f32(graph, input) || !admit(producer, depth + 1)) return false;
+      if (!has(producer) && is_ahead(producer) &&
+          graph.type(input).count() == graph.type(result(id)).count() && !admit(producer, depth + 1)) {
+        return false;
       }
     }
     group_.nodes.push_back(id);

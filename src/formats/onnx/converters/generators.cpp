@@ -101,10 +101,8 @@ Values multinomial(Call& call) {
   const ValueId sums = call.op(Op::kCumSum, {call.op(Op::kSoftmax, {x}), call.integer(1)});
   const ValueId bounds = call.div(sums, call.gather(sums, call.integers({-1}), 1));
   const ValueId draws = random_fractions(
-      call, call.concat({call.size(x, 0), call.integers({call.int_attribute("sample_size", 1), 1})}));
-  const ValueId reached = call.op(Op::kLessOrEqual, {call.unsqueeze(bounds, {1}), draws});
-  const DType dtype = call.dtype_attribute("dtype", DType::kInt32);
-  return {call.reduce(Op::kReduceSum, call.cast(reached, dtype), call.integers({2}), false)};
+      call, call.concat({call.size(x, 0), call.integers({call.int_attribute("sample_size", 1)})}));
+  return {call.cast(call.op(Op::kSpare16, {bounds, draws}), call.dtype_attribute("dtype", DType::kInt32))};
 }
 
 Values dropout(Call& call) {
