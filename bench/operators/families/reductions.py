@@ -51,7 +51,7 @@ def scans(n: int) -> Iterator[Trial]:
     yield op("CumSum", normal(n * 256, 1024), 1, reverse=1, exclusive=1)
     for axis in (0, 1):
         yield op("CumProd", uniform(0.99, 1.01, 256, n * 1024), axis, opset=26)
-        yield op("LogCumSumExp", normal(256, n * 1024), axis, opset=29)
+        yield op("LogCumSumExp", normal(256, n * 1024), axis=axis, opset=29)
 
 
 def normalisations(n: int) -> Iterator[Trial]:

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/interruption.hpp"
 #include "graph/convert.hpp"
@@ -110,15 +111,20 @@ Tensor reals_of(const DynamicEvaluation& call, Operand operand) {
 struct Suppression {
   // Lists the boxes whose scores pass, with keys that put the best first.
   int64_t list_candidates(const float* scores, KeyedPlace* candidates) const {
-    constexpr int64_t kBlock = 32;
+    using Floats = KeptBoxes::Floats;
+    constexpr int64_t kBlock = 16;
     const float least = least_score;
     int64_t found = 0;
     for (int64_t first = 0; first < count; first += kBlock) {
       if (first + kBlock <= count) {
-        int32_t any = 0;
-#pragma GCC unroll 8
-        for (int i = 0; i < kBlock; ++i) any |= scores[first + i] >= least ? -1 : 0;
-        if (any == 0) continue;
+        const auto passes = [&](int64_t at) {
+          Floats four;
+          std::memcpy(&four, scores + first + at, sizeof(four));
+          return four >= least;
+        };
+        const auto halves =
+            std::bit_cast<std::array<uint64_t, 2>>(passes(0) | passes(4) | passes(8) | passes(12));
+        if ((halves[0] | halves[1]) == 0) continue;
       }
       for (int64_t i = first; i < std::min(first + kBlock, count); ++i) {
         const auto bits = std::bit_cast<int32_t>(scores[i]);

@@ -62,7 +62,8 @@ void evaluate_log_softmax(const Evaluation& call) {
 
 void evaluate_hardmax(const Evaluation& call) {
   transform_lanes(call, [](Doubles lane) {
-    const auto largest = std::max_element(lane.begin(), lane.end());
+    const auto is_less = [](double a, double b) { return !std::isnan(a) && !(a >= b); };
+    const auto largest = std::max_element(lane.begin(), lane.end(), is_less);
     std::fill(lane.begin(), lane.end(), 0);
     *largest = 1;
   });
@@ -321,7 +322,7 @@ constexpr OpDef kOps[] = {
      .decompose = decompose_softmax,
      .flops = flops_per_element<5>},
     {.op = Op::kHardmax,
-     .summary = "As in ONNX.",
+     .summary = "As in ONNX. NaN is the largest value.",
      .attributes = "axis:int=-1",
      .flags = kComputesInFloat,
      .infer = infer_along_axis,

@@ -1,103 +1,110 @@
-// LpNormalization along the last axis.
+// LpNormalization.
 
 #include <cmath>
+#include <limits>
 
-#include "backends/cpu/common/lowerers.hpp"
-#include "backends/cpu/common/nest.hpp"
-#include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
+#include "backends/cpu/reduce/axis_step.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-class LpNormKernel final : public Kernel {
+class LpNormKernel final : public AxisKernel {
  public:
-  struct Setup {
-    const ReductionKernels* reductions;
-    const ElementwiseKernels* elementwise;
-    ValueId input;
-    Order order;
+  struct Setup : AxisSetup {
+    const ReductionKernels* kernels;
     bool squares;
-    float least_norm;
-    int threads;
+    double least_norm;
   };
 
-  LpNormKernel(const Setup& setup, const Shapes& shapes) : setup_(setup), rows_(shapes.of(setup.input)) {
-    threads_ = threads_for(element_count(rows_), 2, setup.threads);
-    columns_ = std::exchange(rows_[rows_.size() - 1], 1);
-  }
-
-  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    nest_ = Nest(rows_, setup_.order, {inputs[0], outputs[0]});
-  }
+  LpNormKernel(const Setup& setup, const Shapes& shapes)
+      : AxisKernel(setup, shapes, 2),
+        kernels_(*setup.kernels),
+        squares_(setup.squares),
+        least_norm_(setup.least_norm) {}
 
   void run(const Frame& frame) const override {
-    nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int) {
-      const Rows<const float> x{frame.input<float>(0) + nest_.offset(0, tile), nest_.column_stride(0)};
-      const Rows<float> y{frame.output<float>() + nest_.offset(1, tile), nest_.column_stride(1)};
-      for (int64_t row = 0; row < tile.columns; row += kRowsAtOnce)
-        normalize(x.from(row, 0), y.from(row, 0), std::min(kRowsAtOnce, tile.columns - row));
+    // Rows stay in the first cache between the two passes.
+    const int64_t rows = std::clamp<int64_t>(16384 / (worked_.columns() * element_bytes_), 1, kMostLines);
+    for_each_matrix(setup_.along_rows ? rows : kMostLines, [&](const Matrix& matrix) {
+      setup_.element == AxisElement::kFloat32 ? normalize<float>(frame, matrix)
+                                              : normalize<double>(frame, matrix);
     });
   }
 
  private:
-  static constexpr int64_t kRowsAtOnce = 16;
+  static constexpr int64_t kMostLines = 512;
 
-  void normalize(Rows<const float> x, Rows<float> y, int64_t rows) const {
-    // Terms of a smaller sum may have underflowed by more than its rounding error.
+  template <class T>
+  void normalize(const Frame& frame, const Matrix& matrix) const {
+    // Terms of a smaller sum of floats may have underflowed by more than its rounding error.
     constexpr float kLeastSum = 0x1p-80F;
-    float norms[kRowsAtOnce];
-    setup_.reductions->fold_rows({.fold = setup_.squares ? Fold::kSumOfSquares : Fold::kSumOfMagnitudes,
-                                  .x = x,
-                                  .rows = rows,
-                                  .columns = columns_,
-                                  .results = norms});
-    if (!std::all_of(norms, norms + rows, [](float sum) { return sum >= kLeastSum && std::isfinite(sum); })) {
-      for (int64_t row = 0; row < rows; ++row) normalize_in_doubles(x.from(row, 0).data, y.from(row, 0).data);
-      return;
+    const Rows<const T> x{frame.input<T>(0) + matrix.input_offset, matrix.input_stride};
+    const Rows<T> y{frame.output<T>() + matrix.output_offset, matrix.output_stride};
+    T norms[kMostLines];
+    (setup_.along_rows ? kernels_.fold_rows : kernels_.fold_columns)(
+        {.fold = squares_ ? Fold::kSumOfSquares : Fold::kSumOfMagnitudes,
+         .x = {x.data, x.stride},
+         .rows = matrix.rows,
+         .columns = matrix.columns,
+         .results = norms,
+         .element = setup_.element});
+    for (int64_t line = 0; line < matrix.lines; ++line) {
+      T& norm = norms[line];
+      if (std::is_same_v<T, double> || (norm >= kLeastSum && std::isfinite(norm))) {
+        norm = std::max(squares_ ? std::sqrt(norm) : norm, static_cast<T>(least_norm_));
+      } else if (const double wide = wide_norm(x, line); wide == 0 || std::isnormal(static_cast<T>(wide))) {
+        norm = static_cast<T>(wide);
+      } else {
+        return normalize_in_doubles(x, y, matrix.lines);
+      }
+      if (norm == 0) norm = std::numeric_limits<T>::infinity();
     }
-    for (float& norm : std::span(norms, rows))
-      norm = std::max(setup_.squares ? std::sqrt(norm) : norm, setup_.least_norm);
-    setup_.elementwise->map(
-        {Operation::kDivide, {}, {{x.data, x.stride}, {norms, 1, true}, {}}, y, rows, columns_});
+    kernels_.of<T>().divide({x, y, matrix.rows, matrix.columns, norms, setup_.along_rows});
   }
 
-  void normalize_in_doubles(const float* x, float* y) const {
+  template <class T>
+  T& at(Rows<T> rows, int64_t line, int64_t place) const {
+    return setup_.along_rows ? rows.data[line * rows.stride + place] : rows.data[place * rows.stride + line];
+  }
+
+  template <class T>
+  double wide_norm(Rows<const T> x, int64_t line) const {
     double sum = 0;
-    for (const double value : std::span(x, columns_)) sum += setup_.squares ? value * value : std::abs(value);
-    const double norm = std::max<double>(setup_.squares ? std::sqrt(sum) : sum, setup_.least_norm);
-    for (int64_t i = 0; i < columns_; ++i) y[i] = norm == 0 ? 0 : static_cast<float>(x[i] / norm);
+    for (int64_t place = 0; place < worked_.columns(); ++place) {
+      const double value = at(x, line, place);
+      sum += squares_ ? value * value : std::abs(value);
+    }
+    return std::max(squares_ ? std::sqrt(sum) : sum, least_norm_);
   }
 
-  Setup setup_;
-  Dims rows_;
-  int64_t columns_ = 1;
-  int threads_ = 1;
-  Nest nest_;
+  template <class T>
+  void normalize_in_doubles(Rows<const T> x, Rows<T> y, int64_t lines) const {
+    for (int64_t line = 0; line < lines; ++line) {
+      const double norm = wide_norm(x, line);
+      for (int64_t place = 0; place < worked_.columns(); ++place)
+        at(y, line, place) = norm == 0 ? 0 : static_cast<T>(at(x, line, place) / norm);
+    }
+  }
+
+  const ReductionKernels& kernels_;
+  bool squares_;
+  double least_norm_;
 };
 
 }  // namespace
 
 bool lower_lp_normalization(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const int rank = lowering.type(node.inputs[0]).rank();
-  if (!is_all_f32(lowering, node) || normalize_axis(node.integer("axis"), rank) != rank - 1) return false;
-  const AxisMask last = axis_bit(rank - 1);
-  const LpNormKernel::Setup setup{.reductions = &reduction_kernels(target.isa),
-                                  .elementwise = &elementwise_kernels(target.isa),
-                                  .input = node.inputs[0],
-                                  .order = with_inside(lowering.order(node.inputs[0]), rank, last),
-                                  .squares = node.integer("p") == 2,
-                                  .least_norm = static_cast<float>(node.real("epsilon")),
-                                  .threads = target.threads};
-  Step step{.nodes = {id},
-            .inputs = {{node.inputs[0], setup.order, ~last}},
-            .outputs = {{node.outputs[0], setup.order, ~last}},
-            .in_place = {{0, 0}}};
-  return add_step(lowering, std::move(step), "lp_norm_f32", setup.reductions->isa,
-                  resizing<LpNormKernel>(setup));
+  const std::optional<AxisElement> element = real_element_of(lowering, node);
+  if (!element) return false;
+  const LpNormKernel::Setup setup{{lowering, target, id, named_axis(lowering, node), *element},
+                                  &reduction_kernels(target.isa),
+                                  node.integer("p") == 2,
+                                  node.real("epsilon")};
+  return add_axis_step(lowering, id, setup, typed_stem("lp_norm", *element), setup.kernels->isa,
+                       resizing<LpNormKernel>(setup), true);
 }
 
 }  // namespace marquet::cpu

@@ -6,6 +6,7 @@
 #include "backends/cpu/common/parameter.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
+#include "backends/cpu/reduce/axis_step.hpp"
 #include "ops/op.hpp"
 
 namespace marquet::cpu {
@@ -13,7 +14,8 @@ namespace {
 
 float epsilon_of(const Node& node) { return static_cast<float>(node.real("epsilon")); }
 
-// Its inputs start with x and the addend, if any. A second output is their sum.
+// Its inputs start with x and the addend, if any. Its outputs are the result, and then their sum or the
+// rows' statistics.
 class LayerNormKernel final : public Kernel {
  public:
   struct Setup {
@@ -23,8 +25,12 @@ class LayerNormKernel final : public Kernel {
     Order order;
     bool adds;
     bool centres;
-    float epsilon;
+    double epsilon;
     int threads;
+    AxisElement element;
+    int sum;  // Which outputs these are, or 0.
+    int means;
+    int inverse_deviations;
     Parameter scale{};
     Parameter bias{};
   };
@@ -37,23 +43,50 @@ class LayerNormKernel final : public Kernel {
   }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    nest_ = Nest(rows_, setup_->order, {inputs[0], inputs[setup_->adds ? 1 : 0], outputs.back(), outputs[0]});
+    const Setup& setup = *setup_;
+    nest_ = setup.means == 0 && setup.inverse_deviations == 0
+                ? Nest(rows_, setup.order,
+                       {inputs[0], inputs[setup.adds ? 1 : 0], outputs[setup.sum], outputs[0]})
+                : Nest(rows_, setup.order,
+                       {inputs[0], inputs[0], outputs[0], outputs[0], outputs[setup.means],
+                        outputs[setup.inverse_deviations]});
   }
 
   void run(const Frame& frame) const override {
-    const Setup& setup = *setup_;
     nest_.for_each_run(threads_, 1, [&](const Nest::Tile& tile, int) {
-      const auto rows = [&]<class T>(T* data, int operand) {
-        return Rows<T>{data + nest_.offset(operand, tile), nest_.column_stride(operand)};
-      };
-      setup.kernels.normalize_rows(
-          {rows(frame.input<float>(0), 0), setup.adds ? rows(frame.input<float>(1), 1) : Rows<const float>{},
-           rows(frame.output<float>(frame.output_count - 1), 2), rows(frame.output<float>(), 3), tile.columns,
-           columns_, setup.scale.in(frame), setup.bias.in(frame), setup.epsilon, setup.centres});
+      setup_->element == AxisElement::kFloat32 ? normalize<float>(frame, tile)
+                                               : normalize<double>(frame, tile);
     });
   }
 
  private:
+  template <class T>
+  void normalize(const Frame& frame, const Nest::Tile& tile) const {
+    const Setup& setup = *setup_;
+    const auto rows = [&]<class U>(U* data, int operand) {
+      return Rows<U>{data + nest_.offset(operand, tile), nest_.column_stride(operand)};
+    };
+    const auto statistic = [&](int output, int operand) {
+      return output == 0 ? Rows<float>{} : rows(frame.output<float>(output), operand);
+    };
+    const auto parameter = [&](const Parameter& given) -> const T* {
+      if constexpr (std::is_same_v<T, float>) return given.in(frame);
+      return given.index() < 0 ? nullptr : frame.input<T>(given.index());
+    };
+    setup.kernels.of<T>().normalize_rows({.x = rows(frame.input<T>(0), 0),
+                                          .addend = setup.adds ? rows(frame.input<T>(1), 1) : Rows<const T>{},
+                                          .sum = rows(frame.output<T>(setup.sum), 2),
+                                          .y = rows(frame.output<T>(), 3),
+                                          .rows = tile.columns,
+                                          .columns = columns_,
+                                          .scale = parameter(setup.scale),
+                                          .bias = parameter(setup.bias),
+                                          .epsilon = static_cast<T>(setup.epsilon),
+                                          .centres = setup.centres,
+                                          .means = statistic(setup.means, 4),
+                                          .inverse_deviations = statistic(setup.inverse_deviations, 5)});
+  }
+
   std::shared_ptr<const Setup> setup_;
   int64_t columns_ = 1;
   int threads_ = 1;
@@ -130,10 +163,10 @@ class GroupNormKernel final : public Kernel {
     float* means = scratch;
     float* factors = scratch + band_;
     float* deviations = factors + band_;
-    fold({Fold::kSum, x, rows, columns, means});
+    fold({Fold::kSum, {x.data, x.stride}, rows, columns, means});
     average_groups(means, count);
     fold({.fold = Fold::kSumOfSquares,
-          .x = x,
+          .x = {x.data, x.stride},
           .rows = rows,
           .columns = columns,
           .results = factors,
@@ -264,13 +297,20 @@ bool lower_group(Lowering& lowering, const Target& target, const NormalizationGr
   if (group.writes_sum) step.outputs.push_back({node.inputs[0], order, ~row});
   if (std::count(node.inputs.begin(), node.inputs.end(), terms[0]) <= 1)
     step.in_place = {{0, step.outputs.size() - 1}};
+  const auto statistic = [&](size_t output) {
+    if (output >= node.outputs.size() || node.outputs[output] == kNone) return 0;
+    step.outputs.push_back({node.outputs[output], order, kAllAxes});
+    return static_cast<int>(step.outputs.size() - 1);
+  };
 
+  const AxisElement element = is_f32(lowering, group.result) ? AxisElement::kFloat32 : AxisElement::kFloat64;
   const int64_t columns = element_count(shape.subspan(first_axis));
   bool spreads = false;
   const auto parameter = [&](size_t input, FusedOp::Kind kind) {
     const ValueId value = node.input(input) != kNone ? node.inputs[input] : group.epilogue.operand(kind);
     spreads |= value != kNone && lowering.type(value).count() != columns;
-    return Parameter::vector(lowering, step, value, columns);
+    return element == AxisElement::kFloat32 ? Parameter::vector(lowering, step, value, columns)
+                                            : Parameter(step, {value});
   };
   const ReductionKernels& kernels = reduction_kernels(target.isa);
   auto setup = std::make_shared<const LayerNormKernel::Setup>(
@@ -280,11 +320,15 @@ bool lower_group(Lowering& lowering, const Target& target, const NormalizationGr
                              .order = order,
                              .adds = adds,
                              .centres = node.op == Op::kLayerNormalization,
-                             .epsilon = epsilon_of(node),
+                             .epsilon = node.real("epsilon"),
                              .threads = target.threads,
+                             .element = element,
+                             .sum = group.writes_sum ? 1 : 0,
+                             .means = statistic(1),
+                             .inverse_deviations = statistic(2),
                              .scale = parameter(1, FusedOp::Kind::kScale),
                              .bias = parameter(2, FusedOp::Kind::kBias)});
-  const char* stem = adds ? "add_layer_norm_f32" : "layer_norm_f32";
+  const std::string stem = typed_stem(adds ? "add_layer_norm" : "layer_norm", element);
   // One number that is spread over a row serves only rows of this length.
   if (spreads) {
     return add_step(lowering, std::move(step), stem, kernels.isa,
@@ -294,7 +338,14 @@ bool lower_group(Lowering& lowering, const Target& target, const NormalizationGr
 }
 
 bool lower_layer_normalization(Lowering& lowering, const Target& target, NodeId id) {
-  return normalizes_rows(lowering.graph(), lowering.node(id)) &&
+  const Node& node = lowering.node(id);
+  const auto is_parameter = [&](ValueId value) {
+    return value == kNone || is_row_parameter(lowering.graph(), node, value);
+  };
+  const auto is_statistic = [&](ValueId value) { return value == kNone || is_f32(lowering, value); };
+  return real_element_of(lowering, node) &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_parameter) &&
+         std::all_of(node.outputs.begin() + 1, node.outputs.end(), is_statistic) &&
          lower_group(lowering, target, NormalizationGroup(lowering.graph(), id));
 }
 

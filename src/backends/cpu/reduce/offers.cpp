@@ -9,6 +9,7 @@ Lowerer lower_lp_normalization;
 Lowerer lower_softmax;
 Lowerer lower_search;
 Lowerer lower_reduction;
+Lowerer lower_scan;
 
 std::span<const Offer> reduce_offers() {
   static constexpr Offer kOffers[] = {
@@ -22,9 +23,14 @@ std::span<const Offer> reduce_offers() {
       {Op::kLogSoftmax, lower_softmax},
       {Op::kArgMax, lower_search},
       {Op::kArgMin, lower_search},
+      {Op::kHardmax, lower_search},
+      {Op::kCumSum, lower_scan},
+      {Op::kCumProd, lower_scan},
+      {Op::kLogCumSumExp, lower_scan},
       {Op::kReduceL1, lower_reduction},
       {Op::kReduceL2, lower_reduction},
       {Op::kReduceLogSum, lower_reduction},
+      {Op::kReduceLogSumExp, lower_reduction},
       {Op::kReduceMax, lower_reduction},
       {Op::kReduceMean, lower_reduction},
       {Op::kReduceMin, lower_reduction},

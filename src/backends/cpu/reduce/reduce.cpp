@@ -1,111 +1,21 @@
-// Reductions, ArgMax and Softmax. Each works along rows where its axis is innermost, and otherwise down
-// columns.
+// Reductions over any axes.
 
 #include "ops/geometry/reduce.hpp"
 
-#include "backends/cpu/common/lowerers.hpp"
-#include "backends/cpu/common/nest.hpp"
-#include "backends/cpu/common/operands.hpp"
+#include <cmath>
+
 #include "backends/cpu/float16/regions.hpp"
 #include "backends/cpu/microkernels/elementwise.hpp"
 #include "backends/cpu/microkernels/reduction.hpp"
+#include "backends/cpu/reduce/axis_step.hpp"
 
 namespace marquet::cpu {
 namespace {
 
-// Threads that share columns get whole cache lines.
-constexpr int64_t kColumnGrain = 32;
-
-// Rows much shorter than a vector are better turned into columns first.
-bool has_many_short_rows(std::span<const int64_t> shape, AxisMask axes) {
-  constexpr int64_t kShortRow = 4;
-  constexpr int64_t kManyRows = 64;
-  const int64_t length = element_count(collapsed(shape, ~axes));
-  return length <= kShortRow && element_count(shape) >= kManyRows * length;
-}
-
-// How a step works along some axes of one input, for each index of the others.
-struct AxisSetup {
-  AxisSetup(const Lowering& lowering, const Target& target, NodeId id, AxisMask worked)
-      : kernels(&reduction_kernels(target.isa)),
-        input(lowering.node(id).inputs[0]),
-        axes(worked),
-        order(lowering.order(input)),
-        threads(target.threads) {
-    const TensorType& type = lowering.type(input);
-    const auto works_along_rows = [&] { return (axes & axis_bit(innermost_axis(type.shape, order))) != 0; };
-    keeps_axes = lowering.type(lowering.node(id).outputs[0]).rank() == type.rank();
-    if (works_along_rows()) turns_rows = has_many_short_rows(type.shape, axes);
-    if (turns_rows == true) order = with_inside(order, type.rank(), ~axes);
-    along_rows = works_along_rows();
-  }
-
-  const ReductionKernels* kernels;
-  ValueId input;
-  AxisMask axes;
-  Order order;
-  int threads;
-  bool keeps_axes = true;
-  bool along_rows = false;
-  std::optional<bool> turns_rows;  // None if the input arrives by columns.
-};
-
-class AxisKernel : public Kernel {
- public:
-  AxisKernel(const AxisSetup& setup, const Shapes& shapes, double passes)
-      : setup_(setup),
-        shape_(shapes.of(setup.input)),
-        threads_(threads_for(element_count(shape_), passes, setup.threads)) {}
-
-  static bool fits(const AxisSetup& setup, const Shapes& shapes) {
-    return !setup.turns_rows || *setup.turns_rows == has_many_short_rows(shapes.of(setup.input), setup.axes);
-  }
-
-  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
-    Dims output;
-    for (int axis = 0, next = 0; axis < std::ssize(shape_); ++axis) {
-      output.push_back(setup_.keeps_axes || (setup_.axes & axis_bit(axis)) == 0 ? outputs[0][next++] : 0);
-    }
-    kept_ = Nest(collapsed(shape_, setup_.axes), setup_.order, {inputs[0], output});
-    worked_ = Nest(collapsed(shape_, ~setup_.axes), setup_.order, {inputs[0], output});
-  }
-
- protected:
-  enum Side : uint8_t { kInput, kOutput };
-
-  // The matrix that the innermost worked axis makes with a run of the kept ones.
-  struct Matrix {
-    int64_t rows;
-    int64_t columns;
-    int64_t input_stride;
-    int64_t output_stride;
-  };
-
-  // Calls `body(input_offset, output_offset, matrix)`.
-  template <class Body>
-  void for_each_matrix(const Body& body) const {
-    const Nest& down = setup_.along_rows ? kept_ : worked_;
-    kept_.for_each_run(threads_, setup_.along_rows ? 1 : kColumnGrain, [&](const Nest::Tile& tile, int) {
-      body(kept_.offset(kInput, tile), kept_.offset(kOutput, tile),
-           Matrix{setup_.along_rows ? tile.columns : worked_.columns(),
-                  setup_.along_rows ? worked_.columns() : tile.columns, down.column_stride(kInput),
-                  down.column_stride(kOutput)});
-    });
-  }
-
-  AxisSetup setup_;
-  Dims shape_;
-  Nest worked_;
-
- private:
-  int threads_;
-  Nest kept_;
-};
-
 struct Reduction {
   Op op;
   Fold fold;
-  std::optional<Op> afterwards{};
+  std::optional<Op> afterwards{};  // Only floats have these.
 };
 
 constexpr Reduction kReductions[] = {
@@ -117,166 +27,175 @@ constexpr Reduction kReductions[] = {
     {Op::kReduceL2, Fold::kSumOfSquares, Op::kSqrt},
     {Op::kReduceSumSquare, Fold::kSumOfSquares},
     {Op::kReduceLogSum, Fold::kSum, Op::kLog},
+    {Op::kReduceLogSumExp, Fold::kSumOfDecays, Op::kLog},
     {Op::kReduceProd, Fold::kProduct},
 };
 
 class ReduceKernel final : public AxisKernel {
  public:
   struct Setup : AxisSetup {
+    const ReductionKernels* kernels;
     const Reduction* reduction;
     const ElementwiseFunction* afterwards;
     const Float16Kernels* halves = nullptr;  // For a mean of float16.
   };
 
   ReduceKernel(const Setup& setup, const Shapes& shapes)
-      : AxisKernel(setup, shapes, 0.5),
-        fold_(setup.reduction->fold),
+      : AxisKernel(setup, shapes, setup.reduction->fold == Fold::kSumOfDecays ? 4 : 0.5),
+        kernels_(*setup.kernels),
+        reduction_(*setup.reduction),
         afterwards_(setup.afterwards),
         halves_(setup.halves) {
-    if (setup.reduction->op == Op::kReduceMean)
-      divisor_ = static_cast<float>(element_count(collapsed(shape_, ~setup.axes)));
+    if (reduction_.op == Op::kReduceMean) divisor_ = element_count(collapsed(shape_, ~setup.axes));
+  }
+
+  void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override {
+    AxisKernel::bind(inputs, outputs);
+    const bool few_results = kept_.count() < (setup_.along_rows ? threads_ : kMostSharedLines + 1);
+    const int64_t parts = std::min<int64_t>({threads_, kMostParts, worked_.columns() / kLeastPart});
+    if (!few_results || parts < 2 || halves_ != nullptr) return;
+    parts_ = static_cast<int>(parts);
+    threads_ = 1;
   }
 
   void run(const Frame& frame) const override {
     if (halves_ != nullptr)
-      return fold_all<Half>(frame, setup_.along_rows ? halves_->sum_rows : halves_->sum_columns, HalfSums{});
-    fold_all<float>(frame, setup_.along_rows ? setup_.kernels->fold_rows : setup_.kernels->fold_columns,
-                    Folding{.fold = fold_});
-  }
-
- private:
-  template <class T, class Job>
-  void fold_all(const Frame& frame, void (*fold)(const Job&), const Job& blank) const {
-    for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
-      Job folding = blank;
-      folding.rows = matrix.rows;
-      folding.columns = matrix.columns;
-      folding.results = frame.output<float>() + to;
-      int64_t left = worked_.planes() * worked_.rows();
-      worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
-        folding.x = {frame.input<T>(0) + from + worked_.offset(kInput, tile), matrix.input_stride};
-        if (--left == 0) folding.divisor = divisor_;
-        fold(folding);
-        folding.continues = true;
-      });
-      if (afterwards_ == nullptr) return;
-      afterwards_->map({.operands = {{folding.results}},
-                        .result = {folding.results},
-                        .columns = setup_.along_rows ? matrix.rows : matrix.columns});
+      return for_each_matrix([&](const Matrix& matrix) { average_halves(frame, matrix); });
+    for_each_matrix(parts_ > 1 ? kMostSharedLines : kMostLines, [&](const Matrix& matrix) {
+      std::byte* results = output_at(frame, matrix.output_offset);
+      if (setup_.element == AxisElement::kFloat32)
+        return reduce_reals(frame, matrix, reinterpret_cast<float*>(results));
+      if (setup_.element == AxisElement::kFloat64)
+        return reduce_reals(frame, matrix, reinterpret_cast<double*>(results));
+      if (divisor_ == 1) return fold(frame, matrix, {.fold = reduction_.fold, .results = results});
+      if (setup_.element == AxisElement::kInt32)
+        return average(frame, matrix, reinterpret_cast<int32_t*>(results));
+      average(frame, matrix, reinterpret_cast<int64_t*>(results));
     });
   }
 
-  Fold fold_;
+ private:
+  static constexpr int64_t kMostLines = 1024;
+  // With no more results than threads can share, they share the innermost reduced axis.
+  static constexpr int64_t kMostSharedLines = 64;
+  static constexpr int64_t kMostParts = 32;
+  static constexpr int64_t kLeastPart = 64;
+
+  template <class T>
+  void reduce_reals(const Frame& frame, const Matrix& matrix, T* results) const {
+    const bool shifts = reduction_.fold == Fold::kSumOfDecays;
+    T peaks[kMostLines];
+    if (shifts) fold(frame, matrix, {.fold = Fold::kMax, .results = peaks});
+    fold(frame, matrix,
+         {.fold = reduction_.fold,
+          .results = results,
+          .divisor = static_cast<double>(divisor_),
+          .centres = shifts ? peaks : nullptr});
+    if (afterwards_ == nullptr) return;
+    if constexpr (std::is_same_v<T, float>) {
+      afterwards_->map({.operands = {{results}}, .result = {results}, .columns = matrix.lines});
+    } else {
+      for (T& result : std::span(results, matrix.lines))
+        result = reduction_.afterwards == Op::kSqrt ? std::sqrt(result) : std::log(result);
+    }
+    for (int64_t i = 0; shifts && i < matrix.lines; ++i)
+      results[i] = std::isinf(peaks[i]) ? peaks[i] : peaks[i] + results[i];
+  }
+
+  template <class T>
+  void average(const Frame& frame, const Matrix& matrix, T* results) const {
+    int64_t sums[kMostLines];
+    fold(frame, matrix, {.fold = sizeof(T) == 4 ? Fold::kWideSum : Fold::kSum, .results = sums});
+    for (int64_t i = 0; i < matrix.lines; ++i) results[i] = static_cast<T>(sums[i] / divisor_);
+  }
+
+  // Completes the job with the matrix and all that lies behind it along the other reduced axes.
+  void fold(const Frame& frame, const Matrix& matrix, Folding job) const {
+    job.element = setup_.element;
+    if (parts_ == 1) return fold_part(frame, matrix, job, 0, worked_.columns());
+    alignas(64) std::byte totals[kMostParts][kMostSharedLines * sizeof(double)];
+    Threads(parts_).for_each(parts_, [&](int64_t part, int) {
+      Folding own = job;
+      own.results = totals[part];
+      own.divisor = 1;
+      fold_part(frame, matrix, own, worked_.columns() * part / parts_,
+                worked_.columns() * (part + 1) / parts_);
+    });
+    const bool sums = job.fold != Fold::kMax && job.fold != Fold::kMin && job.fold != Fold::kProduct;
+    const AxisElement element = job.fold == Fold::kWideSum ? AxisElement::kInt64 : job.element;
+    kernels_.fold_columns({.fold = sums ? Fold::kSum : job.fold,
+                           .x = {totals, std::ssize(totals[0]) / bytes_of(element)},
+                           .rows = parts_,
+                           .columns = matrix.lines,
+                           .results = job.results,
+                           .divisor = job.divisor,
+                           .element = element});
+  }
+
+  // The same for this range of the innermost reduced axis.
+  void fold_part(const Frame& frame, const Matrix& matrix, Folding job, int64_t begin, int64_t end) const {
+    job.rows = setup_.along_rows ? matrix.rows : end - begin;
+    job.columns = setup_.along_rows ? end - begin : matrix.columns;
+    const int64_t first = matrix.input_offset + begin * worked_.column_stride(kInput);
+    fold_runs(setup_.along_rows ? kernels_.fold_rows : kernels_.fold_columns, job,
+              [&](int64_t offset) { return AnyRows{input_at(frame, first + offset), matrix.input_stride}; });
+  }
+
+  void average_halves(const Frame& frame, const Matrix& matrix) const {
+    const HalfSums job{.rows = matrix.rows,
+                       .columns = matrix.columns,
+                       .results = frame.output<float>() + matrix.output_offset,
+                       .divisor = static_cast<float>(divisor_)};
+    fold_runs(setup_.along_rows ? halves_->sum_rows : halves_->sum_columns, job, [&](int64_t offset) {
+      return Rows<const Half>{frame.input<Half>(0) + matrix.input_offset + offset, matrix.input_stride};
+    });
+  }
+
+  // Does the job on `rows_at(offset)` for each index of the outer reduced axes, and divides after the last.
+  template <class Job, class RowsAt>
+  void fold_runs(void (*kernel)(const Job&), Job job, const RowsAt& rows_at) const {
+    const auto divisor = std::exchange(job.divisor, 1);
+    int64_t left = worked_.planes() * worked_.rows();
+    worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
+      job.x = rows_at(worked_.offset(kInput, tile));
+      if (--left == 0) job.divisor = divisor;
+      kernel(job);
+      job.continues = true;
+    });
+  }
+
+  const ReductionKernels& kernels_;
+  const Reduction& reduction_;
   const ElementwiseFunction* afterwards_;
   const Float16Kernels* halves_;
-  float divisor_ = 1;
+  int64_t divisor_ = 1;
+  int parts_ = 1;
 };
 
-class SearchKernel final : public AxisKernel {
- public:
-  struct Setup : AxisSetup {
-    bool smallest;
-    bool last;
-  };
-
-  SearchKernel(const Setup& setup, const Shapes& shapes)
-      : AxisKernel(setup, shapes, 2), smallest_(setup.smallest), last_(setup.last) {}
-
-  // The kernels count in 32 bits.
-  static bool fits(const Setup& setup, const Shapes& shapes) {
-    return element_count(shapes.of(setup.input)) <= INT32_MAX / 2 && AxisKernel::fits(setup, shapes);
-  }
-
-  void run(const Frame& frame) const override {
-    const auto search = setup_.along_rows ? setup_.kernels->search_rows : setup_.kernels->search_columns;
-    for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
-      search({{frame.input<float>(0) + from, matrix.input_stride},
-              matrix.rows,
-              matrix.columns,
-              smallest_,
-              last_,
-              frame.output<int64_t>() + to});
-    });
-  }
-
- private:
-  bool smallest_;
-  bool last_;
-};
-
-class SoftmaxKernel final : public AxisKernel {
- public:
-  struct Setup : AxisSetup {
-    bool logarithm;
-  };
-
-  SoftmaxKernel(const Setup& setup, const Shapes& shapes)
-      : AxisKernel(setup, shapes, 6), logarithm_(setup.logarithm) {}
-
-  void run(const Frame& frame) const override {
-    const auto softmax = setup_.along_rows ? setup_.kernels->softmax_rows : setup_.kernels->softmax_columns;
-    for_each_matrix([&](int64_t from, int64_t to, const Matrix& matrix) {
-      softmax({{frame.input<float>(0) + from, matrix.input_stride},
-               {frame.output<float>() + to, matrix.output_stride},
-               matrix.rows,
-               matrix.columns,
-               logarithm_});
-    });
-  }
-
- private:
-  bool logarithm_;
-};
-
-template <class K>
-bool add_axis_step(Lowering& lowering, NodeId id, std::string_view stem, const typename K::Setup& setup,
-                   bool in_place = false) {
-  const Order order =
-      without_axes(setup.order, lowering.type(setup.input).rank(), setup.keeps_axes ? 0 : setup.axes);
-  Step step{.nodes = {id},
-            .inputs = {by_rows(lowering, setup.input, setup.order)},
-            .outputs = {by_rows(lowering, lowering.node(id).outputs[0], order)}};
-  if (in_place) step.in_place = {{0, 0}};
-  return add_step(lowering, std::move(step), stem, setup.kernels->isa, resizing<K>(setup));
-}
-
-bool has_real_input(const Lowering& lowering, const Node& node) {
-  return is_f32(lowering, node.inputs[0]) && lowering.type(node.inputs[0]).count() > 0;
+bool can_reduce(const Reduction& reduction, AxisElement element) {
+  if (bytes_of(element) == 1) return reduction.fold == Fold::kMax || reduction.fold == Fold::kMin;
+  return !reduction.afterwards || element == AxisElement::kFloat32 || element == AxisElement::kFloat64;
 }
 
 }  // namespace
 
 bool lower_reduction(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
+  const Reduction& reduction = *std::ranges::find(kReductions, node.op, &Reduction::op);
   const bool halves = node.op == Op::kReduceMean && is_half(lowering, target, node.inputs[0]);
-  if (!(halves || has_real_input(lowering, node)) || !is_f32(lowering, node.outputs[0])) return false;
-  for (const Reduction& reduction : kReductions) {
-    if (reduction.op != node.op) continue;
-    const AxisSetup axes(lowering, target, id, reduced_axes(lowering.graph(), node));
-    const ElementwiseFunction* afterwards =
-        reduction.afterwards ? elementwise_kernels(target.isa).function(*reduction.afterwards) : nullptr;
-    return add_axis_step<ReduceKernel>(
-        lowering, id, halves ? "reduce_f16" : "reduce_f32",
-        {axes, &reduction, afterwards, halves ? float16_kernels(target.isa) : nullptr});
-  }
-  return false;
-}
-
-bool lower_search(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& node = lowering.node(id);
-  if (!has_real_input(lowering, node) || lowering.type(node.outputs[0]).dtype != DType::kInt64) return false;
-  const int axis = normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
-  const AxisSetup axes(lowering, target, id, axis_bit(axis));
-  return add_axis_step<SearchKernel>(lowering, id, "search_f32",
-                                     {axes, node.op == Op::kArgMin, node.integer("select_last_index") != 0});
-}
-
-bool lower_softmax(Lowering& lowering, const Target& target, NodeId id) {
-  const Node& node = lowering.node(id);
-  if (!is_all_f32(lowering, node)) return false;
-  const int axis = normalize_axis(node.integer("axis"), lowering.type(node.inputs[0]).rank());
-  const AxisSetup axes(lowering, target, id, axis_bit(axis));
-  return add_axis_step<SoftmaxKernel>(lowering, id, "softmax_f32", {axes, node.op == Op::kLogSoftmax}, true);
+  const std::optional<AxisElement> element =
+      halves ? AxisElement::kFloat32 : axis_element_of(lowering.type(node.inputs[0]));
+  if (!element || axis_element_of(lowering.type(node.outputs[0])) != element ||
+      !can_reduce(reduction, *element))
+    return false;
+  const ReduceKernel::Setup setup{
+      {lowering, target, id, reduced_axes(lowering.graph(), node), *element},
+      &reduction_kernels(target.isa),
+      &reduction,
+      reduction.afterwards ? elementwise_kernels(target.isa).function(*reduction.afterwards) : nullptr,
+      halves ? float16_kernels(target.isa) : nullptr};
+  return add_axis_step(lowering, id, setup, halves ? "reduce_f16" : typed_stem("reduce", *element),
+                       setup.kernels->isa, resizing<ReduceKernel>(setup));
 }
 
 }  // namespace marquet::cpu
