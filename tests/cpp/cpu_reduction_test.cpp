@@ -58,6 +58,85 @@ TEST(CpuReduction, Softmax) {
   });
 }
 
+TEST(CpuReduction, IntegersAndDoublesInAnyLayout) {
+  repeat_trials(60, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = long_axis(trial, shape);
+    const DType dtype = trial.pick({DType::kInt32, DType::kInt64, DType::kInt8, DType::kFloat64});
+    const Symbol x = dtype == DType::kFloat64
+                         ? trial.op("Cast", {trial.any_view(shape)}, {{"to", static_cast<int64_t>(dtype)}})
+                         : trial.any_view(shape, dtype);
+    const auto output = [&](Symbol y) {
+      trial.any_output(dtype == DType::kFloat64
+                           ? trial.op("Cast", {y}, {{"to", static_cast<int64_t>(DType::kFloat32)}})
+                           : y);
+    };
+    const std::string name = dtype == DType::kInt8 ? "Min" : trial.pick({"Mean", "Sum", "Max", "Min", "L1"});
+    output(trial.op("Reduce" + name, {x, trial.integers(some_axes(trial, std::ssize(shape)))}));
+    if (dtype == DType::kFloat64)
+      output(trial.op(trial.pick({"Softmax", "LogSoftmax"}), {x}, {{"axis", axis}}));
+    trial.any_output(trial.op("ArgMin", {x}, {{"axis", axis}, {"select_last_index", trial.between(0, 1)}}));
+    trial.expect(dtype == DType::kInt32   ? "search_i32"
+                 : dtype == DType::kInt64 ? "search_i64"
+                 : dtype == DType::kInt8  ? "search_i8"
+                                          : "search_f64");
+  });
+}
+
+TEST(CpuReduction, ScansAndNormsAlongAnyAxis) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 4));
+    const int64_t axis = long_axis(trial, shape);
+    const Symbol x = trial.any_view(shape);
+    trial.any_output(trial.op(trial.pick({"CumSum", "CumProd", "LogCumSumExp"}), {x, trial.integers({axis})},
+                              {{"exclusive", trial.between(0, 1)}, {"reverse", trial.between(0, 1)}}));
+    trial.any_output(trial.op(trial.pick({"Hardmax", "LpNormalization"}), {x}, {{"axis", axis}}));
+    trial.any_output(trial.op("ReduceLogSumExp", {x, trial.integers(some_axes(trial, std::ssize(shape)))}));
+    trial.expect("scan_f32");
+  });
+}
+
+TEST(CpuIndexing, TopK) {
+  repeat_trials(50, [](VectorTrial& trial) {
+    Shape shape = trial.any_shape(trial.between(1, 3));
+    const int64_t axis = long_axis(trial, shape);
+    shape[axis] += trial.pick({0, 0, 100, 700});
+    const int64_t wanted = trial.between(1, trial.one_in(3) ? shape[axis] : shape[axis] / 20 + 1);
+    const bool bytes = trial.one_in(3);
+    const Symbol x = trial.any_view(shape, bytes ? DType::kUint8 : DType::kFloat32);
+    for (const Symbol y : trial.builder.op_with_outputs(2, "TopK", {x, trial.integers({wanted})},
+                                                        {{"axis", axis}, {"largest", trial.between(0, 1)}}))
+      trial.any_output(y);
+    trial.expect(bytes ? "top_k_u8" : "top_k_f32");
+  });
+}
+
+TEST(CpuIndexing, ScattersKeepTheOrderOfTheirUpdates) {
+  repeat_trials(50, [](VectorTrial& trial) {
+    const auto indices_below = [&](int64_t size, const Shape& shape) {
+      const Tensor indices(DType::kInt64, shape);
+      for (int64_t& index : indices.mutable_data<int64_t>()) index = trial.between(-size, size - 1);
+      return trial.input(indices);
+    };
+    const Shape shape = trial.any_shape(trial.between(1, 3));
+    const int64_t axis = trial.between(0, std::ssize(shape) - 1);
+    Shape picked = shape;
+    for (int64_t& size : picked) size = trial.one_in(2) ? size : trial.between(1, size);
+    picked[axis] = trial.between(1, 9);
+    const Attributes merging{{"reduction", std::string(trial.pick({"none", "add", "mul", "max", "min"}))}};
+    const Symbol indices = indices_below(shape[axis], picked);
+    const Symbol updates = trial.op(
+        "GatherElements", {trial.any_view(shape), indices_below(shape[axis], picked)}, {{"axis", axis}});
+    // The data are intermediate, so that the scatters may work in place.
+    const Symbol data =
+        trial.op("ScatterElements", {trial.op("Neg", {trial.any_view(shape)}), indices, updates},
+                 {merging[0], {"axis", axis}});
+    const Symbol slices = trial.op("GatherND", {data, indices_below(shape[0], {5, 1})});
+    trial.any_output(trial.op("ScatterND", {data, indices_below(shape[0], {5, 1}), slices}, merging));
+    trial.expect("scatter_elements", {.tolerance = 0});
+  });
+}
+
 TEST(CpuReduction, InfinitiesAndNaNsAgree) {
   repeat_trials(12, [](VectorTrial& trial) {
     const Shape shape{trial.near_an_edge(40) + 1, trial.near_an_edge(70) + 1};
