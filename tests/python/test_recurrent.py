@@ -82,3 +82,16 @@ def test_threads_and_changing_shapes(op, steps, batch, size):
     reference, shared = load(proto, backends=["reference"]), load(proto, threads=3)
     for given in (feeds, {**feeds, "x0": normal(steps + 2, batch, 5)}):
         assert_close(list(shared.run(given).values()), list(reference.run(given).values()))
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 60)])
+@pytest.mark.parametrize(("batch", "columns"), [(1, ()), (7, (224,))])
+def test_quantised_weights_stay_so(dtype, zero, batch, columns):
+    weights = [integers(dtype, 2, depth, 224, low=zero - 60, high=zero + 60) for depth in (6, 56)]
+    parameters = [np.abs(normal(2, *columns)) / 500 + 0.001, np.full((2, *columns), zero, dtype)]
+    operands = [normal(9, batch, 6), *weights, normal(2, 448), None, None, None, None, *parameters * 2]
+    attributes = {"hidden_size": 56, "direction": "bidirectional"}
+    proto, feeds = one_node("com.microsoft.DynamicQuantizeLSTM", operands, "y h c", **attributes)
+    # The peer also rounds the input to 8 bits.
+    assert_agrees(proto, feeds, tolerance=2e-2)
+    assert_close(run(proto, feeds, threads=3), run(proto, feeds, threads=1))

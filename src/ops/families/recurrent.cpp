@@ -234,11 +234,13 @@ constexpr OpDef kOps[] = {
     {.op = Op::kLSTM,
      .summary =
          "As in ONNX, with `activations` separated by commas. `cell_clip` bounds the cell state. An item "
-         "whose length is 0 ends with a state of zeros.",
+         "whose length is 0 ends with a state of zeros. `may_quantize_input` is as in MatMul, for the "
+         "product of the state.",
      .inputs = {3, 8},
      .outputs = {1, 3},
      .attributes = "activation_alpha:floats activation_beta:floats activations:string clip:float "
-                   "direction:string hidden_size:int layout:int input_forget:int cell_clip:float",
+                   "direction:string hidden_size:int layout:int input_forget:int cell_clip:float "
+                   "may_quantize_input:int",
      .flags = kComputesInFloat,
      .infer = infer_recurrent,
      .evaluate = evaluate_recurrent,

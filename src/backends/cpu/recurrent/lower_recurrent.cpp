@@ -4,7 +4,8 @@
 #include <limits>
 
 #include "backends/cpu/common/operands.hpp"
-#include "backends/cpu/matmul/gemm.hpp"
+#include "backends/cpu/matmul/quantized_panels.hpp"
+#include "backends/cpu/microkernels/block_gemm.hpp"
 #include "backends/cpu/recurrent/recurrent.hpp"
 #include "ops/geometry/general_lstm.hpp"
 
@@ -99,6 +100,24 @@ Part piece(Part whole, int64_t offset, int64_t columns) {
   return whole;
 }
 
+// Null unless the layer's state may be rounded, and that pays.
+MultiplierPtr integer_recurrence(Lowering& lowering, const Target& target, const Node& node,
+                                 const Recurrent& shape) {
+  // Smaller weights stay in the first cache as floats.
+  constexpr int64_t kLeastSize = 48;
+  const ValueId weights = node.inputs[kRecurrentRecurrence];
+  const Constant* constant = lowering.constant(weights);
+  const int64_t width = shape.gates * shape.hidden;
+  if (node.integer("may_quantize_input") == 0 || constant == nullptr || constant->blocks() == nullptr ||
+      constant->blocks()->block_size < shape.hidden || shape.hidden < kLeastSize ||
+      block_gemm_kernels(target.isa) == nullptr ||
+      (shape.directions > 1 && width % weight_only_kernels(target.isa).panel != 0))
+    return nullptr;
+  const WeightMatrices b{
+      .value = weights, .depth = shape.hidden, .columns = shape.directions * width, .transposed = true};
+  return quantized_panels(lowering, target, b) ? constant_multiplier(lowering, target, b, true) : nullptr;
+}
+
 float limit_of(double clip) {
   return clip > 0 ? static_cast<float>(clip) : std::numeric_limits<float>::infinity();
 }
@@ -127,7 +146,9 @@ bool lower_recurrent(Lowering& lowering, const Target& target, NodeId id) {
     if (is_gru) cuts.push_back(size);
   }
   const std::vector<Part> inputs = builder.matrices(kRecurrentWeights, std::vector(shape.directions, width));
-  const std::vector<Part> recurrences = builder.matrices(kRecurrentRecurrence, cuts);
+  layer.integer_recurrence = integer_recurrence(lowering, target, node, shape);
+  const std::vector<Part> recurrences =
+      layer.integer_recurrence ? std::vector<Part>() : builder.matrices(kRecurrentRecurrence, cuts);
   const Part biases = builder.vector(kRecurrentBias);
   const Part peepholes = builder.vector(kRecurrentPeepholes);
   for (int64_t i = 0; i < shape.directions; ++i) {
@@ -140,7 +161,7 @@ bool lower_recurrent(Lowering& lowering, const Target& target, NodeId id) {
                       .cell_limit = limit_of(shape.cell_clip),
                       .coupled = node.integer("input_forget") != 0 ? Cell::kForget : Cell::kGates};
     direction.input = {inputs[i]};
-    direction.recurrence = {recurrences[is_gru ? 2 * i : i]};
+    if (!layer.integer_recurrence) direction.recurrence = {recurrences[is_gru ? 2 * i : i]};
     if (is_gru) direction.second = recurrences[2 * i + 1];
     for (int gate = 0; gate < Cell::kCandidate; ++gate)
       direction.peepholes[gate] = piece(peepholes, (3 * i + gate) * size, size);
@@ -150,6 +171,7 @@ bool lower_recurrent(Lowering& lowering, const Target& target, NodeId id) {
                         piece(biases, (2 * i + 1) * width, layer.resets_product ? 2 * size : width)};
     if (layer.resets_product) direction.second_bias = piece(biases, (2 * i + 2) * width - size, size);
   }
+  if (layer.integer_recurrence) return builder.add("lstm_blocks_i8");
   return builder.add(node.op == Op::kLSTM ? "lstm_f32" : is_gru ? "gru_f32" : "rnn_f32");
 }
 

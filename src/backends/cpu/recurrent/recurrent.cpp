@@ -23,16 +23,17 @@ struct Division {
   Recurrent shape;
   int64_t width = 0;  // Of all the gates.
   int64_t groups = 1;
-  int64_t items = 1;  // The most in a task.
-  int64_t rows = 1;   // The most inputs that are multiplied at once.
-  int workers = 1;    // Either this or `team` is 1.
-  int team = 1;       // The threads that share each product.
+  int64_t items = 1;           // The most in a task.
+  int64_t rows = 1;            // The most inputs that are multiplied at once.
+  int workers = 1;             // Either this or `team` is 1.
+  int team = 1;                // The threads that share each product.
+  int64_t rounded_floats = 0;  // The room for a task's states in int8.
 
   int64_t list_floats() const { return round_up(4 * shape.batch, kLineFloats); }
   int64_t state_floats(int64_t size) const { return round_up(items * size, kLineFloats); }
   int64_t worker_floats(int64_t output_size) const {
-    return state_floats(output_size) + 2 * state_floats(shape.hidden) + round_up(width, kLineFloats) +
-           round_up(checked_mul(rows, width), kLineFloats);
+    return rounded_floats + state_floats(output_size) + 2 * state_floats(shape.hidden) +
+           round_up(width, kLineFloats) + round_up(checked_mul(rows, width), kLineFloats);
   }
 };
 
@@ -50,7 +51,8 @@ class Task {
         weights_(layer.directions[direction]),
         cell_(weights_.cell),
         packed_(packed),
-        hidden_{scratch, layer.output_size},
+        rounded_(reinterpret_cast<uint8_t*>(scratch)),
+        hidden_{scratch + division.rounded_floats, layer.output_size},
         state_{hidden_.data + division.state_floats(layer.output_size), shape_.hidden},
         spare_{state_.data + division.state_floats(shape_.hidden), shape_.hidden},
         bias_(spare_.data + division.state_floats(shape_.hidden)),
@@ -185,6 +187,29 @@ class Task {
     }
   }
 
+  void add_integer_product(const Multiplier& multiplier, int64_t rows, Rows<float> gates) const {
+    multiplier.prepare({hidden_.data, hidden_.stride}, rows, rounded_);
+    const int64_t width = division_.width;
+    const int threads =
+        threads_worth(multiplier.traits().operations({rows, width}, hidden_.stride), division_.team);
+    const int64_t each = round_up(divide_up(width, threads), multiplier.traits().panel);
+    Threads(threads).for_each(divide_up(width, each), [&](int64_t task, int) {
+      float* const sums = gates.data + task * each;
+      multiplier.multiply({.frame = frame_,
+                           .rows = rows,
+                           .depth = hidden_.stride,
+                           .first_column = direction_ * width + task * each,
+                           .columns = std::min(each, width - task * each),
+                           .all_columns = shape_.directions * width,
+                           .a = {.data = rounded_},
+                           .b = {.data = multiplier.weights()},
+                           .c = {reinterpret_cast<uint8_t*>(sums), gates.stride * int64_t{sizeof(float)}},
+                           .epilogue = adding(nullptr, {sums, gates.stride}),
+                           .quantized_residual = {},
+                           .scratch = nullptr});
+    });
+  }
+
   // c = a * second + its bias
   void multiply_second(Rows<float> a, int64_t rows, Rows<float> c) const {
     const float* bias = weights_.second_bias.in(frame_);
@@ -205,6 +230,7 @@ class Task {
       const Part& part = parts[backwards_ ? parts.size() - 1 - i : i];
       add_product(hidden_, rows, part, gates.from(0, part.first));
     }
+    if (layer_.integer_recurrence) add_integer_product(*layer_.integer_recurrence, rows, gates);
     if (shape_.gates == 4) {
       step_lstm(rows, gates);
     } else if (shape_.gates == 3) {
@@ -257,6 +283,7 @@ class Task {
   const RecurrentLayer::Direction& weights_;
   Cell cell_;
   const float* packed_;
+  uint8_t* rounded_;
   // These three have a row for each item, with no gaps.
   Rows<float> hidden_;
   Rows<float> state_;
@@ -298,6 +325,10 @@ class RecurrentKernel final : public Kernel {
       division_.workers = workers;
     } else {
       division_.team = threads;
+    }
+    if (const MultiplierPtr& integers = layer->integer_recurrence) {
+      division_.rounded_floats =
+          round_up(divide_up(integers->prepared_bytes(division_.items), sizeof(float)), kLineFloats);
     }
     // Few enough for their gates to stay in the cache, unless the weights must be fetched for each product.
     const int64_t rows = stays_in_cache && division_.team == 1 ? kMostItems / 2 : kMaxBlockRows / 2;

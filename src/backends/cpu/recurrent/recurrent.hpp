@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/cpu/common/parameter.hpp"
+#include "backends/cpu/matmul/multiplier.hpp"
 #include "backends/cpu/microkernels/cells.hpp"
 #include "ops/geometry/recurrent.hpp"
 
@@ -51,6 +52,9 @@ struct RecurrentLayer {
   float projection_limit = 0;
   bool resets_product = false;  // A GRU's linear_before_reset.
   Direction directions[2];
+  // Null, or the recurrence of all directions side by side, for a state that is rounded to int8. The
+  // directions then have none of their own.
+  MultiplierPtr integer_recurrence;
   int64_t packed_floats = 0;  // Of the matrices that are inputs.
 
   // The step's first input is X, and its outputs are Y and perhaps the last states.

@@ -1,7 +1,11 @@
 // Quantised operators in operator form. Most become their float operator between DequantizeLinear and
 // QuantizeLinear nodes, which simplification turns into one integer operator.
 
+#include <algorithm>
+
 #include "formats/onnx/converters.hpp"
+#include "graph/convert.hpp"
+#include "graph/derived_constants.hpp"
 
 namespace marquet::onnx {
 namespace {
@@ -122,15 +126,50 @@ Values dynamic_matmul(Call& call) {
 }
 
 // The weights are transposed, with a scale for each direction or each column. The activations stay float32.
+// The recurrent weights as a constant that stays quantised, with each gate's row as a block. kNone if they
+// can't be one.
+ValueId encoded_recurrence(Call& call) {
+  const ConstantPtr codes = call.draft().graph.values[call.input(2)].constant;
+  const Constant* scales = call.constant_of(call.input(10));
+  const Constant* zero_points = call.constant_of(call.input(11));
+  if (!codes || scales == nullptr || zero_points == nullptr || codes->shape().size() != 3 ||
+      codes->count() == 0 || (codes->dtype() != DType::kInt8 && codes->dtype() != DType::kUint8) ||
+      zero_points->dtype() != codes->dtype() || scales->dtype() != DType::kFloat32 || !are_finite(*scales))
+    return kNone;
+  const Shape entries{codes->shape()[0], codes->shape()[2], 1};
+  const auto spread = [&](const Constant& given) -> ConstantPtr {
+    require(given.count() == entries[0] || given.count() == entries[0] * entries[1],
+            "there are {} scales or zero points for weights of shape {}", given.count(), codes->shape());
+    Tensor all(given.dtype(), entries);
+    const ConstantReader reader(given);
+    for (int64_t i = 0; i < all.count(); ++i) {
+      reader.read(i / (all.count() / given.count()), 1,
+                  static_cast<std::byte*>(all.address()) + i * dtype_size(given.dtype()));
+    }
+    return std::make_shared<Constant>(std::move(all));
+  };
+  const bool is_symmetric =
+      std::ranges::all_of(integers_of(*zero_points), [](int64_t zero) { return zero == 0; });
+  return call.constant(
+      std::make_shared<Constant>(Blocks{.codes = transposed(codes, Ints{0, 2, 1}),
+                                        .scales = spread(*scales),
+                                        .zero_points = is_symmetric ? nullptr : spread(*zero_points),
+                                        .axis = 2,
+                                        .block_size = codes->shape()[1]}));
+}
+
 Values dynamic_lstm(Call& call) {
   const auto weights = [&](size_t index, size_t scale) {
     const auto per_column = [&](size_t input) { return call.reshape(call.input(input), {0, 1, -1}); };
     return call.transpose(dequantize(call, call.input(index), per_column(scale), per_column(scale + 1), 0),
                           {0, 2, 1});
   };
-  Values inputs{call.input(0), weights(1, 8), weights(2, 10)};
+  const ValueId encoded = encoded_recurrence(call);
+  Values inputs{call.input(0), weights(1, 8), encoded != kNone ? encoded : weights(2, 10)};
   for (size_t index = 3; index < 8; ++index) inputs.push_back(call.optional_input(index));
-  return call.op_with_outputs(call.output_count(), Op::kLSTM, inputs, recurrent_attributes(call));
+  Attributes attributes = recurrent_attributes(call);
+  attributes.emplace_back("may_quantize_input", int64_t{1});
+  return call.op_with_outputs(call.output_count(), Op::kLSTM, inputs, std::move(attributes));
 }
 
 constexpr Converter kConverters[] = {
