@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "base/dims.hpp"
 #include "graph/constant.hpp"
@@ -13,6 +14,16 @@ namespace {
 
 // The elements that pass through the stack at a time.
 constexpr int64_t kChunk = 256;
+
+// In runs of a fixed length, which compilers vectorise.
+void dequantize(float* codes, int64_t count, float zero_point, float scale) {
+  constexpr int64_t kRun = 16;
+  for (; count >= kRun; count -= kRun, codes += kRun) {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kRun; ++i) codes[i] = (codes[i] - zero_point) * scale;
+  }
+  for (int64_t i = 0; i < count; ++i) codes[i] = (codes[i] - zero_point) * scale;
+}
 
 }  // namespace
 
@@ -31,8 +42,6 @@ class ConstantReader::OfBlocks {
   void read(int64_t first, int64_t count, float* target) const {
     codes_.read_floats(first, count, target);
     const int64_t blocks = (length_ - 1) / block_size_ + 1;
-    // Neighbours share an entry if the blocks lie along the last axis, and otherwise have neighbouring ones.
-    const int64_t step = inner_ == 1 ? 0 : 1;
     float scales[kChunk];
     float zero_points[kChunk];
     for (int64_t done = 0; done < count;) {
@@ -40,18 +49,23 @@ class ConstantReader::OfBlocks {
       const int64_t within = (first + done) % inner_;
       const int64_t along = line % length_;
       const int64_t entry = (line / length_ * blocks + along / block_size_) * inner_ + within;
-      const int64_t room =
-          step == 0 ? std::min(block_size_ - along % block_size_, length_ - along) : inner_ - within;
-      const int64_t run = std::min({room, count - done, kChunk});
-      const int64_t entries = step == 0 ? 1 : run;
+      // Neighbours share an entry if the blocks lie along the last axis, and otherwise have neighbouring
+      // ones.
+      int64_t left = std::min(inner_ == 1 ? length_ - along : inner_ - within, count - done);
+      int64_t skipped = along % block_size_;
+      const int64_t entries = std::min(inner_ == 1 ? (skipped + left - 1) / block_size_ + 1 : left, kChunk);
       scales_.read_floats(entry, entries, scales);
       if (zero_points_) {
         zero_points_->read_floats(entry, entries, zero_points);
       } else {
         std::fill_n(zero_points, entries, zero_point_);
       }
-      for (int64_t i = 0; i < run; ++i, ++done)
-        target[done] = (target[done] - zero_points[i * step]) * scales[i * step];
+      for (int64_t i = 0; i < entries; ++i) {
+        const int64_t run = inner_ == 1 ? std::min(block_size_ - std::exchange(skipped, 0), left) : 1;
+        dequantize(target + done, run, zero_points[i], scales[i]);
+        done += run;
+        left -= run;
+      }
     }
   }
 

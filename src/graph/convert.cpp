@@ -336,7 +336,22 @@ void unpack_narrow(const std::byte* packed, DType dtype, int64_t first, int64_t 
   const int bits = dtype_bits(dtype);
   const int mask = (1 << bits) - 1;
   const int sign = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
-  for (int64_t i = 0; i < count; ++i) {
+  int64_t i = 0;
+  if (bits == 4 && first % 2 == 0) {
+    // Runs of a fixed length, which compilers vectorise.
+    constexpr int64_t kRun = 16;
+    for (; i + 2 * kRun <= count; i += 2 * kRun) {
+      uint8_t bytes[kRun];
+      uint8_t elements[2 * kRun];
+      std::memcpy(bytes, packed + (first + i) / 2, kRun);
+      for (int64_t j = 0; j < kRun; ++j) {
+        elements[2 * j] = static_cast<uint8_t>(((bytes[j] & 15) ^ sign) - sign);
+        elements[2 * j + 1] = static_cast<uint8_t>(((bytes[j] >> 4) ^ sign) - sign);
+      }
+      std::memcpy(static_cast<std::byte*>(target) + i, elements, 2 * kRun);
+    }
+  }
+  for (; i < count; ++i) {
     const int64_t bit = (first + i) * bits;
     const int element = std::to_integer<int>(packed[bit >> 3]) >> (bit & 7) & mask;
     static_cast<std::byte*>(target)[i] = static_cast<std::byte>((element ^ sign) - sign);

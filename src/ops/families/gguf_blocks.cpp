@@ -1,7 +1,9 @@
 // DequantizePacked: weights in the block formats of GGUF files.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "ops/reference/elements.hpp"
 
@@ -15,6 +17,10 @@ constexpr int8_t kNonlinearLevels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                        1,    13,   25,  38,  53,  69,  89,  113};
 
 float real_at(Bytes at, DType dtype = DType::kFloat16) {
+  // A normal float16 only needs its exponent moved, which is much quicker than a general conversion.
+  const uint32_t half = at[0] | at[1] << 8;
+  if (const uint32_t exponent = half >> 10 & 31; dtype == DType::kFloat16 && exponent != 0 && exponent != 31)
+    return std::bit_cast<float>((half & 0x8000) << 16 | (((half & 0x7FFF) << 13) + ((127 - 15) << 23)));
   float value = 0;
   convert(dtype, at, DType::kFloat32, &value, 1);
   return value;
@@ -24,6 +30,26 @@ float real_at(Bytes at, DType dtype = DType::kFloat16) {
 int field(Bytes at, int bits, int run, int i) {
   const int planes = 8 / bits;
   return at[i / (run * planes) * run + i % run] >> (i / run % planes * bits) & ((1 << bits) - 1);
+}
+
+// The common formats are decoded in runs, which compilers vectorise.
+constexpr int kRun = 16;
+using Codes = int8_t __attribute__((vector_size(kRun)));
+
+// The fields from i on, where kRun divides both that and `run`.
+Codes fields(Bytes at, int bits, int run, int i) {
+  using Unsigned = uint8_t __attribute__((vector_size(kRun)));
+  const int planes = 8 / bits;
+  Unsigned bytes;
+  std::memcpy(&bytes, at + i / (run * planes) * run + i % run, kRun);
+  return std::bit_cast<Codes>(bytes >> (i / run % planes * bits) & static_cast<uint8_t>((1 << bits) - 1));
+}
+
+// Adding the default offset changes no number, not even the sign of a zero.
+void write_run(Codes codes, float* __restrict y, float scale, float offset = -0.0F) {
+  int8_t each[kRun];
+  std::memcpy(each, &codes, kRun);
+  for (int i = 0; i < kRun; ++i) y[i] = scale * static_cast<float>(each[i]) + offset;
 }
 
 int signed_byte(uint8_t byte) { return byte < 128 ? byte : byte - 256; }
@@ -38,19 +64,28 @@ int doubled_float4(int code) {
 template <int kBits, bool kHasOffset>
 void decode_small(Bytes block, float* y) {
   const float scale = real_at(block);
-  const float offset = kHasOffset ? real_at(block + 2) : 0;
+  const float offset = kHasOffset ? real_at(block + 2) : -0.0F;
   const Bytes codes = block + (kHasOffset ? 4 : 2);
-  for (int i = 0; i < 32; ++i) {
-    const int code =
-        kBits == 4 ? field(codes, 4, 16, i) : field(codes + 4, 4, 16, i) | field(codes, 1, 1, i) << 4;
-    y[i] = kHasOffset ? scale * code + offset : scale * (code - (1 << (kBits - 1)));
+  constexpr int8_t kMiddle = kHasOffset ? 0 : 1 << (kBits - 1);
+#pragma GCC unroll 2
+  for (int i = 0; i < 32; i += kRun) {
+    Codes run = fields(codes + (kBits == 4 ? 0 : 4), 4, 16, i);
+    if constexpr (kBits == 5) {
+      constexpr Codes kPlaces{1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128};
+      const Codes first = Codes{} + static_cast<int8_t>(codes[i / 8]);
+      const Codes second = Codes{} + static_cast<int8_t>(codes[i / 8 + 1]);
+      const Codes bytes =
+          __builtin_shufflevector(first, second, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23);
+      run |= ((bytes & kPlaces) != 0) & 16;
+    }
+    write_run(run - kMiddle, y + i, scale, offset);
   }
 }
 
 template <int kCount, int kHeaderBytes, DType kScale>
 void decode_bytes(Bytes block, float* y) {
   const float scale = real_at(block, kScale);
-  for (int i = 0; i < kCount; ++i) y[i] = scale * signed_byte(block[kHeaderBytes + i]);
+  for (int i = 0; i < kCount; i += kRun) write_run(fields(block + kHeaderBytes, 8, kRun, i), y + i, scale);
 }
 
 void decode_q2_k(Bytes block, float* y) {
@@ -80,31 +115,39 @@ void decode_parts(Bytes block, float* y) {
     const int byte = block[4 + 4 * which + part % 4];
     return part < 4 ? byte & 63 : field(block + 12, 4, 4, 4 * which + part % 4) | byte >> 6 << 4;
   };
-  for (int i = 0; i < 256; ++i) {
-    const int code = kBits == 4 ? field(block + 16, 4, 32, i)
-                                : field(block + 48, 4, 32, i) | field(block + 16, 1, 32, i) << 4;
-    y[i] = scale * six_bits(0, i / 32) * code - offset * six_bits(1, i / 32);
+  for (int i = 0; i < 256; i += kRun) {
+    const Codes codes = kBits == 4 ? fields(block + 16, 4, 32, i)
+                                   : fields(block + 48, 4, 32, i) | fields(block + 16, 1, 32, i) << 4;
+    write_run(codes, y + i, scale * six_bits(0, i / 32), -(offset * six_bits(1, i / 32)));
   }
 }
 
 void decode_q6_k(Bytes block, float* y) {
   const float scale = real_at(block + 208);
-  for (int i = 0; i < 256; ++i) {
-    const int code = field(block, 4, 64, i) | field(block + 128, 2, 32, i) << 4;
-    y[i] = scale * signed_byte(block[192 + i / 16]) * (code - 32);
+  for (int i = 0; i < 256; i += kRun) {
+    const Codes codes = fields(block, 4, 64, i) | fields(block + 128, 2, 32, i) << 4;
+    write_run(codes - 32, y + i, scale * signed_byte(block[192 + i / 16]));
   }
 }
 
-void decode_iq4_nl(Bytes block, float* y) {
-  const float scale = real_at(block);
-  for (int i = 0; i < 32; ++i) y[i] = scale * kNonlinearLevels[field(block + 2, 4, 16, i)];
+// Of 32 elements.
+void write_levels(Bytes codes, float* y, float scale) {
+  float levels[kRun];
+  write_run(std::bit_cast<Codes>(kNonlinearLevels), levels, scale);
+  for (int i = 0; i < kRun; ++i) {
+    const int byte = codes[i];
+    y[i] = levels[byte & 15];
+    y[kRun + i] = levels[byte >> 4];
+  }
 }
+
+void decode_iq4_nl(Bytes block, float* y) { write_levels(block + 2, y, real_at(block)); }
 
 void decode_iq4_xs(Bytes block, float* y) {
   const float scale = real_at(block);
-  for (int i = 0; i < 256; ++i) {
+  for (int i = 0; i < 256; i += 32) {
     const int step = field(block + 4, 4, 1, i / 32) | field(block + 2, 2, 1, i / 32) << 4;
-    y[i] = scale * (step - 32) * kNonlinearLevels[field(block + 8, 4, 16, i)];
+    write_levels(block + 8 + i / 2, y + i, scale * (step - 32));
   }
 }
 
@@ -122,10 +165,10 @@ void decode_tq1_0(Bytes block, float* y) {
   }
 }
 
-template <int kCount, int kScaleAt, int kCodesAt, int kRun>
+template <int kCount, int kScaleAt, int kCodesAt, int kPlaneBytes>
 void decode_two_bits(Bytes block, float* y) {
   const float scale = real_at(block + kScaleAt);
-  for (int i = 0; i < kCount; ++i) y[i] = scale * (field(block + kCodesAt, 2, kRun, i) - 1);
+  for (int i = 0; i < kCount; ++i) y[i] = scale * (field(block + kCodesAt, 2, kPlaneBytes, i) - 1);
 }
 
 void decode_mxfp4(Bytes block, float* y) {
@@ -208,10 +251,13 @@ void infer_dequantize_packed(const Inference& rule) {
 
 void evaluate_dequantize_packed(const Evaluation& call) {
   const BlockFormat& format = format_of(call.node);
+  const TensorRef result = call.output(0);
+  const bool is_float32 = result.dtype() == DType::kFloat32;
   float values[kLongestBlock];
   for (int64_t block = 0, blocks = call.input(0).count() / format.bytes; block < blocks; ++block) {
-    format.decode(call.input(0).as<uint8_t>() + block * format.bytes, values);
-    elements::store(values, call.output(0), block * format.elements, format.elements);
+    format.decode(call.input(0).as<uint8_t>() + block * format.bytes,
+                  is_float32 ? result.as<float>() + block * format.elements : values);
+    if (!is_float32) elements::store(values, result, block * format.elements, format.elements);
   }
 }
 
