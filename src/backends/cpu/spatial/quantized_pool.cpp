@@ -184,6 +184,13 @@ bool lower_quantized_reduction(Lowering& lowering, const Target& target, NodeId 
   const AxisMask reduced = reduced_axes(lowering.graph(), node);
   // The axes that are kept outside the first reduced one stay there, and the others go inside the last.
   Order order = lowering.order(node.inputs[0]);
+  // The kernel's vectors run along axes that are kept. If a reduced one is innermost, a transposition
+  // costs much less than summing single elements.
+  if (const int innermost = innermost_axis(type.shape, order); (reduced & axis_bit(innermost)) != 0) {
+    constexpr int64_t kLeastKept = 16;
+    if (element_count(collapsed(type.shape, reduced)) >= kLeastKept)
+      order = with_inside(order, type.rank(), axis_range(0, type.rank()) & ~reduced);
+  }
   Dims outside;
   Dims inside;
   int64_t& window = kernel->x.kernel;
