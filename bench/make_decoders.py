@@ -1,4 +1,4 @@
-"""Has onnxruntime-genai's builder write a tiny model of each dense family, with random weights."""
+"""Has onnxruntime-genai's builder write a tiny model of each family, with random weights."""
 # mypy: disable-error-code="import-not-found"
 
 import argparse
@@ -53,12 +53,26 @@ LFM2 = {
     "layer_types": ["conv", "full_attention", "conv"],
     "block_multiple_of": 32,
 }
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 128}
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
 def rope(**parameters: Any) -> dict[str, Any]:
     return {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, **parameters}}
+
+
+QWEN3_5 = {
+    **TIED,
+    **rope(mrope_section=[3, 3, 2], mrope_interleaved=True, partial_rotary_factor=0.25),
+    "head_dim": 64,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 48,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 
 
 def multimodal(text: dict[str, Any], vision: dict[str, Any]) -> dict[str, Any]:
@@ -81,17 +95,7 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen3_5": (
         "Qwen3_5ForConditionalGeneration",
         multimodal(
-            {
-                **TIED,
-                **rope(mrope_section=[3, 3, 2], mrope_interleaved=True, partial_rotary_factor=0.25),
-                "head_dim": 64,
-                "num_hidden_layers": 3,
-                "layer_types": ["linear_attention", "full_attention", "linear_attention"],
-                "linear_key_head_dim": 32,
-                "linear_value_head_dim": 48,
-                "linear_num_key_heads": 2,
-                "linear_num_value_heads": 4,
-            },
+            QWEN3_5,
             QWEN_VISION,
         ),
     ),
@@ -182,6 +186,14 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         ),
     ),
     "smollm3": ("SmolLM3ForCausalLM", {**TIED, "no_rope_layers": [1, 0]}),
+    "lfm2_moe": (
+        "Lfm2MoeForCausalLM",
+        {**LFM2, "num_dense_layers": 1, **EXPERTS},
+    ),
+    "qwen3_5_moe": (
+        "Qwen3_5MoeForConditionalGeneration",
+        multimodal({**QWEN3_5, **EXPERTS, "shared_expert_intermediate_size": 64}, QWEN_VISION),
+    ),
     # The code of these is not part of transformers, so a model with the same layers stands in.
     "chatglm": ("Phi3ForCausalLM", TEXT),
     "internlm2": ("LlamaForCausalLM", TEXT),
