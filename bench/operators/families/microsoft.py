@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from bench.cases import Tensors
+from bench.generation_models import Sizes, generation_attributes
 from bench.operators.trial import (
     F32,
     I8,
@@ -13,6 +15,7 @@ from bench.operators.trial import (
     U8,
     Operand,
     Trial,
+    describe,
     given,
     graph,
     integers,
@@ -252,6 +255,22 @@ def tensors(n: int) -> Iterator[Trial]:
     yield ms("WordConvEmbedding", words, weights(100, 1, 5, 16), weights(100), weights(100, 16))
 
 
+def generation(n: int) -> Iterator[Trial]:
+    sizes = Sizes(vocabulary=8000, heads=4, head_size=64)
+    ids, length = integers(3, 8000, n, 8, dtype=I32), given([40], I32)
+    search = length, length, given([4], I32), given([1], I32), given([1.0]), given([1.0])
+    for name, kind, inputs in (
+        ("GreedySearch", "gpt", (ids, length, length)),
+        ("BeamSearch", "gpt", (ids, *search)),
+        ("WhisperBeamSearch", "whisper", (normal(n, 100, sizes.width), *search)),
+    ):
+
+        def build(name: str = name, kind: str = kind, inputs: Any = inputs) -> tuple[bytes, Tensors]:
+            return ms(name, *inputs, **generation_attributes(kind, sizes)).build()
+
+        yield Trial(describe(f"com.microsoft.{name}", inputs, {}), build)
+
+
 def trials(n: int) -> Iterator[Trial]:
-    for family in (experts, packed_weights, fused, quantized, attention, recurrences, tensors):
+    for family in (experts, packed_weights, fused, quantized, attention, recurrences, tensors, generation):
         yield from family(n)

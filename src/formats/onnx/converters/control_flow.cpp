@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "formats/onnx/converters.hpp"
+#include "formats/onnx/converters/loops.hpp"
 #include "graph/convert.hpp"
 
 namespace marquet::onnx {
@@ -67,20 +67,6 @@ Values branch(Call& call) {
   return call.add_node(std::move(node), call.declared_outputs());
 }
 
-// A loop's body, with the two inputs that all have.
-struct Iteration : Composer {
-  explicit Iteration(Draft& body)
-      : Composer(body),
-        index(body.builder.input(TensorType(DType::kInt64, {}))),
-        condition(body.builder.input(TensorType(DType::kBool, {}))) {}
-
-  ValueId carry(TensorType type) const { return draft().builder.input(std::move(type)); }
-  ValueId capture(ValueId outer) const { return draft().capture(outer); }
-
-  ValueId index;
-  ValueId condition;
-};
-
 // What the file declares of a body's outputs from `first` on, in the form of a Loop's `row_shapes`.
 Ints row_shapes(const GraphProto& body, size_t first) {
   Ints list;
@@ -90,27 +76,6 @@ Ints row_shapes(const GraphProto& body, size_t first) {
     list.insert(list.end(), type.shape.begin(), type.shape.end());
   }
   return list;
-}
-
-// `step` returns the next condition, the next carried values and the rows of the scan outputs. It may still
-// add to `initial`.
-Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values& initial, Ints rows,
-                const std::function<Values(Iteration&)>& step) {
-  const std::unique_ptr<Draft> body = build_body(outer.draft(), [&](Draft& draft) {
-    Iteration iteration(draft);
-    draft.graph.outputs = step(iteration);
-  });
-  require(body->graph.outputs.size() > initial.size(), "the body has too few outputs for {} carried values",
-          initial.size());
-  const size_t outputs = body->graph.outputs.size() - 1;
-  const Values captures = body->captured();
-  Node node;
-  node.become(Op::kLoop);
-  node.inputs = joined(joined({outer.as_scalar(trips), outer.as_scalar(condition)}, initial), captures);
-  node.attributes = {{"carried", std::ssize(initial)}};
-  if (!rows.empty()) node.set("row_shapes", std::move(rows));
-  node.bodies = {body->finish(captures)};
-  return outer.add_node(std::move(node), outputs);
 }
 
 // A carried value's sizes may change. Its rank is taken to last if the body declares the same one.
@@ -271,6 +236,25 @@ constexpr Converter kConverters[] = {
 };
 
 }  // namespace
+
+Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values& initial, Ints rows,
+                const std::function<Values(Iteration&)>& step) {
+  const std::unique_ptr<Draft> body = build_body(outer.draft(), [&](Draft& draft) {
+    Iteration iteration(draft);
+    draft.graph.outputs = step(iteration);
+  });
+  require(body->graph.outputs.size() > initial.size(), "the body has too few outputs for {} carried values",
+          initial.size());
+  const size_t outputs = body->graph.outputs.size() - 1;
+  const Values captures = body->captured();
+  Node node;
+  node.become(Op::kLoop);
+  node.inputs = joined(joined({outer.as_scalar(trips), outer.as_scalar(condition)}, initial), captures);
+  node.attributes = {{"carried", std::ssize(initial)}};
+  if (!rows.empty()) node.set("row_shapes", std::move(rows));
+  node.bodies = {body->finish(captures)};
+  return outer.add_node(std::move(node), outputs);
+}
 
 std::span<const Converter> control_flow_converters() { return kConverters; }
 

@@ -1,36 +1,13 @@
 // Operators on runs of token ids.
 
-#include <limits>
-
 #include "formats/onnx/converters/ragged_batch.hpp"
+#include "formats/onnx/token_scores.hpp"
 
 namespace marquet::onnx {
 namespace {
 
-// Bans each token that has followed the last ngram_size - 1 before.
 Values block_repeats(Call& call) {
-  const int64_t size = call.int_attribute("ngram_size");
-  require(size > 0 && size <= INT32_MAX, "ngram_size is {}", size);
-  const ValueId ids = call.input(0);
-  const ValueId context = call.integers({size - 1});
-  const ValueId end = call.integers({INT64_MAX});
-  const ValueId followers = call.slice(ids, 1, context, end);
-  const ValueId count = call.size(followers, 1);
-  const ValueId places = call.add(call.unsqueeze(call.range(count), {1}), call.range(context));
-  // A sequence that is too short has no followers, and then no tokens are read.
-  const ValueId latest_places =
-      call.op(Op::kExpand, {call.add(call.range(context), count), call.shape(places)});
-  const ValueId latest = call.gather(ids, latest_places, 1);
-  const ValueId same = call.op(Op::kEqual, {call.gather(ids, places, 1), latest});
-  const ValueId matches =
-      call.reduce(Op::kReduceSum, call.cast(same, DType::kInt64), call.integers({2}), false);
-  const ValueId scores = call.input(1);
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const ValueId ceilings =
-      call.where(call.op(Op::kEqual, {matches, context}), call.scalar_like(scores, -kInfinity),
-                 call.scalar_like(scores, kInfinity));
-  return {call.op(Op::kScatterElements, {scores, followers, ceilings},
-                  {{"axis", int64_t{1}}, {"reduction", "min"}})};
+  return {ban_repeated_ngrams(call, call.input(1), call.input(0), call.int_attribute("ngram_size"))};
 }
 
 // The inputs of both hashing operators but the ids. The last four may be kNone.
