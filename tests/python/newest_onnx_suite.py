@@ -24,7 +24,6 @@ REFUSED = {
     "image_decoder": 9,
     "ai_onnx_ml_": 8,
     "adagrad|adam|momentum|nesterov_momentum": 7,
-    "flexattention(?!.*expanded)": 11,
 }
 DIFFERING = {
     "bernoulli|training_dropout(_default)?(_mask)?$": 10,
