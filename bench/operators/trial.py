@@ -94,7 +94,7 @@ def describe(op: str, operands: Sequence[Operand | None], attributes: dict[str, 
         if operand.is_constant and np.prod(operand.shape) <= 8:
             return np.array2string(
                 operand.make(np.random.default_rng(0)), precision=3, separator=","
-            ).replace(" ", "")
+            ).translate(dict.fromkeys(b" \n"))
         return f"{'constant ' * operand.is_constant}{operand}"
 
     settings = [f"{key}={value}" for key, value in attributes.items() if len(str(value)) <= 48]

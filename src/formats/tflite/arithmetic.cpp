@@ -1,7 +1,9 @@
 // Elementwise arithmetic, conversions, normalisations, reductions and random numbers.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
@@ -111,18 +113,21 @@ void gelu(Call& call) {
   tabulated(call, function, {{"approximate", approximate ? "tanh" : "none"}});
 }
 
-// The count is held to the type's width, and the sign is kept.
+// The count is held to the type's width. A negative number is shifted as its complement, which keeps its sign.
 void right_shift(Call& call) {
   const ValueId input = call.stored(call.input(0));
   const ValueId count = call.stored(call.input(1));
   const DType dtype = call.type(input).dtype;
+  const DType bits = dtype_size(dtype) > 4 ? DType::kUint64 : DType::kUint32;
   const ValueId held =
       call.op(Op::kClip, {count, call.number(count, 0), call.number(count, dtype_bits(dtype) - 1)});
-  const ValueId divisor =
-      call.op(Op::kBitShift, {call.builder.scalar(DType::kUint64, 1), call.cast(held, DType::kUint64)},
-              {{"direction", "LEFT"}});
-  call.set(call.cast(
-      call.op(Op::kFloorDiv, {call.cast(input, DType::kInt64), call.cast(divisor, DType::kInt64)}), dtype));
+  const ValueId is_negative = call.op(Op::kLess, {input, call.number(input, 0)});
+  const auto flipped = [&](ValueId value) {
+    return call.op(Op::kWhere, {is_negative, call.op(Op::kBitwiseNot, {value}), value});
+  };
+  const ValueId shifted =
+      call.op(Op::kBitShift, {call.cast(flipped(input), bits), call.cast(held, bits)}, {{"direction", "RIGHT"}});
+  call.set(flipped(call.cast(shifted, dtype)));
 }
 
 void left_shift(Call& call) {
@@ -282,16 +287,24 @@ void cumsum(Call& call) {
             {{"exclusive", int64_t{call.options[kExclusive]}}, {"reverse", int64_t{call.options[kReverse]}}});
 }
 
-// An element's bucket is the number of boundaries that it has reached.
+// An element's bucket is the number of boundaries that it has reached, which a binary search finds.
 void bucketize(Call& call) {
   constexpr List<float> kBoundaries{0};
-  const std::vector<float> boundaries = call.options[kBoundaries];
+  std::vector<float> boundaries = call.options[kBoundaries];
   require(std::is_sorted(boundaries.begin(), boundaries.end()), "the boundaries are not sorted");
-  const ValueId limits = call.builder.constant(Tensor::copy_of({boundaries, {std::ssize(boundaries)}}));
-  const ValueId column =
-      call.op(Op::kUnsqueeze, {call.cast(call.input(0), DType::kFloat64), call.ints({-1})});
-  const ValueId reached = call.op(Op::kGreaterOrEqual, {column, call.cast(limits, DType::kFloat64)});
-  call.emit(Op::kReduceSum, {call.cast(reached, DType::kInt32), call.ints({-1})}, {{"keepdims", 0}});
+  const auto count = std::ssize(boundaries);
+  const auto padded = static_cast<int64_t>(std::bit_ceil(boundaries.size() + 1));
+  boundaries.resize(padded, std::numeric_limits<float>::infinity());
+  const DType dtype = call.type(call.input(0)).dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  const ValueId limits = call.cast(call.builder.constant(Tensor::copy_of({boundaries, {padded}})), dtype);
+  const ValueId input = call.cast(call.input(0), dtype);
+  const auto number = [&](int64_t value) { return call.builder.scalar(DType::kInt32, static_cast<double>(value)); };
+  ValueId reached = number(0);
+  for (int64_t step = std::max<int64_t>(padded / 2, 1); step > 0; step /= 2) {
+    const ValueId next = call.op(Op::kGather, {call.slice(limits, 0, step - 1, padded), reached});
+    reached = call.op(Op::kWhere, {call.op(Op::kLess, {input, next}), reached, call.op(Op::kAdd, {reached, number(step)})});
+  }
+  call.emit(Op::kMin, {reached, number(count)});
 }
 
 ValueId random_numbers(const Call& call, ValueId shape, std::string_view distribution) {

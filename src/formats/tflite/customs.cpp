@@ -152,26 +152,8 @@ void numeric_verify(Call& call) {
                    {{"message", formatted("a quantised number is more than {} from its float twin", most)}}));
 }
 
-// A Walsh-Hadamard transform of each block of the last axis. Its matrix is a Kronecker product of small ones,
-// so it takes a few narrow products.
 void hadamard_rotation(Call& call) {
-  constexpr int64_t kLargestFactor = 32;
-  const int64_t size = NumberOptions(call).integer("hadamard_size", 1, 1 << 20);
-  require(std::has_single_bit<uint64_t>(size), "hadamard_size must be a power of two, not {}", size);
-  const ValueId input = call.input(0);
-  const ValueId rest = with(call, Op::kMod, call.sizes(input, -1), size);
-  const ValueId shape = call.op(Op::kSpare7, {call.sizes(input), with(call, Op::kEqual, rest, 0)},
-                                {{"message", "hadamard_size must divide the last axis"}});
-  ValueId value = input;
-  for (int64_t done = 1; done < size; done *= kLargestFactor) {
-    const int64_t factor = std::min(kLargestFactor, size / done);
-    const ValueId signs = matrix_of(call, factor, factor, [&](uint64_t row, uint64_t column) {
-      return (std::popcount(row & column) % 2 == 0 ? 1 : -1) / std::sqrt(static_cast<double>(factor));
-    });
-    value = done == 1 ? call.op(Op::kMatMul, {call.reshape(value, call.ints({-1, factor})), signs})
-                      : call.op(Op::kMatMul, {signs, call.reshape(value, call.ints({-1, factor, done}))});
-  }
-  call.set(call.reshape(value, shape));
+  call.emit(Op::kSpare8, {call.input(0)}, {{"size", NumberOptions(call).integer("hadamard_size", 1, INT32_MAX)}});
 }
 
 constexpr Operator kOperators[] = {

@@ -1,5 +1,5 @@
 // MediaPipe's pool that notes where in its window each maximum was, and the operator that puts values back
-// there. A place is a float: row * window width + column + 0.1. Both become one pass of elementwise nodes.
+// there. A place is a float: row * window width + column + 0.1. Elementwise nodes find and follow places.
 
 #include <cstring>
 #include <limits>
@@ -58,20 +58,15 @@ void pool_with_places(Call& call) {
     input = call.op(Op::kPad, {input, call.join({before, call.op(Op::kSub, {padding, before})}),
                                call.number(input, -std::numeric_limits<double>::infinity()), axes});
   }
-  ValueId most = kNone;
-  ValueId place = call.number(input, kPlaceOffset);
-  for (int tap = 0; tap < options.height * options.width; ++tap) {
+  const ValueId most = call.op(Op::kMaxPool, {input}, {{"channels_last", 1}, {"kernel_shape", window}, {"strides", strides}});
+  const auto place_of = [&](int tap) { return call.number(input, static_cast<float>(tap) + kPlaceOffset); };
+  const int last = options.height * options.width - 1;
+  ValueId place = place_of(last);
+  for (int tap = last; tap-- > 0;) {
     const Ints start{tap / options.width, tap % options.width};
     const ValueId end = with(Op::kAdd, span, {start[0] + 1, start[1] + 1});
     const ValueId next = call.op(Op::kSlice, {input, call.ints(start), end, axes, call.ints(strides)});
-    if (tap == 0) {
-      most = next;
-      continue;
-    }
-    const ValueId is_larger = call.op(Op::kGreater, {next, most});
-    place =
-        call.op(Op::kWhere, {is_larger, call.number(input, static_cast<float>(tap) + kPlaceOffset), place});
-    most = call.op(Op::kWhere, {is_larger, next, most});
+    place = call.op(Op::kWhere, {call.op(Op::kEqual, {next, most}), place_of(tap), place});
   }
   if (call.type(place).rank() == 0) place = call.op(Op::kExpand, {place, call.sizes(most)});
   call.set(call.activate(options.activation, most));
@@ -84,16 +79,12 @@ void unpool(Call& call) {
     unsupported("strides that differ from the window are not supported");
   Tensor taps(DType::kFloat32, {options.height, 1, options.width, 1});
   for (int tap = 0; tap < taps.count(); ++tap) taps.mutable_data<float>()[tap] = static_cast<float>(tap);
-  const auto spread = [&](size_t input) {
-    return call.op(Op::kUnsqueeze, {call.input(input), call.ints({2, 4})});
-  };
-  // Taking the tap off first makes every node the size of the result, so that they fuse.
-  const ValueId past = call.op(Op::kSub, {spread(1), call.builder.constant(std::move(taps))});
-  const ValueId zero = call.number(past, 0);
-  const ValueId is_here = call.op(Op::kEqual, {call.op(Op::kFloor, {past}), zero});
+  const auto spread = [&](ValueId value) { return call.op(Op::kUnsqueeze, {value, call.ints({2, 4})}); };
+  const ValueId places = spread(call.op(Op::kFloor, {call.input(1)}));
+  const ValueId is_here = call.op(Op::kEqual, {places, call.builder.constant(std::move(taps))});
   const ValueId shape =
       call.op(Op::kMul, {call.sizes(call.input(0)), call.ints({1, options.height, options.width, 1})});
-  call.set(call.reshape(call.op(Op::kWhere, {is_here, spread(0), zero}), shape));
+  call.set(call.reshape(call.op(Op::kWhere, {is_here, spread(call.input(0)), call.number(places, 0)}), shape));
 }
 
 constexpr Operator kOperators[] = {

@@ -23,6 +23,12 @@ struct Box {
   float area() const { return (bottom - top) * (right - left); }
 };
 
+// Most pairs are. It takes one branch, since each side alone would be hard to predict.
+bool are_apart(const Box& a, const Box& b) {
+  return std::min(std::min(a.bottom, b.bottom) - std::max(a.top, b.top),
+                  std::min(a.right, b.right) - std::max(a.left, b.left)) <= 0;
+}
+
 float overlap(const Box& a, const Box& b) {
   if (a.area() <= 0 || b.area() <= 0) return 0;
   const float common = std::max(std::min(a.bottom, b.bottom) - std::max(a.top, b.top), 0.0F) *
@@ -54,6 +60,9 @@ class Queue {
     room_[size_++] = candidate;
     std::push_heap(room_.data(), room_.data() + size_);
   }
+  // Quicker for many at once. `order` must follow the last.
+  void add(const Candidate& candidate) { room_[size_++] = candidate; }
+  void order() { std::make_heap(room_.data(), room_.data() + size_); }
   Candidate pop() {
     std::pop_heap(room_.data(), room_.data() + size_);
     return room_[--size_];
@@ -90,8 +99,10 @@ void evaluate_soft_suppression(const Evaluation& call) {
   if (!(sigma >= 0)) fail(Fault::kInvalidInput, "sigma is {}, and must not be negative", sigma);
   Queue queue(call.scratch.take<Candidate>(call.input(1).count()));
   for (int64_t i = 0; i < call.input(1).count(); ++i) {
-    if (const float score = call.input(1).as<float>()[i]; score > least_score) queue.push({score, i});
+    if (const float score = call.input(1).as<float>()[i]; score > least_score) queue.add({score, i});
   }
+  queue.order();
+  const std::span<Box> kept = call.scratch.take<Box>(std::min(call.output(0).count(), call.input(1).count()));
   const int64_t room = call.output(0).count();
   auto* chosen = call.output(0).as<int32_t>();
   auto* scores = call.output(1).as<float>();
@@ -100,15 +111,18 @@ void evaluate_soft_suppression(const Evaluation& call) {
     count_work(count + kPopWork);
     Candidate next = queue.pop();
     const float before = next.score;
+    const Box own = box(next.box);
     bool suppressed = false;
     for (int64_t i = count; i-- > next.compared && !suppressed;) {
-      const float shared = overlap(box(next.box), box(chosen[i]));
+      if (most_overlap > 0 && are_apart(own, kept[i])) continue;
+      const float shared = overlap(own, kept[i]);
       if (sigma > 0) next.score *= std::exp(-0.5F / sigma * shared * shared);
       suppressed = shared >= most_overlap || !(next.score > least_score);
     }
     next.compared = count;
     if (suppressed) continue;
     if (next.score == before) {
+      kept[count] = own;
       chosen[count] = static_cast<int32_t>(next.box);
       scores[count++] = next.score;
     } else {

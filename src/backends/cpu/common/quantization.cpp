@@ -88,6 +88,13 @@ FixedSum fixed_sum(double a_factor, int32_t a_zero_point, double b_factor, int32
 std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const QuantParams& b,
                                               const QuantParams& output) {
   if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
+  if (op == Op::kMin || op == Op::kMax) {
+    const auto is_alike = [&](const QuantParams& input) {
+      return input.storage == output.storage && input.scale == output.scale && input.zero_point == output.zero_point;
+    };
+    if (!is_alike(a) || !is_alike(b)) return std::nullopt;
+    return ByteArithmetic{.storage = a.storage, .output = output, .picks = op == Op::kMin ? Arithmetic::kMin : Arithmetic::kMax};
+  }
   constexpr float kLargestFactor = 256;
   if (op == Op::kMul) {
     const float factor = a.scale * b.scale / output.scale;

@@ -57,6 +57,8 @@ struct FixedSum {
   int32_t offset = 0;
 };
 
+enum class Arithmetic : uint8_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
+
 // An operation on two 8-bit operands of one storage, in steps of the output.
 struct ByteArithmetic {
   Storage storage = Storage::kUint8;
@@ -67,9 +69,9 @@ struct ByteArithmetic {
   float last_term = 0;
   QuantParams output;
   FixedSum fixed{};  // The same sum, for instruction sets on which that is faster.
+  // kMin or kMax picks one of the bytes instead, which have the output's scale and zero point.
+  Arithmetic picks = Arithmetic::kAdd;
 };
-
-enum class Arithmetic : uint8_t { kAdd, kSub, kMul, kDiv, kMin, kMax };
 
 struct Span {
   float least;

@@ -291,10 +291,36 @@ void combine_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
   }
 }
 
+// Bytes are compared as unsigned, once `flip` has put them in that order. It reverses the order for a minimum.
+void pick_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent, const ByteArithmetic& arithmetic,
+               Rows<uint8_t> to) {
+  using Vector = uint8_t __attribute__((vector_size(16)));
+  const bool reverses = arithmetic.picks == Arithmetic::kMin;
+  const uint8_t flip = (arithmetic.storage == Storage::kInt8 ? 0x80 : 0) ^ (reverses ? 0xFF : 0);
+  const uint8_t low = (reverses ? arithmetic.output.high : arithmetic.output.low) ^ flip;
+  const uint8_t high = (reverses ? arithmetic.output.low : arithmetic.output.high) ^ flip;
+  const auto pick = [&]<class V>(V x, V y) MARQUET_INLINE_LAMBDA {
+    const V least = V{} + low, most = V{} + high;
+    x ^= flip;
+    y ^= flip;
+    x = x > y ? x : y;
+    x = x > least ? x : least;
+    return static_cast<V>((x < most ? x : most) ^ flip);
+  };
+  for (int64_t r = 0; r < extent.rows; ++r) {
+    const uint8_t *x = row_of(a, r), *y = row_of(b, r);
+    uint8_t* result = row_of(to, r);
+    int64_t i = 0;
+    for (; i + int64_t{sizeof(Vector)} <= extent.columns; i += sizeof(Vector))
+      store_as(result + i, pick(load_as<Vector>(x + i), load_as<Vector>(y + i)));
+    for (; i < extent.columns; ++i) result[i] = pick(x[i], y[i]);
+  }
+}
+
 void combine_bytes(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
                    const ByteArithmetic& arithmetic, Rows<uint8_t> to) {
   const bool is_signed = arithmetic.storage == Storage::kInt8;
-  const auto rows = arithmetic.multiplies
+  const auto rows = arithmetic.picks != Arithmetic::kAdd ? pick_rows : arithmetic.multiplies
                         ? is_signed ? combine_rows<int8_t, true> : combine_rows<uint8_t, true>
                     : is_signed ? combine_rows<int8_t, false>
                                 : combine_rows<uint8_t, false>;
