@@ -38,19 +38,20 @@ void add_passages(const Graph& graph, Passages& passages) {
 
 int64_t count_from(const Shape& shape, size_t axis) { return element_count(std::span(shape).subspan(axis)); }
 
-// Whether a Reshape puts the elements along an axis of its input along this one of its output.
-bool leads_to(const Passage& reshape, size_t from, size_t to) {
+// Whether a Reshape puts the elements along an axis of its input along this one of its output. An axis of size
+// 1 could belong to either neighbour, but a batch stays in front, and a pooled plane doesn't become one.
+bool leads_to(const Passage& reshape, size_t from, size_t to, bool changes_batch) {
   const int64_t low = count_from(reshape.in, from + 1), high = count_from(reshape.in, from);
   const int64_t out_low = count_from(reshape.out, to + 1), out_high = count_from(reshape.out, to);
-  // The batch must stay in front.
-  if (from == 0 && to > 0 && (low == high || out_high != high)) return false;
+  if (changes_batch && from == 0 && to > 0) return false;
+  if (!changes_batch && from > 0 && to == 0 && reshape.in.size() > 3 && reshape.in[0] == reshape.out[0]) return false;
   return low == high ? out_low <= low && low <= out_high : std::max(low, out_low) < std::min(high, out_high);
 }
 
-bool follows(const Passage& before, const Passage& after, size_t axis) {
+bool follows(const Passage& before, const Passage& after, size_t axis, bool changes_batch) {
   if (before.op == Op::kReshape) {
     for (size_t to = 0; to < before.out.size(); ++to) {
-      if (before.out[to] != after.out[to] && leads_to(before, axis, to)) return true;
+      if (before.out[to] != after.out[to] && leads_to(before, axis, to, changes_batch)) return true;
     }
     return false;
   }
@@ -60,9 +61,9 @@ bool follows(const Passage& before, const Passage& after, size_t axis) {
   return before.in[axis] != before.out[axis] || after.in[axis] == after.out[axis];
 }
 
-void check_passages(const Graph& graph, const Passages& earlier, std::map<std::string, size_t>& seen) {
+void check_passages(const Graph& graph, const Passages& earlier, bool changes_batch, std::map<std::string, size_t>& seen) {
   for (const Node& node : graph.nodes) {
-    for (const auto& body : node.bodies) check_passages(*body, earlier, seen);
+    for (const auto& body : node.bodies) check_passages(*body, earlier, changes_batch, seen);
     const auto found = earlier.find(node.label());
     if (found == earlier.end() || !graph.type(node.inputs[0]).is_static() ||
         !graph.type(node.outputs[0]).is_static()) {
@@ -74,7 +75,7 @@ void check_passages(const Graph& graph, const Passages& earlier, std::map<std::s
     const Passage after{node.op, graph.type(node.inputs[0]).shape, graph.type(node.outputs[0]).shape};
     if (before.in.size() != after.in.size() || before.out.size() != after.out.size()) continue;
     for (size_t axis = 0; axis < before.in.size(); ++axis) {
-      require(before.in[axis] == after.in[axis] || follows(before, after, axis),
+      require(before.in[axis] == after.in[axis] || follows(before, after, axis, changes_batch),
               "{}: it takes shape {} to {}, and would take {} to {}", found->first, before.in, before.out,
               after.in, after.out);
     }
@@ -122,6 +123,7 @@ class Trial {
           other[axis] = given[axis] != kUnknown ? given[axis] : another(own[axis], variant);
         }
       }
+      changes_batch |= batch_only && own.size() > 1 && own[0] == 1 && other[0] != 1;
       before[port.name] = std::move(own);
       after[port.name] = std::move(other);
     }
@@ -129,6 +131,7 @@ class Trial {
 
   Shapes before;
   Shapes after;
+  bool changes_batch = false;  // A first axis of any size but 1 is as likely to be time.
 
  private:
   // For a size that the file leaves open.
@@ -167,7 +170,7 @@ class Comparison {
     if (is_blind_) return {};
     try {
       std::map<std::string, size_t> seen;
-      check_passages(with(trial.after).graph, *passages_, seen);
+      check_passages(with(trial.after).graph, *passages_, trial.changes_batch, seen);
       return {};
     } catch (const InvalidModel& error) {
       return error.what();

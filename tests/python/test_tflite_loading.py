@@ -129,6 +129,8 @@ def reshaping(shape, target):
         ((1, 4, 6), [-1, 6], (None, None, 6), (2, 7, 6)),
         ((1, 4, 4, 6), [1, -1, 2], (1, None, None, 6), (1, 3, 9, 6)),
         ((1, 32), [1, -1, 8], (1, None), (1, 72)),
+        ((32,), [1, -1], (None,), (50,)),
+        ((1, 1, 6), [-1, 6], (1, None, 6), (1, 4, 6)),
     ],
 )
 def test_shapes_resize_inputs_as_litert_does(shape, target, asked, fed):
@@ -148,11 +150,27 @@ def test_shapes_resize_inputs_as_litert_does(shape, target, asked, fed):
         ((2, 4, 6), [2, -1], (None, 4, 6)),
         ((1, 4, 6), [-1, 24], (1, None, 6)),
         ((1, 4, 6), [1, 24], (1, 6, 4)),
+        ((1, 1, 1, 6), [-1, 6], (1, None, None, 6)),
     ],
 )
 def test_a_reshape_with_the_old_size_is_refused_by_name(shape, target, asked):
     with pytest.raises(marquet.Unsupported, match=r'size built in.*"flat"'):
         marquet.load(reshaping(shape, target), shapes={"x": asked})
+
+
+def test_a_batch_that_is_folded_into_rows_must_come_back():
+    x, rows = Tensor(F32, (1, 4, 6), name="x"), Tensor()
+    ops = [Op("RESHAPE", [x, ints([-1, 6])], [rows]), Op("RESHAPE", [rows, ints([1, -1, 6])], [Tensor(name="back")])]
+    content = write(Graph([x], ops, ops[1].outputs))
+    assert marquet.load(content, shapes={"x": (1, 7, 6)}).outputs[0].shape == (1, 7, 6)
+    with pytest.raises(marquet.Unsupported, match='"back"'):
+        marquet.load(content, shapes={"x": (None, 4, 6)})
+
+
+def test_a_real_model_has_its_labels(corpus):
+    labels = marquet.load(corpus / "tflite/mobilenet_v2_224_int8.tflite").outputs[0].labels
+    with zipfile.ZipFile(corpus / "tflite/mobilenet_v2_224_int8.tflite") as archive:
+        assert list(labels) == archive.read(archive.namelist()[0]).decode().splitlines()
 
 
 def test_a_slice_that_would_drop_batch_items_is_refused():
