@@ -38,6 +38,23 @@ void load_and_run(std::string_view content) {
   if (random.below(16) == 0) model.explain();
 }
 
+// A zip bundle, or a TFLite file with labels or signatures. It is loaded again with an open batch.
+void load_bundle(std::string_view content) {
+  Random random = choices_for(content);
+  Options options{.threads = 1, .limits = kLimits};
+  if (content.find("second.tflite") != std::string_view::npos) options.member = "second.tflite";
+  const Model model = Model::load(std::as_bytes(std::span(content)), options);
+  Trial(model, random).run(model);
+  for (const char* name : {"add", "peek"}) {
+    if (content.find(name) == std::string_view::npos) continue;
+    const Model signature = model.signature(name);
+    Trial(signature, random).run(signature);
+  }
+  if (model.inputs().empty() || model.inputs()[0].shape.empty()) return;
+  (options.shapes[model.inputs()[0].name] = model.inputs()[0].shape)[0] = -1;
+  Model::load(std::as_bytes(std::span(content)), options);
+}
+
 void load_and_decode(std::string_view content) {
   constexpr int kMostSteps = 3000;
   Random random = choices_for(content);
@@ -119,6 +136,7 @@ void read_cache_entry(std::string_view content) {
 constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
+    {"bundle", load_bundle, Format::kBytes},
     {"decoder", load_and_decode, Format::kProtobuf},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},
     {"npz", read_npz, Format::kBytes},

@@ -6,6 +6,7 @@ As a pytest plugin, it adds every small model that a test loads from bytes to $M
 import hashlib
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 import exported_graphs
@@ -21,6 +22,7 @@ from picture_files import bmp, exif, png, without_huffman_tables
 from PIL import Image
 from random_graphs import random_network
 from tflite_cases import all_cases
+from tflite_files import account, labelled, zipped
 
 from bench.tflite_writer import model_of, pack
 
@@ -106,6 +108,18 @@ def tflite_seeds():
         yield pack(model)
 
 
+def bundle_seeds():
+    model = labelled(
+        [[("a.txt", 2)], [("b.txt", 3), ("a.txt", 2)]], {"a.txt": b"cat\r\ndog\n", "b.txt": b"x"}
+    )
+    yield model
+    yield account()
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield zipped({"first.tflite": model, "notes.txt": b"hello"}, method)
+        inner = zipped({"second.tflite": model}, method)
+        yield b"\0\0" + zipped({"first.tflite": model, "inner.task": inner})
+
+
 def arrays():
     for dtype in ("f4", ">f8", "f2", "i1", "i8", "u2", "?", "c8"):
         for shape in ((), (0, 3), (5,), (2, 3, 2)):
@@ -143,6 +157,7 @@ def texts(*samples):
 SEEDS = {
     "onnx": onnx_seeds,
     "tflite": tflite_seeds,
+    "bundle": bundle_seeds,
     "decoder": decoder_seeds,
     "npy": lambda: [saved(np.save, array) for array in arrays()],
     "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
