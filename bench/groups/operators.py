@@ -38,8 +38,8 @@ def check(actual: Any, expected: Any, trial: Trial) -> None:
             check(*pair, trial)
         return None
     found, wanted = np.asarray(actual), np.asarray(expected)
-    if wanted.dtype.kind == "S":  # LiteRT gives strings as bytes.
-        wanted = np.char.decode(wanted, "utf-8").astype(object)
+    if wanted.size > 0 and isinstance(wanted.flat[0], bytes):  # As LiteRT gives strings.
+        wanted = np.vectorize(bytes.decode, [object])(wanted)
     if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
         raise Mismatch(f"an output is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}")
     if trial.is_random or np.array_equal(found, wanted):

@@ -38,13 +38,14 @@ void add_passages(const Graph& graph, Passages& passages) {
 
 int64_t count_from(const Shape& shape, size_t axis) { return element_count(std::span(shape).subspan(axis)); }
 
-// Whether a Reshape puts the elements along an axis of its input along this one of its output. An axis of size
-// 1 could belong to either neighbour, but a batch stays in front, and a pooled plane doesn't become one.
+// Whether a Reshape puts the elements along an axis of its input along this one of its output. An axis of
+// size 1 could belong to either neighbour, but a batch stays in front, and a pooled plane doesn't become one.
 bool leads_to(const Passage& reshape, size_t from, size_t to, bool changes_batch) {
   const int64_t low = count_from(reshape.in, from + 1), high = count_from(reshape.in, from);
   const int64_t out_low = count_from(reshape.out, to + 1), out_high = count_from(reshape.out, to);
   if (changes_batch && from == 0 && to > 0) return false;
-  if (!changes_batch && from > 0 && to == 0 && reshape.in.size() > 3 && reshape.in[0] == reshape.out[0]) return false;
+  if (!changes_batch && from > 0 && to == 0 && reshape.in.size() > 3 && reshape.in[0] == reshape.out[0])
+    return false;
   return low == high ? out_low <= low && low <= out_high : std::max(low, out_low) < std::min(high, out_high);
 }
 
@@ -61,7 +62,8 @@ bool follows(const Passage& before, const Passage& after, size_t axis, bool chan
   return before.in[axis] != before.out[axis] || after.in[axis] == after.out[axis];
 }
 
-void check_passages(const Graph& graph, const Passages& earlier, bool changes_batch, std::map<std::string, size_t>& seen) {
+void check_passages(const Graph& graph, const Passages& earlier, bool changes_batch,
+                    std::map<std::string, size_t>& seen) {
   for (const Node& node : graph.nodes) {
     for (const auto& body : node.bodies) check_passages(*body, earlier, changes_batch, seen);
     const auto found = earlier.find(node.label());

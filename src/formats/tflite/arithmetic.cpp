@@ -113,7 +113,8 @@ void gelu(Call& call) {
   tabulated(call, function, {{"approximate", approximate ? "tanh" : "none"}});
 }
 
-// The count is held to the type's width. A negative number is shifted as its complement, which keeps its sign.
+// The count is held to the type's width. A negative number is shifted as its complement, which keeps its
+// sign.
 void right_shift(Call& call) {
   const ValueId input = call.stored(call.input(0));
   const ValueId count = call.stored(call.input(1));
@@ -125,8 +126,8 @@ void right_shift(Call& call) {
   const auto flipped = [&](ValueId value) {
     return call.op(Op::kWhere, {is_negative, call.op(Op::kBitwiseNot, {value}), value});
   };
-  const ValueId shifted =
-      call.op(Op::kBitShift, {call.cast(flipped(input), bits), call.cast(held, bits)}, {{"direction", "RIGHT"}});
+  const ValueId shifted = call.op(Op::kBitShift, {call.cast(flipped(input), bits), call.cast(held, bits)},
+                                  {{"direction", "RIGHT"}});
   call.set(flipped(call.cast(shifted, dtype)));
 }
 
@@ -298,11 +299,14 @@ void bucketize(Call& call) {
   const DType dtype = call.type(call.input(0)).dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
   const ValueId limits = call.cast(call.builder.constant(Tensor::copy_of({boundaries, {padded}})), dtype);
   const ValueId input = call.cast(call.input(0), dtype);
-  const auto number = [&](int64_t value) { return call.builder.scalar(DType::kInt32, static_cast<double>(value)); };
+  const auto number = [&](int64_t value) {
+    return call.builder.scalar(DType::kInt32, static_cast<double>(value));
+  };
   ValueId reached = number(0);
   for (int64_t step = std::max<int64_t>(padded / 2, 1); step > 0; step /= 2) {
     const ValueId next = call.op(Op::kGather, {call.slice(limits, 0, step - 1, padded), reached});
-    reached = call.op(Op::kWhere, {call.op(Op::kLess, {input, next}), reached, call.op(Op::kAdd, {reached, number(step)})});
+    reached = call.op(
+        Op::kWhere, {call.op(Op::kLess, {input, next}), reached, call.op(Op::kAdd, {reached, number(step)})});
   }
   call.emit(Op::kMin, {reached, number(count)});
 }

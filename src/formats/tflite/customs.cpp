@@ -153,7 +153,8 @@ void numeric_verify(Call& call) {
 }
 
 void hadamard_rotation(Call& call) {
-  call.emit(Op::kSpare8, {call.input(0)}, {{"size", NumberOptions(call).integer("hadamard_size", 1, INT32_MAX)}});
+  call.emit(Op::kSpare8, {call.input(0)},
+            {{"size", NumberOptions(call).integer("hadamard_size", 1, INT32_MAX)}});
 }
 
 constexpr Operator kOperators[] = {

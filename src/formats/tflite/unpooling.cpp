@@ -58,7 +58,8 @@ void pool_with_places(Call& call) {
     input = call.op(Op::kPad, {input, call.join({before, call.op(Op::kSub, {padding, before})}),
                                call.number(input, -std::numeric_limits<double>::infinity()), axes});
   }
-  const ValueId most = call.op(Op::kMaxPool, {input}, {{"channels_last", 1}, {"kernel_shape", window}, {"strides", strides}});
+  const ValueId most =
+      call.op(Op::kMaxPool, {input}, {{"channels_last", 1}, {"kernel_shape", window}, {"strides", strides}});
   const auto place_of = [&](int tap) { return call.number(input, static_cast<float>(tap) + kPlaceOffset); };
   const int last = options.height * options.width - 1;
   ValueId place = place_of(last);
@@ -84,7 +85,8 @@ void unpool(Call& call) {
   const ValueId is_here = call.op(Op::kEqual, {places, call.builder.constant(std::move(taps))});
   const ValueId shape =
       call.op(Op::kMul, {call.sizes(call.input(0)), call.ints({1, options.height, options.width, 1})});
-  call.set(call.reshape(call.op(Op::kWhere, {is_here, spread(call.input(0)), call.number(places, 0)}), shape));
+  call.set(
+      call.reshape(call.op(Op::kWhere, {is_here, spread(call.input(0)), call.number(places, 0)}), shape));
 }
 
 constexpr Operator kOperators[] = {

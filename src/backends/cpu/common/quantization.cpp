@@ -90,10 +90,13 @@ std::optional<ByteArithmetic> byte_arithmetic(Op op, const QuantParams& a, const
   if (!is_bytes(a) || !is_bytes(output) || a.storage != b.storage) return std::nullopt;
   if (op == Op::kMin || op == Op::kMax) {
     const auto is_alike = [&](const QuantParams& input) {
-      return input.storage == output.storage && input.scale == output.scale && input.zero_point == output.zero_point;
+      return input.storage == output.storage && input.scale == output.scale &&
+             input.zero_point == output.zero_point;
     };
     if (!is_alike(a) || !is_alike(b)) return std::nullopt;
-    return ByteArithmetic{.storage = a.storage, .output = output, .picks = op == Op::kMin ? Arithmetic::kMin : Arithmetic::kMax};
+    return ByteArithmetic{.storage = a.storage,
+                          .output = output,
+                          .picks = op == Op::kMin ? Arithmetic::kMin : Arithmetic::kMax};
   }
   constexpr float kLargestFactor = 256;
   if (op == Op::kMul) {

@@ -291,7 +291,8 @@ void combine_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
   }
 }
 
-// Bytes are compared as unsigned, once `flip` has put them in that order. It reverses the order for a minimum.
+// Bytes are compared as unsigned, once `flip` has put them in that order. It reverses the order for a
+// minimum.
 void pick_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent, const ByteArithmetic& arithmetic,
                Rows<uint8_t> to) {
   using Vector = uint8_t __attribute__((vector_size(16)));
@@ -320,7 +321,8 @@ void pick_rows(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent, cons
 void combine_bytes(Rows<const uint8_t> a, Rows<const uint8_t> b, Extent extent,
                    const ByteArithmetic& arithmetic, Rows<uint8_t> to) {
   const bool is_signed = arithmetic.storage == Storage::kInt8;
-  const auto rows = arithmetic.picks != Arithmetic::kAdd ? pick_rows : arithmetic.multiplies
+  const auto rows = arithmetic.picks != Arithmetic::kAdd ? pick_rows
+                    : arithmetic.multiplies
                         ? is_signed ? combine_rows<int8_t, true> : combine_rows<uint8_t, true>
                     : is_signed ? combine_rows<int8_t, false>
                                 : combine_rows<uint8_t, false>;

@@ -4,9 +4,8 @@
 
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/common/quantized_lowerers.hpp"
-#include "backends/cpu/matmul/integer_filters.hpp"
 #include "backends/cpu/microkernels/fixed_point.hpp"
-#include "base/message.hpp"
+#include "backends/cpu/recurrent/gate_product.hpp"
 #include "ops/geometry/general_lstm.hpp"
 
 namespace marquet::cpu {
@@ -15,70 +14,11 @@ namespace {
 using namespace general_lstm;
 
 // The steps whose inputs are multiplied together.
-constexpr int64_t kStepsAtOnce = 24;
+constexpr int64_t kStepsAtOnce = GateProduct::kMostRows;
 
-// The four gates' weights for one vector, as one matrix with each gate padded to `padded` columns.
-class GateProduct {
- public:
-  GateProduct(Lowering& lowering, const IntegerKernels& kernels, const Node& node, int first, int64_t padded)
-      : kernels_(kernels),
-        depth_(lowering.type(node.inputs[first + kForgetGate]).shape[1]),
-        initial_(kGates * padded) {
-    const std::vector<ValueId> gates(&node.inputs[first], &node.inputs[first] + kGates);
-    filters_ = lowering.packed<IntegerFilters>(
-        gates, formatted("integer gates {}", gates[kInputGate] == kNone), [&] {
-          std::vector<uint8_t> stacked(checked_mul(kGates * padded, depth_));
-          for (int gate = 0; gate < kGates; ++gate) {
-            if (const Constant* weights = lowering.constant(gates[gate]))
-              std::memcpy(&stacked[gate * padded * depth_], weights->bytes(), weights->count());
-          }
-          const ConvShape shape{.y = {}, .x = {}, .channels = depth_, .filters = kGates * padded};
-          return std::make_shared<IntegerFilters>(
-              pack_filters(kernels, kernels.mixed, shape,
-                           {.data = stacked.data(), .zero_points = {0}, .filter_stride = depth_}));
-        });
-    for (int64_t step = 0; step < filters_->steps; ++step) offsets_.push_back(step * sizeof(int32_t));
-  }
-
-  std::span<int32_t> bias() { return initial_; }
-  int64_t width() const { return std::ssize(initial_); }
-  // The words of a row of centred inputs.
-  int64_t row_words() const { return filters_->steps; }
-
-  bool fits_32_bits() const {
-    return std::all_of(initial_.begin(), initial_.end(), [&](int64_t bias) {
-      return std::abs(bias) + 255 * filters_->largest_total <= INT32_MAX;
-    });
-  }
-
-  template <class T>
-  void centre(const T* stored, int32_t zero_point, int32_t* row) const {
-    auto* halves = reinterpret_cast<int16_t*>(row);
-    for (int64_t i = 0; i < depth_; ++i) halves[i] = static_cast<int16_t>(stored[i] - zero_point);
-  }
-
-  void multiply(const int32_t* rows, int64_t count, int32_t* sums) const {
-    int64_t starts[kStepsAtOnce];
-    for (int64_t i = 0; i < count; ++i) starts[i] = i * row_words() * int64_t{sizeof(int32_t)};
-    kernels_.mixed.multiply({.a = reinterpret_cast<const uint8_t*>(rows),
-                             .a_rows = starts,
-                             .a_offsets = offsets_.data(),
-                             .rows = count,
-                             .steps = filters_->steps,
-                             .run = filters_->steps,
-                             .b = static_cast<const uint8_t*>(filters_->panels.get()),
-                             .vectors = width() / kernels_.lanes,
-                             .initial = initial_.data(),
-                             .sums = {sums, width()}});
-  }
-
- private:
-  const IntegerKernels& kernels_;
-  int64_t depth_;
-  std::vector<int32_t> initial_;
-  std::shared_ptr<const IntegerFilters> filters_;
-  std::vector<int64_t> offsets_;
-};
+std::vector<ValueId> gates_from(const Node& node, int first) {
+  return {node.inputs.begin() + first, node.inputs.begin() + first + kGates};
+}
 
 class IntegerLstmKernel final : public Kernel {
  public:
@@ -86,8 +26,8 @@ class IntegerLstmKernel final : public Kernel {
       : kernels_(fixed_point_kernels(target.isa)),
         sizes_(sizes),
         padded_(round_up(sizes.cells, std::max(kernels_.lanes, integer_gemm_kernels(target.isa).lanes))),
-        input_(lowering, integer_gemm_kernels(target.isa), node, kWeights, padded_),
-        recurrence_(lowering, integer_gemm_kernels(target.isa), node, kRecurrence, padded_),
+        input_(lowering, integer_gemm_kernels(target.isa), gates_from(node, kWeights), padded_),
+        recurrence_(lowering, integer_gemm_kernels(target.isa), gates_from(node, kRecurrence), padded_),
         input_zero_(lowering.type(node.inputs[kX]).quantization->zero_points[0]),
         hidden_zero_(lowering.type(node.inputs[kHidden]).quantization->zero_points[0]),
         threads_(threads_worth(static_cast<double>(sizes.batch) * sizes.steps * input_.width() *

@@ -6,6 +6,7 @@
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/matmul/quantized_panels.hpp"
 #include "backends/cpu/microkernels/block_gemm.hpp"
+#include "backends/cpu/recurrent/gate_product.hpp"
 #include "backends/cpu/recurrent/recurrent.hpp"
 #include "ops/geometry/general_lstm.hpp"
 
@@ -37,10 +38,17 @@ class LayerBuilder {
   }
 
   // Cuts an input's rows into matrices of these many. All lie in one packing, so that it can take a
-  // constant's place.
+  // constant's place. Quantised weights are one matrix.
   std::vector<Part> matrices(size_t index, const std::vector<int64_t>& rows) {
     const ValueId value = node_.inputs[index];
     const int64_t depth = lowering_.type(value).shape.back();
+    if (lowering_.type(value).quantization) {
+      const bool symmetric = node_.text("quantize_input") != "asymmetric";
+      return {
+          {.columns = rows[0],
+           .depth = depth,
+           .integers = std::make_shared<DynamicGateProduct>(lowering_, layer().target, value, symmetric)}};
+    }
     const GemmKernels& kernels = gemm_kernels(layer().target.isa);
     const bool is_constant = lowering_.constant(value) != nullptr;
     std::vector<Part> parts;
@@ -86,9 +94,17 @@ class LayerBuilder {
   std::shared_ptr<RecurrentLayer> layer_ = std::make_shared<RecurrentLayer>();
 };
 
+bool is_dynamic_range(const Lowering& lowering, ValueId weights) {
+  const TensorType& type = lowering.type(weights);
+  return type.dtype == DType::kInt8 && type.rank() == 2 && type.count() > 0 &&
+         lowering.constant(weights) != nullptr &&
+         std::ranges::max(type.shape) <= DynamicGateProduct::kLargestSize;
+}
+
 bool has_plain_operands(const Lowering& lowering, const Node& node, ValueId lengths) {
   const auto fits = [&](ValueId value) {
     return value == kNone || value == lengths ||
+           (node.op == Op::kGeneralLSTM && is_dynamic_range(lowering, value)) ||
            (is_f32(lowering, value) && lowering.type(value).count() > 0);
   };
   return std::ranges::all_of(node.inputs, fits) && std::ranges::all_of(node.outputs, fits);
@@ -227,7 +243,7 @@ bool lower_general_lstm(Lowering& lowering, const Target& target, NodeId id) {
     direction.second = builder.matrices(kProjection, {sizes.output})[0];
     direction.second_bias = builder.vector(kProjectionBias);
   }
-  return builder.add("lstm_f32");
+  return builder.add(direction.input[0].integers ? "lstm_dynamic_i8" : "lstm_f32");
 }
 
 }  // namespace marquet::cpu

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/matmul/gemm.hpp"
+#include "backends/cpu/recurrent/gate_product.hpp"
 #include "base/os/float_mode.hpp"
 #include "graph/convert.hpp"
 
@@ -154,6 +155,13 @@ class Task {
 
   void multiply(const float* const* a, int64_t rows, const Part& part, Rows<float> c,
                 const Epilogue& epilogue) const {
+    if (part.integers) {
+      for (int64_t i = 0; i < rows; ++i) {
+        std::copy_n(epilogue.bias, part.columns, c.from(i, 0).data);
+        part.integers->add(a[i], c.from(i, 0).data);
+      }
+      return;
+    }
     share(part, rows, [&](const PackedMatrix& b, int64_t first) {
       multiply_block(gemm_, {.a_rows = a,
                              .a_offsets = nullptr,
@@ -166,7 +174,9 @@ class Task {
   }
 
   void add_product(Rows<float> a, int64_t rows, const Part& part, Rows<float> sums) const {
-    if (part.depth == 0) {
+    if (part.integers) {
+      for (int64_t i = 0; i < rows; ++i) part.integers->add(a.from(i, 0).data, sums.from(i, 0).data);
+    } else if (part.depth == 0) {
       for (int64_t i = 0; i < rows; ++i) {
         float* own = sums.from(i, 0).data;
         cells_.multiply_add(a.from(i, 0).data, part.in(frame_), own, own, part.columns);
@@ -375,7 +385,7 @@ class RecurrentKernel final : public Kernel {
 
   void pack_inputs(const Frame& frame, float* packed) const {
     const auto pack_part = [&](const Part& part) {
-      if (part.depth == 0 || part.floats.is_constant()) return;
+      if (part.depth == 0 || part.floats.is_constant() || part.integers) return;
       pack(gemm_kernels(layer_->target.isa),
            {.data = part.in(frame),
             .depth = part.depth,

@@ -15,6 +15,8 @@
 
 namespace marquet::cpu {
 
+class DynamicGateProduct;
+
 // All that doesn't depend on the batch or the number of time steps.
 struct RecurrentLayer {
   // Part of a constant or of an input, which gives `columns` of the gates from `first` on.
@@ -27,6 +29,7 @@ struct RecurrentLayer {
     // run packs it at `packed_at` in the scratch.
     int64_t depth = 0;
     int64_t packed_at = 0;
+    std::shared_ptr<const DynamicGateProduct> integers{};  // In place of a matrix's `floats`.
 
     const float* in(const Frame& frame) const {
       const float* all = floats.in(frame);
