@@ -1,5 +1,6 @@
 """Choices made while loading: signatures, shapes and a bundle's member. Also labels, and foreign files."""
 
+import copy
 import threading
 import zipfile
 
@@ -43,7 +44,7 @@ def test_any_signature_resets_them_all(initialized, start, resetter):
 def test_clones_and_contexts_have_variables_of_their_own():
     add = marquet.load(account(), signature="peek").signature("add")
     call(add)
-    clone = add.clone()
+    clone = copy.copy(add)
     assert add.context().run({"x": ONES})["y"].tolist() == [11, 21]
     assert call(clone, ONES * 5) == call(clone.signature("peek")) == call(clone.signature("add"), ONES * 0)
     assert (call(clone.signature("peek")), call(add.signature("peek"))) == ([15, 25], [11, 21])
