@@ -166,6 +166,32 @@ def test_layer_normalisation_with_its_statistics(dtype):
     )
 
 
+def test_float64_normalisations_by_channel():
+    x, scale, bias, mean = (normal(*shape, dtype=np.float64) for shape in ((2, 6, 70), (6,), (6,), (6,)))
+    variance = generator().uniform(0.5, 2, 6)
+    scales, biases = scale[:, None], bias[:, None]
+    expected = (x - mean[:, None]) / np.sqrt(variance[:, None] + 0.25) * scales + biases
+    check(run("BatchNormalization", x, scale, bias, mean, variance, epsilon=0.25), expected, 8)
+    for op, groups, attributes in (("Instance", 6, {}), ("Group", 2, {"num_groups": 2})):
+        rows = x.reshape(2, groups, -1)
+        standard = (rows - rows.mean(-1, keepdims=True)) / np.sqrt(rows.var(-1, keepdims=True) + 0.25)
+        expected = standard.reshape(x.shape) * scales + biases
+        check(run(f"{op}Normalization", x, scale, bias, epsilon=0.25, **attributes), expected, 8)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "ReduceMean", "ArgMax", "LayerNormalization"])
+def test_rows_of_float16_at_changing_shapes(op):
+    extra = {"ReduceMean": [i64(-1)], "LayerNormalization": [normal(300, dtype=np.float16)]}.get(op, [])
+    attributes = {"axis": -1, "keepdims": 0} if op == "ArgMax" else {}
+    proto, _ = one_node(op, [normal(2, 2, 300, dtype=np.float16), *extra], open_sizes=True, **attributes)
+    model, peer = load(proto, threads=2), load(proto, backends=["reference"])
+    for shape in [(3, 50, 300), (2, 2, 300), (1, 1, 300)] + (
+        [] if op == "LayerNormalization" else [(2, 9, 3), (9, 90, 3), (2, 3, 5000)]
+    ):
+        feeds = {"x0": normal(*shape, dtype=np.float16)}
+        check([model.run(feeds)["y"]], peer.run(feeds)["y"], 1)
+
+
 def scanned(function, start, x, axis, exclusive, reverse):
     x = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
     totals = function.accumulate(x, dtype=x.dtype)

@@ -92,6 +92,8 @@ set(sets_of_block_gemm avx2 avxvnni avx512 avx512vnni neondot neoni8mm)
 set(sets_of_typed scalar avx2 neon)
 set(sets_of_conversion scalar avx2 neon)
 set(sets_of_generation scalar avx2 neon)
+set(sets_of_ranking scalar avx2 neon)
+set(sets_of_scan scalar avx2 neon)
 file(GLOB kernel_sources CONFIGURE_DEPENDS microkernels/*.isa.cpp)
 foreach(source IN LISTS kernel_sources)
   cmake_path(GET source STEM family)
@@ -128,6 +130,11 @@ endif()
 # These leave it to the compiler to make vectors, which it does only if it may compute both sides of a selection.
 set_property(SOURCE microkernels/typed.isa.cpp microkernels/conversion.isa.cpp microkernels/generation.isa.cpp
              PROPERTY COMPILE_OPTIONS -fno-trapping-math)
+
+# The baseline lacks many operations on vectors of integers, and few machines have no more than it.
+foreach(family ranking reduction scan)
+  target_compile_options(marquet_${family}_scalar PRIVATE -Os)
+endforeach()
 
 # The test that no wide object defines a symbol which baseline code could be linked to.
 get_property(wide_objects GLOBAL PROPERTY marquet_wide_objects)

@@ -12,6 +12,7 @@
 #include "backends/cpu/movement/copier.hpp"
 #include "base/interruption.hpp"
 #include "ops/geometry/attention.hpp"
+#include "ops/graph_builder.hpp"
 #include "ops/op.hpp"
 
 namespace marquet {
@@ -86,6 +87,13 @@ bool lower_any_group(Lowering& lowering, const Target& target, const Group& grou
   return false;
 }
 
+// Normalisations that have no kernel of their own, but whose parts do.
+bool is_normalized_in_parts(const Graph& graph, const Node& node) {
+  return node.op == Op::kBatchNormalization ||
+         (is_one_of(node.op, {Op::kInstanceNormalization, Op::kGroupNormalization}) &&
+          graph.type(node.inputs[0]).dtype == DType::kFloat64);
+}
+
 Isa parse_isa(std::string_view name, std::string_view origin) {
   if (const std::optional<Isa> isa = isa_named(name)) return *isa;
   std::vector<std::string> names;
@@ -133,6 +141,7 @@ class CpuBackend final : public Backend, public Float16Storage {
   bool resizes() const override { return true; }
 
   std::vector<ValueId> rewrite(GraphBuilder& builder, const Node& node) const override {
+    if (is_normalized_in_parts(builder.graph(), node)) return node.def->decompose(builder, node);
     if (node.op != Op::kAttention) return {};
     // The fused step never holds all the scores, which a fourth output asks for.
     return node.outputs.size() > 3 ? node.def->decompose(builder, node)

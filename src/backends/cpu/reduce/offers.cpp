@@ -10,6 +10,7 @@ Lowerer lower_softmax;
 Lowerer lower_search;
 Lowerer lower_reduction;
 Lowerer lower_scan;
+Lowerer lower_half_rows;
 
 std::span<const Offer> reduce_offers() {
   static constexpr Offer kOffers[] = {
@@ -37,6 +38,7 @@ std::span<const Offer> reduce_offers() {
       {Op::kReduceProd, lower_reduction},
       {Op::kReduceSum, lower_reduction},
       {Op::kReduceSumSquare, lower_reduction},
+      {Op::kCast, lower_half_rows},
   };
   return kOffers;
 }
