@@ -14,6 +14,7 @@ from ._errors import Error, InvalidInput, InvalidModel
 from ._futures import Courier, RunFuture, await_delivery
 from ._options import Options, Path, absolute, backend_settings, cache_folder, input_shapes, plugin_paths
 from ._subgraph import Subgraph
+from ._tables import Table, TableReader
 from ._tensors import TensorInfo, tensor_info
 
 # What a model can be loaded from again: an absolute path, a file's content, or a builder's calls.
@@ -25,9 +26,12 @@ _STEP_FIELDS = ("name", "op", "backend", "kernel", "start", "seconds", "flops")
 class Context:
     """One stream of runs with its own state, from `Model.context`. Its runs take turns."""
 
-    def __init__(self, model: _core.Model, context: _core.Context | None, may_copy: bool) -> None:
+    def __init__(
+        self, model: _core.Model, context: _core.Context | None, tables: TableReader, may_copy: bool
+    ) -> None:
         self._model = model
         self._context = context
+        self._tables = tables
         self._may_copy = may_copy
         self._courier = Courier()
 
@@ -36,7 +40,7 @@ class Context:
 
     def run(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | Table,
         *,
         outputs: Sequence[str] | None = None,
         out: Mapping[str, Any] | None = None,
@@ -49,19 +53,23 @@ class Context:
 
         Args:
             inputs: NumPy or DLPack arrays or buffers, read in place. Numbers and lists take the input's type.
+                Or a table with a column for each input: a DataFrame, a structured array, an Arrow table or a
+                dict of columns.
             outputs: The tensors wanted, intermediate ones too. By default, the model's outputs.
             out: The caller's arrays or buffers to write some of them into.
             timeout: Seconds after which the run ends with `Cancelled`.
         """
         earlier = self._courier.latest
-        arrays = self._model.run(self._context, inputs, outputs, out, timeout, self._may_copy)
+        arrays = self._model.run(
+            self._context, self._tables.feeds(inputs), outputs, out, timeout, self._may_copy
+        )
         if earlier is not None:
             await_delivery(earlier)
         return arrays
 
     def submit(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | Table,
         *,
         outputs: Sequence[str] | None = None,
         out: Mapping[str, Any] | None = None,
@@ -79,7 +87,8 @@ class Context:
         out = dict(out) if isinstance(out, Mapping) else out
         run: _core.Submission | Error
         try:
-            run = self._model.submit(self._context, inputs, outputs, out, timeout, self._may_copy)
+            feeds = self._tables.feeds(inputs)
+            run = self._model.submit(self._context, feeds, outputs, out, timeout, self._may_copy)
         except Error as error:
             run = error.with_traceback(None)
         future = RunFuture(self._courier, run, out)
@@ -103,7 +112,8 @@ class Model(Context):
     """
 
     def __init__(self, native: _core.Model, recipe: Recipe, options: Options) -> None:
-        super().__init__(native, None, options.zero_copy != "require")
+        may_copy = options.zero_copy != "require"
+        super().__init__(native, None, TableReader(native, may_copy), may_copy)
         self._recipe = recipe
         self._options = options
         self._known_fingerprint: int | None = None
@@ -142,7 +152,7 @@ class Model(Context):
 
     def context(self) -> Context:
         """An independent `run`, `submit` and `reset` with a fresh state, for streaming models."""
-        return Context(self._model, self._model.context(), self._may_copy)
+        return Context(self._model, self._model.context(), self._tables, self._may_copy)
 
     def decoder(self, max_length: int | None = None, *, inputs: Mapping[str, Any] | None = None) -> Decoder:
         """A new conversation with a language model, whose cache, mask and position inputs it finds itself.
@@ -166,12 +176,13 @@ class Model(Context):
         report: dict[str, Any] = json.loads(self._model.explain(dict(shapes or {}), names))
         return report
 
-    def profile(self, inputs: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def profile(self, inputs: Mapping[str, Any] | Table) -> list[dict[str, Any]]:
         """Times one warm run, leaving the state alone.
 
         Each step has `name`, `op`, `backend`, `kernel`, `start`, `seconds` and `flops`.
         """
-        return [dict(zip(_STEP_FIELDS, row, strict=True)) for row in self._model.profile(inputs)]
+        rows = self._model.profile(self._tables.feeds(inputs))
+        return [dict(zip(_STEP_FIELDS, row, strict=True)) for row in rows]
 
     def __copy__(self) -> Model:
         return Model(self._model.clone(), self._recipe, self._options)

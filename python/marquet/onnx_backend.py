@@ -12,6 +12,8 @@ from onnx.backend import base
 
 from ._errors import InvalidInput, Unsupported
 from ._model import Model, load
+from ._tables import headings_of
+from ._tensors import TEXT_KINDS
 
 # What ONNX's test runner passes on from a case's own settings.
 _TEST_SETTINGS = ("atol", "rtol")
@@ -24,11 +26,11 @@ class BackendRep(base.BackendRep):
         self.model = model
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        """Takes a mapping by name, a list in the model's order, or one array.
+        """Takes a mapping by name, a table, a list in the model's order, or one array.
 
         The result can be indexed by position or by name. `options` are those of `Model.run`.
         """
-        if not isinstance(inputs, Mapping):
+        if not isinstance(inputs, Mapping) and headings_of(inputs) is None:
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             names = [info.name for info in self.model.inputs]
             if len(values) > len(names):
@@ -84,6 +86,9 @@ class Backend(base.Backend):
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(filter(None, node.input), inputs, strict=True))
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        for name, array in arrays.items():
+            if array.dtype.kind in TEXT_KINDS:
+                arrays[name] = array.astype(object)
         helper = onnx.helper
         graph = helper.make_graph(
             [node],
@@ -94,7 +99,9 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opset = helper.make_opsetid("", options.pop("opset_version", onnx.defs.onnx_opset_version()))
+        is_ml = node.domain == onnx.defs.ONNX_ML_DOMAIN
+        newest = onnx.defs.onnx_ml_opset_version() if is_ml else onnx.defs.onnx_opset_version()
+        opset = helper.make_opsetid(node.domain if is_ml else "", options.pop("opset_version", newest))
         return cls.run_model(helper.make_model(graph, opset_imports=[opset]), arrays, device, **options)
 
 
