@@ -27,13 +27,14 @@ std::vector<ValueId> values_named(const ImportedModel& model, const std::vector<
   std::unordered_map<std::string, ValueId> named;
   for (size_t i = 0; i < graph.outputs.size(); ++i) named.emplace(model.outputs[i].name, graph.outputs[i]);
   for (size_t i = 0; i < graph.inputs.size(); ++i) named.emplace(model.inputs[i].name, graph.inputs[i]);
-  for (const State& state : graph.states) named.emplace(graph.values[state.before].name, state.before);
+  const std::vector<std::string> own = value_names(graph);
+  for (const State& state : graph.states) named.emplace(own[state.before], state.before);
   // An importer may leave values behind that nothing defines.
   for (const Node& node : graph.nodes) {
-    for (const ValueId output : node.outputs) named.emplace(name_of(graph, output), output);
+    for (const ValueId output : node.outputs) named.emplace(own[output], output);
   }
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
-    if (graph.constant(value)) named.emplace(name_of(graph, value), value);
+    if (graph.constant(value)) named.emplace(own[value], value);
   }
   std::vector<ValueId> values;
   for (const std::string& name : names) {

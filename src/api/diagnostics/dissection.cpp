@@ -20,7 +20,7 @@ ImportedModel import_for(const std::string& path, const Compiler& compiler, cons
   return model;
 }
 
-// A result that the file doesn't name is called after its node.
+// Gives each result a name that nothing else has.
 void name_results(ImportedModel& model) {
   Graph& graph = model.graph;
   std::unordered_set<std::string> taken{""};
@@ -28,7 +28,7 @@ void name_results(ImportedModel& model) {
     taken.insert(graph.values[graph.inputs[i]].name = model.inputs[i].name);
   for (const State& state : graph.states) {
     std::string& name = graph.values[state.before].name;
-    if (!taken.insert(name).second) taken.insert(name = formatted("{}%{}", name, state.before));
+    if (!taken.insert(name).second) name.clear();
   }
   std::unordered_map<std::string, ValueId> ports;
   for (size_t i = 0; i < model.outputs.size(); ++i) ports.emplace(model.outputs[i].name, graph.outputs[i]);
@@ -36,10 +36,10 @@ void name_results(ImportedModel& model) {
     for (const ValueId output : node.outputs) {
       std::string& name = graph.values[output].name;
       const auto port = ports.find(name);
-      if ((port != ports.end() && port->second != output) || !taken.insert(name).second)
-        taken.insert(name = formatted("{}%{}", name.empty() ? node.name : name, output));
+      if ((port != ports.end() && port->second != output) || !taken.insert(name).second) name.clear();
     }
   }
+  name_values(graph);
 }
 
 bool makes_steps(const Graph& graph, const Node& node, size_t output) {

@@ -145,6 +145,7 @@ class ProgramMaker {
     simplify_for(graph_, outside_.is_sensitive, compiler_);
     if (outside_.is_body) outside_.pool.share(graph_);
     assignments_ = place(graph_, compiler_);
+    name_values(graph_);  // In the whole graph, so that all stages call a value the same.
     arithmetic_ = find_shape_arithmetic(graph_, compiler_.options.limits);
     if (std::ranges::count(graph_.nodes, Op::kIf, &Node::op) > 0)
       sensitive_ = find_sensitive_nodes(graph_, outside_.is_sensitive);
@@ -179,8 +180,7 @@ class ProgramMaker {
 
   ValueId add_local(ValueId value, Stage& stage) {
     touched_.push_back(value);
-    // Named by its place in the whole graph, so that all stages call it the same.
-    stage.graph.values.emplace_back(graph_.values[value]).name = name_of(graph_, value);
+    stage.graph.values.push_back(graph_.values[value]);
     return local_of_[value] = static_cast<ValueId>(stage.graph.values.size() - 1);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <unordered_map>
 
 #include "backend_api/float16_storage.hpp"
 #include "base/os/huge_pages.hpp"
@@ -70,7 +71,7 @@ class Round final : public HostLowering {
 
   ValueId temporary(TensorType type) override {
     selection_.shapes.push_back(sizes_of(type.shape));
-    selection_.graph.values.push_back({formatted("%temporary{}", writer_.size()), std::move(type), nullptr});
+    selection_.graph.values.push_back({{}, std::move(type), nullptr});
     selection_.orders.emplace_back();
     writer_.push_back(kNone);
     return static_cast<ValueId>(writer_.size() - 1);
@@ -137,6 +138,7 @@ class Round final : public HostLowering {
       if (writer_[output.value] != kNone || constant(output.value))
         misuse(step.nodes[0], "writes a tensor twice");
       writer_[output.value] = sequence;
+      if (selection_.is_temporary(output.value)) name_temporary(output.value, node(step.nodes[0]).name);
       selection_.orders[output.value] = output.order;
     }
     return selection_.tasks.emplace_back(
@@ -144,6 +146,10 @@ class Round final : public HostLowering {
              .step = std::move(step),
              .partition = static_cast<int32_t>(partition_ - selection_.partitions.data()),
              .sequence = sequence});
+  }
+
+  void name_temporary(ValueId value, const std::string& writer) {
+    selection_.graph.values[value].name = made_name(writer, "temporary", ++temporaries_[writer]);
   }
 
   bool is_given(ValueId value) const {
@@ -201,7 +207,8 @@ class Round final : public HostLowering {
   std::vector<bool> open_;
   std::vector<int32_t>& writer_;  // Per value, a task of the right partition.
   std::vector<Failure> failures_;
-  std::vector<ValueId> halves_;  // Those that another round must find as float32.
+  std::unordered_map<std::string, int64_t> temporaries_;  // How many each of the file's nodes has.
+  std::vector<ValueId> halves_;                           // Those that another round must find as float32.
 };
 
 // Each size of a temporary is taken to be that of the same axis of one of its nodes' operands, or else a

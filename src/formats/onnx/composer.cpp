@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/names.hpp"
+
 namespace marquet::onnx {
 
 TensorType without_shape(TensorType type) {
@@ -42,7 +44,8 @@ std::shared_ptr<const Graph> Draft::finish(const Values& captures) {
 
 int Composer::rank(ValueId x) const {
   const Value& value = draft_.graph.values[x];
-  if (!value.type.ranked) unsupported("the rank of {} must be known before a run", Quoted{value.name});
+  if (!value.type.ranked)
+    unsupported("the rank of {} must be known before a run", Quoted{name_of(draft_.graph, x)});
   return value.type.rank();
 }
 
