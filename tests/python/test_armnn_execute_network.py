@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from command_line import CommandLine
 from small_models import ADD_ONE
+from table_models import GREETING, VECTORIZED, ZIPPED
 
 from bench import tflite_writer as tflite
 
@@ -42,6 +43,14 @@ def errors(finished):
     return [
         float(error) for error in re.findall(r"Byte level root mean square error: (\S+)", finished.stdout)
     ]
+
+
+@pytest.mark.parametrize(
+    ("proto", "message"), [(GREETING, '"x" is string'), (VECTORIZED, '"x" is map'), (ZIPPED, '"y" is map')]
+)
+def test_strings_and_maps_are_refused(execute, proto, message):
+    execute.model(proto)
+    assert message + ", for which there is no DataType" in execute.error(*RUN, "-d", "a.txt")
 
 
 def test_names_order_the_files_and_the_outputs(execute):

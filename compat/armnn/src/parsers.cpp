@@ -68,6 +68,12 @@ void fix_outputs(std::vector<marquet::TensorInfo>& outputs, const std::vector<ma
   for (marquet::TensorInfo& output : outputs) output.shape = results.at(output.name).shape();
 }
 
+// Throws for a type that Arm NN lacks, such as strings and maps.
+void check_type(marquet::TensorInfo info) {
+  info.shape = {1};
+  armnn_info(info);
+}
+
 std::vector<Port> ports_of(const std::vector<marquet::TensorInfo>& infos) {
   std::vector<Port> ports;
   ports.reserve(infos.size());
@@ -86,6 +92,9 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
     const marquet::Model model = marquet::Model::load(content, {.backends = {"reference"}, .threads = 1});
     std::vector<marquet::TensorInfo> inputs = model.inputs();
     std::vector<marquet::TensorInfo> outputs = model.outputs();
+    // Before any run on zeros, and before open sizes are asked for in vain.
+    for (const marquet::TensorInfo& input : inputs) check_type(input);
+    for (const marquet::TensorInfo& output : outputs) check_type(output);
     fix_inputs(inputs, shapes);
     parsed->inputs = ports_of(inputs);
     fix_outputs(outputs, inputs, content);

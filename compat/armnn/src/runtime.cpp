@@ -268,7 +268,7 @@ struct Loaded {
     lock.unlock();
     for (const Watch& watch : program->watches) {
       const marquet::Tensor& tensor = tensors.at(watch.name);
-      if (!tensor.has_value() || tensor.dtype() == marquet::DType::kSequence) continue;
+      if (dtype_size(tensor.dtype()) == 0 || tensor.dtype() == marquet::DType::kString) continue;
       if (call) {
         TensorHandle handle(tensor);
         call(watch.layer, watch.slot, &handle);
