@@ -42,13 +42,22 @@ enum {
   MARQUET_INT16 = 5,
   MARQUET_INT32 = 6,
   MARQUET_INT64 = 7,
+  MARQUET_STRING = 8, /* Each element is a marquet_string. */
   MARQUET_BOOL = 9,
   MARQUET_FLOAT16 = 10,
   MARQUET_FLOAT64 = 11,
   MARQUET_UINT32 = 12,
   MARQUET_UINT64 = 13,
-  MARQUET_BFLOAT16 = 16
+  MARQUET_BFLOAT16 = 16,
+  MARQUET_MAP = 254 /* Not ONNX's number. See marquet_tensors_set_map. */
 };
+
+/* Any bytes, which ONNX's operators take as UTF-8. In one that the library gives, a zero byte follows them.
+ */
+typedef struct marquet_string {
+  const char* data;
+  size_t size;
+} marquet_string;
 
 const char* marquet_dtype_name(marquet_dtype dtype);
 /* Bytes per element; 0 for a number that is no type. */
@@ -69,6 +78,9 @@ void marquet_options_free(marquet_options* options);
  * "plugins"      a file or folder; each call adds one
  * "zero_copy"    "prefer" or "require"
  * "signature"    of a TFLite model
+ * "member"       the model to take from a zip bundle
+ * "shapes"       "INPUT=?x224x224x3" replaces the file's shape, where ? or -1 is an open size, and nothing
+ *                after the = is a scalar; each call sets one
  * "carry"        "OUTPUT=INPUT" makes state of the pair, or of all that match with a * in each;
  *                each call adds one
  * "cache"        the folder where backends keep what they compile, or "" to keep nothing
@@ -94,16 +106,25 @@ typedef struct marquet_tensors marquet_tensors;
 marquet_status marquet_tensors_create(marquet_tensors** tensors);
 void marquet_tensors_free(marquet_tensors* tensors);
 /* Adds a tensor, or replaces the one of that name. The description is copied. The data stays the caller's,
- * and is used in place by each run that is given the list; an input's is never written. */
+ * and is used in place by each run that is given the list; an input's is never written. Strings are copied
+ * instead, so set them again to change them. They can't be written into: take them from a run's results. */
 marquet_status marquet_tensors_set(marquet_tensors* tensors, const marquet_tensor* tensor);
 /* Likewise for a row-major tensor that starts `offset` bytes into a dma-buf, memfd or file. Its `data` and
  * `strides` must be NULL. The descriptor is duplicated, and mapped if it can be. Each backend imports it once
  * for as long as the list holds it. */
 marquet_status marquet_tensors_set_descriptor(marquet_tensors* tensors, const marquet_tensor* tensor,
                                               int descriptor, int64_t offset);
+/* Likewise for a map, which is copied. `keys` is a vector of strings or int64, and `values` has one for each.
+ * Their names are ignored. */
+marquet_status marquet_tensors_set_map(marquet_tensors* tensors, const char* name, const marquet_tensor* keys,
+                                       const marquet_tensor* values);
 size_t marquet_tensors_count(const marquet_tensors* tensors);
 /* The description's pointers are valid until the list changes or is freed. */
 marquet_status marquet_tensors_get(const marquet_tensors* tensors, size_t index, marquet_tensor* tensor);
+/* Likewise for the parts of a MARQUET_MAP, which itself has no shape or data. With a matrix of `values`, it
+ * is a list of maps that have the same keys, one for each row, as ZipMap gives. */
+marquet_status marquet_tensors_get_map(const marquet_tensors* tensors, size_t index, marquet_tensor* keys,
+                                       marquet_tensor* values);
 
 /* Models. */
 
@@ -114,6 +135,8 @@ typedef struct marquet_model marquet_model;
 marquet_status marquet_model_load(const char* path, const marquet_options* options, marquet_model** model);
 marquet_status marquet_model_load_bytes(const void* bytes, size_t size, const marquet_options* options,
                                         marquet_model** model);
+/* Another signature of the same TFLite file, on the same weights and variables. Either may be freed first. */
+marquet_status marquet_model_signature(const marquet_model* model, const char* name, marquet_model** other);
 void marquet_model_free(marquet_model* model);
 
 /* Its pointers are valid while the model lives. */
@@ -134,6 +157,15 @@ size_t marquet_model_input_count(const marquet_model* model);
 size_t marquet_model_output_count(const marquet_model* model);
 marquet_status marquet_model_input(const marquet_model* model, size_t index, marquet_tensor_info* info);
 marquet_status marquet_model_output(const marquet_model* model, size_t index, marquet_tensor_info* info);
+/* The types of a map's keys and of its values or a sequence's tensors. Each is 0 unless the model tells. */
+marquet_status marquet_model_input_items(const marquet_model* model, size_t index, marquet_dtype* key_dtype,
+                                         marquet_dtype* item_dtype);
+marquet_status marquet_model_output_items(const marquet_model* model, size_t index, marquet_dtype* key_dtype,
+                                          marquet_dtype* item_dtype);
+/* The names of the classes that an output scores or numbers, if the model's file has them. A name is valid
+ * while the model lives, and is NULL past the last. */
+size_t marquet_model_label_count(const marquet_model* model, size_t output);
+const char* marquet_model_label(const marquet_model* model, size_t output, size_t index);
 /* A value of the file's own metadata, valid while the model lives, or NULL. marquet_inspect lists the keys.
  */
 const char* marquet_model_metadata(const marquet_model* model, const char* key);

@@ -239,4 +239,86 @@ TEST_F(CApi, FailuresHaveAStatusAndAMessage) {
   EXPECT_EQ(results_, nullptr);
 }
 
+// ONNX: t = StringConcat(s, s), and z = ZipMap(DictVectorizer(m)), which takes keys a and b, and gives p and
+// q.
+constexpr std::string_view kTextModel =
+    "\010\012:\352\001\012\031\012\001s\012\001s\022\001t\042\014StringConcat:\000\012@\012\001m\022"
+    "\001v\042\016DictVectorizer*\034\012\021string_vocabularyJ\001aJ\001b\240\001\010:\012ai.onnx.ml"
+    "\012:\012\001v\022\001z\042\006ZipMap*\036\012\023classlabels_stringsJ\001pJ\001q\240\001\010:\012"
+    "ai.onnx.ml\022\001gZ\020\012\001s\022\013\012\011\010\010\022\005\012\003\022\001NZ\021\012\001m"
+    "\022\014*\012\010\010\022\006\012\004\010\001\022\000b\020\012\001t\022\013\012\011\010\010\022"
+    "\005\012\003\022\001Nb\025\012\001z\022\020\042\016\012\014*\012\010\010\022\006\012\004\010\001"
+    "\022\000B\004\012\000\020\025B\016\012\012ai.onnx.ml\020\003"sv;
+
+class CApiText : public CApi {
+ protected:
+  void load(marquet_options* options) {
+    marquet_model_free(std::exchange(model_, nullptr));
+    ASSERT_EQ(marquet_model_load_bytes(kTextModel.data(), kTextModel.size(), options, &model_), MARQUET_OK)
+        << marquet_last_error();
+  }
+
+  static std::vector<std::string> strings_in(const marquet_tensor& tensor) {
+    std::vector<std::string> texts;
+    for (int64_t i = 0; i < tensor.shape[0]; ++i) {
+      const marquet_string string = static_cast<const marquet_string*>(tensor.data)[i];
+      EXPECT_EQ(string.data[string.size], 0);
+      texts.emplace_back(string.data, string.size);
+    }
+    return texts;
+  }
+};
+
+TEST_F(CApiText, StringsAndMapsGoInAndOut) {
+  load(nullptr);
+  marquet_tensors_free(std::exchange(inputs_, nullptr));
+  marquet_tensors_create(&inputs_);
+  std::string word("a\0c", 3);
+  marquet_string words[] = {{word.data(), 3}, {"unread", 6}, {nullptr, 0}};
+  const int64_t one[] = {1};
+  const int64_t two[] = {2};
+  ASSERT_EQ(set(inputs_, {"s", MARQUET_STRING, 1, two, two, words}), MARQUET_OK);
+  word[0] = 'x';
+  marquet_string key{"b", 1};
+  marquet_tensor keys{nullptr, MARQUET_STRING, 1, one, nullptr, &key};
+  marquet_tensor values{nullptr, MARQUET_FLOAT32, 1, one, nullptr, x_.data()};
+  ASSERT_EQ(marquet_tensors_set_map(inputs_, "m", &keys, &values), MARQUET_OK);
+  ASSERT_EQ(marquet_model_run(model_, inputs_, nullptr, &results_), MARQUET_OK) << marquet_last_error();
+
+  marquet_tensor tensor{};
+  ASSERT_EQ(marquet_tensors_get(results_, 0, &tensor), MARQUET_OK);
+  EXPECT_EQ(strings_in(tensor), (std::vector<std::string>{std::string("a\0ca\0c", 6), ""}));
+  ASSERT_EQ(marquet_tensors_get(results_, 1, &tensor), MARQUET_OK);
+  EXPECT_STREQ(marquet_dtype_name(tensor.dtype), "map");
+  ASSERT_EQ(marquet_tensors_get_map(results_, 1, &keys, &values), MARQUET_OK);
+  EXPECT_EQ(strings_in(keys), (std::vector<std::string>{"p", "q"}));
+  ASSERT_EQ(values.rank, 2);
+  EXPECT_EQ(static_cast<const float*>(values.data)[0], 0);
+  EXPECT_EQ(static_cast<const float*>(values.data)[1], x_[0]);
+
+  EXPECT_EQ(marquet_tensors_get_map(results_, 0, &keys, &values), MARQUET_INVALID_INPUT);
+  EXPECT_EQ(marquet_model_run_into(model_, inputs_, results_), MARQUET_INVALID_INPUT);
+  EXPECT_TRUE(last_error_has("can't be written into"));
+  words[0].data = nullptr;
+  EXPECT_EQ(set(inputs_, {"s", MARQUET_STRING, 1, one, nullptr, words}), MARQUET_INVALID_INPUT);
+  EXPECT_EQ(set(inputs_, {"m", MARQUET_MAP, 0, nullptr, nullptr, nullptr}), MARQUET_INVALID_INPUT);
+}
+
+TEST_F(CApiText, OptionsChangeShapesAndTheModelDescribesItsMaps) {
+  for (const char* bad : {"s", "s=2x", "s=-2", "s=N"})
+    EXPECT_EQ(marquet_options_set(options_, "shapes", bad), MARQUET_INVALID_INPUT) << bad;
+  ASSERT_EQ(marquet_options_set(options_, "shapes", "s=?"), MARQUET_OK);
+  ASSERT_EQ(marquet_options_set(options_, "shapes", "s=4"), MARQUET_OK);
+  load(options_);
+  marquet_tensor_info info{};
+  ASSERT_EQ(marquet_model_input(model_, 0, &info), MARQUET_OK);
+  EXPECT_EQ(info.dtype, MARQUET_STRING);
+  EXPECT_EQ(info.shape[0], 4);
+  marquet_dtype key = 0;
+  marquet_dtype item = 0;
+  ASSERT_EQ(marquet_model_input_items(model_, 1, &key, &item), MARQUET_OK);
+  EXPECT_EQ(std::pair(key, item), (std::pair<marquet_dtype, marquet_dtype>(MARQUET_STRING, MARQUET_FLOAT32)));
+  EXPECT_EQ(marquet_model_output_items(model_, 2, &key, &item), MARQUET_INVALID_INPUT);
+}
+
 }  // namespace

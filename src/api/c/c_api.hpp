@@ -12,9 +12,39 @@ struct marquet_options {
   marquet::Options options;
 };
 
+namespace marquet::c_api {
+
+// A tensor's strings in C's form. It holds nothing for another type.
+class Texts {
+ public:
+  Texts() = default;
+  explicit Texts(const Tensor& tensor);
+  Texts(Texts&&) = default;
+  Texts& operator=(Texts&&) = default;
+
+  // As description_of, for the tensor that this was made from.
+  marquet_tensor describe(const char* name, const TensorView& view) const;
+
+ private:
+  std::vector<char> characters_;
+  std::vector<marquet_string> strings_;
+};
+
+// What a list keeps beside a binding.
+struct Kept {
+  Kept() = default;
+  explicit Kept(const Tensor& tensor);
+
+  Tensor owner;
+  Texts keys;
+  Texts elements;  // Or a map's values.
+};
+
+}  // namespace marquet::c_api
+
 struct marquet_tensors {
   marquet::Bindings bindings;
-  std::vector<marquet::Tensor> owners;  // One for each binding; with no value for the caller's memory.
+  std::vector<marquet::c_api::Kept> kept;  // One for each binding.
 };
 
 struct marquet_buffer {
@@ -61,7 +91,12 @@ void check_size(const Struct& given, const char* name) {
 RunOptions run_options_of(const marquet_run_options* given);
 std::unique_ptr<marquet_tensors> list_of(const Outputs& results);
 
-// These check the parts of a tensor's description.
+const Binding& binding_at(const marquet_tensors* tensors, size_t index);
+// The bindings of a list that a run is to write into.
+const Bindings& targets_in(const marquet_tensors& list);
+
+// These check the parts of a tensor's description. Only copied_strings takes strings.
+Tensor copied_strings(const marquet_tensor& tensor);
 DType checked_dtype(const marquet_tensor& tensor);
 Shape per_axis(const int64_t* values, int32_t rank);
 Shape strides_in(const marquet_tensor& tensor);

@@ -15,10 +15,19 @@ void give_string(const std::string& text, char** json) {
   *json = std::strcpy(new char[text.size() + 1], text.c_str());
 }
 
-void give_info(const std::vector<TensorInfo>& infos, size_t index, marquet_tensor_info* result) {
+const TensorInfo& info_at(const std::vector<TensorInfo>& infos, size_t index) {
   if (index >= infos.size())
     fail(Fault::kInvalidInput, "index {} is past the model's {} tensors", index, infos.size());
-  const TensorInfo& info = infos[index];
+  return infos[index];
+}
+
+void give_items(const TensorInfo& info, marquet_dtype* key_dtype, marquet_dtype* item_dtype) {
+  needed(item_dtype, "item_dtype");
+  *needed(key_dtype, "key_dtype") = static_cast<marquet_dtype>(info.key_dtype);
+  *item_dtype = static_cast<marquet_dtype>(info.item_dtype);
+}
+
+void give_info(const TensorInfo& info, marquet_tensor_info* result) {
   *needed(result, "info") = {info.name.c_str(),
                              static_cast<marquet_dtype>(info.dtype),
                              info.has_shape ? static_cast<int32_t>(info.shape.size()) : -1,
@@ -48,7 +57,7 @@ RunOptions run_options_of(const marquet_run_options* given) {
     options.outputs.emplace_back(
         needed(needed(given->outputs, "options->outputs")[i], "options->outputs[i]"));
   }
-  if (given->out != nullptr) options.out = given->out->bindings;
+  if (given->out != nullptr) options.out = targets_in(*given->out);
   options.timeout = given->timeout;
   if (given->cancelled != nullptr)
     options.cancelled = [cancelled = given->cancelled, user = given->user] { return cancelled(user) != 0; };
@@ -59,7 +68,7 @@ std::unique_ptr<marquet_tensors> list_of(const Outputs& results) {
   auto list = std::make_unique<marquet_tensors>();
   for (const auto& [name, tensor] : results) {
     list->bindings.push_back({name, tensor});
-    list->owners.push_back(tensor);
+    list->kept.emplace_back(tensor);
   }
   return list;
 }
@@ -85,6 +94,13 @@ marquet_status marquet_model_load_bytes(const void* bytes, size_t size, const ma
   });
 }
 
+marquet_status marquet_model_signature(const marquet_model* model, const char* name, marquet_model** other) {
+  return guarded([&] {
+    needed(other, "other");
+    *other = new marquet_model{model_in(model).signature(needed(name, "name"))};
+  });
+}
+
 void marquet_model_free(marquet_model* model) { delete model; }
 
 size_t marquet_model_input_count(const marquet_model* model) {
@@ -95,11 +111,30 @@ size_t marquet_model_output_count(const marquet_model* model) {
 }
 
 marquet_status marquet_model_input(const marquet_model* model, size_t index, marquet_tensor_info* info) {
-  return guarded([&] { give_info(model_in(model).inputs(), index, info); });
+  return guarded([&] { give_info(info_at(model_in(model).inputs(), index), info); });
 }
 
 marquet_status marquet_model_output(const marquet_model* model, size_t index, marquet_tensor_info* info) {
-  return guarded([&] { give_info(model_in(model).outputs(), index, info); });
+  return guarded([&] { give_info(info_at(model_in(model).outputs(), index), info); });
+}
+
+marquet_status marquet_model_input_items(const marquet_model* model, size_t index, marquet_dtype* key_dtype,
+                                         marquet_dtype* item_dtype) {
+  return guarded([&] { give_items(info_at(model_in(model).inputs(), index), key_dtype, item_dtype); });
+}
+
+marquet_status marquet_model_output_items(const marquet_model* model, size_t index, marquet_dtype* key_dtype,
+                                          marquet_dtype* item_dtype) {
+  return guarded([&] { give_items(info_at(model_in(model).outputs(), index), key_dtype, item_dtype); });
+}
+
+size_t marquet_model_label_count(const marquet_model* model, size_t output) {
+  return output < marquet_model_output_count(model) ? model->model.outputs()[output].labels.size() : 0;
+}
+
+const char* marquet_model_label(const marquet_model* model, size_t output, size_t index) {
+  if (index >= marquet_model_label_count(model, output)) return nullptr;
+  return model->model.outputs()[output].labels[index].c_str();
 }
 
 const char* marquet_model_metadata(const marquet_model* model, const char* key) {
@@ -118,7 +153,7 @@ marquet_status marquet_model_run(const marquet_model* model, const marquet_tenso
 marquet_status marquet_model_run_into(const marquet_model* model, const marquet_tensors* inputs,
                                       const marquet_tensors* outputs) {
   return guarded([&] {
-    model_in(model).run_into(needed(inputs, "inputs")->bindings, needed(outputs, "outputs")->bindings);
+    model_in(model).run_into(needed(inputs, "inputs")->bindings, targets_in(*needed(outputs, "outputs")));
   });
 }
 
@@ -140,7 +175,8 @@ marquet_status marquet_model_explain_descriptors(const marquet_model* model, con
       descriptors.emplace_back(needed(needed(names, "names")[i], "names[i]"));
     for (size_t i = 0; i < marquet_tensors_count(inputs); ++i) {
       const Binding& input = inputs->bindings[i];
-      if (input.tensor.has_value()) shapes[input.name] = input.tensor.shape();
+      if (input.tensor.has_value() && input.tensor.dtype() != DType::kMap)
+        shapes[input.name] = input.tensor.shape();
       if (input.tensor.descriptor() >= 0) descriptors.push_back(input.name);
     }
     give_string(model_in(model).explain(shapes, {}, descriptors), json);
@@ -180,7 +216,7 @@ marquet_status marquet_context_run(marquet_context* context, const marquet_tenso
 marquet_status marquet_context_run_into(marquet_context* context, const marquet_tensors* inputs,
                                         const marquet_tensors* outputs) {
   return guarded([&] {
-    context_in(context).run_into(needed(inputs, "inputs")->bindings, needed(outputs, "outputs")->bindings);
+    context_in(context).run_into(needed(inputs, "inputs")->bindings, targets_in(*needed(outputs, "outputs")));
   });
 }
 

@@ -44,6 +44,21 @@ std::vector<std::string> names_in(std::string_view list) {
   return names;
 }
 
+void set_shape(Options& options, std::string_view key, std::string_view value) {
+  constexpr std::string_view kForm = "INPUT=SIZES, such as image=?x224x224x3";
+  const size_t equals = value.rfind('=');
+  if (equals == std::string::npos) refuse(key, value, kForm);
+  Shape shape;
+  for (size_t start = equals + 1; equals + 1 < value.size() && start <= value.size();) {
+    const std::string_view word = value.substr(start, value.find_first_of("x,", start) - start);
+    int64_t& size = shape.emplace_back(-1);
+    const auto [end, error] = std::from_chars(word.begin(), word.end(), size);
+    if (word != "?" && (error != std::errc() || end != word.end() || size < -1)) refuse(key, value, kForm);
+    start += word.size() + 1;
+  }
+  options.shapes[std::string(value.substr(0, equals))] = std::move(shape);
+}
+
 int64_t& limit_named(Limits& limits, std::string_view name) {
   if (name == "memory_bytes") return limits.memory_bytes;
   if (name == "rank") return limits.rank;
@@ -75,6 +90,10 @@ void set(Options& options, const std::string& key, const std::string& value) {
     options.plugins.push_back(value);
   } else if (key == "signature") {
     options.signature = value;
+  } else if (key == "member") {
+    options.member = value;
+  } else if (key == "shapes") {
+    set_shape(options, key, value);
   } else if (key == "cache") {
     options.cache = value;
   } else if (key == "carry") {
