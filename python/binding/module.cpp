@@ -394,6 +394,7 @@ void bind_model(nb::module_& module) {
       .def("context", &Model::context, ReleasesGil())
       .def("decoder", &make_decoder, nb::arg().none(), nb::arg().none())
       .def("clone", &Model::clone, ReleasesGil())
+      .def("signature", &Model::signature, ReleasesGil())
       .def("fingerprint", &Model::fingerprint, ReleasesGil())
       .def(
           "explain",

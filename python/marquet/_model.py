@@ -111,11 +111,14 @@ class Model(Context):
     and its options, and is refused once that file has changed. Both start with a fresh state.
     """
 
-    def __init__(self, native: _core.Model, recipe: Recipe, options: Options) -> None:
+    def __init__(
+        self, native: _core.Model, recipe: Recipe, options: Options, signature: str | None = None
+    ) -> None:
         may_copy = options.zero_copy != "require"
         super().__init__(native, None, TableReader(native, may_copy), may_copy)
         self._recipe = recipe
         self._options = options
+        self._signature = signature  # Chosen after loading. The options' shapes are for the one loaded.
         self._known_fingerprint: int | None = None
 
     @property
@@ -154,6 +157,12 @@ class Model(Context):
         """An independent `run`, `submit` and `reset` with a fresh state, for streaming models."""
         return Context(self._model, self._model.context(), self._tables, self._may_copy)
 
+    def signature(self, name: str) -> Model:
+        """Another signature of the same TFLite file, on the same weights and variables."""
+        if not isinstance(name, str):
+            raise InvalidInput(f"a signature is chosen by its name, not by {name!r}")
+        return Model(self._model.signature(name), self._recipe, self._options, name)
+
     def decoder(self, max_length: int | None = None, *, inputs: Mapping[str, Any] | None = None) -> Decoder:
         """A new conversation with a language model, whose cache, mask and position inputs it finds itself.
 
@@ -185,7 +194,7 @@ class Model(Context):
         return [dict(zip(_STEP_FIELDS, row, strict=True)) for row in rows]
 
     def __copy__(self) -> Model:
-        return Model(self._model.clone(), self._recipe, self._options)
+        return Model(self._model.clone(), self._recipe, self._options, self._signature)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return self.__copy__()
@@ -195,6 +204,7 @@ class Model(Context):
             self._recipe,
             self._options,
             self._fingerprint() if isinstance(self._recipe, str) else None,
+            self._signature,
         )
 
     def _fingerprint(self) -> int:
@@ -207,7 +217,9 @@ class Model(Context):
         return f"<marquet.Model from {inputs} to {outputs}>"
 
 
-def _reload(recipe: Recipe, options: Options, fingerprint: int | None = None) -> Model:
+def _reload(
+    recipe: Recipe, options: Options, fingerprint: int | None = None, signature: str | None = None
+) -> Model:
     """Pickles name this function and its arguments."""
     if isinstance(recipe, str):
         native = _core.Model.from_path(recipe, options.native(), None)
@@ -220,7 +232,7 @@ def _reload(recipe: Recipe, options: Options, fingerprint: int | None = None) ->
         raise InvalidModel(
             f"{recipe!s}: the file or its external data has changed since the pickled model was loaded"
         )
-    return model
+    return model if signature is None else model.signature(signature)
 
 
 def load(

@@ -180,6 +180,9 @@ def _column(values: Any, heading: object, info: TensorInfo) -> NDArray[Any]:
         array = np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     elif isinstance(values, list | tuple):
         array = np.array(values, object) if takes_text else _array_of_numbers(values)
+    elif hasattr(getattr(values, "type", None), "index_type"):
+        # PyArrow would give the missing entries of a dictionary column some category's value.
+        array = np.asarray(values.cast(values.type.value_type))
     else:
         array = np.asarray(values)
     if array.ndim != 1:
