@@ -24,7 +24,7 @@ file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp columns.cp
 add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
 target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
-  PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_z)
+  PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_utf8proc marquet_z)
 marquet_precompile(marquet_readers <filesystem> <text/fmt_core.hpp>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

@@ -29,6 +29,7 @@ struct PictureOptions {
 
 struct InputOptions {
   std::vector<std::string> files;   // Each [NAME=]FILE.
+  std::vector<std::string> texts;   // Each [NAME=]TEXT.
   std::vector<std::string> shapes;  // Each [NAME=]SHAPE.
   std::string format;               // Empty to go by content and extension.
   std::optional<int> skip_rows;

@@ -131,7 +131,15 @@ Tensor fit_table(const NumberTable& table, const Target& target) {
   return fit_type(reshape(table.numbers, table_shape(table, target)), target);
 }
 
+Tensor fit_list(const Tensor& list, const Target& target) {
+  if (target.given_shape == nullptr && !target.info.has_shape) return fit_type(list, target);
+  const char* noun = list.dtype() == DType::kString ? "string" : "row";
+  return fit_type(reshape(list, shape_for_count(list.count(), target, noun)), target);
+}
+
 Tensor fit_raw(std::string_view content, const Target& target) {
+  if (target.info.dtype == DType::kString)
+    return fit_list(Tensor::strings({std::string(content)}, {1}), target);
   const DType dtype = quantizes(target) ? DType::kFloat32 : target.info.dtype;
   const int64_t size = dtype_size(dtype);
   if (size == 0 || std::ssize(content) % size != 0)
@@ -143,6 +151,8 @@ Tensor fit_raw(std::string_view content, const Target& target) {
 
 Tensor fit_picture(std::string_view content, const Target& target) {
   const TensorInfo& info = target.info;
+  if (info.dtype == DType::kString)
+    refuse("the input takes strings, not pixels: --format raw gives it the file's bytes as one");
   Tensor picture = read_picture(content, info, wanted_shape(target), target.options);
   if (target.given_shape != nullptr && info.has_shape && picture.shape().size() != info.shape.size()) {
     picture = reshape(picture, shape_for_count(picture.count(), {info, nullptr, target.options}, "value"));

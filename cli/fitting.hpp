@@ -18,6 +18,9 @@ struct Target {
 
 Tensor fit_array(const Tensor& array, const Target& target);
 Tensor fit_table(const NumberTable& table, const Target& target);
+// A vector of strings or of a column's values, which are taken in order.
+Tensor fit_list(const Tensor& list, const Target& target);
+// Strings take all the bytes as one.
 Tensor fit_raw(std::string_view content, const Target& target);
 Tensor fit_picture(std::string_view content, const Target& target);
 

@@ -1,18 +1,15 @@
 #include "inputs.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "files/disk.hpp"
-#include "files/number_table.hpp"
 #include "files/numpy.hpp"
 #include "files/onnx_tensor.hpp"
 #include "fitting.hpp"
-#include "json.hpp"
 #include "pictures/picture.hpp"
-#include "tensors.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
+#include "text_inputs.hpp"
 
 namespace marquet::cli {
 namespace {
@@ -99,6 +96,10 @@ class SampleReader {
 
   // Files whose input is named, by the user or by the file, go first. The rest take the free inputs in order.
   Tensors read(const std::vector<InputFile>& files) {
+    for (const auto& [name, texts] : given_texts(inputs_, options_)) {
+      about(formatted("--text for input {}", quote(name)),
+            [&] { tensors_[name] = fit_list(texts, target_for(*find_input(inputs_, name))); });
+    }
     std::vector<File> unnamed;
     for (const InputFile& given : files) {
       const auto [path, member] = path_and_member(given.path);
@@ -118,6 +119,7 @@ class SampleReader {
       if (inputs_.size() > 1) print_note(formatted("input {} gets {}", quote(next->name), file.path));
       about(file.path, [&] { bind(*next, file); });
     }
+    note_lacking_columns();
     return tensors_;
   }
 
@@ -132,6 +134,7 @@ class SampleReader {
   bool bind_by_name(const std::string& given, const File& file) {
     if (given.empty() && file.format == Format::kNpz && file.member.empty() && bind_members(file))
       return true;
+    if (file.format == Format::kText && bind_columns(given, file)) return true;
     const TensorInfo* input = given.empty() ? nullptr : find_input(inputs_, given);
     if (input == nullptr && file.format == Format::kOnnxTensor) {
       input = find_input(inputs_, read_onnx_tensor(file.content).name);
@@ -143,6 +146,33 @@ class SampleReader {
     }
     if (input != nullptr) bind(*input, file);
     return input != nullptr;
+  }
+
+  // The free inputs, or the one that the user names, take the columns that have their names.
+  bool bind_columns(const std::string& given, const File& file) {
+    std::vector<Target> targets;
+    for (const TensorInfo& info : inputs_) {
+      const auto is_named = [&](const std::string& text) { return text.starts_with(info.name + "="); };
+      const bool is_free = !tensors_.contains(info.name) && std::ranges::none_of(options_.files, is_named);
+      if (given.empty() ? is_free : info.name == given && !tensors_.contains(given))
+        targets.push_back(target_for(info));
+    }
+    std::optional<Columns> columns = read_columns(file.path, file.content, targets, options_);
+    if (!columns) return false;
+    tensors_.merge(columns->tensors);
+    if (given.empty()) tables_[file.path] = std::move(columns->headings);
+    return true;
+  }
+
+  void note_lacking_columns() const {
+    std::vector<std::string> lacking;
+    for (const TensorInfo& info : inputs_) {
+      if (!tensors_.contains(info.name)) lacking.push_back(info.name);
+    }
+    if (lacking.empty()) return;
+    for (const auto& [path, headings] : tables_)
+      print_note(
+          formatted("{} has no column for {}, only {}", path, quote_all(lacking), quote_all(headings)));
   }
 
   bool bind_members(File file) {
@@ -176,6 +206,8 @@ class SampleReader {
   }
 
   Tensor read_tensor(const Target& target, const File& file) const {
+    if (target.info.dtype == DType::kMap && file.format != Format::kText)
+      refuse("a map is given as a JSON object, in a .json file");
     switch (file.format) {
       case Format::kNpy:
         return fit_array(read_npy(file.content), target);
@@ -186,7 +218,7 @@ class SampleReader {
       case Format::kRaw:
         return fit_raw(file.content, target);
       case Format::kText:
-        return fit_table(read_number_table(file.content, options_.skip_rows), target);
+        return read_text(file.path, file.content, target);
       default:
         return fit_picture(file.content, target);
     }
@@ -197,83 +229,23 @@ class SampleReader {
       if (tensors_.contains(info.name)) refuse("another file has given it already");
       if (info.dtype == DType::kSequence)
         refuse("a sequence can be given from Python or C++, but not from a file");
-      const auto shape = shapes_.find(info.name);
-      tensors_[info.name] =
-          read_tensor({info, shape == shapes_.end() ? nullptr : &shape->second, options_}, file);
+      tensors_[info.name] = read_tensor(target_for(info), file);
     });
+  }
+
+  Target target_for(const TensorInfo& info) const {
+    const auto shape = shapes_.find(info.name);
+    return {info, shape == shapes_.end() ? nullptr : &shape->second, options_};
   }
 
   const Infos& inputs_;
   const InputOptions& options_;
   Shapes shapes_;
   Tensors tensors_;
+  std::map<std::string, std::vector<std::string>> tables_;  // The headings of each.
 };
 
-// Wide integers are sizes, for which 1 is valid, or else rows of token ids or masks, for which 0 is too.
-Tensor make_input(const TensorInfo& info, const Shape& shape) {
-  const bool is_byte = info.dtype == DType::kUint8 || info.dtype == DType::kInt8;
-  const bool spans_range = is_byte || (is_quantized(info) && dtype_size(info.dtype) == 2);
-  Tensor values(DType::kFloat32, shape);
-  for (float& value : values.mutable_data<float>()) {
-    value = is_real(info.dtype) ? static_cast<float>(drand48()) : 1;
-    if (!is_real(info.dtype) && values.count() > 8 && &value != values.address())
-      value = static_cast<float>(lrand48() % 2);
-    if (spans_range) value = static_cast<float>(lrand48() % 256 - (info.dtype == DType::kUint8 ? 0 : 128));
-  }
-  return cast(values, info.dtype);
-}
-
-// The sizes that the model's file suggests, and otherwise 1.
-Shape usual_shape(const TensorInfo& info, const Json& description) {
-  if (!info.has_shape) refuse("the model gives no shape for input {}: give --shape", quote(info.name));
-  Shape shape = info.shape;
-  for (const Json& input : description["inputs"].items()) {
-    const std::vector<Json> usual = input["usual_shape"].items();
-    if (input["name"].text() != info.name || usual.size() != shape.size()) continue;
-    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = usual[axis].integer();
-  }
-  std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
-  print_note(
-      formatted("input {} has open sizes, and is taken as {}: --shape sets them", quote(info.name), shape));
-  return shape;
-}
-
-// For an input that has no file. `description` keeps what the model's file says, once that is needed.
-Shape shape_without_file(const TensorInfo& info, const Shapes& given, const Arguments& arguments,
-                         Json& description) {
-  if (info.dtype == DType::kSequence)
-    refuse("no values can be made for input {}, a sequence", quote(info.name));
-  if (given.contains(info.name)) return given.at(info.name);
-  if (info.has_shape && std::count(info.shape.begin(), info.shape.end(), -1) == 0) return info.shape;
-  if (description.is_null()) description = Json::parse(inspect(arguments.model, arguments.options));
-  return usual_shape(info, description);
-}
-
 }  // namespace
-
-Shapes given_shapes(const Infos& inputs, const InputOptions& options) {
-  Shapes shapes;
-  for (const std::string& text : options.shapes) {
-    const size_t equals = text.rfind('=');
-    if (equals == std::string::npos && inputs.size() != 1) {
-      throw UsageError(formatted("--shape needs NAME= in front, for one of {}", names_of(inputs)));
-    }
-    const std::string name = equals == std::string::npos ? inputs[0].name : text.substr(0, equals);
-    if (find_input(inputs, name) == nullptr) refuse_name(inputs, name);
-    std::string sizes = lower_case(text.substr(equals + 1));
-    std::erase_if(
-        sizes, [](char character) { return std::string_view("[]() ").find(character) != std::string::npos; });
-    sizes = replace_all(sizes, ",", "x");
-    Shape& shape = shapes[name] = {};
-    if (sizes.empty() || sizes == "scalar") continue;
-    for (const std::string_view size : split(sizes, 'x')) {
-      shape.push_back(parse_integer(size).value_or(-1));
-      if (shape.back() < 0)
-        throw UsageError(formatted("--shape takes sizes such as 1x3x224x224, not {}", quote(text)));
-    }
-  }
-  return shapes;
-}
 
 std::vector<Sample> find_samples(const Model& model, const InputOptions& options) {
   const Infos inputs = inputs_to_read(model, options);
@@ -333,31 +305,6 @@ std::vector<std::string> files_read(const Arguments& arguments, const Model& mod
     for (const InputFile& file : sample.files) paths.push_back(path_and_member(file.path).first);
   }
   return paths;
-}
-
-Tensors read_or_make_inputs(const Model& model, const Arguments& arguments) {
-  const std::vector<Sample> samples = find_samples(model, arguments.inputs);
-  if (samples.size() > 1)
-    throw UsageError(formatted("this command takes the files of one run, not of {}", samples.size()));
-  Tensors tensors = read_sample(samples[0], model, arguments.inputs);
-  const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
-  Json description;
-  srand48(1);
-  for (const TensorInfo& info : model.inputs()) {
-    if (tensors.contains(info.name)) continue;
-    if (!arguments.inputs.files.empty())
-      print_note(formatted("input {} has no file, so it gets made-up values", quote(info.name)));
-    tensors[info.name] = make_input(info, shape_without_file(info, shapes, arguments, description));
-  }
-  return tensors;
-}
-
-Tensor make_zeros(const TensorInfo& info, const Model& model, const Arguments& arguments) {
-  Json description;
-  const Shapes shapes = given_shapes(model.inputs(), arguments.inputs);
-  const Tensor zeros(DType::kFloat32, shape_without_file(info, shapes, arguments, description));
-  std::ranges::fill(zeros.mutable_data<float>(), 0);
-  return is_quantized(info) ? quantize(zeros, info) : cast(zeros, info.dtype);
 }
 
 Bindings bindings_of(const Tensors& tensors) {

@@ -7,14 +7,11 @@
 
 #include "arguments.hpp"
 #include "marquet/model.hpp"
+#include "shapes.hpp"
 
 namespace marquet::cli {
 
-using Shapes = std::map<std::string, Shape>;
 using Tensors = std::map<std::string, Tensor>;
-
-// The shapes of --shape, by input.
-Shapes given_shapes(const std::vector<TensorInfo>& inputs, const InputOptions& options);
 
 struct InputFile {
   std::string input;  // Empty where the user names none.
@@ -37,7 +34,7 @@ std::vector<std::string> files_read(const Arguments& arguments, const Model& mod
 // The inputs of one run: from the user's files, and seeded random values for the rest.
 Tensors read_or_make_inputs(const Model& model, const Arguments& arguments);
 
-// Real zeros, so a quantised input gets its zero point.
+// Real zeros, so a quantised input gets its zero point. Strings and maps are empty.
 Tensor make_zeros(const TensorInfo& info, const Model& model, const Arguments& arguments);
 
 Bindings bindings_of(const Tensors& tensors);

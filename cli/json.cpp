@@ -3,6 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "marquet/error.hpp"
+
 namespace marquet::cli {
 namespace {
 
@@ -16,6 +18,22 @@ Value real(double value) {
   return std::isnan(value) ? "nan" : (value > 0 ? "inf" : "-inf");
 }
 
+// Copying a value recurses on its depth.
+void check_depth(const std::string& text) {
+  constexpr int kDeepest = 256;
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char character = text[at];
+    if (character == '\\') ++at;
+    in_string ^= character == '"';
+    if (in_string) continue;
+    if (character == ']' || character == '}') --depth;
+    if ((character == '[' || character == '{') && ++depth > kDeepest)
+      throw InvalidInput("its lists or objects are nested too deeply");
+  }
+}
+
 }  // namespace
 
 Json::Json() : value_(hold(nullptr)) {}
@@ -25,7 +43,14 @@ Json::Json(double value) : value_(hold(real(value))) {}
 Json::Json(const std::string& value) : value_(hold(value)) {}
 
 Json Json::array() { return Json(hold(Value::array())); }
-Json Json::parse(const std::string& text) { return Json(hold(Value::parse(text))); }
+
+Json Json::parse(const std::string& text) try {
+  check_depth(text);
+  return Json(hold(Value::parse(text)));
+} catch (const Value::exception& error) {
+  const std::string message = error.what();
+  throw InvalidInput("it is not JSON: " + message.substr(message.find(' ') + 1));
+}
 
 Json Json::object(std::initializer_list<std::pair<const char*, Json>> members) {
   Json result(hold(Value::object()));
@@ -60,6 +85,10 @@ std::vector<std::pair<std::string, Json>> Json::members() const {
 }
 
 bool Json::is_null() const { return held(value_).is_null(); }
+bool Json::is_string() const { return held(value_).is_string(); }
+bool Json::is_number() const { return held(value_).is_number(); }
+bool Json::is_array() const { return held(value_).is_array(); }
+bool Json::is_object() const { return held(value_).is_object(); }
 bool Json::is_true() const { return held(value_).is_boolean() && held(value_).get<bool>(); }
 double Json::number() const { return held(value_).is_number() ? held(value_).get<double>() : 0; }
 int64_t Json::integer() const { return held(value_).is_number() ? held(value_).get<int64_t>() : 0; }

@@ -26,6 +26,7 @@ class Json {
 
   static Json array();
   static Json object(std::initializer_list<std::pair<const char*, Json>> members);
+  // Throws InvalidInput for what is not JSON.
   static Json parse(const std::string& text);
 
   void push(const Json& item);
@@ -38,6 +39,10 @@ class Json {
   std::vector<std::pair<std::string, Json>> members() const;
 
   bool is_null() const;
+  bool is_string() const;
+  bool is_number() const;
+  bool is_array() const;
+  bool is_object() const;
   bool is_true() const;
   // 0 for what is not a number.
   double number() const;

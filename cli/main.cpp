@@ -7,6 +7,7 @@
 
 #include "commands/commands.hpp"
 #include "marquet/model.hpp"
+#include "shapes.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
 
@@ -154,7 +155,8 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
   add(command, "MODEL", "", "An ONNX or TFLite file", store(arguments.model))->required();
   command.option_defaults()->group("Loading the model");
-  add_repeated(command, "--shape", "[NAME=]1x3x224x224", "An input's shape, where the model leaves it open",
+  add_repeated(command, "--shape,--shapes", "[NAME=]1x3x224x224",
+               "An input's shape, where the model leaves it open or in place of its own; ? opens a size",
                append(arguments.inputs.shapes));
   add(command, "--backends", "A,B", "Backends, best first (default: cpu)",
       [&options](const std::string& text) { options.backends = names_in(text); });
@@ -176,6 +178,8 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_choice(command, "--zero-copy", "prefer|require", "With require, a copy between backends is an error",
              store_choice(options.zero_copy));
   add(command, "--signature", "NAME", "The signature of a TFLite model", store(options.signature));
+  add(command, "--member", "NAME", "The model to take from a zip bundle, such as a .task file",
+      store(options.member));
   command.add_flag("--map-weights", options.map_weights,
                    "Leave the weights in the mapped file, which must then not be written to");
   add_repeated(command, "--limit", "NAME=N", "Change a limit, such as memory_bytes=1e9",
@@ -190,6 +194,8 @@ void add_input_options(CLI::App& command, InputOptions& inputs) {
                append(inputs.files))
       ->expected(1, -1)
       ->allow_extra_args();
+  add_repeated(command, "--text", "[NAME=]TEXT", "A string for an input that takes them; each use adds one",
+               append(inputs.texts));
   add_choice(command, "--format", "raw|text|pb", "The files' format, where their names don't tell",
              store_choice(inputs.format));
   add_number(command, "--skip-rows", "Lines to pass over at the top of a text file", 0, inputs.skip_rows);
@@ -217,7 +223,7 @@ void add_run_options(CLI::App& command, RunArguments& run) {
                append(run.tensors));
   add(command, "--labels", "FILE", "Print the top classes, with names from a file of one per line",
       store(run.labels));
-  add_number(command, "--top", "How many classes to print (default with --labels: 5)", 1, run.top);
+  add_number(command, "--top", "How many classes to print (default with labels: 5)", 1, run.top);
   command.add_flag("--dequantize", run.dequantize, "Give quantised outputs as real numbers");
   command.add_flag("--keep-state", run.keep_state, "Carry a model's state on from one file to the next");
   command.add_flag("--zeros", run.zeros, "Give zeros to the inputs that have no file");
@@ -319,11 +325,12 @@ int dispatch(int argc, char** argv) {
     return command;
   };
 
-  CLI::App& run = add_command("run", "Run a model on files", run_command,
-                              {"model.onnx -i input.npy -o results",
-                               "model.onnx -i cat.jpg --mean 127.5 --scale 1/127.5 --labels labels.txt",
-                               "model.onnx -i input_ids=ids.csv -i attention_mask=mask.csv --json",
-                               "model.tflite -i photos/ -o results --dequantize"});
+  CLI::App& run = add_command(
+      "run", "Run a model on files", run_command,
+      {"model.onnx -i input.npy -o results",
+       "model.onnx -i cat.jpg --mean 127.5 --scale 1/127.5 --labels labels.txt",
+       "model.onnx -i input_ids=ids.csv -i attention_mask=mask.csv --json",
+       "pipeline.onnx -i table.csv -o results", "model.tflite -i photos/ -o results --dequantize"});
   add_run_options(run, arguments.run);
   add_number(run, "--timeout", "Seconds after which loading, or any one run, is stopped", 0,
              arguments.options.timeout);
@@ -368,6 +375,7 @@ int dispatch(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return 2;
   }
+  settle_shapes(arguments);
   settle_comparison(arguments, against);
   const int status = chosen(arguments);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Error("standard output can't be written");

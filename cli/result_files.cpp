@@ -72,15 +72,23 @@ std::string ResultFiles::path(size_t sample, const std::string& output, std::opt
                 makes_way ? formatted("{}[{}].npy", stem, *item) : formatted("{}.{}.npy", stem, *item));
 }
 
+std::string ResultFiles::keys_path(size_t sample, const std::string& output) const {
+  const std::string& stem = stems_.at(output);
+  const bool makes_way =
+      std::ranges::any_of(stems_, [&](const auto& other) { return other.second == stem + ".keys"; });
+  return inside(folders_[sample], stem + (makes_way ? "[keys].npy" : ".keys.npy"));
+}
+
 // How many items a sequence has is not known yet, so each that would replace a file counts.
 Names ResultFiles::files_that_may_be_written(size_t sample, const Model& model) const {
   std::set<std::string> paths;
   const std::string folder = resolved(folders_[sample]);
   for (const auto& [name, stem] : stems_) {
-    // A tensor that is no output of the model may be of either kind.
+    // A tensor that is no output of the model may be of any kind.
     const auto info = std::ranges::find(model.outputs(), name, &TensorInfo::name);
     const bool is_known = info != model.outputs().end();
     if (!is_known || info->dtype != DType::kSequence) paths.insert(path(sample, name, std::nullopt));
+    if (!is_known || info->dtype == DType::kMap) paths.insert(keys_path(sample, name));
     if ((is_known && info->dtype != DType::kSequence) || !is_folder(folder)) continue;
     for (const std::string& file : files_in(folder)) {
       if (const auto item = item_in(file_name(file), stem)) paths.insert(path(sample, name, *item));

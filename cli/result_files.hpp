@@ -19,6 +19,8 @@ class ResultFiles {
   const std::string& folder(size_t sample) const { return folders_[sample]; }
   // `item` is the place in a sequence.
   std::string path(size_t sample, const std::string& output, std::optional<size_t> item) const;
+  // For a map, whose values go to path().
+  std::string keys_path(size_t sample, const std::string& output) const;
 
  private:
   std::vector<std::string> files_that_may_be_written(size_t sample, const Model& model) const;

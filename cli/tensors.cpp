@@ -6,6 +6,13 @@
 #include "text.hpp"
 
 namespace marquet::cli {
+namespace {
+
+std::vector<Tensor> members_of(const Tensor& value) {
+  return value.dtype() == DType::kMap ? std::vector{value.keys(), value.values()} : value.items();
+}
+
+}  // namespace
 
 bool is_real(DType dtype) {
   return std::string_view(dtype_name(dtype)).find("float") != std::string_view::npos;
@@ -40,6 +47,8 @@ std::optional<size_t> first_misfit(const Tensor& tensor, const Tensor& result) {
 
 Tensor cast_safely(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
+  if (tensor.dtype() == DType::kString) refuse("it holds strings, but the input takes {}", dtype);
+  if (dtype == DType::kString) refuse("it holds {}, but the input takes strings", tensor.dtype());
   if (tensor.dtype() == DType::kComplex64) refuse("complex numbers can't become {}", dtype);
   Tensor result = cast(tensor, dtype);
   if (const std::optional<size_t> place = first_misfit(tensor, result)) {
@@ -66,10 +75,10 @@ Tensor reshape(const Tensor& tensor, Shape shape) {
 }
 
 std::vector<double> numbers_of(const Tensor& tensor) {
-  if (!tensor.has_value()) return {};
-  if (tensor.dtype() == DType::kSequence) {
+  if (!tensor.has_value() || tensor.dtype() == DType::kString) return {};
+  if (dtype_size(tensor.dtype()) == 0) {
     std::vector<double> all;
-    for (const Tensor& item : tensor.items()) {
+    for (const Tensor& item : members_of(tensor)) {
       for (const double number : numbers_of(item)) all.push_back(number);
     }
     return all;
@@ -83,7 +92,21 @@ std::vector<double> numbers_of(const Tensor& tensor) {
   return {wide.data<double>().begin(), wide.data<double>().end()};
 }
 
+std::vector<std::string> texts_of(const Tensor& tensor) {
+  std::vector<std::string> texts;
+  if (tensor.dtype() == DType::kString) {
+    const Tensor dense = tensor.strides().empty() ? tensor : Tensor::copy_of(tensor);
+    for (const std::string_view text : dense.data<std::string_view>()) texts.emplace_back(text);
+  } else if (tensor.has_value() && dtype_size(tensor.dtype()) == 0) {
+    for (const Tensor& item : members_of(tensor)) {
+      for (std::string& text : texts_of(item)) texts.push_back(std::move(text));
+    }
+  }
+  return texts;
+}
+
 Tensor tensor_from_bytes(std::string_view bytes, DType dtype, Shape shape) {
+  if (dtype == DType::kString) refuse("strings can't be given as raw data");
   const TensorView view(dtype, bytes.empty() ? "" : bytes.data(), std::move(shape));
   if (view.bytes() != std::ssize(bytes)) {
     refuse("it has {} bytes of data, but {} {} takes {}", bytes.size(), dtype, view.shape(), view.bytes());

@@ -26,8 +26,9 @@ Tensor dequantize(const Tensor& stored, const Quantization& quantization);
 // The tensor must be row-major.
 Tensor reshape(const Tensor& tensor, Shape shape);
 
-// Row-major. A complex number gives two.
+// Row-major, through the members of a sequence, and a map's keys and values. A complex number gives two.
 std::vector<double> numbers_of(const Tensor& tensor);
+std::vector<std::string> texts_of(const Tensor& tensor);
 
 template <class T>
 Tensor tensor_of(const std::vector<T>& values, Shape shape) {

@@ -95,6 +95,11 @@ size_t character_length(std::string_view text) {
   return length;
 }
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
+  return text.empty();
+}
+
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {

@@ -36,9 +36,11 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 
 // The length of the UTF-8 character at the start of `text`, or 0 if it doesn't start with one.
 size_t character_length(std::string_view text);
+bool is_utf8(std::string_view text);
 // With control characters and stray bytes as escapes, so that a name can't steer a terminal.
 std::string printable(std::string_view text);
 
+inline bool is_digit(char character) { return character >= '0' && character <= '9'; }
 // The whole text must be the number.
 std::optional<double> parse_real(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);

@@ -9,6 +9,7 @@
 #include "files/numpy.hpp"
 #include "inputs.hpp"
 #include "result_files.hpp"
+#include "results.hpp"
 #include "tensors.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
@@ -16,24 +17,14 @@
 namespace marquet::cli {
 namespace {
 
-struct Class {
-  int64_t index;
-  std::string label;
-  double score;
-};
+constexpr int kUsualTop = 5;
 
-struct Result {
-  std::string name() const { return item ? formatted("{}.{}", output, *item) : output; }
+const TensorInfo* find_output(const Model& model, const std::string& name) {
+  const auto found = std::ranges::find(model.outputs(), name, &TensorInfo::name);
+  return found == model.outputs().end() ? nullptr : &*found;
+}
 
-  std::string output;
-  Tensor tensor;
-  Quantization quantization;     // That the tensor still has.
-  std::optional<size_t> item{};  // Its place in a sequence.
-  std::string file{};
-  std::vector<std::vector<Class>> top{};  // For each row of a batch.
-};
-
-// Sequences are taken apart, and optionals with no value left out.
+// Sequences and maps are taken apart, and optionals with no value left out.
 std::vector<Result> results_of(const Outputs& outputs, const Model& model, bool as_reals) {
   std::vector<Result> results;
   for (const auto& [name, tensor] : outputs) {
@@ -42,9 +33,13 @@ std::vector<Result> results_of(const Outputs& outputs, const Model& model, bool 
       continue;
     }
     if (!tensor.has_value()) continue;
-    const TensorInfo* known = nullptr;
-    for (const TensorInfo& info : model.outputs()) known = info.name == name ? &info : known;
-    if (known == nullptr && as_reals && !is_real(tensor.dtype())) {
+    if (tensor.dtype() == DType::kMap) {
+      results.push_back(
+          {.output = name, .tensor = tensor.values(), .quantization = {}, .keys = tensor.keys()});
+      continue;
+    }
+    const TensorInfo* known = find_output(model, name);
+    if (known == nullptr && as_reals && !is_real(tensor.dtype()) && tensor.dtype() != DType::kString) {
       refuse("--dequantize works on the model's outputs, and {} is not one", quote(name));
     }
     const Quantization quantization = known != nullptr ? known->quantization : Quantization{};
@@ -58,7 +53,8 @@ std::vector<Result> results_of(const Outputs& outputs, const Model& model, bool 
 int64_t classes_of(const Tensor& tensor) {
   Shape sizes(tensor.shape().begin() + (tensor.shape().size() > 1 ? 1 : 0), tensor.shape().end());
   std::erase(sizes, 1);
-  if (tensor.dtype() == DType::kComplex64 || tensor.shape().empty() || sizes.size() > 1) return 0;
+  if (tensor.dtype() == DType::kComplex64 || tensor.dtype() == DType::kString) return 0;
+  if (tensor.shape().empty() || sizes.size() > 1) return 0;
   return sizes.empty() ? 1 : sizes[0];
 }
 
@@ -79,20 +75,50 @@ void rank_classes(Result& result, const std::vector<std::string>& labels, int64_
   }
 }
 
-void add_top_classes(std::vector<Result>& results, const std::optional<Labels>& labels,
+// As a detector's classes do. Nothing is named unless every element is a label's number.
+void name_elements(Result& result, const std::vector<std::string>& labels) {
+  std::vector<std::string> names;
+  for (const double number : numbers_of(dequantize(result.tensor, result.quantization))) {
+    if (!(number >= 0 && number < std::ssize(labels)) || number != std::floor(number)) return;
+    names.push_back(labels[static_cast<size_t>(number)]);
+  }
+  result.labels = std::move(names);
+}
+
+// Returns whether it ranks the result's classes.
+bool use_own_labels(Result& result, const Model& model, const RunArguments& run) {
+  const TensorInfo* info = find_output(model, result.output);
+  if (info == nullptr || info->labels.empty()) return false;
+  if (classes_of(result.tensor) != std::ssize(info->labels)) {
+    name_elements(result, info->labels);
+    return false;
+  }
+  rank_classes(result, info->labels, run.top > 0 ? run.top : kUsualTop);
+  result.has_only_top = run.top > 0;
+  return true;
+}
+
+void add_top_classes(std::vector<Result>& results, const Model& model, const std::optional<Labels>& labels,
                      const RunArguments& run) {
-  if (!labels && run.top == 0) return;
+  const bool is_asked = labels || run.top > 0;
   bool found = false;
   std::vector<std::string> shapes;
   for (Result& result : results) {
     shapes.push_back(formatted("{} has shape {}", quote(result.name()), result.tensor.shape()));
+    if (!labels && use_own_labels(result, model, run)) {
+      found = true;
+      continue;
+    }
     const int64_t classes = classes_of(result.tensor);
-    const auto names = labels ? labels->for_classes(classes) : std::vector<std::string>();
-    if (classes == 0 || !names) continue;
-    rank_classes(result, *names, run.top > 0 ? run.top : 5);
+    if (!is_asked || classes == 0 || !result.labels.empty()) continue;
+    const auto keys = result.keys.has_value() ? key_names(result.keys) : std::vector<std::string>();
+    const auto names = labels ? labels->for_classes(classes) : keys;
+    if (!names) continue;
+    rank_classes(result, *names, run.top > 0 ? run.top : kUsualTop);
+    result.has_only_top = !result.top.empty();
     found = true;
   }
-  if (found) return;
+  if (found || !is_asked) return;
   if (!labels) refuse("no output has one score per class: {}", join(shapes, ", "));
   refuse("{} has {}, but no output has a score for each: {}", run.labels, counted(labels->size(), "line"),
          join(shapes, ", "));
@@ -103,67 +129,10 @@ void write_results(std::vector<Result>& results, const ResultFiles& files, size_
   std::set<std::string> written;  // A tensor may be asked for twice.
   for (Result& result : results) {
     result.file = files.path(sample, result.output, result.item);
-    if (written.insert(result.file).second) write_npy(result.file, result.tensor);
-  }
-}
-
-// Integers stay exact, which they might not as doubles.
-std::vector<Json> values_of(const Tensor& tensor, size_t most) {
-  std::vector<Json> values;
-  const DType dtype = tensor.dtype();
-  if (is_real(dtype) || dtype == DType::kComplex64 || dtype == DType::kUint64) {
-    const std::vector<double> numbers = numbers_of(tensor);
-    for (size_t i = 0; i < std::min(most, numbers.size()); ++i) values.emplace_back(numbers[i]);
-  } else {
-    const Tensor wide = cast(tensor, DType::kInt64);
-    for (size_t i = 0; i < std::min<size_t>(most, wide.count()); ++i)
-      values.emplace_back(wide.data<int64_t>()[i]);
-  }
-  return values;
-}
-
-Json as_json(const Result& result) {
-  Json json = Json::object({{"name", result.name()},
-                            {"dtype", dtype_name(result.tensor.dtype())},
-                            {"shape", result.tensor.shape()}});
-  if (!result.file.empty()) json.set("file", result.file);
-  if (result.file.empty() && result.top.empty()) json.set("values", values_of(result.tensor, SIZE_MAX));
-  std::vector<Json> rows;
-  for (const std::vector<Class>& row : result.top) {
-    rows.push_back(Json::array());
-    for (const Class& one : row)
-      rows.back().push(Json::object({{"index", one.index}, {"label", one.label}, {"score", one.score}}));
-  }
-  if (!rows.empty()) json.set("top", rows);
-  return json;
-}
-
-void print_values(const Tensor& tensor) {
-  constexpr int64_t kShown = 10;
-  std::vector<std::string> shown;
-  for (const Json& value : values_of(tensor, kShown)) {
-    const std::optional<double> real = is_real(tensor.dtype()) ? parse_real(value.text()) : std::nullopt;
-    shown.push_back(real ? significant(*real, 6) : value.text());
-  }
-  if (tensor.count() > kShown) {
-    const std::vector<double> numbers = numbers_of(tensor);
-    const auto [least, most] = std::minmax_element(numbers.begin(), numbers.end());
-    const double mean = std::accumulate(numbers.begin(), numbers.end(), 0.0) / std::ssize(numbers);
-    shown.push_back(formatted("... (min {}, max {}, mean {})", significant(*least, 6), significant(*most, 6),
-                              significant(mean, 6)));
-  }
-  print_line("  " + join(shown, " "));
-}
-
-void print_result(const Result& result) {
-  print_line(formatted("{}: {} {}{}{}", result.name(), result.tensor.dtype(), result.tensor.shape(),
-                       result.file.empty() ? "" : " -> ", result.file));
-  if (result.file.empty() && result.top.empty()) print_values(result.tensor);
-  for (const std::vector<Class>& row : result.top) {
-    if (result.top.size() > 1) print_line(formatted(" row {}", &row - result.top.data()));
-    Table table("rrl");
-    for (const Class& one : row) table.add({decimals(one.score, 4), formatted("#{}", one.index), one.label});
-    table.print();
+    if (result.keys.has_value()) result.keys_file = files.keys_path(sample, result.output);
+    if (!written.insert(result.file).second) continue;
+    write_npy(result.file, result.tensor);
+    if (result.keys.has_value()) write_npy(result.keys_file, result.keys);
   }
 }
 
@@ -194,7 +163,7 @@ int run_command(const Arguments& arguments) {
         model.run(bindings_of(inputs), {.outputs = run.tensors, .timeout = arguments.options.timeout});
     std::vector<Result> results = results_of(outputs, model, run.dequantize);
     if (files) write_results(results, *files, &sample - samples.data());
-    add_top_classes(results, labels, run);
+    add_top_classes(results, model, labels, run);
     if (!arguments.json && !sample.title.empty()) print_heading(sample.title);
     Json described = Json::array();
     for (const Result& result : results)

@@ -14,6 +14,7 @@ Difference difference_of(const Tensor& tested, const Tensor& other) {
   const std::vector<double> b = numbers_of(other);
   if (tested.shape() != other.shape() || a.size() != b.size())
     return {.largest = INFINITY, .flaw = formatted("has shape {} against {}", tested.shape(), other.shape())};
+  if (texts_of(tested) != texts_of(other)) return {.largest = INFINITY, .flaw = "has other strings"};
   Difference difference;
   bool tested_has_nan = false;
   bool other_has_nan = false;

@@ -10,7 +10,7 @@ namespace marquet::cli {
 struct Difference {
   double largest = 0;        // Between two elements. Infinite if the shapes differ.
   double largest_value = 0;  // The other side's, of those that are finite.
-  std::string flaw{};        // What no tolerance excuses: other shapes, or a NaN.
+  std::string flaw{};        // What no tolerance excuses: other shapes or strings, or a NaN.
 
   double share() const { return largest == 0 ? 0 : largest / largest_value; }
 };

@@ -33,10 +33,7 @@ Labels::Labels(const std::string& path) {
   about(path, [&] {
     const std::string text = decode_text(content);
     for (const std::string_view line : split(text, '\n')) {
-      for (std::string_view rest = line; !rest.empty(); rest.remove_prefix(character_length(rest))) {
-        if (character_length(rest) == 0)
-          refuse("line {} is not UTF-8: save the file as UTF-8", lines_.size() + 1);
-      }
+      if (!is_utf8(line)) refuse("line {} is not UTF-8: save the file as UTF-8", lines_.size() + 1);
       lines_.emplace_back(trim(line));
     }
     while (!lines_.empty() && (lines_.back().empty() || lines_.back() == "\x1a")) lines_.pop_back();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "files/cells.hpp"
 #include "files/disk.hpp"
 #include "tensors.hpp"
 #include "terminal.hpp"
@@ -17,13 +18,6 @@ struct Line {
   size_t number;
   std::string_view text;
 };
-
-struct Row {
-  size_t line;
-  std::vector<std::string_view> cells;
-};
-
-bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
 std::string number_text(std::string_view content) { return replace_all(decode_text(content), "\u2212", "-"); }
 
@@ -74,20 +68,7 @@ std::vector<std::string_view> cells_of(std::string_view line, std::string_view s
   return cells;
 }
 
-// As C writes numbers.
-std::string plain(std::string_view cell) {
-  const std::string lower = lower_case(cell);
-  if (lower == "true" || lower == "false") return lower == "true" ? "1" : "0";
-  return replace_all(lower, ",", ".");
-}
-
-bool is_number(std::string_view cell) { return parse_real(plain(cell)).has_value(); }
-
-// As spreadsheets, R, SQL and people write it.
-bool marks_missing_value(std::string_view cell) {
-  constexpr std::string_view kMarks[] = {"na", "n/a", "<na>", "null", "none", "\\n", "?", "-", "."};
-  return cell.starts_with('#') || std::ranges::count(kMarks, lower_case(cell)) > 0;
-}
+bool is_number(std::string_view cell) { return parse_real(plain_number(cell)).has_value(); }
 
 // Such as 1.2.3, (5) or digits of full width.
 bool is_mistyped_number(std::string_view cell) {
@@ -108,40 +89,6 @@ bool starts_with_word(const Row& row) {
   const std::string_view first = row.cells[0];
   return !first.empty() && std::isalpha(static_cast<uint8_t>(first[0])) != 0 && !is_number(first) &&
          !marks_missing_value(first) && std::ranges::none_of(first, is_digit);
-}
-
-// As in 1,234 or 1.234.
-bool may_group_thousands(std::string_view cell) {
-  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  const size_t mark = cell.find_first_of(",.");
-  return mark >= 1 && mark <= 3 && cell[0] != '0' && cell.size() == mark + 4 &&
-         std::all_of(cell.begin() + mark + 1, cell.end(), is_digit);
-}
-
-// Semicolons part the columns in the countries where a point groups thousands.
-void check_decimal_marks(const std::vector<Row>& rows, std::string_view separators) {
-  std::string with_comma;
-  std::string with_point;
-  bool is_settled = false;
-  for (const Row& row : rows) {
-    for (const std::string_view cell : row.cells) {
-      const auto place = [&] { return formatted("{} on line {}", quote(cell), row.line); };
-      if (with_point.empty() && cell.find('.') != kNowhere) with_point = place();
-      if (with_comma.empty() && cell.find(',') != kNowhere) with_comma = place();
-      if (cell.find_first_of(",.") != kNowhere && !may_group_thousands(cell)) is_settled = true;
-    }
-  }
-  if (!with_comma.empty() && (!is_settled || !with_point.empty())) {
-    refuse(
-        "the comma in {} may mark decimals or thousands: write numbers with a decimal point and no grouping",
-        with_comma);
-  }
-  if (!with_point.empty() && !is_settled && separators.ends_with(';')) {
-    refuse(
-        "the point in {} may mark decimals or thousands: write numbers with no grouping, and with commas "
-        "between them if they have decimal points",
-        with_point);
-  }
 }
 
 bool counts_from_zero(std::span<const std::string_view> cells) {
@@ -200,7 +147,7 @@ Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape, bool may_ha
   std::vector<int64_t> integers;
   for (const Row& row : rows) {
     for (const std::string_view& cell : row.cells) {
-      const std::string text = plain(cell);
+      const std::string text = plain_number(cell);
       const std::optional<double> real = parse_real(text);
       if (!real) {
         refuse("line {}, column {} has {} where a number should be{}", row.line, &cell - row.cells.data() + 1,

@@ -15,7 +15,7 @@ bool is_npz(std::string_view content);
 
 // Row-major and in this machine's byte order, whatever the file has.
 Tensor read_npy(std::string_view content);
-// Types that NumPy lacks are widened to one that it has.
+// Types that NumPy lacks are widened to one that it has. Strings become its type U, which needs no pickle.
 void write_npy(const std::string& path, const Tensor& tensor);
 
 // Keeps a view of the content.

@@ -15,6 +15,7 @@ enum Field : uint8_t {
   kDataType = 2,
   kFloatData = 4,
   kInt32Data = 5,
+  kStringData = 6,
   kInt64Data = 7,
   kName = 8,
   kRawData = 9,
@@ -67,6 +68,7 @@ NamedTensor read_onnx_tensor(std::string_view content) try {
   Shape shape;
   std::vector<int64_t> types;
   std::vector<int64_t> integers;
+  std::vector<std::string> texts;
   std::string name;
   std::string bytes;
   for (protozero::pbf_reader reader(content.data(), content.size()); reader.next();) {
@@ -87,6 +89,9 @@ NamedTensor read_onnx_tensor(std::string_view content) try {
       case kRawData:
         read_bytes(reader, bytes);
         break;
+      case kStringData:
+        read_bytes(reader, texts.emplace_back());
+        break;
       case kName:
         read_bytes(reader, name);
         break;
@@ -99,6 +104,12 @@ NamedTensor read_onnx_tensor(std::string_view content) try {
   if (types.size() != 1 || types[0] <= 0 || types[0] > UINT8_MAX) refuse("it is not an ONNX tensor");
   const auto dtype = static_cast<DType>(types[0]);
   if (dtype_size(dtype) == 0) refuse("it has ONNX's type {}, which Marquet doesn't have", types[0]);
+  if (dtype == DType::kString) {
+    const int64_t count = TensorView(DType::kUint8, "", shape).count();
+    if (count != std::ssize(texts))
+      refuse("it has {}, but its shape {} takes {}", counted(std::ssize(texts), "string"), shape, count);
+    return {name, Tensor::strings(texts, shape)};
+  }
   for (const int64_t value : integers) append_bytes(bytes, value, dtype_size(dtype));
   return {name, tensor_from_bytes(unpack(bytes, dtype, shape), dtype, shape)};
 } catch (const protozero::exception&) {
