@@ -128,6 +128,7 @@ class Convolver {
     const char* method = "";
     int64_t scratch_bytes = 0;
     bool reads_planes = false;         // The input may have a pixel stride of 1, not a channel stride of 1.
+    bool reads_many_planes = false;    // Even with more than kMostPlanes.
     bool overwrites_residual = false;  // The output may be the very memory of the residual.
 
     // For floats. The name covers all that the packing depends on, besides the filters and their shape.

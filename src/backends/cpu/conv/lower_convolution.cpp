@@ -190,8 +190,8 @@ class ConvLowering {
     const ConvNode& conv = first_.conv;
     const ValueId input = first_.group.input;
     const int64_t channels = conv.shape.channels;
-    const bool planar = channels > 1 && channels <= kMostPlanes && traits.reads_planes &&
-                        conv.shape.x.input > 1 &&
+    const bool planar = channels > 1 && (channels <= kMostPlanes || traits.reads_many_planes) &&
+                        traits.reads_planes && !conv.depth && conv.shape.x.input > 1 &&
                         dense_strides(lowering_.type(input).shape, lowering_.order(input))[conv.axes.x] == 1;
     kernel_->input = {
         step_,

@@ -32,6 +32,8 @@ class OverlappedConvolver final : public Convolver {
         round_up(checked_mul(std::min(block_, shape_.y.input * shape_.x.input), columns_), kScratchFloats);
     traits_ = {.method = "conv_overlap_add",
                .scratch_bytes = checked_mul(worker_floats_, threads_ * sizeof(float)),
+               .reads_planes = true,
+               .reads_many_planes = columns_ <= kMostStridedPanels * kernels_.panel,
                .packing = formatted("conv_overlap_add {}", depth.kernel),
                .packed_floats = checked_mul(depth.kernel * shape_.groups, matrix_floats_),
                .float16 = problem.float16_filters};
@@ -39,22 +41,28 @@ class OverlappedConvolver final : public Convolver {
 
   void pack(const float* filters, float* packed, Threads threads) const override {
     const int64_t taps = shape_.taps();
-    const int64_t panels = divide_up(columns_, kernels_.panel);
+    const int64_t padded = round_up(columns_, kernels_.lanes);
+    const int64_t filter_stride = depth_.kernel * taps;
     packing_threads(traits_.packed_floats, threads)
-        .for_each(shape_.groups * depth_.kernel * panels, [&](int64_t task, int) {
-          const int64_t matrix = task / panels;
-          const int64_t first = task % panels * kernels_.panel;
-          const int64_t count = std::min<int64_t>(kernels_.panel, columns_ - first);
-          const int64_t width = round_up(count, kernels_.lanes);
-          const int64_t channel_stride = depth_.kernel * columns_;
-          const float* group = filters + matrix / depth_.kernel * channels_ * channel_stride;
-          float* panel = packed + matrix * matrix_floats_ + first * channels_;
-          if (count < width) std::fill_n(panel, channels_ * width, 0.0F);
-          for (int64_t n = first; n < first + count; ++n) {
-            const float* from =
-                group + (n % filters_ * depth_.kernel + matrix % depth_.kernel) * taps + n / filters_;
-            for (int64_t c = 0; c < channels_; ++c)
-              panel[c * width + n - first] = read_weight(from + c * channel_stride);
+        .for_each(shape_.channels * depth_.kernel, [&](int64_t task, int) {
+          const int64_t channel = task / depth_.kernel;
+          const int64_t z = task % depth_.kernel;
+          const int64_t k = channel % channels_;
+          const float* const first = filters + channel * filters_ * filter_stride + z * taps;
+          float* const matrix = packed + (channel / channels_ * depth_.kernel + z) * matrix_floats_;
+          for (int64_t n = 0, tap = 0, filter = 0; n < columns_; n += kernels_.panel) {
+            const int64_t width = std::min<int64_t>(kernels_.panel, padded - n);
+            float* to = matrix + n * channels_ + k * width;
+            float* const end = to + width;
+            for (int64_t left = std::min(width, columns_ - n); left > 0;) {
+              const int64_t run = std::min(left, filters_ - filter);
+              const float* from = first + filter * filter_stride + tap;
+              for (int64_t i = 0; i < run; ++i) *to++ = read_weight(from + i * filter_stride);
+              left -= run;
+              filter = filter + run == filters_ ? 0 : filter + run;
+              tap += filter == 0 ? 1 : 0;
+            }
+            std::fill(to, end, 0.0F);
           }
         });
   }
@@ -78,6 +86,9 @@ class OverlappedConvolver final : public Convolver {
   }
 
  private:
+  // Reading planes for so many panels costs less than transposing them first.
+  static constexpr int64_t kMostStridedPanels = 4;
+
   static ConvShape by_slices(ConvShape shape, const ConvAxis& depth) {
     shape.batch *= depth.output;
     return shape;
@@ -127,7 +138,7 @@ class OverlappedConvolver final : public Convolver {
     for (int64_t group = 0; group < shape_.groups; ++group, band.image += filters_) {
       multiply_block(kernels_, {.a_rows = pixels,
                                 .a_offsets = nullptr,
-                                .a_depth_stride = 1,
+                                .a_depth_stride = call.input.strides.channel,
                                 .rows = count,
                                 .b = matrix_from(call, (group * depth_.kernel + tap) * matrix_floats_,
                                                  channels_, columns_),
@@ -139,7 +150,8 @@ class OverlappedConvolver final : public Convolver {
                   .patch_stride = columns_,
                   .tap_stride = filters_},
                  filters_, band);
-      for (int64_t i = 0; group + 1 < shape_.groups && i < count; ++i) pixels[i] += channels_;
+      for (int64_t i = 0; group + 1 < shape_.groups && i < count; ++i)
+        pixels[i] += channels_ * call.input.strides.channel;
     }
   }
 
@@ -178,8 +190,10 @@ bool prefers_overlapping(const ConvProblem& problem) {
   constexpr int64_t kLeastChannels = 4;
   const ConvShape& shape = problem.shape;
   if (problem.halves) return false;
-  return has_many_phases(shape) || (shape.filters / shape.groups < gemm_kernels(problem.isa).lanes &&
-                                    (shape.groups == 1 || shape.channels / shape.groups >= kLeastChannels));
+  if (has_many_phases(shape)) return true;
+  if (shape.groups > 1 && shape.channels / shape.groups < kLeastChannels) return false;
+  // Computed filters are packed on each run, which for phases takes two passes.
+  return shape.filters / shape.groups < gemm_kernels(problem.isa).lanes || !problem.constant_filters;
 }
 
 ConvolverPtr plan_overlapped(const ConvProblem& problem, const ConvAxis& depth) {

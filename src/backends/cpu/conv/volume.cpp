@@ -81,6 +81,11 @@ class VolumeConvolver final : public Convolver {
 }  // namespace
 
 ConvolverPtr plan_volume(const ConvProblem& problem, const ConvAxis& depth) {
+  if (depth.kernel == 1 && depth.stride == 1 && !depth.padded() && depth.output == depth.input) {
+    ConvProblem slices = problem;
+    slices.shape.batch *= depth.input;
+    return plan_convolution(slices);
+  }
   if (ConvolverPtr depthwise = plan_depthwise_volume(problem, depth)) return depthwise;
   return std::make_unique<VolumeConvolver>(problem, depth);
 }

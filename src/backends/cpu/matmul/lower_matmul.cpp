@@ -25,6 +25,7 @@ class Guards {
     kFewPanels,     // Reading a's depth with a stride costs less than transposing it first.
     kShortMatrix,   // Large weights would be read again for every few rows.
     kTinyMatrices,  // There are many, and starting each would take longer than multiplying it.
+    kWideRight,     // Its packing would leave the cache before the few rows had read it.
     kConditions,
   };
 
@@ -46,9 +47,16 @@ class Guards {
     constexpr int64_t kMostVectorRows = 2;
     constexpr int64_t kMostStridedPanels = 4;
     if (condition == kTinyMatrices) return are_tiny(sizes);
+    if (condition == kWideRight) return is_wide(sizes);
     if (condition == kFewRows) return sizes.rows_per_b <= kMostVectorRows;
     return condition == kFewPanels ? sizes.columns <= kMostStridedPanels * panel_
                                    : sizes.rows < kLeastBlockRows;
+  }
+
+  static bool is_wide(const MatMulSizes& sizes) {
+    constexpr int64_t kLeastColumns = 64;
+    return sizes.rows_per_b <= kTileRows && sizes.columns >= kLeastColumns &&
+           sizes.depth * sizes.columns > cache_sizes().l2 / int64_t{sizeof(float)};
   }
 
   static bool are_tiny(const MatMulSizes& sizes) {
@@ -125,7 +133,8 @@ class MatMulLowering {
   bool lower_typed() {
     const bool is_constant = lowering_.constant(b_) != nullptr;
     const bool in_place = guards_.choose(Guards::kTinyMatrices, sizes_) ||
-                          (!is_constant && guards_.choose(Guards::kFewRows, sizes_));
+                          (!is_constant && (guards_.choose(Guards::kFewRows, sizes_) ||
+                                            guards_.choose(Guards::kWideRight, sizes_)));
     return finish_typed(in_place ? in_place_multiplier(target_, lowering_.type(a_).dtype)
                                  : typed_multiplier(lowering_, target_, b_matrices()));
   }
@@ -150,6 +159,9 @@ class MatMulLowering {
     } else if (is_all_f32(lowering_, node_) && !recipe_->spreads_residual &&
                guards_.choose(Guards::kFewRows, sizes_)) {
       multiplier = vector_multiplier(target_);
+    } else if (is_all_f32(lowering_, node_) && group_.epilogue.empty() && node_.input(2) == kNone &&
+               guards_.choose(Guards::kWideRight, sizes_)) {
+      multiplier = in_place_multiplier(target_, DType::kFloat32);
     } else {
       multiplier = packing_multiplier(target_, *b);
     }

@@ -13,6 +13,16 @@ MARQUET_INLINE void add_to(float* to, const float* from) {
   store_as(to, load_as<V>(to) + load_as<V>(from));
 }
 
+// At least a vector long. The last vector may overlap the one before, so it is read first.
+template <class V>
+MARQUET_INLINE void add_run(float* to, const float* from, int64_t length) {
+  constexpr int64_t kEach = sizeof(V) / sizeof(float);
+  const int64_t last = length - kEach;
+  const V end = load_as<V>(to + last) + load_as<V>(from + last);
+  for (int64_t i = 0; i < last; i += kEach) add_to<V>(to + i, from + i);
+  store_as(to + last, end);
+}
+
 template <class Body>
 MARQUET_INLINE void for_each_run(const RunSums& sums, Body body) {
   for (int64_t plane = 0; plane < sums.planes; ++plane) {
@@ -27,15 +37,8 @@ void add_contiguous(RunSums sums) {
   if (sums.length == 2) return for_each_run(sums, add_to<Pair>);
   if (sums.length == 4) return for_each_run(sums, add_to<Four>);
   for_each_run(sums, [length = sums.length](float* to, const float* from) MARQUET_INLINE_LAMBDA {
-    if (length < kLanes) {
-      const Tail lanes(length);
-      return store(to, load(to, lanes) + load(from, lanes), lanes);
-    }
-    // The last vector may overlap the one before, so it is read first.
-    const int64_t last = length - kLanes;
-    const F32 end = load(to + last) + load(from + last);
-    for (int64_t i = 0; i < last; i += kLanes) add_to<F32>(to + i, from + i);
-    store(to + last, end);
+    if (length >= kLanes) return add_run<F32>(to, from, length);
+    length >= 4 ? add_run<Four>(to, from, length) : add_run<Pair>(to, from, length);
   });
 }
 
@@ -75,6 +78,26 @@ void add_transposed(RunSums sums) {
   add_strided(below, 0);
 }
 
+// Likewise, for runs of one or two that start at every other float.
+void add_zipped(RunSums sums) {
+  // With runs of one, the floats between them get a negative zero, which changes nothing.
+  const int64_t rows = (sums.rows + sums.length - 2) & -4;
+  for (int64_t plane = 0; plane < sums.planes; ++plane) {
+    const float* from = sums.from + plane * sums.from_plane;
+    float* to = sums.to + plane * sums.to_plane;
+    for (int64_t row = 0; row < rows; row += 4, to += 8) {
+      const auto first = load_as<Four>(from + row);
+      const Four second = sums.length == 1 ? -Four{} : load_as<Four>(from + row + sums.from_step);
+      store_as(to, load_as<Four>(to) + __builtin_shufflevector(first, second, 0, 4, 1, 5));
+      store_as(to + 4, load_as<Four>(to + 4) + __builtin_shufflevector(first, second, 2, 6, 3, 7));
+    }
+  }
+  sums.from += rows;
+  sums.to += 2 * rows;
+  sums.rows -= rows;
+  if (sums.rows > 0) add_strided(sums, 0);
+}
+
 void add_runs(const RunSums& given) {
   RunSums sums = given;
   if (sums.length == 1) sums.from_step = 1;
@@ -82,6 +105,7 @@ void add_runs(const RunSums& given) {
     sums.length *= sums.rows;
     sums.rows = 1;
   }
+  if (sums.from_row == 1 && sums.to_row == 2 && sums.length <= 2) return add_zipped(sums);
   if (sums.from_step == 1) return add_contiguous(sums);
   sums.from_row == 1 && sums.length >= kLanes ? add_transposed(sums) : add_strided(sums, 0);
 }
