@@ -84,7 +84,6 @@ def test_open_sizes_that_disagree_are_an_error():
 def test_a_chain_is_multiplied_from_its_narrow_end():
     square = normal(300, 300)
     proto, feeds = one_node("Einsum", [square, Fed(square), Fed(normal(300, 2))], equation="ij,jk,kl->il")
-    # A product of the two squares would not fit.
     loaded = load(proto)
     assert loaded.explain()["arena_bytes"] < square.nbytes
     assert_close(loaded.run(feeds)["y"], square @ (square @ feeds["x2"]))
@@ -130,6 +129,7 @@ def test_wide_types(dtype, cpu_options):
         [(90, 70), (70,)],
         [(40, 3, 4), (40, 4, 5)],
         [(5, 8, 1, 37), (8, 37, 1)],
+        [(5, 7), (7, 80_003)],
     ]:
         a, b = numbers(random, dtype, a_shape), numbers(random, dtype, b_shape)
         for right in (b, Fed(b)):
@@ -149,6 +149,12 @@ def test_wide_gemm(dtype, bias):
         for operands in ([left, right, c], [left, Fed(right), Fed(c)]):
             proto, feeds = one_node("Gemm", operands, transA=flips[0], transB=flips[1])
             assert_equal_or_close(load(proto).run(feeds)["y"], a @ b + c)
+
+
+def test_few_rows_read_a_wide_right_side_in_place():
+    proto, feeds = one_node("MatMul", [normal(3, 3), Fed(normal(3, 1_000_003))])
+    assert_agrees(proto, feeds)
+    assert kernels_of(load(proto), feeds)[0].startswith("matmul_small_f32")
 
 
 def test_float64_products_keep_subnormals():
@@ -179,6 +185,9 @@ def test_determinants(dtype, cpu_options):
         ("ConvInteger", (2, 12, 7, 9), (37, 12, 1, 1), (1, 37, 1, 1), {}),
         ("ConvInteger", (1, 32, 20, 20), (40, 32, 3, 3), (40, 1, 1), {"pads": [1] * 4}),
         ("ConvInteger", (1, 20, 7, 9), (20, 1, 3, 3), (20, 1, 1), {"group": 20}),
+        ("ConvInteger", (2, 5, 9, 30, 40), (12, 5, 3, 2, 3), (12, 1, 1, 1), {"pads": [1, 0, 1, 2, 1, 0]}),
+        ("ConvInteger", (1, 6, 5, 4, 7), (6, 1, 2, 3, 3), (), {"group": 6, "strides": [2, 1, 1]}),
+        ("ConvInteger", (2, 9, 3, 4, 7), (11, 9, 1, 3, 3), (), {}),
     ],
 )
 def test_an_integer_bias_is_fused(op, x, w, bias, attributes, scaled):
@@ -189,6 +198,17 @@ def test_an_integer_bias_is_fused(op, x, w, bias, attributes, scaled):
     proto = model(nodes, feeds, "y", {"w": integers(np.uint8, *w), "zero": np.uint8(77), "scale": np.float32(0.01)})
     assert_agrees(proto, feeds)
     assert len([name for name in kernels_of(load(proto), feeds) if name != "copy"]) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantised_volumes(dtype):
+    x, w = integers(dtype, 2, 8, 7, 33, 35), integers(np.int8, 10, 8, 3, 3, 3)
+    scale, zero = np.float32(0.02), dtype(31)
+    operands = [x, scale, zero, w, scale, np.int8(0), np.float32(0.9), zero]
+    proto, feeds = one_node("QLinearConv", operands, pads=[1] * 6)
+    loaded = load(proto)
+    assert_agrees(proto, feeds, steps=1)
+    assert "reference" not in kernels_of(loaded, feeds)
 
 
 def test_an_integer_addend_by_row_is_not_taken_for_a_bias():

@@ -188,7 +188,7 @@ ConvolverPtr plan_transposed(const ConvProblem& problem);
 // output's n % shape.filters.
 ConvolverPtr plan_integer_transposed(const ConvProblem& problem, Storage output);
 
-// Floats in three dimensions, of which the problem has the last two. An image's batch stride is that of its
+// Three dimensions, of which the problem has the last two. An image's batch stride is that of its
 // slices, which run on evenly from one volume to the next.
 ConvolverPtr plan_volume(const ConvProblem& problem, const ConvAxis& depth);
 

@@ -27,7 +27,7 @@ class ConvLowering {
         node_(lowering.node(first_.group.main())) {}
 
   bool lower_integers() {
-    if (first_.conv.depth || (first_.conv.transposed && !prepare_integer_transposed())) return false;
+    if (first_.conv.transposed && !prepare_integer_transposed()) return false;
     require_even_pixels();
     kernel_->convolver = add_integer_layer(first_, problem_of(first_));
     if (!kernel_->convolver) return false;
@@ -93,14 +93,15 @@ class ConvLowering {
       first_.group.cut(Kind::kSum);
       first_.result = {.params = first_.result.params};
     }
-    return shape.groups == 1 && shape.y.stride * shape.x.stride <= kMostPhases && shape.y.dilation == 1 &&
-           shape.x.dilation == 1;
+    return !first_.conv.depth && shape.groups == 1 && shape.y.stride * shape.x.stride <= kMostPhases &&
+           shape.y.dilation == 1 && shape.x.dilation == 1;
   }
 
   // Null if it can't be multiplied in integers.
   ConvolverPtr add_integer_layer(const FusedConv& fused, ConvProblem problem) {
     const ConvNode& conv = fused.conv;
-    const ConvShape& shape = conv.shape;
+    ConvShape shape = conv.shape;
+    if (conv.depth) shape.channels *= conv.depth->kernel;  // As plan_volume stacks them.
     const FilterLayout layout{
         .shape = shape,
         .filter_axis = conv.transposed ? 1 : 0,
@@ -110,11 +111,13 @@ class ConvLowering {
         read_integer_operands(lowering_, step_, lowering_.node(fused.group.main()), layout);
     if (!operands || lowering_.constant(operands->weights) == nullptr || operands->weight_zero_points.empty())
       return nullptr;
+    if (conv.depth && operands->dynamic_range != DynamicRange::kNone) return nullptr;
     problem.input = operands->input.storage;
     problem.packed = [&](std::string_view name, const FilterPacker& pack) {
       return pack_integer_weights(lowering_, target_, *operands, name, pack, !conv.transposed);
     };
     const auto plan = [&](const ConvProblem& part) {
+      if (conv.depth) return plan_volume(part, *conv.depth);
       return conv.transposed ? plan_integer_transposed(part, fused.result.params.storage)
                              : plan_convolution(part);
     };
