@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "formats/onnx/converters.hpp"
@@ -16,10 +17,10 @@ namespace {
 
 constexpr std::string_view kIntroduction = R"(# Operators
 
-This page is generated from the code. After changing an operator, write it again with
-`MARQUET_UPDATE_DOCS=1 ctest --test-dir build/dev -R operator_table`.
+This page is generated from the code. After changing an operator, set `MARQUET_UPDATE_DOCS=1`, and write it again with
+`ctest --test-dir build/dev -R operator_table` and then `pytest tests/python/test_sweep.py`.
 
-A new elementwise operator, tuned on `cpu` and `opencl` and imported from ONNX, takes this page and an entry in each of five files.
+A new elementwise operator, tuned on `cpu` and `opencl` and imported from ONNX, takes this page and an entry in each of six files.
 
 | file | entry |
 | --- | --- |
@@ -28,6 +29,7 @@ A new elementwise operator, tuned on `cpu` and `opencl` and imported from ONNX, 
 | `src/backends/cpu/microkernels/elementwise.isa.cpp` | Its formula on vectors, in `kFunctions` |
 | `plugins/opencl/kernels/functions.h` | Its formula in OpenCL C |
 | `tests/python/exact_functions.py` | For a function of one value, its exact form and error bound, which every backend is tested against |
+| `bench/operators/families/elementwise.py` | A case for [the sweep](benchmarks.md#each-operator-alone) |
 )";
 
 // A section of names, wrapped as the other pages are.
@@ -74,33 +76,46 @@ A default other than 0 follows its attribute's kind.
   return page;
 }
 
-std::string whole_page() {
-  constexpr std::string_view kMicrosoft = "com.microsoft.";
-  std::vector<std::string_view> standard;
-  std::vector<std::string_view> microsoft;
-  for (const std::string_view name : onnx::supported_operators()) {
-    if (name.starts_with(kMicrosoft)) {
-      microsoft.push_back(name.substr(kMicrosoft.size()));
-    } else {
-      standard.push_back(name);
-    }
+std::string host_section() {
+  std::vector<std::string_view> names;
+  for (const OpDef* op : all_ops()) {
+    if (op->evaluate == nullptr && op->evaluate_dynamic != nullptr) names.push_back(op->name);
   }
-  return formatted(
-      "{}{}{}{}{}", kIntroduction,
-      section(
-          "ONNX",
-          formatted(", in opsets 1 to {}. See [ONNX models](onnx.md) for the limits.", onnx::kNewestOpset),
-          standard),
-      section("ONNX, domain com.microsoft", ".", microsoft),
-      section("TFLite", ". See [TFLite models](tflite.md) for the limits.", tflite_operator_names()),
-      graph_section());
+  return section(
+      "Operators that the host runs",
+      " have shapes that depend on data, or take bodies, sequences, maps or strings. Each has one kernel,\n"
+      "which serves `cpu` and `reference` alike, and which profiles call `reference`.",
+      names);
+}
+
+std::string tables() {
+  std::map<std::string_view, std::vector<std::string_view>> by_domain;
+  for (const std::string_view name : onnx::supported_operators()) {
+    const size_t start = name.rfind('.') + 1;
+    by_domain[name.substr(0, start == 0 ? 0 : start - 1)].push_back(name.substr(start));
+  }
+  std::string page(kIntroduction);
+  const std::string opsets =
+      formatted(", in opsets 1 to {}. See [ONNX models](onnx.md) for the limits.", onnx::kNewestOpset);
+  for (const auto& [domain, names] : by_domain)
+    page += domain.empty() ? section("ONNX", opsets, names)
+                           : section(formatted("ONNX, domain {}", domain), ".", names);
+  return page +
+         section("TFLite", ". See [TFLite models](tflite.md) for the limits.", tflite_operator_names()) +
+         graph_section() + host_section();
 }
 
 TEST(OperatorTable, MatchesTheCode) {
   const std::string path = MARQUET_DOCS_DIR "/operators.md";
-  if (std::getenv("MARQUET_UPDATE_DOCS") != nullptr) std::ofstream(path) << whole_page();
-  std::ifstream file(path);
-  EXPECT_EQ(std::string(std::istreambuf_iterator<char>(file), {}), whole_page()) << kIntroduction;
+  const auto read = [&] {
+    std::ifstream file(path);
+    return std::string(std::istreambuf_iterator<char>(file), {});
+  };
+  // tests/python/test_sweep.py writes the last section.
+  const std::string old = read();
+  const std::string page = tables() + old.substr(old.rfind("\n## "));
+  if (std::getenv("MARQUET_UPDATE_DOCS") != nullptr) std::ofstream(path) << page;
+  EXPECT_EQ(read(), page) << kIntroduction;
 }
 
 TEST(OperatorTable, EveryEnumeratorHasOneDefinition) {
