@@ -151,8 +151,8 @@ class ProgramMaker {
       sensitive_ = find_sensitive_nodes(graph_, outside_.is_sensitive);
     register_of_.assign(graph_.values.size(), kNone);
     local_of_.assign(graph_.values.size(), kNone);
-    for (const ValueId input : graph_.inputs) program_->inputs.push_back(register_for(input));
-    for (const State& state : graph_.states) program_->inputs.push_back(register_for(state.before));
+    // A value that has no register yet is let go by its last reader, as a body's inputs are to be.
+    if (!outside_.is_body) list_inputs();
     for (const ValueId output : graph_.outputs) program_->outputs.push_back(register_for(output));
     for (const State& state : graph_.states) program_->outputs.push_back(register_for(state.after));
     program_->states = graph_.states.size();
@@ -164,12 +164,18 @@ class ProgramMaker {
       for (size_t i = levels[level].size(); level % 2 == 1 && i-- > 0;)
         add_stage({&levels[level][i], 1}, true);
     }
+    if (outside_.is_body) list_inputs();
     std::reverse(program_->stages.begin(), program_->stages.end());
     find_lifetimes(*program_);
     return std::move(program_);
   }
 
  private:
+  void list_inputs() {
+    for (const ValueId input : graph_.inputs) program_->inputs.push_back(register_for(input));
+    for (const State& state : graph_.states) program_->inputs.push_back(register_for(state.before));
+  }
+
   Register register_for(ValueId value) {
     if (register_of_[value] == kNone) {
       register_of_[value] = static_cast<Register>(program_->registers.size());
