@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 from onnx_models import Fed, generator, integers, load, normal, one_node, peer_session
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -19,7 +20,7 @@ DIVISIONS = [("Div", {}), ("FloorDiv", {}), ("Mod", {}), ("Mod", {"fmod": 1})]
 
 
 def edges_of(dtype):
-    """The ends of each narrower type and their neighbours, in order of size, so that many blocks have only small ones."""
+    """The ends of each narrower type and their neighbours, with the small ones first."""
     if dtype is np.bool_:
         return np.array([False, True] * 20)
     whole = [
@@ -153,9 +154,8 @@ def test_any_byte_but_zero_is_true(cpu_options):
 @pytest.mark.parametrize("source", [np.bool_, *INTEGERS, *FLOATS])
 def test_casts(source, cpu_options):
     # Going through float32 would round these twice.
-    rounds_twice = {np.float64: FLOATS[:2], np.uint64: FLOATS[:2]}.get(
-        source, FLOATS[1:2] if source in INTEGERS[4:] else []
-    )
+    long_types = [*INTEGERS[4:], np.float64]
+    rounds_twice = FLOATS[:2] if source is np.uint64 else FLOATS[1:2] if source in long_types else []
     net = Net()
     x = net.feed(values_of(source))
     for target in [np.bool_, *INTEGERS, *FLOATS]:
@@ -168,7 +168,8 @@ def test_every_float16_is_widened_and_rounded_back(cpu_options):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     middles = (np.float32(halves[:-1]) + np.float32(halves[1:])) / 2
     floats = np.concatenate([np.nextafter(middles, np.float32(end)) for end in (-np.inf, np.inf)] + [middles])
-    for x, to in [(halves, np.float32), (floats, np.float16)]:
+    doubles = np.concatenate([np.float64(middles) * (1 + step) for step in (-1e-15, 0, 1e-15)])
+    for x, to in [(halves, np.float32), (floats, np.float16), (doubles, np.float16)]:
         proto, feeds = one_node("Cast", [x], to=helper.np_dtype_to_tensor_dtype(np.dtype(to)))
         np.testing.assert_array_equal(load(proto, **cpu_options).run(feeds)["y"], x.astype(to))
 
@@ -223,6 +224,25 @@ def test_quantisation_along_an_axis(axis, dtype, cpu_options):
         assert loaded.explain()["nodes"][0]["kernel"].startswith("elementwise")
     proto, feeds = one_node("QuantizeLinear", [np.full(shape, np.nan, np.float32), *parameters], axis=axis)
     assert (np.moveaxis(load(proto, **cpu_options).run(feeds)["y"], axis, -1) == parameters[1].array).all()
+
+
+@pytest.mark.parametrize(("axis", "block"), [(0, 3), (0, 6), (1, 4), (2, 1), (2, 32), (2, 36)])
+def test_quantisation_in_blocks(axis, block, cpu_options):
+    shape = (6, 20, 96)
+    counts = [-(-size // block) if place == axis else size for place, size in enumerate(shape)]
+    parameters = [Fed(np.abs(normal(*counts)) / 32 + 0.01), integers(np.int8, *counts)]
+    for op, x in [("QuantizeLinear", normal(*shape)), ("DequantizeLinear", integers(np.int8, *shape))]:
+        proto, feeds = one_node(op, [x, *parameters], axis=axis, block_size=block)
+        loaded = load(proto, **cpu_options)
+        np.testing.assert_array_equal(loaded.run(feeds)["y"], ReferenceEvaluator(proto).run(None, feeds)[0])
+        assert loaded.explain()["nodes"][0]["kernel"].startswith("elementwise") == (shape[axis] % block == 0)
+
+
+def test_dequantising_int32_rounds_once(cpu_options):
+    x, scales = spread_of(np.int32, 495).reshape(5, 99), normal(5)
+    proto, feeds = one_node("DequantizeLinear", [x, scales], axis=0)
+    found = load(proto, **cpu_options).run(feeds)["y"]
+    np.testing.assert_array_equal(found, np.float32(x * np.float64(scales)[:, None]))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

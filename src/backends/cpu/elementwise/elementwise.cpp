@@ -46,7 +46,7 @@ bool add_program(Lowering& lowering, const Target& target, std::vector<NodeId> n
                  ElementwiseProgram program) {
   const TensorType& output = lowering.type(program.output);
   const int rank = output.rank();
-  const Order order = leading_order(lowering, program, rank);
+  const Order order = program.blocks.size == 0 ? leading_order(lowering, program, rank) : Order();
   const int inner = innermost_axis(output.shape, order);
   // A step that fails leaves its inputs as they were.
   const bool overwrites = !may_fail(lowering.graph(), lowering.node(nodes[0]));
@@ -86,27 +86,32 @@ bool lower_linear_quantization(Lowering& lowering, const Target& target, NodeId 
   const TypedFunction* function =
       (quantizes ? kernels.quantize : kernels.dequantize)(lowering.type(stored).dtype);
   const int64_t precision = quantizes ? node.integer("precision") : 0;
-  if (function == nullptr || lowering.type(result).quantization || node.integer("block_size") != 0 ||
+  if (function == nullptr || lowering.type(result).quantization ||
       !is_f32(lowering, quantizes ? node.inputs[0] : result) || !is_f32(lowering, node.inputs[1]) ||
       (precision != 0 && precision != static_cast<int64_t>(DType::kFloat32))) {
     return false;
   }
   const int rank = lowering.type(result).rank();
   const auto is_parameter = [&](ValueId value) { return value == node.inputs[1] || value == node.input(2); };
-  const auto has_vector_shape = [&](ValueId value) {
-    return value == kNone || lowering.type(value).rank() <= std::min(rank, 1);
+  const int64_t block = lowering.type(node.inputs[1]).count() == 1 ? 0 : node.integer("block_size");
+  const auto has_usual_rank = [&](ValueId value) {
+    if (value == kNone) return true;
+    const int own = lowering.type(value).rank();
+    return block == 0 ? own <= std::min(rank, 1) : own == rank && rank < kMaxRank;
   };
-  if (is_parameter(node.inputs[0]) || !has_vector_shape(node.inputs[1]) || !has_vector_shape(node.input(2)))
-    return false;
+  if (is_parameter(node.inputs[0]) || !has_usual_rank(node.inputs[1]) || !has_usual_rank(node.input(2))) return false;
+  const DType offset = lowering.type(stored).dtype == DType::kInt32 ? DType::kInt32 : DType::kFloat32;
   ProgramBuilder builder(lowering.graph(), target, result);
   const ProgramBuilder::Source zero_point = node.input(2) == kNone
-                                                ? ProgramBuilder::number(0, DType::kFloat32)
-                                                : builder.as(builder.read(node.inputs[2]), DType::kFloat32);
+                                                ? ProgramBuilder::number(0, offset)
+                                                : builder.as(builder.read(node.inputs[2]), offset);
   ElementwiseProgram program =
       builder.finish(builder.emit({.typed = function}, lowering.type(result).dtype,
                                   {builder.read(node.inputs[0]), builder.read(node.inputs[1]), zero_point}));
+  if (block != 0) program.blocks = {.axis = normalize_axis(node.integer("axis"), rank), .size = block};
   for (ElementwiseProgram::Input& input : program.inputs) {
-    if (!is_parameter(input.value) || input.broadcast.varies == 0) continue;
+    input.is_by_block = block != 0 && is_parameter(input.value);
+    if (block != 0 || !is_parameter(input.value) || input.broadcast.varies == 0) continue;
     input.broadcast.missing = normalize_axis(node.integer("axis"), rank);
     input.broadcast.varies = axis_bit(input.broadcast.missing);
   }

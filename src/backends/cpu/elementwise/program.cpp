@@ -25,6 +25,9 @@ constexpr int64_t kLineBytes = 64;
 // each.
 constexpr int64_t kShortSharedRow = 128;
 constexpr int64_t kShortRepeatedRow = 7;
+// A plane within both of these costs more to start than to compute.
+constexpr int64_t kFewRows = 16;
+constexpr int64_t kTinyPlane = 128;
 
 // Roughly, in passes of an addition.
 int cost_of(const Instruction& instruction) {
@@ -137,6 +140,11 @@ class ElementwiseKernel final : public Kernel {
     buffer_bytes_ = round_up(std::min(tile, count) * setup_->widest, kLineBytes);
   }
 
+  static bool fits(const std::shared_ptr<const Setup>& setup, const Shapes& shapes) {
+    const ElementwiseProgram& program = setup->program;
+    return program.blocks.size == 0 || shapes.of(program.output)[program.blocks.axis] % program.blocks.size == 0;
+  }
+
   int64_t scratch_bytes() const { return threads_ * worker_bytes(); }
 
   void bind(std::span<const Dims> inputs, std::span<const Dims> outputs) override;
@@ -155,6 +163,7 @@ class ElementwiseKernel final : public Kernel {
   // Whether an input's broadcast is written out, which turns a tile's short rows into one long one.
   bool spreads(size_t input) const { return input < kMostSpread && (spread_inputs_ >> input & 1) != 0; }
 
+  Nest nest_for(std::span<const Dims> inputs, const Dims& output) const;
   void stage(const Frame& frame, int input, const Nest::Tile& tile, Rows<std::byte> to) const;
   TileOperandOf<void> load(const Frame& frame, int input, const Nest::Tile& tile, std::byte* buffers) const;
   template <class T>
@@ -174,11 +183,37 @@ class ElementwiseKernel final : public Kernel {
   Dims shape_;
 };
 
+Nest ElementwiseKernel::nest_for(std::span<const Dims> inputs, const Dims& output) const {
+  const ElementwiseProgram& program = setup_->program;
+  const auto stride = [&](size_t i, int axis) {
+    return i < inputs.size() ? program.inputs[i].broadcast.stride(inputs[i], axis) : output[axis];
+  };
+  const ElementwiseProgram::Blocks blocks = program.blocks;
+  if (blocks.size == 0) return {shape_, setup_->order, inputs.size() + 1, stride};
+  Dims shape;
+  for (int axis = 0; axis < std::ssize(shape_); ++axis) {
+    if (axis == blocks.axis) shape.push_back(shape_[axis] / blocks.size);
+    shape.push_back(axis == blocks.axis ? blocks.size : shape_[axis]);
+  }
+  return {shape, {}, inputs.size() + 1, [&](size_t i, int axis) {
+            const bool is_by_block = i < inputs.size() && program.inputs[i].is_by_block;
+            if (axis == blocks.axis) return stride(i, axis) * (is_by_block ? 1 : blocks.size);
+            if (axis == blocks.axis + 1 && is_by_block) return int64_t{0};
+            return stride(i, axis < blocks.axis ? axis : axis - 1);
+          }};
+}
+
 void ElementwiseKernel::bind(std::span<const Dims> inputs, std::span<const Dims> outputs) {
   const Setup& setup = *setup_;
-  nest_ = Nest(shape_, setup.order, inputs.size() + 1, [&](size_t i, int axis) {
-    return i < inputs.size() ? setup.program.inputs[i].broadcast.stride(inputs[i], axis) : outputs[0][axis];
-  });
+  nest_ = nest_for(inputs, outputs[0]);
+  // A tile lies in one plane. Where those are tiny, as between pairs of boxes, a long outer axis becomes the rows.
+  if (nest_.rows() <= kFewRows && nest_.rows() * nest_.columns() <= kTinyPlane) {
+    for (size_t axis = nest_.sizes().size() - 2; axis-- > 0;) {
+      if (nest_.sizes()[axis] < 4 * nest_.rows()) continue;
+      nest_.prefer_rows(inputs.size(), nest_.strides(inputs.size())[axis]);
+      break;
+    }
+  }
   const bool has_short_rows = nest_.rows() > 1 && nest_.columns() <= kShortSharedRow;
   const bool uses_buffers = setup.buffers > 0 || (buffers_ > 0 && has_short_rows);
   const int64_t most = uses_buffers ? buffer_bytes_ / setup.widest : 4 * setup.tile_elements;

@@ -19,6 +19,7 @@ struct ElementwiseProgram {
     Broadcast broadcast;
     // Applied as it is read, and for a broadcast one only to as many elements as differ.
     const TypedFunction* conversion = nullptr;
+    bool is_by_block = false;
   };
   struct Source {
     enum class Kind : uint8_t { kNone, kNumber, kInput, kResult };
@@ -36,6 +37,13 @@ struct ElementwiseProgram {
     std::array<Source, 3> sources{};
   };
 
+  // An axis that is cut into blocks, for each of which a shorter input has one element.
+  struct Blocks {
+    int axis = 0;
+    int64_t size = 0;  // 0 if there is no such axis.
+  };
+
+  Blocks blocks;
   std::vector<Input> inputs;
   std::vector<Instruction> instructions;
   ValueId output = kNone;
@@ -43,7 +51,8 @@ struct ElementwiseProgram {
   bool in_halves = false;
 };
 
-// Its kernels take operands that are contiguous or repeated along the innermost axis of `order`.
+// Its kernels take operands that are contiguous or repeated along the innermost axis of `order`, which is
+// row-major if there are blocks. There is none for a shape that ends in part of a block.
 Resize resizing_program(const Graph& graph, const Target& target, ElementwiseProgram program, Order order);
 
 }  // namespace marquet::cpu

@@ -8,9 +8,9 @@ namespace {
 
 constexpr int kMostOperands = 3;
 constexpr int64_t kWidest = 8;
-// Shorter rows that end in part of a block are copied into one run of up to kPacked elements, which costs
-// less than finishing each by itself.
-constexpr int64_t kShortRow = 256;
+// Short rows are copied into one run of up to kPacked elements, which costs less than finishing part of a block,
+// or filling one, for each.
+constexpr int64_t kShortRow = 64;
 constexpr int64_t kPacked = 512;
 
 // Repeats an element through a block.
@@ -110,26 +110,37 @@ class Mapper {
   }
 
   void run(std::byte* to, int64_t count) {
-    const int64_t rest = count % kBlockElements;
-    const int64_t whole = count - rest;
+    const int64_t whole = count / kBlockElements * kBlockElements;
+    // The last block overlaps the one before it. If that one overwrites an operand, it goes first, to a buffer.
+    const int64_t last = std::min(count, kBlockElements);
+    const bool is_buffered = whole < count && (whole == 0 || std::ranges::count(run_.operands, to) > 0);
+    if (is_buffered) run_block(count - last, last, blocks_[kMostOperands]);
     run_.result = to;
     run_.count = whole;
     if (whole > 0) function_.run(run_);
-    if (rest == 0) return;
-    // The last block is padded with copies of its first element, so it is no harder than its own elements
-    // are.
-    for (int i = 0; i < operands_; ++i) {
-      if (run_.masks[i] == 0) continue;
-      const int bytes = function_.operand_bytes[i];
-      const std::byte* from = static_cast<const std::byte*>(run_.operands[i]) + whole * bytes;
-      fill_block(from, bytes, blocks_[i]);
-      if (rest > 1) std::memcpy(blocks_[i], from, rest * bytes);
-      run_.operands[i] = blocks_[i];
+    if (whole == count) return;
+    to += (count - last) * function_.result_bytes;
+    if (is_buffered) {
+      std::memcpy(to, blocks_[kMostOperands], last * function_.result_bytes);
+    } else {
+      run_block(count - last, last, to);
     }
-    run_.result = blocks_[kMostOperands];
-    run_.count = rest;
-    function_.run(run_);
-    std::memcpy(to + whole * function_.result_bytes, run_.result, rest * function_.result_bytes);
+  }
+
+  // A short block is padded with copies of its first element, so it is no harder than its own elements are.
+  void run_block(int64_t first, int64_t count, void* to) {
+    TypedRun part{.operands = {}, .masks = {}, .result = to, .count = count, .divides_by_zero = &failed_};
+    for (int i = 0; i < operands_; ++i) {
+      const int bytes = function_.operand_bytes[i];
+      const std::byte* from = static_cast<const std::byte*>(run_.operands[i]) + (first & run_.masks[i]) * bytes;
+      part.operands[i] = from;
+      part.masks[i] = run_.masks[i];
+      if (run_.masks[i] == 0 || count == kBlockElements) continue;
+      fill_block(from, bytes, blocks_[i]);
+      if (count > 1) std::memcpy(blocks_[i], from, count * bytes);
+      part.operands[i] = blocks_[i];
+    }
+    function_.run(part);
   }
 
   alignas(64) uint64_t blocks_[kMostOperands + 1][kBlockElements];
@@ -144,7 +155,9 @@ class Mapper {
 
 bool map_typed(const TypedFunction& function, const MappingOf<void>& mapping, const CopyKernels& copying) {
   Mapper mapper(function, mapping);
-  if (mapping.rows > 1 && mapping.columns <= kShortRow && mapping.columns % kBlockElements != 0) {
+  const auto has_one_for_each_row = [](const TileOperandOf<void>& operand) { return operand.repeats && operand.stride != 0; };
+  if (mapping.rows > 1 && mapping.columns <= kShortRow &&
+      (mapping.columns % kBlockElements != 0 || std::ranges::any_of(mapping.operands, has_one_for_each_row))) {
     mapper.packed(copying);
   } else {
     mapper.by_rows();

@@ -10,7 +10,7 @@ namespace marquet::cpu {
 struct ConversionKernels {
   Isa isa;
   const TypedFunction* (*cast)(DType from, DType to);
-  // Of x, a scale and a zero point. All but the stored integers are float32.
+  // Of x, a scale and a zero point. The scale is float32, and so is the zero point unless it is int32.
   const TypedFunction* (*quantize)(DType stored);
   const TypedFunction* (*dequantize)(DType stored);
 };

@@ -100,16 +100,33 @@ MARQUET_INLINE Half convert_half(float x) {
 }
 #endif
 
+// Keeps a float32's precision, and sets its last bit if that loses any. Rounding to float16 from there gives what
+// rounding at once would.
+MARQUET_INLINE float rounded_to_odd(double x) {
+  constexpr uint64_t kLost = (uint64_t{1} << 29) - 1;
+  const auto bits = bits_as<uint64_t>(x);
+  return static_cast<float>(bits_as<double>((bits | ((bits & kLost) + kLost)) & ~kLost));
+}
+
 template <class From, class To>
-void cast_halves(const TypedRun& run) {
-  Signature<To, From>::for_each_block(run, [](int64_t, To* to, const From* from) MARQUET_INLINE_LAMBDA {
+MARQUET_INLINE void convert_block(const From* from, To* to) {
+  if constexpr (std::is_same_v<From, double>) {
+    float floats[kBlockElements];
+    MARQUET_FOR_BLOCK(i) floats[i] = rounded_to_odd(from[i]);
+    convert_block(floats, to);
+  } else {
 #if defined(__F16C__) || defined(__aarch64__)
     MARQUET_UNROLL
     for (int i = 0; i < kBlockElements; i += kLanes) convert_halves(from + i, to + i);
 #else
     MARQUET_FOR_BLOCK(i) to[i] = convert_half(from[i]);
 #endif
-  });
+  }
+}
+
+template <class From, class To>
+void cast_halves(const TypedRun& run) {
+  Signature<To, From>::for_each_block(run, [](int64_t, To* to, const From* from) MARQUET_INLINE_LAMBDA { convert_block(from, to); });
 }
 
 #if defined(__AVX2__)
@@ -239,7 +256,7 @@ const TypedFunction* cast_of(DType from, DType to) {
       kCasts<int64_t, Truth, uint8_t, uint16_t, int32_t, float, double>, kCasts<uint64_t, float, double>,
       kCasts<Half, float>, kCasts<BrainFloat, float>,
       kCasts<float, Truth, uint8_t, int8_t, uint16_t, int16_t, int32_t, int64_t, Half, BrainFloat, double>,
-      kCasts<double, Truth, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, float>);
+      kCasts<double, Truth, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, Half, float>);
 }
 
 template <class T>
@@ -252,6 +269,17 @@ MARQUET_INLINE T quantized(float x, float scale, float zero_point) {
   float stored = (((__builtin_isunordered(steps, steps) ? 0 : steps) + kRounder) - kRounder) + zero_point;
   stored = stored > kLowest ? stored : kLowest;
   return static_cast<T>(static_cast<int32_t>(stored < kHighest ? stored : kHighest));
+}
+
+// float32 holds the difference of two numbers that have 24 bits.
+MARQUET_INLINE float dequantized_int24(int32_t x, float scale, int32_t zero_point) {
+  return static_cast<float>(x - zero_point) * scale;
+}
+MARQUET_INLINE uint32_t beyond_int24(int32_t x, float, int32_t zero_point) {
+  return ((x + 0x800000U) | (zero_point + 0x800000U)) >> 24;
+}
+MARQUET_INLINE float dequantized_int32(int32_t x, float scale, int32_t zero_point) {
+  return static_cast<float>((static_cast<double>(x) - zero_point) * scale);
 }
 
 template <class T>
@@ -284,6 +312,8 @@ const TypedFunction* quantize(DType stored) {
   return find(DType::kFloat32, stored, kQuantizers<uint8_t, int8_t, uint16_t, int16_t>);
 }
 const TypedFunction* dequantize(DType stored) {
+  static constexpr TypedFunction kOfInt32 = guarded<dequantized_int24, beyond_int24, dequantized_int32>(2);
+  if (stored == DType::kInt32) return &kOfInt32;
   return find(DType::kFloat32, stored, kDequantizers<uint8_t, int8_t, uint16_t, int16_t>);
 }
 

@@ -85,14 +85,19 @@ class Quotients {
       return;
     }
     for (int64_t i = 0; i < count; ++i) {
-      if (b[i] == 0) *fault_ = true;
-      to[i] = b[i] == 0 ? 0 : with_sign(magnitude_of(a[i]) / magnitude_of(b[i]), a[i], b[i]);
+      if (b[i] == 0) {
+        *fault_ = true;
+        to[i] = 0;
+      } else {
+        to[i] = is_negative(b[i]) && b[i] == static_cast<T>(-1) ? -static_cast<Word>(a[i]) : a[i] / b[i];
+      }
     }
   }
 
  private:
   static MARQUET_INLINE T with_sign(WordFor<T> size, T a, T b) {
-    return is_negative<T>(a ^ b) ? -size : size;
+    const WordFor<T> flip = -WordFor<T>{is_negative<T>(a ^ b)};
+    return (size ^ flip) - flip;
   }
 
   bool* fault_;

@@ -5,6 +5,7 @@
 #include "backends/cpu/common/lowerers.hpp"
 #include "backends/cpu/common/moves.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "backends/cpu/elementwise/typed_map.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -43,23 +44,48 @@ class TriangleKernel final : public Kernel {
   void run(const Frame& frame) const override {
     const int64_t diagonal =
         std::clamp(frame.input_count > 1 ? setup_.number(frame, 0) : 0, -rows_, columns_);
-    const int64_t row_bytes = columns_ * setup_.element_bytes;
+    if (rows_ * row_bytes() <= kMaskBytes && all_rows_ * row_bytes() > 2 * kMaskBytes) return mask(frame, diagonal);
     share_out(threads_, all_rows_, [&](int64_t begin, int64_t end, int) {
-      const std::byte* from = frame.input<std::byte>(0) + begin * row_bytes;
-      std::byte* to = frame.output<std::byte>() + begin * row_bytes;
-      for (int64_t row = begin % rows_; begin < end; ++begin, from += row_bytes, to += row_bytes) {
-        const int64_t split =
-            std::clamp<int64_t>(row + diagonal + (setup_.upper ? 0 : 1), 0, columns_) * setup_.element_bytes;
-        const int64_t kept = setup_.upper ? split : 0;
-        const int64_t kept_bytes = setup_.upper ? row_bytes - split : split;
-        if (from != to) std::memcpy(to + kept, from + kept, kept_bytes);
-        std::memset(to + (setup_.upper ? 0 : split), 0, row_bytes - kept_bytes);
-        if (++row == rows_) row = 0;
-      }
+      cut(frame.input<std::byte>(0), frame.output<std::byte>(), diagonal, begin, end);
     });
   }
 
  private:
+  static constexpr int64_t kMaskBytes = 4096;
+
+  int64_t row_bytes() const { return columns_ * setup_.element_bytes; }
+
+  void cut(const std::byte* from, std::byte* to, int64_t diagonal, int64_t begin, int64_t end) const {
+    const int64_t bytes = row_bytes();
+    for (int64_t row = begin % rows_; begin < end; ++begin) {
+      const int64_t split = std::clamp<int64_t>(row + diagonal + (setup_.upper ? 0 : 1), 0, columns_) * setup_.element_bytes;
+      const int64_t kept = begin * bytes + (setup_.upper ? split : 0);
+      const int64_t kept_bytes = setup_.upper ? bytes - split : split;
+      if (from != to) std::memcpy(to + kept, from + kept, kept_bytes);
+      std::memset(to + begin * bytes + (setup_.upper ? 0 : split), 0, bytes - kept_bytes);
+      if (++row == rows_) row = 0;
+    }
+  }
+
+  // Many small matrices share a mask of their bits.
+  void mask(const Frame& frame, int64_t diagonal) const {
+    const int64_t rows = kMaskBytes / (rows_ * row_bytes()) * rows_;
+    alignas(64) std::byte bits[kMaskBytes];
+    std::memset(bits, 0xFF, kMaskBytes);
+    cut(bits, bits, diagonal, 0, rows);
+    const TypedFunction& both = *typed_kernels(setup_.target.isa).function(Op::kBitwiseAnd, DType::kUint8, false);
+    const CopyKernels& copying = copy_kernels(setup_.target.isa);
+    share_out(threads_, divide_up(all_rows_, rows), [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin * rows; row < end * rows; row += rows) {
+        map_typed(both,
+                  {.operands = {{frame.input<std::byte>(0) + row * row_bytes()}, {bits}},
+                   .result = {frame.output<std::byte>() + row * row_bytes()},
+                   .columns = std::min(rows, all_rows_ - row) * row_bytes()},
+                  copying);
+      }
+    });
+  }
+
   Setup setup_;
   int threads_;
   int64_t rows_ = 1;
