@@ -130,8 +130,10 @@ TEST(CpuElementwise, ManyShortRows) {
 TEST(CpuElementwise, ManyTinyPlanes) {
   repeat_trials(20, [](VectorTrial& trial) {
     const Shape shape{2, trial.between(100, 900), trial.between(2, 6), trial.between(2, 5)};
-    const Symbol x = trial.op("Sub", {trial.view({2, shape[1], 1, shape[3]}, {0, 1, 2, 3}), trial.input({shape[2], trial.pick<int64_t>({1, shape[3]})})});
-    trial.output(trial.op("Where", {trial.op("Less", {x, operand_for(trial, shape)}), x, operand_for(trial, shape)}));
+    const Symbol x = trial.op("Sub", {trial.view({2, shape[1], 1, shape[3]}, {0, 1, 2, 3}),
+                                      trial.input({shape[2], trial.pick<int64_t>({1, shape[3]})})});
+    trial.output(
+        trial.op("Where", {trial.op("Less", {x, operand_for(trial, shape)}), x, operand_for(trial, shape)}));
     trial.expect(kKernel);
   });
 }

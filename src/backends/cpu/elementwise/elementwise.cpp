@@ -99,7 +99,8 @@ bool lower_linear_quantization(Lowering& lowering, const Target& target, NodeId 
     const int own = lowering.type(value).rank();
     return block == 0 ? own <= std::min(rank, 1) : own == rank && rank < kMaxRank;
   };
-  if (is_parameter(node.inputs[0]) || !has_usual_rank(node.inputs[1]) || !has_usual_rank(node.input(2))) return false;
+  if (is_parameter(node.inputs[0]) || !has_usual_rank(node.inputs[1]) || !has_usual_rank(node.input(2)))
+    return false;
   const DType offset = lowering.type(stored).dtype == DType::kInt32 ? DType::kInt32 : DType::kFloat32;
   ProgramBuilder builder(lowering.graph(), target, result);
   const ProgramBuilder::Source zero_point = node.input(2) == kNone

@@ -142,7 +142,8 @@ class ElementwiseKernel final : public Kernel {
 
   static bool fits(const std::shared_ptr<const Setup>& setup, const Shapes& shapes) {
     const ElementwiseProgram& program = setup->program;
-    return program.blocks.size == 0 || shapes.of(program.output)[program.blocks.axis] % program.blocks.size == 0;
+    return program.blocks.size == 0 ||
+           shapes.of(program.output)[program.blocks.axis] % program.blocks.size == 0;
   }
 
   int64_t scratch_bytes() const { return threads_ * worker_bytes(); }
@@ -206,7 +207,8 @@ Nest ElementwiseKernel::nest_for(std::span<const Dims> inputs, const Dims& outpu
 void ElementwiseKernel::bind(std::span<const Dims> inputs, std::span<const Dims> outputs) {
   const Setup& setup = *setup_;
   nest_ = nest_for(inputs, outputs[0]);
-  // A tile lies in one plane. Where those are tiny, as between pairs of boxes, a long outer axis becomes the rows.
+  // A tile lies in one plane. Where those are tiny, as between pairs of boxes, a long outer axis becomes the
+  // rows.
   if (nest_.rows() <= kFewRows && nest_.rows() * nest_.columns() <= kTinyPlane) {
     for (size_t axis = nest_.sizes().size() - 2; axis-- > 0;) {
       if (nest_.sizes()[axis] < 4 * nest_.rows()) continue;

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kMostOperands = 3;
 constexpr int64_t kWidest = 8;
-// Short rows are copied into one run of up to kPacked elements, which costs less than finishing part of a block,
-// or filling one, for each.
+// Short rows are copied into one run of up to kPacked elements, which costs less than finishing part of a
+// block, or filling one, for each.
 constexpr int64_t kShortRow = 64;
 constexpr int64_t kPacked = 512;
 
@@ -111,7 +111,8 @@ class Mapper {
 
   void run(std::byte* to, int64_t count) {
     const int64_t whole = count / kBlockElements * kBlockElements;
-    // The last block overlaps the one before it. If that one overwrites an operand, it goes first, to a buffer.
+    // The last block overlaps the one before it. If that one overwrites an operand, it goes first, to a
+    // buffer.
     const int64_t last = std::min(count, kBlockElements);
     const bool is_buffered = whole < count && (whole == 0 || std::ranges::count(run_.operands, to) > 0);
     if (is_buffered) run_block(count - last, last, blocks_[kMostOperands]);
@@ -132,7 +133,8 @@ class Mapper {
     TypedRun part{.operands = {}, .masks = {}, .result = to, .count = count, .divides_by_zero = &failed_};
     for (int i = 0; i < operands_; ++i) {
       const int bytes = function_.operand_bytes[i];
-      const std::byte* from = static_cast<const std::byte*>(run_.operands[i]) + (first & run_.masks[i]) * bytes;
+      const std::byte* from =
+          static_cast<const std::byte*>(run_.operands[i]) + (first & run_.masks[i]) * bytes;
       part.operands[i] = from;
       part.masks[i] = run_.masks[i];
       if (run_.masks[i] == 0 || count == kBlockElements) continue;
@@ -155,9 +157,12 @@ class Mapper {
 
 bool map_typed(const TypedFunction& function, const MappingOf<void>& mapping, const CopyKernels& copying) {
   Mapper mapper(function, mapping);
-  const auto has_one_for_each_row = [](const TileOperandOf<void>& operand) { return operand.repeats && operand.stride != 0; };
+  const auto has_one_for_each_row = [](const TileOperandOf<void>& operand) {
+    return operand.repeats && operand.stride != 0;
+  };
   if (mapping.rows > 1 && mapping.columns <= kShortRow &&
-      (mapping.columns % kBlockElements != 0 || std::ranges::any_of(mapping.operands, has_one_for_each_row))) {
+      (mapping.columns % kBlockElements != 0 ||
+       std::ranges::any_of(mapping.operands, has_one_for_each_row))) {
     mapper.packed(copying);
   } else {
     mapper.by_rows();

@@ -100,8 +100,8 @@ MARQUET_INLINE Half convert_half(float x) {
 }
 #endif
 
-// Keeps a float32's precision, and sets its last bit if that loses any. Rounding to float16 from there gives what
-// rounding at once would.
+// Keeps a float32's precision, and sets its last bit if that loses any. Rounding to float16 from there gives
+// what rounding at once would.
 MARQUET_INLINE float rounded_to_odd(double x) {
   constexpr uint64_t kLost = (uint64_t{1} << 29) - 1;
   const auto bits = bits_as<uint64_t>(x);
@@ -126,7 +126,8 @@ MARQUET_INLINE void convert_block(const From* from, To* to) {
 
 template <class From, class To>
 void cast_halves(const TypedRun& run) {
-  Signature<To, From>::for_each_block(run, [](int64_t, To* to, const From* from) MARQUET_INLINE_LAMBDA { convert_block(from, to); });
+  Signature<To, From>::for_each_block(
+      run, [](int64_t, To* to, const From* from) MARQUET_INLINE_LAMBDA { convert_block(from, to); });
 }
 
 #if defined(__AVX2__)
@@ -256,7 +257,8 @@ const TypedFunction* cast_of(DType from, DType to) {
       kCasts<int64_t, Truth, uint8_t, uint16_t, int32_t, float, double>, kCasts<uint64_t, float, double>,
       kCasts<Half, float>, kCasts<BrainFloat, float>,
       kCasts<float, Truth, uint8_t, int8_t, uint16_t, int16_t, int32_t, int64_t, Half, BrainFloat, double>,
-      kCasts<double, Truth, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, Half, float>);
+      kCasts<double, Truth, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t, int64_t, Half,
+             float>);
 }
 
 template <class T>

@@ -44,7 +44,8 @@ class TriangleKernel final : public Kernel {
   void run(const Frame& frame) const override {
     const int64_t diagonal =
         std::clamp(frame.input_count > 1 ? setup_.number(frame, 0) : 0, -rows_, columns_);
-    if (rows_ * row_bytes() <= kMaskBytes && all_rows_ * row_bytes() > 2 * kMaskBytes) return mask(frame, diagonal);
+    if (rows_ * row_bytes() <= kMaskBytes && all_rows_ * row_bytes() > 2 * kMaskBytes)
+      return mask(frame, diagonal);
     share_out(threads_, all_rows_, [&](int64_t begin, int64_t end, int) {
       cut(frame.input<std::byte>(0), frame.output<std::byte>(), diagonal, begin, end);
     });
@@ -58,7 +59,8 @@ class TriangleKernel final : public Kernel {
   void cut(const std::byte* from, std::byte* to, int64_t diagonal, int64_t begin, int64_t end) const {
     const int64_t bytes = row_bytes();
     for (int64_t row = begin % rows_; begin < end; ++begin) {
-      const int64_t split = std::clamp<int64_t>(row + diagonal + (setup_.upper ? 0 : 1), 0, columns_) * setup_.element_bytes;
+      const int64_t split =
+          std::clamp<int64_t>(row + diagonal + (setup_.upper ? 0 : 1), 0, columns_) * setup_.element_bytes;
       const int64_t kept = begin * bytes + (setup_.upper ? split : 0);
       const int64_t kept_bytes = setup_.upper ? bytes - split : split;
       if (from != to) std::memcpy(to + kept, from + kept, kept_bytes);
@@ -73,7 +75,8 @@ class TriangleKernel final : public Kernel {
     alignas(64) std::byte bits[kMaskBytes];
     std::memset(bits, 0xFF, kMaskBytes);
     cut(bits, bits, diagonal, 0, rows);
-    const TypedFunction& both = *typed_kernels(setup_.target.isa).function(Op::kBitwiseAnd, DType::kUint8, false);
+    const TypedFunction& both =
+        *typed_kernels(setup_.target.isa).function(Op::kBitwiseAnd, DType::kUint8, false);
     const CopyKernels& copying = copy_kernels(setup_.target.isa);
     share_out(threads_, divide_up(all_rows_, rows), [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin * rows; row < end * rows; row += rows) {
