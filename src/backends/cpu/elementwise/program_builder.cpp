@@ -1,5 +1,7 @@
 #include "backends/cpu/elementwise/program_builder.hpp"
 
+#include <algorithm>
+
 #include "graph/convert.hpp"
 
 namespace marquet::cpu {

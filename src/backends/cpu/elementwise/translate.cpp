@@ -2,6 +2,7 @@
 
 #include "backends/cpu/elementwise/translate.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/elementwise/program_builder.hpp"

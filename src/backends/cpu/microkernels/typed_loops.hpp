@@ -9,12 +9,14 @@
 #include "backends/cpu/microkernels/typed.hpp"
 
 // Heads a loop over a block, in which no turn reads what another writes.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #if defined(__clang__)
-#define MARQUET_FOR_BLOCK(i) for (int i = 0; (i) < kBlockElements; ++(i))
+#define MARQUET_FOR_BLOCK(i) for (int i = 0; i < kBlockElements; ++i)
 #else
 #define MARQUET_FOR_BLOCK(i) \
-  _Pragma("GCC ivdep") _Pragma("GCC unroll 4") for (int i = 0; (i) < kBlockElements; ++(i))
+  _Pragma("GCC ivdep") _Pragma("GCC unroll 4") for (int i = 0; i < kBlockElements; ++i)
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 
