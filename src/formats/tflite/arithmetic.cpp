@@ -336,10 +336,8 @@ void multinomial(Call& call) {
   const ValueId sums =
       call.op(Op::kCumSum, {call.op(Op::kSoftmax, {logits}), call.builder.scalar(DType::kInt64, 1)});
   const ValueId limits = call.op(Op::kDiv, {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});
-  const ValueId shape = call.join({call.sizes(logits, 0, 1), call.list(1), call.ints({1})});
-  const ValueId reached = call.op(Op::kGreaterOrEqual, {random_numbers(call, shape, "uniform"),
-                                                        call.op(Op::kUnsqueeze, {limits, call.ints({1})})});
-  call.emit(Op::kReduceSum, {call.cast(reached, call.declared().dtype), call.ints({2})}, {{"keepdims", 0}});
+  const ValueId draws = random_numbers(call, call.join({call.sizes(logits, 0, 1), call.list(1)}), "uniform");
+  call.set(call.cast(call.op(Op::kSpare16, {limits, draws}), call.declared().dtype));
 }
 
 // A real transform along the last axis, and then a complex one along the axis before.
