@@ -83,6 +83,11 @@ def test_inverse(shape):
     check("Inverse", [x.astype(np.float64)], tolerance=1e-13)
 
 
+@pytest.mark.parametrize("different", [300, 20000])
+def test_unique_with_few_and_many_values(different):
+    check("Unique", [integers(np.int32, 20000, low=0, high=different).astype(np.float32)], "y places counts")
+
+
 def test_time_warping():
     for costs in (normal(7, 30), normal(1, 9, 4), normal(1, 1), normal(12, 15).round()):
         check("DynamicTimeWarping", [costs])

@@ -261,6 +261,37 @@ void sort_slices(const int64_t* keys, const AroundAxis& around, std::span<KeyedP
   }
 }
 
+// Numbers single keys in the order in which they first come, through a hash table. It gives up where there
+// are many different ones, or many collide, since sorting is then quicker.
+bool number_few_keys(std::span<const int64_t> keys, Ints& firsts, Ints& inverse, Ints& counts) {
+  constexpr int kMostBits = 15;
+  constexpr int64_t kSlotsForEach = 4;
+  constexpr int64_t kMostProbes = 24;
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  const int bits = std::min<int>(std::bit_width(keys.size()) + 2, kMostBits);
+  std::vector<int16_t> slots(size_t{1} << bits, -1);
+  Ints found;
+  for (int64_t place = 0; place < std::ssize(keys); ++place) {
+    const auto key = static_cast<uint64_t>(keys[place]);
+    size_t slot = (key ^ key >> 32) * kGoldenRatio >> (64 - bits);
+    for (int64_t probes = 0; slots[slot] >= 0 && found[slots[slot]] != keys[place]; ++probes) {
+      if (probes == kMostProbes) return false;
+      slot = (slot + 1) & (slots.size() - 1);
+    }
+    if (slots[slot] < 0) {
+      if (std::ssize(found) * kSlotsForEach >= std::ssize(slots)) return false;
+      slots[slot] = static_cast<int16_t>(found.size());
+      found.push_back(keys[place]);
+      firsts.push_back(place);
+      counts.push_back(0);
+    }
+    ++counts[slots[slot]];
+    if (!inverse.empty()) inverse[place] = slots[slot];
+  }
+  count_work(std::ssize(keys));
+  return true;
+}
+
 void evaluate_unique(DynamicEvaluation& call) {
   const Tensor& input = call.inputs[0];
   const Slices slices(call.node, input.shape());
@@ -268,6 +299,18 @@ void evaluate_unique(DynamicEvaluation& call) {
   const Tensor key_memory = call.allocate(DType::kInt64, {input.count()});
   int64_t* keys = key_memory.mutable_data<int64_t>().data();
   order_keys(input.dtype(), input.address(), input.count(), keys);
+  Ints firsts;
+  Ints inverse(call.outputs.size() > 2 ? around.length : 0);
+  Ints counts;
+  const auto finish = [&] {
+    call.outputs[0] = slices.pick(call, firsts);
+    set_list(call, 1, firsts);
+    set_list(call, 2, inverse);
+    set_list(call, 3, counts);
+  };
+  if (call.node.integer("sorted") == 0 && around.outer * around.inner == 1 &&
+      number_few_keys(std::span(keys, around.length), firsts, inverse, counts))
+    return finish();
   const Tensor order_memory = call.allocate(DType::kInt64, {around.length, 2});
   const Tensor spare_memory = call.allocate(DType::kInt64, {around.length, 2});
   const std::span order(static_cast<KeyedPlace*>(order_memory.address()), around.length);
@@ -280,9 +323,8 @@ void evaluate_unique(DynamicEvaluation& call) {
     if (order[at].key != 0) groups.push_back({order[at].place, at});
   }
   if (call.node.integer("sorted") == 0) sort_by_key(groups.data(), std::ssize(groups), spare, true);
-  Ints firsts(groups.size());
-  Ints inverse(call.outputs.size() > 2 ? around.length : 0);
-  Ints counts(groups.size());
+  firsts.resize(groups.size());
+  counts.resize(groups.size());
   for (size_t group = 0; group < groups.size(); ++group) {
     firsts[group] = groups[group].key;
     if (inverse.empty()) continue;
@@ -292,10 +334,7 @@ void evaluate_unique(DynamicEvaluation& call) {
     } while (++at < around.length && order[at].key == 0);
     counts[group] = at - groups[group].place;
   }
-  call.outputs[0] = slices.pick(call, firsts);
-  set_list(call, 1, firsts);
-  set_list(call, 2, inverse);
-  set_list(call, 3, counts);
+  finish();
 }
 
 constexpr OpDef kOps[] = {
