@@ -26,7 +26,8 @@ struct Hashed {
   ValueId history;  // How many of them a state holds.
 };
 
-Hashed hash_ngrams(Call& call, ValueId ids, const Hashing& given) {
+// The ids are batch x length. The hashes of a ragged batch come without its padding.
+Hashed hash_ngrams(Call& call, ValueId ids, const Hashing& given, const RaggedBatch* ragged = nullptr) {
   // Each order takes a few nodes.
   constexpr int64_t kLongest = 64;
   const int64_t longest = call.int_attribute("max_ngram_size");
@@ -65,12 +66,14 @@ Hashed hash_ngrams(Call& call, ValueId ids, const Hashing& given) {
       cut_where(call.op(Op::kNot, {call.op(Op::kEqual, {shifted(segments, shift), given.segments})}));
     mix = call.op(Op::kBitwiseXor,
                   {mix, term(is_cut == kNone ? earlier : call.where(is_cut, filler, earlier), shift)});
-    mixes.push_back(call.unsqueeze(mix, {2, 3}));
+    mixes.push_back(
+        call.reshape(ragged != nullptr ? ragged->joined(call.unsqueeze(mix, {2})) : mix, {1, 1, -1}));
   }
+  // With the tokens innermost, each divisor serves a long run, which is several times as quick.
   const ValueId hashes =
-      call.op(Op::kMod, {call.concat(mixes, 2), call.reshape(given.moduli, {longest - 1, heads})});
-  const ValueId flat =
-      reshaped_to(call, hashes, {call.shape(ids), call.integers({checked_mul(longest - 1, heads)})});
+      call.op(Op::kMod, {call.concat(mixes), call.reshape(given.moduli, {longest - 1, heads, 1})});
+  const ValueId rows = call.transpose(call.op(Op::kFlatten, {hashes}, {{"axis", int64_t{2}}}), {1, 0});
+  const ValueId flat = reshaped_to(call, rows, {call.shape(call.input(0)), call.size(rows, 1)});
   return {.hashes = call.add(flat, given.offsets), .ids = all, .history = history};
 }
 
@@ -94,10 +97,9 @@ Values ragged_hash_mapping(Call& call) {
   const RaggedBatch batch(call, call.input(3));
   Hashing given = hashing_inputs(call, 4);
   if (given.segments != kNone) given.segments = batch.padded(given.segments);
-  const Hashed hashed = hash_ngrams(call, batch.padded(call.input(0)), given);
+  const Hashed hashed = hash_ngrams(call, batch.padded(call.input(0)), given, &batch);
   const ValueId kept = call.add(batch.lengths(), call.range(hashed.history));
-  return {batch.joined(hashed.hashes),
-          call.op(Op::kGatherElements, {hashed.ids, kept}, {{"axis", int64_t{1}}})};
+  return {hashed.hashes, call.op(Op::kGatherElements, {hashed.ids, kept}, {{"axis", int64_t{1}}})};
 }
 
 constexpr Converter kConverters[] = {
