@@ -21,7 +21,7 @@ def prompts(batch):
 
 
 def search(op, operands, attributes, **more):
-    outputs = "ids" if op == "GreedySearch" else "ids scores"
+    outputs = "ids scores" if "Beam" in op else "ids"
     return one_node(f"com.microsoft.{op}", operands, outputs, open_sizes=True, **attributes, **more)
 
 
@@ -31,17 +31,31 @@ def masks(batch):
     return Fed(vocabulary), Fed(first)
 
 
+def assert_agrees_up_to_the_end(proto, feeds):
+    (actual,), (expected,) = run(proto, feeds), peer_session(proto).run(None, feeds)
+    # The peer writes nothing after the turn in which the last sequence ends, and its end is padding.
+    written = np.flatnonzero((actual != PAD).any(0))[-1] + 2
+    assert actual.shape == expected.shape
+    assert_close(actual[:, :written], expected[:, :written])
+
+
 @pytest.mark.parametrize("restricted", [False, True])
 def test_greedy_search(restricted):
     operands = [prompts(3), one(16), *([one(9), one(1.5), *masks(3)] if restricted else [])]
     attributes = generation_attributes("gpt", SIZES)
     more = {"no_repeat_ngram_size": 2, "init_decoder": attributes["decoder"]} if restricted else {}
     proto, feeds = search("GreedySearch", operands, attributes, **more)
-    (actual,), (expected,) = run(proto, feeds), peer_session(proto).run(None, feeds)
-    # The peer writes nothing after the turn in which the last sequence ends, and its end is padding.
-    written = np.flatnonzero((actual != PAD).any(0))[-1] + 2
-    assert actual.shape == expected.shape
-    assert_close(actual[:, :written], expected[:, :written])
+    assert_agrees_up_to_the_end(proto, feeds)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"top_p": 1.0}, {"top_p": 0.7, "temperature": 1.5}, {"top_p": 0.1, "min_tokens_to_keep": 3}]
+)
+def test_sampling(settings):
+    operands = [prompts(3), one(16), one(12), one(1.1), None, None, None, None, one(5)]
+    proto, feeds = search("Sampling", operands, generation_attributes("gpt", SIZES), **settings)
+    for seed in (0, 123456):
+        assert_agrees_up_to_the_end(proto, {**feeds, "x8": np.int32([seed])})
 
 
 @pytest.mark.parametrize(

@@ -261,12 +261,14 @@ def generation(n: int) -> Iterator[Trial]:
     search = length, length, given([4], I32), given([1], I32), given([1.0]), given([1.0])
     for name, kind, inputs in (
         ("GreedySearch", "gpt", (ids, length, length)),
+        ("Sampling", "gpt", (ids, length, length)),
         ("BeamSearch", "gpt", (ids, *search)),
         ("WhisperBeamSearch", "whisper", (normal(n, 100, sizes.width), *search)),
     ):
 
         def build(name: str = name, kind: str = kind, inputs: Any = inputs) -> tuple[bytes, Tensors]:
-            return ms(name, *inputs, **generation_attributes(kind, sizes)).build()
+            nucleus = {"top_p": 0.1} if name == "Sampling" else {}
+            return ms(name, *inputs, **nucleus, **generation_attributes(kind, sizes)).build()
 
         yield Trial(describe(f"com.microsoft.{name}", inputs, {}), build)
 

@@ -1,11 +1,33 @@
 #include "formats/onnx/token_scores.hpp"
 
+#include <algorithm>
 #include <limits>
 
 namespace marquet::onnx {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Park and Miller's generator, which ONNX Runtime draws from on Linux. Its n-th number is the seed times a
+// factor to the n-th power, so it needs no state. The result is from 0 to 1.
+ValueId minimal_standard(Composer& graph, ValueId seed, ValueId n) {
+  constexpr int64_t kModulus = INT32_MAX;
+  constexpr int64_t kRadix = 256;
+  constexpr int kDigits = 4;
+  const auto rest = [&](ValueId x, int64_t divisor) {
+    return graph.op(Op::kMod, {x, graph.integer(divisor)});
+  };
+  ValueId number = graph.op(Op::kMax, {rest(seed, kModulus), graph.integer(1)});
+  int64_t factor = 16807;
+  for (int digit = 0; digit < kDigits; ++digit) {
+    Ints powers{1};
+    while (std::ssize(powers) < kRadix) powers.push_back(powers.back() * factor % kModulus);
+    factor = powers.back() * factor % kModulus;
+    number = rest(graph.mul(number, graph.gather(graph.integers(powers), rest(n, kRadix))), kModulus);
+    n = graph.div(n, graph.integer(kRadix));
+  }
+  return graph.scaled(graph.cast(number, DType::kFloat64), 1.0 / kModulus);
+}
 
 }  // namespace
 
@@ -36,6 +58,35 @@ ValueId penalize_repeats(Composer& graph, ValueId scores, ValueId ids, ValueId p
   const ValueId lowered = graph.where(graph.op(Op::kLess, {given, graph.scalar_like(given, 0)}),
                                       graph.mul(given, penalty), graph.div(given, penalty));
   return graph.op(Op::kScatterElements, {scores, ids, lowered}, along_rows);
+}
+
+ValueId keep_likeliest(Composer& graph, ValueId scores, double share, int64_t least, double filler) {
+  const ValueId vocabulary = graph.size(scores, 1);
+  const Values sorted = graph.op_with_outputs(2, Op::kTopK, {scores, vocabulary});
+  const ValueId before = graph.op(Op::kCumSum, {graph.op(Op::kSoftmax, {sorted[0]}), graph.integer(1)},
+                                  {{"exclusive", int64_t{1}}});
+  const ValueId is_kept = graph.op(
+      Op::kOr, {graph.op(Op::kLess, {before, graph.scalar_like(before, share)}),
+                graph.op(Op::kLess, {graph.range(vocabulary), graph.integer(std::max<int64_t>(least, 1))})});
+  return graph.op(Op::kScatterElements,
+                  {scores, sorted[1], graph.where(is_kept, sorted[0], graph.scalar_like(scores, filler))},
+                  {{"axis", int64_t{1}}});
+}
+
+ValueId draw_tokens(Composer& graph, ValueId scores, ValueId seed, ValueId turn) {
+  const ValueId rows = graph.size(scores, 0);
+  // ONNX Runtime makes a draw from two numbers, of which the second gives the leading digits.
+  const ValueId places =
+      graph.scaled(graph.shifted(graph.add(graph.range(rows), graph.mul(turn, rows)), 1), 2);
+  const ValueId sums = graph.op(
+      Op::kCumSum, {graph.cast(graph.op(Op::kSoftmax, {scores}), DType::kFloat64), graph.integer(1)});
+  const ValueId total = graph.gather(sums, graph.integers({-1}), 1);
+  const ValueId draws = graph.mul(graph.unsqueeze(minimal_standard(graph, seed, places), {1}), total);
+  const ValueId tokens =
+      graph.reduce(Op::kReduceSum, graph.cast(graph.op(Op::kLessOrEqual, {sums, draws}), DType::kInt64),
+                   graph.integers({1}));
+  return ban(graph, scores,
+             graph.op(Op::kNot, {graph.op(Op::kEqual, {graph.range(graph.size(scores, 1)), tokens})}));
 }
 
 ValueId follow_timestamps(Composer& graph, ValueId scores, ValueId ids, const WhisperTokens& tokens) {

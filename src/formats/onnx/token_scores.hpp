@@ -15,6 +15,14 @@ ValueId ban_repeated_ngrams(Composer& graph, ValueId scores, ValueId ids, int64_
 // A penalty above 1 lowers the score of each token that has come before.
 ValueId penalize_repeats(Composer& graph, ValueId scores, ValueId ids, ValueId penalty);
 
+// Keeps the fewest tokens whose probabilities reach `share`, but at least `least` of them. The others get the
+// score `filler`.
+ValueId keep_likeliest(Composer& graph, ValueId scores, double share, int64_t least, double filler);
+
+// Draws a token for each row by the softmax of its scores, and leaves it the only one that is not banned. The
+// draws follow from the seed and from `turn`, which counts from 0.
+ValueId draw_tokens(Composer& graph, ValueId scores, ValueId seed, ValueId turn);
+
 struct WhisperTokens {
   int64_t end;
   int64_t first_timestamp;  // All later ids are timestamps too.

@@ -23,6 +23,7 @@ enum Fixed : uint8_t {
   kFirstTokenMask,
   kFollowsTimestamps,
   kTemperature,
+  kSeed,  // Only for sampling.
   kPromptLength,
   // The rest have a row for each beam.
   kPromptMask,  // The encoder's, if there is one.
@@ -94,6 +95,18 @@ class Generation {
     fixed_[kVocabularyMask] = call_.optional_input(first);
     fixed_[kFirstTokenMask] = call_.optional_input(first + 1);
     fixed_[kPromptMask] = call_.optional_input(first + 2);
+  }
+
+  void sample(size_t seed_input) {
+    call_.refuse_unless_zero("custom");
+    // It applies only with a mask, which is refused.
+    call_.disregard("presence_penalty");
+    set_integer(kSeed, seed_input);
+    if (fixed_[kSeed] == kNone) fixed_[kSeed] = call_.integer(0);
+    fixed_[kTemperature] = call_.floats({call_.float_attribute("temperature", 1)});
+    top_p_ = call_.float_attribute("top_p", 0);
+    least_kept_ = call_.int_attribute("min_tokens_to_keep", 0);
+    filler_ = call_.float_attribute("filter_value", -1e20);
   }
 
   // `prompts` are the decoder's in an encoder-decoder model, or kNone.
@@ -323,6 +336,10 @@ class Generation {
       const ValueId is_set = graph.op(Op::kGreater, {temperature, graph.scalar_like(temperature, 0)});
       scores = graph.div(scores, graph.where(is_set, temperature, graph.scalar_like(temperature, 1)));
     }
+    if (fixed[kSeed] != kNone) {
+      if (top_p_ < 1) scores = keep_likeliest(graph, scores, top_p_, least_kept_, filler_);
+      return draw_tokens(graph, scores, fixed[kSeed], graph.sub(length, fixed[kPromptLength]));
+    }
     if (type_ != ModelType::kWhisper || fixed[kFollowsTimestamps] == kNone) return scores;
     if (whisper_.first_timestamp <= 0)
       unsupported("logits_processor without a beginning_timestamp_token_id is not supported");
@@ -341,6 +358,9 @@ class Generation {
   bool stops_early_;
   bool shares_buffers_;  // Whether the caches are of a fixed size, with a count of their entries beside them.
   WhisperTokens whisper_{};
+  double top_p_ = 1;
+  int64_t least_kept_ = 0;
+  double filler_ = 0;
   Values fixed_ = Values(kCrossCaches, kNone);
   ValueId rows_ = kNone;  // The item that each row belongs to.
 };
@@ -357,6 +377,7 @@ Values greedy_search(Call& call) {
   generation.set_integer(kMinLength, 2);
   generation.set_real(kRepetitionPenalty, 3);
   generation.set_masks(4);
+  if (call.name() == "Sampling") generation.sample(8);
   return generation.convert(kNone, kNone);
 }
 
@@ -380,6 +401,7 @@ Values beam_search(Call& call) {
 constexpr Converter kConverters[] = {
     {"com.microsoft.BeamSearch", beam_search},
     {"com.microsoft.GreedySearch", greedy_search},
+    {"com.microsoft.Sampling", greedy_search},
     {"com.microsoft.WhisperBeamSearch", beam_search},
 };
 
