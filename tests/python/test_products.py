@@ -75,8 +75,14 @@ def test_random_equations(open_sizes):
 
 
 def test_open_sizes_that_disagree_are_an_error():
-    for equation, shapes in {"ij,jk": [(2, 3), (4, 2)], "ii->i": [(2, 3)], "ij,ij->ij": [(2, 3), (2, 4)]}.items():
-        proto, feeds = one_node("Einsum", [Fed(normal(*s)) for s in shapes], open_sizes=True, equation=equation)
+    for equation, shapes in {
+        "ij,jk": [(2, 3), (4, 2)],
+        "ii->i": [(2, 3)],
+        "ij,ij->ij": [(2, 3), (2, 4)],
+    }.items():
+        proto, feeds = one_node(
+            "Einsum", [Fed(normal(*s)) for s in shapes], open_sizes=True, equation=equation
+        )
         with pytest.raises(Exception, match="broadcast"):
             load(proto).run(feeds)
 
@@ -145,7 +151,9 @@ def test_wide_gemm(dtype, bias):
     random = np.random.default_rng(4)
     a, b, c = (numbers(random, dtype, shape) for shape in [(13, 270), (270, 21), bias])
     for flips in np.ndindex(2, 2):
-        left, right = (np.ascontiguousarray(x.T) if flip else x for x, flip in zip((a, b), flips, strict=True))
+        left, right = (
+            np.ascontiguousarray(x.T) if flip else x for x, flip in zip((a, b), flips, strict=True)
+        )
         for operands in ([left, right, c], [left, Fed(right), Fed(c)]):
             proto, feeds = one_node("Gemm", operands, transA=flips[0], transB=flips[1])
             assert_equal_or_close(load(proto).run(feeds)["y"], a @ b + c)
@@ -172,7 +180,9 @@ def test_determinants(dtype, cpu_options):
         matrices[3, -1, 0] = expected[3] = np.nan
         proto, feeds = one_node("Det", [matrices])
         loaded = load(proto, **cpu_options)
-        np.testing.assert_allclose(loaded.run(feeds)["y"], expected, rtol=1e-6 if dtype is np.float32 else 1e-9)
+        np.testing.assert_allclose(
+            loaded.run(feeds)["y"], expected, rtol=1e-6 if dtype is np.float32 else 1e-9
+        )
     assert kernels_of(loaded, feeds)[0].startswith("determinant")
 
 
@@ -195,7 +205,9 @@ def test_an_integer_bias_is_fused(op, x, w, bias, attributes, scaled):
     if scaled:
         nodes += [node("Cast", "t", "u", to=1), node("Mul", "u scale", "v"), node("Relu", "v", "y")]
     feeds = {"x": integers(np.uint8, *x), "b": integers(np.int32, *bias, low=-(10**6), high=10**6)}
-    proto = model(nodes, feeds, "y", {"w": integers(np.uint8, *w), "zero": np.uint8(77), "scale": np.float32(0.01)})
+    proto = model(
+        nodes, feeds, "y", {"w": integers(np.uint8, *w), "zero": np.uint8(77), "scale": np.float32(0.01)}
+    )
     assert_agrees(proto, feeds)
     assert len([name for name in kernels_of(load(proto), feeds) if name != "copy"]) == 1
 

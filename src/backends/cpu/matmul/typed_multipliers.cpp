@@ -18,7 +18,7 @@ const TypedKernels& kernels_for(Isa cap, DType dtype) {
 
 class TypedMultiplier final : public Multiplier {
  public:
-  TypedMultiplier(Isa cap, DType dtype, bool packs, std::shared_ptr<const void> weights = nullptr)
+  TypedMultiplier(Isa cap, DType dtype, bool packs, const std::shared_ptr<const void>& weights = nullptr)
       : Multiplier(traits_of(cap, dtype, packs, weights != nullptr), weights),
         kernels_(kernels_for(cap, dtype)),
         shift_(std::countr_zero(static_cast<unsigned>(dtype_size(dtype)))),

@@ -58,7 +58,7 @@ MARQUET_INLINE void put(const TypedProduct& p, int64_t matrix, int64_t row, int6
 // column. A kDepth of 0 stands for any.
 template <class T, class V, int kCount, int kDepth = 0>
 __attribute__((noinline)) int64_t multiply_strips(const TypedProduct& given, int64_t first) {
-  constexpr int64_t kEach = sizeof(V) / sizeof(T);
+  constexpr int64_t kEach = sizeof(V) / sizeof(T);  // NOLINT(bugprone-sizeof-expression): V may be T.
   const TypedProduct p = given;
   const int64_t end = p.columns - (p.columns - first) % (kCount * kEach);
   for (int64_t matrix = 0; matrix < p.count; ++matrix) {
