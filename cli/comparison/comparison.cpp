@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "tensors.hpp"
 #include "terminal.hpp"
 #include "text.hpp"
 
@@ -39,6 +40,8 @@ Comparison::Comparison(const Arguments& arguments) : tolerances_(arguments.compa
     const Model tested = Model::load(arguments.model, arguments.options);
     const Model other = Model::load(arguments.model, arguments.compare.against);
     inputs_ = read_or_make_inputs(tested, arguments);
+    for (const auto& [name, tensor] : inputs_)
+      has_missing_values_ |= std::ranges::any_of(numbers_of(tensor), [](double x) { return std::isnan(x); });
     tested_outputs_ = tested.run(bindings_of(inputs_));
     other_outputs_ = other.run(bindings_of(inputs_));
   }
@@ -54,8 +57,9 @@ Comparison::Comparison(const Arguments& arguments) : tolerances_(arguments.compa
 
 ComparedTensor Comparison::compared(const std::string& name, const Tensor& tested,
                                     const Tensor& other) const {
-  ComparedTensor row{
-      .tensor = name, .is_quantized = graph_->is_quantized(name), .difference = difference_of(tested, other)};
+  ComparedTensor row{.tensor = name,
+                     .is_quantized = graph_->is_quantized(name),
+                     .difference = difference_of(tested, other, has_missing_values_)};
   if (const auto maker = makers_.find(name); maker != makers_.end()) {
     row.node = graph_->nodes()[maker->second].name;
     row.op = graph_->nodes()[maker->second].op;

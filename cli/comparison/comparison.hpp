@@ -57,6 +57,7 @@ class Comparison {
 
   const CompareArguments& tolerances_;
   Tensors inputs_;
+  bool has_missing_values_ = false;  // The inputs hold a NaN.
   Outputs tested_outputs_;
   Outputs other_outputs_;
   std::optional<Dissection> graph_;

@@ -9,7 +9,7 @@
 
 namespace marquet::cli {
 
-Difference difference_of(const Tensor& tested, const Tensor& other) {
+Difference difference_of(const Tensor& tested, const Tensor& other, bool allows_nan) {
   const std::vector<double> a = numbers_of(tested);
   const std::vector<double> b = numbers_of(other);
   if (tested.shape() != other.shape() || a.size() != b.size())
@@ -19,6 +19,7 @@ Difference difference_of(const Tensor& tested, const Tensor& other) {
   bool tested_has_nan = false;
   bool other_has_nan = false;
   for (size_t i = 0; i < a.size(); ++i) {
+    if (allows_nan && std::isnan(a[i]) && std::isnan(b[i])) continue;
     tested_has_nan |= std::isnan(a[i]);
     other_has_nan |= std::isnan(b[i]);
     if (std::isfinite(b[i])) difference.largest_value = std::max(difference.largest_value, std::abs(b[i]));

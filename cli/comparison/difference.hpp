@@ -15,7 +15,8 @@ struct Difference {
   double share() const { return largest == 0 ? 0 : largest / largest_value; }
 };
 
-Difference difference_of(const Tensor& tested, const Tensor& other);
+// With `allows_nan`, NaNs are no flaw if both sides have them in the same places.
+Difference difference_of(const Tensor& tested, const Tensor& other, bool allows_nan = false);
 
 // The tensor as other rounding might have left it: floats move up or down by this share of themselves, and
 // some quantised elements by a step. Other integers stay.

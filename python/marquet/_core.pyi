@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-# Name, type, sizes, axis names, scales, zero points, the quantised axis, kind, item type, key type and labels.
+# Name, type, sizes, axis names, scales, zero points, the quantised axis, kind, item and key types, labels.
 InfoRow: TypeAlias = tuple[
     str,
     np.dtype[Any],

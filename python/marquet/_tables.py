@@ -95,8 +95,8 @@ class TableReader:
         width = (info.shape or ())[1]
         if not headings or (isinstance(width, int) and width != len(headings)):
             raise InvalidInput(
-                f'input "{info.name}" takes {width or "some"} columns, in the order they stand, but the table '
-                f"has {len(headings)}: {_listed(headings)}"
+                f'input "{info.name}" takes {width or "some"} columns, in the order they stand, but the '
+                f"table has {len(headings)}: {_listed(headings)}"
             )
         return {info.name: np.stack([_column(table[name], name, info) for name in headings], axis=1)}
 
@@ -111,7 +111,7 @@ def _is_vector(value: Any) -> bool:
         return value.ndim == 1
     if isinstance(value, list | tuple):
         return not value or not isinstance(value[0], list | tuple | np.ndarray)
-    return hasattr(value, "to_numpy") and getattr(value, "ndim", 1) == 1 and not hasattr(value, "columns")
+    return hasattr(type(value), "to_numpy") and not hasattr(type(value), "columns")
 
 
 def headings_of(table: Any) -> list[Any] | None:
@@ -119,7 +119,7 @@ def headings_of(table: Any) -> list[Any] | None:
     if isinstance(table, np.ndarray):
         return None if table.dtype.names is None else list(table.dtype.names)
     for attribute in ("column_names", "columns"):  # PyArrow's `columns` are the data.
-        if hasattr(table, attribute):
+        if hasattr(type(table), attribute):  # A DataFrame's own attributes include its columns.
             return list(getattr(table, attribute))
     return None
 
@@ -180,11 +180,12 @@ def _column(values: Any, heading: object, info: TensorInfo) -> NDArray[Any]:
         array = np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     elif isinstance(values, list | tuple):
         array = np.array(values, object) if takes_text else _array_of_numbers(values)
-    elif hasattr(getattr(values, "type", None), "index_type"):
+    elif hasattr(type(values), "type") and hasattr(values.type, "index_type"):
         # PyArrow would give the missing entries of a dictionary column some category's value.
         array = np.asarray(values.cast(values.type.value_type))
     else:
-        array = np.asarray(values)
+        # NumPy first asks for other protocols, which a pandas Series is slow to deny.
+        array = np.asarray(values.__array__() if hasattr(type(values), "__array__") else values)
     if array.ndim != 1:
         raise InvalidInput(f'column "{heading}" has shape {array.shape}, but must have one value in each row')
     if array.dtype == info.dtype and not takes_text:
@@ -243,24 +244,29 @@ def _texts(array: NDArray[Any]) -> NDArray[Any]:
     return np.array([item if isinstance(item, str | bytes) else str(item) for item in objects], object)
 
 
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    """Those of ml_dtypes are known only by their names, which take microseconds to get."""
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
 def _numbers(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A float input takes any number in its range, rounded. Others take only what they hold exactly."""
-    is_float = "float" in dtype.name
-    if array.dtype.kind not in "biuf" and "float" not in array.dtype.name:
+    is_float = _is_float(dtype)
+    if array.dtype.kind not in "biu" and not _is_float(array.dtype):
         return _numbers_of_objects(array, dtype, is_float)
     with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(dtype)
         if is_float:
             finite = np.isfinite(converted)
-            if finite.all():
+            if np.count_nonzero(finite) == len(finite):
                 return converted
             misfits = ~finite & np.isfinite(array)
         else:
-            # The first test alone misses a sign that wrapped, and the second alone a large integer's last bits.
+            # The first test misses a sign that wrapped, and the second a large integer's last bits.
             misfits = (converted.astype(array.dtype) != array) | (
                 converted.astype(np.float64) != array.astype(np.float64)
             )
-    if misfits.any():
+    if np.count_nonzero(misfits):
         row = int(misfits.argmax())
         raise _Misfit(row, array[row])
     return converted

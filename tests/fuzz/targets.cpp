@@ -12,9 +12,11 @@
 
 #include "backends/plugin_host/cache_entry.hpp"
 #include "files/labels.hpp"
+#include "files/named_table.hpp"
 #include "files/number_table.hpp"
 #include "files/numpy.hpp"
 #include "files/onnx_tensor.hpp"
+#include "files/strings.hpp"
 #include "marquet/decoder.hpp"
 #include "pictures/picture.hpp"
 #include "text.hpp"
@@ -86,6 +88,35 @@ void read_table(std::string_view content) {
   cli::read_number_table(content, random.below(4) == 0 ? std::optional<int>(random.below(3)) : std::nullopt);
 }
 
+void read_columns(std::string_view content) {
+  Random random = choices_for(content);
+  const std::vector<std::string> names{"a", "b_c", "n"};
+  const DType types[] = {DType::kFloat32, DType::kString, DType::kInt32};
+  const auto skip_rows = random.below(8) == 0 ? std::optional<int>(random.below(2)) : std::nullopt;
+  const std::optional<cli::NamedTable> table = cli::NamedTable::find(content, names, 1, skip_rows);
+  if (!table) {
+    const cli::NamedTable plain = cli::NamedTable::without_header(content, skip_rows.value_or(0));
+    plain.read({plain.width() - 1}, {DType::kString});
+    return;
+  }
+  const std::vector<std::optional<size_t>> columns = table->columns_of(names);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (columns[i]) table->read({*columns[i]}, {types[i]});
+  }
+}
+
+void read_strings(std::string_view content) {
+  Random random = choices_for(content);
+  if (content.find('{') != std::string_view::npos) {
+    const bool has_digits = content.find("\"1") != std::string_view::npos;
+    cli::read_json_map(content, has_digits ? DType::kInt64 : DType::kString, DType::kUndefined);
+  } else if (content.find('[') != std::string_view::npos) {
+    cli::read_json_strings(content);
+  } else {
+    cli::read_lines(content, static_cast<int>(random.below(2)));
+  }
+}
+
 void read_labels(std::string_view content) {
   static const int file = memfd_create("labels", 0);
   if (ftruncate(file, 0) != 0 || pwrite(file, content.data(), content.size(), 0) < 0) std::abort();
@@ -142,6 +173,8 @@ constexpr Target kTargets[] = {
     {"npz", read_npz, Format::kBytes},
     {"pb", [](std::string_view content) { cli::read_onnx_tensor(content); }, Format::kProtobuf},
     {"table", read_table, Format::kBytes},
+    {"columns", read_columns, Format::kBytes},
+    {"strings", read_strings, Format::kBytes},
     {"labels", read_labels, Format::kBytes},
     {"picture", read_picture, Format::kBytes},
     {"cache", read_cache_entry, Format::kBytes},

@@ -126,6 +126,9 @@ def arrays():
             yield np.ones(shape, dtype, order="F" if dtype == "i8" else "C")
 
 
+TEXT_ARRAYS = [np.array([["a", "caf\u00e9"]], dtype) for dtype in ("<U4", ">U5")] + [np.array([b"ab", b""])]
+
+
 def tensor_proto_seeds():
     for array in arrays():
         array = array.astype(array.dtype.newbyteorder("="))
@@ -133,6 +136,7 @@ def tensor_proto_seeds():
         number = helper.np_dtype_to_tensor_dtype(array.dtype)
         yield helper.make_tensor("x", number, array.shape, array.ravel()).SerializeToString()
     yield helper.make_tensor("x", onnx.TensorProto.INT4, [3], [1, -2, 3]).SerializeToString()
+    yield numpy_helper.from_array(np.array([["a", "caf\u00e9"]], object), "x").SerializeToString()
 
 
 def picture_seeds():
@@ -159,7 +163,7 @@ SEEDS = {
     "tflite": tflite_seeds,
     "bundle": bundle_seeds,
     "decoder": decoder_seeds,
-    "npy": lambda: [saved(np.save, array) for array in arrays()],
+    "npy": lambda: [saved(np.save, array) for array in [*arrays(), *TEXT_ARRAYS]],
     "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
     "pb": tensor_proto_seeds,
     "cache": lambda: [b"Marquet's cache entry, format 1\n" + b"0" * size for size in range(0, 200, 8)],
@@ -169,6 +173,19 @@ SEEDS = {
         "[[1, 2], [3, 4]]",
         "1 2 3 # c\n4\n",
         ",1|true\n,2|\u22121",
+    ),
+    "columns": lambda: texts(
+        'a,b c,n\n1.5,"x, ""y""",2\n,,3\n',
+        'Title\r\n\r\nN;A;B-C;\r\n1;2,5;"caf\u00e9\r\n";\r\n;;;\r\n0;NA;z;',
+        "n\ta\ntrue\t-2e3\n",
+        'b_c\n""\nx,y\n',
+        "p|q\nr|s\n",
+    ),
+    "strings": lambda: texts(
+        "one\r\n\r\ncaf\u00e9\r\n\r\n",
+        '[["a", "\\u00e9"], ["", "\\n"]]',
+        '{"a": 2.5, "b": null}',
+        '{"1": "x", "-2": "y"}',
     ),
     "labels": lambda: texts("background\ncat\ndog\n", "1: cat\r\n2: caf\u00e9\r\n5: dog\r\n"),
     "picture": picture_seeds,

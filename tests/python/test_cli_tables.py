@@ -25,7 +25,8 @@ def values(cli, *arguments):
         TABLE.encode("utf-16"),
         "Passengers, by age\n\n" + TABLE.replace("\n,,", "\n\n,,,\n,,") + "\n\x1a",
         'sep=;\nCHILDREN;AGE;HOME_PORT;\n0,0;22,5;Cork;\n3;#N/A;Le "Havre";\n',
-        '\tage\thome-port\tchildren\tnotes\n0\t2.25e1\tCork\tFALSE\t"two\nlines"\n1\tNA\t"Le ""Havre"""\t3\t"a" b',
+        '\tage\thome-port\tchildren\tnotes\n0\t2.25e1\tCork\tFALSE\t"two\nlines"\n'
+        '1\tNA\t"Le ""Havre"""\t3\t"a" b',
         'age, home_port, children\n22.5, Cork, 0\nnan, "Le ""Havre""", 3\n',
     ],
 )
@@ -57,6 +58,13 @@ def test_a_bad_row_is_refused_with_its_line(cli, rows, message):
 def test_a_row_that_may_hold_totals_gets_a_note(cli):
     table = cli.write("table.csv", "name,age,home_port,children\nLee,1,a,2\nTotal,1,,2\n")
     assert "line 3 may hold its totals" in cli("run", cli.model(PASSENGERS), "-i", table).stderr
+
+
+def test_missing_values_are_no_fault_to_compare(cli):
+    graph = "g (float[N, 1] age) => (float[N, 1] y) { y = Log(age) }"
+    assert cli.json("compare", cli.model(graph), "-i", cli.write("gap.csv", "age\n2\nNA\n"))["agree"]
+    negative = cli.write("negative.csv", "age\n2\n-1\n")
+    assert "NaN on both sides" in cli("compare", "model.onnx", "-i", negative, status=1).stdout
 
 
 def test_columns_that_are_lacking_or_ambiguous_are_named(cli):

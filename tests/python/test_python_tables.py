@@ -223,6 +223,11 @@ def test_names_match_as_exporters_spell_them_unless_that_leaves_a_choice():
         load(echoes(xy="float[N, 1]", Xy="float[N, 1]")).run({"XY": [1]})
 
 
+def test_a_column_may_be_named_as_an_attribute_of_tables_is():
+    table = pd.DataFrame({"column_names": [1], "type": [2]}, index=["type"])
+    assert plain(load(echoes(type="int64[N]")).run(table)) == {"type": [2]}
+
+
 def test_one_matrix_takes_all_columns_in_order():
     model = load(echoes(x="float[N, 2]"))
     assert_array_equal(model.run(pd.DataFrame({"b": [1, 2], "a": [0.5, 4]}))["out_x"], [[1, 0.5], [2, 4]])
