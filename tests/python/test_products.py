@@ -214,9 +214,10 @@ def test_an_integer_bias_is_fused(op, x, w, bias, attributes, scaled):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_quantised_volumes(dtype):
-    x, w = integers(dtype, 2, 8, 7, 33, 35), integers(np.int8, 10, 8, 3, 3, 3)
+    # Both have one type, since ONNX Runtime's products of uint8 and int8 saturate without VNNI.
+    x, w = integers(dtype, 2, 8, 7, 33, 35), integers(dtype, 10, 8, 3, 3, 3)
     scale, zero = np.float32(0.02), dtype(31)
-    operands = [x, scale, zero, w, scale, np.int8(0), np.float32(0.9), zero]
+    operands = [x, scale, zero, w, scale, dtype(np.iinfo(dtype).min + 128), np.float32(0.9), zero]
     proto, feeds = one_node("QLinearConv", operands, pads=[1] * 6)
     loaded = load(proto)
     assert_agrees(proto, feeds, steps=1)
