@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -93,7 +94,8 @@ def map_parts(
     if any(row.keys() != rows[0].keys() for row in rows[1:]):
         raise InvalidInput(f'input "{name}" is a list of dicts whose keys differ: give one dict to each run')
     key_array = _map_part(name, "key", keys, key_dtype, np.int64)
-    items = _map_part(name, "value", [row[key] for row in rows for key in keys], item_dtype, np.float32)
+    values = [row[key] for row in rows for key in keys] if rows is value else list(rows[0].values())
+    items = _map_part(name, "value", values, item_dtype, np.float32)
     return key_array, items.reshape(len(rows), len(keys)) if rows is value else items
 
 
@@ -104,12 +106,17 @@ def _map_part(
         dtype = np.dtype(object if items and isinstance(items[0], str | bytes) else usual)
     is_text = dtype.kind == "O"
     allowed = (str, bytes) if is_text else (int, float, np.number, np.bool_)
-    for item in items:
-        if not isinstance(item, allowed):
-            wanted = "strings" if is_text else dtype.name
-            raise InvalidInput(
-                f'input "{name}" is a map whose {role}s are {wanted}, but has the {role} {item!r}'
-            )
+    types = set(map(type, items))
+    if not all(issubclass(kind, allowed) for kind in types):
+        item = next(item for item in items if not isinstance(item, allowed))
+        wanted = "strings" if is_text else dtype.name
+        raise InvalidInput(f'input "{name}" is a map whose {role}s are {wanted}, but has the {role} {item!r}')
+    # The usual cases need none of array_of's checks.
+    if types == {float} and dtype.kind == "f":
+        return np.fromiter(items, np.float64, len(items)).astype(dtype)
+    if types == {int} and dtype == np.int64:
+        with suppress(OverflowError):
+            return np.fromiter(items, np.int64, len(items))
     array = np.array(items, object) if is_text else array_of(name, items, dtype)
     if array.dtype != dtype:
         raise InvalidInput(f'input "{name}" has {role}s that don\'t fit their type, {dtype}')

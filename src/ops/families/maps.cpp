@@ -5,7 +5,7 @@
 #include <cstring>
 #include <optional>
 
-#include "ops/reference/checks.hpp"
+#include "ops/reference/elements.hpp"
 #include "ops/strings/key_index.hpp"
 #include "ops/strings/results.hpp"
 
@@ -160,14 +160,16 @@ void evaluate_cast_map(DynamicEvaluation& call) {
   const std::span<const int64_t> keys = map.keys.data<int64_t>();
   const int64_t size = call.node.integer("size");
   Tensor result = call.allocate(gap.dtype(), {map.rows, size > 0 ? size : std::ssize(keys)});
-  for (int64_t at = 0; at < result.bytes(); at += gap.bytes())
-    std::memcpy(static_cast<std::byte*>(result.address()) + at, gap.address(), gap.bytes());
-  Ints sorted(keys.begin(), keys.end());
+  if (gap.dtype() == DType::kString) {
+    std::ranges::fill(result.mutable_data<std::string_view>(), gap.data<std::string_view>()[0]);
+  } else {
+    elements::fill(result.address(), result.count(), gap.address(), gap.bytes());
+  }
+  Ints sorted(keys.begin(), size == 0 ? keys.end() : keys.begin());
   std::sort(sorted.begin(), sorted.end());
-  if (size > 0 && !sorted.empty() && sorted[0] < 0)
-    fail(Fault::kInvalidInput, "the map has the negative key {}", sorted[0]);
   map.scatter(result, [&](int64_t key, auto copy_to) {
     if (size == 0) copy_to(std::ranges::lower_bound(sorted, keys[key]) - sorted.begin());
+    if (size > 0 && keys[key] < 0) fail(Fault::kInvalidInput, "the map has the negative key {}", keys[key]);
     if (size > 0 && keys[key] < size) copy_to(keys[key]);
   });
   call.outputs[0] = with_own_characters(call, std::move(result));

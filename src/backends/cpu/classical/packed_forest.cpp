@@ -1,6 +1,8 @@
 #include "backends/cpu/classical/packed_forest.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <string_view>
 
@@ -333,14 +335,14 @@ class Layout {
 
 // The least key of a float32 that is at least this.
 uint32_t least_key(double least) {
-  if (std::isnan(least)) return keyed::key_of(INFINITY, 0) + 1;
+  if (std::isnan(least)) return keyed::key_of(std::bit_cast<uint32_t>(INFINITY), 0) + 1;
   const auto nearest = static_cast<float>(least);
-  return keyed::key_of(nearest, 0) + (nearest < least ? 1 : 0);
+  return keyed::key_of(std::bit_cast<uint32_t>(nearest), 0) + (nearest < least ? 1 : 0);
 }
 
 // False if a field would overflow, or if making the keys would take longer than they save.
 bool pack_keyed(const Layout& layout, PackedForest& packed) {
-  constexpr int64_t kStepsPerKey = 3;
+  constexpr double kStepsPerKey = 1.5;
   constexpr uint32_t kMostNodes = 1 << (64 - keyed::kChildShift);
   std::vector<keyed::Column> columns(1);
   std::vector<uint32_t> bases;
@@ -363,7 +365,7 @@ bool pack_keyed(const Layout& layout, PackedForest& packed) {
         const auto [number, is_new] =
             column_numbers.try_emplace(std::bit_cast<uint64_t>(read), static_cast<uint32_t>(columns.size()));
         if (is_new) columns.push_back(read);
-        if (number > keyed::kColumnMask || number * kStepsPerKey > packed.steps) return false;
+        if (number > keyed::kColumnMask || number * kStepsPerKey > static_cast<double>(packed.steps)) return false;
         column = number;
         middle = 0 - least_key(node.least);
       }

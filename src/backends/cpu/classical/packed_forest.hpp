@@ -7,7 +7,6 @@
 // neighbours, so a comparison's outcome is added to an index, and nothing branches. A leaf leads to itself,
 // so several descents go in step until all have ended.
 
-#include <bit>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -38,14 +37,14 @@ struct Column {
   uint32_t missing;  // NaN's key.
 };
 
-// Both zeros have the same.
-inline uint32_t key_of(float x, uint32_t missing) {
+// Of a float32's bits, or a vector of them. Both zeros have the same key.
+template <class Bits>
+Bits key_of(Bits bits, uint32_t missing) {
   constexpr uint32_t kSign = 0x80000000;
   constexpr uint32_t kInfinity = 0x7F800000;
-  const auto bits = std::bit_cast<uint32_t>(x);
-  const uint32_t magnitude = bits & ~kSign;
-  const uint32_t negative = 0 - (bits >> 31);
-  const uint32_t is_nan = 0 - static_cast<uint32_t>(magnitude > kInfinity);
+  const Bits magnitude = bits & ~kSign;
+  const Bits negative = 0 - (bits >> 31);
+  const Bits is_nan = 0 - ((kInfinity - magnitude) >> 31);
   return ((kSign + ((magnitude ^ negative) - negative)) & ~is_nan) | (missing & is_nan);
 }
 

@@ -2,6 +2,7 @@
 // way a row's votes are then counted in the trees' order, so its scores depend neither on the other rows nor
 // on the threads.
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -65,6 +66,33 @@ template <class Walker>
     } while (Walker::has_branch((Walker::mark(at[kLane]) | ...)));
     ((votes[kLane] = Walker::votes(at[kLane])), ...);
   }(std::make_integer_sequence<int, kDescents>());
+}
+
+void write_keys(std::span<const keyed::Column> columns, const float* x, uint64_t* keys) {
+  keys[0] = 0;
+  for (size_t i = 1; i < columns.size(); ++i) {
+    const uint64_t key = keyed::key_of(std::bit_cast<uint32_t>(x[columns[i].feature]), columns[i].missing);
+    keys[i] = key << keyed::kColumnBits;
+  }
+}
+
+// For four of a tile's rows.
+void write_four_keys(std::span<const keyed::Column> columns, const float* const (&x)[4], uint64_t* keys) {
+  using Floats = float __attribute__((vector_size(16)));
+  using Bits = uint32_t __attribute__((vector_size(16)));
+  std::fill_n(keys, 4, 0);
+  for (const keyed::Column column : columns.subspan(1)) {
+    const uint32_t at = column.feature;
+    const Bits four =
+        keyed::key_of(std::bit_cast<Bits>(Floats{x[0][at], x[1][at], x[2][at], x[3][at]}), column.missing);
+    const Bits low = four << keyed::kColumnBits;
+    const Bits high = four >> (32 - keyed::kColumnBits);
+    const Bits first = __builtin_shufflevector(low, high, 0, 4, 1, 5);
+    const Bits second = __builtin_shufflevector(low, high, 2, 6, 3, 7);
+    keys += kDescents;
+    std::memcpy(keys, &first, sizeof(first));
+    std::memcpy(keys + 2, &second, sizeof(second));
+  }
 }
 
 // Some of one row's leaves: those of `count` trees from `first` on, `stride` apart.
@@ -172,14 +200,17 @@ class TreeKernel final : public Kernel {
   template <int kRows>
   void make_keys(const Block& block) const {
     if constexpr (std::is_same_v<T, float>) {
-      const std::span<const keyed::Column> columns = forest_.columns;
-      for (int64_t row = 0; !columns.empty() && row < divide_up(block.rows, kRows) * kRows; ++row) {
-        const float* x = row_of(block, row);
-        uint64_t* keys = block.keys + row / kRows * kRows * columns.size() + row % kRows;
-        keys[0] = 0;
-        for (size_t i = 1; i < columns.size(); ++i)
-          keys[i * kRows] = uint64_t{keyed::key_of(x[columns[i].feature], columns[i].missing)}
-                            << keyed::kColumnBits;
+      constexpr int kTogether = kRows == 1 ? 1 : 4;
+      const int64_t rows = forest_.is_keyed() ? round_up(block.rows, kRows) : 0;
+      for (int64_t row = 0; row < rows; row += kTogether) {
+        uint64_t* keys = block.keys + row / kRows * kRows * columns() + row % kRows;
+        if constexpr (kRows == 1) {
+          write_keys(forest_.columns, row_of(block, row), keys);
+        } else {
+          const float* x[] = {row_of(block, row), row_of(block, row + 1), row_of(block, row + 2),
+                              row_of(block, row + 3)};
+          write_four_keys(forest_.columns, x, keys);
+        }
       }
     }
   }
@@ -239,11 +270,17 @@ class TreeKernel final : public Kernel {
   }
 
   void start_scores(const Block& block) const {
-    std::fill_n(block.scores, block_ * forest_.width, forest_.aggregate == Aggregate::kSum ? 0 : NAN);
+    // Bytes of all ones make a NaN.
+    const int byte = forest_.aggregate == Aggregate::kSum ? 0 : 0xFF;
+    std::memset(block.scores, byte, block_ * forest_.width * kBytes);
   }
 
   void write_scores(const Block& block) const {
     const bool sums = forest_.aggregate == Aggregate::kSum;
+    if (sums && y_stride_ == forest_.targets && forest_.width == forest_.targets) {
+      std::copy_n(block.scores, block.rows * forest_.targets, block.y);
+      return;
+    }
     for (int64_t row = 0; row < block.rows; ++row) {
       for (int64_t i = 0; i < forest_.targets; ++i) {
         const T score = block.scores[row * forest_.width + i];

@@ -12,7 +12,15 @@ constexpr int kRows = 4;
 using F64 = double __attribute__((vector_size(sizeof(F32))));
 
 MARQUET_INLINE F32 plus_square(F32 sum, F32 x) { return fma(x, x, sum); }
-MARQUET_INLINE F64 plus_square(F64 sum, F64 x) { return sum + x * x; }
+MARQUET_INLINE F64 plus_square(F64 sum, F64 x) {
+#if defined(__FMA__) && !defined(__AVX512F__)
+  return _mm256_fmadd_pd(x, x, sum);
+#elif defined(__AVX512F__) && !defined(MARQUET_EMULATE_ISA)
+  return _mm512_fmadd_pd(x, x, sum);
+#else
+  return sum + x * x;
+#endif
+}
 
 MARQUET_INLINE F32 root(F32 x) { return sqrt(x); }
 MARQUET_INLINE F64 root(F64 x) {
