@@ -22,7 +22,6 @@ with warnings.catch_warnings(action="ignore"):
 # Patterns for the names of cases that don't pass, with their counts. docs/onnx.md gives the reasons.
 REFUSED = {
     "image_decoder": 9,
-    "ai_onnx_ml_": 8,
     "adagrad|adam|momentum|nesterov_momentum": 7,
 }
 DIFFERING = {

@@ -17,7 +17,6 @@ CASES = {kind: sorted(load_model_tests(kind=kind), key=lambda case: case.name) f
 
 # Cases that are refused with Unsupported: a pattern for their names, their count, and part of the message.
 REFUSED = [
-    ("ai_onnx_ml_", 8, "ai.onnx.ml"),
     ("adagrad|adam|momentum|nesterov_momentum|gradient_of_", 9, "ai.onnx.preview.training"),
     ("image_decoder", 9, "ImageDecoder"),
 ]
@@ -94,7 +93,7 @@ def test_the_exceptions_are_counted():
         assert sum(bool(re.match(f"test_({pattern})", name)) for name in names) == count, pattern
     assert set(DIFFERING) <= set(names)
     passing = [case for case in CASES["node"] if not refusal_of(case) and case.name not in DIFFERING]
-    assert (len(passing), len(CASES["node"])) == (1635, 1678)
+    assert (len(passing), len(CASES["node"])) == (1643, 1678)
 
 
 def test_backend_takes_inputs_by_position_or_name():
