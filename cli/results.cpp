@@ -57,6 +57,7 @@ void print_map(const Result& map) {
   const std::vector<Json> values = values_of(map.tensor, kShown * width);
   for (int64_t row = 0; row < std::min(map_rows(map), kShown); ++row) {
     std::vector<std::string> pairs;
+    pairs.reserve(keys.size() + 1);
     for (size_t key = 0; key < keys.size(); ++key) {
       pairs.push_back(formatted("{}: {}", shown(keys[key], map.keys.dtype()),
                                 shown(values[row * width + key], map.tensor.dtype())));

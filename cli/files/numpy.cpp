@@ -151,8 +151,8 @@ Tensor read_npy(std::string_view content) {
   if (marked.size() < 2) refuse("its NumPy header has {} for a type", quote(marked));
   const std::string_view data = content.substr(8 + length_bytes + header.size());
   const Shape shape = shape_in(header);
-  const Tensor stored = marked[1] == 'U' || marked[1] == 'S' ? read_strings(data, marked, shape)
-                                                             : read_numbers(data, marked, shape);
+  Tensor stored = marked[1] == 'U' || marked[1] == 'S' ? read_strings(data, marked, shape)
+                                                       : read_numbers(data, marked, shape);
   if (!after_key(header, "fortran_order").starts_with("True") || stored.count() == 0) return stored;
   Shape strides(shape.size(), 1);
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];

@@ -88,7 +88,7 @@ nb::object string_array(const Tensor& tensor) {
   nb::object array = owned(PyArray_SimpleNew(std::ssize(tensor.shape()), tensor.shape().data(), NPY_OBJECT));
   auto** slot = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
   for (const std::string_view text : tensor.data<std::string_view>())
-    *slot++ = owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape")).release().ptr();
+    *slot++ = owned(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape")).release().ptr();
   return array;
 }
 

@@ -28,8 +28,8 @@ class TensorInfo:
     `quantized_axis`, and None when the tensor is not quantised.
 
     The `dtype` of strings is `object`. So is that of a sequence or a map, which `kind` tells apart. Where the
-    model says so, `item_dtype` is the type of a sequence's tensors or a map's values, `key_dtype` is that of a
-    map's keys, and `labels` names the classes that an output scores or numbers.
+    model says so, `item_dtype` is the type of a sequence's tensors or a map's values, `key_dtype` is that of
+    a map's keys, and `labels` names the classes that an output scores or numbers.
     """
 
     name: str
@@ -87,7 +87,7 @@ def map_parts(
     name: str, value: object, key_dtype: np.dtype[Any] | None, item_dtype: np.dtype[Any] | None
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The keys and the values of a dict, or of a list of dicts that have the same keys."""
-    rows = value if isinstance(value, list | tuple) else [value]
+    rows: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(row, Mapping) for row in rows):
         raise InvalidInput(f'input "{name}" is a map, and so must be a dict, not {type(value).__name__}')
     keys = list(rows[0]) if rows else []

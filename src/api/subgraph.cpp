@@ -51,7 +51,8 @@ Subgraph whole_graph(std::shared_ptr<const Graph> graph) {
   std::vector<NodeId> all(graph->nodes.size());
   std::iota(all.begin(), all.end(), 0);
   using Whole = Subgraph::Impl::Whole;
-  auto whole = std::make_shared<const Whole>(Whole{graph, Uses(*graph), value_names(*graph)});
+  const Graph& held = *graph;
+  auto whole = std::make_shared<const Whole>(Whole{std::move(graph), Uses(held), value_names(held)});
   return Subgraph(std::make_shared<const Subgraph::Impl>(std::move(whole), std::move(all)));
 }
 
