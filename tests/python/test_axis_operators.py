@@ -201,11 +201,11 @@ def scanned(function, start, x, axis, exclusive, reverse):
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
-def test_scans_take_their_terms_in_order_and_floats_in_float64(dtype):
+def test_scans_take_their_terms_in_order_and_long_ones_in_float64(dtype):
     ways = itertools.cycle([(0, 0), (0, 1), (1, 0), (1, 1), (0, 0)])
     for (shape, axis), (exclusive, reverse) in zip(each_axis(), ways, strict=False):
         x = 1 + normal(*shape, dtype=dtype) / 100 if dtype in REALS else integers(dtype, *shape) | 1
-        wide = x.astype(np.float64) if dtype in REALS else x
+        wide = x.astype(np.float64) if dtype in REALS and shape[axis] > 512 else x
         for op, function, start in (("CumSum", np.add, 0), ("CumProd", np.multiply, 1)):
             expected = scanned(function, start, wide, axis, exclusive, reverse).astype(dtype)
             check(run(op, x, [axis], exclusive=exclusive, reverse=reverse), expected)

@@ -115,6 +115,18 @@ MARQUET_INLINE Vec<T> fold_row(const Stored* x, int64_t count, typename Folder::
 template <class Folder, int kDistance, class V, int... kIndex>
 MARQUET_INLINE V join_pairs(V a, V b, LaneList<kIndex...>) {
   constexpr int kCount = sizeof...(kIndex);
+  if constexpr (sizeof(a[0]) == 1) {
+    // Not every set can shuffle bytes, so they trade places inside wider lanes.
+    constexpr Mask<int8_t> kOfB{((kIndex & kDistance) != 0 ? -1 : 0)...};
+    const V crossed = kOfB != 0 ? a : b;
+    const auto pairs = __builtin_bit_cast(Vec<uint16_t, 8>, crossed);
+    const auto words = __builtin_bit_cast(Vec<uint32_t, 4>, crossed);
+    constexpr int kWords = kDistance / 4;
+    const V traded = kDistance == 1   ? __builtin_bit_cast(V, pairs << 8 | pairs >> 8)
+                     : kDistance == 2 ? __builtin_bit_cast(V, words << 16 | words >> 16)
+                                      : __builtin_bit_cast(V, __builtin_shufflevector(words, words, kWords, 1 ^ kWords, 2 ^ kWords, 3 ^ kWords));
+    return Folder::join(kOfB != 0 ? b : a, traded);
+  }
   return Folder::join(
       __builtin_shufflevector(a, b, (kIndex + ((kIndex & kDistance) != 0 ? kCount : 0))...),
       __builtin_shufflevector(a, b, ((kIndex ^ kDistance) + ((kIndex & kDistance) != 0 ? kCount : 0))...));

@@ -142,7 +142,9 @@ MARQUET_INLINE Vec<T> read(const Stored* from, Part part) {
 template <class Stored, class V>
 MARQUET_INLINE void write(Stored* to, V vector, Whole = {}) {
   constexpr int kCount = sizeof(V) / sizeof(vector[0]);
-  if constexpr (sizeof(Stored) == sizeof(vector[0])) {
+  if constexpr (__is_same(V, F32)) {
+    store(to, vector);
+  } else if constexpr (sizeof(Stored) == sizeof(vector[0])) {
     store_as(to, vector);
   } else {
     store_as(to, __builtin_convertvector(vector, Vec<Stored, kCount>));

@@ -7,7 +7,7 @@
 
 namespace marquet::cpu {
 
-// Sums and products take their terms one by one, and those of float32 are kept in float64.
+// Sums and products take their terms one by one.
 enum class Running : uint8_t {
   kSum,
   kProduct,
@@ -15,6 +15,9 @@ enum class Running : uint8_t {
 };
 
 struct Scan {
+  // A longer line of float32 keeps its total in float64, since the rounding errors add up.
+  static constexpr int64_t kMostInFloat32 = 512;
+
   Running running;
   AxisElement element;  // Of 4 or 8 bytes.
   bool exclusive;

@@ -118,26 +118,27 @@ __attribute__((noinline)) void scan_columns_as(const Scan& given) {
 
 // Calls `body(stored, total, multiplies)`. Integers are unsigned, where overflow is defined.
 template <class Body>
-MARQUET_INLINE void with_arithmetic(const Scan& job, Body body) {
+MARQUET_INLINE void with_arithmetic(const Scan& job, int64_t length, Body body) {
   const auto with_types = [&](auto stored, auto total) MARQUET_INLINE_LAMBDA {
     job.running == Running::kProduct ? body(stored, total, Constant<1>{})
                                      : body(stored, total, Constant<0>{});
   };
-  if (job.element == AxisElement::kFloat32) return with_types(float{}, double{});
+  if (job.element == AxisElement::kFloat32)
+    return length <= Scan::kMostInFloat32 ? with_types(float{}, float{}) : with_types(float{}, double{});
   if (job.element == AxisElement::kFloat64) return with_types(double{}, double{});
   job.element == AxisElement::kInt32 ? with_types(uint32_t{}, uint32_t{})
                                      : with_types(uint64_t{}, uint64_t{});
 }
 
 void scan_rows(const Scan& job) {
-  with_arithmetic(job, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
+  with_arithmetic(job, job.columns, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
     scan_rows_as<Total<T, kMultiplies != 0>, Stored, T>(job);
   });
 }
 
 void scan_columns(const Scan& job) {
   if (job.running == Running::kLogOfSum) return scan_columns_as<LogOfSum, LogOfSum, float, float>(job);
-  with_arithmetic(job, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
+  with_arithmetic(job, job.rows, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
     scan_columns_as<Total<Vec<T>, kMultiplies != 0>, Total<T, kMultiplies != 0>, Stored, T>(job);
   });
 }
