@@ -11,7 +11,7 @@ REALS = [np.float32, np.float64]
 NUMBERS = [*REALS, np.int32, np.int64]
 ORDERED = [*NUMBERS, np.uint8, np.int8]
 # Rows and columns around the widths of vectors, strips and blocks, and enough for two threads.
-SHAPES = [(70, 3), (5, 17), (33, 49, 2), (3, 130, 67), (2, 4500), (40_000,)]
+SHAPES = [(70, 3), (5, 17), (33, 49, 2), (70, 6, 3), (3, 130, 67), (2, 4500), (40_000,)]
 
 
 def run(op, *operands, outputs=1, kernel=True, **attributes):
@@ -215,12 +215,12 @@ def test_scans_take_their_terms_in_order_and_long_ones_in_float64(dtype):
             check(run("LogCumSumExp", x, [axis], exclusive=exclusive, reverse=reverse), expected, 8)
 
 
-@pytest.mark.parametrize("dtype", ORDERED)
+@pytest.mark.parametrize("dtype", [*ORDERED, np.float16, np.int16])
 def test_top_k_of_any_count(dtype):
     for shape, axis in each_axis():
         length = shape[axis]
         for k in {1, min(5, length), max(length // 40, 2), (length + 4) // 5, length}:
-            x = awkward(dtype, shape)
+            x = awkward(np.float32 if dtype is np.float16 else dtype, shape).astype(dtype)
             if generator().random() < 0.3:
                 x = np.sort(x, axis)
             largest = int(generator().integers(2))

@@ -89,9 +89,11 @@ bool lower_any_group(Lowering& lowering, const Target& target, const Group& grou
 
 // Normalisations that have no kernel of their own, but whose parts do.
 bool is_normalized_in_parts(const Graph& graph, const Node& node) {
-  return node.op == Op::kBatchNormalization ||
-         (is_one_of(node.op, {Op::kInstanceNormalization, Op::kGroupNormalization}) &&
-          graph.type(node.inputs[0]).dtype == DType::kFloat64);
+  if (!is_one_of(node.op, {Op::kBatchNormalization, Op::kInstanceNormalization, Op::kGroupNormalization}))
+    return false;
+  const TensorType& type = graph.type(node.inputs[0]);
+  const bool doubles = type.dtype == DType::kFloat64;
+  return node.op == Op::kBatchNormalization ? !doubles || (type.ranked && type.rank() <= 2) : doubles;
 }
 
 Isa parse_isa(std::string_view name, std::string_view origin) {

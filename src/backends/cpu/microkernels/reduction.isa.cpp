@@ -171,21 +171,29 @@ void normalize_rows(const RowNormalizationOf<T>& given) {
       const T* x = values.data + row * values.stride;
       T* y = job.y.data + row * job.y.stride;
       const V mean = all(means[row - first]);
-      const auto finish = [&](auto standardize) MARQUET_INLINE_LAMBDA {
+      const auto finish = [&](auto standardize, bool scales, bool shifts) MARQUET_INLINE_LAMBDA {
         each_vector<T>(job.columns, [&](int64_t at, auto lanes) MARQUET_INLINE_LAMBDA {
           V value = standardize(read<T>(x + at, lanes) - mean);
-          if (job.scale != nullptr) value *= read<T>(job.scale + at, lanes);
-          if (job.bias != nullptr) value += read<T>(job.bias + at, lanes);
+          if (scales) value *= read<T>(job.scale + at, lanes);
+          if (shifts) value += read<T>(job.bias + at, lanes);
           write(y + at, value, lanes);
         });
       };
       if constexpr (__is_same(T, float)) {
         if (const T deviation = deviations[row - first]; is_exact_root(deviation, variances[row - first])) {
-          finish([=](V centred) MARQUET_INLINE_LAMBDA { return centred / deviation; });
+          finish([=](V centred) MARQUET_INLINE_LAMBDA { return centred / deviation; }, job.scale != nullptr,
+                 job.bias != nullptr);
           continue;
         }
       }
-      finish([factor = factors[row - first]](V centred) MARQUET_INLINE_LAMBDA { return centred * factor; });
+      const auto multiply = [factor = factors[row - first]](V centred)
+                                MARQUET_INLINE_LAMBDA { return centred * factor; };
+      // The common forms get loops that test nothing.
+      if (job.scale == nullptr) {
+        finish(multiply, false, job.bias != nullptr);
+      } else {
+        job.bias == nullptr ? finish(multiply, true, false) : finish(multiply, true, true);
+      }
     }
   }
 }

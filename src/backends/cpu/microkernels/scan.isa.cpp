@@ -80,11 +80,12 @@ __attribute__((noinline)) void scan_columns_as(const Scan& given) {
     for (int64_t at = 0; at < width; at += kWidth<T>) states[at / kWidth<T>] = State::start();
     for (Single& single : singles) single = Single::start();
     const int64_t whole = __is_same(Single, State) ? width : width - width % kWidth<T>;
-    for (int64_t first = 0; first < job.rows; first += kRun) {
+    const int64_t run = whole == 0 ? 16 * kRun : kRun;
+    for (int64_t first = 0; first < job.rows; first += run) {
       const Stored* x =
           static_cast<const Stored*>(job.x.data) + origin * job.x.stride + first * x_step + left;
       Stored* y = static_cast<Stored*>(job.y) + origin * job.y_stride + first * y_step + left;
-      const int64_t rows = at_most(job.rows - first, kRun);
+      const int64_t rows = at_most(job.rows - first, run);
       each_vector<T>(whole, [&]<class Lanes>(int64_t at, Lanes lanes) MARQUET_INLINE_LAMBDA {
         if constexpr (__is_same(Lanes, Whole) || __is_same(Single, State)) {
           State state = states[at / kWidth<T>];
@@ -131,16 +132,18 @@ MARQUET_INLINE void with_arithmetic(const Scan& job, int64_t length, Body body) 
 }
 
 void scan_rows(const Scan& job) {
-  with_arithmetic(job, job.columns, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
-    scan_rows_as<Total<T, kMultiplies != 0>, Stored, T>(job);
-  });
+  with_arithmetic(job, job.columns,
+                  [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
+                    scan_rows_as<Total<T, kMultiplies != 0>, Stored, T>(job);
+                  });
 }
 
 void scan_columns(const Scan& job) {
   if (job.running == Running::kLogOfSum) return scan_columns_as<LogOfSum, LogOfSum, float, float>(job);
-  with_arithmetic(job, job.rows, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
-    scan_columns_as<Total<Vec<T>, kMultiplies != 0>, Total<T, kMultiplies != 0>, Stored, T>(job);
-  });
+  with_arithmetic(
+      job, job.rows, [&]<class Stored, class T, int kMultiplies>(Stored, T, Constant<kMultiplies>) {
+        scan_columns_as<Total<Vec<T>, kMultiplies != 0>, Total<T, kMultiplies != 0>, Stored, T>(job);
+      });
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ Lowerer lower_softmax;
 Lowerer lower_search;
 Lowerer lower_reduction;
 Lowerer lower_scan;
+Lowerer lower_batch_normalization;
 Lowerer lower_half_rows;
 
 std::span<const Offer> reduce_offers() {
@@ -18,6 +19,7 @@ std::span<const Offer> reduce_offers() {
       {Op::kRMSNormalization, lower_layer_normalization},
       {Op::kInstanceNormalization, lower_group_normalization},
       {Op::kGroupNormalization, lower_group_normalization},
+      {Op::kBatchNormalization, lower_batch_normalization},
       {Op::kLRN, lower_local_normalization},
       {Op::kLpNormalization, lower_lp_normalization},
       {Op::kSoftmax, lower_softmax},
