@@ -365,7 +365,8 @@ bool pack_keyed(const Layout& layout, PackedForest& packed) {
         const auto [number, is_new] =
             column_numbers.try_emplace(std::bit_cast<uint64_t>(read), static_cast<uint32_t>(columns.size()));
         if (is_new) columns.push_back(read);
-        if (number > keyed::kColumnMask || number * kStepsPerKey > static_cast<double>(packed.steps)) return false;
+        if (number > keyed::kColumnMask || number * kStepsPerKey > static_cast<double>(packed.steps))
+          return false;
         column = number;
         middle = 0 - least_key(node.least);
       }
