@@ -217,7 +217,7 @@ void transpose_plane(const CopyPlane& given, const std::byte* from, std::byte* t
 constexpr int64_t kCrowdedStride = 1024;
 constexpr int kLineBytes = 64;
 
-// For such strides. Squares a cache line wide go through a buffer, so that each line is touched only once.
+// For a source with such a stride. Squares a cache line wide go through a buffer, so each line is read once.
 template <class T>
 void transpose_lines(const CopyPlane& given, const std::byte* from, std::byte* to) {
   constexpr int kSize = kNarrowLanes<T>;
@@ -251,7 +251,7 @@ CopyFunction* choose_transposition(const CopyPlane& plane) {
   const bool wide = plane.columns >= kNarrowLanes<T>;
   if constexpr (kBytes >= 4) {
     if (plane.rows * kBytes >= kLineBytes && plane.columns * kBytes >= kLineBytes &&
-        (plane.from_column % kCrowdedStride == 0 || plane.to_row % kCrowdedStride == 0)) {
+        plane.from_column % kCrowdedStride == 0) {
       return transpose_lines<T>;
     }
   }
