@@ -60,6 +60,21 @@ void multiply_block(const IntegerKernels& kernels, const IntegerCall& call, cons
   constexpr int64_t kFewRows = 15;
   constexpr int64_t kTallColumns = 64;
   alignas(64) int32_t sums[kSums];
+  if (call.scales == nullptr && block.extent.columns % kernels.lanes == 0) {
+    // Plain sums go straight to the output, once the input's zero point is among the initial ones.
+    for (int64_t n = 0; n < block.extent.columns; n += kSums) {
+      const int64_t column = block.first_column + n;
+      IntegerProduct product = product_of(n, std::min(kSums, block.extent.columns - n));
+      const std::span<int32_t> initial(sums, product.vectors * kernels.lanes);
+      std::copy_n(product.initial, initial.size(), sums);
+      cancel_zero_point(call.input.zero_point, call.weight_sums + column, initial);
+      product.initial = sums;
+      product.sums = {reinterpret_cast<int32_t*>(call.output.from(block.first_row, 0).data) + column,
+                      call.output.stride / int64_t{sizeof(int32_t)}};
+      form.multiply(product);
+    }
+    return;
+  }
   const int64_t widest = block.extent.rows <= kFewRows ? kSums / kFewRows : kTallColumns;
   for (int64_t n = 0; n < block.extent.columns; n += widest) {
     const int64_t columns = std::min(widest, block.extent.columns - n);
