@@ -167,11 +167,11 @@ def test_an_axis_may_change_from_run_to_run():
 
 
 def test_mediapipe_places_count_along_the_rows_of_a_padded_window(load_options):
-    x = fed(rng.integers(0, 3, (1, 7, 6, 2)), np.float32)
+    x = fed(rng.integers(0, 3, (1, 7, 6, 5)), np.float32)
     pool = Op("MaxPoolingWithArgmax2D", [x], [Tensor(), Tensor()], pool_options(1, (3, 2), (2, 1)))
     most, places = run(marquet.load(write(graph_of(pool)), **load_options), [x.feed])
     padded = np.pad(x.feed, [(0, 0), (1, 1), (0, 1), (0, 0)], constant_values=-np.inf)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (1, 2))[:, ::2].reshape(1, 4, 6, 2, 6)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (1, 2))[:, ::2].reshape(1, 4, 6, 5, 6)
     np.testing.assert_array_equal(most, windows.max(-1))
     np.testing.assert_allclose(places, windows.argmax(-1) + 0.1, rtol=1e-6)
 

@@ -348,7 +348,11 @@ void rfft_2d(Call& call) {
   const auto axis = [&](int64_t from_end) { return call.builder.scalar(DType::kInt64, from_end); };
   const ValueId signal = call.op(Op::kUnsqueeze, {call.input(0), call.ints({-1})});
   const ValueId rows = call.op(Op::kDFT, {signal, length(1), axis(-2)}, {{"onesided", 1}});
-  const ValueId pairs = call.op(Op::kDFT, {rows, length(0), axis(-3)});
+  // Converters write a transform along one axis as that of a single row.
+  const std::optional<Ints> lengths = call.known(call.list(1));
+  const bool is_one_row = lengths && lengths->size() == 2 && lengths->front() == 1;
+  const ValueId pairs =
+      is_one_row ? call.slice(rows, -3, 0, 1) : call.op(Op::kDFT, {rows, length(0), axis(-3)});
   call.set(call.op(Op::kRegroupBytes, {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
 }
 

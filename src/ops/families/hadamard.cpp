@@ -2,26 +2,14 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "ops/reference/checks.hpp"
+#include "ops/reference/fours.hpp"
 
 namespace marquet {
 namespace {
 
-using Four = float __attribute__((vector_size(16)));
-
-template <class T>
-T load(const float* from) {
-  T value;
-  std::memcpy(&value, from, sizeof(value));
-  return value;
-}
-
-template <class T>
-void store(float* to, T value) {
-  std::memcpy(to, &value, sizeof(value));
-}
+using namespace fours;
 
 // The stage that pairs elements `distance` apart.
 template <class T>

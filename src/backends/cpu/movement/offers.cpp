@@ -13,6 +13,7 @@ Lowerer lower_scatter;
 Lowerer lower_update_slice;
 Lowerer lower_repetition;
 Lowerer lower_depth_and_space;
+Lowerer lower_permute;
 Lowerer lower_gather;
 
 std::span<const Offer> movement_offers() {
@@ -30,6 +31,7 @@ std::span<const Offer> movement_offers() {
       {Op::kTile, lower_repetition},
       {Op::kDepthToSpace, lower_depth_and_space},
       {Op::kSpaceToDepth, lower_depth_and_space},
+      {Op::kPermute, lower_permute},
       {Op::kGather, lower_gather},
   };
   return kOffers;

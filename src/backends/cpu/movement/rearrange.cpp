@@ -1,4 +1,4 @@
-// Pad, Expand, Tile, DepthToSpace and SpaceToDepth, as moves.
+// Pad, Expand, Tile, DepthToSpace, SpaceToDepth and Permute, as moves.
 
 #include <cstring>
 
@@ -127,6 +127,19 @@ bool lower_repetition(Lowering& lowering, const Target& target, NodeId id) {
   return add_step(lowering, move_step(lowering, id, keeps_rank ? lowering.order(node.inputs[0]) : Order()),
                   "repeat", copy_kernels(target.isa).isa,
                   resizing<SingleMoveKernel<Repetition>>(Repetition(lowering, target, id)));
+}
+
+bool lower_permute(Lowering& lowering, const Target& target, NodeId id) {
+  const Node& node = lowering.node(id);
+  const Constant* given = lowering.constant(node.inputs[1]);
+  if (given == nullptr || !moves_bytes(lowering, node)) return false;
+  const Shape& shape = lowering.type(node.outputs[0]).shape;
+  const int rank = static_cast<int>(shape.size());
+  const Ints axes = integers_of(*given);
+  Move move;
+  for (int axis = 0; axis < rank; ++axis)
+    move.loop(shape[axis], {static_cast<int>((axes[axis] + rank) % rank)}, {axis});
+  return add_moves(lowering, target, "permute", id, Order(), {move});
 }
 
 bool lower_depth_and_space(Lowering& lowering, const Target& target, NodeId id) {
