@@ -15,7 +15,7 @@ namespace {
 constexpr std::pair<std::string_view, std::string_view> kForeignArchives[] = {
     {"constants.pkl", "a TorchScript model; export it to ONNX"},
     {"archive_format", "a program from torch.export; export the model to ONNX"},
-    {"data.pkl", "a PyTorch checkpoint; export the model to ONNX"},
+    {"data.pkl", "pickled tensors, as PyTorch checkpoints are; export the model to ONNX"},
     {"model.weights.h5", "a Keras model; convert it to TFLite or ONNX"},
     {"saved_model.pb", "a TensorFlow SavedModel; convert it to TFLite or ONNX"},
     {".mlmodel", "a Core ML package; use the file that it was converted from"},

@@ -70,13 +70,13 @@ std::string_view kind_of_text(std::string_view start) {
   if (std::any_of(start.begin(), start.end(), is_binary)) return {};
   start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
   const auto has = [&](std::string_view word) { return start.find(word) != std::string_view::npos; };
+  if (has("ir_version")) return "ONNX as text; save it in binary form";
   if (start.starts_with('<')) {
     if (has("<net ")) return "an OpenVINO IR model; use the file that it was converted from";
     if (has("<PMML")) return "a PMML document; export the model to ONNX";
     return start.starts_with("<?xml") ? "an XML document"
                                       : "an HTML page, perhaps saved in place of a download";
   }
-  if (has("ir_version")) return "ONNX as text; save it in binary form";
   if (start.starts_with('{') && has("\"learner\"")) return "an XGBoost model; convert it to ONNX";
   if (start.starts_with('{') && has("\"modelTopology\""))
     return "a TensorFlow.js model; convert it to TFLite";
