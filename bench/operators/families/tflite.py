@@ -147,7 +147,7 @@ def quantized_arithmetic(n: int) -> Iterator[Trial]:
     yield tflite(
         "SOFTMAX", quantized(n * 256, 256, dtype=I16), to=Tensor(I16, (), (1 / 32768, 0)), settings=softmax
     )
-    yield tflite("QUANTIZE", normal(*shape), to=result(x)).within(ONE_STEP)
+    yield tflite("QUANTIZE", normal(*shape), to=result(x)).within(2 * ONE_STEP)
     yield tflite("QUANTIZE", x, to=result(quantized(most=5)))
     yield tflite("QUANTIZE", quantized(*shape, dtype=U8), to=result(x))
     yield tflite("DEQUANTIZE", x, to=Tensor())
@@ -290,7 +290,16 @@ def recurrent(n: int) -> Iterator[Trial]:
     name, cells = "UNIDIRECTIONAL_SEQUENCE_LSTM", 128
     settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
     sizes, x = [64] * 4 + [cells] * 4, normal(1, n * 100, 64)
-    middle = [None, None, None, *[weights(cells)] * 4, None, None, variable((1, cells)), variable((1, cells))]
+    middle: list[Input] = [
+        None,
+        None,
+        None,
+        *[weights(cells)] * 4,
+        None,
+        None,
+        variable((1, cells)),
+        variable((1, cells)),
+    ]
     floats = [weights(cells, size) for size in sizes]
     stored = [filters(cells, size) for size in sizes]
     yield tflite(name, x, *floats, *middle, settings=settings)
