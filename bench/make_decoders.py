@@ -19,6 +19,7 @@ from tokenizers import Tokenizer, models
 # The builder imports its parts as top-level modules.
 sys.path.insert(0, str(Path(onnxruntime_genai.__file__).parent / "models"))
 import builder
+from loaders.gptoss import GptOssMXFP4Loader
 
 VOCABULARY = 320
 WINDOW = 8
@@ -186,6 +187,16 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         ),
     ),
     "smollm3": ("SmolLM3ForCausalLM", {**TIED, "no_rope_layers": [1, 0]}),
+    "gpt_oss": (
+        "GptOssForCausalLM",
+        {
+            **TEXT,
+            **SLIDING,
+            "head_dim": 32,
+            "num_local_experts": EXPERTS["num_experts"],
+            "num_experts_per_tok": 2,
+        },
+    ),
     "lfm2_moe": (
         "Lfm2MoeForCausalLM",
         {**LFM2, "num_dense_layers": 1, **EXPERTS},
@@ -249,6 +260,17 @@ def make_smollm3_attention(maker: Any, layer: int, *arguments: Any, **keywords: 
     SMOLLM3_ATTENTION(maker, layer, *arguments, **keywords)
 
 
+def random_mxfp4(_loader: Any, name: str) -> Any:
+    """The builder reads gpt-oss's experts as they were published, not as transformers saves them."""
+    hidden, inner = TEXT["hidden_size"], TEXT["intermediate_size"]
+    rows, depth = (2 * inner, hidden) if "gate_up" in name else (hidden, inner)
+    blocks = EXPERTS["num_experts"], rows, depth // 32
+    if name.endswith("_scales"):
+        return torch.randint(120, 123, blocks, dtype=torch.uint8)
+    return torch.randint(0, 256, (*blocks, 16), dtype=torch.uint8)
+
+
+GptOssMXFP4Loader.load_tensor = random_mxfp4
 SMOLLM3_ATTENTION = builder.SmolLM3Model.make_attention
 builder.SmolLM3Model.make_attention = make_smollm3_attention
 builder.Phi3SmallModel.load_weights = load_as_phi3_small

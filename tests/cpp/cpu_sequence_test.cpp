@@ -158,14 +158,15 @@ TEST(CpuAttention, RotaryEmbedding) {
   });
 }
 
-TEST(CpuRecurrent, LstmAndGru) {
+TEST(CpuRecurrent, AllCells) {
   repeat_trials(120, [](VectorTrial& trial) {
-    const bool is_lstm = trial.one_in(2);
+    const int64_t gates = trial.pick({1, 3, 4, 4});
+    const bool is_lstm = gates == 4;
     const int64_t steps = trial.between(1, 6);
     const int64_t batch = trial.pick({1, 1, 2, 7});
     const int64_t input = trial.near_an_edge(40);
     const int64_t hidden = trial.near_an_edge(trial.one_in(6) ? 130 : 34);
-    const int64_t width = hidden * (is_lstm ? 4 : 3);
+    const int64_t width = hidden * gates;
     const std::string direction = trial.pick({"forward", "reverse", "bidirectional"});
     const int64_t directions = direction == "bidirectional" ? 2 : 1;
     const int64_t layout = trial.between(0, 1);
@@ -178,7 +179,8 @@ TEST(CpuRecurrent, LstmAndGru) {
     for (int32_t& length : lengths.mutable_data<int32_t>()) length = trial.between(0, steps);
     std::vector<Symbol> operands{
         trial.any_view(layout != 0 ? Shape{batch, steps, input} : Shape{steps, batch, input}),
-        trial.constant({directions, width, input}, -0.5F, 0.5F),
+        trial.one_in(5) ? trial.any_view({directions, width, input})
+                        : trial.constant({directions, width, input}, -0.5F, 0.5F),
         trial.constant({directions, width, hidden}, -0.2F, 0.2F),
         trial.one_in(4) ? Symbol{} : trial.constant({directions, 2 * width}),
         trial.one_in(3) ? trial.input(lengths) : Symbol{},
@@ -187,12 +189,43 @@ TEST(CpuRecurrent, LstmAndGru) {
     if (trial.one_in(4)) attributes.emplace_back("clip", 0.8);
     if (is_lstm) operands.push_back(state());
     if (is_lstm && trial.one_in(4)) attributes.emplace_back("cell_clip", 0.6);
-    if (!is_lstm) attributes.emplace_back("linear_before_reset", trial.between(0, 1));
-    for (const Symbol output : trial.builder.op_with_outputs(
-             trial.between(1, is_lstm ? 3 : 2), is_lstm ? "LSTM" : "GRU", operands, attributes)) {
+    if (is_lstm && trial.one_in(4)) operands.push_back(trial.constant({directions, 3 * hidden}));
+    if (is_lstm && trial.one_in(5)) attributes.emplace_back("input_forget", int64_t{1});
+    if (trial.one_in(3)) {
+      std::string names;
+      for (int64_t i = 0; i < directions * std::max<int64_t>(gates - 1, 1); ++i)
+        names += std::string(i == 0 ? "" : ",") + trial.pick({"HardSigmoid", "Softsign", "Sigmoid", "Tanh"});
+      attributes.emplace_back("activations", names);
+    }
+    if (gates == 3) attributes.emplace_back("linear_before_reset", trial.between(0, 1));
+    for (const Symbol output : trial.builder.op_with_outputs(trial.between(1, is_lstm ? 3 : 2),
+                                                             is_lstm      ? "LSTM"
+                                                             : gates == 3 ? "GRU"
+                                                                          : "RNN",
+                                                             operands, attributes)) {
       trial.any_output(output);
     }
-    trial.expect(is_lstm ? "lstm_f32" : "gru_f32");
+    trial.expect(is_lstm ? "lstm_f32" : gates == 3 ? "gru_f32" : "rnn_f32");
+  });
+}
+
+TEST(CpuExperts, GroupedProducts) {
+  repeat_trials(30, [](VectorTrial& trial) {
+    const int64_t groups = trial.between(1, 6);
+    const int64_t tokens = trial.pick({1, 2, 9, 80});
+    const int64_t depth = trial.near_an_edge(40);
+    const int64_t columns = trial.near_an_edge(140);
+    const int64_t transposed = trial.between(0, 1);
+    const bool is_computed = trial.one_in(3);
+    const Shape shape = transposed != 0 ? Shape{groups, columns, depth} : Shape{groups, depth, columns};
+    Tensor choices(DType::kInt32, {tokens, trial.between(1, 3)});
+    for (int32_t& group : choices.mutable_data<int32_t>()) group = trial.between(0, groups - 1);
+    const std::vector<Symbol> operands{
+        trial.any_view({tokens, depth}), is_computed ? trial.input(shape) : trial.constant(shape),
+        trial.input(choices), trial.one_in(2) ? Symbol{} : trial.constant({groups, columns})};
+    trial.any_output(
+        trial.builder.op_with_outputs(1, "GroupedMatMul", operands, {{"transB", transposed}})[0]);
+    trial.expect(is_computed ? "grouped_matmul_unpacked_f32" : "grouped_matmul_f32");
   });
 }
 
