@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from bench.cases import Tensors
 from bench.generation_models import Sizes, generation_attributes
@@ -169,6 +169,11 @@ def quantized(n: int) -> Iterator[Trial]:
     ).within(ROUNDED)
 
 
+def capping() -> Any:
+    scores, capped = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "st")
+    return helper.make_graph([helper.make_node("Tanh", ["s"], ["t"])], "capping", [scores], [capped])
+
+
 def attention(n: int) -> Iterator[Trial]:
     x, bias = normal(n, 128, 512), weights(1536)
     yield ms("Attention", x, weights(512, 1536), bias, num_heads=8)
@@ -177,6 +182,8 @@ def attention(n: int) -> Iterator[Trial]:
     yield ms("MultiHeadAttention", x, x, x, num_heads=8)
     token, cache = normal(1, 1, 512), normal(1, 8, n * 512, 64)
     yield ms("DecoderMaskedMultiHeadAttention", token, cache, cache, num_heads=8)
+    by_head = normal(n, 8, 128, 64)
+    yield op("ai.onnx.preview.FlexAttention", by_head, by_head, by_head, score_mod=capping(), opset=1)
     shared, heads = normal(n, 128, 128), {"num_heads": 8, "kv_num_heads": 2}
     empty = normal(n, 2, 0, 64)
     lengths = given([127] * n, I32), given(128, I32)

@@ -330,8 +330,8 @@ void evaluate_unique(DynamicEvaluation& call) {
     if (inverse.empty()) continue;
     int64_t at = groups[group].place;
     do {
-      inverse[order[at].place] = group;
-    } while (++at < around.length && order[at].key == 0);
+      inverse[order[at++].place] = group;
+    } while (at < around.length && order[at].key == 0);
     counts[group] = at - groups[group].place;
   }
   finish();
