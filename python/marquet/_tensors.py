@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from array import array as typed_array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -106,17 +107,14 @@ def _map_part(
         dtype = np.dtype(object if items and isinstance(items[0], str | bytes) else usual)
     is_text = dtype.kind == "O"
     allowed = (str, bytes) if is_text else (int, float, np.number, np.bool_)
-    types = set(map(type, items))
-    if not all(issubclass(kind, allowed) for kind in types):
+    if dtype == np.int64 or dtype.kind == "f":
+        # The array module checks and converts in one quick pass. What it refuses gets a closer look below.
+        with suppress(TypeError, OverflowError):
+            return np.asarray(typed_array("q" if dtype == np.int64 else "d", items), dtype)
+    if not all(issubclass(kind, allowed) for kind in set(map(type, items))):
         item = next(item for item in items if not isinstance(item, allowed))
         wanted = "strings" if is_text else dtype.name
         raise InvalidInput(f'input "{name}" is a map whose {role}s are {wanted}, but has the {role} {item!r}')
-    # The usual cases need none of array_of's checks.
-    if types == {float} and dtype.kind == "f":
-        return np.fromiter(items, np.float64, len(items)).astype(dtype)
-    if types == {int} and dtype == np.int64:
-        with suppress(OverflowError):
-            return np.fromiter(items, np.int64, len(items))
     array = np.array(items, object) if is_text else array_of(name, items, dtype)
     if array.dtype != dtype:
         raise InvalidInput(f'input "{name}" has {role}s that don\'t fit their type, {dtype}')

@@ -302,8 +302,20 @@ CopyFunction* choose(const CopyPlane& plane) {
   }
 }
 
+// Blocks of one word, which land side by side.
+template <class T>
+MARQUET_INLINE void gather_elements(const BlockGather& job, const std::byte* from, std::byte* to) {
+  for (int64_t row = 0; row < job.rows; ++row, from += job.from_row, to += job.to_row) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < job.count; ++i)
+      store_as(to + i * sizeof(T), load_as<T>(from + job.indices[i] * job.from_block));
+  }
+}
+
 void gather(const BlockGather& given, const std::byte* from, std::byte* to) {
   const BlockGather job = given;
+  if (job.to_block == 4 && job.block_bytes == 4) return gather_elements<uint32_t>(job, from, to);
+  if (job.to_block == 8 && job.block_bytes == 8) return gather_elements<uint64_t>(job, from, to);
   with_width(job.block_bytes, [&](auto width) MARQUET_INLINE_LAMBDA {
     for (int64_t row = 0; row < job.rows; ++row, from += job.from_row, to += job.to_row) {
       for (int64_t i = 0; i < job.count; ++i) {
