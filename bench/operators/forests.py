@@ -50,7 +50,7 @@ class Forest:
         order = np.argsort(np.concatenate(trees), kind="stable")
         tree, split = np.concatenate(trees)[order], np.concatenate(splits)[order]
         root = np.searchsorted(tree, tree)
-        earlier = np.cumsum(split) - split
+        earlier: Array = np.cumsum(split) - split
         modes = random.choice([MODES.index(mode) for mode in self.modes], len(tree))
         return {
             "tree": tree,

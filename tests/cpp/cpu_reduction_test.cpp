@@ -96,6 +96,69 @@ TEST(CpuReduction, ScansAndNormsAlongAnyAxis) {
   });
 }
 
+TEST(CpuClassical, Distances) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const int64_t features = trial.between(1, 40);
+    const Symbol x = trial.any_view({trial.near_an_edge(70), features});
+    const Shape shape{trial.near_an_edge(200), features};
+    const Symbol points = trial.one_in(2) ? trial.constant(shape) : trial.any_view(shape);
+    const std::string metric = trial.pick({"euclidean", "sqeuclidean"});
+    trial.any_output(trial.op("CDist", {x, points}, {{"metric", metric}}));
+    trial.expect("distances_f32");
+  });
+}
+
+TEST(CpuClassical, Trees) {
+  repeat_trials(40, [](VectorTrial& trial) {
+    const int64_t features = trial.between(1, 12);
+    const int64_t targets = trial.pick({1, 3, 50});
+    const int64_t leaves = trial.between(1, 30);
+    const int64_t count = trial.between(1, 60);
+    std::vector<int32_t> roots(trial.between(1, 30));
+    std::vector<int32_t> branches;
+    std::vector<int32_t> split_starts{0};
+    std::vector<int32_t> vote_starts{0};
+    const auto add = [&](std::vector<int32_t>& list, int64_t least, int64_t most) {
+      return list.emplace_back(static_cast<int32_t>(trial.between(least, most)));
+    };
+    for (int64_t i = 0; i < count; ++i) {
+      add(branches, 0, features - 1);
+      const bool is_set = add(branches, 0, 6) == 6;
+      add(branches, 0, 1);
+      add(branches, -leaves, i - 1);
+      add(branches, -leaves, i - 1);
+      add(split_starts, split_starts.back() + (is_set ? 0 : 1), split_starts.back() + (is_set ? 5 : 1));
+    }
+    for (int32_t& root : roots) root = static_cast<int32_t>(trial.between(-1, count - 1));
+    const int64_t most_votes = trial.between(1, 3);
+    for (int64_t i = 0; i < leaves; ++i)
+      add(vote_starts, vote_starts.back(), vote_starts.back() + most_votes);
+    std::vector<int32_t> vote_targets;
+    while (std::ssize(vote_targets) < vote_starts.back()) add(vote_targets, 0, targets - 1);
+    const auto list = [&](auto& values, const Shape& shape = {}) {
+      return trial.builder.constant(
+          Tensor::copy_of(TensorView(values, shape.empty() ? Shape{std::ssize(values)} : shape)));
+    };
+    // Small whole numbers, so that features often equal thresholds and members.
+    const auto wholes = [&](int64_t length) {
+      std::vector<double> values(length);
+      for (double& value : values) value = static_cast<double>(trial.between(-3, 3));
+      return list(values);
+    };
+    const Symbol x = trial.op(
+        "Round", {trial.input(trial.random(DType::kFloat32, {trial.near_an_edge(40), features}, -3, 3))});
+    const std::string aggregate = trial.pick({"sum", "sum", "min", "max"});
+    trial.any_output(
+        trial.op("TreeEnsemble",
+                 {x, list(roots), list(branches, {count, 5}), list(split_starts), wholes(split_starts.back()),
+                  list(vote_starts), list(vote_targets), wholes(vote_starts.back())},
+                 {{"aggregate", aggregate}, {"features", features}, {"targets", targets}}));
+    EXPECT_TRUE(std::ranges::any_of(trial.check(), [](const std::string& kernel) {
+      return kernel.find("trees_f32") != std::string::npos;
+    }));
+  });
+}
+
 TEST(CpuIndexing, TopK) {
   repeat_trials(50, [](VectorTrial& trial) {
     Shape shape = trial.any_shape(trial.between(1, 3));

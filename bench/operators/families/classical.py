@@ -91,7 +91,7 @@ def linear(n: int) -> Iterator[Trial]:
 def machines(n: int) -> Iterator[Trial]:
     for rows in (n, n * 1000):
         x = normal(rows, 30)
-        shared = {"support_vectors": floats(600 * 30), "kernel_params": [1 / 32, 0.5, 3.0]}
+        shared: dict[str, Any] = {"support_vectors": floats(600 * 30), "kernel_params": [1 / 32, 0.5, 3.0]}
         for kernel in ("RBF", "POLY", "LINEAR"):
             yield op(
                 f"{ML}.SVMRegressor",
@@ -104,7 +104,7 @@ def machines(n: int) -> Iterator[Trial]:
             )
         for classes, kernel, calibrated in ((2, "RBF", False), (5, "RBF", True), (10, "SIGMOID", False)):
             pairs = classes * (classes - 1) // 2
-            platt = {"prob_a": [-2.0] * pairs, "prob_b": floats(pairs)} if calibrated else {}
+            platt: dict[str, Any] = {"prob_a": [-2.0] * pairs, "prob_b": floats(pairs)} if calibrated else {}
             # The coupling stops within 0.005 of its goal, and a rounding can decide in which round.
             yield op(
                 f"{ML}.SVMClassifier",
