@@ -11,7 +11,7 @@ REALS = [np.float32, np.float64]
 NUMBERS = [*REALS, np.int32, np.int64]
 ORDERED = [*NUMBERS, np.uint8, np.int8]
 # Rows and columns around the widths of vectors, strips and blocks, and enough for two threads.
-SHAPES = [(70, 3), (5, 17), (33, 49, 2), (70, 6, 3), (3, 130, 67), (2, 4500), (40_000,)]
+SHAPES = [(70, 3), (1001, 3), (5, 17), (33, 49, 2), (3, 130, 67), (2, 4500), (40_000,)]
 
 
 def run(op, *operands, outputs=1, kernel=True, **attributes):

@@ -132,7 +132,7 @@ MARQUET_INLINE Vec<T> read(const Stored* from, Whole = {}) {
 template <class T, class Stored>
 MARQUET_INLINE Vec<T> read(const Stored* from, Part part) {
   if constexpr (__is_same(T, Stored) && kHasTails<T>) {
-    const Tail floats(part.count * static_cast<int64_t>(sizeof(T) / sizeof(float)));
+    const Tail floats(part.count * (kLanes / kWidth<T>));
     return __builtin_bit_cast(Vec<T>, load(reinterpret_cast<const float*>(from), floats));
   } else {
     const auto padded = read_by_lanes<kWidth<T>>(from, part.count);
@@ -153,7 +153,7 @@ MARQUET_INLINE void write(Stored* to, V vector, Whole = {}) {
 template <class Stored, class V>
 MARQUET_INLINE void write(Stored* to, V vector, Part part) {
   if constexpr (sizeof(vector[0]) == sizeof(Stored) && kHasTails<Stored>) {
-    const Tail floats(part.count * static_cast<int64_t>(sizeof(Stored) / sizeof(float)));
+    const Tail floats(part.count * (kLanes / kWidth<Stored>));
     store(reinterpret_cast<float*>(to), __builtin_bit_cast(F32, vector), floats);
   } else {
     write_by_lanes(to, vector, part.count);

@@ -121,24 +121,59 @@ class ReduceKernel final : public AxisKernel {
       fold_part(frame, matrix, own, worked_.columns() * part / parts_,
                 worked_.columns() * (part + 1) / parts_);
     });
-    const bool sums = job.fold != Fold::kMax && job.fold != Fold::kMin && job.fold != Fold::kProduct;
-    const AxisElement element = job.fold == Fold::kWideSum ? AxisElement::kInt64 : job.element;
-    kernels_.fold_columns({.fold = sums ? Fold::kSum : job.fold,
-                           .x = {totals, std::ssize(totals[0]) / bytes_of(element)},
-                           .rows = parts_,
-                           .columns = matrix.lines,
-                           .results = job.results,
-                           .divisor = job.divisor,
-                           .element = element});
+    join(job, {totals, std::ssize(totals[0]) / bytes_of(total_element(job))}, parts_, matrix.lines);
   }
 
-  // The same for this range of the innermost reduced axis.
+  // As fold(), for this range of the innermost reduced axis.
   void fold_part(const Frame& frame, const Matrix& matrix, Folding job, int64_t begin, int64_t end) const {
     job.rows = setup_.along_rows ? matrix.rows : end - begin;
     job.columns = setup_.along_rows ? end - begin : matrix.columns;
     const int64_t first = matrix.input_offset + begin * worked_.column_stride(kInput);
-    fold_runs(setup_.along_rows ? kernels_.fold_rows : kernels_.fold_columns, job,
+    fold_runs([&](const Folding& run) { setup_.along_rows ? kernels_.fold_rows(run) : fold_columns(run); },
+              job,
               [&](int64_t offset) { return AnyRows{input_at(frame, first + offset), matrix.input_stride}; });
+  }
+
+  // A few columns without gaps fill vectors if several of their rows are taken as one.
+  void fold_columns(const Folding& job) const {
+    constexpr int64_t kAsOne = 16;
+    constexpr int64_t kMostColumns = 8;
+    if (job.x.stride != job.columns || job.columns > kMostColumns || job.rows < 8 * kAsOne ||
+        job.centres != nullptr)
+      return kernels_.fold_columns(job);
+    alignas(64) std::byte totals[kAsOne * kMostColumns * sizeof(double)];
+    Folding wide{.fold = job.fold,
+                 .x = {job.x.data, kAsOne * job.columns},
+                 .rows = job.rows / kAsOne,
+                 .columns = kAsOne * job.columns,
+                 .results = totals,
+                 .element = job.element};
+    kernels_.fold_columns(wide);
+    if (job.rows % kAsOne != 0) {
+      wide.x.data = static_cast<const std::byte*>(job.x.data) + wide.rows * wide.columns * element_bytes_;
+      wide.rows = 1;
+      wide.columns = job.rows % kAsOne * job.columns;
+      wide.continues = true;
+      kernels_.fold_columns(wide);
+    }
+    join(job, {totals, job.columns}, kAsOne, job.columns);
+  }
+
+  static AxisElement total_element(const Folding& job) {
+    return job.fold == Fold::kWideSum ? AxisElement::kInt64 : job.element;
+  }
+
+  // Ends the job from rows of its partial totals.
+  void join(const Folding& job, AnyRows totals, int64_t rows, int64_t columns) const {
+    const bool sums = job.fold != Fold::kMax && job.fold != Fold::kMin && job.fold != Fold::kProduct;
+    kernels_.fold_columns({.fold = sums ? Fold::kSum : job.fold,
+                           .x = totals,
+                           .rows = rows,
+                           .columns = columns,
+                           .results = job.results,
+                           .continues = job.continues,
+                           .divisor = job.divisor,
+                           .element = total_element(job)});
   }
 
   void average_halves(const Frame& frame, const Matrix& matrix) const {
@@ -152,8 +187,8 @@ class ReduceKernel final : public AxisKernel {
   }
 
   // Does the job on `rows_at(offset)` for each index of the outer reduced axes, and divides after the last.
-  template <class Job, class RowsAt>
-  void fold_runs(void (*kernel)(const Job&), Job job, const RowsAt& rows_at) const {
+  template <class Function, class Job, class RowsAt>
+  void fold_runs(const Function& kernel, Job job, const RowsAt& rows_at) const {
     const auto divisor = std::exchange(job.divisor, 1);
     int64_t left = worked_.planes() * worked_.rows();
     worked_.for_each_run(1, 1, [&](const Nest::Tile& tile, int) {
