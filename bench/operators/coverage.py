@@ -56,7 +56,7 @@ def first_cases(trials: Iterable[Trial]) -> list[Trial]:
 
 def operators_of(content: bytes, model: marquet.Model) -> set[str]:
     """Those of the file, and those that they become."""
-    imported = {node.op for node in model.graph.nodes}
+    imported = {node.op for node in model.graph().nodes}
     if is_tflite(content):
         return imported
     return imported | set(node_names(onnx.load_from_string(content).graph))

@@ -147,8 +147,8 @@ struct Model::Impl {
 };
 
 struct Context::Impl {
-  explicit Impl(std::shared_ptr<Engine> engine)
-      : runner(std::make_shared<Runner>(std::move(engine), Runner::Calls::kTakeTurns)) {}
+  explicit Impl(const std::shared_ptr<Engine>& engine)
+      : runner(std::make_shared<Runner>(engine, Runner::Calls::kTakeTurns)) {}
 
   std::shared_ptr<Runner> runner;
 };

@@ -126,8 +126,8 @@ class Trial {
         }
       }
       changes_batch |= batch_only && own.size() > 1 && own[0] == 1 && other[0] != 1;
-      before[port.name] = std::move(own);
-      after[port.name] = std::move(other);
+      before[port.name] = own;
+      after[port.name] = other;
     }
   }
 

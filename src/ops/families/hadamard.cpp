@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <type_traits>
 
 #include "ops/reference/checks.hpp"
 #include "ops/reference/fours.hpp"
@@ -15,7 +16,7 @@ using namespace fours;
 template <class T>
 void butterflies(float* block, int64_t size, int64_t distance) {
   for (float* low = block; low < block + size; low += distance) {
-    for (const float* end = low + distance; low < end; low += sizeof(T) / sizeof(float)) {
+    for (const float* end = low + distance; low < end; low += std::is_same_v<T, Four> ? 4 : 1) {
       const T a = load<T>(low), b = load<T>(low + distance);
       store(low, a + b);
       store(low + distance, a - b);

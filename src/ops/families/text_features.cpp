@@ -65,7 +65,7 @@ void evaluate_skip_gram(DynamicEvaluation& call) {
   int64_t count = 0, characters = 0;
   for_each_gram(call.node, words, [&](std::string_view gram) {
     characters += std::ssize(gram);
-    if (characters + ++count * int64_t{sizeof(gram)} > call.memory_limit())
+    if (characters + ++count * dtype_size(DType::kString) > call.memory_limit())
       fail(Fault::kLimit, "the n-grams would pass the memory_bytes limit of {}", call.memory_limit());
   });
   StringWriter writer(call, {count}, characters);
