@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "vector_trial.hpp"
 
 namespace marquet::testing {
