@@ -161,7 +161,10 @@ def test_a_reshape_with_the_old_size_is_refused_by_name(shape, target, asked):
 
 def test_a_batch_that_is_folded_into_rows_must_come_back():
     x, rows = Tensor(F32, (1, 4, 6), name="x"), Tensor()
-    ops = [Op("RESHAPE", [x, ints([-1, 6])], [rows]), Op("RESHAPE", [rows, ints([1, -1, 6])], [Tensor(name="back")])]
+    ops = [
+        Op("RESHAPE", [x, ints([-1, 6])], [rows]),
+        Op("RESHAPE", [rows, ints([1, -1, 6])], [Tensor(name="back")]),
+    ]
     content = write(Graph([x], ops, ops[1].outputs))
     assert marquet.load(content, shapes={"x": (1, 7, 6)}).outputs[0].shape == (1, 7, 6)
     with pytest.raises(marquet.Unsupported, match='"back"'):
