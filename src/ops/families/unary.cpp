@@ -5,6 +5,7 @@
 
 #include "ops/reference/elements.hpp"
 #include "ops/reference/formula.hpp"
+#include "ops/reference/fours.hpp"
 
 namespace marquet {
 namespace {
@@ -141,9 +142,12 @@ constexpr OpDef on_complex(Op op, std::string_view summary, Function) {
           .evaluate = [](const Evaluation& call) {
             const float* parts = call.input(0).as<float>();
             float* result = call.output(0).as<float>();
-            for (int64_t i = 0, count = call.output(0).count(); i < count; ++i) {
-              result[i] = Function{}(parts[2 * i], parts[2 * i + 1]);
-            }
+            const auto at = [parts](int64_t i) { return Function{}(parts[2 * i], parts[2 * i + 1]); };
+            const int64_t count = call.output(0).count();
+            int64_t i = 0;
+            for (; i + 4 <= count; i += 4)
+              fours::store(result + i, fours::Four{at(i), at(i + 1), at(i + 2), at(i + 3)});
+            for (; i < count; ++i) result[i] = at(i);
           }};
 }
 
