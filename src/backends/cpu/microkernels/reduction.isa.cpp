@@ -81,8 +81,8 @@ __attribute__((noinline)) void fold_columns_as(const Folding& given) {
   constexpr int64_t kBand = kChains * kWidth<T>;
   constexpr int64_t kStrip = 8 * kBand;
   const Folding job = given;
-  // Few rows at a time, so that memory is read nearly in order.
-  const int64_t run = job.columns > 64 ? 16 : 64;
+  // Few rows at a time, so that memory is read nearly in order. Long ones may all fall in one set of a cache.
+  const int64_t run = job.columns >= 1024 ? 8 : job.columns > 64 ? 16 : 64;
   for (int64_t first = 0; first < job.rows; first += run) {
     const int64_t end = at_most(first + run, job.rows);
     for (int64_t left = 0; left < job.columns; left += kStrip) {
