@@ -44,7 +44,8 @@ struct Group {
 struct FusedOp {
   // Each comes at most once, and in this order. "By channel" is one element for each channel, or one for all.
   enum class Kind : uint8_t {
-    // The integer sums as float32.
+    // The integer sums, plus any int32 operand by channel, as float32. They stay int32 if no Cast follows the
+    // Add.
     kCast,
     // These take and give float32.
     kScale,         // x * operand, or x * (operand * factor). By channel.
@@ -202,7 +203,6 @@ struct AttentionGroup : Group {
 };
 
 // Elementwise nodes without quantisation, whose results have one shape, in an order in which they can run.
-// The values that pass between them are float32 or bool.
 struct ElementwiseGroup : Group {
   static constexpr Kind kKind = Kind::kElementwise;
   ElementwiseGroup(const Graph& graph, NodeId first) : Group(kKind, graph, first) {}

@@ -54,7 +54,7 @@ Tensor DynamicEvaluation::allocate(DType dtype, Shape shape) const {
   return {dtype, std::move(shape)};
 }
 
-std::vector<Tensor> DynamicEvaluation::run_body(size_t /*body*/, std::span<const Tensor> /*arguments*/) {
+std::vector<Tensor> DynamicEvaluation::run_body(size_t /*body*/, std::span<Tensor> /*arguments*/) {
   unsupported("a body can't run outside a model's run");
 }
 

@@ -79,8 +79,9 @@ class DynamicEvaluation {
   // A new tensor, within the memory limit.
   Tensor allocate(DType dtype, Shape shape) const;
   int64_t memory_limit() const { return memory_limit_; }
-  // Runs one of the node's bodies on tuned kernels. Throws if the run has been cancelled.
-  virtual std::vector<Tensor> run_body(size_t body, std::span<const Tensor> arguments);
+  // Runs one of the node's bodies on tuned kernels, and moves from the arguments. Throws if the run has been
+  // cancelled.
+  virtual std::vector<Tensor> run_body(size_t body, std::span<Tensor> arguments);
 
  private:
   int64_t memory_limit_;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 
 #include "base/os/locks.hpp"
 #include "ops/op.hpp"
@@ -20,14 +19,7 @@ std::span<const OpDef* const> all_ops() {
   });
 }
 
-const OpDef& definition_of(Op op) {
-  const auto& by_code = made_once([] {
-    std::array<const OpDef*, std::size(kOpNames)> table{};
-    for (const OpDef* def : all_ops()) table[static_cast<int>(def->op)] = def;
-    return table;
-  });
-  return *by_code[static_cast<int>(op)];
-}
+const OpDef& definition_of(Op op) { return *all_ops()[static_cast<int>(op)]; }
 
 const OpDef& definition_named(std::string_view name) {
   const OpDef* def = find_op(name);

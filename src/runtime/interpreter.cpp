@@ -65,7 +65,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
         held_bytes_(held_bytes),
         control_(control) {}
 
-  std::vector<Tensor> run_body(size_t body, std::span<const Tensor> arguments) override {
+  std::vector<Tensor> run_body(size_t body, std::span<Tensor> arguments) override {
     check_interruption();
     Registers& registers = state_.bodies.at(body);
     const Program& program = *registers.program;
@@ -74,7 +74,7 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
     registers.clear();
     registers.held_bytes = held_bytes_;
     for (size_t i = 0; i < arguments.size(); ++i)
-      registers.cells[program.inputs[i]].hold(std::move(const_cast<Tensor&>(arguments[i])), false);
+      registers.cells[program.inputs[i]].hold(std::move(arguments[i]), false);
     interpreter_.run_stages(runnable_, registers, control_);
     std::vector<Tensor> results;
     results.reserve(program.outputs.size());

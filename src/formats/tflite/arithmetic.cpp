@@ -337,7 +337,7 @@ void multinomial(Call& call) {
       call.op(Op::kCumSum, {call.op(Op::kSoftmax, {logits}), call.builder.scalar(DType::kInt64, 1)});
   const ValueId limits = call.op(Op::kDiv, {call.slice(sums, 1, 0, -1), call.slice(sums, 1, -1, INT32_MAX)});
   const ValueId draws = random_numbers(call, call.join({call.sizes(logits, 0, 1), call.list(1)}), "uniform");
-  call.set(call.cast(call.op(Op::kSpare16, {limits, draws}), call.declared().dtype));
+  call.set(call.cast(call.op(Op::kSearchSorted, {limits, draws}), call.declared().dtype));
 }
 
 // A real transform along the last axis, and then a complex one along the axis before.

@@ -95,7 +95,7 @@ ValueId mel_weights(const Call& call, ValueId frequencies, int64_t bands, double
   const ValueId count = real(frequencies);
   const auto number = [&](double value) { return call.number(count, value); };
   const ValueId rate = real(call.indices(1));
-  const ValueId checked = call.op(Op::kSpare7, {rate, with(call, Op::kGreater, rate, 0)},
+  const ValueId checked = call.op(Op::kRequire, {rate, with(call, Op::kGreater, rate, 0)},
                                   {{"message", "the sample rate must be positive"}});
   const ValueId step =
       call.op(Op::kDiv, {with(call, Op::kMul, checked, 0.5), with(call, Op::kSub, count, 1)});
@@ -148,12 +148,12 @@ void numeric_verify(Call& call) {
   }
   const float most = scaling ? tolerance * scaling->scales[0] : 0;
   const ValueId is_far = with(call, Op::kGreater, call.op(Op::kAbs, {errors}), most);
-  call.set(call.op(Op::kSpare7, {errors, call.op(Op::kNot, {is_far})},
+  call.set(call.op(Op::kRequire, {errors, call.op(Op::kNot, {is_far})},
                    {{"message", formatted("a quantised number is more than {} from its float twin", most)}}));
 }
 
 void hadamard_rotation(Call& call) {
-  call.emit(Op::kSpare8, {call.input(0)},
+  call.emit(Op::kHadamard, {call.input(0)},
             {{"size", NumberOptions(call).integer("hadamard_size", 1, INT32_MAX)}});
 }
 

@@ -115,7 +115,7 @@ class SplitAxis {
     const ValueId fits =
         call_.op(Op::kAnd, {call_.op(Op::kEqual, {call_.op(Op::kReduceSum, {sizes}), length_}),
                             call_.op(Op::kGreaterOrEqual, {sizes, call_.ints({0})})});
-    sizes = call_.op(Op::kSpare7, {sizes, fits}, {{"message", "the parts don't add up to the axis"}});
+    sizes = call_.op(Op::kRequire, {sizes, fits}, {{"message", "the parts don't add up to the axis"}});
     ValueId start = call_.ints({0});
     for (int64_t part = 0; part < static_cast<int64_t>(call_.output_count()); ++part) {
       const ValueId end = call_.op(Op::kAdd, {start, call_.slice(sizes, 0, part, part + 1)});

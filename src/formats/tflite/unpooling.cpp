@@ -28,7 +28,7 @@ PoolOptions options_of(const Call& call) {
 void pool_with_places(Call& call) {
   const PoolOptions options = options_of(call);
   const std::vector<ValueId> results =
-      call.builder.op_with_outputs(2, Op::kSpare9, {call.input(0)},
+      call.builder.op_with_outputs(2, Op::kMaxPoolWithPlaces, {call.input(0)},
                                    {{"kernel_shape", Ints{options.height, options.width}},
                                     {"strides", Ints{options.stride_height, options.stride_width}},
                                     {"same_padding", int64_t{options.padding == PoolOptions::kSame}}});
@@ -40,7 +40,7 @@ void unpool(Call& call) {
   const PoolOptions options = options_of(call);
   if (options.stride_width != options.width || options.stride_height != options.height)
     unsupported("strides that differ from the window are not supported");
-  call.emit(Op::kSpare10, {call.input(0), call.input(1)},
+  call.emit(Op::kUnpoolToPlaces, {call.input(0), call.input(1)},
             {{"kernel_shape", Ints{options.height, options.width}}});
 }
 

@@ -51,8 +51,7 @@ void evaluate_codebook_matmul(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.op = Op::kSpare11,
-     .name = "CodebookMatMul",
+    {.op = Op::kCodebookMatMul,
      .summary =
          "Of a matrix, bytes and scales: its product with weights of `rows` by `columns`, or with their "
          "transpose. Each weight is 4 bits, the high ones first, that pick one of 16 `levels`, times "

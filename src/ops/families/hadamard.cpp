@@ -73,8 +73,7 @@ void evaluate_hadamard(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.op = Op::kSpare8,
-     .name = "Hadamard",
+    {.op = Op::kHadamard,
      .summary = "The orthonormal Walsh-Hadamard transform of each block of `size` along the last axis.",
      .attributes = "size:int",
      .flags = kComputesInFloat,

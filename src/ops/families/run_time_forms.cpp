@@ -60,8 +60,7 @@ constexpr OpDef kOps[] = {
      .shape_inputs = 0b10,
      .infer = infer_permute,
      .evaluate = evaluate_permute},
-    {.op = Op::kSpare7,
-     .name = "Require",
+    {.op = Op::kRequire,
      .summary =
          "Of a tensor and conditions: that tensor if they all hold, or else an error with the `message`.",
      .inputs = {2, 2},

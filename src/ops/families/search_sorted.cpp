@@ -32,8 +32,7 @@ void evaluate_search_sorted(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.op = Op::kSpare16,
-     .name = "SearchSorted",
+    {.op = Op::kSearchSorted,
      .summary =
          "Of a float32 matrix with ascending rows, and one of values with as many rows: how many elements of "
          "its row are at most each value.",

@@ -127,8 +127,7 @@ void evaluate_unpool(const Evaluation& call) {
 }
 
 constexpr OpDef kOps[] = {
-    {.op = Op::kSpare9,
-     .name = "MaxPoolWithPlaces",
+    {.op = Op::kMaxPoolWithPlaces,
      .summary =
          "Of images with the channels last: each window's maximum, and the place where it first occurs, as "
          "row * window width + column + 0.1. `same_padding` is ONNX's SAME_UPPER.",
@@ -137,8 +136,7 @@ constexpr OpDef kOps[] = {
      .flags = kComputesInFloat,
      .infer = infer_pool,
      .evaluate = evaluate_pool},
-    {.op = Op::kSpare10,
-     .name = "UnpoolToPlaces",
+    {.op = Op::kUnpoolToPlaces,
      .summary = "Of values and such places: a window of zeros for each value, with that value at its place.",
      .inputs = {2, 2},
      .attributes = "kernel_shape:ints",

@@ -8,7 +8,7 @@ Lowerer lower_determinant;
 
 std::span<const Offer> matmul_offers() {
   static constexpr Offer kOffers[] = {
-      {Op::kSpare11, lower_codebook_matmul},
+      {Op::kCodebookMatMul, lower_codebook_matmul},
       {Op::kGroupedMatMul, lower_grouped_matmul},
       {Op::kDet, lower_determinant},
   };

@@ -218,7 +218,7 @@ Values matmul_bnb4(Call& call) {
   call.disregard("training_mode");
   const ValueId a = call.input(0);
   const ValueId product =
-      call.op(Op::kSpare11,
+      call.op(Op::kCodebookMatMul,
               {call.op(Op::kFlatten, {call.widened(a)}, {{"axis", int64_t{-1}}}),
                call.flattened(call.input(1)), call.flattened(call.widened(call.input(2)))},
               {{"rows", call.int_attribute("N")},

@@ -102,7 +102,8 @@ Values multinomial(Call& call) {
   const ValueId bounds = call.div(sums, call.gather(sums, call.integers({-1}), 1));
   const ValueId draws = random_fractions(
       call, call.concat({call.size(x, 0), call.integers({call.int_attribute("sample_size", 1)})}));
-  return {call.cast(call.op(Op::kSpare16, {bounds, draws}), call.dtype_attribute("dtype", DType::kInt32))};
+  return {
+      call.cast(call.op(Op::kSearchSorted, {bounds, draws}), call.dtype_attribute("dtype", DType::kInt32))};
 }
 
 Values dropout(Call& call) {
