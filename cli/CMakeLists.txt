@@ -18,17 +18,18 @@ const char* explain_page() { return R\"page(@page@)page\"; }
 ")
 
 # The file readers and what they need, which ExecuteNetwork and the fuzzer link too.
-file(GLOB picture_sources CONFIGURE_DEPENDS pictures/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp columns.cpp json.cpp tensors.cpp terminal.cpp
   text.cpp)
+list(REMOVE_ITEM sources ${reader_sources})
+marquet_unite(reader_sources)
 add_library(marquet_readers STATIC ${reader_sources})
 target_include_directories(marquet_readers PUBLIC .)
 target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
   PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_utf8proc marquet_z)
 marquet_precompile(marquet_readers <filesystem> <text/fmt_core.hpp>)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM sources ${reader_sources})
+marquet_unite(sources)
 add_executable(marquet_cli ${sources} ${page_source})
 set_target_properties(marquet_cli PROPERTIES OUTPUT_NAME marquet)
 target_link_libraries(marquet_cli PRIVATE marquet_readers marquet marquet_cli11)
@@ -38,7 +39,8 @@ marquet_install(marquet_cli)
 
 # Only the pictures' code does enough work to repay the time that optimising them takes.
 target_compile_options(marquet_readers PUBLIC $<$<NOT:$<CONFIG:Debug>>:-Og>)
-set_source_files_properties(${picture_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+list(FILTER reader_sources INCLUDE REGEX /cli/pictures/)
+set_source_files_properties(${reader_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 if(SKBUILD)
   # auditwheel copies these libraries into the wheel, so their licences go with them.

@@ -31,6 +31,13 @@ function(marquet_component folder)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "\\.isa\\.cpp$")
+  # These get options of their own.
+  set(special "/(text/format|api/version|runtime/arena_poison|cpu/common/isa)\\.cpp$")
+  set(alone ${sources})
+  list(FILTER alone INCLUDE REGEX ${special})
+  list(FILTER sources EXCLUDE REGEX ${special})
+  marquet_unite(sources)
+  list(APPEND sources ${alone})
   add_library(marquet_${name} OBJECT ${sources})
   target_link_libraries(marquet_${name} PRIVATE marquet_options marquet_${name}_headers ${arg_LIBRARIES})
   target_precompile_headers(marquet_${name} REUSE_FROM marquet_precompiled)

@@ -8,6 +8,7 @@ const char* pytorch_script() { return R\"script(@script@)script\"; }
 ")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+marquet_unite(sources)
 add_executable(gpu_check ${sources} ${embedded})
 set_target_properties(gpu_check PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${MARQUET_TESTS}>>)
 target_link_libraries(gpu_check PRIVATE marquet marquet_options marquet_formatting marquet_opencl_api)

@@ -77,7 +77,7 @@ Profile typical_profile(const Model& model, const Bindings& inputs) {
 
 double gflops(double flops, double seconds) { return seconds > 0 ? flops / seconds * 1e-9 : 0; }
 
-Json as_json(const StepTime& step) {
+Json step_json(const StepTime& step) {
   return Json::object({{"name", step.name},
                        {"op", step.op},
                        {"backend", step.backend},
@@ -100,7 +100,7 @@ Json trace_of(const Profile& profile) {
           {{"name", name}, {"ph", phase}, {"pid", int64_t{1}}, {"tid", id}, {"args", details}});
     };
     if (is_new) events.push(event("thread_name", "M", Json::object({{"name", step.backend}})));
-    Json slice = event(step.name, "X", as_json(step));
+    Json slice = event(step.name, "X", step_json(step));
     slice.set("cat", step.op);
     slice.set("ts", step.start * 1e6);
     slice.set("dur", step.seconds * 1e6);
@@ -181,7 +181,7 @@ int bench_command(const Arguments& arguments) {
   if (!bench.trace.empty()) write_file(bench.trace, {trace_of(profile).dump(), "\n"});
   if (arguments.json) {
     Json steps = Json::array();
-    for (const StepTime& step : profile) steps.push(as_json(step));
+    for (const StepTime& step : profile) steps.push(step_json(step));
     if (bench.profile) report.set("profile", steps);
     print_json(report);
     return 0;

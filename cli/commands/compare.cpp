@@ -8,11 +8,9 @@
 namespace marquet::cli {
 namespace {
 
-using Row = ComparedTensor;
+bool has_problem(const ComparedTensor& row) { return !row.problem().empty(); }
 
-bool has_problem(const Row& row) { return !row.problem().empty(); }
-
-Json as_json(const Row& row) {
+Json compared_json(const ComparedTensor& row) {
   return Json::object({{"tensor", row.tensor},
                        {"node", row.node},
                        {"op", row.op},
@@ -24,16 +22,16 @@ Json as_json(const Row& row) {
                        {"problem", has_problem(row) ? Json(row.problem()) : Json()}});
 }
 
-Json as_json(const std::vector<Row>& rows) {
+Json compared_json(const std::vector<ComparedTensor>& rows) {
   Json array = Json::array();
-  for (const Row& row : rows) array.push(as_json(row));
+  for (const ComparedTensor& row : rows) array.push(compared_json(row));
   return array;
 }
 
-void print_rows(const std::string& heading, const std::vector<Row>& rows) {
+void print_rows(const std::string& heading, const std::vector<ComparedTensor>& rows) {
   if (rows.empty()) return;
   Table table("rrrlll", {"error", "difference", "allowed", "op", "tensor", ""});
-  for (const Row& row : rows) {
+  for (const ComparedTensor& row : rows) {
     const double largest = row.difference.largest;
     table.add({significant(row.difference.share(), 3),
                row.is_quantized ? formatted("{} step{}", largest, largest == 1 ? "" : "s")
@@ -44,7 +42,7 @@ void print_rows(const std::string& heading, const std::vector<Row>& rows) {
   table.print();
 }
 
-std::string verdict_text(const Row& first) {
+std::string verdict_text(const ComparedTensor& first) {
   return formatted(
       "First at {} {}: tensor {} {}{}.", first.op, quote(first.node), quote(first.tensor), first.problem(),
       first.together.empty() ? "" : ", but only when it runs together with " + quote_all(first.together));
@@ -54,17 +52,17 @@ std::string verdict_text(const Row& first) {
 
 int compare_command(const Arguments& arguments) {
   const Comparison comparison(arguments);
-  std::vector<Row> tensors = comparison.every_tensor();
-  const std::vector<Row> outputs = comparison.outputs(std::ranges::none_of(tensors, has_problem));
-  const bool any_quantized = std::ranges::any_of(tensors, &Row::is_quantized);
+  std::vector<ComparedTensor> tensors = comparison.every_tensor();
+  const std::vector<ComparedTensor> outputs = comparison.outputs(std::ranges::none_of(tensors, has_problem));
+  const bool any_quantized = std::ranges::any_of(tensors, &ComparedTensor::is_quantized);
 
-  std::optional<Row> first;
+  std::optional<ComparedTensor> first;
   const auto bad_output = std::ranges::find_if(outputs, has_problem);
   if (const auto bad = std::ranges::find_if(tensors, has_problem); bad != tensors.end()) {
     first = *bad;
   } else if (bad_output != outputs.end()) {
     first = comparison.fault_among_neighbours(true).value_or(*bad_output);
-  } else if (any_quantized || std::ranges::any_of(outputs, [&](const Row& row) {
+  } else if (any_quantized || std::ranges::any_of(outputs, [&](const ComparedTensor& row) {
                return row.difference.share() > arguments.compare.tolerance;
              })) {
     // What is allowed for a whole model's rounding could hide a fault.
@@ -76,9 +74,9 @@ int compare_command(const Arguments& arguments) {
     print_json(Json::object({{"agree", !first},
                              {"tolerance", tolerances.tolerance},
                              {"steps", tolerances.steps},
-                             {"first", first ? as_json(*first) : Json()},
-                             {"outputs", as_json(outputs)},
-                             {"tensors", as_json(tensors)}}));
+                             {"first", first ? compared_json(*first) : Json()},
+                             {"outputs", compared_json(outputs)},
+                             {"tensors", compared_json(tensors)}}));
     return first ? 1 : 0;
   }
   const int64_t compared = std::ssize(tensors);
@@ -87,7 +85,7 @@ int compare_command(const Arguments& arguments) {
   } else {
     constexpr int64_t kListed = 10;
     const int64_t differing =
-        compared - std::erase_if(tensors, [](const Row& row) { return !has_problem(row); });
+        compared - std::erase_if(tensors, [](const ComparedTensor& row) { return !has_problem(row); });
     tensors.resize(std::min(differing, kListed));
     print_rows(formatted("Tensors that differ: {} of {}{}", differing, compared,
                          differing > kListed ? " (--all lists them)" : ""),

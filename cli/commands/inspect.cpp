@@ -49,7 +49,7 @@ void print_tensors(const char* heading, const Json& tensors) {
   table.print();
 }
 
-void print_report(const std::string& path, const Json& report) {
+void print_inspection(const std::string& path, const Json& report) {
   Table summary("ll");
   summary.add({"format", report["format"].text()});
   summary.add({"file", bytes_text(report["file_bytes"].number())});
@@ -99,7 +99,7 @@ int inspect_command(const Arguments& arguments) {
   Json report = Json::parse(inspect(arguments.model, arguments.options));
   const bool needs_plan = report["flops"].is_null() || !arguments.inputs.shapes.empty();
   if (needs_plan && report["unsupported"].items().empty()) count_planned_flops(report, arguments);
-  arguments.json ? print_json(report) : print_report(arguments.model, report);
+  arguments.json ? print_json(report) : print_inspection(arguments.model, report);
   return 0;
 }
 

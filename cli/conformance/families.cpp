@@ -405,7 +405,7 @@ void add_functions(std::vector<Family>& families) {
        Coverage::kTypes});
 }
 
-void add_movement(std::vector<Family>& families) {
+void add_movement_families(std::vector<Family>& families) {
   const auto add = [&](const char* name, Patterns patterns) {
     families.push_back({.name = name, .layouts = Layouts::kChannels, .patterns = std::move(patterns)});
   };
@@ -457,7 +457,7 @@ std::vector<Family> all_families() {
                                means(),          arithmetic("Add"),        arithmetic("Sub"),
                                arithmetic("Mul")};
   add_functions(families);
-  add_movement(families);
+  add_movement_families(families);
   add_odd_patterns(families);
   return families;
 }

@@ -49,7 +49,7 @@ class Odd {
   std::vector<Pattern>* patterns_ = nullptr;
 };
 
-void add_products(Odd& odd) {
+void add_odd_products(Odd& odd) {
   const auto all = {Oddity::kFloatResult, Oddity::kOtherResultType,  Oddity::kManyInputScales,
                     Oddity::kFloatBias,   Oddity::kScalesAlongDepth, Oddity::kBlocks};
   odd.turn_to("Conv");
@@ -102,7 +102,7 @@ void add_pools(Odd& odd) {
   }
 }
 
-void add_elementwise(Odd& odd) {
+void add_odd_elementwise(Odd& odd) {
   const Shape shape{1, 5, 7, 19};
   odd.turn_to("Add");
   odd.add({Oddity::kFloatResult, Oddity::kOtherResultType, Oddity::kManyInputScales}, [=](Layers& l) {
@@ -143,7 +143,7 @@ void add_elementwise(Odd& odd) {
           [=](Layers& l) { return l.bounded("Softmax", l.tensor(shape), 0, {{"axis", 1}}); });
 }
 
-void add_movement(Odd& odd) {
+void add_odd_movement(Odd& odd) {
   odd.turn_to("Concat");
   for (const int axis : {0, -1}) {
     odd.add(axis == 0 ? "on the first axis" : "on axis -1", [=](Layers& l) {
@@ -169,10 +169,10 @@ void add_movement(Odd& odd) {
 
 void add_odd_patterns(std::vector<Family>& families) {
   Odd odd(families);
-  add_products(odd);
+  add_odd_products(odd);
   add_pools(odd);
-  add_elementwise(odd);
-  add_movement(odd);
+  add_odd_elementwise(odd);
+  add_odd_movement(odd);
 }
 
 }  // namespace marquet::cli::conformance

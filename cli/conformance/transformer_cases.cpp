@@ -11,7 +11,8 @@ namespace {
 
 using Cases = std::vector<Case>;
 
-void add(Cases& cases, std::string name, std::function<Symbol(Trial&)> build, Effort effort = Effort::kRuns) {
+void add_layer(Cases& cases, std::string name, std::function<Symbol(Trial&)> build,
+               Effort effort = Effort::kRuns) {
   cases.push_back({.name = std::move(name), .build = std::move(build), .effort = effort});
 }
 
@@ -33,10 +34,11 @@ void add_products(Cases& cases) {
         Sizes{.rows = 3, .depth = 1024, .columns = 36}, Sizes{.rows = 67, .depth = 131, .columns = 69}}) {
     for (const int transposed : {0, 1}) {
       const Shape shape = transposed ? Shape{sizes.columns, sizes.depth} : Shape{sizes.depth, sizes.columns};
-      add(cases, formatted("MatMul, {}x{} by a computed {}", sizes.rows, sizes.depth, shape), [=](Trial& t) {
-        return t.op("MatMul", {t.input({{sizes.rows, sizes.depth}}), t.input({shape})},
-                    {{"transpose_b", transposed}});
-      });
+      add_layer(cases, formatted("MatMul, {}x{} by a computed {}", sizes.rows, sizes.depth, shape),
+                [=](Trial& t) {
+                  return t.op("MatMul", {t.input({{sizes.rows, sizes.depth}}), t.input({shape})},
+                              {{"transpose_b", transposed}});
+                });
     }
   }
 }
@@ -80,13 +82,13 @@ void add_narrow_products(Cases& cases) {
     for (const Sizes sizes :
          {Sizes{.rows = 1, .depth = 1152, .columns = 37}, Sizes{.rows = 2, .depth = 200, .columns = 64},
           Sizes{.rows = 19, .depth = 256, .columns = 35}}) {
-      add(cases, formatted("MatMul, {}x{} by {}", sizes.rows, sizes.depth, encoding.first),
-          [sizes, codes = encoding.second](Trial& t) {
-            return t.op("MatMul",
-                        {t.input({{sizes.rows, sizes.depth}}), t.fixed(codes_of(codes, sizes)),
-                         t.fixed({{sizes.columns}})},
-                        {{"transpose_b", codes.transposed ? 1 : 0}});
-          });
+      add_layer(cases, formatted("MatMul, {}x{} by {}", sizes.rows, sizes.depth, encoding.first),
+                [sizes, codes = encoding.second](Trial& t) {
+                  return t.op("MatMul",
+                              {t.input({{sizes.rows, sizes.depth}}), t.fixed(codes_of(codes, sizes)),
+                               t.fixed({{sizes.columns}})},
+                              {{"transpose_b", codes.transposed ? 1 : 0}});
+                });
     }
   }
 }
@@ -94,17 +96,17 @@ void add_narrow_products(Cases& cases) {
 void add_long_rows(Cases& cases) {
   for (const Shape& shape : {Shape{1, 50257}, Shape{3, 4099}, Shape{515, 7}}) {
     for (const char* op : {"Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"}) {
-      add(cases, formatted("{}, {}", op, shape),
-          [=](Trial& t) { return t.op(op, {t.input({shape, DType::kFloat32, -3, 5})}); });
+      add_layer(cases, formatted("{}, {}", op, shape),
+                [=](Trial& t) { return t.op(op, {t.input({shape, DType::kFloat32, -3, 5})}); });
     }
     for (const char* op : {"ReduceSum", "ReduceMean", "ReduceMax"}) {
-      add(cases, formatted("{}, the long axis of {}", op, shape), [=](Trial& t) {
+      add_layer(cases, formatted("{}, the long axis of {}", op, shape), [=](Trial& t) {
         return t.op(op,
                     {t.input({shape, DType::kFloat32, -1, 2}), t.integers({shape[0] > shape[1] ? 0 : 1})});
       });
     }
   }
-  add(cases, "GroupNormalization, large groups", [](Trial& t) {
+  add_layer(cases, "GroupNormalization, large groups", [](Trial& t) {
     return t.op("Swish",
                 {t.op("GroupNormalization", {t.input({{1, 8, 33, 35}}), t.fixed({{8}}), t.fixed({{8}})},
                       {{"num_groups", 2}})});
@@ -141,12 +143,12 @@ void add_attention(Cases& cases) {
     const std::string sizes =
         formatted("{} on {} keys", counted(heads.queries, "query", "queries"), heads.keys);
     for (const char* mask : {"no mask", "an added mask", "a mask of bools"}) {
-      add(
+      add_layer(
           cases, formatted("attention as exported, {}, {}", sizes, mask),
           [=](Trial& t) { return exported_attention(t, heads, mask); },
           heads.batch > 1 ? Effort::kSettings : Effort::kRuns);
     }
-    add(cases, formatted("Attention, {}, shared heads", sizes), [=](Trial& t) {
+    add_layer(cases, formatted("Attention, {}, shared heads", sizes), [=](Trial& t) {
       const Sample keys = heads.of_keys(heads.heads / 2);
       return t.op("Attention", {t.input(heads.of_queries()), t.input(keys), t.input(keys)},
                   {{"is_causal", heads.queries > 1 ? 1 : 0}});
@@ -160,27 +162,28 @@ void add_groups(Cases& cases) {
   };
   const Sample image{{2, 12, 5, 7}};
   for (const char* op : {"LeakyRelu", "Sigmoid", "Tanh", "Swish", "HardSigmoid", "HardSwish", "Gelu"})
-    add(cases, formatted("Conv and {}", op), [=](Trial& t) { return t.op(op, {conv(t, t.input(image))}); });
-  add(cases, "Conv and PRelu",
-      [=](Trial& t) { return t.op("PRelu", {conv(t, t.input(image)), t.fixed({{12, 1, 1}})}); });
-  add(cases, "Conv between two residuals", [=](Trial& t) {
+    add_layer(cases, formatted("Conv and {}", op),
+              [=](Trial& t) { return t.op(op, {conv(t, t.input(image))}); });
+  add_layer(cases, "Conv and PRelu",
+            [=](Trial& t) { return t.op("PRelu", {conv(t, t.input(image)), t.fixed({{12, 1, 1}})}); });
+  add_layer(cases, "Conv between two residuals", [=](Trial& t) {
     const Symbol x = t.input(image);
     return t.op("Add", {t.op("Relu", {t.op("Add", {conv(t, x), t.input({{2, 12, 1, 1}})})}), x});
   });
-  add(cases, "Conv after a gate",
-      [=](Trial& t) { return conv(t, t.op("Mul", {t.input(image), t.input({{2, 12, 1, 1}})})); });
-  add(cases, "Conv after a scale, a bias and Relu", [=](Trial& t) {
+  add_layer(cases, "Conv after a gate",
+            [=](Trial& t) { return conv(t, t.op("Mul", {t.input(image), t.input({{2, 12, 1, 1}})})); });
+  add_layer(cases, "Conv after a scale, a bias and Relu", [=](Trial& t) {
     const Symbol scaled = t.op("Mul", {t.input(image), t.fixed({{12, 1, 1}})});
     return conv(t, t.op("Relu", {t.op("Add", {scaled, t.fixed({{12, 1, 1}})})}));
   });
-  add(cases, "a channel shuffle", [=](Trial& t) {
+  add_layer(cases, "a channel shuffle", [=](Trial& t) {
     const Symbol both = t.op("Concat", {conv(t, t.input(image)), t.input(image)}, {{"axis", 1}});
     const Symbol halves = t.op("Reshape", {both, t.integers({2, 2, 12, 5, 7})});
     return t.op("Reshape",
                 {t.op("Transpose", {halves}, {{"perm", Ints{0, 2, 1, 3, 4}}}), t.integers({2, 24, 5, 7})});
   });
   for (const char* op : {"LayerNormalization", "RMSNormalization"}) {
-    add(
+    add_layer(
         cases, formatted("Add and {}, both wanted", op),
         [=](Trial& t) {
           const Symbol sum = t.op("Add", {t.input({{2, 3, 388}}), t.input({{2, 3, 388}})});
@@ -189,7 +192,7 @@ void add_groups(Cases& cases) {
         },
         Effort::kSettings);
   }
-  add(cases, "a gated feed-forward block of one row", [](Trial& t) {
+  add_layer(cases, "a gated feed-forward block of one row", [](Trial& t) {
     const Symbol x = t.input({{1, 1, 136}});
     const auto project = [&](Symbol from, int64_t depth, int64_t columns) {
       return t.op("MatMul", {from, t.weights(weights_of({depth, columns}, depth))});
@@ -197,7 +200,7 @@ void add_groups(Cases& cases) {
     const Symbol gated = t.op("Mul", {t.op("Swish", {project(x, 136, 520)}), project(x, 136, 520)});
     return t.op("Add", {project(gated, 520, 136), x});
   });
-  add(
+  add_layer(
       cases, "a run of elementwise nodes",
       [](Trial& t) {
         const Symbol x = t.input({{3, 5, 37}});
@@ -207,7 +210,7 @@ void add_groups(Cases& cases) {
       },
       Effort::kSettings);
   for (const int interleaved : {0, 1}) {
-    add(cases, interleaved ? "RotaryEmbedding, interleaved" : "RotaryEmbedding", [=](Trial& t) {
+    add_layer(cases, interleaved ? "RotaryEmbedding, interleaved" : "RotaryEmbedding", [=](Trial& t) {
       return t.op("RotaryEmbedding", {t.input({{2, 3, 5, 20}}), t.input({{2, 5, 10}}), t.input({{2, 5, 10}})},
                   {{"interleaved", interleaved}});
     });

@@ -7,8 +7,6 @@
 namespace marquet::cli {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 // As in 1,234 or 1.234.
 bool may_group_thousands(std::string_view cell) {
   if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);

@@ -7,6 +7,8 @@
 
 namespace marquet::cli {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 struct Row {
   size_t line;
   std::vector<std::string_view> cells;

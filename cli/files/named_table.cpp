@@ -20,7 +20,6 @@ namespace {
 using Names = std::vector<std::string>;
 using Record = NamedTable::Record;
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kSeparators = ",;\t|";
 // The titles and remarks that may stand above a header.
 constexpr size_t kMostTitles = 30;

@@ -11,7 +11,6 @@
 namespace marquet::cli {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kBlanks = " \t";
 
 struct Line {

@@ -32,8 +32,10 @@ target_link_libraries(marquet_opencl_api PRIVATE marquet_options
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${api_sources})
+marquet_unite(sources)
 marquet_add_plugin(opencl ${sources} ${embedded})
 target_link_libraries(marquet_opencl PRIVATE marquet_opencl_api)
+target_include_directories(marquet_opencl PRIVATE ${PROJECT_SOURCE_DIR})
 marquet_precompile(marquet_opencl)
 # The device does the work, so the host's side is built for size.
 foreach(target marquet_opencl_api marquet_opencl)

@@ -17,9 +17,9 @@ constexpr int kMostTokenRows = 2 * kTokenRows;
 // A work-item joins its parts one after another.
 constexpr int kMostParts = 64;
 // With few rows there is little to compute, so more work-items must be waiting for memory.
-constexpr int kWaitingItemsPerBusyOne = 2;
+constexpr int kWaitingQueriesPerBusyOne = 2;
 
-struct Form {
+struct AttentionForm {
   std::unique_ptr<Launch> launch;
   const char* name;
   int rows;          // Of a task.
@@ -27,13 +27,13 @@ struct Form {
   int64_t fill = 0;  // The work-items up to which keys are split.
 };
 
-Form form_for(const Target& target, const Attention& sizes) {
+AttentionForm form_for(const Target& target, const Attention& sizes) {
   const Device::Traits& device = target.device.traits();
   if (device.is_cpu) {
-    Form form{.launch = target.launch("attention_serial"),
-              .name = "attention_f32",
-              .rows = device.lanes,
-              .items = 1};
+    AttentionForm form{.launch = target.launch("attention_serial"),
+                       .name = "attention_f32",
+                       .rows = device.lanes,
+                       .items = 1};
     form.launch->limit_group(1);
     return form;
   }
@@ -47,7 +47,7 @@ Form form_for(const Target& target, const Attention& sizes) {
             .name = "attention_token_f32",
             .rows = kTokenRows,
             .items = kGroup,
-            .fill = kWaitingItemsPerBusyOne * items_that_fill(device)};
+            .fill = kWaitingQueriesPerBusyOne * items_that_fill(device)};
   }
   return {.launch = with_chunks("attention_tiles", sizes.width),
           .name = "attention_f32",
@@ -57,7 +57,7 @@ Form form_for(const Target& target, const Attention& sizes) {
 }
 
 // Row-major, for elements of this size.
-Sizes dense_strides(const Sizes& shape, int64_t element = 1) {
+Sizes packed_strides(const Sizes& shape, int64_t element = 1) {
   Sizes strides(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; element *= shape[axis]) strides[axis] = element;
   return strides;
@@ -65,7 +65,7 @@ Sizes dense_strides(const Sizes& shape, int64_t element = 1) {
 
 // Goes through the shape in row-major order, whatever the strides.
 Nest row_major_nest(const Sizes& shape, std::array<Sizes, kSlots> strides) {
-  strides[kZ] = dense_strides(shape);
+  strides[kZ] = packed_strides(shape);
   return make_nest(shape, strides, kZ);
 }
 
@@ -95,7 +95,7 @@ Sizes add_join(Step& step, AttentionProblem& problem) {
   shape.push_back(sizes.queries);
   // The peak and the total follow a row's sums, and the next row is aligned again.
   const int64_t pitch = round_up(sizes.width + 2, step.target.lanes());
-  Sizes sums = dense_strides(shape, pitch);
+  Sizes sums = packed_strides(shape, pitch);
   Sizes rows = sums;
   sums.push_back(1);
   rows.push_back(0);
@@ -144,7 +144,7 @@ void add_attention(Step& step, AttentionProblem problem) {
   need_head_size(sizes.width);
   problem.values[kY] = step.values[kY];
   step.values = problem.values;
-  Form form = form_for(step.target, sizes);
+  AttentionForm form = form_for(step.target, sizes);
   const int64_t items = count_of(problem.batch) / sizes.sharers * form.items *
                         divide_up(int64_t{sizes.queries} * sizes.sharers, form.rows);
   const int64_t keys = sizes.window < 0 || !sizes.causal

@@ -95,7 +95,7 @@ bool gathers_codes(Node node) {
          node->outputs[0]->quantization == nullptr;
 }
 
-void check_gather(Node node) {
+void check_code_gather(Node node) {
   codes_of(node->inputs[0], 1);
   need(node.axis() == 0 && node.integer("batch_dims") == 0,
        "only whole rows can be gathered from a quantised table");
@@ -104,7 +104,7 @@ void check_gather(Node node) {
 }
 
 // A table that is tied to a product's weights shares their packing.
-void lower_gather(Step& step) {
+void lower_code_gather(Step& step) {
   const Node node = step.nodes[0];
   const Value table = node->inputs[0];
   step.values[kC] = node->inputs[1];
@@ -173,6 +173,6 @@ Place pack_codes(const Step& step, Value weights, int depth_axis) {
   }));
 }
 
-constexpr Family kCodeGather{gathers_codes, check_gather, lower_gather};
+constexpr Family kCodeGather{gathers_codes, check_code_gather, lower_code_gather};
 
 }  // namespace opencl

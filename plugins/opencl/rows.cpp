@@ -53,7 +53,7 @@ bool sums_integers(Node node) {
          (input->dtype == kInt32 || input->dtype == kInt64);
 }
 
-void check(Node node) {
+void check_row_step(Node node) {
   if (sums_integers(node)) return;
   real_format_of(node->inputs[0]);
   real_format_of(node->outputs[0]);
@@ -180,7 +180,7 @@ void add_stage(Step& step, const RowShape& shape, Rows parameters) {
   step.add(parameters.stage == kMeasureParts ? "row_parts_f32" : "rows_f32", std::move(launch));
 }
 
-void lower_integers(Step& step, const RowShape& shape) {
+void lower_integer_rows(Step& step, const RowShape& shape) {
   Rows parameters{};
   step.describe(parameters.formats);
   std::unique_ptr<Launch> launch = step.target.launch("integer_rows");
@@ -208,7 +208,7 @@ void take_operands(Step& step, int kind) {
   step.values[kZ] = group->sum;
 }
 
-void lower(Step& step) {
+void lower_row_step(Step& step) {
   const Node node = step.nodes[0];
   Rows parameters{};
   const int kind = parameters.kind = kind_of(node);
@@ -219,7 +219,7 @@ void lower(Step& step) {
   step.orders[kZ] = step.orders[kY];
   const RowShape shape(step.values[kA].shape(), axes, step.lowering.order(step.values[kA]));
   if (sums_integers(node)) {
-    lower_integers(step, shape);
+    lower_integer_rows(step, shape);
     return;
   }
   parameters.epsilon = static_cast<float>(node.real("epsilon"));
@@ -246,6 +246,6 @@ void lower(Step& step) {
 
 bool accepts_activation_after_rows(Node main) { return kRows.has(main) && !sums_integers(main); }
 
-constexpr Family kRows{[](Node node) { return kind_of(node) >= 0; }, check, lower};
+constexpr Family kRows{[](Node node) { return kind_of(node) >= 0; }, check_row_step, lower_row_step};
 
 }  // namespace opencl

@@ -12,7 +12,7 @@
 namespace marquet {
 namespace {
 
-using Kind = FusedOp::Kind;
+using FusedKind = FusedOp::Kind;
 
 // Whether float16 keeps the constant's largest magnitude to full precision.
 bool suits_halves(const Constant& constant) {
@@ -56,8 +56,8 @@ bool has_half_form(const Graph& graph, const Node& node) {
 }
 
 bool matmul_writes_halves(const ProductGroup& group) {
-  return group.epilogue.find(Kind::kResidual) == nullptr &&
-         group.epilogue.find(Kind::kLateResidual) == nullptr;
+  return group.epilogue.find(FusedKind::kResidual) == nullptr &&
+         group.epilogue.find(FusedKind::kLateResidual) == nullptr;
 }
 
 Float16Regions::Float16Regions(const Lowering& lowering)
@@ -85,7 +85,8 @@ void Float16Regions::tie_moved(const Node& node) {
 
 void Float16Regions::tie_epilogue(const ProductGroup& group) {
   for (const FusedOp& op : group.epilogue)
-    tie(op.operand, op.kind == Kind::kResidual || op.kind == Kind::kLateResidual ? group.result : floats_);
+    tie(op.operand,
+        op.kind == FusedKind::kResidual || op.kind == FusedKind::kLateResidual ? group.result : floats_);
 }
 
 // Keeps in float32 what is not the partition's own.

@@ -13,7 +13,7 @@ namespace marquet {
 namespace {
 
 // The elements that pass through the stack at a time.
-constexpr int64_t kChunk = 256;
+constexpr int64_t kDecodedAtOnce = 256;
 
 // In runs of a fixed length, which compilers vectorise.
 void dequantize(float* codes, int64_t count, float zero_point, float scale) {
@@ -42,8 +42,8 @@ class ConstantReader::OfBlocks {
   void read(int64_t first, int64_t count, float* target) const {
     codes_.read_floats(first, count, target);
     const int64_t blocks = (length_ - 1) / block_size_ + 1;
-    float scales[kChunk];
-    float zero_points[kChunk];
+    float scales[kDecodedAtOnce];
+    float zero_points[kDecodedAtOnce];
     for (int64_t done = 0; done < count;) {
       const int64_t line = (first + done) / inner_;
       const int64_t within = (first + done) % inner_;
@@ -53,7 +53,8 @@ class ConstantReader::OfBlocks {
       // ones.
       int64_t left = std::min(inner_ == 1 ? length_ - along : inner_ - within, count - done);
       int64_t skipped = along % block_size_;
-      const int64_t entries = std::min(inner_ == 1 ? (skipped + left - 1) / block_size_ + 1 : left, kChunk);
+      const int64_t entries =
+          std::min(inner_ == 1 ? (skipped + left - 1) / block_size_ + 1 : left, kDecodedAtOnce);
       scales_.read_floats(entry, entries, scales);
       if (zero_points_) {
         zero_points_->read_floats(entry, entries, zero_points);
@@ -105,9 +106,9 @@ void ConstantReader::read_floats(int64_t first, int64_t count, float* target) co
   if (dtype_ == DType::kFloat32) return read(first, count, target);
   if (encoding_ == Encoding::kPlain)
     return convert(dtype_, stored() + first * dtype_size(dtype_), DType::kFloat32, target, count);
-  std::byte narrow[kChunk];
-  for (int64_t done = 0; done < count; done += kChunk) {
-    const int64_t run = std::min(kChunk, count - done);
+  std::byte narrow[kDecodedAtOnce];
+  for (int64_t done = 0; done < count; done += kDecodedAtOnce) {
+    const int64_t run = std::min(kDecodedAtOnce, count - done);
     read(first + done, run, narrow);
     convert(dtype_, narrow, DType::kFloat32, target + done, run);
   }

@@ -17,14 +17,14 @@ struct Reservation::Entry {
 namespace {
 
 using Conflict = Reservation::Conflict;
-using Entries = std::list<Reservation::Entry>;
+using Claims = std::list<Reservation::Entry>;
 using Tensors = std::span<const Binding>;
 
-constinit std::atomic<bool> has_entries = false;
+constinit std::atomic<bool> has_claims = false;
 
 // The newest first, under its BriefLock.
-Entries& entries() {
-  return *made_once([] { return std::make_unique<Entries>(); });
+Claims& claims() {
+  return *made_once([] { return std::make_unique<Claims>(); });
 }
 
 bool overlaps(Tensors some, const Binding& one) {
@@ -37,7 +37,7 @@ bool overlaps(Tensors some, Tensors others) {
 }
 
 // A stream's runs end in order, so its newest conflict stands for the rest, and a long backlog adds nothing.
-std::vector<Conflict> conflicts_in(const Entries& all, Tensors reads, Tensors writes) {
+std::vector<Conflict> conflicts_in(const Claims& all, Tensors reads, Tensors writes) {
   std::vector<Conflict> found;
   for (const Reservation::Entry& entry : all) {
     if (entry.run->is_withdrawn() || entry.run->has_ended()) continue;
@@ -57,8 +57,8 @@ std::vector<Conflict> conflicts_in(const Entries& all, Tensors reads, Tensors wr
 }
 
 std::vector<Conflict> conflicts_of(Tensors reads, Tensors writes) {
-  if (!has_entries) return {};
-  const Entries& all = entries();
+  if (!has_claims) return {};
+  const Claims& all = claims();
   const BriefLock lock(&all);
   return conflicts_in(all, reads, writes);
 }
@@ -68,24 +68,24 @@ std::vector<Conflict> conflicts_of(Tensors reads, Tensors writes) {
 Reservation::Reservation(const void* stream, std::shared_ptr<const Completion> run, Bindings reads,
                          Bindings writes) {
   if (reads.empty() && writes.empty()) return;
-  Entries own;
+  Claims own;
   own.push_back(
       {.stream = stream, .run = std::move(run), .reads = std::move(reads), .writes = std::move(writes)});
   entry_ = own.begin();
-  Entries& all = entries();
+  Claims& all = claims();
   const BriefLock lock(&all);
   earlier_ = conflicts_in(all, entry_->reads, entry_->writes);
   all.splice(all.begin(), own);
-  has_entries = is_entered_ = true;
+  has_claims = is_entered_ = true;
 }
 
 Reservation::~Reservation() {
   if (!is_entered_) return;
-  Entries freed_after_lock;
-  Entries& all = entries();
+  Claims freed_after_lock;
+  Claims& all = claims();
   const BriefLock lock(&all);
   freed_after_lock.splice(freed_after_lock.begin(), all, entry_);
-  has_entries = !all.empty();
+  has_claims = !all.empty();
 }
 
 void Reservation::await_earlier() const {

@@ -11,7 +11,7 @@ namespace marquet {
 namespace {
 
 // Room on a device takes memory at once, so there is far less than in the host's address space.
-Shape capacity_for(DType dtype, Shape shape, int axis) {
+Shape device_capacity_for(DType dtype, Shape shape, int axis) {
   constexpr int64_t kLeastEntries = 1024 + 16;
   constexpr int64_t kAmpleBytes = 2 << 20;
   const int64_t entries = std::exchange(shape[axis], 1);
@@ -49,7 +49,7 @@ Tensor Residence::allocate(DType dtype, const Shape& shape) {
 }
 
 Tensor Residence::allocate_room(DType dtype, const Shape& shape) {
-  const Shape capacity = capacity_for(dtype, shape, axis);
+  const Shape capacity = device_capacity_for(dtype, shape, axis);
   strides = strides_in(capacity, axis);
   return allocate_in(kind, dtype, capacity);
 }
@@ -69,8 +69,8 @@ void request_on_device(const StateMove& move, int axis, const TensorType& next, 
   input.alignment = output.alignment = std::max(output.alignment, compiler.traits(move.kind).alignment);
   input.memory = output.memory = {
       .kind = move.kind, .sources = 0, .spare_bytes = appends ? kNone : spare_bytes_for(move.layout, dtype)};
-  output.strides =
-      appends ? strides_in(capacity_for(dtype, shape, axis), axis) : strides_for(move.layout, next.shape);
+  output.strides = appends ? strides_in(device_capacity_for(dtype, shape, axis), axis)
+                           : strides_for(move.layout, next.shape);
   input.strides = strides_for(move.layout, shape);
   if (appends) input.strides = output.strides.empty() ? Shape() : unless_dense(shape, Dims(output.strides));
   output.shares = appends ? output.follows : kNone;

@@ -20,8 +20,8 @@ constexpr double kIdleSeconds = 1;
 constinit thread_local bool is_in_run = false;
 
 // All that a run holds until it ends.
-struct Task {
-  Task(Stream::Request given, const void* stream, const std::shared_ptr<Completion>& completion)
+struct QueuedRun {
+  QueuedRun(Stream::Request given, const void* stream, const std::shared_ptr<Completion>& completion)
       : request(std::move(given)),
         reservation(stream, completion, std::move(request.lent), request.options.out) {}
 
@@ -38,7 +38,7 @@ struct Task {
 
 struct Job {
   std::shared_ptr<Completion> completion = std::make_shared<Completion>();
-  std::unique_ptr<Task> task{};
+  std::unique_ptr<QueuedRun> task{};
   RunControl control{};
   Stream::Callback callback{};
   bool has_run = false;
@@ -244,7 +244,7 @@ std::shared_ptr<Completion> Stream::submit(Request request, Callback callback) {
     // Runs must be reserved and queued in one order, or an earlier one could wait for a later.
     const Turn turn(submitting_);
     crew = crew_ && !crew_->is_lost() ? crew_ : std::make_shared<Crew>(depth_, lane_count(compiler_));
-    job.task = std::make_unique<Task>(std::move(request), this, completion);
+    job.task = std::make_unique<QueuedRun>(std::move(request), this, completion);
     std::shared_ptr<Crew> replaced;
     {
       const BriefLock lock(this);

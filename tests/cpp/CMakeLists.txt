@@ -43,13 +43,22 @@ endif()
 
 # add_sanitized_test(NAME SANITIZERS SOURCE...)
 #
-# Builds only the named sources with the sanitizers. The rest comes unchanged from marquet_testing. The asan preset
-# instruments everything instead.
+# Builds only the named sources, and those united with them, with the sanitizers. The rest comes unchanged from
+# marquet_testing. The asan preset instruments everything instead.
 function(add_sanitized_test name sanitizers)
   if(MARQUET_SANITIZE OR CMAKE_CROSSCOMPILING)
     return()
   endif()
-  add_executable(${name} EXCLUDE_FROM_ALL ${ARGN})
+  set(units "")
+  foreach(source IN LISTS ARGN)
+    get_property(unit GLOBAL PROPERTY "unit of ${source}")
+    if(unit)
+      set(source ${unit})
+    endif()
+    list(APPEND units ${source})
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  add_executable(${name} EXCLUDE_FROM_ALL ${units})
   target_compile_options(${name} PRIVATE -fsanitize=${sanitizers})
   target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
   target_link_libraries(${name} PRIVATE marquet_testing)

@@ -11,23 +11,24 @@
 namespace marquet {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
-Json shape_of(const Port& port) {
+SortedJson shape_of(const Port& port) {
   if (!port.declared.ranked) return nullptr;
-  Json sizes = Json::array();
+  SortedJson sizes = SortedJson::array();
   for (size_t axis = 0; axis < port.declared.shape.size(); ++axis) {
     const int64_t size = port.declared.shape[axis];
     const bool is_named = axis < port.axis_names.size() && !port.axis_names[axis].empty();
-    sizes.push_back(size != kUnknown ? Json(size) : (is_named ? Json(port.axis_names[axis]) : Json()));
+    sizes.push_back(size != kUnknown ? SortedJson(size)
+                                     : (is_named ? SortedJson(port.axis_names[axis]) : SortedJson()));
   }
   return sizes;
 }
 
-Json describe_ports(const std::vector<Port>& ports) {
-  Json rows = Json::array();
+SortedJson describe_ports(const std::vector<Port>& ports) {
+  SortedJson rows = SortedJson::array();
   for (const Port& port : ports) {
-    Json row;
+    SortedJson row;
     row["name"] = port.name;
     row["dtype"] = dtype_name(port.declared.dtype);
     row["shape"] = shape_of(port);
@@ -36,8 +37,9 @@ Json describe_ports(const std::vector<Port>& ports) {
     if (port.declared.optional) row["optional"] = true;
     if (const Quantization* quantization = port.declared.quantization.get()) {
       const bool per_axis = quantization->scales.size() != 1;
-      row["scale"] = per_axis ? Json(quantization->scales) : Json(quantization->scales[0]);
-      row["zero_point"] = per_axis ? Json(quantization->zero_points) : Json(quantization->zero_points[0]);
+      row["scale"] = per_axis ? SortedJson(quantization->scales) : SortedJson(quantization->scales[0]);
+      row["zero_point"] =
+          per_axis ? SortedJson(quantization->zero_points) : SortedJson(quantization->zero_points[0]);
       if (per_axis) row["quantized_axis"] = quantization->axis;
     }
     rows.push_back(std::move(row));
@@ -85,7 +87,7 @@ struct Totals {
 };
 
 // Null unless every shape is known.
-Json flops_in(const Graph& graph) {
+SortedJson flops_in(const Graph& graph) {
   double flops = 0;
   for (const Node& node : graph.nodes) {
     for (const ValueId output : node.outputs) {
@@ -112,7 +114,7 @@ std::string inspect(const std::string& path, const Options& options) {
   Totals totals;
   totals.add(model.graph, backends);
 
-  Json report;
+  SortedJson report;
   report["format"] = model.format;
   report["file_bytes"] = file.bytes.size();
   report["inputs"] = describe_ports(model.inputs);
@@ -121,13 +123,13 @@ std::string inspect(const std::string& path, const Options& options) {
   report["operators"] = model.operator_counts;
   report["parameters"] = totals.parameters;
   report["parameter_bytes"] = totals.parameter_bytes;
-  report["flops"] = model.unsupported.empty() ? flops_in(model.graph) : Json();
+  report["flops"] = model.unsupported.empty() ? flops_in(model.graph) : SortedJson();
   report["states"] = model.graph.states.size();
   report["signatures"] = model.signatures;
   report["metadata"] = model.metadata;
   model.unsupported.insert(model.unsupported.end(), totals.refusals.begin(), totals.refusals.end());
   report["unsupported"] = model.unsupported;
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return report.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
 }
 
 }  // namespace marquet

@@ -12,7 +12,7 @@ static_assert(uint32_t{MARQUET_SOURCE_HOST_POINTER} == kHostPointer &&
               uint32_t{MARQUET_SOURCE_DESCRIPTOR} == kDescriptor);
 
 constexpr int64_t kMostAlignment = 1 << 21;
-constexpr int64_t kMostPadding = 1 << 20;
+constexpr int64_t kMostKindPadding = 1 << 20;
 
 marquet_address plain(Address address) { return {address.buffer, address.offset}; }
 
@@ -73,7 +73,7 @@ class PluginMemory final : public MemoryKind, public KindDetails {
   int64_t padding(const Graph& graph, const Node& node) const override {
     if (kind_.padding == nullptr) return 0;
     const int64_t bytes = kind_.padding(kind_.self, Description(graph, instance_->table).node(node));
-    demand(bytes >= 0 && bytes <= kMostPadding, "padding", "a size that is negative or over 1 MiB");
+    demand(bytes >= 0 && bytes <= kMostKindPadding, "padding", "a size that is negative or over 1 MiB");
     return bytes;
   }
 

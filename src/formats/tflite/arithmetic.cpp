@@ -356,7 +356,7 @@ void rfft_2d(Call& call) {
   call.set(call.op(Op::kRegroupBytes, {pairs}, {{"to", static_cast<int64_t>(DType::kComplex64)}}));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kArithmeticOperators[] = {
     {0, "ADD", activated, 11, Op::kAdd},
     {6, "DEQUANTIZE", dequantize},
     {8, "FLOOR", direct, 0, Op::kFloor},
@@ -443,6 +443,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> arithmetic_operators() { return kOperators; }
+std::span<const Operator> arithmetic_operators() { return kArithmeticOperators; }
 
 }  // namespace marquet::tflite

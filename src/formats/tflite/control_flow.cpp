@@ -342,7 +342,7 @@ void assign_variable(Call& call) {
   frame.variables[name] = call.input(1);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kControlFlowOperators[] = {
     {kIf, "IF", branch, 92},
     {kWhile, "WHILE", while_loop, 93},
     {kCallOnce, "CALL_ONCE", call_once, 103},
@@ -355,7 +355,7 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> control_flow_operators() { return kOperators; }
+std::span<const Operator> control_flow_operators() { return kControlFlowOperators; }
 
 void initialize_as_other_signatures(const Call& call) {
   Import& import = call.scope.import;

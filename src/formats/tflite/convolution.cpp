@@ -339,7 +339,7 @@ void resize_nearest(Call& call) {
           {"nearest_mode", centred ? "round_prefer_ceil" : "floor"}});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvolutionOperators[] = {
     {1, "AVERAGE_POOL_2D", pool_2d, 5, Op::kAveragePool},
     {3, "CONV_2D", conv_2d, 1},
     {4, "DEPTHWISE_CONV_2D", depthwise_conv_2d, 2},
@@ -359,6 +359,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> convolution_operators() { return kOperators; }
+std::span<const Operator> convolution_operators() { return kConvolutionOperators; }
 
 }  // namespace marquet::tflite

@@ -157,7 +157,7 @@ void hadamard_rotation(Call& call) {
             {{"size", NumberOptions(call).integer("hadamard_size", 1, INT32_MAX)}});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kCustomsOperators[] = {
     {kCustomCode, "AudioSpectrogram", audio_spectrogram},
     {kCustomCode, "Mfcc", mfcc},
     {kCustomCode, "NumericVerify", numeric_verify},
@@ -166,6 +166,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> custom_operators() { return kOperators; }
+std::span<const Operator> custom_operators() { return kCustomsOperators; }
 
 }  // namespace marquet::tflite

@@ -36,7 +36,7 @@ void detection_post_process(Call& call) {
   }
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kDetectionOperators[] = {
     {120, "NON_MAX_SUPPRESSION_V4", non_max_suppression},
     {121, "NON_MAX_SUPPRESSION_V5", non_max_suppression, 0, Op::kCustom, "with scores"},
     {kCustomCode, "TFLite_Detection_PostProcess", detection_post_process},
@@ -44,6 +44,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> detection_operators() { return kOperators; }
+std::span<const Operator> detection_operators() { return kDetectionOperators; }
 
 }  // namespace marquet::tflite

@@ -165,7 +165,7 @@ void dynamic_update_slice(Call& call) {
   call.set(call.op(Op::kUpdateSlice, {input, call.relabel(call.input(1), call.type(input)), call.list(2)}));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {7, "EMBEDDING_LOOKUP", embedding_lookup},
     {36, "GATHER", gather, 23},
     {48, "TOPK_V2", top_k},
@@ -188,6 +188,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return kOperators; }
+std::span<const Operator> indexing_operators() { return kIndexingOperators; }
 
 }  // namespace marquet::tflite

@@ -383,7 +383,7 @@ void broadcast_args(Call& call) {
                      call.declared().dtype));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMovementOperators[] = {
     {2, "CONCATENATION", concatenation, 10},
     {5, "DEPTH_TO_SPACE", rearrange_depth, 94, Op::kDepthToSpace},
     {22, "RESHAPE", reshape, 17},
@@ -416,6 +416,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> movement_operators() { return kOperators; }
+std::span<const Operator> movement_operators() { return kMovementOperators; }
 
 }  // namespace marquet::tflite

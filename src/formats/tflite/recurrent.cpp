@@ -335,7 +335,7 @@ void svdf(Call& call) {
   call.set(call.type(input).quantization ? sums : call.activate(call.options[kActivation], sums));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {16, "LSTM", lstm, 14},
     {24, "RNN", rnn, 7},
     {27, "SVDF", svdf, 6},
@@ -347,6 +347,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> recurrent_operators() { return kOperators; }
+std::span<const Operator> recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace marquet::tflite

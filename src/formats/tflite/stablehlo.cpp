@@ -17,7 +17,7 @@ Ints per_axis(Ints list, size_t count, int64_t otherwise) {
   return list;
 }
 
-ValueId range(const Call& call, int64_t first, ValueId end, int64_t step) {
+ValueId steps_up_to(const Call& call, int64_t first, ValueId end, int64_t step) {
   const auto scalar = [&](ValueId value) { return call.reshape(value, call.ints({})); };
   return call.op(Op::kRange, {scalar(call.ints({first})), scalar(end), scalar(call.ints({step}))});
 }
@@ -46,7 +46,7 @@ void dilate(Call& call) {
                    filler_of(call, 2)));
 }
 
-void pad(Call& call) {
+void pad_with_gaps(Call& call) {
   constexpr List<int64_t> kBefore{0}, kAfter{1}, kBetween{2};
   const ValueId input = call.stored(call.input(0));
   const auto list = [&](List<int64_t> field) { return per_axis(call.options[field], call.rank(input), 0); };
@@ -102,10 +102,10 @@ void reduce_windows(Call& call, ValueId value, const Combination& combination, I
             "window sizes and strides must be positive");
     if (window[axis] == 1 && strides[axis] == 1) continue;
     const int64_t last = (window[axis] - 1) * dilations[axis];
-    const ValueId starts = range(
+    const ValueId starts = steps_up_to(
         call, 0, call.op(Op::kSub, {call.sizes(value, axis, axis + 1), call.ints({last})}), strides[axis]);
     const ValueId taps = call.op(Op::kAdd, {call.op(Op::kUnsqueeze, {starts, call.ints({1})}),
-                                            range(call, 0, call.ints({last + 1}), dilations[axis])});
+                                            steps_up_to(call, 0, call.ints({last + 1}), dilations[axis])});
     value = call.op(combination.reduce,
                     {call.op(Op::kGather, {value, taps}, {{"axis", axis}}), call.ints({axis + 1})},
                     {{"keepdims", 0}});
@@ -182,8 +182,8 @@ ValueId flat_places(const Call& call, const Shape& shape, const Windows& windows
       require(window_axis < windows.window_axes.size(), "it lists too few window axes");
       Ints along(rank, 1);
       along[normalize_axis(windows.window_axes[window_axis++], rank)] = windows.sizes[axis];
-      index = call.op(
-          Op::kAdd, {index, call.reshape(range(call, 0, number(windows.sizes[axis]), 1), call.ints(along))});
+      index = call.op(Op::kAdd, {index, call.reshape(steps_up_to(call, 0, number(windows.sizes[axis]), 1),
+                                                     call.ints(along))});
     }
     if (!inside) {
       const ValueId beyond = call.op(Op::kOr, {call.op(Op::kLess, {index, number(0)}),
@@ -201,7 +201,7 @@ Shape fixed_shape(const Call& call, size_t input) {
   return type.shape;
 }
 
-void gather(Call& call) {
+void gather_slices(Call& call) {
   constexpr List<int64_t> kWindowAxes{0}, kDroppedAxes{1}, kStartAxes{2}, kSizes{4};
   constexpr Scalar<int64_t> kEntryAxis{3};
   const Table& options = call.options;
@@ -233,17 +233,17 @@ void scatter(Call& call) {
   call.set(call.reshape(call.slice(updated, 0, 0, -1), call.ints(shape)));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kStablehloOperators[] = {
     {190, "STABLEHLO_SCATTER", scatter, 1007},
-    {195, "STABLEHLO_PAD", pad, 1010},
+    {195, "STABLEHLO_PAD", pad_with_gaps, 1010},
     {198, "STABLEHLO_REDUCE_WINDOW", padded_reduce_window, 1013},
-    {201, "STABLEHLO_GATHER", gather, 1016},
+    {201, "STABLEHLO_GATHER", gather_slices, 1016},
     {203, "DILATE", dilate},
     {205, "REDUCE_WINDOW", reduce_window, 1020},
 };
 
 }  // namespace
 
-std::span<const Operator> stablehlo_operators() { return kOperators; }
+std::span<const Operator> stablehlo_operators() { return kStablehloOperators; }
 
 }  // namespace marquet::tflite

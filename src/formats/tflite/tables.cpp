@@ -127,7 +127,7 @@ void lsh_projection(Call& call) {
             {{"sparse", int64_t{kind == 1}}});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kTablesOperators[] = {
     {10, "HASHTABLE_LOOKUP", lookup_rows},   {15, "LSH_PROJECTION", lsh_projection, 4},
     {30, "SKIP_GRAM", skip_gram, 18},        {33, "EMBEDDING_LOOKUP_SPARSE", sparse_embedding_lookup, 20},
     {136, "HASHTABLE", hashtable, 107},      {137, "HASHTABLE_FIND", find_in_table},
@@ -136,6 +136,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> table_operators() { return kOperators; }
+std::span<const Operator> table_operators() { return kTablesOperators; }
 
 }  // namespace marquet::tflite

@@ -44,13 +44,13 @@ void unpool(Call& call) {
             {{"kernel_shape", Ints{options.height, options.width}}});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kUnpoolingOperators[] = {
     {kCustomCode, "MaxPoolingWithArgmax2D", pool_with_places},
     {kCustomCode, "MaxUnpooling2D", unpool},
 };
 
 }  // namespace
 
-std::span<const Operator> unpooling_operators() { return kOperators; }
+std::span<const Operator> unpooling_operators() { return kUnpoolingOperators; }
 
 }  // namespace marquet::tflite

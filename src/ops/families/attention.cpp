@@ -487,7 +487,7 @@ constexpr OpDef attention(Op op, Arity outputs, std::string_view summary) {
           .flops = attention_flops};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kAttentionOps[] = {
     attention(Op::kAttention, {1, 4},
               "As in ONNX, without windows, and `nonpad_kv_seqlen` doesn't move the causal diagonal. "
               "`mask_before_softcap` swaps those two steps, and leaves hidden keys hidden."),
@@ -580,6 +580,6 @@ std::vector<ValueId> build_joined_attention(GraphBuilder& builder, const Node& n
   return outputs;
 }
 
-std::span<const OpDef> attention_ops() { return kOps; }
+std::span<const OpDef> attention_ops() { return kAttentionOps; }
 
 }  // namespace marquet

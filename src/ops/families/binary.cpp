@@ -234,7 +234,7 @@ void evaluate_clip(const Evaluation& call) {
   });
 }
 
-constexpr uint32_t kFlags = kElementwise | kWidensQuantized;
+constexpr uint32_t kBinaryFlags = kElementwise | kWidensQuantized;
 constexpr std::string_view kAsOnnx = "As in ONNX.";
 constexpr std::string_view kTwoInputs = "As in ONNX, with exactly two inputs.";
 
@@ -244,7 +244,7 @@ constexpr OpDef binary(Op op, decltype(OpDef::infer) infer, decltype(OpDef::eval
           .summary = summary,
           .inputs = {2, 2},
           .attributes = attributes,
-          .flags = kFlags,
+          .flags = kBinaryFlags,
           .infer = infer,
           .evaluate = evaluate};
 }
@@ -260,7 +260,7 @@ constexpr auto kXor = [](int64_t a, int64_t b) { return a ^ b; };
 constexpr auto kAngle = [](double y, double x) { return std::atan2(y, x); };
 constexpr auto kSloped = [](auto x, auto slope) { return is_negative(x) ? Times{}(x, slope) : x; };
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kBinaryOps[] = {
     binary(Op::kAdd, infer_binary<kNumbers>, evaluate_binary<Plus>),
     binary(Op::kSub, infer_binary<kNumbers>, evaluate_binary<Minus>),
     binary(Op::kMul, infer_binary<kNumbers>, evaluate_binary<Times>),
@@ -289,19 +289,19 @@ constexpr OpDef kOps[] = {
     {.op = Op::kWhere,
      .summary = kAsOnnx,
      .inputs = {3, 3},
-     .flags = kFlags,
+     .flags = kBinaryFlags,
      .infer = infer_where,
      .evaluate = evaluate_where},
     {.op = Op::kClip,
      .summary = kAsOnnx,
      .inputs = {1, 3},
-     .flags = kFlags,
+     .flags = kBinaryFlags,
      .infer = infer_clip,
      .evaluate = evaluate_clip},
 };
 
 }  // namespace
 
-std::span<const OpDef> binary_ops() { return kOps; }
+std::span<const OpDef> binary_ops() { return kBinaryOps; }
 
 }  // namespace marquet

@@ -14,7 +14,7 @@
 namespace marquet {
 namespace {
 
-enum Operand : uint8_t { kBoxes, kScores, kMostBoxes, kOverlapThreshold, kScoreThreshold };
+enum SuppressionInput : uint8_t { kBoxes, kScores, kMostBoxes, kOverlapThreshold, kScoreThreshold };
 
 void infer_non_max_suppression(const Inference& rule) {
   rule.outputs[0] = TensorType(DType::kInt64, {kUnknown, 3});
@@ -30,7 +30,7 @@ void infer_non_max_suppression(const Inference& rule) {
   const Shape boxes = shape_of_rank(rule, kBoxes, 3);
   expect_shape(rule, kBoxes, {boxes[0], boxes[1], 4});
   expect_shape(rule, kScores, {boxes[0], kUnknown, boxes[1]});
-  for (const Operand operand : {kMostBoxes, kOverlapThreshold, kScoreThreshold}) {
+  for (const SuppressionInput operand : {kMostBoxes, kOverlapThreshold, kScoreThreshold}) {
     if (rule.has(operand) && rule.type(operand).count() != 0) expect_one_element(rule, operand);
   }
 }
@@ -95,7 +95,7 @@ class KeptBoxes {
 };
 
 // As float32. It has no value for an input that is left out or empty.
-Tensor reals_of(const DynamicEvaluation& call, Operand operand) {
+Tensor reals_of(const DynamicEvaluation& call, SuppressionInput operand) {
   if (operand >= call.inputs.size() || !call.inputs[operand].has_value()) return {};
   const Tensor& tensor = call.inputs[operand];
   if (tensor.count() == 0) return {};
@@ -255,7 +255,7 @@ void evaluate_non_max_suppression(DynamicEvaluation& call) {
   std::copy(selected.begin(), selected.end(), static_cast<int64_t*>(call.outputs[0].address()));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kBoxSelectionOps[] = {
     {.op = Op::kNonMaxSuppression,
      .summary = "As in ONNX.",
      .inputs = {2, 5},
@@ -266,6 +266,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> box_selection_ops() { return kOps; }
+std::span<const OpDef> box_selection_ops() { return kBoxSelectionOps; }
 
 }  // namespace marquet

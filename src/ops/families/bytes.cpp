@@ -59,7 +59,7 @@ void infer_regroup_bytes(const Inference& rule) {
   rule.set_shape(0, std::move(shape));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kBytesOps[] = {
     {.op = Op::kUpdateSlice,
      .summary = "Of an input, an update and a start: the input with the update written at the start, which "
                 "is first moved "
@@ -81,6 +81,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> bytes_ops() { return kOps; }
+std::span<const OpDef> bytes_ops() { return kBytesOps; }
 
 }  // namespace marquet

@@ -67,7 +67,7 @@ void evaluate_bit_cast(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCastOps[] = {
     {.op = Op::kCast,
      .summary = "As in ONNX. A float outside an integer type's range saturates; NaN gives 0.",
      .attributes = "to:int saturate:int=1 round_mode:string",
@@ -83,6 +83,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> cast_ops() { return kOps; }
+std::span<const OpDef> cast_ops() { return kCastOps; }
 
 }  // namespace marquet

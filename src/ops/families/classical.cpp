@@ -163,7 +163,7 @@ void evaluate_coupling(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kClassicalOps[] = {
     {.op = Op::kTreeEnsemble,
      .summary =
          "Of rows of features and the seven arrays that [classical-ml.md](classical-ml.md#in-the-graph) "
@@ -196,6 +196,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> classical_ops() { return kOps; }
+std::span<const OpDef> classical_ops() { return kClassicalOps; }
 
 }  // namespace marquet

@@ -50,7 +50,7 @@ void evaluate_codebook_matmul(const Evaluation& call) {
   write_reals(sums, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCodebookOps[] = {
     {.op = Op::kCodebookMatMul,
      .summary =
          "Of a matrix, bytes and scales: its product with weights of `rows` by `columns`, or with their "
@@ -69,6 +69,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> codebook_ops() { return kOps; }
+std::span<const OpDef> codebook_ops() { return kCodebookOps; }
 
 }  // namespace marquet

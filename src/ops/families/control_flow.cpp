@@ -208,15 +208,15 @@ void shape_empty_stacks(const DynamicEvaluation& call, size_t first_output, std:
   const Graph& body = *call.node.bodies[0];
   std::vector<TensorType> rows(stacks.size());
   for (size_t i = 0; i < rows.size(); ++i) rows[i] = body.type(body.outputs[first_output + i]);
-  const auto fill_in_from = [&](Turn turn) {
+  const auto fill_in_from = [&](LoopTurn turn) {
     if (std::ranges::all_of(rows, &TensorType::is_static)) return;
     const std::vector<TensorType> traced = body_output_types(call, turn);
     for (size_t i = 0; i < rows.size(); ++i) fill_in(rows[i], traced[first_output + i]);
   };
-  fill_in_from(Turn::kAny);
+  fill_in_from(LoopTurn::kAny);
   std::span<const int64_t> hints = call.node.integers("row_shapes");
   for (TensorType& row : rows) fill_in(row, next_row_hint(hints));
-  fill_in_from(Turn::kFirst);
+  fill_in_from(LoopTurn::kFirst);
   for (size_t i = 0; i < rows.size(); ++i) {
     if (rows[i].rank() >= kMaxRank) throw_rank_exceeded();
     std::ranges::replace(rows[i].shape, kUnknown, int64_t{0});
@@ -262,7 +262,7 @@ void evaluate_loop(DynamicEvaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kControlFlowOps[] = {
     {.op = Op::kIf,
      .summary =
          "Of a condition and captured values: runs the first body on them if it is true, or else the second.",
@@ -286,6 +286,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> control_flow_ops() { return kOps; }
+std::span<const OpDef> control_flow_ops() { return kControlFlowOps; }
 
 }  // namespace marquet

@@ -270,7 +270,7 @@ void evaluate_col2im(const Evaluation& call) {
   write_reals(sums, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kConvolutionOps[] = {
     {.op = Op::kConv,
      .summary =
          "As in ONNX, on float or quantised operands. `channels_last` is the layout of the input and the "
@@ -321,6 +321,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> convolution_ops() { return kOps; }
+std::span<const OpDef> convolution_ops() { return kConvolutionOps; }
 
 }  // namespace marquet

@@ -9,16 +9,16 @@
 namespace marquet {
 namespace {
 
-enum Input : uint8_t { kImages, kBoxes, kIndices, kSize };
+enum CropInput : uint8_t { kImages, kCrops, kIndices, kSize };
 
 bool takes_nearest(const Node& node) { return choice_of(node, "mode", {"bilinear", "nearest"}) == 1; }
 
 void infer_crop_and_resize(const Inference& rule) {
   takes_nearest(rule.node);
-  for (const Input input : {kImages, kBoxes}) expect_dtype(rule, input, {DType::kFloat32});
-  for (const Input input : {kIndices, kSize}) expect_dtype(rule, input, {DType::kInt32, DType::kInt64});
+  for (const CropInput input : {kImages, kCrops}) expect_dtype(rule, input, {DType::kFloat32});
+  for (const CropInput input : {kIndices, kSize}) expect_dtype(rule, input, {DType::kInt32, DType::kInt64});
   const int64_t boxes = shape_of_rank(rule, kIndices, 1)[0];
-  expect_shape(rule, kBoxes, {boxes, 4});
+  expect_shape(rule, kCrops, {boxes, 4});
   expect_shape(rule, kSize, {2});
   const std::optional<Ints> size = rule.integers(kSize);
   if (size) require((*size)[0] > 0 && (*size)[1] > 0, "the crops' size is {}", *size);
@@ -62,7 +62,7 @@ void evaluate_crop_and_resize(const Evaluation& call) {
   const std::span<Sample> columns = call.scratch.take<Sample>(crops[3]);
   const auto mix = [nearest](float a, float b, float share) { return nearest ? a : a + (b - a) * share; };
   auto* to = call.output(0).as<float>();
-  const auto* box = call.input(kBoxes).as<float>();
+  const auto* box = call.input(kCrops).as<float>();
   for (const int64_t index : indices) {
     if (index < 0 || index >= images[0])
       fail(Fault::kInvalidInput, "a box is of image {}, but there are {} images", index, images[0]);
@@ -89,7 +89,7 @@ void evaluate_crop_and_resize(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kCropAndResizeOps[] = {
     {.op = Op::kCropAndResize,
      .summary =
          "As in ONNX Runtime: of planar images, boxes from 0 to 1, each box's image, and the crops' size.",
@@ -103,6 +103,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> crop_and_resize_ops() { return kOps; }
+std::span<const OpDef> crop_and_resize_ops() { return kCropAndResizeOps; }
 
 }  // namespace marquet

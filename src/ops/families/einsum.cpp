@@ -90,7 +90,7 @@ void evaluate_einsum(const Evaluation& call) {
   (is_integer(call.output(0).dtype()) ? contract<uint64_t> : contract<double>)(call);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kEinsumOps[] = {
     {.op = Op::kEinsum,
      .summary = "As in ONNX, for up to 32 operands.",
      .inputs = {1, Equation::kMostOperands},
@@ -107,6 +107,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> einsum_ops() { return kOps; }
+std::span<const OpDef> einsum_ops() { return kEinsumOps; }
 
 }  // namespace marquet

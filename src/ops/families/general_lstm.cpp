@@ -41,7 +41,7 @@ void check_shapes(const Inference& rule, const Sizes& sizes) {
 bool is_matrix(int input) { return (input >= kWeights && input < kPeepholes) || input == kProjection; }
 bool is_bias(int input) { return (input >= kBias && input < kProjection) || input == kProjectionBias; }
 
-void check_types(const Inference& rule) {
+void check_lstm_types(const Inference& rule) {
   const bool integer = rule.type(kX).quantization != nullptr;
   for (int input = 0; input < kInputs; ++input) {
     if (!rule.has(input)) continue;
@@ -90,7 +90,7 @@ void infer(const Inference& rule) {
   const Sizes sizes = sizes_of(rule.node, rule.shape(kX), rule.shape(kHidden), rule.shape(kCell));
   require(sizes.cells != 0, "there are no cells");
   check_shapes(rule, sizes);
-  check_types(rule);
+  check_lstm_types(rule);
   rule.set_shape(0, {rule.shape(kX)[0], rule.shape(kX)[1], sizes.output});
   rule.set_shape(1, rule.shape(kHidden));
   rule.set_shape(2, rule.shape(kCell));
@@ -127,7 +127,7 @@ void centre(const int8_t* stored, int64_t count, int32_t zero_point, int16_t* ce
   for (int64_t i = 0; i < count; ++i) centred[i] = static_cast<int16_t>(stored[i] - zero_point);
 }
 
-float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+float gate_sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 class FloatCell {
  public:
@@ -238,7 +238,7 @@ class FloatCell {
       for (size_t i = 0; i < sums.size(); ++i) sums[i] += peephole[i] * cell[i];
     }
     if (scales) normalize(sums, scales, bias);
-    for (float& sum : sums) sum = which == kCellGate ? activate(sum) : sigmoid(sum);
+    for (float& sum : sums) sum = which == kCellGate ? activate(sum) : gate_sigmoid(sum);
     return sums.data();
   }
 
@@ -392,7 +392,7 @@ double flops(const Graph& graph, const Node& node) {
   return 2 * weights * static_cast<double>(x[0]) * static_cast<double>(x[1]);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kGeneralLstmOps[] = {
     {.op = Op::kGeneralLSTM,
      .summary = "TFLite's sequence LSTM, on its 24 operands: gives the outputs and both last states. The "
                 "`activation` is "
@@ -414,6 +414,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> general_lstm_ops() { return kOps; }
+std::span<const OpDef> general_lstm_ops() { return kGeneralLstmOps; }
 
 }  // namespace marquet

@@ -164,7 +164,7 @@ void evaluate_random(const Evaluation& call) {
   if (call.output(1)) *call.output(1).as<int64_t>() = static_cast<int64_t>(draws);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kGenerateOps[] = {
     {.op = Op::kConstantOfShape,
      .summary = "Of a shape and one element: that element, repeated.",
      .inputs = {2, 2},
@@ -215,6 +215,6 @@ uint64_t system_seed() {
   return seed;
 }
 
-std::span<const OpDef> generate_ops() { return kOps; }
+std::span<const OpDef> generate_ops() { return kGenerateOps; }
 
 }  // namespace marquet

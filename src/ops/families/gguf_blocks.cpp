@@ -261,7 +261,7 @@ void evaluate_dequantize_packed(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kGgufBlocksOps[] = {
     {.op = Op::kDequantizePacked,
      .summary = "As in ONNX, but for the `iq1`, `iq2` and `iq3` formats. With `row_size` in place of "
                 "`shape`, the input has a row of bytes for each row of the result.",
@@ -272,6 +272,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> gguf_blocks_ops() { return kOps; }
+std::span<const OpDef> gguf_blocks_ops() { return kGgufBlocksOps; }
 
 }  // namespace marquet

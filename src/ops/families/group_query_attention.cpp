@@ -239,7 +239,7 @@ double group_query_flops(const Graph& graph, const Node& node) {
   return 4.0 * static_cast<double>(graph.type(node.outputs[0]).count()) * static_cast<double>(keys);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kGroupQueryAttentionOps[] = {
     {.op = Op::kGroupQueryAttention,
      .summary = "Inputs: queries, keys and values as batch x sequence x (heads * size); each batch entry's "
                 "length after this step; the longest of those; the past keys and values; rotary cosines, "
@@ -260,6 +260,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> group_query_attention_ops() { return kOps; }
+std::span<const OpDef> group_query_attention_ops() { return kGroupQueryAttentionOps; }
 
 }  // namespace marquet

@@ -72,7 +72,7 @@ void evaluate_hadamard(const Evaluation& call) {
     transform(call.input(0).as<float>() + first, call.output(0).as<float>() + first, size, scale);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kHadamardOps[] = {
     {.op = Op::kHadamard,
      .summary = "The orthonormal Walsh-Hadamard transform of each block of `size` along the last axis.",
      .attributes = "size:int",
@@ -83,6 +83,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> hadamard_ops() { return kOps; }
+std::span<const OpDef> hadamard_ops() { return kHadamardOps; }
 
 }  // namespace marquet

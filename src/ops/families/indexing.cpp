@@ -277,7 +277,7 @@ void evaluate_tensor_scatter(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kIndexingOps[] = {
     {.op = Op::kGather,
      .summary =
          "As in ONNX. The first `batch_dims` axes of the data and the indices are matched, as in TFLite.",
@@ -325,6 +325,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> indexing_ops() { return kOps; }
+std::span<const OpDef> indexing_ops() { return kIndexingOps; }
 
 }  // namespace marquet

@@ -15,7 +15,7 @@
 namespace marquet {
 namespace {
 
-enum Operand : uint8_t { kRegion = 1, kScales, kSizes };
+enum ResizeInput : uint8_t { kRegion = 1, kScales, kSizes };
 
 enum class Coordinates : uint8_t {
   kHalfPixel,
@@ -255,7 +255,7 @@ class Resizer {
 };
 
 // Empty for an input that is left out or not constant.
-Reals constant_operand(const Graph& graph, const Node& node, Operand operand) {
+Reals constant_operand(const Graph& graph, const Node& node, ResizeInput operand) {
   const Constant* constant = graph.constant(node.input(operand));
   if (constant == nullptr || constant->count() == 0) return {};
   Reals values(constant->count());
@@ -274,11 +274,13 @@ void infer_resize(const Inference& rule) {
   if (!resizer.only_copies() && !is_float(rule.dtype(0)) && !is_integer(rule.dtype(0))) {
     unsupported("{} can't be interpolated", rule.dtype(0));
   }
-  const auto is_given = [&](Operand operand) { return rule.has(operand) && rule.type(operand).count() != 0; };
+  const auto is_given = [&](ResizeInput operand) {
+    return rule.has(operand) && rule.type(operand).count() != 0;
+  };
   if (is_given(kRegion) && resizer.crops()) expect_reals(rule, {kRegion});
   if (is_given(kScales)) expect_reals(rule, {kScales});
   if (is_given(kSizes)) expect_dtype(rule, kSizes, {DType::kInt64, DType::kInt32});
-  for (const Operand operand : {kRegion, kScales, kSizes}) {
+  for (const ResizeInput operand : {kRegion, kScales, kSizes}) {
     if (is_given(operand) && rule.type(operand).quantization)
       unsupported("{} is quantised", rule.mention(operand));
   }
@@ -360,7 +362,7 @@ void evaluate_resize(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kInterpolationOps[] = {
     {.op = Op::kResize,
      .summary =
          "As in ONNX, with opset 11's `tf_half_pixel_for_nn` too. With `positions` \"float32\" or "
@@ -403,6 +405,6 @@ std::vector<ResizeFilter> resize_filters_of(const Graph& graph, const Node& node
   return filters;
 }
 
-std::span<const OpDef> interpolation_ops() { return kOps; }
+std::span<const OpDef> interpolation_ops() { return kInterpolationOps; }
 
 }  // namespace marquet

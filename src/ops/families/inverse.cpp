@@ -75,7 +75,7 @@ void evaluate_inverse(const Evaluation& call) {
   (call.input(0).dtype() == DType::kFloat64 ? invert_all<double> : invert_all<float>)(call);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kInverseOps[] = {
     {.op = Op::kInverse,
      .summary = "The inverse of each matrix in the last two axes. A singular one gives infinities or NaN.",
      .flags = kComputesInFloat,
@@ -90,6 +90,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> inverse_ops() { return kOps; }
+std::span<const OpDef> inverse_ops() { return kInverseOps; }
 
 }  // namespace marquet

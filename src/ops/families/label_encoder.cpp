@@ -13,7 +13,7 @@ namespace {
 
 using namespace elements;
 
-enum Input : uint8_t { kX, kKeys, kValues, kDefault };
+enum EncoderInput : uint8_t { kX, kKeys, kValues, kDefault };
 
 void infer_label_encoder(const Inference& rule) {
   for (const size_t input : {kX, kKeys, kValues, kDefault}) {
@@ -161,7 +161,7 @@ void evaluate_label_encoder(DynamicEvaluation& call) {
   call.outputs[0] = with_own_characters(call, std::move(call.outputs[0]));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kLabelEncoderOps[] = {
     {.op = Op::kLabelEncoder,
      .summary =
          "Of x, a vector of keys, a vector of values and a default: gives each element the value of the "
@@ -176,6 +176,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> label_encoder_ops() { return kOps; }
+std::span<const OpDef> label_encoder_ops() { return kLabelEncoderOps; }
 
 }  // namespace marquet

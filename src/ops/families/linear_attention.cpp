@@ -152,7 +152,7 @@ double linear_attention_flops(const Graph& graph, const Node& node) {
   return (5.0 + 2.0 * readers) * graph.type(node.outputs[1]).count() * graph.type(node.outputs[0]).shape[1];
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kLinearAttentionOps[] = {
     {.op = Op::kLinearAttention,
      .summary = "As in ONNX.",
      .inputs = {3, 6},
@@ -166,6 +166,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> linear_attention_ops() { return kOps; }
+std::span<const OpDef> linear_attention_ops() { return kLinearAttentionOps; }
 
 }  // namespace marquet

@@ -175,7 +175,7 @@ void evaluate_cast_map(DynamicEvaluation& call) {
   call.outputs[0] = with_own_characters(call, std::move(result));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kMapsOps[] = {
     {.op = Op::kZipMap,
      .summary =
          "Of a matrix and a key for each column: a map for each row, which shares the matrix's memory.",
@@ -206,6 +206,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> maps_ops() { return kOps; }
+std::span<const OpDef> maps_ops() { return kMapsOps; }
 
 }  // namespace marquet

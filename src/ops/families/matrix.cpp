@@ -47,7 +47,7 @@ void infer_matmul_integer(const Inference& rule) {
   }
 }
 
-MatMulShape geometry_of(const Evaluation& call) {
+MatMulShape product_shape_of(const Evaluation& call) {
   return matmul_shape_of(call.node, call.input(0).shape(), call.input(1).shape());
 }
 
@@ -91,7 +91,8 @@ void multiply_integers(const Evaluation& call) {
     }
   }
   const uint64_t* a = read_as<uint64_t>(call.input(0), call.scratch).data();
-  multiply(geometry_of(call), a, read_as<uint64_t>(call.input(1), call.scratch).data(), sums, call.scratch);
+  multiply(product_shape_of(call), a, read_as<uint64_t>(call.input(1), call.scratch).data(), sums,
+           call.scratch);
   convert(DType::kUint64, sums.data(), output.dtype(), output.data, output.count());
 }
 
@@ -113,7 +114,7 @@ void evaluate_matmul(const Evaluation& call) {
     multiply_integers(call);
     return;
   }
-  MatMulShape shape = geometry_of(call);
+  MatMulShape shape = product_shape_of(call);
   const TensorRef b = call.input(1);
   const TensorRef output = call.output(0);
   const bool integers = sums_integers(call, b.rank() == 1 ? kNone : b.rank() - (shape.transpose_b ? 2 : 1));
@@ -138,7 +139,7 @@ void evaluate_matmul(const Evaluation& call) {
   }
 }
 
-Doubles read_shifted(const Evaluation& call, size_t operand) {
+Doubles read_factor(const Evaluation& call, size_t operand) {
   const TensorRef tensor = call.input(operand);
   const TensorRef zero_points = call.input(operand + 2);
   const Doubles values = read_stored(tensor, call.scratch);
@@ -154,8 +155,8 @@ Doubles read_shifted(const Evaluation& call, size_t operand) {
 
 void evaluate_matmul_integer(const Evaluation& call) {
   const Doubles sums = filled_doubles(call.output(0).count(), 0, call.scratch);
-  const Doubles a = read_shifted(call, 0);
-  multiply(geometry_of(call), a.data(), read_shifted(call, 1).data(), sums, call.scratch);
+  const Doubles a = read_factor(call, 0);
+  multiply(product_shape_of(call), a.data(), read_factor(call, 1).data(), sums, call.scratch);
   write_wrapped(sums, call.output(0));
 }
 
@@ -254,7 +255,7 @@ void evaluate_det(const Evaluation& call) {
   write_reals(results, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kMatrixOps[] = {
     {.op = Op::kMatMul,
      .summary = "`a`, `b`, optional `bias`: NumPy's matmul, plus a bias that broadcasts to the result. "
                 "`transpose_a` and `transpose_b` first swap an operand's last two axes. `quantize_input` "
@@ -297,6 +298,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> matrix_ops() { return kOps; }
+std::span<const OpDef> matrix_ops() { return kMatrixOps; }
 
 }  // namespace marquet

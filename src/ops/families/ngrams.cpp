@@ -12,7 +12,7 @@ namespace {
 
 using namespace elements;
 
-enum Input : uint8_t { kTokens, kPool, kColumns, kWeights };
+enum NgramInput : uint8_t { kTokens, kPool, kColumns, kWeights };
 constexpr int32_t kAbsent = KeyIndex<int64_t>::kAbsent;
 
 void infer_vectorizer(const Inference& rule) {
@@ -198,7 +198,7 @@ void evaluate_vectorizer(DynamicEvaluation& call) {
                  [&](int64_t first, int64_t end, int worker) { fill_rows(first, end, worker, false); });
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kNgramsOps[] = {
     {.op = Op::kTfIdfVectorizer,
      .summary =
          "As in ONNX, with the pool, `ngram_indexes` and any `weights` as constant inputs after the tokens. "
@@ -216,6 +216,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ngrams_ops() { return kOps; }
+std::span<const OpDef> ngrams_ops() { return kNgramsOps; }
 
 }  // namespace marquet

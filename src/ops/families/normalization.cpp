@@ -304,7 +304,7 @@ void evaluate_lrn(const Evaluation& call) {
   write_reals(values, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kNormalizationOps[] = {
     {.op = Op::kSoftmax,
      .summary = "As in ONNX.",
      .attributes = "axis:int=-1",
@@ -394,6 +394,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> normalization_ops() { return kOps; }
+std::span<const OpDef> normalization_ops() { return kNormalizationOps; }
 
 }  // namespace marquet

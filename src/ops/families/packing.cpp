@@ -44,7 +44,7 @@ struct Coding {
   int64_t width = 0;
 };
 
-int axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis"), rank); }
+int packed_axis_of(const Node& node, int rank) { return normalize_axis(node.integer("axis"), rank); }
 
 void infer_pack(const Inference& rule) {
   const Coding coding(rule.node);
@@ -54,7 +54,7 @@ void infer_pack(const Inference& rule) {
   rule.set_dtype(0, word);
   if (!rule.ranked()) return;
   Shape shape = rule.shape(0);
-  int64_t& size = shape[axis_of(rule.node, rule.rank(0))];
+  int64_t& size = shape[packed_axis_of(rule.node, rule.rank(0))];
   size = coding.words_for(size, word);
   rule.set_shape(0, std::move(shape));
 }
@@ -66,7 +66,7 @@ void infer_unpack(const Inference& rule) {
   rule.set_dtype(0, DType::kUint8);
   if (!rule.type(0).ranked) return;
   Shape shape = rule.shape(0);
-  int64_t& size = shape[axis_of(rule.node, rule.rank(0))];
+  int64_t& size = shape[packed_axis_of(rule.node, rule.rank(0))];
   const int64_t words = coding.words_for(count, rule.dtype(0));
   require(sizes_agree(size, words), "{} codes take {} words, but the input has {}", count, words, size);
   size = count;
@@ -109,7 +109,7 @@ class BitCursor {
 template <class Body>
 void for_each_group(const Node& node, int64_t group, const TensorRef& codes, const TensorRef& words,
                     Body body) {
-  const int axis = axis_of(node, codes.rank());
+  const int axis = packed_axis_of(node, codes.rank());
   const AroundAxis around(codes.shape(), axis);
   const int64_t word_bytes = dtype_size(words.dtype());
   for (int64_t outer = 0; outer < around.outer; ++outer) {
@@ -154,7 +154,7 @@ void evaluate_unpack(const Evaluation& call) {
   for_each_group(call.node, coding.group, call.output(0), call.input(0), unpack);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kPackingOps[] = {
     {.op = Op::kPack,
      .summary = "As in ONNX. A code that is too large is an error.",
      .attributes = "axis:int=-1 bits:int group_size:int output_type:int radix:int",
@@ -171,6 +171,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> packing_ops() { return kOps; }
+std::span<const OpDef> packing_ops() { return kPackingOps; }
 
 }  // namespace marquet

@@ -127,7 +127,7 @@ void evaluate_pad(const Evaluation& call) {
   } while (next_index(row, rows));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kPadOps[] = {
     {.op = Op::kPad,
      .summary = "As in ONNX. The mode \"symmetric\" is a reflection that repeats the edge. A quantised input "
                 "takes a "
@@ -168,6 +168,6 @@ int64_t pad_source(PadMode mode, int64_t index, int64_t size) {
   return phase < size ? phase : period - phase - (mode == PadMode::kSymmetric ? 1 : 0);
 }
 
-std::span<const OpDef> pad_ops() { return kOps; }
+std::span<const OpDef> pad_ops() { return kPadOps; }
 
 }  // namespace marquet

@@ -13,23 +13,23 @@ namespace {
 // About what it takes to get the best candidate from a heap.
 constexpr int64_t kPopWork = 64;
 
-struct Box {
+struct Corners {
   float top, left, bottom, right;
 
-  static Box at(const float* corners) { return {corners[0], corners[1], corners[2], corners[3]}; }
-  Box upright() const {
+  static Corners at(const float* corners) { return {corners[0], corners[1], corners[2], corners[3]}; }
+  Corners upright() const {
     return {std::min(top, bottom), std::min(left, right), std::max(top, bottom), std::max(left, right)};
   }
   float area() const { return (bottom - top) * (right - left); }
 };
 
 // Most pairs are. It takes one branch, since each side alone would be hard to predict.
-bool are_apart(const Box& a, const Box& b) {
+bool are_apart(const Corners& a, const Corners& b) {
   return std::min(std::min(a.bottom, b.bottom) - std::max(a.top, b.top),
                   std::min(a.right, b.right) - std::max(a.left, b.left)) <= 0;
 }
 
-float overlap(const Box& a, const Box& b) {
+float overlap(const Corners& a, const Corners& b) {
   if (a.area() <= 0 || b.area() <= 0) return 0;
   const float common = std::max(std::min(a.bottom, b.bottom) - std::max(a.top, b.top), 0.0F) *
                        std::max(std::min(a.right, b.right) - std::max(a.left, b.left), 0.0F);
@@ -92,7 +92,9 @@ void infer_soft_suppression(const Inference& rule) {
 }
 
 void evaluate_soft_suppression(const Evaluation& call) {
-  const auto box = [&](int64_t index) { return Box::at(call.input(0).as<float>() + 4 * index).upright(); };
+  const auto box = [&](int64_t index) {
+    return Corners::at(call.input(0).as<float>() + 4 * index).upright();
+  };
   const float most_overlap = *call.input(3).as<float>();
   const float least_score = *call.input(4).as<float>();
   const float sigma = call.input(5) ? *call.input(5).as<float>() : 0;
@@ -102,7 +104,8 @@ void evaluate_soft_suppression(const Evaluation& call) {
     if (const float score = call.input(1).as<float>()[i]; score > least_score) queue.add({score, i});
   }
   queue.order();
-  const std::span<Box> kept = call.scratch.take<Box>(std::min(call.output(0).count(), call.input(1).count()));
+  const std::span<Corners> kept =
+      call.scratch.take<Corners>(std::min(call.output(0).count(), call.input(1).count()));
   const int64_t room = call.output(0).count();
   auto* chosen = call.output(0).as<int32_t>();
   auto* scores = call.output(1).as<float>();
@@ -111,7 +114,7 @@ void evaluate_soft_suppression(const Evaluation& call) {
     count_work(count + kPopWork);
     Candidate next = queue.pop();
     const float before = next.score;
-    const Box own = box(next.box);
+    const Corners own = box(next.box);
     bool suppressed = false;
     for (int64_t i = count; i-- > next.compared && !suppressed;) {
       if (most_overlap > 0 && are_apart(own, kept[i])) continue;
@@ -232,7 +235,7 @@ class Detector {
         most_overlap_(static_cast<float>(call.node.real("nms_iou_threshold"))),
         scales_{scale("y_scale"), scale("x_scale"), scale("h_scale"), scale("w_scale")},
         queue_(call.scratch.take<Candidate>(anchors_)),
-        boxes_(call.scratch.take<Box>(std::min(most_, anchors_))),
+        boxes_(call.scratch.take<Corners>(std::min(most_, anchors_))),
         all_boxes_(call.scratch.take<int64_t>(anchors_)),
         is_class_(call.scratch.take<uint8_t>(columns_ + Numbers::kBlock)),
         by_class_(call.node.integer("use_regular_nms") != 0),
@@ -315,7 +318,7 @@ class Detector {
   float score(int64_t box, int64_t label) const { return scores_[(box + 1) * columns_ - classes_ + label]; }
 
   // Encodings and anchors are a centre's y and x, then a height and a width.
-  Box decode(int64_t box) const {
+  Corners decode(int64_t box) const {
     const auto row = [&](int input) {
       const Numbers numbers(call_.input(input));
       const int64_t first = box * call_.input(input).shape().back();
@@ -341,15 +344,15 @@ class Detector {
     while (count < room.size() && !queue_.empty()) {
       count_work(count + kPopWork);
       room[count] = queue_.pop();
-      const Box box = boxes_[count] = decode(room[count].box);
-      const auto covers = [&](const Box& kept) { return overlap(kept, box) > most_overlap_; };
+      const Corners box = boxes_[count] = decode(room[count].box);
+      const auto covers = [&](const Corners& kept) { return overlap(kept, box) > most_overlap_; };
       if (std::none_of(boxes_.data(), boxes_.data() + count, covers)) ++count;
     }
     return room.first(count);
   }
 
   void report(int64_t slot, const Candidate& detection) const {
-    const Box box = decode(detection.box);
+    const Corners box = decode(detection.box);
     float* corners = call_.output(0).as<float>() + 4 * slot;
     for (const float corner : {box.top, box.left, box.bottom, box.right}) *corners++ = corner;
     call_.output(1).as<float>()[slot] = static_cast<float>(detection.label);
@@ -366,7 +369,7 @@ class Detector {
   float most_overlap_;
   double scales_[4];
   Queue queue_;
-  std::span<Box> boxes_;  // Of the candidates kept so far.
+  std::span<Corners> boxes_;  // Of the candidates kept so far.
   std::span<int64_t> all_boxes_;
   std::span<int64_t> in_play_;  // The boxes with a score that passes the threshold.
   std::span<uint8_t> is_class_;
@@ -380,7 +383,7 @@ void evaluate_detections(const Evaluation& call) {
   *call.output(3).as<float>() = static_cast<float>(Detector(call).detect());
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kPaddedDetectionOps[] = {
     {.op = Op::kSoftNonMaxSuppression,
      .summary = "Of boxes, scores, a count, an overlap threshold, a score threshold and an optional sigma, "
                 "as TFLite's "
@@ -407,6 +410,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> padded_detection_ops() { return kOps; }
+std::span<const OpDef> padded_detection_ops() { return kPaddedDetectionOps; }
 
 }  // namespace marquet

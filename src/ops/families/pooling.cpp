@@ -181,7 +181,7 @@ void evaluate_max_unpool(const Evaluation& call) {
   write_reals(result, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kPoolingOps[] = {
     {.op = Op::kMaxPool,
      .summary = "As in ONNX, with `channels_last`.",
      .outputs = {1, 2},
@@ -223,6 +223,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> pooling_ops() { return kOps; }
+std::span<const OpDef> pooling_ops() { return kPoolingOps; }
 
 }  // namespace marquet

@@ -221,7 +221,7 @@ void evaluate_dynamic_quantize_linear(const Evaluation& call) {
   if (call.output(2)) *call.output(2).as<uint8_t>() = zero_point;
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kQuantizationOps[] = {
     {.op = Op::kRequantize,
      .summary = "The same real numbers, with the output's quantisation or as float32.",
      .infer = infer_requantize,
@@ -248,6 +248,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> quantization_ops() { return kOps; }
+std::span<const OpDef> quantization_ops() { return kQuantizationOps; }
 
 }  // namespace marquet

@@ -112,7 +112,7 @@ constexpr OpDef arg(Op op, decltype(OpDef::evaluate) evaluate) {
           .evaluate = evaluate};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRankingOps[] = {
     arg(Op::kArgMax, evaluate_arg<true>),
     arg(Op::kArgMin, evaluate_arg<false>),
     {.op = Op::kTopK,
@@ -128,6 +128,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> ranking_ops() { return kOps; }
+std::span<const OpDef> ranking_ops() { return kRankingOps; }
 
 }  // namespace marquet

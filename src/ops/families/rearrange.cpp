@@ -242,7 +242,7 @@ constexpr OpDef block_move(Op op) {
       .decompose = decompose_blocks<kToSpace>};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRearrangeOps[] = {
     {.op = Op::kExpand,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
@@ -278,6 +278,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> rearrange_ops() { return kOps; }
+std::span<const OpDef> rearrange_ops() { return kRearrangeOps; }
 
 }  // namespace marquet

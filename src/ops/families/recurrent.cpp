@@ -230,7 +230,7 @@ double recurrent_flops(const Graph& graph, const Node& node) {
   return 2.0 * graph.type(node.outputs[0]).count() * layer.gates * (layer.input + layer.hidden);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRecurrentOps[] = {
     {.op = Op::kLSTM,
      .summary =
          "As in ONNX, with `activations` separated by commas. `cell_clip` bounds the cell state. An item "
@@ -322,6 +322,6 @@ Recurrent recurrent_of(const Node& node, std::span<const int64_t> x, std::span<c
   return layer;
 }
 
-std::span<const OpDef> recurrent_ops() { return kOps; }
+std::span<const OpDef> recurrent_ops() { return kRecurrentOps; }
 
 }  // namespace marquet

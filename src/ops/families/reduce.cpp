@@ -261,7 +261,7 @@ constexpr OpDef running(Op op, decltype(OpDef::infer) infer, decltype(OpDef::eva
           .evaluate = evaluate};
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kReduceOps[] = {
     pooling(reduction(Op::kReduceSum, infer_reduce<kNumbers>, evaluate_total<Plus, 0>)),
     pooling(reduction(Op::kReduceMean, infer_reduce<kNumbers>, evaluate_mean)),
     pooling(reduction(Op::kReduceMax, infer_reduce<kOrdered>, evaluate_extreme<Larger>)),
@@ -287,6 +287,6 @@ AxisMask reduced_axes(const Graph& graph, const Node& node) {
   return mask_of(node, axes ? integers_of(*axes) : Ints{}, graph.type(node.inputs[0]).rank());
 }
 
-std::span<const OpDef> reduce_ops() { return kOps; }
+std::span<const OpDef> reduce_ops() { return kReduceOps; }
 
 }  // namespace marquet

@@ -137,7 +137,7 @@ void evaluate_shape(const Evaluation& call) {
 
 constexpr uint32_t kReshaping = kMovesData | kReshapes;
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kReshapeOps[] = {
     {.op = Op::kIdentity,
      .summary = "As in ONNX.",
      .flags = kReshaping | kTakesStrings,
@@ -192,6 +192,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> reshape_ops() { return kOps; }
+std::span<const OpDef> reshape_ops() { return kReshapeOps; }
 
 }  // namespace marquet

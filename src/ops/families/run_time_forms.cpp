@@ -52,7 +52,7 @@ void evaluate_require(const Evaluation& call) {
   std::memcpy(call.output(0).data, call.input(0).data, call.output(0).bytes());
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kRunTimeFormsOps[] = {
     {.op = Op::kPermute,
      .summary = "Transpose, with the permutation as a second input.",
      .inputs = {2, 2},
@@ -72,6 +72,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> run_time_forms_ops() { return kOps; }
+std::span<const OpDef> run_time_forms_ops() { return kRunTimeFormsOps; }
 
 }  // namespace marquet

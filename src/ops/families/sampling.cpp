@@ -223,7 +223,7 @@ void evaluate_max_roi_pool(const Evaluation& call) {
   write_reals(results, call.output(0), call.scratch);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSamplingOps[] = {
     {.op = Op::kGridSample,
      .summary = "As in ONNX, for floats and integers.",
      .inputs = {2, 2},
@@ -259,6 +259,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> sampling_ops() { return kOps; }
+std::span<const OpDef> sampling_ops() { return kSamplingOps; }
 
 }  // namespace marquet

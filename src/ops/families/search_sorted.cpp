@@ -31,7 +31,7 @@ void evaluate_search_sorted(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSearchSortedOps[] = {
     {.op = Op::kSearchSorted,
      .summary =
          "Of a float32 matrix with ascending rows, and one of values with as many rows: how many elements of "
@@ -43,6 +43,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> search_sorted_ops() { return kOps; }
+std::span<const OpDef> search_sorted_ops() { return kSearchSortedOps; }
 
 }  // namespace marquet

@@ -337,7 +337,7 @@ void evaluate_unique(DynamicEvaluation& call) {
   finish();
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSelectionOps[] = {
     {.op = Op::kNonZero,
      .summary = "As in ONNX.",
      .infer = infer_nonzero,
@@ -360,6 +360,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> selection_ops() { return kOps; }
+std::span<const OpDef> selection_ops() { return kSelectionOps; }
 
 }  // namespace marquet

@@ -100,7 +100,7 @@ void set_scalar(DynamicEvaluation& call, T value) {
   call.outputs[0].mutable_data<T>()[0] = value;
 }
 
-void infer_split(const Inference& rule) {
+void infer_sequence_split(const Inference& rule) {
   require_item(rule, 0, rule.dtype(0));
   require_kind(rule, 1, kIntegers);
   if (rule.type(0).ranked) normalize_axis(rule.node.integer("axis"), rule.rank(0));
@@ -131,7 +131,7 @@ std::byte* part_address(const Tensor& whole, int axis, int64_t start) {
              : address + start * row_major_strides(whole.shape())[axis] * dtype_size(whole.dtype());
 }
 
-void evaluate_split(DynamicEvaluation& call) {
+void evaluate_sequence_split(DynamicEvaluation& call) {
   const Tensor& input = call.inputs[0];
   const int axis = normalize_axis(call.node.integer("axis"), std::ssize(input.shape()));
   const bool drops_axis = call.node.input(1) == kNone && call.node.integer("keepdims") == 0;
@@ -158,12 +158,12 @@ void evaluate_split(DynamicEvaluation& call) {
   call.outputs[0] = Tensor::sequence(std::move(items));
 }
 
-void infer_concat(const Inference& rule) {
+void infer_sequence_concat(const Inference& rule) {
   require(rule.node.attribute("axis") != nullptr, "the attribute \"axis\" is missing");
   rule.outputs[0] = TensorType(item_dtype_of(rule, 1));
 }
 
-void evaluate_concat(DynamicEvaluation& call) {
+void evaluate_sequence_concat(DynamicEvaluation& call) {
   const std::vector<Tensor>& items = call.inputs[0].items();
   if (items.empty()) fail(Fault::kInvalidInput, "the sequence is empty");
   const bool stacks = call.node.integer("new_axis") != 0;
@@ -220,7 +220,7 @@ void evaluate_get_element(DynamicEvaluation& call) {
   call.outputs[0] = call.inputs[0];
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSequenceOps[] = {
     {.op = Op::kSequenceEmpty,
      .summary = "As in ONNX.",
      .inputs = {0, 0},
@@ -266,14 +266,14 @@ constexpr OpDef kOps[] = {
      .inputs = {1, 2},
      .attributes = "axis:int keepdims:int=1",
      .flags = kTakesStrings,
-     .infer = infer_split,
-     .evaluate_dynamic = evaluate_split},
+     .infer = infer_sequence_split,
+     .evaluate_dynamic = evaluate_sequence_split},
     {.op = Op::kConcatFromSequence,
      .summary = "As in ONNX.",
      .attributes = "axis:int new_axis:int",
      .flags = kTakesStrings,
-     .infer = infer_concat,
-     .evaluate_dynamic = evaluate_concat},
+     .infer = infer_sequence_concat,
+     .evaluate_dynamic = evaluate_sequence_concat},
     {.op = Op::kOptional,
      .summary =
          "As in ONNX. With no input, `dtype` gives the type, and `item_dtype` that of a sequence's tensors.",
@@ -297,6 +297,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> sequence_ops() { return kOps; }
+std::span<const OpDef> sequence_ops() { return kSequenceOps; }
 
 }  // namespace marquet

@@ -203,7 +203,7 @@ void evaluate_mel_weight_matrix(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kSpectralOps[] = {
     {.op = Op::kDFT,
      .summary = "As in ONNX.",
      .inputs = {1, 3},
@@ -234,6 +234,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> spectral_ops() { return kOps; }
+std::span<const OpDef> spectral_ops() { return kSpectralOps; }
 
 }  // namespace marquet

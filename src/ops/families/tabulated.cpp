@@ -66,7 +66,7 @@ void evaluate_squashing(const Evaluation& call) {
   });
 }
 
-void evaluate_softmax(const Evaluation& call) {
+void evaluate_tabulated_softmax(const Evaluation& call) {
   constexpr float kSpan = 10;  // Exponents are held to this far below 0.
   static constexpr Int16Quantization kFractions{2.0F / 65535, 0};
   const Knots& exponential = made_once(
@@ -92,7 +92,7 @@ void evaluate_softmax(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTabulatedOps[] = {
     {.op = Op::kTabulatedFunction,
      .summary =
          "Of int16 numbers and 513 int16 knots, one for every 128 inputs: interpolates between the knots.",
@@ -116,11 +116,11 @@ constexpr OpDef kOps[] = {
          "TFLite's SOFTMAX along the last axis of int16 numbers in units of `scale`, with 15 fraction bits.",
      .attributes = "scale:float",
      .infer = infer_scaled,
-     .evaluate = evaluate_softmax},
+     .evaluate = evaluate_tabulated_softmax},
 };
 
 }  // namespace
 
-std::span<const OpDef> tabulated_ops() { return kOps; }
+std::span<const OpDef> tabulated_ops() { return kTabulatedOps; }
 
 }  // namespace marquet

@@ -12,13 +12,13 @@
 namespace marquet {
 namespace {
 
-void infer_concat(const Inference& rule) {
+void infer_string_concat(const Inference& rule) {
   expect_strings(rule, 0);
   expect_strings(rule, 1);
   if (rule.ranked()) rule.set_shape(0, broadcast_shapes(rule.shape(0), rule.shape(1)));
 }
 
-void evaluate_concat(DynamicEvaluation& call) {
+void evaluate_string_concat(DynamicEvaluation& call) {
   const Shape shape = broadcast_shapes(call.inputs[0].shape(), call.inputs[1].shape());
   int64_t characters = 0;
   for (const Tensor& input : call.inputs) {
@@ -176,13 +176,13 @@ void hash_strings(DynamicEvaluation& call) {
                          [=](std::string_view text) { return murmur_hash(text.data(), text.size(), seed); });
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTextOps[] = {
     {.op = Op::kStringConcat,
      .summary = "As in ONNX.",
      .inputs = {2, 2},
      .flags = kTakesStrings,
-     .infer = infer_concat,
-     .evaluate_dynamic = evaluate_concat},
+     .infer = infer_string_concat,
+     .evaluate_dynamic = evaluate_string_concat},
     {.op = Op::kRegexFullMatch,
      .summary = "As in ONNX.",
      .attributes = "pattern:string",
@@ -215,6 +215,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> text_ops() { return kOps; }
+std::span<const OpDef> text_ops() { return kTextOps; }
 
 }  // namespace marquet

@@ -153,7 +153,7 @@ void evaluate_lsh_projection(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTextFeaturesOps[] = {
     {.op = Op::kSkipGram,
      .summary =
          "The runs of `ngram_size` words in the first string, which may skip up to `max_skip_size` words "
@@ -181,6 +181,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> text_features_ops() { return kOps; }
+std::span<const OpDef> text_features_ops() { return kTextFeaturesOps; }
 
 }  // namespace marquet

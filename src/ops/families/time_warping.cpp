@@ -59,7 +59,7 @@ void evaluate_time_warping(DynamicEvaluation& call) {
   for (int64_t i = 0; i < 2 * length; ++i) result[(i % 2 + 1) * length - 1 - i / 2] = path[i];
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTimeWarpingOps[] = {
     {.op = Op::kDynamicTimeWarping,
      .summary =
          "Of a matrix of costs: the rows and the columns of the cheapest path from its first cell to its "
@@ -70,6 +70,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> time_warping_ops() { return kOps; }
+std::span<const OpDef> time_warping_ops() { return kTimeWarpingOps; }
 
 }  // namespace marquet

@@ -91,7 +91,7 @@ void split_at(std::string_view delimiter, std::string_view text, int64_t splits,
   parts.push_back(text);
 }
 
-void evaluate_split(DynamicEvaluation& call) {
+void evaluate_string_split(DynamicEvaluation& call) {
   const std::string_view delimiter = call.node.text("delimiter");
   const int64_t splits = call.node.integer("maxsplit");
   const Rows rows(call, [&](std::string_view text, int64_t /*index*/, Texts& parts) {
@@ -206,7 +206,7 @@ void evaluate_tokenizer(DynamicEvaluation& call) {
   call.outputs[0] = rows.padded(call.node.text("pad_value"), call.node.integer("mark") != 0);
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kTokensOps[] = {
     {.op = Op::kStringSplit,
      .summary =
          "As in ONNX. With no `delimiter`, only spaces part a string, and an empty string has no parts.",
@@ -214,7 +214,7 @@ constexpr OpDef kOps[] = {
      .attributes = "delimiter:string maxsplit:int=-1",
      .flags = kTakesStrings,
      .infer = infer_tokens,
-     .evaluate_dynamic = evaluate_split},
+     .evaluate_dynamic = evaluate_string_split},
     {.op = Op::kTokenizer,
      .summary =
          "As in com.microsoft, with any separators as a constant second input. The result always has one "
@@ -233,6 +233,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> tokens_ops() { return kOps; }
+std::span<const OpDef> tokens_ops() { return kTokensOps; }
 
 }  // namespace marquet

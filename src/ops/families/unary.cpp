@@ -211,7 +211,7 @@ ValueId write_gelu(const Formula& f) {
   return f(Op::kMul, f.x, f(Op::kAdd, f(Op::kMul, gate, 0.5), 0.5));
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kUnaryOps[] = {
     on_numbers(Op::kAbs, [](auto x) { return magnitude(x); }),
     on_numbers(Op::kNeg, [](auto x) { return negated(x); }),
     on_numbers(Op::kSign, []<class T>(T x) -> T { return x > 0                     ? 1
@@ -284,6 +284,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> unary_ops() { return kOps; }
+std::span<const OpDef> unary_ops() { return kUnaryOps; }
 
 }  // namespace marquet

@@ -126,7 +126,7 @@ void evaluate_unpool(const Evaluation& call) {
   }
 }
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kWindowPlacesOps[] = {
     {.op = Op::kMaxPoolWithPlaces,
      .summary =
          "Of images with the channels last: each window's maximum, and the place where it first occurs, as "
@@ -147,6 +147,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> window_places_ops() { return kOps; }
+std::span<const OpDef> window_places_ops() { return kWindowPlacesOps; }
 
 }  // namespace marquet

@@ -242,19 +242,19 @@ void infer_concat(const Inference& rule) {
   rule.set_shape(0, std::move(shape));
 }
 
-constexpr uint32_t kFlags = kMovesData | kWindows;
+constexpr uint32_t kWindowFlags = kMovesData | kWindows;
 
-constexpr OpDef kOps[] = {
+constexpr OpDef kWindowsOps[] = {
     {.op = Op::kTranspose,
      .summary = "As in ONNX.",
      .attributes = "perm:ints",
-     .flags = kFlags,
+     .flags = kWindowFlags,
      .infer = infer_transpose,
      .evaluate = evaluate_transpose},
     {.op = Op::kSlice,
      .summary = "As in ONNX.",
      .inputs = {3, 5},
-     .flags = kFlags,
+     .flags = kWindowFlags,
      .shape_inputs = 0b11110,
      .infer = infer_slice,
      .evaluate = evaluate_slice},
@@ -264,7 +264,7 @@ constexpr OpDef kOps[] = {
      .inputs = {1, 2},
      .outputs = {1, kMany},
      .attributes = "axis:int num_outputs:int origins:ints sizes:ints",
-     .flags = kFlags,
+     .flags = kWindowFlags,
      .shape_inputs = 0b10,
      .infer = infer_split,
      .evaluate = [](const Evaluation& call) { copy_parts(call.node, call.input(0), call.outputs, false); }},
@@ -272,14 +272,14 @@ constexpr OpDef kOps[] = {
      .summary = "As in ONNX. The inputs may differ in quantisation.",
      .inputs = {1, kMany},
      .attributes = "axis:int",
-     .flags = kFlags,
+     .flags = kWindowFlags,
      .infer = infer_concat,
      .evaluate = [](const Evaluation& call) { copy_parts(call.node, call.output(0), call.inputs, true); }},
 };
 
 }  // namespace
 
-std::span<const OpDef> windows_ops() { return kOps; }
+std::span<const OpDef> windows_ops() { return kWindowsOps; }
 
 Dims permutation_of(const Node& node, int rank) {
   const auto given = node.integers("perm");

@@ -10,7 +10,7 @@ namespace marquet::general_lstm {
 
 // The operands of GeneralLSTM, which are TFLite's. Most come in fours, one for each gate.
 enum Gate : uint8_t { kInputGate, kForgetGate, kCellGate, kOutputGate, kGates };
-enum Input : uint8_t {
+enum LstmInput : uint8_t {
   kX = 0,
   kWeights = 1,
   kRecurrence = 5,

@@ -32,13 +32,13 @@ class Tracer {
   }
 
   // Takes the Loop's inputs, and leaves them as the body's. Returns the body's outputs.
-  Values trace_turn(const Node& loop, Values& inputs, Turn turn) {
+  Values trace_turn(const Node& loop, Values& inputs, LoopTurn turn) {
     const Graph& body = *loop.bodies[0];
     inputs.resize(body.inputs.size());
-    inputs[0] = turn == Turn::kFirst ? builder_.scalar(DType::kInt64, 0) : unknown({DType::kInt64, {}});
+    inputs[0] = turn == LoopTurn::kFirst ? builder_.scalar(DType::kInt64, 0) : unknown({DType::kInt64, {}});
     inputs[1] = builder_.scalar(DType::kBool, 1);
     for (ValueId& carried : std::span(inputs).subspan(kLoopControls, loop.integer("carried"))) {
-      if (turn == Turn::kAny) carried = unknown(type(carried));
+      if (turn == LoopTurn::kAny) carried = unknown(type(carried));
     }
     return trace(body, inputs);
   }
@@ -98,7 +98,7 @@ class Tracer {
   Values loop_results(const Node& node) {
     const size_t carried = node.integer("carried");
     Values inputs = node.inputs;
-    Values results = trace_turn(node, inputs, Turn::kAny);
+    Values results = trace_turn(node, inputs, LoopTurn::kAny);
     const int64_t turns = turns_of(node, results[0]);
     results.erase(results.begin());
     bool steady = true;
@@ -130,7 +130,7 @@ class Tracer {
 
 }  // namespace
 
-std::vector<TensorType> body_output_types(const DynamicEvaluation& call, Turn turn) {
+std::vector<TensorType> body_output_types(const DynamicEvaluation& call, LoopTurn turn) {
   Tracer tracer(call.memory_limit());
   Values inputs(call.inputs.size(), kNone);
   for (size_t i = kLoopControls; i < inputs.size(); ++i)

@@ -19,7 +19,7 @@ namespace {
 
 constexpr int64_t kTile = kWinogradTile;
 // A task's sums stay in the second-level cache.
-constexpr int64_t kBlockTiles = 12 * kTileRows;
+constexpr int64_t kRowBlockTiles = 12 * kTileRows;
 constexpr int64_t kBlockFilters = 64;
 
 // The Toom-Cook matrices. The last point is infinity.
@@ -76,7 +76,7 @@ class RowWinogradConvolver final : public Convolver {
     const int64_t tile_bytes =
         transforms_.points * (shape_.channels + std::min(shape_.filters, kBlockFilters)) * sizeof(float);
     const int64_t most =
-        std::clamp(cache_sizes().l2 / 2 / tile_bytes, kBlockTiles, kMaxBlockRows - kBlockTiles);
+        std::clamp(cache_sizes().l2 / 2 / tile_bytes, kRowBlockTiles, kMaxBlockRows - kRowBlockTiles);
     const int64_t wanted = divide_up(tiles, round_up(divide_up(tiles, most), threads_));
     span_blocks_ = divide_up(spans_, divide_up(wanted, dilation));
     block_spans_ = divide_up(spans_, span_blocks_);
@@ -374,7 +374,7 @@ std::optional<ConvWork> count_row_winograd(const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   // Transformed filters can't stay float16, and would take six times the room.
   if (!problem.allows_winograd || !problem.constant_filters || problem.float16_filters || shape.groups != 1 ||
-      shape.x.kernel < 3 || shape.x.stride != 1 || shape.x.dilation > kBlockTiles ||
+      shape.x.kernel < 3 || shape.x.stride != 1 || shape.x.dilation > kRowBlockTiles ||
       std::min(shape.channels, shape.filters) <= kMostPlanes) {
     return std::nullopt;
   }

@@ -41,13 +41,13 @@ int cost_of(const Instruction& instruction) {
 }
 
 // A program with a buffer of a tile's size for all that needs one.
-struct Setup {
+struct ProgramSetup {
   struct Input {
     int64_t bytes;    // Of an element as it is stored.
     int buffer = -1;  // For one that may be staged.
   };
 
-  Setup(const Graph& graph, const Target& target, ElementwiseProgram given, Order axis_order)
+  ProgramSetup(const Graph& graph, const Target& target, ElementwiseProgram given, Order axis_order)
       : kernels(elementwise_kernels(target.isa)),
         copying(copy_kernels(target.isa)),
         halves(given.in_halves ? float16_kernels(target.isa) : nullptr),
@@ -124,7 +124,7 @@ struct Setup {
 
 class ElementwiseKernel final : public Kernel {
  public:
-  ElementwiseKernel(std::shared_ptr<const Setup> setup, const Shapes& shapes)
+  ElementwiseKernel(std::shared_ptr<const ProgramSetup> setup, const Shapes& shapes)
       : setup_(std::move(setup)), shape_(shapes.of(setup_->program.output)) {
     const int64_t count = element_count(shape_);
     const int inner = setup_->inner;
@@ -140,7 +140,7 @@ class ElementwiseKernel final : public Kernel {
     buffer_bytes_ = round_up(std::min(tile, count) * setup_->widest, kLineBytes);
   }
 
-  static bool fits(const std::shared_ptr<const Setup>& setup, const Shapes& shapes) {
+  static bool fits(const std::shared_ptr<const ProgramSetup>& setup, const Shapes& shapes) {
     const ElementwiseProgram& program = setup->program;
     return program.blocks.size == 0 ||
            shapes.of(program.output)[program.blocks.axis] % program.blocks.size == 0;
@@ -173,7 +173,7 @@ class ElementwiseKernel final : public Kernel {
 
   static constexpr size_t kMostSpread = 64;
 
-  std::shared_ptr<const Setup> setup_;
+  std::shared_ptr<const ProgramSetup> setup_;
   int threads_ = 1;
   int buffers_ = 0;
   int64_t buffer_bytes_ = 0;
@@ -205,7 +205,7 @@ Nest ElementwiseKernel::nest_for(std::span<const Dims> inputs, const Dims& outpu
 }
 
 void ElementwiseKernel::bind(std::span<const Dims> inputs, std::span<const Dims> outputs) {
-  const Setup& setup = *setup_;
+  const ProgramSetup& setup = *setup_;
   nest_ = nest_for(inputs, outputs[0]);
   // A tile lies in one plane. Where those are tiny, as between pairs of boxes, a long outer axis becomes the
   // rows.
@@ -256,7 +256,7 @@ void ElementwiseKernel::stage(const Frame& frame, int input, const Nest::Tile& t
 
 TileOperandOf<void> ElementwiseKernel::load(const Frame& frame, int input, const Nest::Tile& tile,
                                             std::byte* buffers) const {
-  const Setup::Input& feed = setup_->inputs[input];
+  const ProgramSetup::Input& feed = setup_->inputs[input];
   const int64_t offset = nest_.offset(input, tile);
   const int64_t stride = nest_.row_stride(input);
   const bool repeats = nest_.column_stride(input) == 0 && !spreads(input);
@@ -274,7 +274,7 @@ TileOperandOf<void> ElementwiseKernel::load(const Frame& frame, int input, const
 template <class T>
 MappingOf<T> ElementwiseKernel::mapping_of(const Frame& frame, size_t index, const Nest::Tile& tile,
                                            std::byte* buffers) const {
-  const Setup& setup = *setup_;
+  const ProgramSetup& setup = *setup_;
   const Instruction& instruction = setup.program.instructions[index];
   const auto buffer_of = [&](size_t result) -> void* {
     return buffers + setup.result_buffers[result] * buffer_bytes_;
@@ -304,7 +304,7 @@ MappingOf<T> ElementwiseKernel::mapping_of(const Frame& frame, size_t index, con
 
 // False if an integer was divided by zero.
 bool ElementwiseKernel::run_tile(const Frame& frame, const Nest::Tile& tile, std::byte* buffers) const {
-  const Setup& setup = *setup_;
+  const ProgramSetup& setup = *setup_;
   for (size_t i = 0; i < setup.program.instructions.size(); ++i) {
     const Instruction& instruction = setup.program.instructions[i];
     if (instruction.typed != nullptr) {
@@ -335,7 +335,8 @@ void ElementwiseKernel::run(const Frame& frame) const {
 }  // namespace
 
 Resize resizing_program(const Graph& graph, const Target& target, ElementwiseProgram program, Order order) {
-  return resizing<ElementwiseKernel>(std::make_shared<const Setup>(graph, target, std::move(program), order));
+  return resizing<ElementwiseKernel>(
+      std::make_shared<const ProgramSetup>(graph, target, std::move(program), order));
 }
 
 }  // namespace marquet::cpu

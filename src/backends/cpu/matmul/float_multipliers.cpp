@@ -11,14 +11,12 @@
 namespace marquet::cpu {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
-
 MatrixSource source_of(const StoredMatrix& b, Extent extent) {
   return {.data = reinterpret_cast<const float*>(b.data),
           .depth = extent.rows,
           .columns = extent.columns,
-          .depth_stride = b.row_stride / kFloat,
-          .column_stride = b.column_stride / kFloat};
+          .depth_stride = b.row_stride / kFloatBytes,
+          .column_stride = b.column_stride / kFloatBytes};
 }
 
 // Tiles over packed panels of float32, of 16-bit floats that are widened, or of pairs of 16-bit floats, to
@@ -27,19 +25,20 @@ class PanelMultiplier : public Multiplier {
  public:
   PanelMultiplier(std::string name, const GemmKernels& kernels, Encoding encoding,
                   std::shared_ptr<const void> weights, bool reads_strided_columns = false)
-      : Multiplier({.name = std::move(name),
-                    .isa = kernels.isa,
-                    .lanes = kernels.lanes,
-                    .panel = kernels.panel,
-                    .a_bytes = kFloat / kernels.word_values,
-                    .b_bytes = encoding != Encoding::kPlain ? kFloat / 2 : kFloat / kernels.word_values,
-                    .pass_depth = kPassDepth * kernels.word_values,
-                    .depth_per_operation = kernels.word_values,
-                    .reads_strided_depth = kernels.word_values == 1,
-                    .reads_strided_columns = reads_strided_columns,
-                    .overwrites_residual = true,
-                    .reads_columns = kernels.word_values == 1},
-                   std::move(weights)),
+      : Multiplier(
+            {.name = std::move(name),
+             .isa = kernels.isa,
+             .lanes = kernels.lanes,
+             .panel = kernels.panel,
+             .a_bytes = kFloatBytes / kernels.word_values,
+             .b_bytes = encoding != Encoding::kPlain ? kFloatBytes / 2 : kFloatBytes / kernels.word_values,
+             .pass_depth = kPassDepth * kernels.word_values,
+             .depth_per_operation = kernels.word_values,
+             .reads_strided_depth = kernels.word_values == 1,
+             .reads_strided_columns = reads_strided_columns,
+             .overwrites_residual = true,
+             .reads_columns = kernels.word_values == 1},
+            std::move(weights)),
         kernels_(kernels),
         encoding_(encoding) {}
 
@@ -48,7 +47,7 @@ class PanelMultiplier : public Multiplier {
   }
 
   int64_t scratch_bytes(Extent block, int64_t depth) const override {
-    if (encoding_ != Encoding::kPlain) return widened_floats(kernels_, block.rows, depth) * kFloat;
+    if (encoding_ != Encoding::kPlain) return widened_floats(kernels_, block.rows, depth) * kFloatBytes;
     return kernels_.word_values == 1 ? 0 : block.rows * depth * traits().a_bytes;
   }
 
@@ -68,7 +67,7 @@ class PanelMultiplier : public Multiplier {
          .b = b.slice(block.first_column, block.columns),
          .c = block.float_c(),
          .epilogue = block.epilogue,
-         .a_depth_stride = block.a.column_stride / kFloat,
+         .a_depth_stride = block.a.column_stride / kFloatBytes,
          .widened = encoding_ == Encoding::kPlain ? nullptr : reinterpret_cast<float*>(block.scratch)});
   }
 
@@ -185,10 +184,10 @@ class DequantizingMultiplier final : public Multiplier {
     if (a_.storage != Storage::kFloat32) {
       quantize_.decode(block.a.rows(), a_, {block.rows, block.depth},
                        {reinterpret_cast<float*>(a), block.depth});
-      reals.a = {.data = a, .row_stride = block.depth * kFloat, .column_stride = kFloat};
+      reals.a = {.data = a, .row_stride = block.depth * kFloatBytes, .column_stride = kFloatBytes};
     }
     if (c_.params.storage == Storage::kFloat32) return floats_->multiply(reals);
-    reals.c = {c, block.columns * kFloat};
+    reals.c = {c, block.columns * kFloatBytes};
     floats_->multiply(reals);
     quantize_.encode({reals.float_c().data, block.columns}, extent, c_.params, block.c);
     c_.apply(quantize_, block.c, block.quantized_residual, extent);
@@ -203,7 +202,7 @@ class DequantizingMultiplier final : public Multiplier {
 
   static int64_t real_bytes(const QuantParams& params, Extent extent) {
     if (params.storage == Storage::kFloat32) return 0;
-    return round_up(checked_mul(extent.rows, extent.columns * kFloat), kScratchBytes);
+    return round_up(checked_mul(extent.rows, extent.columns * kFloatBytes), kScratchBytes);
   }
 
   MultiplierPtr floats_;

@@ -275,13 +275,12 @@ Blocking choose_blocking(const BlockingProblem& problem, int threads) {
 
 Blocking choose_blocking(const GemmKernels& kernels, int64_t rows, int64_t depth, int64_t columns,
                          int threads, int64_t row_bytes) {
-  constexpr int64_t kFloat = sizeof(float);
   return choose_blocking(
       {.rows = rows,
        .columns = columns,
        .panel = kernels.panel,
-       .row_bytes = row_bytes != 0 ? row_bytes : pass_depth(depth, kPassDepth) * kFloat,
-       .weight_bytes = packed_size(kernels, depth, columns) * kFloat,
+       .row_bytes = row_bytes != 0 ? row_bytes : pass_depth(depth, kPassDepth) * kFloatBytes,
+       .weight_bytes = packed_size(kernels, depth, columns) * kFloatBytes,
        .tall = false},
       threads_worth(product_operations(rows, depth, divide_up(columns, kernels.lanes)), threads));
 }

@@ -22,6 +22,8 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value
 // Keeps each thread's scratch on cache lines of its own.
 inline constexpr int64_t kScratchBytes = 128;
 
+inline constexpr int64_t kFloatBytes = sizeof(float);
+
 struct PackedMatrix {
   const void* data = nullptr;
   int64_t depth = 0;  // At least 1.

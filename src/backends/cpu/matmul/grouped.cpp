@@ -14,7 +14,6 @@
 namespace marquet::cpu {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
 // Of a block. They repay the expansion of quantised weights, and their inputs still stay in the cache.
 constexpr int64_t kMostRows = 24 * kTileRows;
 // The results that wait in scratch for their places.
@@ -62,9 +61,9 @@ class GroupedKernel final : public Kernel {
     const auto take = [&](int64_t size) {
       return std::exchange(bytes, checked_add(bytes, round_up(size, kScratchBytes)));
     };
-    take(rows * b_.depth * kFloat);
+    take(rows * b_.depth * kFloatBytes);
     prepared_at_ = take(multiplier.prepared_bytes(rows));
-    results_at_ = take(std::min(rows * columns, std::max(kResultFloats, rows * traits.panel)) * kFloat);
+    results_at_ = take(std::min(rows * columns, std::max(kResultFloats, rows * traits.panel)) * kFloatBytes);
     packed_at_ = take(product->for_few_rows ? multiplier.packed_bytes(b_.depth, columns) : 0);
     scratch_at_ = take(multiplier.scratch_bytes({rows, columns}, b_.depth));
     worker_bytes_ = bytes;
@@ -134,7 +133,7 @@ class GroupedKernel final : public Kernel {
       std::copy_n(token(row), b_.depth, gathered + row * b_.depth);
     const Multiplier& multiplier = *product_->multiplier;
     if (multiplier.traits().prepared_form.empty())
-      return {.data = scratch, .row_stride = b_.depth * kFloat, .column_stride = kFloat};
+      return {.data = scratch, .row_stride = b_.depth * kFloatBytes, .column_stride = kFloatBytes};
     multiplier.prepare({gathered, b_.depth}, block.rows, scratch + prepared_at_);
     return {.data = scratch + prepared_at_};
   }
@@ -168,8 +167,8 @@ class GroupedKernel final : public Kernel {
     } else {
       const float* matrix = product.weights.in(frame) + block.group * b_.depth * b_.columns;
       part.b = {.data = reinterpret_cast<const uint8_t*>(matrix + first * b_.column_stride()),
-                .row_stride = b_.depth_stride() * kFloat,
-                .column_stride = b_.column_stride() * kFloat};
+                .row_stride = b_.depth_stride() * kFloatBytes,
+                .column_stride = b_.column_stride() * kFloatBytes};
       origin = -first;
       part.all_columns = end - first;
       if (!reads_in_place) {
@@ -184,7 +183,7 @@ class GroupedKernel final : public Kernel {
       const int64_t columns = std::min(most_columns - skipped, end - first);
       part.first_column = origin + first - skipped;
       part.columns = skipped + columns;
-      part.c = {scratch + results_at_, part.columns * kFloat};
+      part.c = {scratch + results_at_, part.columns * kFloatBytes};
       if (bias != nullptr) part.epilogue.bias = bias + block.group * b_.columns + first - skipped;
       multiplier.multiply(part);
       for (int64_t row = 0; row < block.rows; ++row) {

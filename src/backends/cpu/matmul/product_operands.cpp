@@ -42,7 +42,7 @@ bool read_input(const Lowering& lowering, Step& step, const Node& node, IntegerO
   return lowering.type(zero_point).count() == 1;
 }
 
-bool read_weights(const Lowering& lowering, Step& step, const Node& node, IntegerOperands& operands) {
+bool read_weight_operand(const Lowering& lowering, Step& step, const Node& node, IntegerOperands& operands) {
   const TensorType& type = lowering.type(operands.weights);
   const std::optional<QuantParams> range = plain_params(type.dtype);
   if (!is_bytes(range) || (!operands.plain && !type.quantization)) return false;
@@ -121,7 +121,7 @@ std::optional<IntegerOperands> read_integer_operands(const Lowering& lowering, S
   IntegerOperands operands{.weights = node.inputs[1],
                            .layout = layout,
                            .plain = node.op == Op::kMatMulInteger || node.op == Op::kConvInteger};
-  if (!read_input(lowering, step, node, operands) || !read_weights(lowering, step, node, operands) ||
+  if (!read_input(lowering, step, node, operands) || !read_weight_operand(lowering, step, node, operands) ||
       (operands.dynamic_range != DynamicRange::kNone && !is_f32(lowering, node.outputs[0]))) {
     return std::nullopt;
   }

@@ -14,8 +14,6 @@
 namespace marquet::cpu {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
-
 // Some columns of one product.
 struct Factor {
   MultiplierPtr multiplier;  // Null for a gate that isn't there.
@@ -119,9 +117,9 @@ class ProjectionsKernel final : public Kernel {
     const auto take = [&](int64_t bytes) {
       return std::exchange(worker_bytes_, worker_bytes_ + round_up(bytes, kScratchBytes));
     };
-    take(recipe.normalization ? block.rows * recipe.depth * kFloat : 0);
+    take(recipe.normalization ? block.rows * recipe.depth * kFloatBytes : 0);
     prepared_at_ = take(prepared);
-    gate_at_ = take(recipe.most_factors > 1 ? block.rows * gate_columns_ * kFloat : 0);
+    gate_at_ = take(recipe.most_factors > 1 ? block.rows * gate_columns_ * kFloatBytes : 0);
     own_at_ = take(own);
   }
 
@@ -169,8 +167,8 @@ class ProjectionsKernel final : public Kernel {
   void multiply(Task& task, const Factor& factor, int64_t first, int64_t columns, Rows<float> c) const {
     const Multiplier& multiplier = *factor.multiplier;
     StoredMatrix a{.data = reinterpret_cast<const uint8_t*>(task.a.data),
-                   .row_stride = task.a.stride * kFloat,
-                   .column_stride = kFloat};
+                   .row_stride = task.a.stride * kFloatBytes,
+                   .column_stride = kFloatBytes};
     if (const std::string& form = multiplier.traits().prepared_form; !form.empty()) {
       if (task.preparer == nullptr || task.preparer->traits().prepared_form != form)
         multiplier.prepare(task.a, task.rows, task.scratch + prepared_at_);
@@ -188,7 +186,7 @@ class ProjectionsKernel final : public Kernel {
                          .all_columns = factor.all_columns,
                          .a = a,
                          .b = {.data = multiplier.weights()},
-                         .c = {reinterpret_cast<uint8_t*>(c.data), c.stride * kFloat},
+                         .c = {reinterpret_cast<uint8_t*>(c.data), c.stride * kFloatBytes},
                          .epilogue = epilogue.from(0, factor.first_column + first),
                          .quantized_residual = {},
                          .scratch = task.scratch + own_at_});

@@ -41,7 +41,7 @@ struct QuantizedSource {
   int lowest() const { return static_cast<int>(lowest_of(codes->dtype())); }
 };
 
-std::optional<QuantizedSource> source_of(const Lowering& lowering, const WeightMatrices& b) {
+std::optional<QuantizedSource> quantized_source_of(const Lowering& lowering, const WeightMatrices& b) {
   const TensorType& type = lowering.type(b.value);
   const Constant& constant = *lowering.constant(b.value);
   if (b.count > 1 || type.rank() < 2) return std::nullopt;
@@ -133,10 +133,10 @@ struct ByteColumns {
   int64_t column_stride;
 };
 
-class Packer {
+class PanelPacker {
  public:
-  Packer(const QuantizedSource& source, const Scales& scales, const WeightMatrices& b,
-         const QuantizedPanels& panels, const GemmKernels& floats)
+  PanelPacker(const QuantizedSource& source, const Scales& scales, const WeightMatrices& b,
+              const QuantizedPanels& panels, const GemmKernels& floats)
       : floats_(floats),
         source_(source),
         scales_(scales),
@@ -295,7 +295,7 @@ QuantizedPanels pack_panels(const QuantizedSource& source, const WeightMatrices&
   QuantizedPanels panels{.format = *format,
                          .panel = panel,
                          .memory = allocate_weights(checked_mul(count, format->panel_bytes), threads)};
-  const Packer packer(source, scales, b, panels, gemm_kernels(isa));
+  const PanelPacker packer(source, scales, b, panels, gemm_kernels(isa));
   std::vector<uint8_t> room(threads.count() * panel * b.depth);
   threads.for_each(count, [&](int64_t index, int worker) {
     packer.pack_panel(index * panel, &room[worker * panel * b.depth]);
@@ -342,7 +342,7 @@ void QuantizedPanels::read_column(int64_t n, float* to) const {
 
 std::shared_ptr<const QuantizedPanels> quantized_panels(Lowering& lowering, const Target& target,
                                                         const WeightMatrices& b) {
-  const std::optional<QuantizedSource> source = source_of(lowering, b);
+  const std::optional<QuantizedSource> source = quantized_source_of(lowering, b);
   if (!source) return nullptr;
   const std::string tag = "quantised panels " + b.tag() + quantization_tag(lowering.type(b.value));
   const auto panels = lowering.packed<QuantizedPanels>({b.value}, tag, [&] {

@@ -41,8 +41,9 @@ void copy_panel(const std::byte* from, const WeightMatrices& b, int64_t columns,
   }
 }
 
-std::shared_ptr<uint16_t> pack_panels(const Constant& constant, Encoding encoding, const WeightMatrices& b,
-                                      const GemmKernels& kernels, Threads threads) {
+std::shared_ptr<uint16_t> pack_short_panels(const Constant& constant, Encoding encoding,
+                                            const WeightMatrices& b, const GemmKernels& kernels,
+                                            Threads threads) {
   const int64_t size = packed_size(kernels, b.depth, b.columns);
   const int64_t panels = divide_up(b.columns, kernels.panel);
   const auto width_from = [b, &kernels](int64_t first) {
@@ -113,7 +114,7 @@ ShortWeights pack_short_weights(Lowering& lowering, const GemmKernels& kernels, 
     auto weights = std::make_shared<ShortWeights>();
     weights->encoding = shortest_encoding(constant, kernels, threads);
     if (weights->encoding != Encoding::kPlain)
-      weights->panels = pack_panels(constant, weights->encoding, b, kernels, threads);
+      weights->panels = pack_short_panels(constant, weights->encoding, b, kernels, threads);
     return weights;
   });
 }

@@ -19,7 +19,7 @@ struct Recurrence {
   const LinearAttentionKernels* kernels;
   Heads heads;
   Node node;
-  std::array<int, kInputs> places;  // Of the node's inputs among the step's, or kNone.
+  std::array<int, linear_attention::kInputs> places;  // Of the node's inputs among the step's, or kNone.
   int threads;
 };
 
@@ -121,7 +121,7 @@ class LinearAttentionKernel final : public Kernel {
   bool decays_by_row_ = false;
   bool rates_by_head_ = false;
   int threads_ = 1;
-  std::array<Strides, kInputs> strides_{};
+  std::array<Strides, linear_attention::kInputs> strides_{};
   Strides result_strides_;
 };
 
@@ -138,7 +138,7 @@ bool lower_linear_attention(Lowering& lowering, const Target& target, NodeId id)
                    .node = node,
                    .places = {},
                    .threads = target.threads};
-  for (size_t input = 0; input < kInputs; ++input) {
+  for (size_t input = 0; input < linear_attention::kInputs; ++input) {
     const ValueId value = node.input(input);
     setup.places[input] = value == kNone ? kNone : static_cast<int>(step.inputs.size());
     if (value != kNone) step.inputs.push_back({value, {}, input == kPast ? 0 : tokens});

@@ -10,9 +10,9 @@ namespace marquet::cpu {
 namespace {
 
 // Reads an input with the node's axis innermost.
-class AxisKernel : public Kernel {
+class QuantizedAxisKernel : public Kernel {
  public:
-  AxisKernel(const Lowering& lowering, const Target& target, const Node& node, Step& step)
+  QuantizedAxisKernel(const Lowering& lowering, const Target& target, const Node& node, Step& step)
       : kernels(quantize_kernels(target.isa)) {
     const TensorType& type = lowering.type(node.inputs[0]);
     axis = normalize_axis(node.integer("axis"), type.rank());
@@ -36,9 +36,9 @@ class AxisKernel : public Kernel {
   RowOperand input, output;
 };
 
-class SoftmaxKernel final : public AxisKernel {
+class QuantizedSoftmaxKernel final : public QuantizedAxisKernel {
  public:
-  using AxisKernel::AxisKernel;
+  using QuantizedAxisKernel::QuantizedAxisKernel;
 
   QuantParams to;
 
@@ -59,9 +59,9 @@ class SoftmaxKernel final : public AxisKernel {
   }
 };
 
-class ArgMaxKernel final : public AxisKernel {
+class ArgMaxKernel final : public QuantizedAxisKernel {
  public:
-  using AxisKernel::AxisKernel;
+  using QuantizedAxisKernel::QuantizedAxisKernel;
 
   void run(const Frame& frame) const override {
     share_out(threads, extent.rows, [&](int64_t begin, int64_t end, int) {
@@ -79,7 +79,7 @@ bool lower_quantized_softmax(Lowering& lowering, const Target& target, NodeId id
   const std::optional<QuantParams> to = quant_params_of(lowering, node.outputs[0]);
   if (!from || !to) return false;
   Step step{.nodes = {id}};
-  auto kernel = std::make_unique<SoftmaxKernel>(lowering, target, node, step);
+  auto kernel = std::make_unique<QuantizedSoftmaxKernel>(lowering, target, node, step);
   kernel->from = *from;
   kernel->to = *to;
   kernel->output = RowOperand::output(lowering, step, node.outputs[0], kernel->order, kernel->axis);

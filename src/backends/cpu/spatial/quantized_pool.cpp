@@ -13,12 +13,12 @@
 namespace marquet::cpu {
 namespace {
 
-enum class Pooling : uint8_t { kMaximum, kSum, kMean, kMeanWithPads };
+enum class QuantizedPooling : uint8_t { kMaximum, kSum, kMean, kMeanWithPads };
 
-class PoolKernel final : public Kernel {
+class QuantizedPoolKernel final : public Kernel {
  public:
   const QuantizeKernels* kernels = nullptr;
-  Pooling pooling = Pooling::kMaximum;
+  QuantizedPooling pooling = QuantizedPooling::kMaximum;
   int64_t batch = 1;
   SpatialAxis y;
   SpatialAxis x;
@@ -76,11 +76,12 @@ class PoolKernel final : public Kernel {
     const int64_t tap_count = tap - taps;
     const Rows<const uint8_t> windows{frame.input<uint8_t>(0), count > 1 ? x.stride * from_stride_ : 0};
     const Rows<uint8_t> results{frame.output<uint8_t>() + (row * x.output + column) * to_stride_, to_stride_};
-    if (pooling == Pooling::kMaximum)
+    if (pooling == QuantizedPooling::kMaximum)
       return kernels->pool_maximum(windows, from.storage, taps, tap_count, {count, channels}, results);
-    const int64_t divisor = pooling == Pooling::kSum    ? 1
-                            : pooling == Pooling::kMean ? tap_count
-                                                        : taps_with_pads(y, down) * taps_with_pads(x, column);
+    const int64_t divisor = pooling == QuantizedPooling::kSum ? 1
+                            : pooling == QuantizedPooling::kMean
+                                ? tap_count
+                                : taps_with_pads(y, down) * taps_with_pads(x, column);
     average(windows, taps, tap_count, static_cast<float>(divisor), count, results);
   }
 
@@ -109,20 +110,20 @@ class PoolKernel final : public Kernel {
 };
 
 // Null if the types don't suit.
-std::unique_ptr<PoolKernel> pool_kernel(const Lowering& lowering, const Node& node, Pooling pooling,
-                                        const EpilogueGroup& group) {
+std::unique_ptr<QuantizedPoolKernel> pool_kernel(const Lowering& lowering, const Node& node,
+                                                 QuantizedPooling pooling, const EpilogueGroup& group) {
   const auto params = [&](ValueId value) {
     const TensorType& type = lowering.type(value);
-    return pooling == Pooling::kMaximum && !type.quantization ? plain_params(type.dtype)
-                                                              : integer_params_of(lowering, value);
+    return pooling == QuantizedPooling::kMaximum && !type.quantization ? plain_params(type.dtype)
+                                                                       : integer_params_of(lowering, value);
   };
   const std::optional<QuantParams> from = params(node.inputs[0]);
   const std::optional<QuantParams> to = params(node.outputs[0]);
   if (!from || !to || node.outputs.size() > 1 || lowering.type(node.inputs[0]).count() == 0 ||
-      (pooling == Pooling::kMaximum && !same_steps(*from, *to))) {
+      (pooling == QuantizedPooling::kMaximum && !same_steps(*from, *to))) {
     return nullptr;
   }
-  auto kernel = std::make_unique<PoolKernel>();
+  auto kernel = std::make_unique<QuantizedPoolKernel>();
   kernel->pooling = pooling;
   kernel->from = *from;
   kernel->to = *to;
@@ -130,15 +131,17 @@ std::unique_ptr<PoolKernel> pool_kernel(const Lowering& lowering, const Node& no
   return kernel;
 }
 
-bool add_pool(Lowering& lowering, const Target& target, Step step, std::unique_ptr<PoolKernel> kernel) {
-  PoolKernel& k = *kernel;
-  if (k.pooling != Pooling::kMaximum && k.most_taps() > INT32_MAX >> 8 * size_of(k.from.storage))
+bool add_pool(Lowering& lowering, const Target& target, Step step,
+              std::unique_ptr<QuantizedPoolKernel> kernel) {
+  QuantizedPoolKernel& k = *kernel;
+  if (k.pooling != QuantizedPooling::kMaximum && k.most_taps() > INT32_MAX >> 8 * size_of(k.from.storage))
     return false;
   k.kernels = &quantize_kernels(target.isa);
-  const double passes = static_cast<double>(k.most_taps()) / (k.pooling == Pooling::kMaximum ? 4 : 1);
+  const double passes =
+      static_cast<double>(k.most_taps()) / (k.pooling == QuantizedPooling::kMaximum ? 4 : 1);
   k.threads = threads_for(lowering.type(step.outputs[0].value).count(), passes, target.threads);
   step.scratch_bytes = checked_mul(k.most_taps(), k.threads * sizeof(int64_t));
-  const char* stem = k.pooling == Pooling::kMaximum ? "maximum_quantized" : "average_quantized";
+  const char* stem = k.pooling == QuantizedPooling::kMaximum ? "maximum_quantized" : "average_quantized";
   return add_step(lowering, std::move(step), stem, k.kernels->isa, std::move(kernel));
 }
 
@@ -146,11 +149,11 @@ bool add_pool(Lowering& lowering, const Target& target, Step step, std::unique_p
 
 bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const Pooling pooling = node.op == Op::kMaxPool                  ? Pooling::kMaximum
-                          : node.integer("count_include_pad") != 0 ? Pooling::kMeanWithPads
-                                                                   : Pooling::kMean;
+  const QuantizedPooling pooling = node.op == Op::kMaxPool                  ? QuantizedPooling::kMaximum
+                                   : node.integer("count_include_pad") != 0 ? QuantizedPooling::kMeanWithPads
+                                                                            : QuantizedPooling::kMean;
   const auto group = group_of<EpilogueGroup>(lowering, id);
-  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
+  std::unique_ptr<QuantizedPoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
   const Spatial spatial = spatial_of(lowering.graph(), node);
   if (kernel == nullptr || spatial.rank > 2) return false;
   kernel->batch = spatial.batch;
@@ -163,7 +166,7 @@ bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
     }
   }
   kernel->averages_stored =
-      pooling == Pooling::kMean && kernel->to.ties_away && same_steps(kernel->from, kernel->to);
+      pooling == QuantizedPooling::kMean && kernel->to.ties_away && same_steps(kernel->from, kernel->to);
   const Order order = spatial.channels_last ? Order() : Order::channels_last(spatial.rank + 2);
   const int channel = spatial.channels_last ? spatial.rank + 1 : 1;
   Step step{.nodes = group.nodes};
@@ -174,11 +177,11 @@ bool lower_quantized_pool(Lowering& lowering, const Target& target, NodeId id) {
 
 bool lower_quantized_reduction(Lowering& lowering, const Target& target, NodeId id) {
   const Node& node = lowering.node(id);
-  const Pooling pooling = node.op == Op::kReduceMax   ? Pooling::kMaximum
-                          : node.op == Op::kReduceSum ? Pooling::kSum
-                                                      : Pooling::kMean;
+  const QuantizedPooling pooling = node.op == Op::kReduceMax   ? QuantizedPooling::kMaximum
+                                   : node.op == Op::kReduceSum ? QuantizedPooling::kSum
+                                                               : QuantizedPooling::kMean;
   const auto group = group_of<EpilogueGroup>(lowering, id);
-  std::unique_ptr<PoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
+  std::unique_ptr<QuantizedPoolKernel> kernel = pool_kernel(lowering, node, pooling, group);
   if (kernel == nullptr) return false;
   const TensorType& type = lowering.type(node.inputs[0]);
   const AxisMask reduced = reduced_axes(lowering.graph(), node);

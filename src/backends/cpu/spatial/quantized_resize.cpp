@@ -12,7 +12,7 @@ namespace {
 
 // Linear interpolation along the two middle axes of [image][y][x][channel]. Each input row is resized along x
 // once, and kept while output rows need it.
-class ResizeKernel final : public Kernel {
+class QuantizedResizeKernel final : public Kernel {
  public:
   const QuantizeKernels* kernels = nullptr;
   int64_t images = 1;
@@ -85,7 +85,7 @@ bool lower_quantized_resize(Lowering& lowering, const Target& target, NodeId id)
   const std::optional<QuantParams> to = quant_params_of(lowering, node.outputs[0]);
   if (!from || !to || (resize_mode_of(node) == ResizeMode::kNearest && same_steps(*from, *to))) return false;
   std::vector<ResizeFilter> filters = resize_filters_of(lowering.graph(), node);
-  auto kernel = std::make_unique<ResizeKernel>();
+  auto kernel = std::make_unique<QuantizedResizeKernel>();
   // The axes that are left alone stay outside the first resized one, or go inside the last.
   const Order given = lowering.order(node.inputs[0]);
   Dims outside;

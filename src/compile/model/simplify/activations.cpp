@@ -37,9 +37,9 @@ bool is_arithmetic(Op op) {
          op == Op::kNeg;
 }
 
-class Matcher {
+class ActivationMatcher {
  public:
-  Matcher(const Rewriter& rewriter, const Node& root)
+  ActivationMatcher(const Rewriter& rewriter, const Node& root)
       : rewriter_(rewriter),
         root_(root),
         // Exporters round the constants, some to six digits.
@@ -170,7 +170,7 @@ class Matcher {
 bool recognize_activation(Rewriter& rewriter, Node& node) {
   const DType dtype = rewriter.type(node.outputs[0]).dtype;
   if ((dtype != DType::kFloat32 && dtype != DType::kFloat16) || !is_arithmetic(node.op)) return false;
-  Matcher matcher(rewriter, node);
+  ActivationMatcher matcher(rewriter, node);
   return matcher.find_gate(node, 3) &&
          rewriter.replace(node, rewriter.build.op(matcher.activation, {matcher.x}, matcher.attributes));
 }

@@ -27,9 +27,9 @@ struct InverseSpread {
   bool centres = false;  // The square of mean(x) is taken from mean(x * x).
 };
 
-class Matcher {
+class NormalizationMatcher {
  public:
-  explicit Matcher(const Rewriter& rewriter) : rewriter_(rewriter) {}
+  explicit NormalizationMatcher(const Rewriter& rewriter) : rewriter_(rewriter) {}
 
   const Node* made_by(ValueId value, Op op) const {
     const Node* node = rewriter_.producer(value, op);
@@ -216,7 +216,7 @@ bool replace_with(Rewriter& rewriter, Node& node, Op op, const InverseSpread& sp
 
 // x / spread(x), where x may be centred: PyTorch's form.
 bool recognize_quotient(Rewriter& rewriter, Node& node) {
-  const Matcher match(rewriter);
+  const NormalizationMatcher match(rewriter);
   for (size_t side = 0; side < (node.op == Op::kMul ? 2 : 1); ++side) {
     const ValueId other = node.inputs[1 - side];
     const std::optional<InverseSpread> spread =
@@ -238,7 +238,7 @@ struct Shift {
 };
 
 // Of bias - mean * factor, or of -mean * factor + bias. The bias may be left out.
-Shift split_shift(const Matcher& match, ValueId shift, ValueId factor) {
+Shift split_shift(const NormalizationMatcher& match, ValueId shift, ValueId factor) {
   if (const Node* difference = match.made_by(shift, Op::kSub)) {
     return {match.cofactor(difference->inputs[1], factor), difference->inputs[0]};
   }
@@ -259,7 +259,7 @@ Shift split_shift(const Matcher& match, ValueId shift, ValueId factor) {
 
 // x * factor + (bias - mean * factor): TensorFlow's and Keras's form.
 bool recognize_shifted_product(Rewriter& rewriter, Node& node) {
-  const Matcher match(rewriter);
+  const NormalizationMatcher match(rewriter);
   for (const size_t side : {0, 1}) {
     const Node* product = match.made_by(node.inputs[side], Op::kMul);
     if (!product) continue;
@@ -292,7 +292,7 @@ bool absorb_parameter(Rewriter& rewriter, Node& node) {
     const int axes = axis < 0 ? -axis : rewriter.type(norm->inputs[0]).rank() - axis;
     const Mean rows{norm->inputs[0], axes};
     if (axes <= 0 || !has_fixed_rows(rewriter, rows) ||
-        !Matcher(rewriter).is_parameter(node.inputs[1 - side], rows))
+        !NormalizationMatcher(rewriter).is_parameter(node.inputs[1 - side], rows))
       continue;
     std::vector<ValueId> inputs = norm->inputs;
     inputs.resize(slot, kNone);

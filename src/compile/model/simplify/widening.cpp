@@ -16,7 +16,7 @@ bool is_half_type(const TensorType& type) {
   return type.dtype == DType::kFloat16 || type.dtype == DType::kBfloat16;
 }
 
-bool only_moves(const Node& node) {
+bool moves_bits(const Node& node) {
   return node.def->is(kMovesData) || node.def->is(kReshapes) || node.def->is(kWindows);
 }
 
@@ -52,7 +52,7 @@ std::vector<Role> find_roles(const Rewriter& rewriter) {
       roles[node->inputs[1]].is_attended |= graph.type(node->inputs[1]).rank() == 4;
     } else if (node->op == Op::kAttention || node->op == Op::kJoinedAttention) {
       roles[node->inputs[1]].is_attended = roles[node->inputs[2]].is_attended = true;
-    } else if (only_moves(*node) || node->op == Op::kCast ||
+    } else if (moves_bits(*node) || node->op == Op::kCast ||
                (node->op == Op::kMul && rewriter.scalar(node->input(1)))) {
       roles[node->inputs[0]].is_attended |= roles[node->outputs[0]].is_attended;
     }
@@ -105,7 +105,7 @@ class Widener {
     for (size_t i = 0; i < wide.inputs.size(); ++i) {
       ValueId& input = wide.inputs[i];
       if (!is_half(input) || stays_half(node, i)) continue;
-      skips_cast |= only_moves(node) && known_twin(input).skips_cast;
+      skips_cast |= moves_bits(node) && known_twin(input).skips_cast;
       input = twin(input);
     }
     std::vector<TensorType> types;
@@ -149,7 +149,7 @@ class Widener {
     const Twin known = known_twin(input);
     if (node.op == Op::kCast) return known.value != kNone && !known.skips_cast;
     if (node.def->is(kReadsShapeOnly)) return known.value != kNone;
-    return !only_moves(node) || known.value != kNone || role(input).is_weights ||
+    return !moves_bits(node) || known.value != kNone || role(input).is_weights ||
            (role(input).is_input && role(input).is_attended);
   }
 

@@ -10,7 +10,7 @@
 namespace marquet::fusion {
 namespace {
 
-using Kind = ScoreOp::Kind;
+using ScoreKind = ScoreOp::Kind;
 
 bool is_product_of_matrices(const Graph& graph, const Node& node) {
   return node.op == Op::kMatMul && is_all_f32(graph, node) && graph.type(node.inputs[0]).rank() >= 2 &&
@@ -18,14 +18,14 @@ bool is_product_of_matrices(const Graph& graph, const Node& node) {
 }
 
 // Each take_ function extends the group if its nodes come next.
-class Finder {
+class AttentionFinder {
  public:
-  Finder(const Scope& scope, AttentionGroup& group)
+  AttentionFinder(const Scope& scope, AttentionGroup& group)
       : scope_(scope), graph_(scope.graph), group_(group), scores_(scope.shape(group.result)) {}
 
   bool find() {
     const Node& first = graph_.nodes[group_.main()];
-    if (first.input(2) != kNone && !add_mask(Kind::kAdd, first.inputs[2])) return false;
+    if (first.input(2) != kNone && !add_mask(ScoreKind::kAdd, first.inputs[2])) return false;
     while (const std::optional<Match> match = take_score_op()) append(group_, *match);
     const auto weights = real(softmax(x));
     const auto rank = std::ssize(scores_);
@@ -37,7 +37,7 @@ class Finder {
     group_.query = {.value = unscaled(first.inputs[0], scale),
                     .transposed = first.integer("transpose_a") != 0};
     group_.key = {.value = unscaled(first.inputs[1], scale), .transposed = first.integer("transpose_b") != 0};
-    if (scale != 1) group_.scores.insert(group_.scores.begin(), {.kind = Kind::kScale, .number = scale});
+    if (scale != 1) group_.scores.insert(group_.scores.begin(), {.kind = ScoreKind::kScale, .number = scale});
     return true;
   }
 
@@ -60,7 +60,7 @@ class Finder {
     return scope_.last(*match).op == Op::kMul ? *number : 1 / *number;
   }
 
-  bool add_mask(Kind kind, ValueId mask, float fill = 0) {
+  bool add_mask(ScoreKind kind, ValueId mask, float fill = 0) {
     const Shape& shape = scope_.shape(mask);
     if (shape.empty() || shape.back() != scores_.back()) return false;
     group_.scores.push_back({.kind = kind, .number = fill, .mask = mask});
@@ -73,16 +73,16 @@ class Finder {
     std::optional<Match> match = real(x * any(constant));
     if (!match) match = real(x / any(constant));
     if (const std::optional<float> factor = factor_of(match, constant)) {
-      group_.scores.push_back({.kind = Kind::kScale, .number = *factor});
+      group_.scores.push_back({.kind = ScoreKind::kScale, .number = *factor});
       return match;
     }
     if (match = real(tanh(x)); match) {
-      group_.scores.push_back({.kind = Kind::kTanh});
+      group_.scores.push_back({.kind = ScoreKind::kTanh});
       return match;
     }
-    if (match = real(x + any(mask)); match) return add_mask(Kind::kAdd, mask) ? match : std::nullopt;
+    if (match = real(x + any(mask)); match) return add_mask(ScoreKind::kAdd, mask) ? match : std::nullopt;
     match = selection(where(any(mask), x, any(constant)));
-    const Kind kind = match ? Kind::kKeepWhere : Kind::kFillWhere;
+    const ScoreKind kind = match ? ScoreKind::kKeepWhere : ScoreKind::kFillWhere;
     if (!match) match = selection(where(any(mask), any(constant), x));
     const std::optional<float> fill = match ? scalar_constant(graph_, constant) : std::nullopt;
     return fill && add_mask(kind, mask, *fill) ? match : std::nullopt;
@@ -195,7 +195,7 @@ GroupPtr attention(const Scope& scope, NodeId id) {
   if (!is_product_of_matrices(scope.graph, first) || scope.graph.constant(first.inputs[1]) != nullptr)
     return nullptr;
   AttentionGroup group(scope.graph, id);
-  if (!Finder(scope, group).find()) return nullptr;
+  if (!AttentionFinder(scope, group).find()) return nullptr;
   const GroupPtr from_cache = with_hops(scope, group, true);
   return from_cache != nullptr ? from_cache : offer(scope, std::move(group));
 }

@@ -10,7 +10,7 @@
 namespace marquet::fusion {
 namespace {
 
-constexpr size_t kMostNodes = 12;
+constexpr size_t kMostLookupNodes = 12;
 constexpr int64_t kEntries = 256;
 
 bool holds(const std::vector<int32_t>& ids, int32_t id) {
@@ -102,7 +102,7 @@ std::optional<LookupGroup> find_lookup(const Scope& scope, ValueId input, NodeId
   };
   size_t complete = 0;
   for (NodeId id = first == kNone ? earliest_reader() : first;
-       nodes.size() < kMostNodes && scope.is_free(id) && extends(graph, graph.nodes[id], known);
+       nodes.size() < kMostLookupNodes && scope.is_free(id) && extends(graph, graph.nodes[id], known);
        id = earliest_reader()) {
     nodes.push_back(id);
     const ValueId result = graph.nodes[id].outputs[0];

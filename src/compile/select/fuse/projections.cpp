@@ -20,9 +20,10 @@ struct Found {
   Match match;
 };
 
-class Finder {
+class ProjectionFinder {
  public:
-  Finder(const Scope& scope, ProjectionsGroup& group) : scope_(scope), graph_(scope.graph), group_(group) {}
+  ProjectionFinder(const Scope& scope, ProjectionsGroup& group)
+      : scope_(scope), graph_(scope.graph), group_(group) {}
 
   // Adds the projections of a value. Returns how many of its readers they are.
   size_t add_projections(ValueId input) {
@@ -149,7 +150,7 @@ GroupPtr projections(const Scope& scope, NodeId id) {
 
   ProjectionsGroup group(graph, normalizes ? *main : id);
   group.input = first.inputs[0];
-  const size_t products = Finder(scope, group).add_projections(shared);
+  const size_t products = ProjectionFinder(scope, group).add_projections(shared);
   if (products == 0 || group.projections[0].factor.product != group.main()) return nullptr;
   if (normalizes) {
     if (products != readers || scope.uses.is_output(shared)) return nullptr;

@@ -148,7 +148,7 @@ Values gemm_node(Call& call) {
   return {gemm(call, call.input(0), call.input(1), call.optional_input(2), call.float_attribute("beta", 1))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kArithmeticConverters[] = {
     {"Add", binary},
     {"Affine", affine},
     {"And", binary},
@@ -212,6 +212,6 @@ ValueId gemm(Call& call, ValueId a, ValueId b, ValueId c, double beta) {
   return call.add(call.scaled(call.op(Op::kMatMul, {a, b}, std::move(attributes)), alpha), bias);
 }
 
-std::span<const Converter> arithmetic_converters() { return kConverters; }
+std::span<const Converter> arithmetic_converters() { return kArithmeticConverters; }
 
 }  // namespace marquet::onnx

@@ -342,7 +342,7 @@ Values rotary_embedding(Call& call) {
                  call.op(call.namesake(), {heads, caches[0], caches[1], positions}, std::move(attributes)))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kAttentionConverters[] = {
     {"Attention", standard_attention},
     {"LinearAttention", linear_attention},
     {"com.microsoft.Attention", attention},
@@ -354,6 +354,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> attention_converters() { return kConverters; }
+std::span<const Converter> attention_converters() { return kAttentionConverters; }
 
 }  // namespace marquet::onnx

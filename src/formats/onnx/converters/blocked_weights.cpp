@@ -230,7 +230,7 @@ Values matmul_bnb4(Call& call) {
                     call.dtype(a))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kBlockedWeightsConverters[] = {
     {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
     {"com.microsoft.GatherPacked", gather_packed},
     {"com.microsoft.MatMulBnb4", matmul_bnb4},
@@ -253,6 +253,6 @@ ValueId quantized_experts(Call& call, const ExpertInputs& inputs, int64_t bits, 
                          inputs.scales, inputs.zero_points);
 }
 
-std::span<const Converter> blocked_weights_converters() { return kConverters; }
+std::span<const Converter> blocked_weights_converters() { return kBlockedWeightsConverters; }
 
 }  // namespace marquet::onnx

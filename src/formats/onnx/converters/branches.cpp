@@ -82,7 +82,7 @@ Values scaled_silu(Call& call) {
   return {call.cast(call.op(Op::kSwish, {scaled}), call.dtype(call.input(0)))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kBranchesConverters[] = {
     {"com.microsoft.BranchwiseRMSNorm", branchwise_normalization},
     {"com.microsoft.EngramGate", engram_gate},
     {"com.microsoft.HyperConnectionPostMix", post_mix},
@@ -92,6 +92,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> branches_converters() { return kConverters; }
+std::span<const Converter> branches_converters() { return kBranchesConverters; }
 
 }  // namespace marquet::onnx

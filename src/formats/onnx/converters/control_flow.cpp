@@ -228,7 +228,7 @@ Values sequence_map(Call& call) {
   });
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kControlFlowConverters[] = {
     {"If", branch},
     {"Loop", loop},
     {"Scan", scan},
@@ -256,6 +256,6 @@ Values add_loop(Composer& outer, ValueId trips, ValueId condition, const Values&
   return outer.add_node(std::move(node), outputs);
 }
 
-std::span<const Converter> control_flow_converters() { return kConverters; }
+std::span<const Converter> control_flow_converters() { return kControlFlowConverters; }
 
 }  // namespace marquet::onnx

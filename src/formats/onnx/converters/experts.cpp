@@ -218,7 +218,7 @@ Values group_router(Call& call) {
       call.cast(place(call, filled_like(call, scores, sentinel), picked, logs), call.dtype(call.input(0)))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kExpertsConverters[] = {
     {"com.microsoft.MoE", mixture_of_experts},
     {"com.microsoft.MoEGroupRouter", group_router},
     {"com.microsoft.QMoE", quantized_mixture_of_experts},
@@ -226,6 +226,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> experts_converters() { return kConverters; }
+std::span<const Converter> experts_converters() { return kExpertsConverters; }
 
 }  // namespace marquet::onnx

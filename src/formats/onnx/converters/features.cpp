@@ -231,7 +231,7 @@ Values cast_map(Call& call) {
   return {call.cast(call.op(Op::kCastMap, {map, gap}, {{"size", is_sparse ? size : 0}}), to)};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kFeaturesConverters[] = {
     {"ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor},
     {"ai.onnx.ml.Binarizer", binarizer},
     {"ai.onnx.ml.CastMap", cast_map},
@@ -248,6 +248,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> features_converters() { return kConverters; }
+std::span<const Converter> features_converters() { return kFeaturesConverters; }
 
 }  // namespace marquet::onnx

@@ -45,12 +45,12 @@ Values flex_attention(Call& call) {
   return {call.cast(result, call.dtype(call.input(2)))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kFlexAttentionConverters[] = {
     {"ai.onnx.preview.FlexAttention", flex_attention},
 };
 
 }  // namespace
 
-std::span<const Converter> flex_attention_converters() { return kConverters; }
+std::span<const Converter> flex_attention_converters() { return kFlexAttentionConverters; }
 
 }  // namespace marquet::onnx

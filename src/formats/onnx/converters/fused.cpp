@@ -132,7 +132,7 @@ Values embed_layer_normalization(Call& call) {
   return {y, lengths, sum};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kFusedConverters[] = {
     {"SimplifiedLayerNormalization", rms_normalization},
     {"com.microsoft.BiasGelu", gelu},
     {"com.microsoft.EmbedLayerNormalization", embed_layer_normalization},
@@ -151,6 +151,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> fused_converters() { return kConverters; }
+std::span<const Converter> fused_converters() { return kFusedConverters; }
 
 }  // namespace marquet::onnx

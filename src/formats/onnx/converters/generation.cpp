@@ -33,7 +33,7 @@ enum Fixed : uint8_t {
   kCrossCaches,  // And all after it.
 };
 
-const GraphProto* subgraph(Call& call, std::string_view key) {
+const GraphProto* optional_subgraph(Call& call, std::string_view key) {
   const AttributeProto* attribute = call.find(key, AttributeProto::Kind::kGraph);
   return attribute == nullptr ? nullptr : attribute->graph.get();
 }
@@ -206,7 +206,8 @@ class Generation {
     fixed_[kPromptMask] = for_each_beam(fixed_[kPromptMask] != kNone ? fixed_[kPromptMask] : tokens);
     fixed_[kPromptLength] = call_.size(prompts, 1);
     Turn turn = empty_turn(search.start(prompts));
-    if (const GraphProto* first = subgraph(call_, "init_decoder")) decode(call_, *first, fixed_, turn);
+    if (const GraphProto* first = optional_subgraph(call_, "init_decoder"))
+      decode(call_, *first, fixed_, turn);
     return turn;
   }
 
@@ -398,7 +399,7 @@ Values beam_search(Call& call) {
   return generation.convert(call.optional_input(10), call.cast(call.input(4), DType::kInt64));
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kGenerationConverters[] = {
     {"com.microsoft.BeamSearch", beam_search},
     {"com.microsoft.GreedySearch", greedy_search},
     {"com.microsoft.Sampling", greedy_search},
@@ -407,6 +408,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> generation_converters() { return kConverters; }
+std::span<const Converter> generation_converters() { return kGenerationConverters; }
 
 }  // namespace marquet::onnx

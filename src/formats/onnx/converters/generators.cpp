@@ -123,7 +123,7 @@ Values dropout(Call& call) {
   return {call.where(mask, call.div(x, share), call.scalar_like(x, 0)), mask};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kGeneratorsConverters[] = {
     {"Bernoulli", bernoulli},
     {"BlackmanWindow", [](Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }},
     {"Constant", constant},
@@ -141,6 +141,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> generators_converters() { return kConverters; }
+std::span<const Converter> generators_converters() { return kGeneratorsConverters; }
 
 }  // namespace marquet::onnx

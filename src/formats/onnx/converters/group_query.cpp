@@ -8,17 +8,17 @@ namespace marquet::onnx {
 namespace {
 
 // The file's inputs.
-enum Input : uint8_t {
-  kQuery,
-  kKey,
-  kValue,
+enum GroupQueryInput : uint8_t {
+  kQueries,
+  kKeys,
+  kValues,
   kPastKey,
   kPastValue,
   kLastPositions,
   kTotal,
   kCosines,
   kSines,
-  kPositions,
+  kPositionIds,
   kBias,
   kSinks,
   kQueryNorm = 14,
@@ -48,7 +48,7 @@ class GroupQuery {
     inputs[kGroupPastKey] = call_.optional_input(kPastKey);
     inputs[kGroupPastValue] = call_.optional_input(kPastValue);
     const Values rotation{call_.optional_input(kCosines), call_.optional_input(kSines),
-                          call_.optional_input(kPositions)};
+                          call_.optional_input(kPositionIds)};
     inputs[kGroupQueryCounts] = integers(call_.optional_input(kQueryCounts));
     if (call_.flag("do_rotary")) {
       inputs[kGroupCosines] = call_.widened(call_.input(kCosines));
@@ -63,11 +63,11 @@ class GroupQuery {
     // A layer that shares an earlier one's cache only reads it.
     const bool reads_only = call_.known_size(inputs[kGroupKey], 1) == 0 && !call_.wants(1) && !call_.wants(2);
     const DType cache =
-        call_.dtype(inputs[kGroupPastKey] != kNone ? inputs[kGroupPastKey] : call_.input(kQuery));
+        call_.dtype(inputs[kGroupPastKey] != kNone ? inputs[kGroupPastKey] : call_.input(kQueries));
     Values outputs =
         call_.op_with_outputs(reads_only ? 1 : 3, Op::kGroupQueryAttention, std::move(inputs), attributes());
     for (size_t i = 0; i < outputs.size(); ++i)
-      outputs[i] = call_.cast(outputs[i], i == 0 ? call_.dtype(call_.input(kQuery)) : cache);
+      outputs[i] = call_.cast(outputs[i], i == 0 ? call_.dtype(call_.input(kQueries)) : cache);
     return outputs;
   }
 
@@ -109,16 +109,16 @@ class GroupQuery {
   int64_t key_heads_;
 };
 
-constexpr Converter kConverters[] = {
+constexpr Converter kGroupQueryConverters[] = {
     {"com.microsoft.GroupQueryAttention", [](Call& call) { return GroupQuery(call).convert(); }},
 };
 
 }  // namespace
 
 Values group_query_projections(Call& call, int64_t heads, int64_t key_heads) {
-  const ValueId query = call.widened(call.input(kQuery));
-  if (call.optional_input(kKey) != kNone)
-    return {query, call.widened(call.input(kKey)), call.widened(call.input(kValue))};
+  const ValueId query = call.widened(call.input(kQueries));
+  if (call.optional_input(kKeys) != kNone)
+    return {query, call.widened(call.input(kKeys)), call.widened(call.input(kValues))};
   const ValueId size = call.div(call.size(query, 2), call.integer(heads + 2 * key_heads));
   return call.op_with_outputs(3, Op::kSplit,
                               {query, call.mul(call.integers({heads, key_heads, key_heads}), size)},
@@ -144,6 +144,6 @@ void suggest_cache_shapes(ImportedModel& model) {
   }
 }
 
-std::span<const Converter> group_query_converters() { return kConverters; }
+std::span<const Converter> group_query_converters() { return kGroupQueryConverters; }
 
 }  // namespace marquet::onnx

@@ -327,7 +327,7 @@ Values gated_rms_normalization(Call& call) {
 
 Values gated_add(Call& call) { return {call.add(call.input(0), call.mul(call.input(1), call.input(2)))}; }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kHybridLayersConverters[] = {
     {"CausalConvWithState", causal_convolution},
     {"com.microsoft.CausalConvWithState", microsoft_causal_convolution},
     {"com.microsoft.GatedAdd", gated_add},
@@ -340,6 +340,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> hybrid_layers_converters() { return kConverters; }
+std::span<const Converter> hybrid_layers_converters() { return kHybridLayersConverters; }
 
 }  // namespace marquet::onnx

@@ -156,7 +156,7 @@ Values cross_entropy_loss(Call& call) {
   return {negative_log_likelihood(call, log_probabilities), log_probabilities};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kLayersConverters[] = {
     {"BatchNormalization", batch_normalization},
     {"GRU", recurrent},
     {"GlobalAveragePool", global_pool},
@@ -191,6 +191,6 @@ Attributes recurrent_attributes(Call& call) {
       "linear_before_reset");
 }
 
-std::span<const Converter> layers_converters() { return kConverters; }
+std::span<const Converter> layers_converters() { return kLayersConverters; }
 
 }  // namespace marquet::onnx

@@ -18,12 +18,12 @@ Values gather_nd(Call& call) {
   return {call.op(Op::kGatherND, {call.input(0), call.cast(call.input(1), DType::kInt64)})};
 }
 
-Values pad(Call& call) {
+Values microsoft_pad(Call& call) {
   return call.same_op({call.input(0), indices(call, call.input(1)), call.as_scalar(call.optional_input(2))},
                       call.attributes("mode"));
 }
 
-Values range(Call& call) {
+Values microsoft_range(Call& call) {
   const ValueId start = call.as_scalar(call.input(0));
   const ValueId step = call.as_scalar(call.optional_input(2));
   return call.same_op(
@@ -95,7 +95,7 @@ Values word_convolution(Call& call) {
   return {call.where(is_word, words, call.scalar_like(words, 0))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kMicrosoftTensorsConverters[] = {
     {"com.microsoft.ConvTransposeWithDynamicPads", conv_transpose_with_dynamic_pads},
     {"com.microsoft.CropAndResize", nullptr, "extrapolation_value mode"},
     {"com.microsoft.DynamicTimeWarping"},
@@ -103,8 +103,8 @@ constexpr Converter kConverters[] = {
     {"com.microsoft.GatherND", gather_nd},
     {"com.microsoft.Inverse"},
     {"com.microsoft.MatMulInteger16", matmul_integer16},
-    {"com.microsoft.Pad", pad},
-    {"com.microsoft.Range", range},
+    {"com.microsoft.Pad", microsoft_pad},
+    {"com.microsoft.Range", microsoft_range},
     {"com.microsoft.Trilu", nullptr, "upper"},
     {"com.microsoft.UnfoldTensor", unfold},
     {"com.microsoft.Unique", unique},
@@ -113,6 +113,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> microsoft_tensors_converters() { return kConverters; }
+std::span<const Converter> microsoft_tensors_converters() { return kMicrosoftTensorsConverters; }
 
 }  // namespace marquet::onnx

@@ -187,7 +187,7 @@ Values optional_get_element(Call& call) {
   return call.type(x).optional ? call.same_op({x}, {}) : Values{x};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kMovementConverters[] = {
     {"CenterCropPad", center_crop_pad},
     {"Concat", concat},
     {"Crop", crop},
@@ -213,6 +213,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> movement_converters() { return kConverters; }
+std::span<const Converter> movement_converters() { return kMovementConverters; }
 
 }  // namespace marquet::onnx

@@ -57,12 +57,12 @@ Values multimodal_rotary_embedding(Call& call) {
                   std::move(attributes))};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kMultimodalRotaryConverters[] = {
     {"com.microsoft.MRotaryEmbedding", multimodal_rotary_embedding},
 };
 
 }  // namespace
 
-std::span<const Converter> multimodal_rotary_converters() { return kConverters; }
+std::span<const Converter> multimodal_rotary_converters() { return kMultimodalRotaryConverters; }
 
 }  // namespace marquet::onnx

@@ -102,7 +102,7 @@ Values ragged_hash_mapping(Call& call) {
   return {hashed.hashes, call.op(Op::kGatherElements, {hashed.ids, kept}, {{"axis", int64_t{1}}})};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kNgramsConverters[] = {
     {"com.microsoft.NGramHashMapping", hash_mapping},
     {"com.microsoft.NGramRepeatBlock", block_repeats},
     {"com.microsoft.VarlenNGramHashMapping", ragged_hash_mapping},
@@ -110,6 +110,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> ngrams_converters() { return kConverters; }
+std::span<const Converter> ngrams_converters() { return kNgramsConverters; }
 
 }  // namespace marquet::onnx

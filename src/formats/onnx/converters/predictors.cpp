@@ -205,7 +205,7 @@ Values svm_classifier(Call& call) {
   return {best, scores_of_both(call, margins, transform, transform != PostTransform::kNone)};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kPredictorsConverters[] = {
     {"ai.onnx.ml.LinearClassifier", linear_classifier}, {"ai.onnx.ml.LinearRegressor", linear_regressor},
     {"ai.onnx.ml.SVMClassifier", svm_classifier},       {"ai.onnx.ml.SVMRegressor", svm_regressor},
     {"com.microsoft.CDist", nullptr, "metric"},
@@ -213,6 +213,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> predictors_converters() { return kConverters; }
+std::span<const Converter> predictors_converters() { return kPredictorsConverters; }
 
 }  // namespace marquet::onnx

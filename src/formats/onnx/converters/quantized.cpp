@@ -58,7 +58,7 @@ Values conv(Call& call) {
   return image_output(call, call.op(Op::kConv, inputs, call.attributes(kConvAttributes)), 6);
 }
 
-Values matmul(Call& call) {
+Values quantized_matmul(Call& call) {
   return quantized_output(call, call.op(Op::kMatMul, {real_input(call, 0, -2), real_input(call, 3, -1)}), 6,
                           0);
 }
@@ -75,7 +75,7 @@ Op float_op(const Call& call) {
   return definition_named(call.name().substr(std::string_view("QLinear").size())).op;
 }
 
-Values binary(Call& call) {
+Values quantized_binary(Call& call) {
   return quantized_output(call, call.op(float_op(call), {real_input(call, 0), real_input(call, 3)}), 6, 0);
 }
 
@@ -84,7 +84,7 @@ Values activation(Call& call) {
                           0);
 }
 
-Values softmax(Call& call) {
+Values quantized_softmax(Call& call) {
   const int64_t opset = call.int_attribute("opset");
   const ValueId y =
       softmax_of_opset(call, Op::kSoftmax, real_input(call, 0), call.int_attribute("axis", -1), opset);
@@ -101,7 +101,7 @@ Values global_average_pool(Call& call) {
   return image_output(call, call.pool_whole(Op::kReduceMean, image_input(call)), 3);
 }
 
-Values concat(Call& call) {
+Values quantized_concat(Call& call) {
   Values parts;
   for (size_t index = 2; index < call.input_count(); index += 3) parts.push_back(real_input(call, index));
   return quantized_output(call, call.concat(std::move(parts), call.int_attribute("axis")), 0, 2);
@@ -172,23 +172,23 @@ Values dynamic_lstm(Call& call) {
   return call.op_with_outputs(call.output_count(), Op::kLSTM, inputs, std::move(attributes));
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kQuantizedConverters[] = {
     {"QLinearConv", conv},
-    {"QLinearMatMul", matmul},
+    {"QLinearMatMul", quantized_matmul},
     {"com.microsoft.DequantizeLinear", nullptr, "axis"},
     {"com.microsoft.DynamicQuantizeLSTM", dynamic_lstm},
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.QGemm", qgemm},
-    {"com.microsoft.QLinearAdd", binary},
+    {"com.microsoft.QLinearAdd", quantized_binary},
     {"com.microsoft.QLinearAveragePool", average_pool},
-    {"com.microsoft.QLinearConcat", concat},
+    {"com.microsoft.QLinearConcat", quantized_concat},
     {"com.microsoft.QLinearConv", conv},
     {"com.microsoft.QLinearGlobalAveragePool", global_average_pool},
     {"com.microsoft.QLinearLeakyRelu", activation},
-    {"com.microsoft.QLinearMul", binary},
+    {"com.microsoft.QLinearMul", quantized_binary},
     {"com.microsoft.QLinearSigmoid", activation},
-    {"com.microsoft.QLinearSoftmax", softmax},
+    {"com.microsoft.QLinearSoftmax", quantized_softmax},
     {"com.microsoft.QLinearWhere", where},
     {"com.microsoft.QuantizeLinear", nullptr, "axis"},
 };
@@ -218,6 +218,6 @@ ValueId integer_product(Call& call, const QuantizedOperand& a, const QuantizedOp
   return call.mul(call.cast(sums, DType::kFloat32), factor);
 }
 
-std::span<const Converter> quantized_converters() { return kConverters; }
+std::span<const Converter> quantized_converters() { return kQuantizedConverters; }
 
 }  // namespace marquet::onnx

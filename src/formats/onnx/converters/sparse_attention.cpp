@@ -11,16 +11,16 @@
 namespace marquet::onnx {
 namespace {
 
-enum Input : uint8_t {
+enum SparseInput : uint8_t {
   kQuery,
-  kPastKey = 3,
-  kPastValue,
+  kPastKeys = 3,
+  kPastValues,
   kRowStarts,
   kColumns,
-  kTotal,
+  kTotalLength,
   kLengths,
-  kCosines,
-  kSines,
+  kCosineCache,
+  kSineCache,
 };
 
 // Layouts x query blocks x key blocks, from compressed sparse rows.
@@ -83,14 +83,14 @@ Values sparse_attention(Call& call) {
   Values inputs = group_query_projections(call, heads, key_heads);
   inputs.resize(kGroupInputs, kNone);
   inputs[kGroupLengths] = call.flattened(call.cast(call.input(kLengths), DType::kInt64));
-  inputs[kGroupTotal] = call.flattened(call.cast(call.input(kTotal), DType::kInt64));
-  inputs[kGroupPastKey] = call.input(kPastKey);
-  inputs[kGroupPastValue] = call.input(kPastValue);
+  inputs[kGroupTotal] = call.flattened(call.cast(call.input(kTotalLength), DType::kInt64));
+  inputs[kGroupPastKey] = call.input(kPastKeys);
+  inputs[kGroupPastValue] = call.input(kPastValues);
   // Without do_rotary, tables are allowed and have no effect.
-  call.inputs(kCosines);
+  call.inputs(kCosineCache);
   if (call.flag("do_rotary")) {
-    inputs[kGroupCosines] = call.widened(call.input(kCosines));
-    inputs[kGroupSines] = call.widened(call.input(kSines));
+    inputs[kGroupCosines] = call.widened(call.input(kCosineCache));
+    inputs[kGroupSines] = call.widened(call.input(kSineCache));
   }
   inputs[kGroupBias] = block_mask(call, inputs, heads);
   Attributes attributes = call.attributes("num_heads kv_num_heads scale");
@@ -101,12 +101,12 @@ Values sparse_attention(Call& call) {
   return outputs;
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kSparseAttentionConverters[] = {
     {"com.microsoft.SparseAttention", sparse_attention},
 };
 
 }  // namespace
 
-std::span<const Converter> sparse_attention_converters() { return kConverters; }
+std::span<const Converter> sparse_attention_converters() { return kSparseAttentionConverters; }
 
 }  // namespace marquet::onnx

@@ -39,7 +39,7 @@ Values tf_idf_vectorizer(Call& call) {
                       std::move(attributes));
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kTextConverters[] = {
     {"RegexFullMatch", nullptr, "pattern"},  {"StringConcat"},
     {"StringNormalizer", string_normalizer}, {"StringSplit", nullptr, "delimiter maxsplit"},
     {"TfIdfVectorizer", tf_idf_vectorizer},  {"com.microsoft.MurmurHash3", nullptr, "positive seed"},
@@ -48,6 +48,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> text_converters() { return kConverters; }
+std::span<const Converter> text_converters() { return kTextConverters; }
 
 }  // namespace marquet::onnx

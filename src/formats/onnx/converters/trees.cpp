@@ -133,7 +133,7 @@ Values tree_classifier(Call& call) {
   return {best_labels(call, labels, ranks), transformed(call, call.cast(scores, DType::kFloat32), transform)};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kTreesConverters[] = {
     {"ai.onnx.ml.TreeEnsemble", tree_ensemble},
     {"ai.onnx.ml.TreeEnsembleClassifier", tree_classifier},
     {"ai.onnx.ml.TreeEnsembleRegressor", tree_regressor},
@@ -141,6 +141,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> trees_converters() { return kConverters; }
+std::span<const Converter> trees_converters() { return kTreesConverters; }
 
 }  // namespace marquet::onnx

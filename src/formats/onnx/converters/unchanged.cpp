@@ -9,7 +9,7 @@ constexpr Converter with(std::string_view op, std::string_view attributes) {
   return {op, nullptr, attributes};
 }
 
-constexpr Converter kConverters[] = {
+constexpr Converter kUnchangedConverters[] = {
     {"Abs"},
     {"Acos"},
     {"Acosh"},
@@ -126,6 +126,6 @@ constexpr Converter kConverters[] = {
 
 }  // namespace
 
-std::span<const Converter> unchanged_converters() { return kConverters; }
+std::span<const Converter> unchanged_converters() { return kUnchangedConverters; }
 
 }  // namespace marquet::onnx
