@@ -61,7 +61,7 @@ def race(row: Row, settings: Settings, trial: Trial, threads: int, rounds: int) 
         path = Path(file.name)
         path.write_bytes(content)
 
-        def load(engine: Engine) -> Any:
+        def load(engine: Engine, threads: int = threads) -> Any:
             return settings.worker(engine).call(tasks.try_to_load, engine, path, threads, inputs)
 
         engines = [MARQUET]
@@ -79,7 +79,8 @@ def race(row: Row, settings: Settings, trial: Trial, threads: int, rounds: int) 
             except Mismatch:
                 if peer is LITERT:
                     raise
-                check(actual, load(ONNXRUNTIME_EXACT), trial)
+                # By default its 8-bit sums saturate, and its threads race where a scatter repeats an index.
+                check(actual, load(ONNXRUNTIME_EXACT, 1), trial)
     seconds: dict[str, list[float]] = {engine.label: [] for engine in engines}
     for engine in interleaved(engines, rounds):
         seconds[engine.label].append(settings.worker(engine).call(tasks.take_turn, TURN_SECONDS))
@@ -101,8 +102,9 @@ def sweep(settings: Settings, trials: Sequence[Trial], threads: int) -> Table:
                 speeds.append(speed.median)
     if speeds:
         table.note = (
-            f"The geometric mean of {len(speeds)} cases is {statistics.geometric_mean(speeds):.2f} times the"
-            f" peer's speed. {sum(speed < SLOW for speed in speeds)} are more than {1 / SLOW} times as slow,"
+            f"Over {len(speeds)} cases, the geometric mean is {statistics.geometric_mean(speeds):.2f} times"
+            f" the peer's speed, and the median {statistics.median(speeds):.2f}."
+            f" {sum(speed < SLOW for speed in speeds)} are more than {1 / SLOW} times as slow,"
             f" and the worst runs at {min(speeds):.2f}."
         )
     return table

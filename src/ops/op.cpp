@@ -51,7 +51,7 @@ Tensor DynamicEvaluation::allocate(DType dtype, Shape shape) const {
   if (nominal_bytes(dtype, shape) > memory_limit_) {
     fail(Fault::kLimit, "a result of shape {} would pass the memory_bytes limit of {}", shape, memory_limit_);
   }
-  return {dtype, std::move(shape)};
+  return new_result(dtype, std::move(shape));
 }
 
 std::vector<Tensor> DynamicEvaluation::run_body(size_t /*body*/, std::span<Tensor> /*arguments*/) {

@@ -84,6 +84,8 @@ class DynamicEvaluation {
   virtual std::vector<Tensor> run_body(size_t body, std::span<Tensor> arguments);
 
  private:
+  virtual Tensor new_result(DType dtype, Shape shape) const { return {dtype, std::move(shape)}; }
+
   int64_t memory_limit_;
 };
 

@@ -7,6 +7,7 @@
 #include "base/pool/scopes.hpp"
 #include "graph/storage.hpp"
 #include "graph/strings.hpp"
+#include "graph/views.hpp"
 #include "ops/apply.hpp"
 #include "ops/strings/forms.hpp"
 
@@ -84,6 +85,14 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
   }
 
  private:
+  Tensor new_result(DType dtype, Shape shape) const override {
+    const int64_t bytes = checked_bytes(dtype, shape);
+    if (dtype == DType::kString || bytes < ResultMemory::kLeastBytes) return {dtype, std::move(shape)};
+    std::shared_ptr<void> memory =
+        interpreter_.results_.take(bytes, interpreter_.engine_.compiler().import_alignment);
+    return {TensorView(dtype, memory.get(), std::move(shape)), std::move(memory)};
+  }
+
   Interpreter& interpreter_;
   const Runnable& runnable_;
   Registers::StageState& state_;

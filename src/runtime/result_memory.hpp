@@ -13,7 +13,7 @@ namespace marquet {
 class ResultMemory {
  public:
   // The C library reuses smaller blocks well.
-  static constexpr int64_t kLeastBytes = 4 << 20;
+  static constexpr int64_t kLeastBytes = 512 << 10;
 
   // Uninitialised. `alignment` is the same in every call.
   std::shared_ptr<void> take(int64_t bytes, int64_t alignment);

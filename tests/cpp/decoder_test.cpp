@@ -120,8 +120,7 @@ TEST(Decoder, FromC) {
     const marquet_model model{summing_model()};
     EXPECT_EQ(marquet_model_decoder(&model, nullptr, &decoder), MARQUET_INVALID_INPUT);
     const int64_t shift = 0;
-    const marquet_tensors inputs{.bindings = {{"shift", TensorView(DType::kInt64, &shift, {1})}},
-                                 .owners = {}};
+    const marquet_tensors inputs{.bindings = {{"shift", TensorView(DType::kInt64, &shift, {1})}}, .kept = {}};
     marquet_decoder_options options{.size = 1,
                                     .max_length = 8,
                                     .inputs = &inputs,

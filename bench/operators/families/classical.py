@@ -102,7 +102,7 @@ def machines(n: int) -> Iterator[Trial]:
                 rho=[0.5],
                 **shared,
             )
-        for classes, kernel, calibrated in ((2, "RBF", False), (5, "RBF", True), (10, "SIGMOID", False)):
+        for classes, kernel, calibrated in ((5, "RBF", True), (2, "RBF", False), (10, "SIGMOID", False)):
             pairs = classes * (classes - 1) // 2
             platt: dict[str, Any] = {"prob_a": [-2.0] * pairs, "prob_b": floats(pairs)} if calibrated else {}
             # The coupling stops within 0.005 of its goal, and a rounding can decide in which round.

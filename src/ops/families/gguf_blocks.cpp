@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/geometry/packed_blocks.hpp"
 #include "ops/reference/elements.hpp"
 
 namespace marquet {
@@ -191,13 +192,6 @@ void decode_q1_0(Bytes block, float* y) {
   for (int i = 0; i < 128; ++i) y[i] = field(block + 2, 1, 1, i) != 0 ? scale : -scale;
 }
 
-struct BlockFormat {
-  std::string_view name;
-  int64_t elements;
-  int64_t bytes;
-  void (*decode)(Bytes block, float* y);
-};
-
 constexpr BlockFormat kFormats[] = {
     {"gguf:q4_0", 32, 18, decode_small<4, false>},
     {"gguf:q4_1", 32, 20, decode_small<4, true>},
@@ -221,16 +215,8 @@ constexpr BlockFormat kFormats[] = {
     {"gguf:q2_0", 64, 18, decode_two_bits<64, 0, 2, 1>},
 };
 
-const BlockFormat& format_of(const Node& node) {
-  require(node.attribute("format") != nullptr, "the attribute \"format\" is missing");
-  for (const BlockFormat& format : kFormats) {
-    if (format.name == node.text("format")) return format;
-  }
-  unsupported("the format {} is not supported", Quoted{node.text("format")});
-}
-
 void infer_dequantize_packed(const Inference& rule) {
-  const BlockFormat& format = format_of(rule.node);
+  const BlockFormat& format = block_format_of(rule.node);
   expect_dtype(rule, 0, {DType::kUint8});
   const DType dtype = dtype_attribute(rule.node, "output_dtype", DType::kFloat32);
   require(is_float(dtype) && dtype_bits(dtype) >= 16, "output_dtype is {}", dtype);
@@ -250,7 +236,7 @@ void infer_dequantize_packed(const Inference& rule) {
 }
 
 void evaluate_dequantize_packed(const Evaluation& call) {
-  const BlockFormat& format = format_of(call.node);
+  const BlockFormat& format = block_format_of(call.node);
   const TensorRef result = call.output(0);
   const bool is_float32 = result.dtype() == DType::kFloat32;
   float values[kLongestBlock];
@@ -271,6 +257,14 @@ constexpr OpDef kGgufBlocksOps[] = {
 };
 
 }  // namespace
+
+const BlockFormat& block_format_of(const Node& node) {
+  require(node.attribute("format") != nullptr, "the attribute \"format\" is missing");
+  for (const BlockFormat& format : kFormats) {
+    if (format.name == node.text("format")) return format;
+  }
+  unsupported("the format {} is not supported", Quoted{node.text("format")});
+}
 
 std::span<const OpDef> gguf_blocks_ops() { return kGgufBlocksOps; }
 

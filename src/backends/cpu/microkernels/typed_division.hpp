@@ -94,6 +94,18 @@ class Quotients {
     }
   }
 
+  // For hashes: large numbers that are not negative, over one positive divisor. False for any other block.
+  bool find_hash_remainders(int64_t count, T* to, const T* a, const T* b) const {
+    if (sizeof(T) < 8 || !is_shared_) return false;
+    WordFor<T> bits = b[0];
+    MARQUET_FOR_BLOCK(i) bits |= a[i];
+    if (is_negative<T>(bits) || bits <= INT32_MAX) return false;
+    const Divisor divisor = divisor_;
+    const WordFor<T> size = b[0];
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; ++i) to[i] = a[i] - divisor.divide(a[i]) * size;
+    return true;
+  }
+
  private:
   static MARQUET_INLINE T with_sign(WordFor<T> size, T a, T b) {
     const WordFor<T> flip = -WordFor<T>{is_negative<T>(a ^ b)};
@@ -114,6 +126,7 @@ void divide(const TypedRun& run) {
   Signature<T, T, T>::for_each_block(run, [&](int64_t count, T* to, const T* a,
                                               const T* b) MARQUET_INLINE_LAMBDA {
     if constexpr (kKind == Division::kQuotient) return find(count, to, a, b);
+    if (kKind != Division::kFloorQuotient && find.find_hash_remainders(count, to, a, b)) return;
     find(count, quotients, a, b);
     MARQUET_FOR_BLOCK(i) {
       const Word rest = static_cast<Word>(a[i]) - static_cast<Word>(quotients[i]) * static_cast<Word>(b[i]);
