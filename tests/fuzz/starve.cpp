@@ -1,25 +1,51 @@
 // Fails each allocation of a model's load and of its first run in turn: marquet_starve MODEL...
 // Nothing may leak, and after a failed run the next must give what a first run gives.
 
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <new>
 #include <optional>
+#include <thread>
 
 #include "files/disk.hpp"
 #include "trial.hpp"
 
 namespace {
 
-// Models run on one thread.
-int64_t live = 0;
-int64_t until_failure = 0;
+std::atomic<int64_t> live = 0;
+// Only the caller's allocations fail, so that they come in a fixed order.
+thread_local int64_t until_failure = 0;
+
+// A device's thread frees what it holds just after its model has gone.
+int64_t live_once_alone() {
+  const auto threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  while (threads() > 1) std::this_thread::yield();
+  return live;
+}
+
+// RE2 is not written for exceptions, and leaks when its own allocations fail: see docs/safety.md.
+bool is_inside_re2() {
+  void* frames[32];
+  return std::any_of(frames, frames + backtrace(frames, std::size(frames)), [](void* frame) {
+    Dl_info info;
+    return dladdr(frame, &info) != 0 && std::strstr(info.dli_fname, "libre2") != nullptr;
+  });
+}
 
 }  // namespace
 
 void* operator new(size_t bytes, std::align_val_t alignment) {
   void* memory = nullptr;
-  const bool fails = until_failure == 1;
+  const bool fails = until_failure == 1 && !is_inside_re2();
   if (until_failure > 0) --until_failure;
   if (fails || posix_memalign(&memory, static_cast<size_t>(alignment), bytes) != 0) throw std::bad_alloc();
   ++live;
@@ -40,6 +66,12 @@ namespace marquet::fuzz {
 namespace {
 
 std::string bytes_of(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kMap) return bytes_of(tensor.keys()) + bytes_of(tensor.values());
+  if (tensor.dtype() == DType::kString) {
+    std::string lines;
+    for (const std::string_view text : tensor.data<std::string_view>()) (lines += text) += '\n';
+    return lines;
+  }
   if (tensor.dtype() != DType::kSequence)
     return {static_cast<const char*>(tensor.address()), static_cast<size_t>(tensor.bytes())};
   std::string bytes;
@@ -71,10 +103,10 @@ class Starver {
 
   // Returns how many allocations were failed.
   int64_t starve() const {
-    const int64_t before = live;
+    const int64_t before = live_once_alone();
     for (int64_t point = 1;; ++point) {
       const bool reached = fail_once(point);
-      if (live != before) stop("a leak", point);
+      if (live != before && live_once_alone() != before) stop("a leak", point);
       if (!reached) return point - 1;
     }
   }

@@ -31,6 +31,7 @@ NUMBERS = (F32, F16, F64, I32, I64)
 
 
 def unary(shape: tuple[int, ...]) -> Iterator[Trial]:
+    dtype: type
     for name in f"{ACTIVATIONS} {OF_ANY_REAL}".split():
         yield op(name, uniform(-1.5, 1.5, *shape) if name == "Tan" else normal(*shape), opset=21)
     yield op("Gelu", normal(*shape), approximate="tanh")
@@ -59,6 +60,7 @@ def unary(shape: tuple[int, ...]) -> Iterator[Trial]:
 
 
 def binary(shape: tuple[int, ...]) -> Iterator[Trial]:
+    dtype: type
     by_channel, by_column = (shape[1], 1, 1), shape[-1:]
     for dtype in NUMBERS:
         x = numbers(dtype, *shape)

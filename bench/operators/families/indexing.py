@@ -53,7 +53,7 @@ def scatters(n: int) -> Iterator[Trial]:
         "ScatterND", normal(n * 2048, 128), distinct(n * 512, n * 2048, n * 512, 1), normal(n * 512, 128)
     )
     part = (n, 3, 40, 40, 2)
-    grid = Operand(I64, (*part, 5), lambda _: np.stack(np.indices(part), -1)).constant
+    grid = Operand(I64, (*part, 5), lambda _: np.moveaxis(np.indices(part), 0, -1)).constant
     yield op("ScatterND", normal(n, 3, 40, 40, 85), grid, normal(*part))
 
 

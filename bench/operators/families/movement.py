@@ -1,6 +1,7 @@
 """Operators that rearrange, repeat or make up elements."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -19,7 +20,7 @@ from bench.operators.trial import (
 )
 
 
-def fed(value: object, dtype: type = I64) -> Operand:
+def fed(value: Any, dtype: type = I64) -> Operand:
     """An input with this value, which no engine can fold."""
     return Operand(dtype, np.shape(value), lambda _: value)
 

@@ -23,6 +23,7 @@ REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
 
 def reductions(n: int) -> Iterator[Trial]:
+    dtype: type
     shape = (n, 64, 64, 64)
     for name in REDUCTIONS.split():
         for axes in ([3], [1], [2, 3]):

@@ -1,6 +1,7 @@
 """Recurrent layers, attention and Fourier transforms."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from bench.operators.trial import (
     F64,
@@ -18,7 +19,7 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
 def recurrent(n: int) -> Iterator[Trial]:
-    hard = {"activation_alpha": [0.2], "activation_beta": [0.5]}
+    hard: dict[str, Any] = {"activation_alpha": [0.2], "activation_beta": [0.5]}
     for name, gates in GATES.items():
         x, w, r = normal(n * 100, 1, 64), weights(1, gates * 128, 64), weights(1, gates * 128, 128)
         others = ["Tanh"] * {"RNN": 0, "GRU": 1, "LSTM": 2}[name]

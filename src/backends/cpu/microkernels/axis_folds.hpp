@@ -122,9 +122,11 @@ MARQUET_INLINE V join_pairs(V a, V b, LaneList<kIndex...>) {
     const auto pairs = __builtin_bit_cast(Vec<uint16_t, 8>, crossed);
     const auto words = __builtin_bit_cast(Vec<uint32_t, 4>, crossed);
     constexpr int kWords = kDistance / 4;
-    const V traded = kDistance == 1   ? __builtin_bit_cast(V, pairs << 8 | pairs >> 8)
-                     : kDistance == 2 ? __builtin_bit_cast(V, words << 16 | words >> 16)
-                                      : __builtin_bit_cast(V, __builtin_shufflevector(words, words, kWords, 1 ^ kWords, 2 ^ kWords, 3 ^ kWords));
+    const V traded = kDistance == 1 ? __builtin_bit_cast(V, pairs << 8 | pairs >> 8)
+                     : kDistance == 2
+                         ? __builtin_bit_cast(V, words << 16 | words >> 16)
+                         : __builtin_bit_cast(V, __builtin_shufflevector(words, words, kWords, 1 ^ kWords,
+                                                                         2 ^ kWords, 3 ^ kWords));
     return Folder::join(kOfB != 0 ? b : a, traded);
   }
   return Folder::join(
