@@ -103,10 +103,16 @@ class Starver {
 
   // Returns how many allocations were failed.
   int64_t starve() const {
-    const int64_t before = live_once_alone();
+    int64_t before = live_once_alone();
     for (int64_t point = 1;; ++point) {
       const bool reached = fail_once(point);
-      if (live != before && live_once_alone() != before) stop("a leak", point);
+      if (live != before && live_once_alone() != before) {
+        // A failure may be the first use of a list that the process keeps. A leak grows when it is repeated.
+        before = live;
+        fail_once(point);
+        if (live_once_alone() > before) stop("a leak", point);
+        before = live;
+      }
       if (!reached) return point - 1;
     }
   }
