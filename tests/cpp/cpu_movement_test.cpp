@@ -249,6 +249,27 @@ TEST(CpuMovement, GridSample) {
   });
 }
 
+TEST(CpuMovement, BytesAndWideWindows) {
+  repeat_trials(8, [](VectorTrial& trial) {
+    const Shape shape{1, trial.between(2, 20), trial.near_an_edge(70) + 1, trial.between(1, 4)};
+    const Ints sizes{1, shape[1] + trial.between(1, 9), trial.near_an_edge(70) + 80, shape[3]};
+    const Symbol x = trial.input(trial.random(trial.pick({DType::kUint8, DType::kInt8}), shape));
+    trial.output(trial.op("Resize", {x, {}, {}, trial.integers(sizes)}, {{"mode", "linear"}}));
+    trial.output(trial.op(trial.pick({"MaxPool", "LpPool"}), {trial.input({1, 1, 200})},
+                          {{"kernel_shape", Ints{trial.between(12, 60)}}}));
+    trial.expect("resize_bytes", {.steps = 1});
+  });
+}
+
+TEST(CpuMovement, FourierTransforms) {
+  repeat_trials(12, [](VectorTrial& trial) {
+    const Symbol x =
+        trial.input({trial.between(1, 11), trial.pick({8, 30, 37, 77, 128}), trial.between(1, 2)});
+    trial.output(trial.op("DFT", {x}, {{"inverse", trial.between(0, 1)}}));
+    trial.expect("fft");
+  });
+}
+
 TEST(CpuMovement, RoiAlign) {
   repeat_trials(30, [](VectorTrial& trial) {
     const Symbol x = trial.any_view({2, trial.near_an_edge(70), trial.between(1, 12), trial.between(1, 12)});

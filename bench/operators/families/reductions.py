@@ -49,6 +49,7 @@ def scans(n: int) -> Iterator[Trial]:
         for axis in (1, 3):
             yield op("CumSum", numbers(dtype, n, 64, 64, 64), axis)
     yield op("CumSum", normal(1, n * 24000, 9), 1).within(1e-3)
+    yield op("CumSum", normal(n * 256, 1024), integers(1, 2))
     yield op("CumSum", normal(n * 256, 1024), 1, reverse=1, exclusive=1)
     for axis in (0, 1):
         yield op("CumProd", uniform(0.99, 1.01, 256, n * 1024), axis, opset=26)

@@ -257,6 +257,8 @@ constexpr OpDef running(Op op, decltype(OpDef::infer) infer, decltype(OpDef::eva
           .inputs = {2, 2},
           .attributes = "exclusive:int reverse:int",
           .flags = kWidensQuantized,
+          // The axis is fixed when the node is planned, as a reduction's axes are.
+          .shape_inputs = 0b10,
           .infer = infer,
           .evaluate = evaluate};
 }
