@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "base/copy_bytes.hpp"
 #include "graph/stride_rules.hpp"
 
 namespace marquet {
@@ -90,7 +91,7 @@ void copy_strided(std::span<const int64_t> shape, int64_t element_bytes, const v
     const std::byte* source = static_cast<const std::byte*>(from) + offset_of(index, from_steps);
     std::byte* target = static_cast<std::byte*>(to) + offset_of(index, to_steps);
     if (from_step == element_bytes && to_step == element_bytes) {
-      std::memcpy(target, source, count * element_bytes);
+      copy_bytes(target, source, count * element_bytes);
     } else if (element_bytes == 1) {
       copy_row<1>(count, source, from_step, target, to_step);
     } else if (element_bytes == 2) {

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/common/nest.hpp"
 #include "backends/cpu/common/operands.hpp"
+#include "base/copy_bytes.hpp"
 
 namespace marquet::cpu {
 
@@ -55,7 +56,7 @@ void copy_data(const Frame& frame, int64_t bytes, int threads) {
   auto* output = frame.output<std::byte>();
   if (data == output) return;
   share_out(threads_for(bytes / int64_t{sizeof(float)}, 1, threads), bytes,
-            [&](int64_t begin, int64_t end, int) { std::memcpy(output + begin, data + begin, end - begin); });
+            [&](int64_t begin, int64_t end, int) { copy_bytes(output + begin, data + begin, end - begin); });
 }
 
 }  // namespace marquet::cpu

@@ -4,6 +4,7 @@
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/indexing/indices.hpp"
 #include "backends/cpu/microkernels/copy.hpp"
+#include "base/copy_bytes.hpp"
 
 namespace marquet::cpu {
 namespace {
@@ -37,7 +38,7 @@ void merge_slices(const SliceMerge& given) {
     if (job.size == 1) {
       data[slice] = Merge{}(data[slice], updates[i]);
     } else if (std::is_same_v<Merge, Replace> && job.size * sizeof(T) >= 128) {
-      std::memcpy(data + slice * job.size, updates + i * job.size, job.size * sizeof(T));
+      copy_bytes(data + slice * job.size, updates + i * job.size, job.size * sizeof(T));
     } else {
       merge_run<Merge>(data + slice * job.size, updates + i * job.size, job.size);
     }

@@ -1,6 +1,7 @@
 #include "backends/cpu/microkernels/copy.hpp"
 
 #include "backends/cpu/microkernels/tile.hpp"
+#include "base/copy_bytes.hpp"
 
 namespace marquet::cpu::MARQUET_ISA_NAMESPACE {
 namespace {
@@ -50,7 +51,7 @@ void copy_runs(const CopyPlane& given, const std::byte* from, std::byte* to) {
   const int64_t bytes = plane.columns * plane.element_bytes;
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
     if (kWidth == kVectorBytes && bytes >= kLongRun) {
-      __builtin_memcpy(to, from, bytes);
+      copy_bytes(to, from, bytes);
     } else {
       move_run<kWidth>(from, to, bytes);
     }

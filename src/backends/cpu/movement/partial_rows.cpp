@@ -6,6 +6,7 @@
 #include "backends/cpu/common/moves.hpp"
 #include "backends/cpu/common/operands.hpp"
 #include "backends/cpu/elementwise/typed_map.hpp"
+#include "base/copy_bytes.hpp"
 #include "graph/convert.hpp"
 #include "ops/op.hpp"
 
@@ -63,7 +64,7 @@ class TriangleKernel final : public Kernel {
           std::clamp<int64_t>(row + diagonal + (setup_.upper ? 0 : 1), 0, columns_) * setup_.element_bytes;
       const int64_t kept = begin * bytes + (setup_.upper ? split : 0);
       const int64_t kept_bytes = setup_.upper ? bytes - split : split;
-      if (from != to) std::memcpy(to + kept, from + kept, kept_bytes);
+      if (from != to) copy_bytes(to + kept, from + kept, kept_bytes);
       std::memset(to + begin * bytes + (setup_.upper ? 0 : split), 0, bytes - kept_bytes);
       if (++row == rows_) row = 0;
     }
