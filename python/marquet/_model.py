@@ -60,9 +60,10 @@ class Context:
             timeout: Seconds after which the run ends with `Cancelled`.
         """
         earlier = self._courier.latest
-        arrays = self._model.run(
-            self._context, self._tables.feeds(inputs), outputs, out, timeout, self._may_copy
-        )
+        # Even a call that finds no table would show in the time of the smallest models.
+        tables = self._tables
+        feeds = inputs if type(inputs) is dict and not tables.takes_dicts else tables.feeds(inputs)
+        arrays = self._model.run(self._context, feeds, outputs, out, timeout, self._may_copy)
         if earlier is not None:
             await_delivery(earlier)
         return arrays

@@ -39,7 +39,7 @@ class TableReader:
         self._latest: tuple[list[Any], list[Any]] | None = None
         """A table's headings, and the one that each input takes."""
         is_open = all(info.shape and not isinstance(info.shape[0], int) for info in inputs)
-        self._takes_dicts = (
+        self.takes_dicts = (
             may_copy
             and all(info.shape is not None and _is_column(info) for info in inputs)
             and (self._needs_axis or (len(inputs) > 1 and is_open))
@@ -49,7 +49,7 @@ class TableReader:
     def feeds(self, given: Any) -> Any:
         """The inputs by name. What is no table is returned as it is."""
         if type(given) is dict or isinstance(given, Mapping):  # The first test is several times as fast.
-            if not self._takes_dicts or not self._is_table(given):
+            if not self.takes_dicts or not self._is_table(given):
                 return given
             overrides = {name: given[name] for name in self._overridable if name in given}
             return self._read(given, [name for name in given if name not in overrides]) | overrides
