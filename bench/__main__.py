@@ -1,6 +1,6 @@
 """Measures Marquet beside other inference engines, and prints Markdown tables.
 
-With no arguments every group but arm runs, in about 15 minutes.
+With no arguments every group but arm runs, in about 20 minutes.
 Names without groups time only those models.
 """
 
