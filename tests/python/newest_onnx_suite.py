@@ -80,7 +80,7 @@ def test_case(case, backend):
 
 def test_the_exceptions_are_counted():
     exceptions = REFUSED | DIFFERING | DIFFERING_ON_REFERENCE
-    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2135, **exceptions}
+    assert Counter(pattern_for(case, exceptions) for case in CASES) == {None: 2154, **exceptions}
 
 
 # The elements and bytes of a block. The cases cover few of the formats.
