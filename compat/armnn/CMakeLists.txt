@@ -6,7 +6,7 @@ endif()
 # The folder is not include/ itself, where the headers would clash with Arm NN's own.
 set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/marquet-armnn)
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp ../common/*.cpp)
 
 add_library(marquet_armnn SHARED ${library_sources})
 add_library(marquet::armnn ALIAS marquet_armnn)

@@ -1,10 +1,10 @@
 // Arm NN's backends and options as Marquet's, and Optimize, which loads a model with them.
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
+#include <sstream>
 
 #include "armnn/BackendRegistry.hpp"
 #include "armnn/Logging.hpp"
+#include "compat/common/backends.hpp"
 #include "device.hpp"
 #include "network.hpp"
 
@@ -14,22 +14,7 @@ namespace {
 
 using Report = std::function<void(const std::string&)>;
 
-constexpr std::pair<Compute, const char*> kBackendNames[] = {
-    {Compute::CpuAcc, "cpu"}, {Compute::CpuRef, "reference"}, {Compute::GpuAcc, "opencl"}};
-
-std::string marquet_name(const BackendId& id) {
-  for (const auto& [compute, name] : kBackendNames) {
-    if (id == compute) return name;
-  }
-  return id.Get();
-}
-
-BackendId armnn_id(const std::string& backend) {
-  for (const auto& [compute, name] : kBackendNames) {
-    if (backend == name) return compute;
-  }
-  return backend;
-}
+bool is_compute(const BackendId& id) { return id.IsCpuAcc() || id.IsCpuRef() || id.IsGpuAcc(); }
 
 std::string list_of(const BackendIdSet& ids) {
   std::string text;
@@ -39,38 +24,15 @@ std::string list_of(const BackendIdSet& ids) {
   return text;
 }
 
-// The folder may still hold Arm NN's backends, which must not even be opened: they bring in Arm NN's library,
-// whose calls would then land on this one's functions of the same names.
-std::vector<std::string> plugins_in(const std::string& folder) {
-  namespace fs = std::filesystem;
-  if (folder.empty()) return {};
-  std::vector<std::string> plugins;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (entry->path().extension() != ".so") continue;
-    std::ostringstream content;
-    content << std::ifstream(entry->path(), std::ios::binary).rdbuf();
-    if (content.view().find("marquet_plugin_entry") != std::string_view::npos) {
-      plugins.push_back(entry->path());
-    } else {
-      warn(entry->path().string() + " is passed over: it is not a Marquet plugin");
-    }
-  }
-  if (error) warn("the dynamic backend path " + folder + " can't be read: " + error.message());
-  std::sort(plugins.begin(), plugins.end());
-  return plugins;
-}
-
 void apply(const ModelOptions& groups, marquet::Options& options, const Report& report) {
   for (const BackendOptions& group : groups) {
     const BackendId& id = group.GetBackendId();
-    const bool is_plugin = marquet_name(id) == id.Get() && id != "Global" && id != "AllBackends";
+    const bool is_plugin = !is_compute(id) && id != "Global" && id != "AllBackends";
     for (size_t i = 0; i < group.GetOptionCount(); ++i) {
       const std::string name = group.GetOption(i).GetName();
       const BackendOptions::Var value = group.GetOption(i).GetValue();
       if (is_plugin) {
-        options.backend_options[id.Get()][name] = value.ToString();
+        options.backend_options[marquet::compat::marquet_backend(id.Get())][name] = value.ToString();
       } else if (id.IsCpuAcc() && name == "NumberOfThreads") {
         options.threads = value.AsInt();
       } else if (id.IsCpuAcc() && name == "FastMathEnabled") {
@@ -91,23 +53,17 @@ marquet::Options options_for(const std::vector<BackendId>& backends, const Devic
     throw UnimplementedException("debugging to files is not offered: register a debug callback");
   }
   marquet::Options options = device.options();
-  options.backends.clear();
-  bool has_gpu = false;
-  for (const BackendId& given : backends) {
-    const BackendId id = armnn_id(given.Get());
-    if (id.IsCpuAcc() || id.IsCpuRef() || device.GetSupportedBackends().contains(id)) {
-      options.backends.push_back(marquet_name(id));
-      has_gpu |= id.IsGpuAcc();
-    } else {
-      report("the backend " + id.Get() + " is not available");
-    }
-  }
+  std::vector<std::string> names;
+  names.reserve(backends.size());
+  for (const BackendId& id : backends) names.push_back(id.Get());
+  const auto has_plugin = [&](const std::string& name) {
+    return device.GetSupportedBackends().contains(marquet::compat::armnn_backend(name));
+  };
+  options.backends = marquet::compat::backends_for(names, has_plugin, report);
   if (options.backends.empty()) {
     throw InvalidArgumentException("none of the preferred backends is available; this machine has " +
                                    list_of(device.GetSupportedBackends()));
   }
-  // Arm NN's GpuAcc runs more than the opencl plugin does, so applications may have named nothing after it.
-  if (has_gpu) options.backends.emplace_back("cpu");
   apply(wishes.GetModelOptions(), options, report);
   if (wishes.GetReduceFp32ToBf16()) options.precision = marquet::Precision::kBf16;
   if (wishes.GetReduceFp32ToFp16()) options.precision = marquet::Precision::kF16;
@@ -152,16 +108,7 @@ std::string dot_of(const Program& program) {
 }  // namespace
 
 Device::Device(const std::string& plugin_folder, const ModelOptions& backend_options) {
-  // A plugin that is named and can't be used would fail every load.
-  for (const std::string& plugin : plugins_in(plugin_folder)) {
-    options_.plugins.push_back(plugin);
-    try {
-      marquet::backends(options_);
-    } catch (const marquet::Error& error) {
-      warn(error.what());
-      options_.plugins.pop_back();
-    }
-  }
+  options_.plugins = marquet::compat::plugins_in(plugin_folder, warn);
   apply(backend_options, options_, warn);
 }
 
@@ -170,10 +117,12 @@ const BackendIdSet& Device::GetSupportedBackends() const {
     const auto found =
         throwing<RuntimeException>("the backends", [this] { return marquet::backends(options_); });
     for (const marquet::BackendInfo& backend : found) {
+      const BackendId id = marquet::compat::armnn_backend(backend.name);
       if (backend.available) {
-        supported_.insert(armnn_id(backend.name));
+        supported_.insert(id);
+        if (!is_compute(id)) supported_.insert(backend.name);
       } else {
-        warn(armnn_id(backend.name).Get() + ": " + backend.reason);
+        warn(id.Get() + ": " + backend.reason);
       }
     }
   });
