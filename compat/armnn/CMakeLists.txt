@@ -11,7 +11,7 @@ file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp ../common/*.cpp)
 add_library(marquet_armnn SHARED ${library_sources})
 add_library(marquet::armnn ALIAS marquet_armnn)
 set_target_properties(marquet_armnn PROPERTIES EXPORT_NAME armnn VERSION ${PROJECT_VERSION} SOVERSION 0)
-target_link_libraries(marquet_armnn PRIVATE marquet marquet_options marquet_formatting)
+target_link_libraries(marquet_armnn PRIVATE marquet marquet_options marquet_formatting marquet_protozero)
 target_compile_features(marquet_armnn INTERFACE cxx_std_14)
 target_include_directories(marquet_armnn PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${header_folder}>)
@@ -34,7 +34,7 @@ endif()
 set_target_properties(marquet_armnn PROPERTIES UNITY_BUILD ON)
 if(CMAKE_EXPORT_COMPILE_COMMANDS)
   add_library(marquet_armnn_files OBJECT EXCLUDE_FROM_ALL ${library_sources} ${program_sources})
-  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options marquet_formatting
+  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options marquet_formatting marquet_protozero
     $<TARGET_NAME_IF_EXISTS:marquet_readers>)
 endif()
 

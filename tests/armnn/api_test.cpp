@@ -6,21 +6,11 @@
 
 #include <armnn/ArmNN.hpp>
 #include <armnn/backends/ITensorHandle.hpp>
-#include <armnnOnnxParser/IOnnxParser.hpp>
 
 namespace {
 
 using namespace armnn;
 using Floats = std::vector<float>;
-
-// What is not offered is not declared.
-template <class Network, class Options, class Parser>
-constexpr int kOffered = requires(Network network) { network.AddFloorLayer(); } + requires(Network network) {
-  network.AddSwitchLayer();
-} + requires(Options options) { options.m_GpuAccTunedParameters; } + requires(Options options) {
-  options.m_ProtectedMode;
-} + requires(Parser parser) { parser.CreateNetworkFromTextFile(""); };
-static_assert(kOffered<INetwork&, IRuntime::CreationOptions, armnnOnnxParser::IOnnxParser&> == 1);
 
 TensorInfo floats(const TensorShape& shape) { return {shape, DataType::Float32, 0, 0, true}; }
 
@@ -236,10 +226,10 @@ TEST_F(ArmNN, OptionsDecideHowShapesAreChecked) {
 TEST_F(ArmNN, ModelOptionsAreUsedOrReported) {
   options.SetReduceFp32ToFp16(true);
   options.AddModelOption(BackendOptions("CpuAcc", {{"FastMathEnabled", true}, {"NumberOfThreads", 2U}}));
-  options.AddModelOption(BackendOptions("GpuAcc", {{"SaveCachedNetwork", true}}));
+  options.AddModelOption(BackendOptions("GpuAcc", {{"TuningFile", "tuned.csv"}, {"MLGOTuningFilePath", ""}}));
   expect_floats(run(sum()), {2, 4});
-  EXPECT_EQ(messages, std::vector<std::string>{
-                          "WARNING: the option SaveCachedNetwork of GpuAcc has no meaning in Marquet"});
+  EXPECT_EQ(messages,
+            std::vector<std::string>{"WARNING: the option TuningFile of GpuAcc has no meaning in Marquet"});
   options.AddModelOption(BackendOptions("CpuAcc", {{"NumberOfThreads", 5000U}}));
   expect_refusal("threads must be", sum());
 }
@@ -378,7 +368,7 @@ TEST_F(ArmNN, BadTensorsAreNamed) {
   expect_bad("is Float32 2, not Signed32 2", {{0, Tensor({{2}, DataType::Signed32}, y.data())}});
   expect_bad("is null", {{0, Tensor(floats({2}), nullptr)}});
   expect_bad("no output with binding id 7", {{7, good}});
-  expect_bad("given twice", {{0, good}, {0, good}});
+  expect_bad("binding id 0 has no tensor", {});
   ++id;
   expect_bad("no network with id", {{0, good}});
 }
@@ -406,9 +396,6 @@ TEST_F(ArmNN, WhatIsNotOfferedThrows) {
   network = INetwork::Create();
   options.SetDebugToFileEnabled(true);
   expect_refusal("debugging to files is not offered", sum());
-  IRuntime::CreationOptions creation;
-  creation.m_ProfilingOptions.m_EnableProfiling = true;
-  expect_error<UnimplementedException>("external profiling", [&] { IRuntime::Create(creation); });
 }
 
 }  // namespace

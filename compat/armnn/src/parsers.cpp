@@ -7,6 +7,7 @@
 #include "armnnOnnxParser/IOnnxParser.hpp"
 #include "armnnTfLiteParser/ITfLiteParser.hpp"
 #include "network.hpp"
+#include "onnx_text.hpp"
 
 namespace armnn::detail {
 namespace {
@@ -97,12 +98,20 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
     for (const marquet::TensorInfo& output : outputs) check_type(output);
     fix_inputs(inputs, shapes);
     parsed->inputs = ports_of(inputs);
+    for (Port& port : parsed->inputs) port.info.SetConstant();  // As a ConstTensor's must be, since 21.11.
     fix_outputs(outputs, inputs, content);
     parsed->outputs = ports_of(outputs);
   });
   INetworkPtr network = INetwork::Create();
   Network::of(*network).parsed = result = parsed;
   return network;
+}
+
+INetworkPtr parse_text(Parsed& result, const std::string& source, std::string_view text,
+                       const Shapes& shapes) {
+  result = nullptr;
+  const std::string bytes = throwing<ParseException>(source, [&] { return onnx_from_text(text); });
+  return parse(result, source, {bytes.begin(), bytes.end()}, &shapes);
 }
 
 const ParsedModel& subgraph_of(const Parsed& model, size_t subgraph) {
@@ -174,6 +183,17 @@ armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinaryFile(const char* path, co
 armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinary(const detail::Bytes& content,
                                                         const detail::Shapes& shapes) {
   return detail::parse(model_, "the model", content, &shapes);
+}
+
+armnn::INetworkPtr IOnnxParser::CreateNetworkFromTextFile(const char* path, const detail::Shapes& shapes) {
+  const detail::Bytes text = detail::read_file(path);
+  return detail::parse_text(model_, path, std::string(text.begin(), text.end()), shapes);
+}
+
+armnn::INetworkPtr IOnnxParser::CreateNetworkFromString(const std::string& text,
+                                                        const detail::Shapes& shapes) {
+  if (text.empty()) throw armnn::InvalidArgumentException("the model's text is empty");
+  return detail::parse_text(model_, "the model", text, shapes);
 }
 
 BindingPointInfo IOnnxParser::GetNetworkInputBindingInfo(const std::string& name) const {

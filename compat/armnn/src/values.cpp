@@ -1,11 +1,10 @@
 #include "values.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <climits>
 
 #include "armnn/Descriptors.hpp"
-#include "armnn/Logging.hpp"
+#include "armnn/TypesUtils.hpp"
 #include "marquet/builder.hpp"
 #include "marquet/model.hpp"
 
@@ -17,16 +16,14 @@ using marquet::DType;
 struct TypeRow {
   DataType type;
   DType dtype;
-  const char* name;
 };
 
 // A model's tensor gets the first row with its dtype.
-constexpr TypeRow kTypes[] = {
-    {DataType::Float32, DType::kFloat32, "Float32"},    {DataType::Float16, DType::kFloat16, "Float16"},
-    {DataType::BFloat16, DType::kBfloat16, "BFloat16"}, {DataType::QAsymmU8, DType::kUint8, "QAsymmU8"},
-    {DataType::QAsymmS8, DType::kInt8, "QAsymmS8"},     {DataType::QSymmS8, DType::kInt8, "QSymmS8"},
-    {DataType::QSymmS16, DType::kInt16, "QSymm16"},     {DataType::Signed32, DType::kInt32, "Signed32"},
-    {DataType::Signed64, DType::kInt64, "Signed64"},    {DataType::Boolean, DType::kBool, "Boolean"}};
+constexpr TypeRow kTypes[] = {{DataType::Float32, DType::kFloat32},   {DataType::Float16, DType::kFloat16},
+                              {DataType::BFloat16, DType::kBfloat16}, {DataType::QAsymmU8, DType::kUint8},
+                              {DataType::QAsymmS8, DType::kInt8},     {DataType::QSymmS8, DType::kInt8},
+                              {DataType::QSymmS16, DType::kInt16},    {DataType::Signed32, DType::kInt32},
+                              {DataType::Signed64, DType::kInt64},    {DataType::Boolean, DType::kBool}};
 
 const TypeRow& row_of(DataType type) {
   for (const TypeRow& row : kTypes) {
@@ -39,9 +36,6 @@ unsigned int checked_product(unsigned int a, unsigned int b) {
   if (b != 0 && a > UINT_MAX / b) throw InvalidArgumentException("a tensor's size does not fit in 32 bits");
   return a * b;
 }
-
-std::atomic<bool> logs_to_output = false;
-std::atomic<LogSeverity> least_logged = LogSeverity::Info;
 
 }  // namespace
 
@@ -129,6 +123,10 @@ PermutationVector::PermutationVector(const ValueType* axes, SizeType count) {
   }
 }
 
+bool PermutationVector::IsInverse(const PermutationVector& other) const {
+  return IsEqual(detail::inverse(other));
+}
+
 PermutationVector::ValueType PermutationVector::operator[](SizeType index) const {
   if (index < GetSize()) return axes_[index];
   throw InvalidArgumentException(formatted("the PermutationVector has no entry {}", index));
@@ -145,35 +143,21 @@ const uint32_t* OriginsDescriptor::GetViewOrigin(uint32_t view) const {
   throw InvalidArgumentException(formatted("the descriptor has no view {}", view));
 }
 
-const char* GetDataTypeName(DataType type) { return row_of(type).name; }
+void VerifyTensorInfoDataType(const TensorInfo& info, DataType type) {
+  if (info.GetDataType() == type) return;
+  throw Exception(formatted("the tensor is {}, not {}", detail::text_of(info), GetDataTypeName(type)));
+}
 
 std::ostream& operator<<(std::ostream& out, const TensorShape& shape) {
+  if (shape.GetDimensionality() == Dimensionality::NotSpecified)
+    return out << "[Dimensionality Not Specified]";
   out << "[";
   for (unsigned int axis = 0; axis < shape.GetNumDimensions(); ++axis)
-    out << (axis > 0 ? "," : "") << shape[axis];
+    out << (axis > 0 ? "," : "") << (shape.GetDimensionSpecificity(axis) ? std::to_string(shape[axis]) : "?");
   return out << "]";
 }
 
-void SetLogFilter(LogSeverity least) { least_logged = least; }
-
-void SetAllLoggingSinks(bool standard_output, bool /*debug_output*/, bool /*coloured*/) {
-  logs_to_output = standard_output;
-}
-
-void ConfigureLogging(bool standard_output, bool debug_output, LogSeverity least) {
-  SetAllLoggingSinks(standard_output, debug_output, false);
-  SetLogFilter(least);
-}
-
 namespace detail {
-
-void write_log(LogSeverity severity, const std::string& line) {
-  constexpr const char* kNames[] = {"Trace", "Debug", "Info", "Warning", "Error", "Fatal"};
-  if (!logs_to_output || severity < least_logged.load()) return;
-  std::cout << kNames[static_cast<int>(severity)] + (": " + line + "\n") << std::flush;
-}
-
-void warn(const std::string& message) { write_log(LogSeverity::Warning, message); }
 
 DType dtype_of(DataType type) { return row_of(type).dtype; }
 

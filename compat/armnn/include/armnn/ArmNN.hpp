@@ -1,6 +1,7 @@
 // Arm NN's API over Marquet: see docs/arm-nn.md. These headers need only C++14.
 #pragma once
 
+#include "armnn/BackendHelper.hpp"
 #include "armnn/BackendId.hpp"
 #include "armnn/BackendOptions.hpp"
 #include "armnn/Descriptors.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <ostream>
 #include <set>
 #include <string>
@@ -57,13 +58,18 @@ using BackendIdSet = std::unordered_set<BackendId>;
 
 inline std::ostream& operator<<(std::ostream& out, const BackendId& id) { return out << id.Get(); }
 inline std::ostream& operator<<(std::ostream& out, Compute device) { return out << BackendId(device); }
-inline std::ostream& operator<<(std::ostream& out, const BackendIdVector& ids) {
-  std::string names;
-  for (const BackendId& id : ids) names += id.Get() + " ";
-  return out << "[" << names << "]";
+
+template <template <class...> class Container, class... Rest>
+std::ostream& operator<<(std::ostream& out, const Container<BackendId, Rest...>& ids) {
+  out << '[';
+  for (const BackendId& id : ids) out << id << ' ';
+  return out << ']';
 }
-inline std::ostream& operator<<(std::ostream& out, const BackendIdSet& ids) {
-  return out << BackendIdVector(ids.begin(), ids.end());
+
+template <template <class...> class Container, class... Rest>
+std::ostream& operator<<(std::ostream& out, const Container<Compute, Rest...>& devices) {
+  for (const Compute device : devices) out << device << ' ';
+  return out;
 }
 
 }  // namespace armnn

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "armnn/BackendId.hpp"
+#include "armnn/Exceptions.hpp"
 
 namespace armnn {
 
-class BackendOptions {
- public:
+struct BackendOptions {
   class Var {
    public:
     explicit Var(bool value) : kind_(Kind::kBool), number_(value), text_(value ? "true" : "false") {}
@@ -31,6 +31,9 @@ class BackendOptions {
     float AsFloat() const { return static_cast<float>(number_); }
     std::string AsString() const { return text_; }
     std::string ToString() const { return text_; }
+    bool operator==(const Var& other) const {
+      return kind_ == other.kind_ && number_ == other.number_ && text_ == other.text_;
+    }
 
    private:
     enum class Kind { kBool, kInt, kUnsigned, kFloat, kString };
@@ -67,5 +70,27 @@ class BackendOptions {
 
 using NetworkOptions = std::vector<BackendOptions>;
 using ModelOptions = std::vector<BackendOptions>;
+using BackendCapabilities = BackendOptions;
+
+// Calls `take` with the name and the value of each option for that backend.
+template <class Take>
+void ParseOptions(const std::vector<BackendOptions>& groups, const BackendId& backend, Take take) {
+  for (const BackendOptions& group : groups) {
+    if (group.GetBackendId() != backend) continue;
+    for (size_t i = 0; i < group.GetOptionCount(); ++i)
+      take(group.GetOption(i).GetName(), group.GetOption(i).GetValue());
+  }
+}
+
+// These give `otherwise` for a value of another type.
+inline bool ParseBooleanBackendOption(const BackendOptions::Var& value, bool otherwise) {
+  return value.IsBool() ? value.AsBool() : otherwise;
+}
+inline int ParseIntBackendOption(const BackendOptions::Var& value, int otherwise) {
+  return value.IsInt() ? value.AsInt() : otherwise;
+}
+inline std::string ParseStringBackendOption(const BackendOptions::Var& value, const std::string& otherwise) {
+  return value.IsString() ? value.AsString() : otherwise;
+}
 
 }  // namespace armnn

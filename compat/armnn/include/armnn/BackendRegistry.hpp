@@ -11,7 +11,9 @@ class MARQUET_ARMNN_API BackendRegistry {
  public:
   BackendIdSet GetBackendIds() const;
   std::string GetBackendIdsAsString() const;
-  bool IsBackendRegistered(const BackendId& id) const { return GetBackendIds().count(id) != 0; }
+  bool IsBackendRegistered(const BackendId& id) const {
+    return id.IsCpuAcc() || id.IsCpuRef() || GetBackendIds().count(id) != 0;
+  }
   size_t Size() const { return GetBackendIds().size(); }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -23,6 +24,8 @@ class MARQUET_ARMNN_API Exception : public std::exception {
  public:
   explicit Exception(const std::string& message) : message_(message) {}
   Exception(const std::string& message, const CheckLocation& where) : message_(message + where.AsString()) {}
+  Exception(const Exception& cause, const std::string& message, const CheckLocation& where)
+      : Exception(cause.what() + ("\n" + message), where) {}
   const char* what() const noexcept override { return message_.what(); }
 
  private:
@@ -46,8 +49,10 @@ MARQUET_ARMNN_EXCEPTION(InvalidArgumentException, Exception);
 MARQUET_ARMNN_EXCEPTION(LayerValidationException, Exception);
 MARQUET_ARMNN_EXCEPTION(MemoryExportException, Exception);
 MARQUET_ARMNN_EXCEPTION(MemoryImportException, Exception);
+MARQUET_ARMNN_EXCEPTION(MemoryValidationException, Exception);
 MARQUET_ARMNN_EXCEPTION(NullPointerException, Exception);
 MARQUET_ARMNN_EXCEPTION(ParseException, Exception);
+MARQUET_ARMNN_EXCEPTION(PolymorphicDowncastException, Exception);
 MARQUET_ARMNN_EXCEPTION(RuntimeException, Exception);
 MARQUET_ARMNN_EXCEPTION(TimeoutException, Exception);
 #undef MARQUET_ARMNN_EXCEPTION
@@ -63,6 +68,31 @@ void ConditionalThrow(bool holds, const std::string& message) {
   if (!holds) throw Thrown(message);
 }
 
+template <class Thrown>
+void ConditionalThrow(bool holds) {
+  if (!holds) throw Thrown();
+}
+
+template <class Thrown, class Value>
+void ConditionalThrowIfNotEqual(const std::string& message, const Value& left, const Value& right) {
+  if (left == right) return;
+  std::ostringstream text;
+  text << message << " : " << left << " != " << right;
+  throw Thrown(text.str());
+}
+
 }  // namespace armnn
 
 #define CHECK_LOCATION() armnn::CheckLocation(__func__, __FILE__, __LINE__)
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+// A block, so that it needs no semicolon.
+#define ARMNN_THROW_MSG_IF_FALSE(condition, Thrown, message)  \
+  {                                                           \
+    if (!static_cast<bool>(condition)) throw Thrown(message); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+#define ARMNN_THROW_IF_FALSE(condition, Thrown) ARMNN_THROW_MSG_IF_FALSE(condition, Thrown, #condition)
+#define ARMNN_THROW_INVALIDARG_MSG_IF_FALSE(condition, message) \
+  ARMNN_THROW_MSG_IF_FALSE(condition, armnn::InvalidArgumentException, message)
+#define ARMNN_THROW_INVALIDARG_IF_FALSE(condition) ARMNN_THROW_INVALIDARG_MSG_IF_FALSE(condition, #condition)

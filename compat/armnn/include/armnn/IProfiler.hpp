@@ -1,8 +1,8 @@
 #pragma once
 
-#include <iosfwd>
+#include <iostream>
 
-#include "armnn/Exceptions.hpp"
+#include "armnn/Types.hpp"
 
 namespace armnn {
 
@@ -12,6 +12,8 @@ class MARQUET_ARMNN_API IProfiler {
  public:
   virtual void EnableProfiling(bool on) = 0;
   virtual bool IsProfilingEnabled() = 0;
+  // Adds the plan, as `marquet explain` reports it, to what Print writes.
+  virtual void EnableNetworkDetailsToStdOut(ProfilingDetailsMethod method) = 0;
   // As JSON.
   virtual void Print(std::ostream& out) const = 0;
   // As a table.

@@ -1,15 +1,20 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "armnn/BackendOptions.hpp"
+#include "armnn/IAsyncExecutionCallback.hpp"
 #include "armnn/INetwork.hpp"
 #include "armnn/IProfiler.hpp"
 #include "armnn/IWorkingMemHandle.hpp"
 #include "armnn/Tensor.hpp"
 #include "armnn/TypesUtils.hpp"
+#include "armnn/backends/ICustomAllocator.hpp"
+#include "armnn/backends/IMemoryOptimizerStrategy.hpp"
+#include "armnn/profiling/ILocalPacketHandler.hpp"
 
 namespace armnn {
 
@@ -45,6 +50,25 @@ struct INetworkProperties {
   MemorySource m_OutputSource;
 };
 
+class IGpuAccTunedParameters;
+using IGpuAccTunedParametersPtr = std::shared_ptr<IGpuAccTunedParameters>;
+
+// Tuning files are the Compute Library's, so Load and Save only log a warning.
+class MARQUET_ARMNN_API IGpuAccTunedParameters {
+ public:
+  enum class Mode { UseTunedParameters, UpdateTunedParameters };
+  enum class TuningLevel { Rapid = 1, Normal, Exhaustive };
+
+  static IGpuAccTunedParameters* CreateRaw(Mode, TuningLevel) { return new IGpuAccTunedParameters; }
+  static IGpuAccTunedParametersPtr Create(Mode mode, TuningLevel level) {
+    return {CreateRaw(mode, level), &Destroy};
+  }
+  static void Destroy(IGpuAccTunedParameters* parameters) { delete parameters; }
+
+  void Load(const char* path);
+  void Save(const char* path) const;
+};
+
 class IRuntime;
 using IRuntimePtr = std::unique_ptr<IRuntime, void (*)(IRuntime*)>;
 
@@ -52,14 +76,27 @@ using IRuntimePtr = std::unique_ptr<IRuntime, void (*)(IRuntime*)>;
 class MARQUET_ARMNN_API IRuntime {
  public:
   struct CreationOptions {
+    // Nothing is sent to a profiling service or written to its files. Enabling it logs a warning.
     struct ExternalProfilingOptions {
-      bool m_EnableProfiling = false;  // Refused if set.
+      bool m_EnableProfiling = false;
+      bool m_TimelineEnabled = false;
+      std::string m_OutgoingCaptureFile;
+      std::string m_IncomingCaptureFile;
+      bool m_FileOnly = false;
+      uint32_t m_CapturePeriod = LOWEST_CAPTURE_PERIOD;
+      std::string m_FileFormat = "binary";
+      std::vector<arm::pipe::ILocalPacketHandlerSharedPtr> m_LocalPacketHandlers;
     };
 
     std::string m_DynamicBackendsPath;  // A folder of Marquet plugins.
     std::vector<BackendOptions> m_BackendOptions;
     bool m_EnableGpuProfiling = false;  // The profiler covers every backend either way.
+    bool m_ProtectedMode = false;       // No backend offers it, so the runtime then has none.
     ExternalProfilingOptions m_ProfilingOptions;
+    // Marquet tunes, plans and allocates for itself. Each of these logs a warning, and is never called.
+    IGpuAccTunedParametersPtr m_GpuAccTunedParameters;
+    std::map<BackendId, std::shared_ptr<ICustomAllocator>> m_CustomAllocatorMap;
+    std::map<BackendId, std::shared_ptr<IMemoryOptimizerStrategy>> m_MemoryOptimizerStrategyMap;
   };
 
   static IRuntime* CreateRaw(const CreationOptions& options) { return new IRuntime(options); }
@@ -84,7 +121,8 @@ class MARQUET_ARMNN_API IRuntime {
   void ClearImportedInputs(NetworkId id, const std::vector<ImportedInputId>& imports);
   void ClearImportedOutputs(NetworkId id, const std::vector<ImportedOutputId>& imports);
 
-  // Runs the network, and returns when the outputs are written.
+  // Runs the network, and returns when the outputs are written. Of the tensors with one binding id, the
+  // first is used.
   Status EnqueueWorkload(NetworkId id, const InputTensors& inputs, const OutputTensors& outputs,
                          const std::vector<ImportedInputId>& imported_inputs = {},
                          const std::vector<ImportedOutputId>& imported_outputs = {});

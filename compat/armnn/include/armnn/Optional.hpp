@@ -8,6 +8,8 @@
 namespace armnn {
 
 struct EmptyOptional {};
+struct ConstructInPlace {};
+#define CONSTRUCT_IN_PLACE armnn::ConstructInPlace()
 
 // Not std::optional: applications may be C++14, and they also hold references in it.
 template <class T>
@@ -16,6 +18,9 @@ class Optional {
   Optional() = default;
   Optional(EmptyOptional) {}
   Optional(const T& value) : value_(new T(value)) {}
+  template <class... Arguments>
+  explicit Optional(ConstructInPlace, Arguments&&... arguments)
+      : value_(new T(std::forward<Arguments>(arguments)...)) {}
   Optional(const Optional& other) : value_(other ? new T(other.value()) : nullptr) {}
   Optional(Optional&&) noexcept = default;
   Optional& operator=(Optional other) noexcept {
@@ -56,6 +61,9 @@ class Optional<T&> {
   explicit operator bool() const { return has_value(); }
   void reset() { address_.reset(); }
   T& value() const { return *address_.value(); }
+  bool operator==(const Optional& other) const {
+    return has_value() == other.has_value() && (!has_value() || value() == other.value());
+  }
 
  private:
   Optional<T*> address_;
@@ -63,7 +71,7 @@ class Optional<T&> {
 
 template <class T, class... Arguments>
 Optional<T> MakeOptional(Arguments&&... arguments) {
-  return T(std::forward<Arguments>(arguments)...);
+  return Optional<T>(ConstructInPlace(), std::forward<Arguments>(arguments)...);
 }
 
 }  // namespace armnn

@@ -128,7 +128,7 @@ class Tensor : public BaseTensor<void*> {
 class ConstTensor : public BaseTensor<const void*> {
  public:
   using BaseTensor::BaseTensor;
-  ConstTensor() = default;
+  ConstTensor() { GetInfo().SetConstant(); }
   ConstTensor(const Tensor& tensor) : BaseTensor(tensor.GetInfo(), tensor.GetMemoryArea()) {}
   template <class Container, class Element = typename Container::value_type>
   ConstTensor(const TensorInfo& info, const Container& elements) : BaseTensor(info, elements.data()) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <vector>
 
 // Applications count on getting these from Arm NN's headers.
+#include <array>
 #include <cassert>
 #include <cstring>
 #include <iostream>
@@ -19,12 +21,20 @@
 namespace armnn {
 
 constexpr unsigned int MaxNumOfTensorDimensions = 6;
+constexpr unsigned int LOWEST_CAPTURE_PERIOD = 10000;
+constexpr unsigned int EXPIRE_RATE = 3;
 
 using LayerBindingId = int;
 using NetworkId = int;
 using ImportedInputId = unsigned int;
 using ImportedOutputId = unsigned int;
 using LayerGuid = uint64_t;
+using HighResolutionClock = std::chrono::high_resolution_clock::time_point;
+using InferenceTimingPair = std::pair<HighResolutionClock, HighResolutionClock>;
+
+namespace profiling {
+using ProfilingGuid = LayerGuid;
+}
 
 enum class Status { Success, Failure };
 enum class DataType {
@@ -38,13 +48,17 @@ enum class DataType {
   QAsymmS8,
   BFloat16,
   Signed64,
+  QuantizedSymm8PerAxis = QSymmS8,
   QuantisedAsymm8 = QAsymmU8,
   QuantisedSymm16 = QSymmS16
 };
-enum class DataLayout { NCHW = 1, NHWC };
+enum class DataLayout { NCHW = 1, NHWC, NDHWC, NCDHW };
 enum class Dimensionality { NotSpecified, Specified, Scalar };
 enum class ShapeInferenceMethod { ValidateOnly, InferAndValidate };
 enum class ProfilingDetailsMethod { Undefined, DetailsWithEvents, DetailsOnly };
+enum class QosExecPriority { Low, Medium, High };
+enum class MemBlockStrategyType { SingleAxisPacking, MultiAxisPacking };
+enum class BackendCapability : uint32_t { NonConstWeights, AsyncExecution };
 enum class LogSeverity { Trace, Debug, Info, Warning, Error, Fatal };
 enum class MemorySource : uint32_t {
   Undefined = 0,
@@ -104,6 +118,7 @@ class MARQUET_ARMNN_API PermutationVector {
   ConstIterator begin() const { return axes_.begin(); }
   ConstIterator end() const { return axes_.end(); }
   bool IsEqual(const PermutationVector& other) const { return axes_ == other.axes_; }
+  bool IsInverse(const PermutationVector& other) const;
 
  private:
   std::vector<ValueType> axes_;
@@ -113,3 +128,5 @@ class ITensorHandle;
 using DebugCallbackFunction = std::function<void(LayerGuid layer, unsigned int slot, ITensorHandle* tensor)>;
 
 }  // namespace armnn
+
+using armnn::LayerGuid;

@@ -28,25 +28,51 @@ constexpr bool IsQuantizedType() {
   return std::is_integral<T>::value;
 }
 
-MARQUET_ARMNN_API const char* GetDataTypeName(DataType type);
+template <class T>
+using IsHalfType = std::integral_constant<bool, std::is_floating_point<T>::value && sizeof(T) == 2>;
+
+namespace detail {
+
+// The names are in the order of the enumerators.
+template <class Enum, size_t kCount>
+constexpr const char* name_among(Enum value, const char* const (&names)[kCount]) {
+  return static_cast<size_t>(value) < kCount ? names[static_cast<size_t>(value)] : "Unknown";
+}
+
+}  // namespace detail
+
+constexpr const char* GetDataTypeName(DataType type) {
+  return detail::name_among(type, {"Float16", "Float32", "QAsymmU8", "Signed32", "Boolean", "QSymm16",
+                                   "QSymmS8", "QAsymmS8", "BFloat16", "Signed64"});
+}
+constexpr const char* GetMemBlockStrategyTypeName(MemBlockStrategyType type) {
+  return detail::name_among(type, {"SingleAxisPacking", "MultiAxisPacking"});
+}
 constexpr const char* GetDataLayoutName(DataLayout layout) {
-  return layout == DataLayout::NHWC ? "NHWC" : "NCHW";
+  return detail::name_among(layout, {"Unknown", "NCHW", "NHWC", "NDHWC", "NCDHW"});
 }
 constexpr const char* GetStatusAsCString(Status status) {
   return status == Status::Success ? "Status::Success" : "Status::Failure";
 }
 
-inline Compute ParseComputeDevice(const char* name) {
-  for (const Compute device : {Compute::CpuRef, Compute::CpuAcc, Compute::GpuAcc}) {
-    if (BackendId(device) == name) return device;
-  }
-  return Compute::Undefined;
+constexpr bool StrEqual(const char* a, const char* b) {
+  for (; *a != 0 && *a == *b; ++a) ++b;
+  return *a == *b;
+}
+
+constexpr Compute ParseComputeDevice(const char* name) {
+  if (StrEqual(name, "CpuRef")) return Compute::CpuRef;
+  if (StrEqual(name, "CpuAcc")) return Compute::CpuAcc;
+  return StrEqual(name, "GpuAcc") ? Compute::GpuAcc : Compute::Undefined;
 }
 
 inline std::ostream& operator<<(std::ostream& out, Status status) {
   return out << GetStatusAsCString(status);
 }
 MARQUET_ARMNN_API std::ostream& operator<<(std::ostream& out, const TensorShape& shape);
+
+// Throws unless the tensor has that type.
+MARQUET_ARMNN_API void VerifyTensorInfoDataType(const TensorInfo& info, DataType type);
 
 // Rounds halves away from zero, and saturates.
 template <class Stored>

@@ -12,4 +12,9 @@ MARQUET_ARMNN_API void ConfigureLogging(bool standard_output, bool debug_output,
 
 inline std::string GetVersion() { return ARMNN_VERSION; }
 
+// Applications ask this to learn whether CpuAcc can run, which here it can on any processor.
+inline bool NeonDetected() { return true; }
+
 }  // namespace armnn
+
+#define ARMNN_FALLTHROUGH __attribute__((fallthrough))

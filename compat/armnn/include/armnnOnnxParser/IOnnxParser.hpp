@@ -33,6 +33,11 @@ class MARQUET_ARMNN_API IOnnxParser {
       const char* path, const std::map<std::string, armnn::TensorShape>& shapes = {});
   armnn::INetworkPtr CreateNetworkFromBinary(const std::vector<uint8_t>& content,
                                              const std::map<std::string, armnn::TensorShape>& shapes = {});
+  // These take protobuf's text format.
+  armnn::INetworkPtr CreateNetworkFromTextFile(const char* path,
+                                               const std::map<std::string, armnn::TensorShape>& shapes = {});
+  armnn::INetworkPtr CreateNetworkFromString(const std::string& text,
+                                             const std::map<std::string, armnn::TensorShape>& shapes = {});
 
   BindingPointInfo GetNetworkInputBindingInfo(const std::string& name) const;
   BindingPointInfo GetNetworkOutputBindingInfo(const std::string& name) const;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "armnn/MemorySources.hpp"
 #include "armnn/Tensor.hpp"
+#include "armnn/utility/IgnoreUnused.hpp"
 
 namespace armnn {
 
@@ -9,6 +11,8 @@ class MARQUET_ARMNN_API ITensorHandle {
  public:
   virtual void* Map(bool blocking = true) const = 0;
   void Unmap() const {}
+  ITensorHandle* GetParent() const { return nullptr; }
+  MemorySourceFlags GetImportFlags() const { return 0; }
   virtual void CopyOutTo(void* memory) const = 0;
   virtual TensorShape GetShape() const = 0;
   // In bytes.
