@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/import.hpp"
-#include "formats/tflite/table.hpp"
+#include "formats/tflite/schema.hpp"
 
 namespace marquet::tflite {
 

@@ -2,7 +2,12 @@
 
 // The fields of a TFLite file's frame that Marquet reads. An operator's options stand beside its translation.
 
-#include "formats/tflite/table.hpp"
+#include "formats/flatbuffer.hpp"
+
+namespace marquet::tflite {
+using flatbuffer::Child, flatbuffer::Children, flatbuffer::Flatbuffer, flatbuffer::List, flatbuffer::Scalar,
+    flatbuffer::Table, flatbuffer::Text, flatbuffer::Union;
+}  // namespace marquet::tflite
 
 namespace marquet::tflite::schema {
 

@@ -1,4 +1,4 @@
-#include "formats/tflite/table.hpp"
+#include "formats/flatbuffer.hpp"
 
 #include <flatbuffers/flatbuffers.h>
 
@@ -8,7 +8,7 @@
 
 #include "base/message.hpp"
 
-namespace marquet::tflite {
+namespace marquet::flatbuffer {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "fields and constants are used as they are stored");
@@ -22,7 +22,7 @@ flatbuffers::Verifier verifier_of(std::span<const std::byte> bytes) {
 }
 
 void require_intact(bool verified) {
-  require(verified, "the TFLite file is cut off or damaged: its flatbuffer points outside itself");
+  require(verified, "the file is cut off or damaged: its flatbuffer points outside itself");
 }
 
 // Where the offset that lies at `position` leads.
@@ -104,4 +104,4 @@ std::vector<Table> Table::operator[](Children field) const {
   return tables;
 }
 
-}  // namespace marquet::tflite
+}  // namespace marquet::flatbuffer

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-namespace marquet::tflite {
+namespace marquet::flatbuffer {
 
 // Fields, by their slot in the table.
 template <class T>
@@ -59,6 +59,7 @@ class Table {
   Table() = default;
 
   explicit operator bool() const { return start_ != nullptr; }
+  bool has(int slot) const { return position(slot) != 0; }
 
   template <class T>
   T operator[](Scalar<T> field) const {
@@ -74,6 +75,8 @@ class Table {
     return values;
   }
   std::span<const std::byte> operator[](List<std::byte> field) const { return elements(field.slot, 1); }
+  // In place, for elements of any size.
+  std::span<const std::byte> elements(int slot, size_t element_size) const;
   std::string_view operator[](Text field) const;
   Table operator[](Child field) const;
   std::vector<Table> operator[](Children field) const;
@@ -98,7 +101,6 @@ class Table {
   void read(int slot, void* value, size_t size) const;
   // Where the field lies in the buffer, or 0.
   size_t position(int slot) const;
-  std::span<const std::byte> elements(int slot, size_t element_size) const;
   size_t count(int slot, size_t element_size) const;
   void copy(int slot, void* target, size_t element_size) const;
 
@@ -106,4 +108,4 @@ class Table {
   const std::byte* start_ = nullptr;
 };
 
-}  // namespace marquet::tflite
+}  // namespace marquet::flatbuffer
