@@ -153,7 +153,7 @@ void add_precision(CLI::App& command, Options& options) {
 
 void add_model_options(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
-  add(command, "MODEL", "", "An ONNX or TFLite file", store(arguments.model))->required();
+  add(command, "MODEL", "", "An ONNX, TFLite or Arm NN file", store(arguments.model))->required();
   command.option_defaults()->group("Loading the model");
   add_repeated(command, "--shape,--shapes", "[NAME=]1x3x224x224",
                "An input's shape, where the model leaves it open or in place of its own; ? opens a size",

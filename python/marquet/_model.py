@@ -256,7 +256,7 @@ def load(
     member: str | None = None,
     timeout: float | None = None,
 ) -> Model:
-    """Loads an ONNX or TFLite model, told by content, or a builder's graph.
+    """Loads an ONNX, TFLite or Arm NN model, told by content, or a builder's graph.
 
     Args:
         source: A path, a file's bytes, or a `Builder`.

@@ -17,7 +17,7 @@ Model make_model(ImportedModel imported, Compiler compiler);
 
 // The builder's graph, with its inputs and outputs.
 struct Builder::Impl {
-  static const ImportedModel& model_of(const Builder& builder) { return builder.impl_->model; }
+  static ImportedModel& model_of(const Builder& builder) { return builder.impl_->model; }
 
   ImportedModel model;
   Limits limits;

@@ -72,7 +72,8 @@ class Bundle {
       // macOS adds a file of attributes for each real one.
       if (entry.name.starts_with("__MACOSX/")) continue;
       const std::vector<std::byte> start = archive.start_of(entry);
-      if (is_tflite(start) || entry.name.ends_with(".tflite") || entry.name.ends_with(".onnx")) {
+      if (is_tflite(start) || entry.name.ends_with(".tflite") || entry.name.ends_with(".onnx") ||
+          entry.name.ends_with(".armnn")) {
         models_.push_back({prefix + entry.name, &archive, &entry});
       } else if (is_zip(start)) {
         add_archive(archive.extract(entry, allowance_), prefix + entry.name + "/", depth + 1);
@@ -86,9 +87,9 @@ class Bundle {
     for (const auto& kind : kForeignArchives) {
       require(
           std::ranges::none_of(names, [&](const std::string& name) { return name.ends_with(kind.first); }),
-          "the file is not an ONNX or TFLite model: it is a zip archive with {}", kind.second);
+          "the file is not an ONNX, TFLite or Arm NN model: it is a zip archive with {}", kind.second);
     }
-    invalid("the file is not an ONNX or TFLite model: it is a zip archive with no such model{}",
+    invalid("the file is not an ONNX, TFLite or Arm NN model: it is a zip archive with no such model{}",
             names.empty() ? "" : formatted(", only {}", quoted_list(names)));
   }
 

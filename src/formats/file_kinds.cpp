@@ -142,6 +142,23 @@ bool is_tflite(std::span<const std::byte> file) {
   return file.size() >= 8 && start_of(file).substr(4, 4) == "TFL3";
 }
 
+// Arm NN never writes the identifier that its schema names. Its root table comes first, after a vtable that
+// has a place for the layers and for two or three more fields. No protobuf message starts like that.
+bool is_armnn(std::span<const std::byte> file) {
+  const std::string_view start = start_of(file);
+  const auto word = [&](size_t at) -> size_t {
+    return at + 2 > start.size() ? 0
+                                 : static_cast<uint8_t>(start[at]) | static_cast<uint8_t>(start[at + 1]) << 8;
+  };
+  if (start.size() < 8 || start.substr(4, 4) == "ARMN") return start.size() >= 8;
+  constexpr size_t kFarthestRoot = 32;
+  const size_t root = word(0);
+  if (root > kFarthestRoot || word(2) != 0 || word(root + 2) != 0 || word(root) + 4 > root) return false;
+  const size_t vtable = root - word(root);
+  const bool is_padded = start.substr(4, vtable - 4).find_first_not_of('\0') == std::string_view::npos;
+  return is_padded && (word(vtable) == 10 || word(vtable) == 12) && word(vtable + 4) != 0;
+}
+
 bool is_zip(std::span<const std::byte> file) {
   std::string_view start = start_of(file);
   start.remove_prefix(std::min(start.find_first_not_of('\0'), start.size()));
@@ -150,7 +167,7 @@ bool is_zip(std::span<const std::byte> file) {
 
 std::string_view foreign_kind(std::span<const std::byte> file) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (is_tflite(file) || is_zip(file)) return {};
+  if (is_tflite(file) || is_armnn(file) || is_zip(file)) return {};
   std::string_view start = start_of(file);
   if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
   for (const auto& [offset, magic, meaning] : kForeignFiles) {

@@ -9,6 +9,7 @@
 namespace marquet {
 
 bool is_tflite(std::span<const std::byte> file);
+bool is_armnn(std::span<const std::byte> file);
 // Also one with padding in front, as MediaPipe writes them.
 bool is_zip(std::span<const std::byte> file);
 // What the file is, and what to do with it, if it is known to be no model. ONNX has no signature, so it is

@@ -16,7 +16,7 @@ void refuse_foreign(const std::string& place, std::span<const std::byte> bytes) 
   const std::string prefix = place.empty() ? "" : place + ": ";
   require(!bytes.empty(), "{}the file is empty", prefix);
   const std::string_view foreign = foreign_kind(bytes);
-  require(foreign.empty(), "{}the file is not an ONNX or TFLite model: it is {}", prefix, foreign);
+  require(foreign.empty(), "{}the file is not an ONNX, TFLite or Arm NN model: it is {}", prefix, foreign);
 }
 
 template <class Read>
@@ -28,7 +28,9 @@ auto at(const std::string& place, Read read) try {
 }
 
 ImportedModel import_file(const FileBytes& file, const ImportOptions& options) {
-  const auto importer = is_tflite(file.bytes) ? import_tflite : import_onnx;
+  const auto importer = is_tflite(file.bytes)  ? import_tflite
+                        : is_armnn(file.bytes) ? import_armnn
+                                               : import_onnx;
   ImportedModel model =
       import_with_shapes([&](const ImportOptions& given) { return importer(file, given); }, options);
   model.files.insert(model.files.begin(), file);

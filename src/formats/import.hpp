@@ -71,6 +71,7 @@ FileBytes open_model_file(const std::string& path, const Options& options);
 // path.
 ImportedModel import_model(const FileBytes& file, const ImportOptions& options);
 
+ImportedModel import_armnn(const FileBytes& file, const ImportOptions& options);
 ImportedModel import_onnx(const FileBytes& file, const ImportOptions& options);
 ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options);
 

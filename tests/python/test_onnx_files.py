@@ -52,7 +52,7 @@ FOREIGN = {
     "gzip": gzip.compress(adder().SerializeToString(), mtime=0),
     "ONNX as text": onnx.printer.to_text(adder()).encode(),
     "text file": b"Entry not found",
-    "not an ONNX or TFLite model": numpy_helper.from_array(WEIGHTS).SerializeToString(),
+    "not an ONNX, TFLite or Arm NN model": numpy_helper.from_array(WEIGHTS).SerializeToString(),
     "not valid protobuf": bytes(100),
 }
 

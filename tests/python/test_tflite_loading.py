@@ -335,5 +335,5 @@ def field(number, content):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_foreign_file_is_named(content, kind):
-    with pytest.raises(marquet.InvalidModel, match=f"not an ONNX or TFLite model.*{kind}"):
+    with pytest.raises(marquet.InvalidModel, match=f"not an ONNX, TFLite or Arm NN model.*{kind}"):
         marquet.load(content)

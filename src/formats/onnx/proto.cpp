@@ -300,7 +300,8 @@ ModelProto parse_model(std::string_view file, const Limits& limits) {
       model.graph = parser.graph(field.bytes());
     }
   }
-  require(has_graph, "the file has no graph: it is cut off (truncated), or is not an ONNX or TFLite model");
+  require(has_graph,
+          "the file has no graph: it is cut off (truncated), or is not an ONNX, TFLite or Arm NN model");
   // Opsets came with the third IR version.
   if (model.ir_version < 3) model.opsets.try_emplace("", 1);
   require(!model.opsets.empty(), "the file names no opset, so it may be cut off (truncated)");

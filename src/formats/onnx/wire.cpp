@@ -33,14 +33,15 @@ bool Fields::next() {
   } catch (const protozero::end_of_buffer_exception&) {
     invalid("the file is cut off (truncated) or damaged: a field runs past the end");
   } catch (const protozero::exception&) {
-    invalid("the file is damaged, or is not an ONNX or TFLite model: it is not valid protobuf");
+    invalid("the file is damaged, or is not an ONNX, TFLite or Arm NN model: it is not valid protobuf");
   }
 }
 
 void Fields::expect(bool fits) const {
-  require(fits,
-          "the file is damaged, or is not an ONNX or TFLite model: protobuf field {} has the wrong type",
-          tag_);
+  require(
+      fits,
+      "the file is damaged, or is not an ONNX, TFLite or Arm NN model: protobuf field {} has the wrong type",
+      tag_);
 }
 
 int64_t Fields::integer() const {
