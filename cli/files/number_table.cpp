@@ -162,15 +162,30 @@ Tensor parse_cells(const std::vector<Row>& rows, const Shape& shape, bool may_ha
   return integers.size() == reals.size() ? tensor_of(integers, shape) : tensor_of(reals, shape);
 }
 
+// Nothing unless the lines hold just that many numbers.
+std::optional<Tensor> plain_list(const std::vector<Line>& lines, int64_t count) {
+  const auto has_semicolon = [](const Line& line) { return line.text.find(';') != kNowhere; };
+  const std::string_view separators = std::ranges::any_of(lines, has_semicolon) ? " \t;" : " \t,";
+  std::vector<Row> rows;
+  rows.reserve(lines.size());
+  for (const Line& line : lines) rows.push_back({line.number, cells_of(line.text, separators)});
+  const auto is_numeric = [](const Row& row) { return std::ranges::all_of(row.cells, is_number); };
+  if (count_cells(rows) != count || !std::ranges::all_of(rows, is_numeric)) return std::nullopt;
+  check_decimal_marks(rows, separators);
+  return parse_cells(rows, {count}, false);
+}
+
 }  // namespace
 
-NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows) {
+NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows,
+                              std::optional<int64_t> count) {
   std::string text = number_text(content);
   // Lists as Python and JSON write them become a row each.
   const bool has_lists = text.find('[') == text.find_first_not_of(" \t\n") && !text.empty();
   if (has_lists)
     text = replace_all(replace_all(replace_all(replace_all(text, "\n", " "), "]", "\n"), "[", " "), ",", " ");
   const std::vector<Line> lines = lines_of(text, skip_rows.value_or(0));
+  if (const auto list = count ? plain_list(lines, *count) : std::nullopt) return {*list};
 
   std::vector<Row> rows;
   std::string_view separator = kBlanks;
@@ -204,18 +219,6 @@ NumberTable read_number_table(std::string_view content, std::optional<int> skip_
                                   counted(std::ssize(odd->cells), "number"), rows[0].line, columns);
   if (separator != kBlanks || has_lists) refuse("{}", table.unequal_lines);
   return table;
-}
-
-Tensor read_number_list(std::string_view content) {
-  const std::string text = number_text(content);
-  const std::vector<Line> lines = lines_of(text, 0);
-  const auto has_semicolon = [](const Line& line) { return line.text.find(';') != kNowhere; };
-  const std::string_view separators = std::ranges::any_of(lines, has_semicolon) ? " \t;" : " \t,";
-  std::vector<Row> rows;
-  rows.reserve(lines.size());
-  for (const Line& line : lines) rows.push_back({line.number, cells_of(line.text, separators)});
-  check_decimal_marks(rows, separators);
-  return parse_cells(rows, {count_cells(rows)}, false);
 }
 
 }  // namespace marquet::cli

@@ -17,10 +17,9 @@ struct NumberTable {
 };
 
 // Numbers with commas, semicolons, tabs, bars or spaces between them. Titles and headers are passed over,
-// unless `skip_rows` says how many lines to skip.
-NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows);
-
-// The same numbers where their order is all that counts: lines may be of any length, and there is no header.
-Tensor read_number_list(std::string_view content);
+// unless `skip_rows` says how many lines to skip. A file of just `count` numbers is a list, with one axis:
+// its lines may be of any length, and may mix spaces with another separator.
+NumberTable read_number_table(std::string_view content, std::optional<int> skip_rows,
+                              std::optional<int64_t> count = std::nullopt);
 
 }  // namespace marquet::cli

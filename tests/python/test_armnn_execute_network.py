@@ -9,7 +9,7 @@ from pathlib import Path
 import marquet
 import numpy as np
 import pytest
-from command_line import CommandLine
+from command_line import CommandLine, npy
 from small_models import ADD_ONE
 from table_models import GREETING, VECTORIZED, ZIPPED
 
@@ -90,6 +90,34 @@ def test_number_files(execute, text):
     assert printed(execute(*RUN, "-d", "a.txt,b.txt"))[0] == ("sum", [11, 22.5])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2,3,4\n5,6",
+        "1 2,3\n4\n5\n6",
+        "Exported at 12:30\n\nleft,middle,right\n1,2,3\n4,5,6\n",
+        ",p,q,r\n0,1,2,3\n1,4,5,6\n",
+        "1|2|3\n4|5|6",
+        "[[1, 2, 3], [4, 5, 6]]",
+        npy(np.asfortranarray(np.arange(1, 7).reshape(2, 3))),
+    ],
+)
+def test_lists_tables_and_arrays(execute, text):
+    execute.model(ADD_ONE)
+    execute.write("x", text)
+    execute(*RUN, "-s", "2,3", "-d", "x", "-w", "y.npy")
+    expected = np.float32([[2, 3, 4], [5, 6, 7]])
+    np.testing.assert_array_equal(np.load(execute.folder / "y.npy"), expected, strict=True)
+
+
+def test_a_first_line_that_counts_from_zero(execute):
+    execute.model(ADD_ONE)
+    execute.write("x.txt", "0,1,2\n3,4,5\n")
+    assert printed(execute(*RUN, "-s", "2,3", "-d", "x.txt")) == [("y", [1, 2, 3, 4, 5, 6])]
+    assert "give --skip-rows 1" in execute.error(*RUN, "-s", "1,3", "-d", "x.txt")
+    assert printed(execute(*RUN, "-s", "1,3", "-d", "x.txt", "--skip-rows", 1)) == [("y", [4, 5, 6])]
+
+
 def test_open_shapes_are_given(execute):
     execute.model(ADD_ONE)
     execute.write("x.txt", "1 2 3 4 5 6")
@@ -142,6 +170,16 @@ def test_backends_and_profile(execute, program):
     assert "nowhere can't be read" in execute(*run, "-b", "nowhere").stdout
 
 
+def test_network_details(execute):
+    def profile(*flags):
+        text = execute(*RUN, "-e", *flags).stdout
+        return json.loads(text[text.index("{") :])["ArmNN"]
+
+    assert list(profile("--output-network-details")) == ["layer_details", "inference_measurements_#1"]
+    assert profile("--output-network-details-only").keys() == {"layer_details"}
+    assert "adder" in json.dumps(profile("--output-network-details-only"))
+
+
 def test_armnn_backend_binaries_are_passed_over(execute):
     binary = next(Path("/usr/lib").glob("*/armnn*/Arm_CpuRef_backend.so"), None)
     if binary is None:
@@ -154,7 +192,10 @@ def test_armnn_backend_binaries_are_passed_over(execute):
 def test_gpuacc_is_the_opencl_plugin(execute):
     if not any(backend.name == "opencl" and backend.available for backend in marquet.backends()):
         pytest.skip("the opencl plugin is not available")
-    finished = execute("-m", "model.onnx", "-c", "GpuAcc", "-d", "a.txt,b.txt", "-e")
+    cached = ["--save-cached-network", "--cached-network-filepath", "cached.bin"]
+    finished = execute("-m", "model.onnx", "-c", "GpuAcc", "-d", "a.txt,b.txt", "-e", *cached)
+    assert "cached.bin.marquet" in (execute.folder / "cached.bin").read_text()
+    assert list(execute.folder.glob("cached.bin.marquet/*.marquet-cache"))
     assert printed(finished) == [("sum", [11, 22.5]), ("gap", [-9, -18.5])]
     assert profiled_backends(finished) == {"Add": "opencl", "Sub": "opencl"}
 
@@ -209,7 +250,10 @@ def test_no_flag_is_dropped_in_silence(execute):
         (["--colour"], "--colour"),
         (["-I", "many"], '--iterations: "many" is not a number'),
         (["-I", "2", "stray"], '"stray" belongs to no flag'),
-        (["-T", "delegate"], "can only be parser"),
+        (["-T", "delegate"], "examples/run_with_delegate.py"),
+        (["-T", "tflite"], "examples/run_with_delegate.py"),
+        (["--compare-with-tflite"], "examples/run_with_delegate.py"),
+        (["--save-cached-network"], "needs --cached-network-filepath"),
         (["-m", "model.armnn"], "doesn't read .armnn files"),
         (["-m", "missing.tflite"], "missing.tflite"),
         (["-i", "a,a"], "every input once"),

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <stdexcept>
 
 namespace marquet::execute_network {
 namespace {
@@ -25,8 +24,6 @@ struct Flag {
 
 constexpr const char* kNoTuning = "Marquet reads no tuning files, and the opencl plugin keeps its own cache";
 constexpr const char* kNoExternalProfiling = "there is no external profiling; use -e";
-constexpr const char* kNoDetails = "see `marquet explain`";
-constexpr const char* kNoTfLite = "neither TensorFlow Lite nor its delegate is part of Marquet";
 constexpr const char* kInTurn = "inferences run one after another; see --number-of-threads";
 constexpr const char* kInPlace = "buffers are always reused, and used in place where they can be";
 constexpr const char* kFromModel = "the model says what it is";
@@ -40,8 +37,9 @@ constexpr Flag kFlags[] = {
     {'o', "output-name", kList, kUsed, "the outputs to show, in order"},
     {'s', "input-tensor-shape", kValue, kUsed, "the inputs' shapes, such as 1,3,8,8:1,4"},
     {'d', "input-tensor-data", kList, kUsed,
-     "text files of numbers: one per input, or sets that iterations take in turn"},
-    {'w', "write-outputs-to-file", kList, kUsed, "a file per output, or per output and iteration"},
+     "tables of numbers or .npy files: one per input, or sets that iterations take in turn"},
+    {'w', "write-outputs-to-file", kList, kUsed,
+     "a text or .npy file per output, or per output and iteration"},
     {'I', "iterations", kValue, kUsed, "how many inferences to run"},
     {'q', "quantize-input", kSwitch, kUsed, "the files hold real numbers for quantised inputs"},
     {'l', "dequantize-output", kSwitch, kUsed, "show quantised outputs as real numbers"},
@@ -56,6 +54,12 @@ constexpr Flag kFlags[] = {
     {'r', "threshold-time", kValue, kUsed, "fail if an inference takes more milliseconds than this"},
     {'C', "compare-output", kList, kUsed, "print the error against files that -w wrote"},
     {'B', "compare-output-with-backend", kList, kUsed, "print the error against other backends"},
+    {0, "cached-network-filepath", kValue, kUsed,
+     "keep what GpuAcc compiles in the folder of this name and .marquet"},
+    {0, "save-cached-network", kSwitch, kUsed, "also write that file, if it is empty or missing"},
+    {0, "output-network-details", kSwitch, kUsed, "add the plan to the profiler's JSON"},
+    {0, "output-network-details-only", kSwitch, kUsed, "print the plan without the events"},
+    {0, "skip-rows", kValue, kUsed, "how many lines of each text file to pass over, in place of its titles"},
     {'x', "subgraph-number", kValue, kUsed, "only 0"},
     {'T', "tflite-executor", kValue, kUsed, "only parser"},
     {'f', "model-format", kValue, kIdle, kFromModel},
@@ -68,8 +72,6 @@ constexpr Flag kFlags[] = {
     {'P', "thread-pool-size", kValue, kIdle, kInTurn},
     {'R', "reuse-buffers", kSwitch, kIdle, kInPlace},
     {0, "import-inputs-if-aligned", kSwitch, kIdle, kInPlace},
-    {0, "save-cached-network", kSwitch, kIdle, kNoTuning},
-    {0, "cached-network-filepath", kValue, kIdle, kNoTuning},
     {0, "tuning-level", kValue, kIdle, kNoTuning},
     {0, "tuning-path", kValue, kIdle, kNoTuning},
     {0, "MLGOTuningFilePath", kValue, kIdle, kNoTuning},
@@ -80,12 +82,10 @@ constexpr Flag kFlags[] = {
     {'k', "incoming-capture-file", kValue, kIdle, kNoExternalProfiling},
     {0, "timeline-profiling", kSwitch, kIdle, kNoExternalProfiling},
     {'u', "counter-capture-period", kValue, kIdle, kNoExternalProfiling},
-    {0, "output-network-details", kSwitch, kIdle, kNoDetails},
-    {0, "output-network-details-only", kSwitch, kIdle, kNoDetails},
     {'F', "print-intermediate-layers-to-file", kSwitch, kRefused,
      "use -p, or `marquet run` with a tensor's name"},
-    {'A', "compare-with-tflite", kSwitch, kRefused, kNoTfLite},
-    {'D', "armnn-tflite-delegate", kSwitch, kRefused, kNoTfLite},
+    {'A', "compare-with-tflite", kSwitch, kRefused, kDelegateScript},
+    {'D', "armnn-tflite-delegate", kSwitch, kRefused, kDelegateScript},
     {0, "serialize-to-armnn", kSwitch, kRefused, "Marquet doesn't write .armnn files"},
     {'t', "test-cases", kValue, kRefused, "run the program once for each case"},
 };

@@ -2,10 +2,18 @@
 #pragma once
 
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "text/format.hpp"
+
 namespace marquet::execute_network {
+
+template <class... Args>
+void require(bool holds, Format<Args...> format, const Args&... args) {
+  if (!holds) throw std::runtime_error(formatted(format, args...));
+}
 
 // The flags that were given, by their long names. Mistakes throw std::runtime_error.
 class Flags {
@@ -23,6 +31,10 @@ class Flags {
  private:
   std::map<std::string, std::string> values_;
 };
+
+inline constexpr const char* kDelegateScript =
+    "this program has no TensorFlow Lite in it; examples/run_with_delegate.py runs the delegate, and with "
+    "--compare-with-tflite TensorFlow Lite alone too";
 
 void print_usage();
 

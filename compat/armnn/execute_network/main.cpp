@@ -1,4 +1,4 @@
-// ExecuteNetwork: runs a model on text files of numbers, for scripts that were written for Arm NN's.
+// ExecuteNetwork: runs a model on files of numbers, for scripts that were written for Arm NN's.
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -9,99 +9,19 @@
 #include "armnn/utility/Timer.hpp"
 #include "armnnOnnxParser/IOnnxParser.hpp"
 #include "armnnTfLiteParser/ITfLiteParser.hpp"
+#include "data_files.hpp"
 #include "files/destinations.hpp"
 #include "files/disk.hpp"
-#include "files/number_table.hpp"
 #include "flags.hpp"
 #include "marquet/marquet.hpp"
-#include "tensors.hpp"
-#include "text/format.hpp"
 
 namespace marquet::execute_network {
 namespace {
 
-using cli::is_real;
-using cli::numbers_of;
-
 using Names = std::vector<std::string>;
-using Numbers = std::vector<double>;
 using Tensors = std::vector<Tensor>;
 
-template <class... Args>
-void require(bool holds, Format<Args...> format, const Args&... args) {
-  if (!holds) throw std::runtime_error(formatted(format, args...));
-}
-
 Options plain_options() { return {.backends = {"reference"}, .threads = 1}; }
-
-Tensor tensor_of(const Numbers& numbers, DType dtype) {
-  return cli::cast(cli::tensor_of(numbers, {std::ssize(numbers)}), dtype);
-}
-
-struct Port {
-  // The place in the scales of an element's quantisation.
-  size_t channel(size_t element) const {
-    if (!info.HasMultipleQuantizationScales()) return 0;
-    const unsigned int axis = info.GetQuantizationDim().value();
-    for (unsigned int inner = axis + 1; inner < info.GetNumDimensions(); ++inner)
-      element /= info.GetShape()[inner];
-    return element % info.GetShape()[axis];
-  }
-
-  std::string name;
-  DType dtype;
-  armnn::LayerBindingId id = 0;
-  armnn::TensorInfo info{};
-};
-
-// A file that -w wrote has the tensor's name and a colon in front, and may serve as an input too.
-Numbers read_numbers(const std::string& path, const Port& port) {
-  const std::string content = cli::read_file(path);
-  Numbers numbers;
-  cli::about(path, [&] {
-    const std::string text = cli::decode_text(content);
-    numbers = numbers_of(cli::read_number_list(text.substr(text.rfind(':') + 1)));
-  });
-  require(numbers.size() == port.info.GetNumElements(), "{} has {} numbers, but \"{}\" has {}", path,
-          numbers.size(), port.name, port.info.GetNumElements());
-  return numbers;
-}
-
-Tensor read_input(const std::string& path, const Port& port, bool quantize) {
-  Numbers numbers = read_numbers(path, port);
-  if (quantize && port.info.IsQuantized()) {
-    const std::vector<float> scales = port.info.GetQuantizationScales();
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      numbers[i] = std::round(static_cast<float>(numbers[i]) / scales[port.channel(i)]);
-      numbers[i] += port.info.GetQuantizationOffset();
-    }
-    return tensor_of(numbers, port.dtype);
-  }
-  Tensor tensor = tensor_of(numbers, port.dtype);
-  require(is_real(port.dtype) || numbers_of(tensor) == numbers,
-          "{} has numbers that are not {}, as \"{}\" needs{}", path, dtype_name(port.dtype), port.name,
-          port.info.IsQuantized() ? "; -q quantises them" : "");
-  return tensor;
-}
-
-Tensor dequantized(const Tensor& tensor, const Port& port) {
-  const std::vector<float> scales = port.info.GetQuantizationScales();
-  Numbers numbers = numbers_of(tensor);
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    numbers[i] = (numbers[i] - port.info.GetQuantizationOffset()) * scales[port.channel(i)];
-  }
-  return tensor_of(numbers, DType::kFloat32);
-}
-
-// Files get all the digits, so that they can be compared.
-std::string text_of(const Port& port, const Tensor& tensor, bool exact) {
-  std::ostringstream text;
-  text.precision(!is_real(tensor.dtype()) ? 0 : exact ? 9 : 6);
-  if (!exact || !is_real(tensor.dtype())) text << std::fixed;
-  text << port.name << ": ";
-  for (const double value : numbers_of(tensor)) text << value << ' ';
-  return text.str() + "\n";
-}
 
 void print_error(const Tensor& ours, const Tensor& theirs) {
   double sum = 0;
@@ -214,6 +134,11 @@ class Runner {
     options.AddModelOption({"CpuAcc",
                             {{"FastMathEnabled", asks("enable-fast-math")},
                              {"NumberOfThreads", flags.count("number-of-threads", 0)}}});
+    if (main) {
+      options.AddModelOption({"GpuAcc",
+                              {{"SaveCachedNetwork", flags.has("save-cached-network")},
+                               {"CachedNetworkFilePath", flags.text("cached-network-filepath")}}});
+    }
     const Names backends = flags.list(main ? "compute" : "compare-output-with-backend");
     auto optimized = armnn::Optimize(*source.network, {backends.begin(), backends.end()},
                                      runtime.GetDeviceSpec(), options);
@@ -225,6 +150,9 @@ class Runner {
     require(runtime.LoadNetwork(id_, std::move(optimized)) == armnn::Status::Success,
             "the network can't be loaded");
     profiler().EnableProfiling(asks("event-based-profiling"));
+    using enum armnn::ProfilingDetailsMethod;
+    if (asks("output-network-details")) profiler().EnableNetworkDetailsToStdOut(DetailsWithEvents);
+    if (asks("output-network-details-only")) profiler().EnableNetworkDetailsToStdOut(DetailsOnly);
     for (const Port& port : source.outputs) {
       const Tensor& buffer = buffers_[port.id] = Tensor(port.dtype, {port.info.GetNumElements()});
       outputs_.emplace_back(port.id, armnn::Tensor(port.info, buffer.address()));
@@ -272,8 +200,7 @@ std::vector<Tensors> input_sets(const std::vector<Port>& ports, const Flags& fla
           "--input-tensor-data needs a file for each of the {} inputs", ports.size());
   std::vector<Tensors> sets(files.size() / ports.size());
   for (size_t i = 0; i < files.size(); ++i) {
-    sets[i / ports.size()].push_back(
-        read_input(files[i], ports[i % ports.size()], flags.has("quantize-input")));
+    sets[i / ports.size()].push_back(read_input(files[i], ports[i % ports.size()], flags));
   }
   return sets;
 }
@@ -317,9 +244,10 @@ void check_destinations(const Flags& flags, Names sources) {
 
 void execute(const Flags& flags) {
   require(flags.has("model-path") && flags.has("compute"), "--model-path and --compute are needed");
-  require(
-      !flags.has("tflite-executor") || flags.text("tflite-executor") == "parser",
-      "--tflite-executor can only be parser: neither TensorFlow Lite nor its delegate is part of Marquet");
+  require(!flags.has("tflite-executor") || flags.text("tflite-executor") == "parser",
+          "--tflite-executor can only be parser: {}", kDelegateScript);
+  require(!flags.has("save-cached-network") || !flags.text("cached-network-filepath").empty(),
+          "--save-cached-network needs --cached-network-filepath");
   const unsigned int iterations = flags.count("iterations", 1);
   require(iterations > 0, "--iterations must be at least 1");
   const double threshold = flags.number("threshold-time");
@@ -351,17 +279,18 @@ void execute(const Flags& flags) {
     if (other) other->run(sets[iteration % sets.size()]);
     for (const Port& port : source.shown) {
       const Tensor result = runner.result(port);
-      if (!flags.has("do-not-print-output")) std::cout << text_of(port, result, false);
+      if (!flags.has("do-not-print-output")) print_output(port, result);
       if (const std::string path = expected.next(); !path.empty()) {
-        print_error(result, tensor_of(read_numbers(path, port), result.dtype()));
+        print_error(result, tensor_of(read_numbers(path, port, flags), result.dtype()));
       }
-      if (const std::string path = written.next(); !path.empty())
-        cli::write_file(path, {text_of(port, result, true)});
+      if (const std::string path = written.next(); !path.empty()) write_output(path, port, result);
       if (other) print_error(result, other->result(port));
     }
     print_time("Inference", milliseconds);
   }
-  if (flags.has("event-based-profiling")) runner.profiler().Print(std::cout);
+  if (flags.has("event-based-profiling") || flags.has("output-network-details") ||
+      flags.has("output-network-details-only"))
+    runner.profiler().Print(std::cout);
   require(threshold <= 0 || slowest <= threshold, "an inference took longer than --threshold-time");
 }
 
