@@ -20,10 +20,22 @@ set_target_properties(card PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY card C_
 target_include_directories(card PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
 find_package(GTest REQUIRED)
-add_executable(armnn_api_test api_test.cpp)
+add_executable(armnn_api_test api_test.cpp runtime_test.cpp)
 target_compile_options(armnn_api_test PRIVATE -O0)
 target_compile_definitions(armnn_api_test PRIVATE PLUGIN_FOLDER="$<TARGET_FILE_DIR:marquet_sample>"
   CARD_FOLDER="$<TARGET_FILE_DIR:card>")
 target_link_libraries(armnn_api_test PRIVATE marquet::armnn marquet_options GTest::gtest_main ${CMAKE_DL_LIBS})
 add_dependencies(armnn_api_test marquet_sample card)
 add_test(NAME armnn_api_test COMMAND armnn_api_test --gtest_brief=1)
+
+# Each prints what the runtime and the utilities answer: tests/python/test_armnn_runtime.py compares them.
+function(add_answers target)
+  add_executable(${target} answers.cpp)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 14 CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
+  target_compile_options(${target} PRIVATE -O0 -Wall -Wextra $<$<BOOL:${MARQUET_WERROR}>:-Werror>)
+  target_link_libraries(${target} PRIVATE ${ARGN})
+endfunction()
+add_answers(armnn_answers marquet::armnn)
+if(MARQUET_REAL_ARMNN)
+  add_answers(armnn_answers_real ${MARQUET_REAL_ARMNN})
+endif()

@@ -1,9 +1,10 @@
 # The fuzz targets have two drivers: libFuzzer in the fuzz preset, and otherwise one that needs no instrumentation.
 add_library(marquet_fuzzing OBJECT mutate.cpp trial.cpp)
 target_link_libraries(marquet_fuzzing PUBLIC marquet_readers)
-add_executable(marquet_fuzz targets.cpp)
+add_executable(marquet_fuzz targets.cpp ${PROJECT_SOURCE_DIR}/compat/armnn/src/onnx_text.cpp)
 target_link_libraries(marquet_fuzz PRIVATE marquet_fuzzing marquet_readers marquet_z)
-target_include_directories(marquet_fuzz PRIVATE ${PROJECT_BINARY_DIR}/headers/plugin_host)
+target_include_directories(marquet_fuzz PRIVATE ${PROJECT_BINARY_DIR}/headers/plugin_host
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/compat/armnn/include)
 
 if(MARQUET_FUZZ)
   target_compile_options(marquet_fuzzing PRIVATE -fno-sanitize=all)

@@ -10,7 +10,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "armnn/Numpy.hpp"
 #include "backends/plugin_host/cache_entry.hpp"
+#include "compat/armnn/src/onnx_text.hpp"
 #include "files/labels.hpp"
 #include "files/named_table.hpp"
 #include "files/number_table.hpp"
@@ -83,9 +85,21 @@ void read_npz(std::string_view content) {
   for (size_t index = 0; index < archive.names().size(); ++index) archive.read(index);
 }
 
+// The Arm NN layer's reader, which is in a header.
+void read_npy_header(std::string_view content) try {
+  std::istringstream file{std::string(content)};
+  armnnNumpy::HeaderInfo info;
+  armnnNumpy::Header header;
+  armnnNumpy::CreateHeaderInfo(file, info);
+  armnnNumpy::CreateHeader(file, info, header);
+} catch (const armnn::Exception& error) {
+  throw InvalidInput(error.what());
+}
+
 void read_table(std::string_view content) {
   Random random = choices_for(content);
-  cli::read_number_table(content, random.below(4) == 0 ? std::optional<int>(random.below(3)) : std::nullopt);
+  cli::read_number_table(content, random.below(4) == 0 ? std::optional<int>(random.below(3)) : std::nullopt,
+                         random.below(2) == 0 ? std::optional<int64_t>(4) : std::nullopt);
 }
 
 void read_columns(std::string_view content) {
@@ -170,6 +184,8 @@ constexpr Target kTargets[] = {
     {"bundle", load_bundle, Format::kBytes},
     {"decoder", load_and_decode, Format::kProtobuf},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},
+    {"npy_header", read_npy_header, Format::kBytes},
+    {"onnx_text", [](std::string_view content) { armnn::detail::onnx_from_text(content); }, Format::kBytes},
     {"npz", read_npz, Format::kBytes},
     {"pb", [](std::string_view content) { cli::read_onnx_tensor(content); }, Format::kProtobuf},
     {"table", read_table, Format::kBytes},

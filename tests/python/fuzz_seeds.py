@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import string_models
 from command_line import saved
+from google.protobuf import text_format
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from picture_files import bmp, exif, png, without_huffman_tables
@@ -64,6 +65,13 @@ def onnx_seeds():
     for seed in range(200):
         network = random_network(seed)
         yield type(network)(seed, network.layers[:3]).model().SerializeToString()
+
+
+def onnx_text_seeds():
+    for _, model, _ in string_models.all_models(open_sizes=True):
+        yield text_format.MessageToBytes(model, as_one_line=True, use_short_repeated_primitives=True)
+    for seed in range(20):
+        yield text_format.MessageToBytes(random_network(seed).model())
 
 
 def without_weights(model):
@@ -164,6 +172,8 @@ SEEDS = {
     "bundle": bundle_seeds,
     "decoder": decoder_seeds,
     "npy": lambda: [saved(np.save, array) for array in [*arrays(), *TEXT_ARRAYS]],
+    "npy_header": lambda: [saved(np.save, array) for array in arrays()],
+    "onnx_text": onnx_text_seeds,
     "npz": lambda: [saved(save, x=a, y=a) for a in arrays() for save in (np.savez, np.savez_compressed)],
     "pb": tensor_proto_seeds,
     "cache": lambda: [b"Marquet's cache entry, format 1\n" + b"0" * size for size in range(0, 200, 8)],
