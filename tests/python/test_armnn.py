@@ -1,4 +1,4 @@
-"""tests/armnn/application.cpp, built against Marquet and against Arm NN 20.08, gives the same results."""
+"""tests/armnn/application, built against Marquet and against Arm NN 20.08, gives the same results."""
 
 import functools
 import json
