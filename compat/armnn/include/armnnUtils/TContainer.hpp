@@ -17,8 +17,8 @@
 
 namespace armnnUtils {
 
-using TContainer = MARQUET_ARMNN_VARIANT<std::vector<float>, std::vector<int>, std::vector<uint8_t>,
-                                         std::vector<int8_t>, std::vector<int64_t>>;
+using TContainer =
+    MARQUET_ARMNN_VARIANT<std::vector<float>, std::vector<int>, std::vector<uint8_t>, std::vector<int8_t>>;
 
 }  // namespace armnnUtils
 
