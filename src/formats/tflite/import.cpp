@@ -139,13 +139,20 @@ void close_states(Scope& scope) {
 }
 
 }  // namespace
-}  // namespace tflite
 
-ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options) {
-  using namespace tflite;
+std::vector<SubgraphPorts> subgraph_ports(std::span<const std::byte> file) {
+  Flatbuffer flatbuffer(file);
+  std::vector<SubgraphPorts> ports;
+  for (const Table& subgraph : flatbuffer.root()[schema::model::kSubgraphs])
+    ports.emplace_back(subgraph[schema::subgraph::kInputs], subgraph[schema::subgraph::kOutputs]);
+  return ports;
+}
+
+ImportedModel import_part(const FileBytes& file, const ImportOptions& options, ExternalBuffers external,
+                          std::vector<Verdict>* survey) {
   ImportedModel model;
   model.format = "TFLite";
-  Import import{{file, options.limits}, options};
+  Import import{.file{file, options.limits, external}, .options = options, .survey = survey};
   model.metadata = import.file.metadata();
   const std::vector<Signature> signatures = import.file.signatures();
   Signature signature = choose_signature(import.file, signatures, options.signature, model);
@@ -177,6 +184,12 @@ ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options)
     model.unsupported.push_back(formatted("{} (at {})", reason, quoted_list(names)));
   }
   return model;
+}
+
+}  // namespace tflite
+
+ImportedModel import_tflite(const FileBytes& file, const ImportOptions& options) {
+  return tflite::import_part(file, options, {}, nullptr);
 }
 
 }  // namespace marquet

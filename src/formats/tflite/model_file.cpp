@@ -109,9 +109,10 @@ Table FileOperator::options(int number) const {
                                : table.member(schema::operation::kMoreOptions, number - kSecondUnion);
 }
 
-ModelFile::ModelFile(const FileBytes& file, const Limits& limits)
+ModelFile::ModelFile(const FileBytes& file, const Limits& limits, ExternalBuffers external)
     : file_(file),
       limits_(limits),
+      external_(external),
       flatbuffer_(file.bytes),
       root_(flatbuffer_.root()),
       codes_(root_[schema::model::kOperatorCodes]),
@@ -155,7 +156,7 @@ FileTensor ModelFile::read_tensor(const Table& table, int64_t index) const {
     const DType dtype =
         number >= 0 && number < std::ssize(kElementTypes) ? kElementTypes[number] : kUndefined;
     if (dtype == kUndefined) tensor.refusal = formatted("holds {}", foreign_type_name(number));
-    if (table[fields::kExternalBuffer] != 0) tensor.refusal = "keeps its data in another file";
+    if (table[fields::kExternalBuffer] > external_.size()) tensor.refusal = "keeps its data in another file";
 
     tensor.type = TensorType(dtype, tensor.shape);
     const Shape signature = table.integers(fields::kShapeSignature);
@@ -354,6 +355,14 @@ ConstantPtr ModelFile::read_constant(const FileTensor& tensor) {
     return std::make_shared<const Constant>(std::move(dense));
   }
   if (count == 0) return std::make_shared<const Constant>(allocate(dtype, tensor.shape));
+  if (const uint32_t number = tensor.table[schema::tensor::kExternalBuffer]; number != 0) {
+    require(number <= external_.size(), "its data is in another file");
+    const auto& bytes = external_[number - 1];
+    require(dtype != kString && dtype != kBool && bytes->size() == stored_size(dtype, tensor.shape),
+            "its {} bytes are not {} {}", bytes->size(), dtype, tensor.shape);
+    return std::make_shared<const Constant>(
+        dtype, tensor.shape, dtype_bits(dtype) < 8 ? Encoding::kPacked : Encoding::kPlain, bytes);
+  }
   if (stored.empty()) return nullptr;
   if (dtype == kString) {
     const std::vector<std::string_view> texts = strings_in(stored);

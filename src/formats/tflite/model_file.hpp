@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/import.hpp"
+#include "formats/tflite/parts.hpp"
 #include "formats/tflite/schema.hpp"
 
 namespace marquet::tflite {
@@ -61,7 +62,7 @@ struct Signature {
 
 class ModelFile {
  public:
-  ModelFile(const FileBytes& file, const Limits& limits);
+  ModelFile(const FileBytes& file, const Limits& limits, ExternalBuffers external);
   ModelFile(const ModelFile&) = delete;
   ModelFile& operator=(const ModelFile&) = delete;
 
@@ -91,6 +92,7 @@ class ModelFile {
 
   const FileBytes& file_;
   Limits limits_;
+  ExternalBuffers external_;
   Flatbuffer flatbuffer_;
   Table root_;
   std::vector<Table> codes_;

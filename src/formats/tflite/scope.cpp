@@ -31,11 +31,24 @@ std::vector<Binding> Scope::run(const std::vector<Binding>& arguments) {
       bound.value = frame.relabel(bound.value, tensor(subgraph.inputs[i]).type);
   }
   const std::string caller = frame.builder.source();
-  for (const FileOperator& op : subgraph.operators) translate(op);
+  for (const FileOperator& op : subgraph.operators) {
+    if (import.survey != nullptr && depth == 0) {
+      survey(op);
+    } else {
+      translate(op);
+    }
+  }
   frame.builder.set_source(caller);
   std::vector<Binding> results;
   for (const int64_t output : subgraph.outputs) results.push_back(read(output));
   return results;
+}
+
+void Scope::survey(const FileOperator& op) {
+  import.refusals.clear();
+  translate(op);
+  import.survey->push_back({operator_name(op), import.refusals.empty() ? "" : import.refusals.begin()->first,
+                            frame.builder.graph().nodes.size()});
 }
 
 void Scope::translate(const FileOperator& op) {
@@ -47,6 +60,9 @@ void Scope::translate(const FileOperator& op) {
     frame.builder.set_source(name);
     if (known != nullptr) check_version(op, *known);
     Call call(*this, op, known);
+    // In a surveyed part, a missing table means that the options are unknown, not that they are the defaults.
+    if (import.survey != nullptr && known != nullptr && known->options != 0 && !call.options)
+      unsupported("its options can't be carried over");
     (known != nullptr ? known->translate : translate_foreign)(call);
     call.require_outputs(call.outputs_set());
     return;
@@ -54,7 +70,10 @@ void Scope::translate(const FileOperator& op) {
     import.refusals[formatted("{}: {}", kind, error.what())].insert(name);
   } catch (const InvalidModel& error) {
     // After a refusal the types are guesses, and so are the faults that follow from them.
-    if (import.refusals.empty()) invalid("{} {}: {}", kind, Quoted{name}, error.what());
+    if (import.refusals.empty()) {
+      if (import.survey == nullptr) invalid("{} {}: {}", kind, Quoted{name}, error.what());
+      import.refusals[formatted("{}: {}", kind, error.what())].insert(name);
+    }
   }
   // Stand-ins let the search for refusals go on.
   for (const int64_t output : op.outputs) {
@@ -83,7 +102,8 @@ Binding Scope::read(int64_t index) {
 }
 
 void Scope::write(int64_t index, Binding binding) {
-  if (subgraph.tensors[index].variable && binding.value != kNone) {
+  // A variable tensor that is among the subgraph's inputs is the caller's to keep.
+  if (subgraph.tensors[index].variable && binding.value != kNone && bindings_[index].value == kNone) {
     const std::string name = variable_name(subgraph, index);
     variable(name, tensor(index));
     frame.variables[name] = binding.value;

@@ -29,6 +29,8 @@ struct Import {
   int64_t expanded = 0;                   // Operators of called subgraphs, counted at each call.
   std::map<std::string, Table> tables{};  // The hash tables that have been filled.
   std::map<const FileOperator*, int64_t> random_copies{};  // How often each random operator was translated.
+  // If set, it gets an entry for each operator of the outermost subgraph, and no operator's fault is thrown.
+  std::vector<Verdict>* survey = nullptr;
 };
 
 // A graph being built: the model's own, a control-flow body, or the one that CALL_ONCE runs.
@@ -84,6 +86,7 @@ class Scope {
 
  private:
   void translate(const FileOperator& op);
+  void survey(const FileOperator& op);
 
   std::vector<Binding> bindings_;
 };
