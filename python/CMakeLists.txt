@@ -32,6 +32,10 @@ foreach(module IN LISTS modules)
   get_filename_component(name ${module} NAME)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
+# In a wheel, the libraries are inside the package.
+file(MAKE_DIRECTORY ${package}/lib)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/libmarquet_delegate.so ${package}/lib/libmarquet_delegate.so SYMBOLIC)
+add_dependencies(marquet_python marquet_delegate)
 
 if(SKBUILD)
   set_target_properties(marquet_python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -8,6 +8,7 @@ from . import _core
 from ._buffer import Buffer
 from ._builder import Builder, Quantization, Symbol
 from ._decoder import Decoder
+from ._delegate import delegate_path
 from ._errors import BackendError, Cancelled, Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
 from ._model import BackendInfo, Context, Model, backends, load
 from ._subgraph import Node, Subgraph
@@ -35,6 +36,7 @@ __all__ = [
     "TensorInfo",
     "Unsupported",
     "backends",
+    "delegate_path",
     "from_descriptor",
     "load",
 ]

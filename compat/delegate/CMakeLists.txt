@@ -1,0 +1,31 @@
+# The external delegate for TFLite's interpreter. Programs load it by its path, so nothing links it.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../common/*.cpp)
+add_library(marquet_delegate MODULE ${sources})
+set(libraries marquet marquet_options marquet_formatting marquet_flatbuffers marquet_formats_headers)
+target_link_libraries(marquet_delegate PRIVATE ${libraries})
+# Nothing here is hot enough to repay the time that optimising it takes.
+target_compile_options(marquet_delegate PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+
+# An interpreter calls into the library until it is destroyed, which may be after the program has closed it.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(marquet_delegate PRIVATE -Wl,--version-script=${exports} -Wl,-z,nodelete)
+set_target_properties(marquet_delegate PROPERTIES LINK_DEPENDS ${exports} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+set_target_properties(marquet_delegate PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS marquet_delegate LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
+
+# Arm NN's name for it has a folder of its own, so that Arm NN can stay installed. $ORIGIN is the folder of the
+# name that was loaded, even if that is a link.
+if(NOT SKBUILD)
+  set_property(TARGET marquet_delegate APPEND PROPERTY INSTALL_RPATH "$ORIGIN/..")
+  set(link ${PROJECT_BINARY_DIR}/lib/marquet-armnn/libarmnnDelegate.so)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/marquet-armnn)
+  file(CREATE_LINK ../libmarquet_delegate.so ${link} SYMBOLIC)
+  install(FILES ${link} DESTINATION ${CMAKE_INSTALL_LIBDIR}/marquet-armnn COMPONENT runtime)
+endif()
+
+# This is never built: it gives clang-tidy and editors a command for each file.
+if(CMAKE_EXPORT_COMPILE_COMMANDS)
+  add_library(marquet_delegate_files OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(marquet_delegate_files PRIVATE ${libraries})
+endif()
