@@ -2,6 +2,8 @@
 add_library(marquet_fuzzing OBJECT mutate.cpp trial.cpp)
 target_link_libraries(marquet_fuzzing PUBLIC marquet_readers)
 add_executable(marquet_fuzz targets.cpp ${PROJECT_SOURCE_DIR}/compat/armnn/src/onnx_text.cpp)
+set(delegate ${PROJECT_SOURCE_DIR}/compat/delegate)
+target_sources(marquet_fuzz PRIVATE ${delegate}/settings.cpp ${delegate}/strings.cpp)
 target_link_libraries(marquet_fuzz PRIVATE marquet_fuzzing marquet_readers marquet_z)
 target_include_directories(marquet_fuzz PRIVATE ${PROJECT_BINARY_DIR}/headers/plugin_host
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/compat/armnn/include)

@@ -13,6 +13,8 @@
 #include "armnn/Numpy.hpp"
 #include "backends/plugin_host/cache_entry.hpp"
 #include "compat/armnn/src/onnx_text.hpp"
+#include "compat/delegate/settings.hpp"
+#include "compat/delegate/strings.hpp"
 #include "files/labels.hpp"
 #include "files/named_table.hpp"
 #include "files/number_table.hpp"
@@ -178,6 +180,25 @@ void read_cache_entry(std::string_view content) {
   if (!read) throw InvalidInput("the entry is damaged");
 }
 
+// Each line is KEY=VALUE.
+void read_delegate_options(std::string_view content) {
+  std::vector<std::pair<std::string_view, std::string_view>> options;
+  while (!content.empty()) {
+    const std::string_view line = content.substr(0, content.find('\n'));
+    const size_t equals = line.find('=');
+    if (equals != std::string_view::npos)
+      options.emplace_back(line.substr(0, equals), line.substr(equals + 1));
+    content.remove_prefix(std::min(line.size() + 1, content.size()));
+  }
+  delegate::read_settings(options);
+}
+
+void read_delegate_strings(std::string_view content) {
+  const std::vector<std::string> texts = delegate::unpack_strings(content);
+  const std::vector<std::string_view> views(texts.begin(), texts.end());
+  if (delegate::unpack_strings(delegate::pack_strings(views)) != texts) std::abort();
+}
+
 constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
@@ -194,6 +215,8 @@ constexpr Target kTargets[] = {
     {"labels", read_labels, Format::kBytes},
     {"picture", read_picture, Format::kBytes},
     {"cache", read_cache_entry, Format::kBytes},
+    {"delegate_options", read_delegate_options, Format::kBytes},
+    {"delegate_strings", read_delegate_strings, Format::kBytes},
 };
 
 // CPU time rather than wall time, which a busy machine would use up.

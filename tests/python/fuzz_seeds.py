@@ -199,6 +199,15 @@ SEEDS = {
     ),
     "labels": lambda: texts("background\ncat\ndog\n", "1: cat\r\n2: caf\u00e9\r\n5: dog\r\n"),
     "picture": picture_seeds,
+    "delegate_options": lambda: [
+        b"backends=['GpuAcc', 'CpuAcc']\nnumber-of-threads= 12\n",
+        b"logging-severity=Info\nenable-fast-math=True\ngpu-tuning-level=3",
+        b"reduce-fp32-to-fp16=1\ncached-network-filepath=/some/folder/network.bin",
+    ],
+    "delegate_strings": lambda: [
+        np.int32([0, 8]).tobytes(),
+        np.int32([3, 20, 23, 23, 40]).tobytes() + b"oneand a longer text",
+    ],
 }
 
 

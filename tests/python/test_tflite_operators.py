@@ -45,15 +45,21 @@ def feeds(case, step):
 def expected(name, number):
     case = CASES[name][number]
     peer = LiteRT(write(*(case.twin or case.graphs)), case.kernels)
-    return [peer.run(feeds(case, step)) for step in range(case.runs)]
+    return [peer.run(arrays) for arrays in steps_of(case)]
+
+
+def steps_of(case):
+    return [feeds(case, step) for step in range(case.runs)]
 
 
 def check(model, name, number):
+    check_results([run(model, arrays) for arrays in steps_of(CASES[name][number])], name, number)
+
+
+def check_results(results, name, number):
     case = CASES[name][number]
-    for step, wanted in enumerate(expected(name, number)):
-        for tensor, ours, theirs in zip(
-            case.graphs[0].outputs, run(model, feeds(case, step)), wanted, strict=True
-        ):
+    for outputs, wanted in zip(results, expected(name, number), strict=True):
+        for tensor, ours, theirs in zip(case.graphs[0].outputs, outputs, wanted, strict=True):
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             if theirs.dtype.kind in "fc":
                 ordinary = np.abs(theirs[np.abs(theirs) < 1e30])
