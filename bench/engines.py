@@ -89,11 +89,18 @@ def load_litert(litert: Any, path: str, threads: int, options: Mapping[str, Any]
     return Session(model, run, dict)
 
 
+def load_delegated(litert: Any, path: str, threads: int, options: Mapping[str, Any]) -> Session:
+    library = import_module("marquet").delegate_path()
+    delegate = litert.load_delegate(library, {"number-of-threads": threads, **options})
+    return load_litert(litert, path, threads, {"experimental_delegates": [delegate]})
+
+
 MARQUET = Engine("Marquet", "marquet", load_marquet)
 ONNXRUNTIME = Engine("ONNX Runtime", "onnxruntime", load_onnxruntime)
 # OpenVINO would otherwise pick bf16 or f16 wherever the CPU has it.
 OPENVINO = Engine("OpenVINO", "openvino", load_openvino, {"INFERENCE_PRECISION_HINT": "f32"})
 LITERT = Engine("LiteRT", "ai_edge_litert.interpreter", load_litert)
+DELEGATE = Engine("LiteRT with the delegate", LITERT.module, load_delegated)
 
 # Without VNNI, ONNX Runtime's default u8s8 kernels saturate at 16 bits. They are timed, but are no oracle.
 ONNXRUNTIME_EXACT = replace(
