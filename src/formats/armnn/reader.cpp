@@ -121,8 +121,9 @@ void read_slots(const Table& base, Layer& layer) {
       layer.kind == Kind::kOutput ? std::vector<Table>() : base[slots::base::kOutputs];
   require(inputs.size() == input_count(layer), "it has {} input slots, but takes {}", inputs.size(),
           input_count(layer));
-  require(outputs.size() == output_count(layer), "it has {} output slots, but makes {}", outputs.size(),
-          output_count(layer));
+  const bool lacks_states = layer.kind == Kind::kUnidirectionalSequenceLstm && outputs.size() == 1;
+  require(outputs.size() == output_count(layer) || lacks_states, "it has {} output slots, but makes {}",
+          outputs.size(), output_count(layer));
   layer.inputs.resize(inputs.size());
   for (const Table& input : inputs) {
     namespace at = slots::input;
@@ -160,6 +161,31 @@ void modernize(Layer& layer) {
   layer.fields = std::move(successor.fields);
 }
 
+// Up to 22.02, a sequence LSTM had no slots for its last states, which now come first.
+void add_state_slots(Network& network) {
+  constexpr uint32_t kStates = 2;
+  const auto lacks_states = [](const Layer& layer) {
+    return layer.kind == Kind::kUnidirectionalSequenceLstm && layer.outputs.size() == 1;
+  };
+  for (Layer& layer : network.layers) {
+    for (InputSlot& input : layer.inputs) {
+      if (lacks_states(network.layers[input.layer])) input.slot = kStates;
+    }
+  }
+  std::vector<Layer*> widened;
+  for (Layer& layer : network.layers) {
+    if (!lacks_states(layer)) continue;
+    layer.outputs.insert(layer.outputs.begin(), kStates, std::nullopt);
+    widened.push_back(&layer);
+  }
+  for (Layer* layer : widened) {
+    for (uint32_t state = 0; state < kStates; ++state) {
+      const InputSlot& input = layer->inputs[1 + state];
+      layer->outputs[state] = network.layers[input.layer].outputs[input.slot];
+    }
+  }
+}
+
 class Reader {
  public:
   Reader(const Table& root, const std::shared_ptr<const void>& owner)
@@ -169,6 +195,7 @@ class Reader {
       for (auto& [name, weights] : add_layer(any).weights) weights.owner = owner;
     }
     for (size_t place = 0; place < network.layers.size(); ++place) connect(place);
+    add_state_slots(network);
     network.inputs = ports(Kind::kInput, root[slots::graph::kInputIds]);
     network.outputs = ports(Kind::kOutput, root[slots::graph::kOutputIds]);
   }

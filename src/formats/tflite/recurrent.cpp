@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/basic_lstm.hpp"
 #include "formats/tflite/call.hpp"
 #include "ops/geometry/general_lstm.hpp"
 
@@ -188,16 +189,8 @@ void basic_lstm(Call& call) {
   const ValueId sums = call.builder.op_as(
       call.declared(3), Op::kMatMul,
       {joined, call.input(2), bias_for(call, joined, call.input(2), call.input(3))}, {{"transpose_b", 1}});
-  const std::vector<ValueId> gates =
-      call.builder.op_with_outputs(4, Op::kSplit, {call.real(sums)}, {{"axis", -1}});
-  const auto gated = [&](ValueId gate, ValueId value) {
-    return call.op(Op::kMul, {call.op(Op::kSigmoid, {gate}), value});
-  };
-  const ValueId cell =
-      call.builder.op_as(call.declared(1), Op::kAdd,
-                         {gated(gates[0], call.op(Op::kTanh, {gates[1]})), gated(gates[2], call.input(4))});
-  const ValueId output = call.builder.op_as(call.declared(0), Op::kMul,
-                                            {call.op(Op::kSigmoid, {gates[3]}), call.op(Op::kTanh, {cell})});
+  const auto [output, cell] =
+      basic_lstm_step(call.builder, sums, call.input(4), call.declared(0), call.declared(1));
   if (call.input_tensor(1).variable) keep(call, 1, output);
   if (call.input_tensor(4).variable) keep(call, 4, cell);
   for (const ValueId result : {output, cell, joined, sums}) call.set(result);

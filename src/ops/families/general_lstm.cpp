@@ -38,9 +38,6 @@ void check_shapes(const Inference& rule, const Sizes& sizes) {
   expect(kHidden, true, {sizes.batch, rule.has(kProjection) && !diagonal ? sizes.output : sizes.cells});
 }
 
-bool is_matrix(int input) { return (input >= kWeights && input < kPeepholes) || input == kProjection; }
-bool is_bias(int input) { return (input >= kBias && input < kProjection) || input == kProjectionBias; }
-
 void check_lstm_types(const Inference& rule) {
   const bool integer = rule.type(kX).quantization != nullptr;
   for (int input = 0; input < kInputs; ++input) {
@@ -65,9 +62,7 @@ void check_lstm_types(const Inference& rule) {
             results[i]);
   }
   if (!integer) return;
-  const int exponent = cell_exponent(rule.type(kCell));
-  const double error = std::log2(rule.type(kCell).quantization->scales[0]) - exponent;
-  require(std::abs(error) < 1e-3 && exponent >= -15 && exponent <= -9,
+  require(has_cell_scale(rule.type(kCell)),
           "the cell state's scale is not a power of two from 2^-15 to 2^-9");
   const std::span<const double> scales = rule.node.reals("inner_scales");
   require(scales.size() == kGates + 1 &&
@@ -81,9 +76,9 @@ void infer(const Inference& rule) {
   for (const int input : {int{kX}, kRecurrence + 1, int{kHidden}, int{kCell}})
     require(rule.has(input), "input {} is missing", input);
   const std::string_view activation = rule.node.text("activation");
-  require(activation == "Tanh" || activation == "Clip", "the activation {} is not Tanh or Clip",
-          Quoted{activation});
-  require(activation == "Tanh" || rule.node.reals("bounds").size() == 2, "Clip needs two bounds");
+  require(activation == "Tanh" || activation == "Sigmoid" || activation == "Clip",
+          "the activation {} is not Tanh, Sigmoid or Clip", Quoted{activation});
+  require(activation != "Clip" || rule.node.reals("bounds").size() == 2, "Clip needs two bounds");
   if (!rule.ranked()) return;
   require(rule.rank(kX) == 3 && rule.rank(kHidden) == 2 && rule.rank(kCell) == 2,
           "X must have three axes, and the states two");
@@ -139,6 +134,7 @@ class FloatCell {
         sizes_(sizes),
         bounds_(call.node.text("activation") == "Clip" ? call.node.reals("bounds")
                                                        : std::span<const double>()),
+        is_sigmoid_(call.node.text("activation") == "Sigmoid"),
         symmetric_(call.node.text("quantize_input") != "asymmetric"),
         cell_clip_(static_cast<float>(call.node.real("cell_clip"))),
         projection_clip_(static_cast<float>(call.node.real("projection_clip"))),
@@ -189,6 +185,7 @@ class FloatCell {
 
   const float* floats(int input) const { return call_.input(input).as<float>(); }
   float activate(float x) const {
+    if (is_sigmoid_) return gate_sigmoid(x);
     return bounds_.empty() ? std::tanh(x)
                            : static_cast<float>(std::min(std::max<double>(x, bounds_[0]), bounds_[1]));
   }
@@ -245,6 +242,7 @@ class FloatCell {
   const Evaluation& call_;
   Sizes sizes_;
   std::span<const double> bounds_;
+  bool is_sigmoid_;
   bool symmetric_;
   float cell_clip_;
   float projection_clip_;
@@ -395,10 +393,9 @@ double flops(const Graph& graph, const Node& node) {
 constexpr OpDef kGeneralLstmOps[] = {
     {.op = Op::kGeneralLSTM,
      .summary = "TFLite's sequence LSTM, on its 24 operands: gives the outputs and both last states. The "
-                "`activation` is "
-                "Tanh, or Clip to `bounds`. A float32 X with int8 weights is quantised row by row. An int8 X "
-                "takes the "
-                "`inner_scales` of the four gates and of the output before projection.",
+                "`activation` is Tanh, Sigmoid, or Clip to `bounds`. A float32 X with int8 weights is "
+                "quantised row by row. An int8 X takes Tanh, and the `inner_scales` of the four gates and of "
+                "the output before projection.",
      .inputs = {1, kInputs},
      .outputs = {3, 3},
      .attributes = "activation:string=Tanh bounds:floats cell_clip:float projection_clip:float "

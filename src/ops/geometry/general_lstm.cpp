@@ -12,6 +12,12 @@ int cell_exponent(const TensorType& cell) {
   return static_cast<int>(std::lround(std::log2(cell.quantization->scales[0])));
 }
 
+bool has_cell_scale(const TensorType& cell) {
+  const int exponent = cell_exponent(cell);
+  const double error = std::log2(cell.quantization->scales[0]) - exponent;
+  return std::abs(error) < 1e-3 && exponent >= -15 && exponent <= -9;
+}
+
 IntegerScaling::IntegerScaling(const Node& node, const std::function<const TensorType*(int input)>& type_of)
     : inner_zero(static_cast<int32_t>(node.integer("inner_zero_point"))),
       exponent(cell_exponent(*type_of(kCell))) {

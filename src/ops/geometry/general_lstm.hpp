@@ -25,6 +25,12 @@ enum LstmInput : uint8_t {
 };
 
 constexpr int peephole_of(int gate) { return kPeepholes + (gate == kOutputGate ? 2 : gate); }
+constexpr bool is_matrix(int input) {
+  return (input >= kWeights && input < kPeepholes) || input == kProjection;
+}
+constexpr bool is_bias(int input) {
+  return (input >= kBias && input < kProjection) || input == kProjectionBias;
+}
 
 struct Sizes {
   int64_t steps, batch, input, cells, output;
@@ -41,6 +47,8 @@ Sizes sizes_of(const Node& node, const Shape& x, const Shape& hidden, const Shap
 
 // The power of two that scales an integer cell state.
 int cell_exponent(const TensorType& cell);
+// Whether its scale is such a power, and one that the integer arithmetic takes.
+bool has_cell_scale(const TensorType& cell);
 
 // An integer LSTM's constants. Gates have 12 fraction bits before their activation and 15 after it.
 struct IntegerScaling {

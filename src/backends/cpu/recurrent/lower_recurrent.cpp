@@ -216,6 +216,7 @@ bool lower_general_lstm(Lowering& lowering, const Target& target, NodeId id) {
                                  .cell_limit = limit_of(node.real("cell_clip")),
                                  .coupled = node.input(kWeights) == kNone ? Cell::kInput : Cell::kGates,
                                  .has_bounded_activation = node.text("activation") == "Clip"};
+  if (node.text("activation") == "Sigmoid") cell.candidate = cell.output = cell.gates;
   if (cell.has_bounded_activation) {
     cell.low = static_cast<float>(node.reals("bounds")[0]);
     cell.high = static_cast<float>(node.reals("bounds")[1]);
