@@ -1,4 +1,4 @@
-# Arm NN's API over Marquet's public one. A wheel has no use for it.
+# Arm NN's API over Marquet's. A wheel has no use for it.
 if(SKBUILD)
   return()
 endif()
@@ -11,7 +11,12 @@ file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp ../common/*.cpp)
 add_library(marquet_armnn SHARED ${library_sources})
 add_library(marquet::armnn ALIAS marquet_armnn)
 set_target_properties(marquet_armnn PROPERTIES EXPORT_NAME armnn VERSION ${PROJECT_VERSION} SOVERSION 0)
-target_link_libraries(marquet_armnn PRIVATE marquet marquet_options marquet_formatting marquet_protozero)
+# Beside the public API, it uses what api/armnn.hpp exports: the translation that .armnn files take.
+add_library(marquet_armnn_uses INTERFACE)
+target_include_directories(marquet_armnn_uses INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(marquet_armnn_uses INTERFACE marquet marquet_options marquet_formatting marquet_protozero
+  marquet_flatbuffers)
+target_link_libraries(marquet_armnn PRIVATE marquet_armnn_uses)
 target_compile_features(marquet_armnn INTERFACE cxx_std_14)
 target_include_directories(marquet_armnn PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${header_folder}>)
@@ -34,7 +39,7 @@ endif()
 set_target_properties(marquet_armnn PROPERTIES UNITY_BUILD ON)
 if(CMAKE_EXPORT_COMPILE_COMMANDS)
   add_library(marquet_armnn_files OBJECT EXCLUDE_FROM_ALL ${library_sources} ${program_sources})
-  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_options marquet_formatting marquet_protozero
+  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_armnn_uses
     $<TARGET_NAME_IF_EXISTS:marquet_readers>)
 endif()
 

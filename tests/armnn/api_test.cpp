@@ -217,7 +217,7 @@ TEST_F(ArmNN, OptionsDecideHowShapesAreChecked) {
     result->SetTensorInfo(floats({1, 2}));
     return result;
   };
-  expect_refusal("is set to Float32 1x2, but the layer gives Float32 2", expanded());
+  expect_refusal("is set to float32 1x2, but the layer gives float32 2", expanded());
   options.SetAllowExpandedDims(true);
   expect_contains(options.ToString(), "AllowExpandedDims: 1");
   expect_floats(run(expanded()), {2, 4});
@@ -379,17 +379,20 @@ TEST_F(ArmNN, BadNetworksAreNamed) {
   IConnectableLayer* loop = network->AddAdditionLayer("loop");
   expect_refusal("\"loop\" is in a cycle", join(loop, {input({1}, {1}), &loop->GetOutputSlot(0)}));
   expect_refusal(
-      "\"filter\": the weights can't be 2",
+      "\"filter\": the weights must have 4 dimensions, not 2",
       join(network->AddConvolution2dLayer({}, "filter"), {input({1, 1, 1, 1}, {1}), constant({2}, {1, 2})}));
   expect_refusal("needs a quantised TensorInfo", join(network->AddQuantizeLayer(), {input({1}, {1})}));
 }
 
-TEST_F(ArmNN, WhatIsNotOfferedThrows) {
+TEST_F(ArmNN, ViewsOfAConcatMayLeaveGaps) {
   OriginsDescriptor diagonal(2, 2);
   diagonal.SetViewOriginCoord(1, 0, 1);
   diagonal.SetViewOriginCoord(1, 1, 1);
-  expect_refusal("along one axis",
-                 join(network->AddConcatLayer(diagonal), {input({1, 1}, {1}), input({1, 1}, {2})}));
+  expect_floats(run(join(network->AddConcatLayer(diagonal), {input({1, 1}, {1}), input({1, 1}, {2})})),
+                {1, 0, 0, 2});
+}
+
+TEST_F(ArmNN, WhatIsNotOfferedThrows) {
   expect_error<Exception>("only Malloc and DmaBuf", [&] {
     load(sum(), {false, MemorySource::DmaBufProtected, MemorySource::Undefined});
   });

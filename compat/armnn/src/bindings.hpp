@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "marquet/buffer.hpp"
+#include "marquet/model.hpp"
 #include "network.hpp"
 
 namespace armnn::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "network.hpp"
+#include "program.hpp"
 
 namespace armnn::detail {
 

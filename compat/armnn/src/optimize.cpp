@@ -1,7 +1,7 @@
 // Optimize, which loads a model, and what can be asked of its result.
 #include "armnn/Logging.hpp"
 #include "device.hpp"
-#include "network.hpp"
+#include "program.hpp"
 
 namespace armnn {
 namespace detail {
@@ -44,9 +44,11 @@ std::string dot_of(const Program& program) {
 
 }  // namespace
 
-IOptimizedNetworkPtr Program::wrap(Program program) {
-  return {new IOptimizedNetwork(std::make_shared<const Program>(std::move(program))),
-          &IOptimizedNetwork::Destroy};
+IOptimizedNetworkPtr Program::wrap(Program program, std::shared_ptr<const Network> layers) {
+  IOptimizedNetworkPtr result(new IOptimizedNetwork, &IOptimizedNetwork::Destroy);
+  result->program_ = std::make_shared<const Program>(std::move(program));
+  result->layers_ = std::move(layers);
+  return result;
 }
 
 }  // namespace detail
@@ -65,9 +67,11 @@ IOptimizedNetworkPtr Optimize(const INetwork& network, const std::vector<Backend
     const marquet::Options chosen = detail::options_for(backends, *ours, options, report);
     const std::string subject = source.parsed ? source.parsed->source : "the network";
     return detail::throwing<InvalidArgumentException>(subject, [&] {
-      return detail::Program::wrap(source.parsed
-                                       ? detail::load(*source.parsed, options.GetDebugEnabled(), chosen)
-                                       : detail::build(source, options, chosen));
+      const std::shared_ptr<detail::Network> layers = source.copy();
+      detail::Program program = source.parsed
+                                    ? detail::load(*source.parsed, options.GetDebugEnabled(), chosen)
+                                    : detail::build(*layers, options, chosen, *ours, report);
+      return detail::Program::wrap(std::move(program), layers);
     });
   } catch (const Exception& error) {
     if (messages) messages.value().push_back(std::string("ERROR: ") + error.what());
@@ -84,6 +88,11 @@ Status IOptimizedNetwork::SerializeToDot(std::ostream& out) const {
   return out << detail::dot_of(*program_) ? Status::Success : Status::Failure;
 }
 
+void IOptimizedNetwork::ExecuteStrategy(IStrategy& strategy) const {
+  for (const detail::Layer* layer : layers_->in_order()) layer->ExecuteStrategy(strategy);
+}
+
+LayerGuid IOptimizedNetwork::GetGuid() const { return layers_->guid; }
 uint32_t IOptimizedNetwork::GetNumInputs() const { return program_->inputs.size(); }
 uint32_t IOptimizedNetwork::GetNumOutputs() const { return program_->outputs.size(); }
 

@@ -6,6 +6,7 @@
 
 #include "armnnOnnxParser/IOnnxParser.hpp"
 #include "armnnTfLiteParser/ITfLiteParser.hpp"
+#include "marquet/model.hpp"
 #include "network.hpp"
 #include "onnx_text.hpp"
 
@@ -103,7 +104,7 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
     parsed->outputs = ports_of(outputs);
   });
   INetworkPtr network = INetwork::Create();
-  Network::of(*network).parsed = result = parsed;
+  Network::of(*network).stand_for(result = parsed);
   return network;
 }
 

@@ -5,8 +5,8 @@
 #include "bindings.hpp"
 #include "debug.hpp"
 #include "device.hpp"
-#include "network.hpp"
 #include "profiler.hpp"
+#include "program.hpp"
 
 namespace armnn {
 namespace detail {

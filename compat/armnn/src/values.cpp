@@ -138,6 +138,13 @@ Status OriginsDescriptor::SetViewOriginCoord(uint32_t view, uint32_t axis, uint3
   return Status::Success;
 }
 
+void OriginsDescriptor::ReorderOrigins(const unsigned int* sources, unsigned int count) {
+  if (count != GetNumViews()) throw InvalidArgumentException("the new order needs an entry for each view");
+  const OriginsDescriptor old = *this;
+  for (unsigned int view = 0; view < count; ++view)
+    std::copy_n(old.GetViewOrigin(sources[view]), rank_, origins_[view].begin());
+}
+
 const uint32_t* OriginsDescriptor::GetViewOrigin(uint32_t view) const {
   if (view < GetNumViews()) return origins_[view].data();
   throw InvalidArgumentException(formatted("the descriptor has no view {}", view));

@@ -8,7 +8,10 @@
 
 #include "armnn/BackendOptions.hpp"
 #include "armnn/Descriptors.hpp"
+#include "armnn/ILayerVisitor.hpp"
+#include "armnn/IStrategy.hpp"
 #include "armnn/Logging.hpp"
+#include "armnn/LstmParams.hpp"
 #include "armnn/Optional.hpp"
 #include "armnn/Tensor.hpp"
 
@@ -27,6 +30,11 @@ class MARQUET_ARMNN_API IInputSlot {
   virtual IOutputSlot* GetConnection() const = 0;
   virtual IConnectableLayer& GetOwningIConnectableLayer() const = 0;
   virtual unsigned int GetSlotIndex() const = 0;
+  // The connection's, unless the slot has been given one of its own, such as with more axes of size 1.
+  virtual const TensorInfo& GetTensorInfo() const = 0;
+  virtual void SetTensorInfo(const TensorInfo& info) = 0;
+  virtual bool IsTensorInfoSet() const = 0;
+  virtual bool IsTensorInfoOverridden() const = 0;
 
  protected:
   ~IInputSlot() = default;
@@ -58,6 +66,14 @@ class MARQUET_ARMNN_API IConnectableLayer {
   virtual unsigned int GetNumOutputSlots() const = 0;
   virtual IInputSlot& GetInputSlot(unsigned int index) const = 0;
   virtual IOutputSlot& GetOutputSlot(unsigned int index) const = 0;
+  virtual LayerType GetType() const = 0;
+  virtual const BaseDescriptor& GetParameters() const = 0;
+  // For inputs of these shapes. A bias may be left out, and any beyond the layer's slots don't count.
+  virtual std::vector<TensorShape> InferOutputShapes(const std::vector<TensorShape>& inputs) const = 0;
+  // The layer runs on this backend if that is available and takes it.
+  virtual void BackendSelectionHint(Optional<BackendId> backend) = 0;
+  virtual void ExecuteStrategy(IStrategy& strategy) const = 0;
+  virtual void Accept(ILayerVisitor& visitor) const = 0;
 
  protected:
   ~IConnectableLayer() = default;
@@ -79,29 +95,189 @@ class MARQUET_ARMNN_API INetwork {
   IConnectableLayer* AddOutputLayer(LayerBindingId id, const char* name = nullptr);
   IConnectableLayer* AddConstantLayer(const ConstTensor& tensor, const char* name = nullptr);
 
-  IConnectableLayer* AddActivationLayer(const ActivationDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddElementwiseUnaryLayer(const ElementwiseUnaryDescriptor& how,
-                                              const char* name = nullptr);
+  IConnectableLayer* AddAdditionLayer(const char* name = nullptr) {
+    return add(LayerType::Addition, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddCastLayer(const char* name = nullptr) {
+    return add(LayerType::Cast, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddDequantizeLayer(const char* name = nullptr) {
+    return add(LayerType::Dequantize, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddDivisionLayer(const char* name = nullptr) {
+    return add(LayerType::Division, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddFloorLayer(const char* name = nullptr) {
+    return add(LayerType::Floor, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddGatherNdLayer(const char* name = nullptr) {
+    return add(LayerType::GatherNd, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddMaximumLayer(const char* name = nullptr) {
+    return add(LayerType::Maximum, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddMergeLayer(const char* name = nullptr) {
+    return add(LayerType::Merge, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddMinimumLayer(const char* name = nullptr) {
+    return add(LayerType::Minimum, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddMultiplicationLayer(const char* name = nullptr) {
+    return add(LayerType::Multiplication, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddPreluLayer(const char* name = nullptr) {
+    return add(LayerType::Prelu, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddQuantizeLayer(const char* name = nullptr) {
+    return add(LayerType::Quantize, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddRankLayer(const char* name = nullptr) {
+    return add(LayerType::Rank, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddReverseV2Layer(const char* name = nullptr) {
+    return add(LayerType::ReverseV2, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddShapeLayer(const char* name = nullptr) {
+    return add(LayerType::Shape, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddSubtractionLayer(const char* name = nullptr) {
+    return add(LayerType::Subtraction, NullDescriptor(), name);
+  }
+  IConnectableLayer* AddSwitchLayer(const char* name = nullptr) {
+    return add(LayerType::Switch, NullDescriptor(), name);
+  }
+
+  IConnectableLayer* AddActivationLayer(const ActivationDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Activation, how, name);
+  }
+  IConnectableLayer* AddArgMinMaxLayer(const ArgMinMaxDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::ArgMinMax, how, name);
+  }
+  IConnectableLayer* AddBatchMatMulLayer(const BatchMatMulDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::BatchMatMul, how, name);
+  }
+  IConnectableLayer* AddBatchToSpaceNdLayer(const BatchToSpaceNdDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::BatchToSpaceNd, how, name);
+  }
+  IConnectableLayer* AddBroadcastToLayer(const BroadcastToDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::BroadcastTo, how, name);
+  }
+  IConnectableLayer* AddChannelShuffleLayer(const ChannelShuffleDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::ChannelShuffle, how, name);
+  }
+  IConnectableLayer* AddComparisonLayer(const ComparisonDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Comparison, how, name);
+  }
+  IConnectableLayer* AddConcatLayer(const ConcatDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Concat, how, name);
+  }
+  IConnectableLayer* AddDepthToSpaceLayer(const DepthToSpaceDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::DepthToSpace, how, name);
+  }
   IConnectableLayer* AddElementwiseBinaryLayer(const ElementwiseBinaryDescriptor& how,
-                                               const char* name = nullptr);
-  IConnectableLayer* AddComparisonLayer(const ComparisonDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddAdditionLayer(const char* name = nullptr);
-  IConnectableLayer* AddSubtractionLayer(const char* name = nullptr);
-  IConnectableLayer* AddMultiplicationLayer(const char* name = nullptr);
-  IConnectableLayer* AddDivisionLayer(const char* name = nullptr);
-  IConnectableLayer* AddMaximumLayer(const char* name = nullptr);
-  IConnectableLayer* AddMinimumLayer(const char* name = nullptr);
-  IConnectableLayer* AddFloorLayer(const char* name = nullptr);
-  IConnectableLayer* AddPreluLayer(const char* name = nullptr);
-  IConnectableLayer* AddQuantizeLayer(const char* name = nullptr);
-  IConnectableLayer* AddDequantizeLayer(const char* name = nullptr);
+                                               const char* name = nullptr) {
+    return add(LayerType::ElementwiseBinary, how, name);
+  }
+  IConnectableLayer* AddElementwiseUnaryLayer(const ElementwiseUnaryDescriptor& how,
+                                              const char* name = nullptr) {
+    return add(LayerType::ElementwiseUnary, how, name);
+  }
+  IConnectableLayer* AddFillLayer(const FillDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Fill, how, name);
+  }
+  IConnectableLayer* AddGatherLayer(const GatherDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Gather, how, name);
+  }
+  IConnectableLayer* AddInstanceNormalizationLayer(const InstanceNormalizationDescriptor& how,
+                                                   const char* name = nullptr) {
+    return add(LayerType::InstanceNormalization, how, name);
+  }
+  IConnectableLayer* AddL2NormalizationLayer(const L2NormalizationDescriptor& how,
+                                             const char* name = nullptr) {
+    return add(LayerType::L2Normalization, how, name);
+  }
+  IConnectableLayer* AddLogicalBinaryLayer(const LogicalBinaryDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::LogicalBinary, how, name);
+  }
+  IConnectableLayer* AddLogSoftmaxLayer(const LogSoftmaxDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::LogSoftmax, how, name);
+  }
+  IConnectableLayer* AddMeanLayer(const MeanDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Mean, how, name);
+  }
+  IConnectableLayer* AddNormalizationLayer(const NormalizationDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Normalization, how, name);
+  }
+  IConnectableLayer* AddPadLayer(const PadDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Pad, how, name);
+  }
+  IConnectableLayer* AddPermuteLayer(const PermuteDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Permute, how, name);
+  }
+  IConnectableLayer* AddPooling2dLayer(const Pooling2dDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Pooling2d, how, name);
+  }
+  IConnectableLayer* AddPooling3dLayer(const Pooling3dDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Pooling3d, how, name);
+  }
+  IConnectableLayer* AddReduceLayer(const ReduceDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Reduce, how, name);
+  }
+  IConnectableLayer* AddReshapeLayer(const ReshapeDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Reshape, how, name);
+  }
+  IConnectableLayer* AddResizeLayer(const ResizeDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Resize, how, name);
+  }
+  IConnectableLayer* AddScatterNdLayer(const ScatterNdDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::ScatterNd, how, name);
+  }
+  IConnectableLayer* AddSliceLayer(const SliceDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Slice, how, name);
+  }
+  IConnectableLayer* AddSoftmaxLayer(const SoftmaxDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Softmax, how, name);
+  }
+  IConnectableLayer* AddSpaceToBatchNdLayer(const SpaceToBatchNdDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::SpaceToBatchNd, how, name);
+  }
+  IConnectableLayer* AddSpaceToDepthLayer(const SpaceToDepthDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::SpaceToDepth, how, name);
+  }
+  IConnectableLayer* AddSplitterLayer(const SplitterDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Splitter, how, name);
+  }
+  IConnectableLayer* AddStackLayer(const StackDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Stack, how, name);
+  }
+  IConnectableLayer* AddStandInLayer(const StandInDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::StandIn, how, name);
+  }
+  IConnectableLayer* AddStridedSliceLayer(const StridedSliceDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::StridedSlice, how, name);
+  }
+  IConnectableLayer* AddTileLayer(const TileDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Tile, how, name);
+  }
+  IConnectableLayer* AddTransposeLayer(const TransposeDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Transpose, how, name);
+  }
 
   // As in 24.x: the weights come in at slot 1 and the bias at slot 2. Depthwise weights are
   // 1 x height x width x (channels * multiplier).
-  IConnectableLayer* AddConvolution2dLayer(const Convolution2dDescriptor& how, const char* name = nullptr);
+  IConnectableLayer* AddConvolution2dLayer(const Convolution2dDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Convolution2d, how, name);
+  }
+  IConnectableLayer* AddConvolution3dLayer(const Convolution3dDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::Convolution3d, how, name);
+  }
   IConnectableLayer* AddDepthwiseConvolution2dLayer(const DepthwiseConvolution2dDescriptor& how,
-                                                    const char* name = nullptr);
-  IConnectableLayer* AddFullyConnectedLayer(const FullyConnectedDescriptor& how, const char* name = nullptr);
+                                                    const char* name = nullptr) {
+    return add(LayerType::DepthwiseConvolution2d, how, name);
+  }
+  IConnectableLayer* AddFullyConnectedLayer(const FullyConnectedDescriptor& how, const char* name = nullptr) {
+    return add(LayerType::FullyConnected, how, name);
+  }
 
   // As in 20.08: the layer holds them. Depthwise weights are multiplier x channels x height x width.
   IConnectableLayer* AddConvolution2dLayer(const Convolution2dDescriptor& how, const ConstTensor& weights,
@@ -125,23 +301,25 @@ class MARQUET_ARMNN_API INetwork {
     return AddFullyConnectedLayer(how, weights, EmptyOptional(), name);
   }
 
-  IConnectableLayer* AddPooling2dLayer(const Pooling2dDescriptor& how, const char* name = nullptr);
+  IConnectableLayer* AddTransposeConvolution2dLayer(const TransposeConvolution2dDescriptor& how,
+                                                    const ConstTensor& weights,
+                                                    const Optional<ConstTensor>& bias,
+                                                    const char* name = nullptr);
   IConnectableLayer* AddBatchNormalizationLayer(const BatchNormalizationDescriptor& how,
                                                 const ConstTensor& mean, const ConstTensor& variance,
                                                 const ConstTensor& beta, const ConstTensor& gamma,
                                                 const char* name = nullptr);
-  IConnectableLayer* AddSoftmaxLayer(const SoftmaxDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddLogSoftmaxLayer(const LogSoftmaxDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddReduceLayer(const ReduceDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddMeanLayer(const MeanDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddResizeLayer(const ResizeDescriptor& how, const char* name = nullptr);
-
-  IConnectableLayer* AddReshapeLayer(const ReshapeDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddTransposeLayer(const TransposeDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddPermuteLayer(const PermuteDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddPadLayer(const PadDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddSplitterLayer(const ViewsDescriptor& how, const char* name = nullptr);
-  IConnectableLayer* AddConcatLayer(const ConcatDescriptor& how, const char* name = nullptr);
+  IConnectableLayer* AddDetectionPostProcessLayer(const DetectionPostProcessDescriptor& how,
+                                                  const ConstTensor& anchors, const char* name = nullptr);
+  IConnectableLayer* AddLstmLayer(const LstmDescriptor& how, const LstmInputParams& tensors,
+                                  const char* name = nullptr);
+  IConnectableLayer* AddUnidirectionalSequenceLstmLayer(const UnidirectionalSequenceLstmDescriptor& how,
+                                                        const LstmInputParams& tensors,
+                                                        const char* name = nullptr);
+  IConnectableLayer* AddQLstmLayer(const QLstmDescriptor& how, const LstmInputParams& tensors,
+                                   const char* name = nullptr);
+  IConnectableLayer* AddQuantizedLstmLayer(const QuantizedLstmInputParams& tensors,
+                                           const char* name = nullptr);
 
   // Older names, which 20.08 still has.
   IConnectableLayer* AddAbsLayer(const char* name = nullptr) {
@@ -156,6 +334,9 @@ class MARQUET_ARMNN_API INetwork {
   IConnectableLayer* AddGreaterLayer(const char* name = nullptr) {
     return AddComparisonLayer(ComparisonOperation::Greater, name);
   }
+  IConnectableLayer* AddGatherLayer(const char* name = nullptr) {
+    return AddGatherLayer(GatherDescriptor(), name);
+  }
   IConnectableLayer* AddMergerLayer(const MergerDescriptor& how, const char* name = nullptr) {
     return AddConcatLayer(how, name);
   }
@@ -164,10 +345,20 @@ class MARQUET_ARMNN_API INetwork {
     return AddResizeLayer(how, name);
   }
 
+  // These go through the layers in an order in which they can run, with the inputs first and the outputs
+  // last. A parser's network has one PreCompiled layer between those.
+  void ExecuteStrategy(IStrategy& strategy) const;
+  void Accept(ILayerVisitor& visitor) const;
+  Status PrintGraph() const;
+  LayerGuid GetGuid() const;
+
  private:
   friend struct detail::Network;
   INetwork();
   ~INetwork();
+  // The descriptor is of the class that goes with the type.
+  IConnectableLayer* add(LayerType type, const BaseDescriptor& how, const char* name);
+
   std::unique_ptr<detail::Network> network_;
 };
 
@@ -180,11 +371,15 @@ class MARQUET_ARMNN_API IOptimizedNetwork {
   Status SerializeToDot(std::ostream& out) const;
   uint32_t GetNumInputs() const;
   uint32_t GetNumOutputs() const;
+  LayerGuid GetGuid() const;
+  // Shows the layers as they were given, with the shapes that were inferred.
+  void ExecuteStrategy(IStrategy& strategy) const;
 
  private:
   friend struct detail::Program;
-  explicit IOptimizedNetwork(std::shared_ptr<const detail::Program> program) : program_(std::move(program)) {}
+  IOptimizedNetwork() = default;
   std::shared_ptr<const detail::Program> program_;
+  std::shared_ptr<const detail::Network> layers_;
 };
 
 struct OptimizerOptions {

@@ -17,6 +17,7 @@
 #include "armnn/BackendId.hpp"
 #include "armnn/Deprecated.hpp"
 #include "armnn/Exceptions.hpp"
+#include "armnn/LayerTypes.hpp"
 
 namespace armnn {
 
@@ -68,32 +69,6 @@ enum class MemorySource : uint32_t {
   Gralloc = 8
 };
 
-enum class ActivationFunction {
-  Sigmoid,
-  TanH,
-  Linear,
-  ReLu,
-  BoundedReLu,
-  SoftReLu,
-  LeakyReLu,
-  Abs,
-  Sqrt,
-  Square,
-  Elu,
-  HardSwish,
-  Gelu
-};
-enum class UnaryOperation { Abs, Exp, Sqrt, Rsqrt, Neg, LogicalNot, Log, Sin, Ceil, Floor };
-enum class BinaryOperation { Add, Div, Maximum, Minimum, Mul, Sub, SqDiff, Power, FloorDiv };
-enum class ComparisonOperation { Equal, Greater, GreaterOrEqual, Less, LessOrEqual, NotEqual };
-enum class ReduceOperation { Sum, Max, Mean, Min, Prod };
-enum class PoolingAlgorithm { Max, Average, L2 };
-// IgnoreValue counts the padding in an average, as zeros.
-enum class PaddingMethod { IgnoreValue, Exclude };
-enum class PaddingMode { Constant, Reflect, Symmetric };
-enum class OutputShapeRounding { Floor, Ceiling };
-enum class ResizeMethod { Bilinear, NearestNeighbor };
-
 class MARQUET_ARMNN_API IDeviceSpec {
  public:
   virtual const BackendIdSet& GetSupportedBackends() const = 0;
@@ -118,6 +93,7 @@ class MARQUET_ARMNN_API PermutationVector {
   ConstIterator begin() const { return axes_.begin(); }
   ConstIterator end() const { return axes_.end(); }
   bool IsEqual(const PermutationVector& other) const { return axes_ == other.axes_; }
+  bool operator==(const PermutationVector& other) const { return IsEqual(other); }
   bool IsInverse(const PermutationVector& other) const;
 
  private:

@@ -51,6 +51,51 @@ constexpr const char* GetMemBlockStrategyTypeName(MemBlockStrategyType type) {
 constexpr const char* GetDataLayoutName(DataLayout layout) {
   return detail::name_among(layout, {"Unknown", "NCHW", "NHWC", "NDHWC", "NCDHW"});
 }
+constexpr const char* GetActivationFunctionAsCString(ActivationFunction value) {
+  return detail::name_among(value, {"Sigmoid", "TanH", "Linear", "ReLu", "BoundedReLu", "SoftReLu",
+                                    "LeakyReLu", "Abs", "Sqrt", "Square", "Elu", "HardSwish", "Gelu"});
+}
+constexpr const char* GetArgMinMaxFunctionAsCString(ArgMinMaxFunction value) {
+  return detail::name_among(value, {"Min", "Max"});
+}
+constexpr const char* GetComparisonOperationAsCString(ComparisonOperation value) {
+  return detail::name_among(value, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NotEqual"});
+}
+constexpr const char* GetBinaryOperationAsCString(BinaryOperation value) {
+  return detail::name_among(
+      value, {"Add", "Div", "Maximum", "Minimum", "Mul", "Sub", "SqDiff", "Power", "FloorDiv"});
+}
+constexpr const char* GetUnaryOperationAsCString(UnaryOperation value) {
+  return detail::name_among(
+      value, {"Abs", "Exp", "Sqrt", "Rsqrt", "Neg", "LogicalNot", "Log", "Sin", "Ceil", "Floor"});
+}
+constexpr const char* GetLogicalBinaryOperationAsCString(LogicalBinaryOperation value) {
+  return detail::name_among(value, {"LogicalAnd", "LogicalOr"});
+}
+constexpr const char* GetPoolingAlgorithmAsCString(PoolingAlgorithm value) {
+  return detail::name_among(value, {"Max", "Average", "L2"});
+}
+constexpr const char* GetOutputShapeRoundingAsCString(OutputShapeRounding value) {
+  return detail::name_among(value, {"Floor", "Ceiling"});
+}
+constexpr const char* GetPaddingMethodAsCString(PaddingMethod value) {
+  return detail::name_among(value, {"IgnoreValue", "Exclude"});
+}
+constexpr const char* GetPaddingModeAsCString(PaddingMode value) {
+  return detail::name_among(value, {"Constant", "Reflect", "Symmetric"});
+}
+constexpr const char* GetReduceOperationAsCString(ReduceOperation value) {
+  return detail::name_among(value, {"Sum", "Max", "Mean", "Min", "Prod"});
+}
+constexpr const char* GetNormalizationAlgorithmChannelAsCString(NormalizationAlgorithmChannel value) {
+  return detail::name_among(value, {"Across", "Within"});
+}
+constexpr const char* GetNormalizationAlgorithmMethodAsCString(NormalizationAlgorithmMethod value) {
+  return detail::name_among(value, {"LocalBrightness", "LocalContrast"});
+}
+constexpr const char* GetResizeMethodAsCString(ResizeMethod value) {
+  return detail::name_among(value, {"Bilinear", "NearestNeighbour"});
+}
 constexpr const char* GetStatusAsCString(Status status) {
   return status == Status::Success ? "Status::Success" : "Status::Failure";
 }
