@@ -23,8 +23,8 @@ file(GLOB reader_sources CONFIGURE_DEPENDS files/*.cpp pictures/*.cpp columns.cp
   text.cpp)
 list(REMOVE_ITEM sources ${reader_sources})
 marquet_unite(reader_sources)
-add_library(marquet_readers STATIC ${reader_sources})
-target_include_directories(marquet_readers PUBLIC .)
+add_library(marquet_readers STATIC ${reader_sources} ${PROJECT_SOURCE_DIR}/src/formats/zip_archive.cpp)
+target_include_directories(marquet_readers PUBLIC . ${PROJECT_BINARY_DIR}/headers/formats)
 target_link_libraries(marquet_readers PUBLIC marquet_options marquet_formatting marquet_json marquet_protozero
   PRIVATE marquet_jpeg marquet_png marquet_exif marquet_minizip marquet_utf8proc marquet_z)
 marquet_precompile(marquet_readers <filesystem> <text/fmt_core.hpp>)

@@ -171,20 +171,31 @@ void write_npy(const std::string& path, const Tensor& tensor) {
               {static_cast<const char*>(tensor.address()), static_cast<size_t>(tensor.bytes())});
 }
 
-Npz::Npz(std::string_view content) : archive_(content) {
+Npz::Npz(std::string_view content) try : archive_(std::as_bytes(std::span(content))) {
   if (content.size() > INT_MAX) refuse("archives over 2 GiB can't be read: save the arrays as .npy files");
   constexpr std::string_view kSuffix = ".npy";
-  for (const Zip::Member& member : archive_.members()) {
+  for (const ZipArchive::Entry& member : archive_.entries()) {
     if (!member.name.ends_with(kSuffix)) continue;
     names_.push_back(member.name.substr(0, member.name.size() - kSuffix.size()));
     members_.push_back(&member);
   }
   if (names_.empty())
     refuse("it is a zip archive with no NumPy arrays, such as a spreadsheet or a PyTorch file");
+} catch (const InvalidModel& error) {
+  throw InvalidInput(error.what());
 }
 
-Tensor Npz::read(size_t index) {
-  return read_npy(archive_.read(*members_[index], formatted("array {}", quote(names_[index]))));
+Tensor Npz::read(size_t index) try {
+  const ZipArchive::Entry& member = *members_[index];
+  archive_.open(member);
+  if (member.size > INT_MAX) refuse("array {} is over 2 GiB, or damaged", quote(names_[index]));
+  std::string bytes(member.size, '\0');
+  archive_.read(member, std::as_writable_bytes(std::span(bytes)));
+  return read_npy(bytes);
+} catch (const InvalidModel& error) {
+  throw InvalidInput(error.what());
+} catch (const Unsupported& error) {
+  throw InvalidInput(error.what());
 }
 
 }  // namespace marquet::cli

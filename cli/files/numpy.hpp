@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "files/zip.hpp"
+#include "formats/zip_archive.hpp"
 #include "marquet/tensor.hpp"
 
 namespace marquet::cli {
@@ -27,9 +27,9 @@ class Npz {
   Tensor read(size_t index);
 
  private:
-  Zip archive_;
+  ZipArchive archive_;
   std::vector<std::string> names_;
-  std::vector<const Zip::Member*> members_;
+  std::vector<const ZipArchive::Entry*> members_;
 };
 
 }  // namespace marquet::cli

@@ -4,9 +4,11 @@
 #include <list>
 #include <vector>
 
+#include "base/interruption.hpp"
 #include "base/message.hpp"
+#include "base/scratch.hpp"
 #include "formats/file_kinds.hpp"
-#include "formats/zip_archive.hpp"
+#include "formats/file_parts.hpp"
 
 namespace marquet {
 namespace {
@@ -47,7 +49,7 @@ class Bundle {
       fail(Fault::kInvalidInput, "the bundle holds several models, so `member` must name one of {}",
            quoted_list(names));
     }
-    return {found[0]->name, found[0]->archive->extract(*found[0]->entry, allowance_)};
+    return {found[0]->name, extract(*found[0]->archive, *found[0]->entry, allowance_)};
   }
 
  private:
@@ -65,18 +67,20 @@ class Bundle {
     constexpr size_t kMostEntries = 1 << 14;
     if (depth > kDeepest) fail(Fault::kLimit, "bundles lie more than {} deep in each other", kDeepest);
     files_.push_back(file);
-    ZipArchive& archive = archives_.emplace_back(file.bytes);
+    ZipArchive& archive = archives_.emplace_back(file.bytes, check_interruption);
     entries_ += archive.entries().size();
     if (entries_ > kMostEntries) fail(Fault::kLimit, "the zip archive has more than {} files", kMostEntries);
     for (const ZipArchive::Entry& entry : archive.entries()) {
       // macOS adds a file of attributes for each real one.
       if (entry.name.starts_with("__MACOSX/")) continue;
-      const std::vector<std::byte> start = archive.start_of(entry);
+      std::vector<std::byte> start(std::min<uint64_t>(entry.size, FileBytes::kStartBytes));
+      archive.open(entry);
+      archive.read(entry, start);
       if (is_tflite(start) || entry.name.ends_with(".tflite") || entry.name.ends_with(".onnx") ||
           entry.name.ends_with(".armnn")) {
         models_.push_back({prefix + entry.name, &archive, &entry});
       } else if (is_zip(start)) {
-        add_archive(archive.extract(entry, allowance_), prefix + entry.name + "/", depth + 1);
+        add_archive(extract(archive, entry, allowance_), prefix + entry.name + "/", depth + 1);
       }
     }
   }
@@ -101,6 +105,20 @@ class Bundle {
 };
 
 }  // namespace
+
+FileBytes extract(ZipArchive& archive, const ZipArchive::Entry& entry, int64_t& allowance) {
+  archive.open(entry);
+  const auto size = static_cast<int64_t>(entry.size);
+  if (size > allowance) {
+    fail(Fault::kLimit, "unpacking the {} bytes of member {} would pass the memory_bytes limit", size,
+         Quoted{entry.name});
+  }
+  allowance -= size;
+  const std::shared_ptr<void> memory = allocate_aligned(size);
+  const std::span content(static_cast<std::byte*>(memory.get()), entry.size);
+  archive.read(entry, content);
+  return {content, memory, {}, std::make_shared<FileParts>(memory)};
+}
 
 BundleMember take_member(const FileBytes& bundle, const std::string& wanted, const Limits& limits) {
   BundleMember member = Bundle(bundle, limits).take(wanted);

@@ -5,9 +5,13 @@
 #include <string>
 
 #include "formats/file_bytes.hpp"
+#include "formats/zip_archive.hpp"
 #include "marquet/options.hpp"
 
 namespace marquet {
+
+// Takes the entry's size from `allowance`, and throws LimitExceeded if that is too small.
+FileBytes extract(ZipArchive& archive, const ZipArchive::Entry& entry, int64_t& allowance);
 
 struct BundleMember {
   std::string name;  // One in a bundle within the bundle is "inner.task/model.tflite".

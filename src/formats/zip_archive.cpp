@@ -4,10 +4,8 @@
 
 #include <algorithm>
 
-#include "base/interruption.hpp"
-#include "base/message.hpp"
-#include "base/scratch.hpp"
-#include "formats/file_parts.hpp"
+#include "marquet/error.hpp"
+#include "text/format.hpp"
 
 namespace marquet {
 namespace {
@@ -37,22 +35,34 @@ void* open_archive(ZipArchive::Cursor& cursor) {
   functions.zread_file = read_bytes;
   functions.ztell64_file = [](void*, void* stream) -> ZPOS64_T { return cursor_of(stream).offset; };
   functions.zseek64_file = seek;
-  functions.zclose_file = functions.zerror_file = [](void*, void*) { return 0; };
+  functions.zclose_file = [](void*, void*) { return 0; };
+  // This is asked only after a short read, which minizip would otherwise take for a good one.
+  functions.zerror_file = [](void*, void*) { return 1; };
   functions.opaque = &cursor;
   return unzOpen2_64("", &functions);
 }
 
-void require_intact(bool is_intact) { require(is_intact, "the zip archive is cut off or damaged"); }
+void require_intact(bool is_intact) {
+  if (!is_intact) throw InvalidModel("the file is cut off, or the zip archive's directory is damaged");
+}
+
+template <class Fault>
+[[noreturn]] void refuse_member(const ZipArchive::Entry& entry, std::string_view cause) {
+  // A NUL in the name would end what() early.
+  std::string name = entry.name;
+  std::ranges::replace(name, '\0', ' ');
+  throw Fault(formatted("member {} {}", Quoted{name}, cause));
+}
 
 }  // namespace
 
-ZipArchive::ZipArchive(std::span<const std::byte> bytes)
-    : cursor_{bytes}, handle_(open_archive(cursor_), unzClose) {
+ZipArchive::ZipArchive(std::span<const std::byte> bytes, void (*poll)())
+    : cursor_{bytes}, poll_(poll), handle_(open_archive(cursor_), unzClose) {
   void* zip = handle_.get();
   unz_global_info64 whole{};
   require_intact(zip != nullptr && unzGetGlobalInfo64(zip, &whole) == UNZ_OK);
   for (uint64_t i = 0; i < whole.number_entry; ++i) {
-    check_interruption();
+    poll_();
     unz_file_info64 info{};
     unz64_file_pos place{};
     require_intact((i == 0 ? unzGoToFirstFile(zip) : unzGoToNextFile(zip)) == UNZ_OK &&
@@ -70,51 +80,36 @@ ZipArchive::ZipArchive(std::span<const std::byte> bytes)
 void ZipArchive::open(const Entry& entry) {
   constexpr uint64_t kBestDeflateRatio = 1032;
   constexpr uLong kEncrypted = 1;
+  // Stands for a size that is in a zip64 field. minizip 1.1, which Debian 12 has, leaves it in place.
+  constexpr uint64_t kUnreadSize = 0xffffffff;
   void* zip = handle_.get();
   const unz64_file_pos place{entry.position, entry.number};
   unz_file_info64 info{};
   require_intact(unzGoToFilePos64(zip, &place) == UNZ_OK &&
                  unzGetCurrentFileInfo64(zip, &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK);
-  if ((info.flag & kEncrypted) != 0) unsupported("member {} is encrypted", Quoted{entry.name});
+  if ((info.flag & kEncrypted) != 0) refuse_member<Unsupported>(entry, "is encrypted");
   if (info.compression_method != 0 && info.compression_method != Z_DEFLATED)
-    unsupported("member {} is compressed by a method other than deflate", Quoted{entry.name});
-  require_intact(info.compressed_size <= cursor_.bytes.size() &&
-                 (info.compression_method == 0 ? entry.size == info.compressed_size
-                                               : entry.size / kBestDeflateRatio <= info.compressed_size) &&
-                 unzOpenCurrentFile(zip) == UNZ_OK);
+    refuse_member<Unsupported>(entry, "is compressed by a method other than deflate");
+  if (entry.size == kUnreadSize || info.compressed_size == kUnreadSize)
+    refuse_member<Unsupported>(entry, "has zip64 sizes, which this system's minizip is too old to read");
+  // So that a few bytes can't ask for all the memory.
+  if (info.compressed_size > cursor_.bytes.size() ||
+      entry.size > info.compressed_size * (info.compression_method == 0 ? 1 : kBestDeflateRatio))
+    refuse_member<InvalidModel>(entry, "is damaged: the file is too small to hold it");
+  if (unzOpenCurrentFile(zip) != UNZ_OK)
+    refuse_member<InvalidModel>(entry, "is damaged: its header differs from the archive's directory");
 }
 
 void ZipArchive::read(const Entry& entry, std::span<std::byte> target) {
   constexpr size_t kChunkBytes = 1 << 20;
   while (!target.empty()) {
-    check_interruption();
+    poll_();
     const int count = unzReadCurrentFile(handle_.get(), target.data(), std::min(target.size(), kChunkBytes));
-    require(count > 0, "member {} is cut off or damaged", Quoted{entry.name});
+    if (count <= 0) refuse_member<InvalidModel>(entry, "is cut off or damaged");
     target = target.subspan(count);
   }
-}
-
-std::vector<std::byte> ZipArchive::start_of(const Entry& entry) {
-  std::vector<std::byte> start(std::min<uint64_t>(entry.size, FileBytes::kStartBytes));
-  open(entry);
-  read(entry, start);
-  return start;
-}
-
-FileBytes ZipArchive::extract(const Entry& entry, int64_t& allowance) {
-  open(entry);
-  const auto size = static_cast<int64_t>(entry.size);
-  if (size > allowance) {
-    fail(Fault::kLimit, "unpacking the {} bytes of member {} would pass the memory_bytes limit", size,
-         Quoted{entry.name});
-  }
-  allowance -= size;
-  const std::shared_ptr<void> memory = allocate_aligned(size);
-  const std::span content(static_cast<std::byte*>(memory.get()), entry.size);
-  read(entry, content);
-  require(unzCloseCurrentFile(handle_.get()) == UNZ_OK, "member {} is damaged: its checksum is wrong",
-          Quoted{entry.name});
-  return {content, memory, {}, std::make_shared<FileParts>(memory)};
+  if (unzCloseCurrentFile(handle_.get()) != UNZ_OK)
+    refuse_member<InvalidModel>(entry, "is damaged: its checksum is wrong");
 }
 
 }  // namespace marquet

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "base/interruption.hpp"
 #include "base/message.hpp"
+#include "formats/bundle.hpp"
 #include "formats/tflite/schema.hpp"
-#include "formats/zip_archive.hpp"
 
 namespace marquet::tflite {
 namespace {
@@ -45,7 +46,7 @@ std::vector<std::vector<std::string>> output_labels(std::span<const std::byte> m
   Flatbuffer flatbuffer(bytes);
   const std::vector<Table> subgraphs = flatbuffer.root()[schema::metadata::kSubgraphs];
   if (subgraphs.empty()) return {};
-  ZipArchive archive(file);
+  ZipArchive archive(file, check_interruption);
   std::vector<std::vector<std::string>> labels;
   for (const Table& tensor : subgraphs[0][schema::metadata::kOutputs]) {
     labels.emplace_back();
@@ -55,7 +56,7 @@ std::vector<std::vector<std::string>> output_labels(std::span<const std::byte> m
     allowance -= std::ssize(archive.entries());
     if (allowance < 0) break;
     if (entry == archive.entries().end()) continue;
-    const FileBytes text = archive.extract(*entry, allowance);
+    const FileBytes text = extract(archive, *entry, allowance);
     labels.back() = lines_of({reinterpret_cast<const char*>(text.bytes.data()), text.bytes.size()});
   }
   return labels;
