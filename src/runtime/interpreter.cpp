@@ -87,10 +87,9 @@ class Interpreter::DynamicCall final : public DynamicEvaluation {
  private:
   Tensor new_result(DType dtype, Shape shape) const override {
     const int64_t bytes = checked_bytes(dtype, shape);
-    if (dtype == DType::kString || bytes < ResultMemory::kLeastBytes) return {dtype, std::move(shape)};
-    std::shared_ptr<void> memory =
-        interpreter_.results_.take(bytes, interpreter_.engine_.compiler().import_alignment);
-    return {TensorView(dtype, memory.get(), std::move(shape)), std::move(memory)};
+    if (dtype == DType::kString) return {dtype, std::move(shape)};
+    return interpreter_.results_.take(dtype, std::move(shape), bytes,
+                                      interpreter_.engine_.compiler().import_alignment);
   }
 
   Interpreter& interpreter_;

@@ -81,7 +81,16 @@ class ResultMemory::Loan {
   std::weak_ptr<Shelf> shelf_;
 };
 
-std::shared_ptr<void> ResultMemory::take(int64_t bytes, int64_t alignment) {
+Tensor ResultMemory::take(DType dtype, Shape shape, int64_t bytes, int64_t alignment) {
+  constexpr int64_t kLeastBytes = 512 << 10;  // The C library reuses smaller blocks well.
+  constexpr int64_t kCacheLine = 64;          // Any tensor starts on one.
+  const bool is_large = bytes >= kLeastBytes;
+  if (!is_large && alignment <= kCacheLine) return {dtype, std::move(shape)};
+  std::shared_ptr<void> memory = is_large ? lend(bytes, alignment) : allocate_at_boundary(bytes, alignment);
+  return {TensorView(dtype, memory.get(), std::move(shape)), std::move(memory)};
+}
+
+std::shared_ptr<void> ResultMemory::lend(int64_t bytes, int64_t alignment) {
   if (!shelf_) shelf_ = std::make_shared<Shelf>();
   Allocations held = shelf_->take(bytes);
   if (held.empty()) held.push_back({.memory = allocate_large(bytes, alignment), .bytes = bytes});

@@ -145,16 +145,6 @@ PlanRequest make_request(const Classifier& buffers) {
   return request;
 }
 
-Tensor allocate_result(const TensorType& type, const Compiler& compiler, ResultMemory& results) {
-  const int64_t bytes = type.bytes();
-  const int64_t alignment = compiler.import_alignment;
-  const bool is_large = bytes >= ResultMemory::kLeastBytes;
-  if (!is_large && alignment <= 64) return {type.dtype, type.shape};
-  std::shared_ptr<void> memory =
-      is_large ? results.take(bytes, alignment) : allocate_at_boundary(bytes, alignment);
-  return {TensorView(type.dtype, memory.get(), type.shape), memory};
-}
-
 // For an action of the host's on a buffer that the CPU can't address. Returns only if a copy may stand in.
 void allow_staging(const TensorView& buffer, const std::string& name, const Plan& plan, const Action& use,
                    const Options& options) {
@@ -270,7 +260,9 @@ bool Interpreter::attach_outputs(const Stage& stage, const Plan& plan, Registers
     } else {
       charge(registers, cell, result.type.bytes());
       check_held_bytes(registers, compiler);
-      cell.hold(allocate_result(result.type, compiler, results_), true);
+      cell.hold(
+          results_.take(result.type.dtype, result.type.shape, result.type.bytes(), compiler.import_alignment),
+          true);
     }
     outputs_[i] = cell.view;
   }
