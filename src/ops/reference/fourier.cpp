@@ -12,13 +12,12 @@ ComplexNumber operator*(ComplexNumber a, ComplexNumber b) {
   return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
 }
 
-// On the unit circle, `part` out of `whole` turns clockwise.
+}  // namespace
+
 ComplexNumber turned(int64_t part, int64_t whole) {
   const double angle = -2 * std::numbers::pi * static_cast<double>(part) / static_cast<double>(whole);
   return {std::cos(angle), std::sin(angle)};
 }
-
-}  // namespace
 
 Fourier::Fourier(int64_t length, Scratch& scratch) : length_(length) {
   checked_mul(length, 4 * sizeof(ComplexNumber));

@@ -16,6 +16,9 @@ struct ComplexNumber {
   ComplexNumber conjugate() const { return {real, -imaginary}; }
 };
 
+// On the unit circle, `part` out of `whole` turns clockwise.
+ComplexNumber turned(int64_t part, int64_t whole);
+
 // Radix 2 for powers of two. Bluestein's method makes any other length a convolution of such a size.
 class Fourier {
  public:

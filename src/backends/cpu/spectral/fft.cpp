@@ -1,17 +1,11 @@
 #include "backends/cpu/spectral/fft.hpp"
 
 #include <algorithm>
-#include <numbers>
 
 #include "base/scratch.hpp"
 
 namespace marquet::cpu {
 namespace {
-
-// On the unit circle, `part` out of `whole` turns clockwise.
-std::complex<double> turned(int64_t part, int64_t whole) {
-  return std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(part) / static_cast<double>(whole));
-}
 
 // False if the length has a prime factor above `largest`.
 bool factorise(int64_t length, int largest, std::vector<int32_t>& radices) {
@@ -23,7 +17,7 @@ bool factorise(int64_t length, int largest, std::vector<int32_t>& radices) {
   return length == 1;
 }
 
-const double* parts_of(const std::vector<std::complex<double>>& table) {
+const double* parts_of(const std::vector<ComplexNumber>& table) {
   return reinterpret_cast<const double*>(table.data());
 }
 
@@ -36,7 +30,7 @@ Fft::Fft(const FftKernels& kernels, int64_t length) : kernels_(kernels) {
   }
   roots_.reserve(size);
   for (int64_t i = 0; i < size; ++i)
-    roots_.push_back(2 * i <= size ? turned(i, size) : std::conj(roots_[size - i]));
+    roots_.push_back(2 * i <= size ? turned(i, size) : roots_[size - i].conjugate());
   if (size == length) return;
 
   // An inverse transform is a forward one between two conjugations. So transform() convolves the conjugates
@@ -48,15 +42,14 @@ Fft::Fft(const FftKernels& kernels, int64_t length) : kernels_(kernels) {
   for (int64_t i = 0, square = 0; i < length; square = (square + 2 * i + 1) % (2 * length), ++i) {
     chirp_.push_back(turned(square, 2 * length));
     for (const int64_t place : {i, (size - i) % size}) {
-      work[2 * place * lanes()] = chirp_[i].real();
-      work[(2 * place + 1) * lanes()] = chirp_[i].imag();
+      work[2 * place * lanes()] = chirp_[i].real;
+      work[(2 * place + 1) * lanes()] = chirp_[i].imaginary;
     }
   }
   const double* spectrum = transform_whole(work, work);
-  for (int64_t i = 0; i < size; ++i) {
-    filter_spectrum_.push_back(std::complex(spectrum[2 * i * lanes()], spectrum[(2 * i + 1) * lanes()]) /
-                               static_cast<double>(size));
-  }
+  const auto count = static_cast<double>(size);
+  for (int64_t i = 0; i < size; ++i)
+    filter_spectrum_.push_back({spectrum[2 * i * lanes()] / count, spectrum[(2 * i + 1) * lanes()] / count});
 }
 
 double* Fft::transform_whole(double* batch, double* work) const {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <complex>
 #include <vector>
 
 #include "backends/cpu/microkernels/fft.hpp"
+#include "ops/reference/fourier.hpp"
 
 namespace marquet::cpu {
 
@@ -22,7 +22,7 @@ class Fft {
  private:
   double* transform_whole(double* batch, double* work) const;
 
-  using Table = std::vector<std::complex<double>>;
+  using Table = std::vector<ComplexNumber>;
 
   const FftKernels& kernels_;
   std::vector<int32_t> radices_;
