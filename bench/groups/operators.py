@@ -13,7 +13,7 @@ from bench.agreement import FLOAT16_LIMIT, FLOAT_LIMIT, Mismatch
 from bench.cases import matches
 from bench.engines import LITERT, MARQUET, ONNXRUNTIME, ONNXRUNTIME_EXACT, Engine
 from bench.operators import all_trials
-from bench.operators.coverage import is_tflite, without_a_case
+from bench.operators.coverage import Coverage, is_tflite
 from bench.operators.trial import Trial
 from bench.report import PROBLEM, REMARK, Row, Spread, Table, append_text
 from bench.settings import Settings, interleaved, on_threads
@@ -115,7 +115,7 @@ def chosen_trials(settings: Settings, scale: int = 1) -> list[Trial]:
 
 
 def operators(settings: Settings) -> Iterator[Table]:
-    if not settings.names and (missing := without_a_case(all_trials())):
+    if not settings.names and (missing := sorted(Coverage.of(all_trials()).without_a_case)):
         yield Table(
             "Operators without a case", rows=[{"operator": name, PROBLEM: "no case"} for name in missing]
         )

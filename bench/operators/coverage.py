@@ -80,7 +80,3 @@ class Coverage:
                 missing.discard(step["op"])
                 (plain if step["kernel"] == "reference" else tuned).add(step["op"])
         return cls(missing, plain - tuned - set(names_in(section("Operators that the host runs"))))
-
-
-def without_a_case(trials: Iterable[Trial]) -> list[str]:
-    return sorted(Coverage.of(trials).without_a_case)
