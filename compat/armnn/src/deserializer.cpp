@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "armnnDeserializer/IDeserializer.hpp"
+#include "file_forms.hpp"
 #include "network.hpp"
 
 namespace armnnDeserializer {
@@ -19,6 +20,21 @@ BindingPointInfo binding_named(const Bindings& bindings, const char* side, const
       marquet::formatted("the network has no {} {}; it has{}", side, armnn::detail::quote(name), names));
 }
 
+armnn::detail::format::Network records_in(const std::shared_ptr<const std::string>& file) {
+  namespace format = armnn::detail::format;
+  format::Network records = format::read_network(std::as_bytes(std::span(*file)), file);
+  // Weights in the old layout are copied, and layers may share them.
+  size_t copied = 0;
+  for (const format::Layer& layer : records.layers) {
+    if (layer.kind == format::Kind::kDepthwiseConvolution2d && layer.integer("old_layout") != 0)
+      copied += layer.weights.at("weights").bytes.size();
+  }
+  if (copied > file->size())
+    throw marquet::LimitExceeded("its weights repeat to more than the size of the file");
+  armnn::detail::make_new(records);
+  return records;
+}
+
 }  // namespace
 
 armnn::INetworkPtr IDeserializer::read(std::string content) {
@@ -30,12 +46,9 @@ armnn::INetworkPtr IDeserializer::read(std::string content) {
   armnn::INetworkPtr result = armnn::INetwork::Create();
   detail::Network& network = detail::Network::of(*result);
   try {
-    detail::throwing<armnn::ParseException>("the .armnn file", [&] {
-      network.add_all(detail::format::read_network(std::as_bytes(std::span(*file)), file));
-    });
+    detail::throwing<armnn::ParseException>("the .armnn file", [&] { network.add_all(records_in(file)); });
   } catch (const armnn::InvalidArgumentException& error) {
-    throw armnn::ParseException(
-        marquet::formatted("the .armnn file: layer {}: {}", network.layers.size(), error.what()));
+    throw armnn::ParseException(marquet::formatted("the .armnn file: {}", error.what()));
   }
   for (const size_t place : network.inputs) {
     const detail::Layer& layer = *network.layers[place];

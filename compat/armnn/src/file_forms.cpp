@@ -13,11 +13,6 @@ using format::Kind;
 constexpr Kind kOldBinaryKinds[] = {Kind::kAddition, Kind::kDivision,       Kind::kMaximum,
                                     Kind::kMinimum,  Kind::kMultiplication, Kind::kSubtraction};
 
-bool takes_weights(const format::Layer& layer) {
-  return layer.kind == Kind::kConvolution2d || layer.kind == Kind::kDepthwiseConvolution2d ||
-         layer.kind == Kind::kFullyConnected;
-}
-
 template <class Enum>
 bool has_field(const format::Layer& layer, std::string_view field, Enum value) {
   return layer.integer(field) == static_cast<int64_t>(value);
@@ -46,7 +41,8 @@ format::Weights rearranged(const format::Weights& source, const marquet::Shape& 
 
 format::Weights in_new_layout(const format::Weights& weights) {
   const marquet::Shape& old = *weights.info.shape;
-  if (old.size() != 4) throw InvalidArgumentException("depthwise weights need 4 dimensions");
+  if (old.size() != 4 || weights.bytes.empty())
+    throw InvalidArgumentException("depthwise weights need 4 dimensions, and elements");
   const int64_t area = old[2] * old[3];
   return rearranged(weights, {area, old[1], old[0]}, {1, area, old[1] * area},
                     {1, old[2], old[3], old[0] * old[1]}, 3);
@@ -64,15 +60,17 @@ int64_t depthwise_channels(const format::Network& network, const format::Layer& 
              : 0;
 }
 
-// Moves constants from a layer's further inputs into it. False if one is computed.
+// Moves constants from a layer's further inputs into it. False if one is computed, or is declared as
+// something else.
 bool hold_weights(const format::Network& network, format::Layer& layer) {
   for (size_t slot = 1; slot < layer.inputs.size(); ++slot) {
     const format::Layer& source = network.layers[layer.inputs[slot].layer];
     if (source.kind != Kind::kConstant) return false;
-    format::Weights& held = layer.weights[slot == 1 ? "weights" : "bias"] = source.weights.at("value");
-    if (source.outputs[0] && source.outputs[0]->shape == held.info.shape &&
-        source.outputs[0]->type == held.info.type)
-      held.info = *source.outputs[0];
+    format::Weights held = source.weights.at("value");
+    const format::Info seen = source.outputs[0].value_or(held.info);
+    if (seen.shape != held.info.shape || seen.type != held.info.type) return false;
+    held.info = seen;
+    layer.weights[slot == 1 ? "weights" : "bias"] = std::move(held);
   }
   layer.inputs.resize(1);
   if (layer.kind != Kind::kDepthwiseConvolution2d || layer.integer("old_layout") != 0) return true;
@@ -86,34 +84,14 @@ bool hold_weights(const format::Network& network, format::Layer& layer) {
   return true;
 }
 
-// Rewrites the layer in 20.08's terms. False if that release can't express it.
-bool make_old(const format::Network& network, format::Layer& layer) {
+// Whether 20.08 can describe the layer's tensors.
+bool has_old_slots(const format::Layer& layer) {
   const auto is_overridden = [](const format::InputSlot& slot) { return slot.info.has_value(); };
   const auto is_late = [](const std::optional<format::Info>& info) {
     return !info || !info->shape || std::ranges::count(*info->shape, -1) > 0 ||
            info->type == format::ElementType::kSigned64;
   };
-  if (std::ranges::any_of(layer.inputs, is_overridden) || std::ranges::any_of(layer.outputs, is_late))
-    return false;
-  if (takes_weights(layer)) return hold_weights(network, layer);
-  switch (layer.kind) {
-    case Kind::kActivation:
-      return !has_field(layer, "function", ActivationFunction::Gelu);
-    case Kind::kPad:
-      return has_field(layer, "mode", PaddingMode::Constant);
-    case Kind::kElementwiseUnary:
-      return layer.integer("operation") <= static_cast<int64_t>(UnaryOperation::Neg);
-    case Kind::kElementwiseBinary:
-      if (static_cast<size_t>(layer.integer("operation")) < std::size(kOldBinaryKinds))
-        become(layer, kOldBinaryKinds[layer.integer("operation")]);
-      break;
-    case Kind::kReduce:
-      if (has_field(layer, "operation", ReduceOperation::Mean)) become(layer, Kind::kMean);
-      break;
-    default:
-      break;
-  }
-  return layer.kind <= Kind::kRank;
+  return std::ranges::none_of(layer.inputs, is_overridden) && std::ranges::none_of(layer.outputs, is_late);
 }
 
 // 20.08 reads no axis for a softmax, and takes the last. So another is swapped with that, and back.
@@ -167,7 +145,7 @@ std::optional<FileForm> old_form(const format::Network& given) {
   for (format::Layer& layer : form.network.layers) {
     was_old |= takes_weights(layer) && layer.inputs.size() == 1;
     form.has_old_depthwise_layout |= layer.kind == Kind::kDepthwiseConvolution2d;
-    if (!make_old(given, layer)) return {};
+    if (!has_old_slots(layer) || !make_old(given, layer)) return {};
   }
   // Later releases take every Constant layer of a file with the old layout for depthwise weights, and spoil
   // it. No form then suits all, so the network keeps that of the release whose calls built it.
@@ -178,7 +156,8 @@ std::optional<FileForm> old_form(const format::Network& given) {
   return form;
 }
 
-FileForm new_form(format::Network network) {
+// Makes a Constant layer of each convolution's and fully connected layer's own weights and bias.
+void hand_over_weights(format::Network& network) {
   for (size_t place = 0, count = network.layers.size(); place < count; ++place) {
     if (!takes_weights(network.layers[place])) continue;
     for (const std::string_view name : {"weights", "bias"}) {
@@ -188,15 +167,52 @@ FileForm new_form(format::Network network) {
       const bool is_old = name == "weights" && layer.kind == Kind::kDepthwiseConvolution2d &&
                           layer.integer("old_layout") != 0;
       const format::Weights weights = is_old ? in_new_layout(held.mapped()) : held.mapped();
+      if (is_old) layer.field("old_layout") = int64_t{0};
       layer.inputs.push_back({std::ssize(network.layers), 0});
       network.layers.push_back(
           {.kind = Kind::kConstant, .weights = {{"value", weights}}, .outputs = {weights.info}});
     }
   }
-  return {std::move(network)};
 }
 
 }  // namespace
+
+bool takes_weights(const format::Layer& layer) {
+  return layer.kind == Kind::kConvolution2d || layer.kind == Kind::kDepthwiseConvolution2d ||
+         layer.kind == Kind::kFullyConnected;
+}
+
+bool make_old(const format::Network& network, format::Layer& layer) {
+  if (takes_weights(layer)) return hold_weights(network, layer);
+  switch (layer.kind) {
+    case Kind::kActivation:
+      return !has_field(layer, "function", ActivationFunction::Gelu);
+    case Kind::kPad:
+      return has_field(layer, "mode", PaddingMode::Constant);
+    case Kind::kElementwiseUnary:
+      return layer.integer("operation") <= static_cast<int64_t>(UnaryOperation::Neg);
+    case Kind::kElementwiseBinary:
+      if (static_cast<size_t>(layer.integer("operation")) < std::size(kOldBinaryKinds))
+        become(layer, kOldBinaryKinds[layer.integer("operation")]);
+      break;
+    case Kind::kReduce:
+      if (has_field(layer, "operation", ReduceOperation::Mean)) become(layer, Kind::kMean);
+      break;
+    default:
+      break;
+  }
+  return layer.kind <= Kind::kRank;
+}
+
+void make_new(format::Network& network) {
+  hand_over_weights(network);
+  for (format::Layer& layer : network.layers) {
+    const auto* binary = std::ranges::find(kOldBinaryKinds, layer.kind);
+    if (binary == std::end(kOldBinaryKinds)) continue;
+    layer.kind = Kind::kElementwiseBinary;
+    layer.fields = {int64_t{binary - kOldBinaryKinds}};
+  }
+}
 
 FileForm file_form(format::Network network) {
   for (format::Layer& layer : network.layers) {
@@ -205,7 +221,9 @@ FileForm file_form(format::Network network) {
       become(layer, Kind::kFloor);
   }
   std::optional<FileForm> old = old_form(network);
-  return old ? std::move(*old) : new_form(std::move(network));
+  if (old) return std::move(*old);
+  hand_over_weights(network);
+  return {std::move(network)};
 }
 
 }  // namespace armnn::detail

@@ -81,7 +81,14 @@ Layer& Network::add(format::Layer record) {
 }
 
 void Network::add_all(const format::Network& records) {
-  for (const format::Layer& record : records.layers) add(record);
+  for (const format::Layer& record : records.layers) {
+    try {
+      add(record);
+    } catch (const InvalidArgumentException& error) {
+      throw InvalidArgumentException(
+          formatted("{}: {}", format::label_of(record, layers.size()), error.what()));
+    }
+  }
   for (const std::unique_ptr<Layer>& layer : layers) {
     const format::Layer& record = records.layers[layer->place];
     for (InputSlot& slot : layer->inputs) {

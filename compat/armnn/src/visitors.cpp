@@ -1,23 +1,30 @@
 // Shows layers to an IStrategy or an ILayerVisitor.
+#include "file_forms.hpp"
 #include "network.hpp"
 
 namespace armnn {
 namespace detail {
 namespace {
 
-using NamedTensors = std::map<std::string_view, ConstTensor>;
-
-// A visitor expects a layer's weights and bias with it, also where they are its further inputs.
-NamedTensors tensors_to_visit(const Layer& layer) {
-  NamedTensors tensors;
-  for (const auto& [name, weights] : layer.record.weights) tensors[name] = tensor_of(weights);
-  if (std::ranges::count(layer.record.schema().weights, "weights") == 0) return tensors;
-  for (size_t slot = 1; slot < layer.inputs.size(); ++slot) {
-    const OutputSlot* source = layer.inputs[slot].source;
-    if (source != nullptr && source->owner->record.kind == format::Kind::kConstant)
-      tensors[slot == 1 ? "weights" : "bias"] = tensor_of(source->owner->record.weights.at("value"));
+// A visitor expects a layer as 20.08 has it: an addition by that name, and weights with their convolution.
+format::Layer in_old_terms(const Layer& layer) {
+  format::Layer record = layer.record;
+  format::Network sources;
+  for (const InputSlot& slot : layer.inputs) {
+    if (slot.source == nullptr) return layer.record;
+    record.inputs.push_back({slot.index, 0});
+    sources.layers.emplace_back(slot.source->owner->record).outputs = {record_of(slot.source->info)};
   }
-  return tensors;
+  make_old(sources, record);
+  return record;
+}
+
+bool is_only_weights(const Layer& layer) {
+  const auto takes_as_weights = [](const IInputSlot* reader) {
+    return reader->GetSlotIndex() > 0 && takes_weights(static_cast<const InputSlot*>(reader)->owner->record);
+  };
+  return layer.record.kind == format::Kind::kConstant && !layer.outputs[0].readers.empty() &&
+         std::ranges::all_of(layer.outputs[0].readers, takes_as_weights);
 }
 
 }  // namespace
@@ -28,9 +35,7 @@ void Layer::ExecuteStrategy(IStrategy& strategy) const {
     if (const auto found = record.weights.find(name); found != record.weights.end())
       constants.push_back(tensor_of(found->second));
   };
-  if (record.kind == format::Kind::kLstm || record.kind == format::Kind::kUnidirectionalSequenceLstm) {
-    for (const LstmTensor& tensor : lstm_tensors()) add(tensor.name);
-  } else if (record.kind == format::Kind::kQLstm) {
+  if (std::ranges::count(record.schema().weights, "projection_weights") > 0) {
     for (const LstmTensor& tensor : lstm_tensors()) add(tensor.name);
   } else {
     for (const std::string_view name : record.schema().weights) add(name);
@@ -39,7 +44,10 @@ void Layer::ExecuteStrategy(IStrategy& strategy) const {
 }
 
 void Layer::Accept(ILayerVisitor& visitor) const {
-  NamedTensors held = tensors_to_visit(*this);
+  const format::Layer old = in_old_terms(*this);
+  const std::shared_ptr<const BaseDescriptor> how = descriptor_of(old);
+  std::map<std::string_view, ConstTensor> held;
+  for (const auto& [name, weights] : old.weights) held[name] = tensor_of(weights);
   const Optional<ConstTensor> bias =
       held.contains("bias") ? Optional<ConstTensor>(held["bias"]) : EmptyOptional();
   LstmInputParams lstm;
@@ -50,9 +58,9 @@ void Layer::Accept(ILayerVisitor& visitor) const {
 
   // clang-format off
 #define VISIT(kind, ...) case LayerType::kind: return visitor.Visit##kind##Layer(this, __VA_ARGS__ __VA_OPT__(,) GetName());
-#define DESCRIBED(kind, ...) VISIT(kind, static_cast<const kind##Descriptor&>(*descriptor) __VA_OPT__(,) __VA_ARGS__)
+#define DESCRIBED(kind, ...) VISIT(kind, static_cast<const kind##Descriptor&>(*how) __VA_OPT__(,) __VA_ARGS__)
 #define WEIGHTED(kind) DESCRIBED(kind, held["weights"], bias)
-  switch (GetType()) {
+  switch (type_of(old.kind)) {
     VISIT(Addition) VISIT(Dequantize) VISIT(Division) VISIT(Floor) VISIT(Maximum) VISIT(Merge)
     VISIT(Minimum) VISIT(Multiplication) VISIT(Prelu) VISIT(Quantize) VISIT(Rank) VISIT(Subtraction)
     VISIT(Switch)
@@ -86,7 +94,9 @@ void INetwork::ExecuteStrategy(IStrategy& strategy) const {
 }
 
 void INetwork::Accept(ILayerVisitor& visitor) const {
-  for (const detail::Layer* layer : network_->in_order()) layer->Accept(visitor);
+  for (const detail::Layer* layer : network_->in_order()) {
+    if (!detail::is_only_weights(*layer)) layer->Accept(visitor);
+  }
 }
 
 }  // namespace armnn

@@ -18,7 +18,7 @@ struct BindingPointInfo {
 class IDeserializer;
 using IDeserializerPtr = std::unique_ptr<IDeserializer, void (*)(IDeserializer*)>;
 
-// Reads .armnn files. A damaged one throws ParseException.
+// Reads .armnn files of any release into the layers of the last. A damaged one throws ParseException.
 class MARQUET_ARMNN_API IDeserializer {
  public:
   static IDeserializer* CreateRaw() { return new IDeserializer; }
