@@ -1,6 +1,7 @@
 #include "formats/file_kinds.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "formats/file_bytes.hpp"
 
@@ -142,21 +143,27 @@ bool is_tflite(std::span<const std::byte> file) {
   return file.size() >= 8 && start_of(file).substr(4, 4) == "TFL3";
 }
 
-// Arm NN never writes the identifier that its schema names. Its root table comes first, after a vtable that
-// has a place for the layers and for two or three more fields. No protobuf message starts like that.
+// Arm NN never writes  the identifier that its schema names. Its root table comes first, after nothing but
+// padding and its vtable, which has a place for the layers and for two or three more fields. A vtable that
+// the root shares with another table lies further on. No protobuf message starts like that.
 bool is_armnn(std::span<const std::byte> file) {
   const std::string_view start = start_of(file);
-  const auto word = [&](size_t at) -> size_t {
-    return at + 2 > start.size() ? 0
-                                 : static_cast<uint8_t>(start[at]) | static_cast<uint8_t>(start[at + 1]) << 8;
+  if (start.size() < 8) return false;
+  if (start.substr(4, 4) == "ARMN") return true;
+  const auto number = [&](auto value, int64_t at) -> int64_t {
+    if (at + sizeof(value) <= start.size()) std::memcpy(&value, &start[at], sizeof(value));
+    return value;
   };
-  if (start.size() < 8 || start.substr(4, 4) == "ARMN") return start.size() >= 8;
-  constexpr size_t kFarthestRoot = 32;
-  const size_t root = word(0);
-  if (root > kFarthestRoot || word(2) != 0 || word(root + 2) != 0 || word(root) + 4 > root) return false;
-  const size_t vtable = root - word(root);
-  const bool is_padded = start.substr(4, vtable - 4).find_first_not_of('\0') == std::string_view::npos;
-  return is_padded && (word(vtable) == 10 || word(vtable) == 12) && word(vtable + 4) != 0;
+  constexpr int64_t kFarthestRoot = 32;
+  const int64_t root = number(uint32_t{}, 0);
+  if (root < 4 || root > kFarthestRoot || root % 4 != 0) return false;
+  const int64_t vtable = root - number(int32_t{}, root);
+  if (vtable < 4 || vtable % 2 != 0 ||
+      start.find_first_not_of('\0', 4) < static_cast<size_t>(std::min(root, vtable)))
+    return false;
+  if (vtable + 6 > std::ssize(start)) return vtable > root;
+  const int64_t size = number(uint16_t{}, vtable);
+  return (size == 10 || size == 12) && number(uint16_t{}, vtable + 4) != 0;
 }
 
 bool is_zip(std::span<const std::byte> file) {

@@ -51,10 +51,11 @@ Weights read_weights(const Table& table, std::string_view name) {
   if (!info || !info->shape || std::ranges::count(*info->shape, kUnknown) > 0)
     invalid("its tensor `{}` has no full shape", name);
   const int member = table.kind(at::kData);
-  require(member >= 1 && member <= 4, "its tensor `{}` has no data", name);
-  const std::span<const std::byte> bytes =
-      table.member(at::kData, member).elements(0, size_t{1} << (member - 1));
+  const Table data = table[flatbuffer::Child{at::kData.slot + 1}];
+  require(data && member <= 4, "its tensor `{}` has no data", name);
   const DType dtype = dtype_of(info->type);
+  // 20.08 stores QAsymmS8 data, but doesn't say which member holds it.
+  const std::span<const std::byte> bytes = data.elements(0, member == 0 ? dtype_size(dtype) : 1 << (member - 1));
   const int64_t needed = stored_size(dtype, *info->shape);
   require(needed == std::ssize(bytes), "its tensor `{}` is {} {}, which takes {} bytes, but the file has {}",
           name, dtype, *info->shape, needed, bytes.size());

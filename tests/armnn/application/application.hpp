@@ -12,6 +12,10 @@
 #define OLD_CALLS
 #endif
 
+// The API's versions in 23.08 and in 24.05.
+#define SINCE_23_08 (ARMNN_MAJOR_VERSION >= 33)
+#define SINCE_24_05 (ARMNN_MAJOR_VERSION * 100 + ARMNN_MINOR_VERSION >= 3301)
+
 using namespace armnn;
 using Bytes = std::vector<uint8_t>;
 using Slots = std::vector<IOutputSlot*>;
@@ -44,6 +48,9 @@ struct Net {
   IOutputSlot* input(const TensorInfo& info, float low = -4) { return input(info, noise(info, low)); }
   ConstTensor constant(const TensorInfo& info, Bytes bytes);
   ConstTensor constant(const TensorInfo& info, float low = -4) { return constant(info, noise(info, low)); }
+  IOutputSlot* indices(const TensorShape& shape, const std::vector<int32_t>& values) {
+    return input(integers(shape), bytes_of(values));
+  }
   IOutputSlot* constant_layer(const ConstTensor& tensor);
   static IOutputSlot* join(IConnectableLayer* layer, const Slots& sources, const TensorInfo& result);
 
@@ -83,14 +90,32 @@ struct Trial {
                                            : TensorShape{2, channels, height, width},
                 reach);
   }
-  ConstTensor bias(unsigned int count) {
-    if (!IsQuantizedType(type)) return net.constant(info({count}));
+  TensorInfo images(unsigned int count, unsigned int channels, unsigned int height,
+                    unsigned int width) const {
+    TensorShape shape = image(channels, height, width).GetShape();
+    shape[0] = count;
+    return info(shape);
+  }
+  // The same shape and type, with another scale and offset if it has any.
+  TensorInfo rescaled(TensorInfo other) const {
+    if (!other.IsQuantized()) return other;
+    other.SetQuantizationScale(other.GetQuantizationScale() * 1.5F);
+    if (type != DataType::QSymmS16) other.SetQuantizationOffset(other.GetQuantizationOffset() + 7);
+    return other;
+  }
+  TensorInfo bias(unsigned int count) const {
+    if (!IsQuantizedType(type)) return info({count});
     const float scale = info({1}).GetQuantizationScale();
-    return net.constant({{count}, DataType::Signed32, scale * scale, 0});
+    return {{count}, DataType::Signed32, scale * scale, 0};
   }
   void finish(const std::string& name, IConnectableLayer* layer, const Slots& sources,
               const TensorInfo& result) {
     net.finish(label(name), layer, sources, result);
+  }
+  // For a layer with one input, of noise.
+  void apply(const std::string& name, IConnectableLayer* layer, const TensorInfo& x,
+             const TensorInfo& result) {
+    finish(name, layer, {net.input(x)}, result);
   }
   std::string label(const std::string& name) const {
     return name + " " + GetDataTypeName(type) + " " + GetDataLayoutName(layout);
@@ -107,13 +132,20 @@ void try_in_each_type(Trials images, Trials others);
 
 // The families of trials, each in the file of its name.
 void try_arithmetic();
+void try_idle();
+void try_indexing();
+void try_later();
 void try_movement();
+void try_newest();
+void try_normalizations();
 void try_products();
 void try_resampling();
 void try_traps();
 
 // The other tasks.
+std::string serialized(const INetwork& network);
 void print_file(const std::string& name, const Net& net);
 void run_files(std::istream& lines);
 void try_runtime();
+void convert_model(const char* path, const char* target);
 void run_model(const char* path, const std::vector<std::string>& files);

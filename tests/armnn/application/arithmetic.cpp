@@ -1,4 +1,4 @@
-// Trials of activations, arithmetic, changes of type, normalisations and reductions.
+// Trials of activations, arithmetic and changes of type.
 #include "application.hpp"
 
 namespace {
@@ -49,37 +49,6 @@ void try_float_functions(Trial& t) {
   }
   t.finish("divide", t.net->AddDivisionLayer(), {t.net.input(x), t.net.input(floats({2, 1}), 1)}, x);
   t.finish("floor", t.net->AddFloorLayer(), {t.net.input(x)}, x);
-  t.finish("log softmax", t.net->AddLogSoftmaxLayer(LogSoftmaxDescriptor()), {t.net.input(x)}, x);
-}
-
-void try_batch_normalization(Trial& t) {
-  BatchNormalizationDescriptor how;
-  how.m_Eps = 0.25F;
-  how.m_DataLayout = t.layout;
-  const TensorInfo each = t.info({3});
-  const ConstTensor mean = t.net.constant(each);
-  const ConstTensor beta = t.net.constant(each);
-  const ConstTensor gamma = t.net.constant(each);
-  // These bytes are a positive number in every format.
-  const Bytes positive(each.GetNumBytes(), t.type == DataType::QAsymmU8 ? 200 : 64);
-  t.finish("batch normalisation",
-           t.net->AddBatchNormalizationLayer(how, mean, const_tensor(each, positive), beta, gamma),
-           {t.net.input(t.image(3, 4, 5))}, t.image(3, 4, 5, 16));
-}
-
-void try_reductions(Trial& t) {
-  const TensorInfo x = t.info({2, 3, 4, 5});
-  for (const int axis : {-1, 1}) {
-    SoftmaxDescriptor how;
-    how.m_Axis = axis;
-    how.m_Beta = axis == 1 ? 0.5F : 1;
-    t.finish("softmax " + to_string(axis), t.net->AddSoftmaxLayer(how), {t.net.input(x)},
-             t.info(x.GetShape(), 1));
-  }
-  t.finish("mean", t.net->AddMeanLayer(MeanDescriptor({1, 3}, false)), {t.net.input(x)}, t.info({2, 4}, 2));
-  t.finish("mean kept", t.net->AddMeanLayer(MeanDescriptor({2}, true)), {t.net.input(x)},
-           t.info({2, 3, 1, 5}));
-  t.finish("mean of all", t.net->AddMeanLayer(MeanDescriptor()), {t.net.input(x)}, t.info({1}));
 }
 
 void try_conversions(Trial& t) {
@@ -90,9 +59,74 @@ void try_conversions(Trial& t) {
   t.finish("dequantise", t.net->AddDequantizeLayer(), {t.net.input(t.info(shape))}, floats(shape));
 }
 
+// Equal stored values in both inputs, and scales that differ.
+void try_comparisons(Trial& t) {
+  const TensorInfo x = t.info({2, 9});
+  for (const auto operation : {ComparisonOperation::Equal, ComparisonOperation::Less}) {
+    IOutputSlot* first = t.net.input(x);
+    t.finish("compare with itself " + to_string(static_cast<int>(operation)),
+             t.net->AddComparisonLayer(operation), {first, first}, {{2, 9}, DataType::Boolean});
+  }
+  t.finish("compare with another scale", t.net->AddComparisonLayer(ComparisonOperation::GreaterOrEqual),
+           {t.net.input(x), t.net.input(t.rescaled(t.info({1, 9})))}, {{2, 9}, DataType::Boolean});
+}
+
+void try_functions_in_any_type(Trial& t) {
+  const TensorInfo x = t.info({2, 9});
+  for (const auto operation : {UnaryOperation::Abs, UnaryOperation::Exp, UnaryOperation::Neg}) {
+    t.apply("function " + to_string(static_cast<int>(operation)), t.net->AddElementwiseUnaryLayer(operation),
+            x, t.info({2, 9}, 6));
+  }
+  // These bytes are a positive number in every format.
+  const Bytes positive(t.info({2, 1}).GetNumBytes(), t.type == DataType::QAsymmU8 ? 200 : 64);
+  t.finish("quotient", t.net->AddDivisionLayer(), {t.net.input(x), t.net.input(t.info({2, 1}), positive)}, x);
+  t.finish("prelu of a row", t.net->AddPreluLayer(), {t.net.input(t.info({1, 9})), t.net.input(x)},
+           t.info({2, 9}, 8));
+
+  if (!IsQuantizedType(t.type)) t.apply("round down", t.net->AddFloorLayer(), x, x);
+}
+
+void try_integers() {
+  Net net;
+  const TensorInfo x = integers({2, 9});
+  using Adder = IConnectableLayer* (INetwork::*)(const char*);
+  const std::pair<std::string, Adder> kinds[] = {{"add", &INetwork::AddAdditionLayer},
+                                                 {"subtract", &INetwork::AddSubtractionLayer},
+                                                 {"multiply", &INetwork::AddMultiplicationLayer},
+                                                 {"divide", &INetwork::AddDivisionLayer},
+                                                 {"maximum", &INetwork::AddMaximumLayer},
+                                                 {"minimum", &INetwork::AddMinimumLayer}};
+  for (const auto& kind : kinds) {
+    net.finish(kind.first + " Signed32", (*net.network.*kind.second)(nullptr),
+               {net.input(x), net.indices({2, 1}, {7, -300})}, x);
+  }
+  net.finish("absolute Signed32", net->AddElementwiseUnaryLayer(UnaryOperation::Abs), {net.input(x)}, x);
+  net.finish("negate Signed32", net->AddElementwiseUnaryLayer(UnaryOperation::Neg), {net.input(x)}, x);
+  net.finish("less Signed32", net->AddComparisonLayer(ComparisonOperation::Less),
+             {net.input(x), net.constant_layer(net.constant(x))}, {{2, 9}, DataType::Boolean});
+  const TensorInfo flags({2, 9}, DataType::Boolean);
+  net.finish("equal Boolean", net->AddComparisonLayer(ComparisonOperation::Equal),
+             {net.input(flags), net.input(flags)}, flags);
+}
+
+void try_scalars() {
+  Net net;
+  const TensorInfo scalar = floats(TensorShape(Dimensionality::Scalar));
+  net.finish("scalar times a row", net->AddMultiplicationLayer(), {net.input(scalar), net.input(floats({5}))},
+             floats({5}));
+  net.finish("scalar constant", net->AddAdditionLayer(),
+             {net.input(floats({5})), net.constant_layer(net.constant(scalar))}, floats({5}));
+  net.finish("scalar activated", net->AddActivationLayer(ActivationFunction::Abs), {net.input(scalar)},
+             scalar);
+  net.finish("scalar reshaped", net->AddReshapeLayer(ReshapeDescriptor({1, 1})), {net.input(scalar)},
+             floats({1, 1}));
+}
+
 }  // namespace
 
 void try_arithmetic() {
-  try_in_each_type({try_batch_normalization},
-                   {try_activations, try_elementwise, try_float_functions, try_reductions, try_conversions});
+  try_in_each_type({}, {try_activations, try_elementwise, try_float_functions, try_conversions,
+                        try_comparisons, try_functions_in_any_type});
+  try_integers();
+  try_scalars();
 }

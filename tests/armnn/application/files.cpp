@@ -68,6 +68,7 @@ void run_files(std::istream& lines) {
   }
 }
 #else
+std::string serialized(const INetwork&) { return {}; }
 void print_file(const std::string&, const Net&) {}
 void run_files(std::istream&) {}
 #endif

@@ -4,6 +4,7 @@
 //   application BACKEND files                   runs the files that another build printed, from standard
 //   input application BACKEND runtime                 tries the rest of the runtime application BACKEND model
 //   FILE [INPUT...]   runs a TFLite model on files of raw bytes
+//   application BACKEND convert FILE TARGET     saves a TFLite model as a .armnn file
 //
 // Each result is a line of tab-separated fields, of which the first is its kind.
 #include <algorithm>
@@ -18,8 +19,16 @@ namespace {
 // None means all.
 void try_layers(const std::vector<std::string>& wanted) {
   const std::pair<const char*, void (*)()> families[] = {
-      {"arithmetic", try_arithmetic}, {"movement", try_movement}, {"products", try_products},
-      {"resampling", try_resampling}, {"traps", try_traps},
+      {"arithmetic", try_arithmetic},
+      {"idle", try_idle},
+      {"indexing", try_indexing},
+      {"later", try_later},
+      {"movement", try_movement},
+      {"newest", try_newest},
+      {"normalizations", try_normalizations},
+      {"products", try_products},
+      {"resampling", try_resampling},
+      {"traps", try_traps},
   };
   for (const auto& family : families) {
     if (wanted.empty() || std::count(wanted.begin(), wanted.end(), family.first) > 0) family.second();
@@ -37,6 +46,7 @@ int main(int count, char** arguments) try {
   const std::string task = arguments[2];
   if (task == "layers") try_layers({arguments + 3, arguments + count});
   if (task == "files") run_files(std::cin);
+  if (task == "convert" && count > 4) convert_model(arguments[3], arguments[4]);
   if (task == "runtime") try_runtime();
   if (task == "model" && count > 3) run_model(arguments[3], {arguments + 4, arguments + count});
   return 0;

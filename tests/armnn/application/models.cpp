@@ -5,6 +5,12 @@
 
 #include "application.hpp"
 
+void convert_model(const char* path, const char* target) {
+  const auto parser = armnnTfLiteParser::ITfLiteParser::Create();
+  const std::string file = serialized(*parser->CreateNetworkFromBinaryFile(path));
+  std::ofstream(target, std::ios::binary) << file;
+}
+
 void run_model(const char* path, const std::vector<std::string>& files) {
   const auto parser = armnnTfLiteParser::ITfLiteParser::Create();
   const INetworkPtr network = parser->CreateNetworkFromBinaryFile(path);

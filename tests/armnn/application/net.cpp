@@ -9,10 +9,11 @@ std::string hexadecimal(const Bytes& bytes) {
 }
 
 void print(const std::string& name, const TensorInfo& info, const Bytes& bytes) {
-  std::cout << "tensor\t" << name << '\t' << GetDataTypeName(info.GetDataType()) << '\t' << info.GetShape()
-            << '\t';
+  std::cout << "tensor\t" << name << '\t' << GetDataTypeName(info.GetDataType()) << '\t';
+  if (info.GetShape().GetDimensionality() != Dimensionality::Scalar) std::cout << info.GetShape();
+  std::cout << '\t';
   if (info.IsQuantized()) std::cout << info.GetQuantizationScale() << ' ' << info.GetQuantizationOffset();
-  std::cout << '\t' << hexadecimal(bytes) << '\n';
+  std::cout << '\t' << hexadecimal(bytes) << std::endl;
 }
 
 ConstTensor const_tensor(TensorInfo info, const Bytes& bytes) {
@@ -94,7 +95,7 @@ void Net::run(const std::string& name) {
 void print_error(const std::string& name, const Exception& error) {
   std::string message = error.what();
   for (char& letter : message) letter = letter < ' ' ? ' ' : letter;
-  std::cout << "error\t" << name << '\t' << message << '\n';
+  std::cout << "error\t" << name << '\t' << message << std::endl;
 }
 
 void Net::attempt(const std::string& name) try {

@@ -16,6 +16,12 @@ void try_pools(Trial& t) {
     t.finish("pool " + to_string(i), t.net->AddPooling2dLayer(how), {t.net.input(t.image(3, 8, 6))},
              t.image(3, 4 + i % 2, 3 + i % 2));
   }
+  Pooling2dDescriptor global;
+  global.m_PoolType = PoolingAlgorithm::Average;
+  global.m_PoolHeight = 3;
+  global.m_PoolWidth = 4;
+  global.m_DataLayout = t.layout;
+  t.apply("pool without strides", t.net->AddPooling2dLayer(global), t.image(3, 3, 4), t.image(3, 1, 1));
 }
 
 void try_resizes(Trial& t) {

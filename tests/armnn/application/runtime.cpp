@@ -64,7 +64,10 @@ void try_utilities() {
   armnnUtils::Transpose(x.GetShape(), axes, source.data(), result.data(), sizeof(float));
   print("transposed", armnnUtils::TransposeTensorShape(x, axes), result);
   const TensorInfo filters(x.GetShape(), DataType::QSymmS8, std::vector<float>{1, 2, 3}, 1);
+
+#ifdef OLD_CALLS
   report("axis of the scales", armnnUtils::Permuted(filters, axes, true).GetQuantizationDim().value());
+#endif
 
   const std::vector<float> reals{0.1F, -1000.3F, 3};
   std::vector<uint16_t> narrow(3);
@@ -72,9 +75,12 @@ void try_utilities() {
   Converter::ConvertFloat32To16(reals.data(), 3, narrow.data());
   Converter::ConvertFloat16To32(narrow.data(), 3, wide.data());
   report("float16", to_string(narrow[0]) + " " + to_string(wide[1]));
+
+#ifdef OLD_CALLS
   Converter::ConvertFloat32ToBFloat16(reals.data(), 3, narrow.data());
   Converter::ConvertBFloat16ToFloat32(narrow.data(), 3, wide.data());
   report("bfloat16", to_string(narrow[0]) + " " + to_string(wide[1]));
+#endif
 }
 
 }  // namespace
@@ -95,7 +101,7 @@ void try_runtime() {
   report("layer", sum->GetName() + to_string(sum->GetNumInputSlots()) + to_string(x->GetNumConnections()));
   report("input", runtime->GetInputTensorInfo(net.id, 0) == pair);
   std::ostringstream watched;
-  runtime->RegisterDebugCallback(net.id, [&](LayerGuid, unsigned int slot, ITensorHandle* tensor) {
+  runtime->RegisterDebugCallback(net.id, [&](const LayerGuid&, unsigned int slot, ITensorHandle* tensor) {
     watched << slot << tensor->GetShape() << tensor->GetStrides()
             << static_cast<const float*>(tensor->Map())[0] << ' ';
     tensor->Unmap();

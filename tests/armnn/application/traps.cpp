@@ -9,7 +9,7 @@ void try_traps() {
              {x, Net::join(net->AddActivationLayer(ActivationFunction::ReLu), {x}, pair)});
 
   const Bytes values = bytes_of<float>({-1, 2});
-  IOutputSlot* fixed = Net::join(net->AddConstantLayer(ConstTensor(pair, values)), {}, pair);
+  IOutputSlot* fixed = Net::join(net->AddConstantLayer(const_tensor(pair, values)), {}, pair);
   net.finish("trap: constant as output",
              {fixed, Net::join(net->AddAdditionLayer(), {fixed, net.input(pair, values)}, pair)});
 
@@ -17,9 +17,14 @@ void try_traps() {
   Convolution2dDescriptor pointwise;
   pointwise.m_StrideX = pointwise.m_StrideY = 1;
   const Bytes three = bytes_of<float>({3});
-  x = Net::join(
-      net->AddConvolution2dLayer(pointwise, ConstTensor(floats({1, 1, 1, 1}), three), EmptyOptional()),
-      {net.input(row, values)}, row);
+  const ConstTensor weights = const_tensor(floats({1, 1, 1, 1}), three);
+#ifdef OLD_CALLS
+  x = Net::join(net->AddConvolution2dLayer(pointwise, weights, EmptyOptional()), {net.input(row, values)},
+                row);
+#else
+  x = Net::join(net->AddConvolution2dLayer(pointwise), {net.input(row, values), net.constant_layer(weights)},
+                row);
+#endif
   net.finish("trap: before and after ReLu",
              {x, Net::join(net->AddActivationLayer(ActivationFunction::ReLu), {x}, row)});
 

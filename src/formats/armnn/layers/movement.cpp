@@ -36,8 +36,14 @@ Ints unpaired(const Ints& pairs) {
   return values;
 }
 
-// The value for a quantised tensor is the stored integer.
+// The value for a quantised tensor is the integer that the result stores.
 void pad(Site& site) {
+  if (TensorType wanted = site.declared[0];
+      wanted.quantization && !same_quantization(wanted, site.type(site.inputs[0]))) {
+    wanted.ranked = false;
+    wanted.shape.clear();
+    site.inputs[0] = site.builder.op_as(wanted, Op::kRequantize, {site.widened(site.inputs[0])});
+  }
   const TensorType input = site.type(site.inputs[0]);
   const double given = site.number("value");
   const ValueId value =

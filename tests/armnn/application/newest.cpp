@@ -1,0 +1,31 @@
+// The layers that came after 23.08, on numbers whose results are known.
+#include "application.hpp"
+
+void try_newest() {
+#if SINCE_24_05
+  Net net;
+  const auto reals = [&](const TensorShape& shape, const std::vector<float>& values) {
+    return net.input(floats(shape), bytes_of(values));
+  };
+  net.finish("newest: gelu", net->AddActivationLayer(ActivationFunction::Gelu), {reals({3}, {-1, 0, 2})},
+             floats({3}));
+  net.finish("newest: broadcast", net->AddBroadcastToLayer(BroadcastToDescriptor({2, 3})),
+             {reals({2, 1}, {1, 2})}, floats({2, 3}));
+  for (int i = 0; i <= static_cast<int>(ScatterNdFunction::Min); ++i) {
+    const auto function = static_cast<ScatterNdFunction>(i);
+    net.finish("newest: scatter " + to_string(i), net->AddScatterNdLayer(ScatterNdDescriptor(function, true)),
+               {reals({4}, {1, 2, 3, 4}), net.indices({2, 1}, {3, 0}), reals({2}, {2, 5})}, floats({4}));
+  }
+  net.finish("newest: scatter into zeros",
+             net->AddScatterNdLayer(ScatterNdDescriptor(ScatterNdFunction::Add, false)),
+             {net.indices({2}, {3, 2}), net.indices({3, 1}, {2, 0, 2}), reals({3, 2}, {1, 2, 3, 4, 5, 6})},
+             floats({3, 2}));
+  const auto bytes = [&](const TensorShape& shape, float scale, const Bytes& values) {
+    return net.input({shape, DataType::QAsymmU8, scale, 10}, values);
+  };
+  net.finish("newest: scatter quantised",
+             net->AddScatterNdLayer(ScatterNdDescriptor(ScatterNdFunction::Add, true)),
+             {bytes({3}, 1, {11, 12, 13}), net.indices({1, 1}, {1}), bytes({1}, 0.5F, {18})},
+             {{3}, DataType::QAsymmU8, 1, 10});
+#endif
+}
