@@ -112,10 +112,14 @@ void try_integers() {
 void try_scalars() {
   Net net;
   const TensorInfo scalar = floats(TensorShape(Dimensionality::Scalar));
+
+#ifdef OLD_CALLS  // 23.08 broadcasts no scalar.
   net.finish("scalar times a row", net->AddMultiplicationLayer(), {net.input(scalar), net.input(floats({5}))},
              floats({5}));
   net.finish("scalar constant", net->AddAdditionLayer(),
              {net.input(floats({5})), net.constant_layer(net.constant(scalar))}, floats({5}));
+
+#endif
   net.finish("scalar activated", net->AddActivationLayer(ActivationFunction::Abs), {net.input(scalar)},
              scalar);
   net.finish("scalar reshaped", net->AddReshapeLayer(ReshapeDescriptor({1, 1})), {net.input(scalar)},

@@ -11,6 +11,12 @@ void try_newest() {
              floats({3}));
   net.finish("newest: broadcast", net->AddBroadcastToLayer(BroadcastToDescriptor({2, 3})),
              {reals({2, 1}, {1, 2})}, floats({2, 3}));
+  net.finish("newest: product of unequal ranks", net->AddBatchMatMulLayer({}),
+             {reals({2, 1, 2}, {1, 2, 3, 4}), reals({2, 1}, {10, 1})}, floats({2, 1, 1}));
+  IOutputSlot* wide =
+      net.constant_layer(net.constant({{3}, DataType::Signed64}, bytes_of<int64_t>({5, -7, 2})));
+  net.finish("newest: cast of Signed64", net->AddAdditionLayer(),
+             {Net::join(net->AddCastLayer(), {wide}, floats({3})), reals({1}, {0.5F})}, floats({3}));
   for (int i = 0; i <= static_cast<int>(ScatterNdFunction::Min); ++i) {
     const auto function = static_cast<ScatterNdFunction>(i);
     net.finish("newest: scatter " + to_string(i), net->AddScatterNdLayer(ScatterNdDescriptor(function, true)),

@@ -156,10 +156,13 @@ void try_transposed_convolutions(Trial& t) {
   apply("with padding", weights, t.bias(5), 4, 4);
   const PerChannel each(t, filters(t), 0, 5);
   if (IsQuantized8BitType(t.type)) apply("per channel", each.weights, each.bias, 4, 4);
+
+#ifdef OLD_CALLS  // 23.08 asserts that the shape is the inferred one.
   how.m_OutputShapeEnabled = true;
   apply("to a smaller shape", weights, t.bias(5), 2, 3);
   apply("to a larger shape", weights, t.bias(5), 5, 6);
   apply("to a much larger shape", weights, t.bias(5), 7, 5);
+#endif
 }
 
 }  // namespace
