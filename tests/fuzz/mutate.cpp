@@ -193,8 +193,8 @@ void mutate_message(std::string& content, Message message, uint64_t path, Random
   content = serialize(message);
 }
 
-// The places in a TFLite file where numbers lie that are not offsets.
-class TfliteNumbers {
+// The places in a TFLite or Arm NN file where numbers lie that are not offsets.
+class FlatbufferNumbers {
  public:
   struct Place {
     size_t at;
@@ -202,11 +202,14 @@ class TfliteNumbers {
   };
   std::vector<Place> places;
 
-  explicit TfliteNumbers(std::string_view content) : content_(content) { visit(follow(0), 'M'); }
+  FlatbufferNumbers(std::string_view content, Format format) : content_(content) {
+    visit(follow(0), format == Format::kTflite ? 'M' : 'm');
+  }
 
  private:
-  // A letter for each slot of a table. A capital is a table, and a list of them after a star. A digit is a
-  // scalar's width, and a list's after a star. Options differ by operator, so their slots are guessed at.
+  // A letter for each slot of a table. A capital is a table of TFLite's and a small letter one of Arm NN's,
+  // or a list of them after a star. A digit is a scalar's width, and a list's after a star. Options differ by
+  // operator, so their slots are guessed at.
   static std::string_view slots_of(char table) {
     switch (table) {
       case 'M':
@@ -229,10 +232,35 @@ class TfliteNumbers {
         return "*4 8 8";
       case 'S':
         return "*X *X - - 4";
+      case 'm':
+        return "*a *4 *4 X";
+      case 'a':
+        return "1 l";
+      case 'l':
+        return "b X k k k k";
+      case 'c':
+        return "b k";
+      case 'p':
+        return "q";
+      case 'q':
+        return "b 4";
+      case 'b':
+        return "4 - - *i *o";
+      case 'i':
+        return "4 8 1 t";
+      case 'o':
+        return "4 t";
+      case 'k':
+        return "t 1 B";
+      case 't':
+        return "*4 1 4 4 *4 4 4 *1";
       default:
         return "? ? ? ? ? ? ? ?";
     }
   }
+
+  // A constant's table, and an input's or output's, are unlike those of Arm NN's other layers.
+  static char layer_table(size_t kind) { return kind == 5 ? 'c' : kind == 9 || kind == 11 ? 'p' : 'l'; }
 
   size_t read(size_t at, size_t width) const {
     size_t value = 0;
@@ -268,7 +296,7 @@ class TfliteNumbers {
       } else if (slot[0] == '*') {
         visit_list(follow(at), slot[1]);
       } else if (slot[0] >= 'A') {
-        visit(follow(at), slot[0]);
+        visit(follow(at), slot[0] == 'l' ? layer_table(read(table + read(offsets + 4, 2), 1)) : slot[0]);
       } else {
         places.push_back({at, static_cast<size_t>(slot[0] - '0')});
       }
@@ -279,14 +307,14 @@ class TfliteNumbers {
   int tables_ = 0;
 };
 
-void mutate_tflite(std::string& content, Random& random) {
-  const TfliteNumbers numbers(content);
+void mutate_flatbuffer(Format format, std::string& content, Random& random) {
+  const FlatbufferNumbers numbers(content, format);
   if (numbers.places.empty()) return mutate_bytes(content, random);
   const auto [at, width] = pick(numbers.places, random);
   if (at >= content.size()) return;
   // Operator codes go up to about this.
   if (random.below(8) == 0)
-    content[at] = static_cast<char>(random.below(210));
+    content[at] = static_cast<char>(random.below(format == Format::kTflite ? 210 : 75));
   else
     change_number(content, at, width, random);
 }
@@ -307,8 +335,8 @@ void mutate(Format format, std::string& content, Random& random) {
     Message message = format == Format::kProtobuf ? parse(content) : Message();
     if (!message.empty()) {
       mutate_message(content, std::move(message), 0, random);
-    } else if (format == Format::kTflite && random.below(16) != 0) {
-      mutate_tflite(content, random);
+    } else if ((format == Format::kTflite || format == Format::kArmnn) && random.below(16) != 0) {
+      mutate_flatbuffer(format, content, random);
     } else {
       mutate_bytes(content, random);
     }

@@ -26,7 +26,7 @@ class Random {
 // A small number, or one at the edge of some type's range.
 int64_t odd_integer(Random& random);
 
-enum class Format : uint8_t { kBytes, kProtobuf, kTflite };
+enum class Format : uint8_t { kBytes, kProtobuf, kTflite, kArmnn };
 
 // Makes one to three changes. Protobuf fields may be borrowed from the files of earlier calls.
 void mutate(Format format, std::string& content, Random& random);

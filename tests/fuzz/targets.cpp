@@ -44,6 +44,22 @@ void load_and_run(std::string_view content) {
   if (random.below(16) == 0) model.explain();
 }
 
+// Some files are loaded with an open batch, which their layers' declared shapes then don't hold for.
+void load_and_resize(std::string_view content) {
+  load_and_run(content);
+  Random random = choices_for(content);
+  if (random.below(3) != 0) return;
+  const Model model = Model::load(std::as_bytes(std::span(content)), {.threads = 1, .limits = kLimits});
+  if (model.inputs().empty() || model.inputs()[0].shape.empty()) return;
+  Options options{.threads = 1, .limits = kLimits};
+  (options.shapes[model.inputs()[0].name] = model.inputs()[0].shape)[0] = -1;
+  try {
+    const Model open = Model::load(std::as_bytes(std::span(content)), options);
+    Trial(open, random).run(open);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): many have their sizes built in.
+  }
+}
+
 // A zip bundle, or a TFLite file with labels or signatures. It is loaded again with an open batch.
 void load_bundle(std::string_view content) {
   Random random = choices_for(content);
@@ -202,6 +218,7 @@ void read_delegate_strings(std::string_view content) {
 constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
+    {"armnn", load_and_resize, Format::kArmnn},
     {"bundle", load_bundle, Format::kBytes},
     {"decoder", load_and_decode, Format::kProtobuf},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},

@@ -15,6 +15,7 @@ import marquet
 import numpy as np
 import onnx
 import string_models
+from armnn_trials import trials
 from command_line import saved
 from google.protobuf import text_format
 from onnx import helper, numpy_helper
@@ -116,6 +117,10 @@ def tflite_seeds():
         yield pack(model)
 
 
+def armnn_seeds():
+    return [file.content for file in trials("CpuAcc").files.values()]
+
+
 def bundle_seeds():
     model = labelled(
         [[("a.txt", 2)], [("b.txt", 3), ("a.txt", 2)]], {"a.txt": b"cat\r\ndog\n", "b.txt": b"x"}
@@ -169,6 +174,7 @@ def texts(*samples):
 SEEDS = {
     "onnx": onnx_seeds,
     "tflite": tflite_seeds,
+    "armnn": armnn_seeds,
     "bundle": bundle_seeds,
     "decoder": decoder_seeds,
     "npy": lambda: [saved(np.save, array) for array in [*arrays(), *TEXT_ARRAYS]],

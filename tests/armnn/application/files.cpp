@@ -1,11 +1,10 @@
 // Networks as .armnn files. A line of the kind "file" has a name, a file and its inputs' bytes.
-#include "application.hpp"
-
-#ifdef ALL_LAYERS
 #include <armnnDeserializer/IDeserializer.hpp>
 #include <armnnSerializer/ISerializer.hpp>
 
 #include <sstream>
+
+#include "application.hpp"
 
 namespace {
 
@@ -67,8 +66,3 @@ void run_files(std::istream& lines) {
     run_file(name, fields);
   }
 }
-#else
-std::string serialized(const INetwork&) { return {}; }
-void print_file(const std::string&, const Net&) {}
-void run_files(std::istream&) {}
-#endif

@@ -106,9 +106,4 @@ void try_joins(Trial& t) {
 
 }  // namespace
 
-void try_movement() {
-  try_in_each_type({}, {try_rearrangements});
-#ifdef ALL_LAYERS
-  try_in_each_type({try_blocks}, {try_other_scales, try_joins});
-#endif
-}
+void try_movement() { try_in_each_type({try_blocks}, {try_rearrangements, try_other_scales, try_joins}); }

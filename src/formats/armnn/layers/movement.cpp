@@ -118,8 +118,9 @@ void concat(Site& site) {
   site.finish(Op::kConcat, parts, {{"axis", axis}});
 }
 
+// The TFLite parser leaves a negative axis wrapped round.
 void stack(Site& site) {
-  const int64_t axis = site.integer("axis");
+  const int64_t axis = static_cast<int32_t>(site.integer("axis"));
   for (ValueId& input : site.inputs) input = site.op(Op::kUnsqueeze, {input, site.ints({axis})});
   site.finish(Op::kConcat, site.inputs, {{"axis", axis}});
 }
