@@ -77,9 +77,9 @@ abi::Status reporting(abi::Context* context, Work work) noexcept {
     work();
     return abi::kOk;
   } catch (const std::exception& error) {
-    context->report_error(context, "Marquet delegate: %s", error.what());
+    context->report_error(context, "Marquet delegate: %s\n", error.what());
   } catch (...) {
-    context->report_error(context, "Marquet delegate: an unknown error");
+    context->report_error(context, "Marquet delegate: an unknown error\n");
   }
   return abi::kError;
 }
@@ -118,6 +118,7 @@ abi::Status apply(abi::Context* context, abi::Delegate* delegate) {
     }
     const Share* share = find_share(context, delegate);
     if (share == nullptr) return;
+    share->settings->log(Severity::kTrace, formatted("it is applied to subgraph {}", share->subgraph));
     const abi::Registration kernel{find_partition,           nullptr, step<&Partition::prepare>,
                                    step<&Partition::invoke>, nullptr, abi::kDelegated,
                                    "MarquetDelegate",        1,       {}};

@@ -23,9 +23,7 @@ std::vector<Form> widened(const std::vector<Form>& before, std::vector<Form> now
   return now;
 }
 
-bool is_known(const TensorInfo& info) {
-  return info.has_shape && info.dtype != DType::kString && std::ranges::count(info.shape, -1) == 0;
-}
+bool is_known(const TensorInfo& info) { return info.has_shape && std::ranges::count(info.shape, -1) == 0; }
 
 void follow(Binding& binding, const abi::Tensor& tensor) {
   if (!binding.tensor.has_value() || binding.tensor.address() != tensor.data || tensor.type == abi::kString)
@@ -102,12 +100,9 @@ void Partition::prepare(abi::Context* context) {
     }
     // TFLite's kernels would take one that it has folded for a constant.
     if (tensor.allocation_type == abi::kFolded) tensor.allocation_type = abi::kDynamic;
-    if (tensor.is_variable) {
-      // It keeps its shape, and resizing it would lose its value.
-      outputs_.push_back({output.name, {}});
-      output_shapes_.emplace_back(part_.outputs[i], Shape());
-    } else if (is_known(output)) {
-      resize(context, tensor, output.shape);
+    // Resizing a variable would lose its value.
+    if (is_known(output) && !tensor.is_variable) resize(context, tensor, output.shape);
+    if (tensor.is_variable || (is_known(output) && output.dtype != DType::kString)) {
       outputs_.push_back({output.name, {}});
       output_shapes_.emplace_back(part_.outputs[i], output.shape);
     } else {

@@ -185,7 +185,7 @@ class PartWriter {
                          .set(schema::operator_code::kVersion, node.version)
                          .set(schema::operator_code::kCustomName, node.custom_name)
                          .end());
-    // Only a file with tensors left out of these two lists differs, and its node stays with TFLite.
+    // The importer fails a file in which an output is left out. Such a node is only ever surveyed.
     const auto present = [](Indices tensors) {
       std::erase(tensors, -1);
       return tensors;
@@ -194,7 +194,9 @@ class PartWriter {
         .set(fields::kOutputs, numbering(present(node.outputs)))
         .set(fields::kIntermediates, numbering(present(node.intermediates)))
         .set(fields::kCustomOptions, node.custom_options);
-    if (node.options_kind != 0) {
+    // With no options the importer refuses this node, where a missing subgraph would fail the whole file.
+    const auto exists = [&](int index) { return index >= 0 && index < std::ssize(part_.graphs); };
+    if (node.options_kind != 0 && std::ranges::all_of(node.calls, exists)) {
       result.set(node.options_kind < kSecondUnion ? fields::kOptions : fields::kMoreOptions,
                  node.options_kind % kSecondUnion, options(node));
     }

@@ -16,7 +16,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, load_delegate
 from delegated import WHOLE, Delegated
 from numpy.testing import assert_allclose, assert_array_equal
-from test_delegate_operators import LIBRARY, in_old_runtime
+from test_delegate_operators import LIBRARY, in_old_runtime, old_runtime
 from tflite_cases import recurrent, subgraphs
 from tflite_cases.case import F32, I32, I64, TANH, fixed, given, rng
 from tflite_decoder import decoder_file
@@ -291,23 +291,29 @@ def test_a_resource_variable_lasts_across_partitions_and_resizes(plain):
     check(split_total(), RESIZED_STEPS, 2, plain=plain)
 
 
-def reapplied_total():
-    """XNNPACK makes the graph immutable, so TFLite applies all delegates again after each resize."""
+def check_in_old_runtime(content, partitions, *first_folders):
+    theirs = LiteRT(content, "optimized")
+    (outcome,) = in_old_runtime([(content, {"logging-severity": "trace"}, RESIZED_STEPS)], *first_folders)
+    assert outcome[0] == partitions, outcome
+    for arrays, outputs in zip(RESIZED_STEPS, outcome[1], strict=True):
+        assert_same(outputs, theirs.run(arrays))
+
+
+def test_a_resource_variable_outlasts_a_second_application(capfd):
+    """In tflite-runtime, XNNPACK makes the graph immutable, so a resize applies all delegates again."""
     (resource, find), x, summed = subgraphs.handle(), given((1, 3)), Tensor(F32, (3,))
     ops, outputs = subgraphs.accumulating(resource, summed)
-    ops = [find, Op("SUM", [x, ints([0])], [summed], options("Reducer")), *ops]
-    ops.append(foreign(outputs[1]))
-    return write(*subgraphs.with_initial_value([x], ops, [*outputs, *ops[-1].outputs]))
+    ops = [find, Op("SUM", [x, ints([0])], [summed], options("Reducer")), *ops, foreign(outputs[1])]
+    check_in_old_runtime(write(*subgraphs.with_initial_value([x], ops, ops[-1].outputs)), 1)
+    assert capfd.readouterr().err.count("it is applied to subgraph 0") == 4
 
 
-def test_a_resource_variable_outlasts_a_second_application():
-    content = reapplied_total()
-    check(content, RESIZED_STEPS, 1)
-    theirs = LiteRT(content, "optimized")
-    ((partitions, results),) = in_old_runtime([(content, {}, RESIZED_STEPS)])
-    assert partitions == 1
-    for arrays, outputs in zip(RESIZED_STEPS, results, strict=True):
-        assert_same(outputs, theirs.run(arrays))
+def test_a_runtime_that_shows_one_subgraph_at_a_time_keeps_the_variables(capfd, tmp_path):
+    copy = shutil.copytree(old_runtime() / "tflite_runtime", tmp_path / "tflite_runtime")
+    (library,) = copy.glob("*.so")
+    library.write_bytes(library.read_bytes().replace(b"context_switch_count_", b"context_switch_COUNT_"))
+    check_in_old_runtime(split_total(), 1, tmp_path)
+    assert "a TFLite before 2.14 doesn't show who else uses them" in capfd.readouterr().err
 
 
 def test_signatures_share_their_variables():
@@ -358,6 +364,23 @@ def test_tflite_keeps_a_variable_that_one_of_its_nodes_uses(capfd):
     )
     for key, total in [("add", [9, 10, 11]), ("loop", [8, 8, 8]), ("add", [49, 50, 51])]:
         assert_allclose(ours.get_signature_runner(key)(x=np.float32([8, 8, 8]))["y"], total, rtol=1e-6)
+
+
+def test_a_partition_that_fails_to_load_stays_with_tflite(capfd):
+    (resource, find), x, before, longer = (
+        subgraphs.handle(),
+        given((3,)),
+        Tensor(F32, (3,)),
+        Tensor(F32, (6,)),
+    )
+    ops = [
+        find,
+        Op("READ_VARIABLE", [resource], [before]),
+        Op("CONCATENATION", [before, x], [longer], options("Concatenation")),
+        Op("ASSIGN_VARIABLE", [resource, longer], []),
+    ]
+    check(write(*subgraphs.with_initial_value([x], ops, [longer])), [[x.feed]], 0, plain=True)
+    assert re.search("its partition can't be loaded: variable .* changes its shape", capfd.readouterr().err)
 
 
 def test_the_body_of_a_loop_that_tflite_runs_is_delegated_by_itself(capfd):

@@ -55,16 +55,20 @@ def test_operator_runs_in_one_partition_and_agrees_with_litert(name):
             check_results([runner.run(arrays) for arrays in steps_of(case)], name, number)
 
 
-def in_old_runtime(jobs):
+def old_runtime():
     if not (OLD_RUNTIME / "tflite_runtime").is_dir():
         pytest.skip("scripts/test has not installed tflite-runtime, which has wheels up to Python 3.11")
+    return OLD_RUNTIME
+
+
+def in_old_runtime(jobs, *first_folders):
     done = subprocess.run(
         [sys.executable, delegated.__file__, LIBRARY],
         input=pickle.dumps(jobs),
-        capture_output=True,
-        env={**os.environ, "PYTHONPATH": str(OLD_RUNTIME)},
+        stdout=subprocess.PIPE,
+        check=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*first_folders, old_runtime()]))},
     )
-    assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
     return pickle.loads(done.stdout)
 
 
