@@ -45,7 +45,7 @@ function(marquet_component folder)
 
   # Code that runs once per model is built for size, which is also much quicker to compile. The macro that says
   # so is taken back, or the precompiled header would not apply.
-  list(FILTER sources INCLUDE REGEX "/src/(text|formats|compile/model/simplify|api/reports|backends/plugin_host)/")
+  list(FILTER sources INCLUDE REGEX "/src/(text|formats|compile/model/simplify|api/reports|api/delegation|backends/plugin_host)/")
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os;-U__OPTIMIZE_SIZE__>")
 endfunction()
