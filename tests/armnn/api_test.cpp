@@ -302,9 +302,6 @@ TEST_F(ArmNN, WhatIsNotOfferedThrows) {
   expect_error<Exception>("only Malloc and DmaBuf", [&] {
     load(sum(), {false, MemorySource::DmaBufProtected, MemorySource::Undefined});
   });
-  network = INetwork::Create();
-  options.SetDebugToFileEnabled(true);
-  expect_refusal("debugging to files is not offered", sum());
 }
 
 }  // namespace

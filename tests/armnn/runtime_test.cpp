@@ -103,6 +103,15 @@ TEST_F(Runtime, OnnxAsText) {
   EXPECT_EQ(parse_error(deep), "the model: line 1: the messages nest too deeply");
 }
 
+TEST_F(Runtime, TheOptimizedNetworkHasTheRuntimesProfiler) {
+  runtime = IRuntime::Create(creation);
+  IOptimizedNetworkPtr optimized = Optimize(*parser->CreateNetworkFromString(scaling(), {{"x", {2}}}),
+                                            {"CpuRef"}, runtime->GetDeviceSpec());
+  const std::shared_ptr<IProfiler> profiler = optimized->GetProfiler();
+  runtime->LoadNetwork(id, std::move(optimized));
+  EXPECT_EQ(runtime->GetProfiler(id), profiler);
+}
+
 TEST_F(Runtime, TheFirstOfABindingIdIsImported) {
   load({false, MemorySource::Malloc, MemorySource::Malloc});
   const Floats other{7, 7};
@@ -235,6 +244,45 @@ TEST_F(Runtime, NumpyFiles) {
   armnnNumpy::ReadData(file, read.data(), 3);
   EXPECT_EQ(read, (std::vector<int16_t>{1, -2, 3}));
   EXPECT_THROW(armnnNumpy::ReadData(file, read.data(), 1), ParseException);
+}
+
+TEST(LayerSupport, IsWhatOptimizeTakes) {
+  const auto floats = [](const TensorShape& shape) {
+    return TensorInfo(shape, DataType::Float32, 0, 0, true);
+  };
+  const LayerSupportHandle cpu = GetILayerSupportByBackendId(Compute::CpuAcc);
+  std::string why;
+  EXPECT_TRUE(cpu.IsInputSupported(floats({2, 3}), why)) << why;
+  EXPECT_TRUE(cpu.IsAdditionSupported(floats({2, 3}), floats({1, 3}), floats({2, 3}), why)) << why;
+  EXPECT_FALSE(cpu.IsAdditionSupported(floats({2, 3}), floats({2, 2}), floats({2, 3}), why));
+  EXPECT_NE(why.find("2x2"), std::string::npos) << why;
+
+  Convolution2dDescriptor window;
+  window.m_StrideX = window.m_StrideY = 1;
+  const auto convolves = [&](const Optional<TensorInfo>& bias) {
+    return cpu->IsConvolution2dSupported(floats({1, 2, 5, 5}), floats({1, 4, 3, 3}), window,
+                                         floats({4, 2, 3, 3}), bias, why);
+  };
+  EXPECT_TRUE(convolves({})) << why;
+  window.m_BiasEnabled = true;
+  EXPECT_TRUE(convolves(floats({4}))) << why;
+  EXPECT_FALSE(convolves({}));
+
+  const TensorInfo state = floats({1, 4}), bias = floats({4}), weights = floats({4, 4});
+  LstmInputParamsInfo infos;
+  infos.m_InputToForgetWeights = infos.m_InputToCellWeights = infos.m_InputToOutputWeights = &weights;
+  infos.m_RecurrentToForgetWeights = infos.m_RecurrentToCellWeights = infos.m_RecurrentToOutputWeights =
+      &weights;
+  infos.m_ForgetGateBias = infos.m_CellBias = infos.m_OutputGateBias = &bias;
+  EXPECT_TRUE(cpu.IsLstmSupported(state, state, state, floats({1, 12}), state, state, state, {}, infos, why))
+      << why;
+  infos.m_CellBias = nullptr;
+  EXPECT_FALSE(cpu.IsLstmSupported(state, state, state, floats({1, 12}), state, state, state, {}, infos));
+  EXPECT_FALSE(cpu.IsStandInSupported({&state}, {&state}, {1, 1}));
+
+  const std::shared_ptr<ILayerSupport> missing = GetILayerSupportByBackendId("EthosNAcc");
+  EXPECT_EQ(missing, nullptr);
+  EXPECT_FALSE(GetILayerSupportByBackendId("EthosNAcc").IsFloorSupported(state, state));
 }
 
 TEST(Utilities, OfLaterReleases) {

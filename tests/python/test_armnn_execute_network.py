@@ -8,9 +8,10 @@ from pathlib import Path
 
 import marquet
 import numpy as np
+import onnx
 import pytest
 from command_line import CommandLine, npy
-from small_models import ADD_ONE
+from small_models import ADD_ONE, model_bytes
 from table_models import GREETING, VECTORIZED, ZIPPED
 
 from bench import tflite_writer as tflite
@@ -254,7 +255,7 @@ def test_no_flag_is_dropped_in_silence(execute):
         (["-T", "tflite"], "examples/run_with_delegate.py"),
         (["--compare-with-tflite"], "examples/run_with_delegate.py"),
         (["--save-cached-network"], "needs --cached-network-filepath"),
-        (["-m", "model.armnn"], "doesn't read .armnn files"),
+        (["-m", "missing.armnn"], "missing.armnn"),
         (["-m", "missing.tflite"], "missing.tflite"),
         (["-i", "a,a"], "every input once"),
         (["-o", "total"], 'no output "total"; it has "sum" "gap"'),
@@ -287,6 +288,26 @@ def test_results_replace_no_input_and_no_other_result(execute, flags, message):
     before = {path: path.read_bytes() for path in execute.folder.iterdir()}
     assert message in execute.error(*RUN, "-d", "a.txt,b.txt", *flags)
     assert {path: path.read_bytes() for path in execute.folder.iterdir()} == before
+
+
+def test_external_data(execute):
+    model = onnx.load_from_string(model_bytes("g (float[2] a) => (float[2] y) { y = Mul(a, w) }"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3, -4]), "w"))
+    (execute.folder / "inner").mkdir()
+    onnx.save(model, execute.folder / "inner/model.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    run = ["-m", "inner/model.onnx", "-c", "CpuAcc", "-d", "a.txt"]
+    assert printed(execute(*run)) == [("y", [3, -8])]
+    assert "would replace" in execute.error(*run, "-w", "inner/w")
+
+
+def test_intermediate_layers_go_to_files(execute):
+    execute.model('g (float[2,1] a) => (float[2,1] y) { "x/y" = Neg(a) y = Abs("x/y") }')
+    execute.environment = {"TMPDIR": str(execute.folder)}
+    assert "layerGuid" not in execute(*RUN, "-F", "-d", "a.txt").stdout
+    folder = execute.folder / "ArmNNIntermediateLayerOutputs"
+    assert sorted(path.name for path in folder.iterdir()) == ["DebugLayerAfterx_y_0.numpy", "DebugLayerAftery_0.numpy"]
+    layer = json.loads((folder / "DebugLayerAfterx_y_0.numpy").read_text())
+    assert (layer["min"], layer["max"], layer["data"]) == (-2, -1, [[-1], [-2]])
 
 
 def test_corpus_model(corpus, execute):

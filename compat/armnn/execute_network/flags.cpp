@@ -30,7 +30,7 @@ constexpr const char* kFromModel = "the model says what it is";
 
 constexpr Flag kFlags[] = {
     {'h', "help", kSwitch, kUsed, "print this"},
-    {'m', "model-path", kValue, kUsed, "a TFLite or ONNX file"},
+    {'m', "model-path", kValue, kUsed, "a TFLite, ONNX or .armnn file"},
     {'c', "compute", kList, kUsed, "the backends, best first: CpuAcc, CpuRef, GpuAcc or a plugin's name"},
     {'b', "dynamic-backends-path", kValue, kUsed, "a folder of Marquet plugins"},
     {'i', "input-name", kList, kUsed, "the inputs, in the order of their files and shapes"},
@@ -50,6 +50,8 @@ constexpr Flag kFlags[] = {
     {0, "fp16-turbo-mode", kSwitch, kUsed, "let backends compute in float16"},
     {'e', "event-based-profiling", kSwitch, kUsed, "print the profiler's JSON"},
     {'p', "print-intermediate-layers", kSwitch, kUsed, "print each node's outputs"},
+    {'F', "print-intermediate-layers-to-file", kSwitch, kUsed,
+     "write them to ArmNNIntermediateLayerOutputs in the temporary folder"},
     {'v', "visualize-optimized-model", kSwitch, kUsed, "write a .dot file beside the model"},
     {'r', "threshold-time", kValue, kUsed, "fail if an inference takes more milliseconds than this"},
     {'C', "compare-output", kList, kUsed, "print the error against files that -w wrote"},
@@ -66,7 +68,7 @@ constexpr Flag kFlags[] = {
     {'y', "input-type", kValue, kIdle, kFromModel},
     {'z', "output-type", kValue, kIdle, kFromModel},
     {0, "infer-output-shape", kSwitch, kIdle, "shapes are always inferred"},
-    {0, "allow-expanded-dims", kSwitch, kIdle, "shapes are always inferred"},
+    {0, "allow-expanded-dims", kSwitch, kIdle, "they are always allowed"},
     {0, "parse-unsupported", kSwitch, kIdle, "an operator that Marquet lacks is an error"},
     {'n', "concurrent", kSwitch, kIdle, kInTurn},
     {'P', "thread-pool-size", kValue, kIdle, kInTurn},
@@ -82,11 +84,10 @@ constexpr Flag kFlags[] = {
     {'k', "incoming-capture-file", kValue, kIdle, kNoExternalProfiling},
     {0, "timeline-profiling", kSwitch, kIdle, kNoExternalProfiling},
     {'u', "counter-capture-period", kValue, kIdle, kNoExternalProfiling},
-    {'F', "print-intermediate-layers-to-file", kSwitch, kRefused,
-     "use -p, or `marquet run` with a tensor's name"},
     {'A', "compare-with-tflite", kSwitch, kRefused, kDelegateScript},
     {'D', "armnn-tflite-delegate", kSwitch, kRefused, kDelegateScript},
-    {0, "serialize-to-armnn", kSwitch, kRefused, "Marquet doesn't write .armnn files"},
+    {0, "serialize-to-armnn", kSwitch, kRefused,
+     "a TFLite or ONNX model is not turned into layers: run that file itself"},
     {'t', "test-cases", kValue, kRefused, "run the program once for each case"},
 };
 

@@ -7,21 +7,16 @@
 #include "armnn/ArmNN.hpp"
 #include "armnn/BackendRegistry.hpp"
 #include "armnn/utility/Timer.hpp"
-#include "armnnOnnxParser/IOnnxParser.hpp"
-#include "armnnTfLiteParser/ITfLiteParser.hpp"
 #include "data_files.hpp"
 #include "files/destinations.hpp"
 #include "files/disk.hpp"
 #include "flags.hpp"
-#include "marquet/marquet.hpp"
+#include "source.hpp"
 
 namespace marquet::execute_network {
 namespace {
 
-using Names = std::vector<std::string>;
 using Tensors = std::vector<Tensor>;
-
-Options plain_options() { return {.backends = {"reference"}, .threads = 1}; }
 
 void print_error(const Tensor& ours, const Tensor& theirs) {
   double sum = 0;
@@ -33,90 +28,6 @@ void print_error(const Tensor& ours, const Tensor& theirs) {
   std::cout << "Byte level root mean square error: " << (sum == 0 ? 0 : std::sqrt(sum / ours.bytes()))
             << "\n";
 }
-
-// The model's tensors that `names` asks for, in that order, or else all.
-std::vector<Port> choose(const std::vector<TensorInfo>& infos, const Names& names, const std::string& side) {
-  std::vector<Port> all;
-  std::string known;
-  for (const TensorInfo& info : infos) {
-    all.push_back({info.name, info.dtype});
-    known += " \"" + info.name + "\"";
-  }
-  std::vector<Port> chosen;
-  for (const std::string& name : names) {
-    const auto found =
-        std::find_if(all.begin(), all.end(), [&](const Port& port) { return port.name == name; });
-    if (found == all.end()) {
-      throw std::runtime_error(
-          ("the model has no " + side).append(" \"").append(name).append("\"; it has").append(known));
-    }
-    chosen.push_back(*found);
-  }
-  return names.empty() ? all : chosen;
-}
-
-// The parsed model.
-struct Source {
-  explicit Source(const Flags& flags) : path(flags.text("model-path")) {
-    require(!path.ends_with(".armnn"),
-            "{}: Marquet doesn't read .armnn files; use the model that it was made from", path);
-    const Model model = Model::load(path, plain_options());
-    files = model.files();
-    inputs = choose(model.inputs(), flags.list("input-name"), "input");
-    std::set<std::string> named;
-    for (const Port& port : inputs) named.insert(port.name);
-    require(named.size() == inputs.size() && inputs.size() == model.inputs().size(),
-            "--input-name must name every input once");
-    outputs = choose(model.outputs(), {}, "output");
-    shown = choose(model.outputs(), flags.list("output-name"), "output");
-    const std::map<std::string, armnn::TensorShape> shapes = read_shapes(flags);
-    if (cli::read_file(path).find("TFL3") == 4) {
-      const auto parser = armnnTfLiteParser::ITfLiteParser::Create();
-      network = parser->CreateNetworkFromBinaryFile(path.c_str());
-      bind(*parser, flags.count("subgraph-number", 0));
-    } else {
-      require(flags.count("subgraph-number", 0) == 0, "an ONNX model has only subgraph 0");
-      const auto parser = armnnOnnxParser::IOnnxParser::Create();
-      network = parser->CreateNetworkFromBinaryFile(path.c_str(), shapes);
-      bind(*parser);
-    }
-    for (const Port& port : inputs) {
-      require(shapes.empty() || shapes.at(port.name) == port.info.GetShape(),
-              "--input-tensor-shape differs from the model's shape for \"{}\"", port.name);
-    }
-  }
-
-  std::map<std::string, armnn::TensorShape> read_shapes(const Flags& flags) const {
-    const Names texts = flags.list("input-tensor-shape", ':');
-    require(texts.empty() || texts.size() == inputs.size(),
-            "--input-tensor-shape needs a shape for every input");
-    std::map<std::string, armnn::TensorShape> shapes;
-    for (size_t i = 0; i < texts.size(); ++i) {
-      std::vector<unsigned int> sizes;
-      for (const std::string& size : split(texts[i], ", "))
-        sizes.push_back(parse_count(size, "--input-tensor-shape"));
-      shapes[inputs[i].name] = armnn::TensorShape(sizes.size(), sizes.data());
-    }
-    return shapes;
-  }
-
-  template <class Parser, class... Subgraph>
-  void bind(const Parser& parser, Subgraph... subgraph) {
-    for (Port& port : inputs)
-      std::tie(port.id, port.info) = parser.GetNetworkInputBindingInfo(subgraph..., port.name);
-    for (std::vector<Port>* ports : {&outputs, &shown}) {
-      for (Port& port : *ports)
-        std::tie(port.id, port.info) = parser.GetNetworkOutputBindingInfo(subgraph..., port.name);
-    }
-  }
-
-  std::string path;
-  Names files;  // With its external data.
-  armnn::INetworkPtr network{nullptr, nullptr};
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  std::vector<Port> shown;
-};
 
 std::string dot_path(const std::string& model) {
   return std::filesystem::path(model).replace_extension(".dot");
@@ -131,6 +42,9 @@ class Runner {
     const auto asks = [&](const char* flag) { return main && flags.has(flag); };
     armnn::OptimizerOptionsOpaque options(asks("fp16-turbo-mode"), asks("print-intermediate-layers"),
                                           asks("bf16-turbo-mode"));
+    options.SetDebugToFileEnabled(asks("print-intermediate-layers-to-file"));
+    options.SetShapeInferenceMethod(armnn::ShapeInferenceMethod::InferAndValidate);
+    options.SetAllowExpandedDims(true);
     options.AddModelOption({"CpuAcc",
                             {{"FastMathEnabled", asks("enable-fast-math")},
                              {"NumberOfThreads", flags.count("number-of-threads", 0)}}});

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "armnn/INetwork.hpp"
+#include "marquet/model.hpp"
 #include "records.hpp"
 #include "values.hpp"
 
@@ -20,8 +21,11 @@ struct Port {
 };
 
 struct ParsedModel {
+  marquet::Model load(const marquet::Options& options) const;
+
   std::string source;  // For messages.
   std::vector<uint8_t> bytes;
+  std::string path;  // In place of the bytes, for a model with external data.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 };

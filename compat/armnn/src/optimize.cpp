@@ -8,10 +8,7 @@ namespace detail {
 namespace {
 
 Program load(const ParsedModel& parsed, bool debug, const marquet::Options& options) {
-  Program program{marquet::Model::load(std::as_bytes(std::span(parsed.bytes)), options),
-                  parsed.inputs,
-                  parsed.outputs,
-                  {}};
+  Program program{parsed.load(options), parsed.inputs, parsed.outputs, {}};
   if (!debug) return program;
   const marquet::Subgraph graph = program.model.graph();
   for (const marquet::NodeInfo& node : graph.nodes()) {
@@ -46,6 +43,7 @@ std::string dot_of(const Program& program) {
 
 IOptimizedNetworkPtr Program::wrap(Program program, std::shared_ptr<const Network> layers) {
   IOptimizedNetworkPtr result(new IOptimizedNetwork, &IOptimizedNetwork::Destroy);
+  program.profiler = std::make_shared<Profiler>(program.model, program.inputs);
   result->program_ = std::make_shared<const Program>(std::move(program));
   result->layers_ = std::move(layers);
   return result;
@@ -69,8 +67,9 @@ IOptimizedNetworkPtr Optimize(const INetwork& network, const std::vector<Backend
     return detail::throwing<InvalidArgumentException>(subject, [&] {
       const std::shared_ptr<detail::Network> layers = source.copy();
       detail::Program program = source.parsed
-                                    ? detail::load(*source.parsed, options.GetDebugEnabled(), chosen)
+                                    ? detail::load(*source.parsed, detail::watches_tensors(options), chosen)
                                     : detail::build(*layers, options, chosen, *ours, report);
+      program.debugs_to_files = options.GetDebugToFileEnabled();
       return detail::Program::wrap(std::move(program), layers);
     });
   } catch (const Exception& error) {
@@ -92,6 +91,7 @@ void IOptimizedNetwork::ExecuteStrategy(IStrategy& strategy) const {
   for (const detail::Layer* layer : layers_->in_order()) layer->ExecuteStrategy(strategy);
 }
 
+std::shared_ptr<IProfiler> IOptimizedNetwork::GetProfiler() const { return program_->profiler; }
 LayerGuid IOptimizedNetwork::GetGuid() const { return layers_->guid; }
 uint32_t IOptimizedNetwork::GetNumInputs() const { return program_->inputs.size(); }
 uint32_t IOptimizedNetwork::GetNumOutputs() const { return program_->outputs.size(); }

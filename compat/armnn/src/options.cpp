@@ -67,9 +67,6 @@ marquet::Options options_for(const std::vector<BackendId>& backends, const Devic
   if (wishes.GetReduceFp32ToFp16() && wishes.GetReduceFp32ToBf16()) {
     throw InvalidArgumentException("Float32 can be reduced to Float16 or to BFloat16, not to both");
   }
-  if (wishes.GetDebugToFileEnabled()) {
-    throw UnimplementedException("debugging to files is not offered: register a debug callback");
-  }
   if (device.is_protected())
     throw InvalidArgumentException("none of the preferred backends is available in protected mode");
   marquet::Options options = device.options();

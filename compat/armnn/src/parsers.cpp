@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 
 #include "armnnOnnxParser/IOnnxParser.hpp"
 #include "armnnTfLiteParser/ITfLiteParser.hpp"
@@ -57,7 +58,7 @@ void fix_inputs(std::vector<marquet::TensorInfo>& inputs, const Shapes* shapes) 
 
 // Finds the shapes that the model leaves open, with a run on zeros.
 void fix_outputs(std::vector<marquet::TensorInfo>& outputs, const std::vector<marquet::TensorInfo>& inputs,
-                 std::span<const std::byte> bytes) {
+                 const ParsedModel& parsed) {
   if (std::all_of(outputs.begin(), outputs.end(), is_fixed)) return;
   std::vector<marquet::Tensor> zeros;
   marquet::Bindings bindings;
@@ -66,7 +67,7 @@ void fix_outputs(std::vector<marquet::TensorInfo>& outputs, const std::vector<ma
     std::fill_n(static_cast<char*>(tensor.address()), tensor.bytes(), 0);
     bindings.push_back({input.name, tensor});
   }
-  const marquet::Outputs results = marquet::Model::load(bytes).run(bindings);
+  const marquet::Outputs results = parsed.load({}).run(bindings);
   for (marquet::TensorInfo& output : outputs) output.shape = results.at(output.name).shape();
 }
 
@@ -85,13 +86,19 @@ std::vector<Port> ports_of(const std::vector<marquet::TensorInfo>& infos) {
   return ports;
 }
 
-INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const Shapes* shapes) {
+// With a `path`, the model may have external data.
+INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const Shapes* shapes,
+                  const std::string& path = "") {
   result = nullptr;
-  const auto parsed = std::make_shared<ParsedModel>(ParsedModel{source, std::move(bytes), {}, {}});
+  const auto parsed = std::make_shared<ParsedModel>(ParsedModel{source, std::move(bytes), path, {}, {}});
   throwing<ParseException>(source, [&] {
-    const auto content = std::as_bytes(std::span(parsed->bytes));
     // The reference backend packs no weights.
-    const marquet::Model model = marquet::Model::load(content, {.backends = {"reference"}, .threads = 1});
+    const marquet::Model model = parsed->load({.backends = {"reference"}, .threads = 1});
+    if (model.files().size() > 1) {
+      parsed->bytes = Bytes();
+    } else {
+      parsed->path.clear();
+    }
     std::vector<marquet::TensorInfo> inputs = model.inputs();
     std::vector<marquet::TensorInfo> outputs = model.outputs();
     // Before any run on zeros, and before open sizes are asked for in vain.
@@ -100,7 +107,7 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
     fix_inputs(inputs, shapes);
     parsed->inputs = ports_of(inputs);
     for (Port& port : parsed->inputs) port.info.SetConstant();  // As a ConstTensor's must be, since 21.11.
-    fix_outputs(outputs, inputs, content);
+    fix_outputs(outputs, inputs, *parsed);
     parsed->outputs = ports_of(outputs);
   });
   INetworkPtr network = INetwork::Create();
@@ -139,6 +146,12 @@ BindingPointInfo binding_of(const std::vector<Port>& ports, const char* side, co
 }
 
 }  // namespace
+
+marquet::Model ParsedModel::load(const marquet::Options& options) const {
+  return path.empty() ? marquet::Model::load(std::as_bytes(std::span(bytes)), options)
+                      : marquet::Model::load(path, options);
+}
+
 }  // namespace armnn::detail
 
 namespace detail = armnn::detail;
@@ -178,7 +191,11 @@ namespace armnnOnnxParser {
 
 armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinaryFile(const char* path, const detail::Shapes& shapes) {
   detail::Bytes content = detail::read_file(path);
-  return detail::parse(model_, path, std::move(content), &shapes);
+  std::error_code error;
+  // A pipe can't be read again.
+  const bool is_file = std::filesystem::is_regular_file(path, error);
+  return detail::parse(model_, path, std::move(content), &shapes,
+                       is_file ? std::filesystem::absolute(path, error).string() : "");
 }
 
 armnn::INetworkPtr IOnnxParser::CreateNetworkFromBinary(const detail::Bytes& content,

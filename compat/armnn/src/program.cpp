@@ -84,7 +84,7 @@ Program build(Network& network, const OptimizerOptionsOpaque& wishes, marquet::O
   for (const std::unique_ptr<Layer>& layer : network.layers) {
     const format::Outcome& outcome = outcomes[layer->place];
     if (layer->record.kind == format::Kind::kConstant) continue;
-    for (unsigned int slot = 0; wishes.GetDebugEnabled() && slot < outcome.outputs.size(); ++slot)
+    for (unsigned int slot = 0; watches_tensors(wishes) && slot < outcome.outputs.size(); ++slot)
       watches.push_back({outcome.outputs[slot].name, layer->guid, slot});
     if (!layer->hint || layer->inputs.empty() || outcome.outputs.empty()) continue;
     const std::string backend = marquet::compat::marquet_backend(layer->hint.value().Get());

@@ -8,6 +8,7 @@
 #include "device.hpp"
 #include "marquet/model.hpp"
 #include "network.hpp"
+#include "profiler.hpp"
 
 namespace armnn::detail {
 
@@ -27,7 +28,13 @@ struct Program {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Watch> watches;
+  bool debugs_to_files = false;
+  std::shared_ptr<Profiler> profiler{};
 };
+
+inline bool watches_tensors(const OptimizerOptionsOpaque& wishes) {
+  return wishes.GetDebugEnabled() || wishes.GetDebugToFileEnabled();
+}
 
 // Compiles a network of layers, and gives its slots the shapes that were inferred.
 Program build(Network& network, const OptimizerOptionsOpaque& wishes, marquet::Options options,

@@ -16,7 +16,7 @@ struct Loaded {
       : program(std::move(compiled)),
         inputs("input", program->inputs, properties.m_InputSource, properties.m_AsyncEnabled),
         outputs("output", program->outputs, properties.m_OutputSource, properties.m_AsyncEnabled),
-        profiler(program->model, program->inputs) {
+        profiler(*program->profiler) {
     profiler.EnableProfiling(properties.m_ProfilingEnabled);
     profiler.EnableNetworkDetailsToStdOut(properties.m_OutputNetworkDetailsMethod);
   }
@@ -43,13 +43,14 @@ struct Loaded {
     std::unique_lock lock(mutex);
     const DebugCallbackFunction call = callback;
     lock.unlock();
-    for (const Watch& watch : program->watches) show(watch, tensors.at(watch.name), call, false);
+    for (const Watch& watch : program->watches)
+      show(watch, tensors.at(watch.name), call, program->debugs_to_files);
   }
 
   std::shared_ptr<const Program> program;
   Side inputs;
   Side outputs;
-  Profiler profiler;
+  Profiler& profiler;
   std::mutex mutex;  // For the callback.
   DebugCallbackFunction callback;
 };
@@ -160,7 +161,7 @@ std::unique_ptr<IWorkingMemHandle> IRuntime::CreateWorkingMemHandle(NetworkId id
 
 std::shared_ptr<IProfiler> IRuntime::GetProfiler(NetworkId id) const {
   const std::shared_ptr<detail::Loaded> network = state_->find(id);
-  return network ? std::shared_ptr<IProfiler>(network, &network->profiler) : nullptr;
+  return network ? network->program->profiler : nullptr;
 }
 
 void IRuntime::RegisterDebugCallback(NetworkId id, const DebugCallbackFunction& callback) {

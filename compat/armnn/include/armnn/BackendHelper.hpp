@@ -4,6 +4,7 @@
 #include <string>
 
 #include "armnn/BackendOptions.hpp"
+#include "armnn/ILayerSupport.hpp"
 #include "armnn/Optional.hpp"
 #include "armnn/Types.hpp"
 

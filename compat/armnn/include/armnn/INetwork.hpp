@@ -9,6 +9,7 @@
 #include "armnn/BackendOptions.hpp"
 #include "armnn/Descriptors.hpp"
 #include "armnn/ILayerVisitor.hpp"
+#include "armnn/IProfiler.hpp"
 #include "armnn/IStrategy.hpp"
 #include "armnn/Logging.hpp"
 #include "armnn/LstmParams.hpp"
@@ -372,6 +373,8 @@ class MARQUET_ARMNN_API IOptimizedNetwork {
   uint32_t GetNumInputs() const;
   uint32_t GetNumOutputs() const;
   LayerGuid GetGuid() const;
+  // The one that the runtime gives once this is loaded.
+  std::shared_ptr<IProfiler> GetProfiler() const;
   // Shows the layers as they were given, with the shapes that were inferred.
   void ExecuteStrategy(IStrategy& strategy) const;
 
