@@ -22,12 +22,13 @@ Array = NDArray[Any]
 
 def random_input(details: dict[str, Any], rng: np.random.Generator) -> Array:
     """Integers that are not quantised may be indices, so they are 0."""
-    shape, dtype = details["shape"], np.dtype(details["dtype"])
-    if dtype.kind == "f":
-        return rng.random(shape).astype(dtype)
-    if details["quantization"][0] and dtype.itemsize <= 2:
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return np.zeros(shape, dtype)
+    array: Array = np.zeros(details["shape"], details["dtype"])
+    if array.dtype.kind == "f":
+        array[...] = rng.random(array.shape)
+    elif details["quantization"][0] and array.itemsize <= 2:
+        limits = np.iinfo(array.dtype)
+        array[...] = rng.integers(limits.min, limits.max, array.shape, endpoint=True)
+    return array
 
 
 def run(interpreter: Any, inputs: list[Array], iterations: int) -> tuple[list[Array], float]:

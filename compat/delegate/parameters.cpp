@@ -178,11 +178,13 @@ std::optional<OptionField> read_field(const Field& field, Members& members, size
     case kLongs:
       return list(8, members.array<int64_t, 8>());
     case kPerAxis:
-    case kTwoPerAxis:
+    case kTwoPerAxis: {
+      Values values =
+          field.member == kPerAxis ? members.array<int64_t, 8>(rank) : members.array<int64_t, 16>(2 * rank);
       // A tensor whose rank the file doesn't give looks like a scalar.
       if (rank == 0) return std::nullopt;
-      return list(8, field.member == kPerAxis ? members.array<int64_t, 8>(rank)
-                                              : members.array<int64_t, 16>(2 * rank));
+      return list(8, std::move(values));
+    }
     case kString: {
       const char* start = members.next<const char*>();
       const std::string_view text = start == nullptr ? "" : start;

@@ -396,6 +396,15 @@ def test_the_body_of_a_loop_that_tflite_runs_is_delegated_by_itself(capfd):
     assert "subgraph 1 has a partition" in log and "subgraph 2 has a partition" in log
 
 
+def test_a_delegated_body_follows_a_tensor_that_grows():
+    x, y = Tensor(F32, (1, 3)), Tensor(F32, (1, 3))
+    doubled = foreign(x)
+    grow = Op("CONCATENATION", [x, doubled.outputs[0]], [y], options("Concatenation", axis=0))
+    main = graph_of(subgraphs.loop([ints(0), given((1, 3))], [subgraphs.counter(), Tensor(F32, (1, 3))]))
+    content = write(main, subgraphs.below(4, x), subgraphs.counting([x], [doubled, grow], [y]))
+    check(content, [[random_like(rows, 3)] for rows in (1, 1, 3)], 0)
+
+
 def test_a_branch_in_a_file_without_constants_stays_with_tflite(capfd):
     x, y = Tensor(F32, (3,)), Tensor(F32, (3,))
     choice = Op(
