@@ -124,6 +124,24 @@ void swap_softmax_axis(format::Network& network, size_t place) {
   network.layers.insert(network.layers.end(), {swap, softmax});
 }
 
+// Arm NN's deserialisers demand a projection's bias, and the peephole of an Lstm's input gate even where
+// there are no peepholes. Zeros change no result.
+void add_demanded_tensors(format::Layer& layer) {
+  const auto add_zeros = [&](std::string_view name, std::string_view matrix) {
+    const auto found = layer.weights.find(matrix);
+    if (layer.weights.contains(name) || found == layer.weights.end()) return;
+    const marquet::Shape& sizes = *found->second.info.shape;
+    if (sizes.empty() || found->second.bytes.empty()) return;
+    const format::Info info{.type = layer.weights.at("forget_bias").info.type,
+                            .shape = marquet::Shape{sizes[0]}};
+    const auto zeros = std::make_shared<const std::vector<std::byte>>(tensor_info(info).GetNumBytes());
+    layer.weights[name] = {info, *zeros, zeros};
+  };
+  if (!layer.weights.contains("forget_bias")) return;
+  add_zeros("projection_bias", "projection_weights");
+  if (layer.kind == Kind::kLstm) add_zeros("cell_to_input", "input_to_input");
+}
+
 // Empties the constants that nothing reads, and says whether any are left.
 bool drop_unread_constants(format::Network& network) {
   std::vector<bool> is_read(network.layers.size());
@@ -207,6 +225,7 @@ bool make_old(const format::Network& network, format::Layer& layer) {
 void make_new(format::Network& network) {
   hand_over_weights(network);
   for (format::Layer& layer : network.layers) {
+    if (layer.kind == Kind::kLstm && layer.integer("peephole") == 0) layer.weights.erase("cell_to_input");
     const auto* binary = std::ranges::find(kOldBinaryKinds, layer.kind);
     if (binary == std::end(kOldBinaryKinds)) continue;
     layer.kind = Kind::kElementwiseBinary;
@@ -219,6 +238,7 @@ FileForm file_form(format::Network network) {
     // Files have no number for this operation.
     if (layer.kind == Kind::kElementwiseUnary && has_field(layer, "operation", UnaryOperation::Floor))
       become(layer, Kind::kFloor);
+    add_demanded_tensors(layer);
   }
   std::optional<FileForm> old = old_form(network);
   if (old) return std::move(*old);

@@ -244,9 +244,13 @@ void check_storable(const format::Layer& layer, size_t place) {
   const format::Schema& schema = layer.schema();
   const format::Layer blank = format::blank_layer(layer.kind);
   const bool is_declared = !layer.outputs.empty() && layer.outputs[0] && layer.outputs[0]->shape;
-  const bool is_needless = layer.kind == format::Kind::kLstm ||
-                           layer.kind == format::Kind::kDepthwiseConvolution2d ||
-                           (is_declared && layer.kind != format::Kind::kUnidirectionalSequenceLstm);
+  // A sequence LSTM runs without its inner scales, unless one is that of an integer projection bias.
+  const auto bias = layer.weights.find("projection_bias");
+  const bool is_needless =
+      layer.kind == format::Kind::kUnidirectionalSequenceLstm
+          ? bias == layer.weights.end() || bias->second.info.type != format::ElementType::kSigned32
+          : is_declared || layer.kind == format::Kind::kLstm ||
+                layer.kind == format::Kind::kDepthwiseConvolution2d;
   for (const format::Field& field : schema.fields.last(is_needless ? 0 : schema.unstored)) {
     if (layer.field(field.name) != blank.field(field.name))
       throw InvalidArgumentException(formatted("{}: a .armnn file can't hold its `{}`", label, field.name));
