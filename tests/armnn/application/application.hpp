@@ -132,6 +132,7 @@ void try_in_each_type(Trials images, Trials others);
 
 // The families of trials, each in the file of its name.
 void try_arithmetic();
+void try_detection();
 void try_idle();
 void try_indexing();
 void try_later();
@@ -139,6 +140,7 @@ void try_movement();
 void try_newest();
 void try_normalizations();
 void try_products();
+void try_recurrent();
 void try_resampling();
 void try_traps();
 

@@ -20,6 +20,7 @@ namespace {
 void try_layers(const std::vector<std::string>& wanted) {
   const std::pair<const char*, void (*)()> families[] = {
       {"arithmetic", try_arithmetic},
+      {"detection", try_detection},
       {"idle", try_idle},
       {"indexing", try_indexing},
       {"later", try_later},
@@ -27,6 +28,7 @@ void try_layers(const std::vector<std::string>& wanted) {
       {"newest", try_newest},
       {"normalizations", try_normalizations},
       {"products", try_products},
+      {"recurrent", try_recurrent},
       {"resampling", try_resampling},
       {"traps", try_traps},
   };
