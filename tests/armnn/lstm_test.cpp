@@ -14,7 +14,7 @@ namespace {
 using namespace lstm_case;
 using Reals = std::vector<double>;
 
-const std::vector<std::string> kLstmBackends = {"CpuAcc", "CpuRef"};
+constexpr const char* kLstmBackends[] = {"CpuAcc", "CpuRef"};
 
 // Runs one layer, and gives what its slots hold. A slot without a TensorInfo is left unset and unread.
 template <class Add>
@@ -171,7 +171,7 @@ std::vector<Data> run_sequence(const std::string& backend, Case& lstm, bool time
 
 template <class Check>
 void for_all_options(const Check& check) {
-  for (const std::string& backend : kLstmBackends) {
+  for (const std::string backend : kLstmBackends) {
     for (int options = 0; options <= kAllOptions; ++options) {
       SCOPED_TRACE(backend + ", options " + std::to_string(options));
       check(backend, options);
@@ -193,7 +193,7 @@ TEST(Lstm, WithoutAnActivationOrAProjectionBias) {
 }
 
 TEST(Lstm, Int16IsRoundedOnlyAtTheEnd) {
-  for (const std::string& backend : kLstmBackends) {
+  for (const std::string backend : kLstmBackends) {
     Case lstm(Numbers::kFloat, kAllOptions);
     for (auto& [name, data] : lstm.data)
       lstm.fill(name, {data.info.GetShape(), DataType::QSymmS16, 1.0F / 4096, 0}, 0.5F);
@@ -279,7 +279,7 @@ std::vector<Data> run_quantized_lstm(const std::string& backend, Case& lstm) {
 }
 
 TEST(QuantizedLstm, FollowsTheFormula) {
-  for (const std::string& backend : kLstmBackends) {
+  for (const std::string backend : kLstmBackends) {
     Case lstm(Numbers::kUint8, 0);
     const std::vector<Data> results = run_quantized_lstm(backend, lstm);
     const Formula expected(lstm, 1, true);
@@ -289,7 +289,7 @@ TEST(QuantizedLstm, FollowsTheFormula) {
 }
 
 template <class Run>
-void expect_refusal(Case lstm, const Run& run, const std::string& words) {
+void expect_refusal(Case& lstm, const Run& run, const std::string& words) {
   try {
     run("CpuAcc", lstm);
     ADD_FAILURE() << "no error with " << words;

@@ -20,7 +20,9 @@ def test_armnn_reads_files_of_layers_that_lack_what_it_demands():
     """It reads an input gate's peephole and a projection's bias, whether the layer has them or not."""
     names = ["lstm 0", "lstm without a projection bias"]
     expected = {name: recurrent().tensors[name] for name in names}
-    assert disagreements(there("files", files={name: recurrent().files[name] for name in names}), expected) == {}
+    assert (
+        disagreements(there("files", files={name: recurrent().files[name] for name in names}), expected) == {}
+    )
 
 
 @pytest.mark.parametrize(

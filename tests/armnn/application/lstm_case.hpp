@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <random>
 
 namespace lstm_case {
 
@@ -99,7 +98,8 @@ class Case {
   void fill(const std::string& name, const TensorInfo& type, float reach) {
     Data& made = data[name] = {type, {}};
     for (unsigned int i = 0; i < type.GetNumElements(); ++i) {
-      const float real = reach * (static_cast<float>(random_() % 20001) / 10000 - 1);
+      random_ = random_ * 48271 % 2147483647;
+      const float real = reach * (static_cast<float>(random_ % 20001) / 10000 - 1);
       int32_t bits = 0;
       std::memcpy(&bits, &real, sizeof real);
       if (type.GetDataType() != DataType::Float32)
@@ -191,7 +191,7 @@ class Case {
   }
 
   std::map<std::string, ConstTensor> tensors_;
-  std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): each build must get the same numbers.
+  uint64_t random_ = 1;  // Each build gets the same numbers.
 };
 
 }  // namespace lstm_case
