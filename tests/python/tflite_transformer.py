@@ -83,7 +83,8 @@ def image_encoder(width=16, heads=2, layers=1, side=3, patch=2, float16=False):
     x = t.normalize(t.arithmetic("ADD", x, t.weights(length, width)))
     for _ in range(layers):
         x = t.block(x)
-    return t.finish(image, t.op("GATHER", [x, ints(0)], (1, width), options("Gather", axis=1)))
+    first = t.op("GATHER", [x, ints([0])], (1, 1, width), options("Gather", axis=1))
+    return t.finish(image, t.reshape(first, 1, width))
 
 
 def text_encoder(width=16, heads=2, layers=1, length=7, float16=False):
