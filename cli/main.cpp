@@ -307,7 +307,7 @@ void add_check_options(CLI::App& command, CheckArguments& check, Options& option
 int dispatch(int argc, char** argv) {
   Arguments arguments;
   Against against;
-  CLI::App app("Runs, measures and explains ONNX and TFLite models.", "marquet");
+  CLI::App app("Runs, measures and explains ONNX, TFLite and Arm NN models.", "marquet");
   app.set_version_flag("--version", formatted("marquet {}", version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);

@@ -143,7 +143,7 @@ bool is_tflite(std::span<const std::byte> file) {
   return file.size() >= 8 && start_of(file).substr(4, 4) == "TFL3";
 }
 
-// Arm NN never writes  the identifier that its schema names. Its root table comes first, after nothing but
+// Arm NN never writes the identifier that its schema names. Its root table comes first, after nothing but
 // padding and its vtable, which has a place for the layers and for two or three more fields. A vtable that
 // the root shares with another table lies further on. No protobuf message starts like that.
 bool is_armnn(std::span<const std::byte> file) {

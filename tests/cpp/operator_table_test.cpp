@@ -9,6 +9,7 @@
 #include <map>
 #include <utility>
 
+#include "formats/armnn/import.hpp"
 #include "formats/onnx/converters.hpp"
 #include "formats/tflite/operators.hpp"
 
@@ -62,7 +63,7 @@ std::string graph_section() {
   std::string page = R"(
 ## The graph
 
-Both formats become these operators, which are what the builder takes and what backends see. "As in ONNX" means
+All formats become these operators, which are what the builder takes and what backends see. "As in ONNX" means
 its newest version: the same operands, attributes and defaults. Types are given by their ONNX numbers.
 A default other than 0 follows its attribute's kind.
 
@@ -102,6 +103,8 @@ std::string tables() {
                            : section(formatted("ONNX, domain {}", domain), ".", names);
   return page +
          section("TFLite", ". See [TFLite models](tflite.md) for the limits.", tflite_operator_names()) +
+         section("Arm NN", ", which it calls layers. See [Arm NN files](armnn-files.md) for the limits.",
+                 armnn::layer_names()) +
          graph_section() + host_section();
 }
 

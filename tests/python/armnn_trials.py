@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 BUILD = Path(marquet.__file__).parents[2]
-RECORD = Path(__file__).parents[1] / "armnn/record-23.08.txt.xz"
+RECORD = Path(__file__).parents[1] / "armnn/23.08/trials.txt.xz"
 DTYPES = {
     "Float32": np.float32,
     "Float16": np.float16,
@@ -69,14 +69,14 @@ def parse(text):
     return printout
 
 
-def launch(program, *arguments, folder=None, files=None):
+def launch(program, *arguments, folder=None, files=None, may_abort=False):
     lines = "".join(
         "\t".join(["file", name, file.content.hex(), *map(bytes.hex, file.inputs)]) + "\n"
         for name, file in (files or {}).items()
     )
     command = [program, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, input=lines, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, f"{done.stdout[-4000:].splitlines()[-1:]}"[:200] + done.stderr
+    assert done.returncode == 0 or (may_abort and done.returncode < 0), done.stderr
     return parse(done.stdout)
 
 
@@ -91,6 +91,17 @@ def there(*arguments, **options):
     if not program.exists():
         pytest.skip("Arm NN was not installed at build time: libarmnn-dev and libarmnntfliteparser-dev")
     return launch(program, "CpuRef", *arguments, **options)
+
+
+def there_despite_aborts(files):
+    """Arm NN's deserialiser aborts on some of its own files, which are then left out."""
+    printout, names = Printout(), list(files)
+    while names:
+        part = there("files", files={name: files[name] for name in names}, may_abort=True)
+        printout.tensors |= part.tensors
+        printout.errors |= part.errors
+        names = [name for name in names if name not in part.tensors and name not in part.errors][1:]
+    return printout
 
 
 @functools.cache

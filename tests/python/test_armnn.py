@@ -1,104 +1,135 @@
-"""tests/armnn/application, built against Marquet and against Arm NN 20.08, gives the same results."""
+"""tests/armnn/application, built against Marquet and against Arm NN, gives the same results.
 
-import functools
+Arm NN is the release that is installed, and also 23.08 by the record of what it printed.
+"""
+
 import json
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
 
 import marquet
 import numpy as np
 import pytest
+from armnn_answers import BUGS, SOFT_RELU_IN_FILES, SOFTMAX_IN_OLD_FILES, corrected
+from armnn_trials import (
+    disagreements,
+    gaps,
+    here,
+    load_and_run,
+    needs_build,
+    there,
+    there_despite_aborts,
+    tolerance,
+    trial_of,
+    trials,
+)
+from armnn_writer import KINDS, RETIRED, kinds_in
 from test_tflite_models import FLOAT, QUANTIZED, peer
 
 from bench.tflite_writer import LiteRT
 
-BUILD = Path(marquet.__file__).parents[2]
-DTYPES = {
-    "Float32": np.float32,
-    "Float16": np.float16,
-    "QAsymmU8": np.uint8,
-    "QAsymmS8": np.int8,
-    "QSymm16": np.int16,
-    "Boolean": np.uint8,
-}
 BACKENDS = ["CpuAcc", "CpuRef"]
+PEERS = ["Arm NN", "record"]
+IDLE = ["Merge", "StandIn", "Switch"]
 
-pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="it needs a build tree")
-
-
-@dataclass
-class Result:
-    description: tuple  # The type, the shape and the quantisation.
-    values: np.ndarray
+pytestmark = needs_build
 
 
-def launch(program, *arguments, folder=None):
-    command = [BUILD / "bin" / program, *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
+def is_old(source):
+    return "shape Float32 NCHW" not in trials(source).files
 
 
-def results_of(finished):
-    """The tensors by name, and the other lines."""
-    assert finished.returncode == 0, finished.stderr
-    tensors, others = {}, []
-    for line in finished.stdout.splitlines():
-        if not line.startswith("tensor\t"):
-            others.append(line)
-            continue
-        _, name, *description, digits = line.split("\t")
-        assert name not in tensors
-        tensors[name] = Result(
-            tuple(description), np.frombuffer(bytes.fromhex(digits), DTYPES[description[0]])
-        )
-    return tensors, others
-
-
-def ours(backend, *arguments, folder=None):
-    return results_of(launch("armnn_application", backend, *arguments, folder=folder))
-
-
-@pytest.fixture
-def armnn():
-    """Starts the application that is built against Arm NN."""
-    if not (BUILD / "bin/armnn_application_real").exists():
-        pytest.skip("Arm NN was not installed at build time: libarmnn-dev and libarmnntfliteparser-dev")
-    return functools.partial(launch, "armnn_application_real", "CpuRef")
-
-
-def gaps(a, b):
-    return np.abs(a.values.astype(np.float64) - b.values)
-
-
-def tolerance(result):
-    """One step of a quantised tensor, and a few roundings of a float one."""
-    if result.description[2]:
-        return 1
-    share = {"Float32": 1e-5, "Float16": 2e-3, "Boolean": 0}[result.description[0]]
-    return share * float(np.abs(result.values).max())
-
-
-def assert_agree(actual, expected):
-    assert {name: r.description for name, r in actual.items()} == {
-        name: r.description for name, r in expected.items()
-    }
-    largest = {name: gaps(actual[name], result).max() for name, result in expected.items()}
-    assert {name: gap for name, gap in largest.items() if not gap <= tolerance(expected[name])} == {}
+@pytest.mark.parametrize("source", PEERS)
+def test_the_trials_hold_every_kind_of_layer(source):
+    """No release writes the retired kinds, which test_armnn_files.py has."""
+    printout = trials(source)
+    found = set().union(*(kinds_in(file.content) for file in printout.files.values()))
+    last = "Rank" if is_old(source) else "Tile"
+    assert found >= set(KINDS[: KINDS.index(last) + 1]) - set(RETIRED)
+    assert printout.errors.keys() == {f"idle: {kind}" for kind in [*IDLE, "QuantizedLstm"]}
+    assert len(printout.tensors) > 900
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_layers_agree_with_armnn(armnn, backend):
-    actual, expected = ours(backend, "layers")[0], results_of(armnn("layers"))[0]
-    assert len(expected) > 400
-    # Arm NN leaves part of the second window unwritten.
-    del actual["trap: overlapping windows"], expected["trap: overlapping windows"]
-    assert_agree(actual, expected)
+@pytest.mark.parametrize("source", PEERS)
+def test_layers_built_by_hand_agree(source, backend):
+    assert disagreements(trials(backend), corrected(trials(source), BUGS)) == {}
+
+
+@pytest.mark.parametrize("way", ["IDeserializer", "cpu", "reference"])
+@pytest.mark.parametrize("source", PEERS)
+def test_files_from_armnn_run_here(source, way):
+    files = trials(source).files
+    actual = here("CpuAcc", "files", files=files) if way == "IDeserializer" else load_and_run(files, way)
+    answers = BUGS | SOFT_RELU_IN_FILES | (SOFTMAX_IN_OLD_FILES if is_old(source) else {})
+    expected = corrected(trials(source), answers)
+    # 20.08's serialiser crashes on some LSTMs, which then have no file.
+    assert disagreements(actual, {name: r for name, r in expected.items() if trial_of(name) in files}) == {}
+    # CpuRef lacks this layer, and tests/armnn/lstm_test.cpp holds ours to its formula.
+    by_hand = {name: r for name, r in trials("CpuRef").tensors.items() if "QuantizedLstm" in name}
+    assert len(by_hand) == 2
+    assert disagreements(actual, by_hand) == {}
+
+
+def test_our_files_run_in_armnn():
+    """Each that gives the right result there when Arm NN has written it: its deserialiser has gaps."""
+    theirs = trials("Arm NN")
+    expected = corrected(theirs, BUGS)
+    spoilt = set(map(trial_of, disagreements(there_despite_aborts(theirs.files), expected)))
+    expected = {name: result for name, result in expected.items() if trial_of(name) not in spoilt}
+    assert len(expected) > 0.75 * len(theirs.tensors)
+    ours = {name: trials("CpuAcc").files[name] for name in map(trial_of, expected)}
+    assert disagreements(there("files", files=ours), expected) == {}
+
+
+def test_our_files_lose_nothing():
+    ours = trials("CpuAcc")
+    assert ours.errors.keys() == {"newest: broadcast as a file", *(f"idle: {kind}" for kind in IDLE)}
+    expected = {name: result for name, result in ours.tensors.items() if name != "newest: broadcast"}
+    assert disagreements(load_and_run(ours.files, "cpu"), expected) == {}
+
+
+def test_cpuacc_agrees_with_cpuref():
+    assert disagreements(trials("CpuAcc"), trials("CpuRef").tensors) == {}
+
+
+@pytest.mark.parametrize("source", ["CpuAcc", *PEERS])
+def test_layers_that_no_backend_runs_are_read_and_refused(source):
+    files = {kind: trials(source).files[f"idle: {kind}"] for kind in IDLE}
+    for errors in (here("CpuAcc", "files", files=files).errors, load_and_run(files, "cpu").errors):
+        for kind in IDLE:
+            assert f"{kind} layers run on none of Arm NN's own backends" in errors[kind]
+            assert '"idler"' in errors[kind]
+
+
+def test_armnn_reads_our_files_of_layers_that_cpuref_lacks():
+    refusals = trials("Arm NN").errors
+    assert there("files", files={name: trials("CpuAcc").files[name] for name in refusals}).errors == refusals
+
+
+def known_answers(backend, prefix):
+    tensors = trials(backend).tensors
+    return {name.removeprefix(prefix): r.values.tolist() for name, r in tensors.items() if name.startswith(prefix)}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_layers_of_the_last_releases(backend):
+    assert known_answers(backend, "newest: ") == {
+        "gelu": pytest.approx([-0.158655254, 0, 1.954499736], abs=1e-6),
+        "broadcast": [1, 1, 1, 2, 2, 2],
+        "product of unequal ranks": [12, 34],
+        "cast of Signed64": [5.5, -6.5, 2.5],
+        "scatter 0": [5, 2, 3, 2],
+        "scatter 1": [6, 2, 3, 6],
+        "scatter 2": [-4, 2, 3, 2],
+        "scatter 3": [5, 2, 3, 4],
+        "scatter 4": [1, 2, 3, 2],
+        "scatter into zeros": [3, 4, 0, 0, 6, 8],
+        "scatter quantised": [11, 16, 13],
+    }
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_traps(backend):
-    tensors = ours(backend, "layers")[0]
-    assert {name[6:]: r.values.tolist() for name, r in tensors.items() if name.startswith("trap: ")} == {
+    assert known_answers(backend, "trap: ") == {
         "input as output": [-1, 2],
         "input as output output 1": [0, 2],
         "constant as output": [-1, 2],
@@ -117,10 +148,6 @@ def test_traps(backend):
     }
 
 
-def test_cpuacc_agrees_with_cpuref():
-    assert_agree(ours("CpuAcc", "layers")[0], ours("CpuRef", "layers")[0])
-
-
 def run_time(folder):
     """The first run's measurement, by the path that scripts take."""
     run = json.loads((folder / "profile.json").read_text())["ArmNN"]["inference_measurements_#1"]
@@ -129,13 +156,14 @@ def run_time(folder):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_runtime_behaves_as_armnn(armnn, backend, tmp_path):
-    expected, expected_facts = results_of(armnn("runtime", folder=tmp_path))
+def test_runtime_behaves_as_armnn(backend, tmp_path):
+    expected = there("runtime", folder=tmp_path)
     expected_time = run_time(tmp_path)
     (tmp_path / "profile.json").unlink()
-    actual, facts = ours(backend, "runtime", folder=tmp_path)
-    assert facts == expected_facts
-    assert_agree(actual, expected)
+    actual = here(backend, "runtime", folder=tmp_path)
+    assert actual.others == expected.others
+    assert actual.tensors.keys() == expected.tensors.keys()
+    assert disagreements(actual, expected.tensors) == {}
     assert run_time(tmp_path) == expected_time
 
 
@@ -159,9 +187,9 @@ def model_arguments(corpus, name, folder):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_model_agrees_with_armnn(corpus, armnn, name, tmp_path):
+def test_model_agrees_with_armnn(corpus, name, tmp_path):
     inputs, arguments = model_arguments(corpus, name, tmp_path)
-    expected = results_of(armnn(*arguments))[0]
+    expected = there(*arguments).tensors
     *_, output = expected
     # Roundings add up through a quantised model, so the bar is how far LiteRT's kernels are from Arm NN.
     bar = tolerance(expected[output])
@@ -171,7 +199,7 @@ def test_model_agrees_with_armnn(corpus, armnn, name, tmp_path):
         ]
         bar = max(bar, *(np.abs(values - expected[output].values).max() for values in litert))
     for backend in BACKENDS:
-        actual = ours(backend, *arguments)[0]
+        actual = here(backend, *arguments).tensors
         assert [(key, r.description) for key, r in actual.items()] == [
             (key, r.description) for key, r in expected.items()
         ]
@@ -183,7 +211,7 @@ def test_parser_runs_what_armnn_refuses(corpus, name, tmp_path):
     inputs, arguments = model_arguments(corpus, name, tmp_path)
     expected = marquet.load(arguments[1])
     expected = expected.run({info.name: array for info, array in zip(expected.inputs, inputs, strict=True)})
-    actual = ours("CpuAcc", *arguments)[0]
+    actual = here("CpuAcc", *arguments).tensors
     for key, array in expected.items():
         assert json.loads(actual[key].description[1]) == list(array.shape)
         np.testing.assert_array_equal(actual[key].values, array.ravel())

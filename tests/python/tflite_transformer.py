@@ -97,3 +97,6 @@ def text_encoder(width=16, heads=2, layers=1, length=7, float16=False):
         x = t.block(x, mask)
     last = t.op("ARG_MAX", [tokens, ints(1)], (1,), options("ArgMax", outputType=2), np.int32)
     return t.finish(tokens, t.op("GATHER", [t.reshape(x, length, width), last], (1, width), options("Gather")))
+
+
+ENCODERS = {"image": lambda: image_encoder(width=8, float16=True), "text": lambda: text_encoder(width=8)}

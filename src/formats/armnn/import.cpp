@@ -11,6 +11,8 @@ namespace marquet {
 namespace armnn {
 namespace {
 
+constexpr size_t kLongestName = 2048;
+
 const Translation* translation_of(Kind kind) {
   for (const auto family : {detection_layers, elementwise_layers, indexing_layers, movement_layers,
                             normalization_layers, product_layers, recurrent_layers, resampling_layers}) {
@@ -93,7 +95,9 @@ class Walk {
     const std::string_view kind = layer.schema().name;
     const std::string fallback =
         is_port(layer) ? formatted("{}{}", kind, layer.binding) : formatted("{}@{}", kind, place);
-    outcomes_[place].name = unique(layer.name.empty() ? fallback : layer.name, place);
+    // Each of a layer's nodes and outputs repeats its name, which a small file could make a burden.
+    const bool is_usable = !layer.name.empty() && (is_port(layer) || layer.name.size() <= kLongestName);
+    outcomes_[place].name = unique(is_usable ? layer.name : fallback, place);
   }
 
   void add(size_t place) try {
@@ -115,6 +119,7 @@ class Walk {
     if (layer.kind == Kind::kInput) {
       values_[place] = {add_input(site.declared[0], outcome.name)};
     } else {
+      if (is_resized_ && !layer.inputs.empty()) site.shape_in_file = info_of(layer.inputs[0]).shape;
       // What the file says of shapes held for its own inputs.
       for (TensorType& type : site.declared) {
         if (is_resized_ && !layer.inputs.empty()) std::ranges::fill(type.shape, kUnknown);
@@ -153,8 +158,14 @@ class Walk {
     if (model.unsupported.empty()) {
       port.declared = builder_.type(model.graph.outputs.emplace_back(values_[place][0]));
     } else if (const InputSlot& slot = network_.layers[place].inputs[0]; slot.layer >= 0) {
-      port.declared = type_of(network_.layers[slot.layer].outputs[slot.slot].value_or(Info()));
+      port.declared = type_of(info_of(slot));
     }
+  }
+
+  // What the layer takes the slot's tensor to be.
+  const Info& info_of(const InputSlot& slot) const {
+    const std::optional<Info>& info = slot.info ? slot.info : network_.layers[slot.layer].outputs[slot.slot];
+    return info ? *info : unset_;
   }
 
   // The parsers of later releases tell an input slot of leading axes of size 1, in place of a Reshape.
@@ -165,7 +176,8 @@ class Walk {
     require(seen.dtype == given.dtype, "an input slot is set to {}, but gets {}", describe(seen),
             describe(given));
     const std::optional<Info>& source = network_.layers[slot.layer].outputs[slot.slot];
-    if (!source || !same_quantization(type_of(*source), seen)) value = site.relabel(value, seen.quantization);
+    if (!source || source->scales != slot.info->scales || source->offset != slot.info->offset)
+      value = site.relabel(value, seen.quantization);
     if (!seen.is_static() || seen.shape == given.shape) return value;
     if (!is_resized_) return site.reshape(value, seen.shape);
     return with_rank(site, value, seen.rank());
@@ -219,10 +231,21 @@ class Walk {
   GraphBuilder builder_;
   std::vector<std::vector<ValueId>> values_;  // By layer and slot.
   std::set<std::string> names_;
+  const Info unset_;
   bool is_resized_ = false;
 };
 
 }  // namespace
+
+std::vector<std::string_view> layer_names() {
+  std::vector<std::string_view> names;
+  for (int number = 1; number <= static_cast<int>(Kind::kScatterNd); ++number) {
+    const Kind kind = static_cast<Kind>(number);
+    if (translation_of(successor_of(kind)) != nullptr) names.push_back(schema_of(kind).name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
 
 ImportedModel import_network(const Network& network, const Checks& checks, const ImportOptions& options,
                              const ConstantOf& constant_of, std::vector<Outcome>& outcomes) {

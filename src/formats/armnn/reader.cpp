@@ -4,8 +4,8 @@
 
 #include "base/interruption.hpp"
 #include "base/message.hpp"
+#include "formats/armnn/import.hpp"
 #include "formats/armnn/slots.hpp"
-#include "formats/armnn/types.hpp"
 #include "formats/file_bytes.hpp"
 
 namespace marquet::armnn {
@@ -36,6 +36,8 @@ std::optional<Info> read_info(const Table& table) {
   if (dimensionality == at::kScalar) info.shape.emplace();
   if (dimensionality != at::kRanked) return info;
   Shape shape = table.integers(at::kSizes);
+  if (shape.size() > kMaxRank)
+    fail(Fault::kLimit, "a tensor has {} axes, past the limit of {}", shape.size(), kMaxRank);
   if (shape.empty()) return dtype == DType::kFloat32 ? std::nullopt : std::optional(info);
   const std::vector<uint8_t> is_specified = table[at::kIsSpecified];
   for (size_t axis = 0; axis < std::min(shape.size(), is_specified.size()); ++axis) {
@@ -55,7 +57,8 @@ Weights read_weights(const Table& table, std::string_view name) {
   require(data && member <= 4, "its tensor `{}` has no data", name);
   const DType dtype = dtype_of(info->type);
   // 20.08 stores QAsymmS8 data, but doesn't say which member holds it.
-  const std::span<const std::byte> bytes = data.elements(0, member == 0 ? dtype_size(dtype) : 1 << (member - 1));
+  const std::span<const std::byte> bytes =
+      data.elements(0, member == 0 ? dtype_size(dtype) : 1 << (member - 1));
   const int64_t needed = stored_size(dtype, *info->shape);
   require(needed == std::ssize(bytes), "its tensor `{}` is {} {}, which takes {} bytes, but the file has {}",
           name, dtype, *info->shape, needed, bytes.size());
@@ -140,19 +143,20 @@ void read_slots(const Table& base, Layer& layer) {
 }
 
 // The kinds that Arm NN has retired, as the one that took over, with a field that is then fixed.
+struct Succession {
+  Kind retired;
+  Kind successor;
+  std::string_view field{};
+  int64_t value = 0;
+};
+constexpr Succession kSuccessions[] = {{Kind::kAbs, Kind::kElementwiseUnary, "operation", 0},
+                                       {Kind::kRsqrt, Kind::kElementwiseUnary, "operation", 1},
+                                       {Kind::kEqual, Kind::kComparison, "operation", 0},
+                                       {Kind::kGreater, Kind::kComparison, "operation", 1},
+                                       {Kind::kResizeBilinear, Kind::kResize, "bilinear", 1},
+                                       {Kind::kMerger, Kind::kConcat}};
+
 void modernize(Layer& layer) {
-  struct Succession {
-    Kind retired;
-    Kind successor;
-    std::string_view field{};
-    int64_t value = 0;
-  };
-  static constexpr Succession kSuccessions[] = {{Kind::kAbs, Kind::kElementwiseUnary, "operation", 0},
-                                                {Kind::kRsqrt, Kind::kElementwiseUnary, "operation", 1},
-                                                {Kind::kEqual, Kind::kComparison, "operation", 0},
-                                                {Kind::kGreater, Kind::kComparison, "operation", 1},
-                                                {Kind::kResizeBilinear, Kind::kResize, "bilinear", 1},
-                                                {Kind::kMerger, Kind::kConcat}};
   const auto* found = std::ranges::find(kSuccessions, layer.kind, &Succession::retired);
   if (found == std::end(kSuccessions)) return;
   Layer successor = blank_layer(found->successor);
@@ -187,13 +191,28 @@ void add_state_slots(Network& network) {
   }
 }
 
+// Files have no identifier, so this is the first sign that one is Arm NN's.
+bool starts_with_layer(flatbuffer::Flatbuffer& buffer) try {
+  const std::vector<Table> layers = buffer.root()[slots::graph::kLayers];
+  constexpr auto kLayer = slots::any_layer::kLayer;
+  return !layers.empty() && layers[0].member(kLayer, layers[0].kind(kLayer))[slots::layer::kBase];
+} catch (const InvalidModel&) {
+  return false;
+}
+
 class Reader {
  public:
-  Reader(const Table& root, const std::shared_ptr<const void>& owner)
+  Reader(const Table& root, size_t file_size, const std::shared_ptr<const void>& owner)
       : versions_(root[slots::graph::kVersions]) {
+    // Layers may share their data, so a small file could otherwise ask for any number of copies.
+    auto allowance = static_cast<int64_t>(16 * file_size + (size_t{16} << 20));
     for (const Table& any : root[slots::graph::kLayers]) {
       check_interruption();
-      for (auto& [name, weights] : add_layer(any).weights) weights.owner = owner;
+      for (auto& [name, weights] : add_layer(any).weights) {
+        weights.owner = owner;
+        allowance -= std::ssize(weights.bytes);
+      }
+      if (allowance < 0) fail(Fault::kLimit, "the layers' tensors repeat to many times the size of the file");
     }
     for (size_t place = 0; place < network.layers.size(); ++place) connect(place);
     add_state_slots(network);
@@ -272,9 +291,17 @@ class Reader {
 
 }  // namespace
 
+Kind successor_of(Kind kind) {
+  const auto* found = std::ranges::find(kSuccessions, kind, &Succession::retired);
+  return found == std::end(kSuccessions) ? kind : found->successor;
+}
+
 Network read_network(std::span<const std::byte> file, const std::shared_ptr<const void>& owner) {
   flatbuffer::Flatbuffer buffer(file);
-  return Reader(buffer.root(), owner).network;
+  require(starts_with_layer(buffer),
+          "the file is cut off or damaged, or is a FlatBuffers file of another kind: it has no Arm NN layer "
+          "where the first should be");
+  return Reader(buffer.root(), file.size(), owner).network;
 }
 
 }  // namespace marquet::armnn

@@ -33,6 +33,16 @@ int64_t Site::size(ValueId value, int64_t axis) const {
   return known;
 }
 
+bool Site::follows_axis(size_t axis, int64_t start, int64_t length) const {
+  const Shape sizes = type(inputs[0]).shape;
+  if (!shape_in_file || shape_in_file->size() != sizes.size()) return false;
+  const int64_t usual = (*shape_in_file)[axis];
+  if (usual == sizes[axis] || usual == kUnknown) return false;
+  if (start != 0 || length != usual)
+    unsupported("it has a size built in that `shapes` changes: it takes a part of axis {}", axis);
+  return true;
+}
+
 void Site::require_rank(ValueId value, int wanted, std::string_view what) const {
   require(rank(value) == wanted, "the {} must have {} dimensions, not {}", what, wanted, type(value).shape);
 }

@@ -36,6 +36,8 @@ class Site {
   const Layer& layer;
   const ConstantOf& constant_of;
   std::vector<ValueId> inputs{};
+  // The first input's shape as the file has it, which the descriptor is made for. Only `shapes` sets it.
+  std::optional<Shape> shape_in_file{};
   // What each output slot declares. Its dtype is kUndefined if the slot is not set, and it may lack a shape.
   std::vector<TensorType> declared{};
   std::vector<ValueId> outputs{};
@@ -65,6 +67,9 @@ class Site {
   // Throws Unsupported unless all sizes are known.
   Shape shape(ValueId value) const;
   int64_t size(ValueId value, int64_t axis) const;
+  // Whether a window of the descriptor takes all of an axis that `shapes` has changed, and so must follow it.
+  // Throws Unsupported if it takes only a part.
+  bool follows_axis(size_t axis, int64_t start, int64_t length) const;
   // Throws InvalidModel, naming `what`, for another rank.
   void require_rank(ValueId value, int wanted, std::string_view what = "input") const;
 

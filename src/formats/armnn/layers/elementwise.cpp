@@ -1,6 +1,7 @@
 // Activations, arithmetic, comparisons and changes of type.
 
 #include "formats/armnn/site.hpp"
+#include "formats/saturation.hpp"
 
 namespace marquet::armnn {
 namespace {
@@ -18,6 +19,11 @@ void activation(Site& site) {
   const Op op = site.choice(
       "function", {Op::kSigmoid, Op::kTanh, Op::kAdd, Op::kRelu, Op::kClip, Op::kSoftplus, Op::kLeakyRelu,
                    Op::kAbs, Op::kSqrt, Op::kMul, Op::kElu, Op::kHardSwish, Op::kGelu});
+  // Parsers make a layer of each fused activation, even where the quantisation clamps already.
+  if ((op == Op::kRelu && saturates_within(site.type(x), 0, INFINITY)) ||
+      (op == Op::kClip && saturates_within(site.type(x), b, a))) {
+    if (same_quantization(site.type(x), site.declared[0])) return site.finish_copy(x);
+  }
   switch (op) {
     case Op::kTanh:
       if (a == 1) return site.finish(op, {site.times(x, b)});

@@ -22,9 +22,11 @@ void slice(Site& site) {
   require(std::ssize(begin) == site.rank(x) && end.size() == begin.size(),
           "it needs a start and a size for each axis of {}", site.type(x).shape);
   for (size_t axis = 0; axis < end.size(); ++axis) {
-    end[axis] += begin[axis];
+    const bool follows = site.follows_axis(axis, begin[axis], end[axis]);
+    end[axis] = follows ? kPastEnd : begin[axis] + end[axis];
     const int64_t size = site.type(x).shape[axis];
-    require(size == kUnknown || end[axis] <= size, "it ends at {} on an axis of size {}", end[axis], size);
+    require(follows || size == kUnknown || end[axis] <= size, "it ends at {} on an axis of size {}",
+            end[axis], size);
   }
   site.finish_copy(site.op(Op::kSlice, {x, site.ints(begin), site.ints(end)}));
 }

@@ -62,9 +62,21 @@ void splitter(Site& site) {
   const int64_t count = checked_mul(site.integer("outputs"), site.rank(site.inputs[0]));
   require(count > 0 && std::ssize(site.list("origins")) == count && std::ssize(site.list("sizes")) == count,
           "each view needs an origin and a size on every axis of the input");
-  site.outputs =
-      site.builder.op_with_outputs(site.declared.size(), Op::kSplit, site.inputs,
-                                   {{"origins", site.list("origins")}, {"sizes", site.list("sizes")}});
+  const Ints &origins = site.list("origins"), &sizes = site.list("sizes");
+  if (!site.shape_in_file || site.shape_in_file == site.type(site.inputs[0]).shape) {
+    site.outputs = site.builder.op_with_outputs(site.declared.size(), Op::kSplit, site.inputs,
+                                                {{"origins", origins}, {"sizes", sizes}});
+    return;
+  }
+  Ints starts, ends;
+  for (size_t i = 0; i < origins.size(); ++i) {
+    ends.push_back(site.follows_axis(starts.size(), origins[i], sizes[i]) ? INT64_MAX
+                                                                          : origins[i] + sizes[i]);
+    starts.push_back(origins[i]);
+    if (std::ssize(starts) < site.rank(site.inputs[0])) continue;
+    site.outputs.push_back(site.op(Op::kSlice, {site.inputs[0], site.ints(std::exchange(starts, {})),
+                                                site.ints(std::exchange(ends, {}))}));
+  }
 }
 
 // For views that form a grid or leave gaps, which are zero.

@@ -53,7 +53,9 @@ void local_normalization(Site& site) {
     unsupported("local contrast normalisation runs on none of Arm NN's backends, nor here");
   const ValueId x = site.widened(site.inputs[0]);
   site.require_rank(x, 4);
-  const int64_t radius = site.integer("size") / 2, size = 2 * radius + 1;
+  int64_t radius = site.integer("size") / 2;
+  if (site.type(x).is_static()) radius = std::min(radius, std::ranges::max(site.shape(x)));
+  const int64_t size = 2 * radius + 1;
   const double alpha = site.number("alpha") * static_cast<double>(size);
   const int64_t is_last = site.has_channels_last() ? 1 : 0;
   if (!site.flag("within")) {
