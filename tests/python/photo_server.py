@@ -12,7 +12,12 @@ import numpy as np
 
 
 class Wishes(ctypes.Structure):
-    _fields_ = [("backend", c_char_p), ("allows_float16", c_bool), ("saves", c_bool), ("cached_network", c_char_p)]
+    _fields_ = [
+        ("backend", c_char_p),
+        ("allows_float16", c_bool),
+        ("saves", c_bool),
+        ("cached_network", c_char_p),
+    ]
 
 
 def write_model(library, path, filters):
@@ -47,7 +52,9 @@ def serve(library, path, images, backend, allows_float16=False, cached_network=N
         return outputs
 
     with ThreadPoolExecutor(threads) as pool:
-        networks = list(pool.map(lambda _: calls.load(server, bytes(path), ctypes.byref(wishes)), range(threads)))
+        networks = list(
+            pool.map(lambda _: calls.load(server, bytes(path), ctypes.byref(wishes)), range(threads))
+        )
         assert min(networks) >= 0
         results = list(pool.map(execute, itertools.cycle(networks), images))
     if profile:

@@ -294,7 +294,9 @@ def test_external_data(execute):
     model = onnx.load_from_string(model_bytes("g (float[2] a) => (float[2] y) { y = Mul(a, w) }"))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3, -4]), "w"))
     (execute.folder / "inner").mkdir()
-    onnx.save(model, execute.folder / "inner/model.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    onnx.save(
+        model, execute.folder / "inner/model.onnx", save_as_external_data=True, location="w", size_threshold=0
+    )
     run = ["-m", "inner/model.onnx", "-c", "CpuAcc", "-d", "a.txt"]
     assert printed(execute(*run)) == [("y", [3, -8])]
     assert "would replace" in execute.error(*run, "-w", "inner/w")
@@ -305,7 +307,10 @@ def test_intermediate_layers_go_to_files(execute):
     execute.environment = {"TMPDIR": str(execute.folder)}
     assert "layerGuid" not in execute(*RUN, "-F", "-d", "a.txt").stdout
     folder = execute.folder / "ArmNNIntermediateLayerOutputs"
-    assert sorted(path.name for path in folder.iterdir()) == ["DebugLayerAfterx_y_0.numpy", "DebugLayerAftery_0.numpy"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "DebugLayerAfterx_y_0.numpy",
+        "DebugLayerAftery_0.numpy",
+    ]
     layer = json.loads((folder / "DebugLayerAfterx_y_0.numpy").read_text())
     assert (layer["min"], layer["max"], layer["data"]) == (-2, -1, [[-1], [-2]])
 

@@ -60,7 +60,9 @@ def test_gpuacc_with_a_cached_network(model, tmp_path, allows_float16, share):
     cached, profile = tmp_path / "model.anncache", tmp_path / "profile.json"
 
     def serve(threads):
-        results = apart(photo_server.serve, OURS, model, IMAGES, "GpuAcc", allows_float16, cached, threads, profile)
+        results = apart(
+            photo_server.serve, OURS, model, IMAGES, "GpuAcc", allows_float16, cached, threads, profile
+        )
         assert_right(results, share)
         # An entry that is compiled again is a new file.
         return {path.name: path.stat().st_ino for path in tmp_path.glob("model.anncache.marquet/*")}
@@ -86,7 +88,9 @@ def test_execute_network_runs_the_file(model, tmp_path):
 def test_onnx_and_tflite_files_tell_their_tensors(tmp_path):
     x = np.float32([[1, -2, 3]])
     (tmp_path / "model.onnx").write_bytes(model_bytes("g (float[1,3] x) => (float[1,3] y) { y = Neg(x) }"))
-    negation = tflite.Op("NEG", [tflite.fed(x, np.float32, name="x")], [tflite.Tensor(np.float32, (1, 3), name="y")])
+    negation = tflite.Op(
+        "NEG", [tflite.fed(x, np.float32, name="x")], [tflite.Tensor(np.float32, (1, 3), name="y")]
+    )
     (tmp_path / "model.tflite").write_bytes(tflite.write(tflite.graph_of(negation)))
     for name in ["model.onnx", "model.tflite"]:
         ((y,),) = apart(photo_server.serve, OURS, tmp_path / name, [x], "CpuAcc")
