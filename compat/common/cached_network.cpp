@@ -12,7 +12,7 @@ std::optional<std::string> cache_for(const std::string& path, bool saves, const 
   namespace fs = std::filesystem;
   std::error_code error;
   if (fs::is_directory(path, error)) return path;
-  const std::string folder = path + ".marquet";
+  std::string folder = path + ".marquet";
   // Its entries are code, so it is for its owner alone.
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
     const std::string reason = std::generic_category().message(errno);

@@ -91,7 +91,7 @@ TEST_F(Runtime, OnnxAsText) {
   std::ofstream(folder + "model.prototxt") << scaling(R"(raw_data: "\000\000 A\0\0\0\277")");
   load(*parser->CreateNetworkFromTextFile((folder + "model.prototxt").c_str(), {{"x", {2}}}));
   EXPECT_EQ(run(), scaled);
-  EXPECT_TRUE(parser->GetNetworkInputBindingInfo("x").second.IsConstant());
+  EXPECT_EQ(parser->GetNetworkInputBindingInfo("x").second, TensorInfo({2}, DataType::Float32));
 
   EXPECT_EQ(parse_error(scaling("floats: 1")), "the model: line 6: Tensor has no field \"floats\"");
   EXPECT_EQ(parse_error(scaling("float_data: one")), "the model: line 6: \"one\" is no number");

@@ -106,7 +106,6 @@ INetworkPtr parse(Parsed& result, const std::string& source, Bytes bytes, const 
     for (const marquet::TensorInfo& output : outputs) check_type(output);
     fix_inputs(inputs, shapes);
     parsed->inputs = ports_of(inputs);
-    for (Port& port : parsed->inputs) port.info.SetConstant();  // As a ConstTensor's must be, since 21.11.
     fix_outputs(outputs, inputs, *parsed);
     parsed->outputs = ports_of(outputs);
   });
@@ -176,8 +175,10 @@ std::vector<std::string> ITfLiteParser::GetSubgraphOutputTensorNames(size_t subg
 }
 
 BindingPointInfo ITfLiteParser::GetNetworkInputBindingInfo(size_t subgraph, const std::string& name) const {
-  return detail::binding_of<armnn::ParseException>(detail::subgraph_of(model_, subgraph).inputs, "input",
-                                                   name);
+  BindingPointInfo binding =
+      detail::binding_of<armnn::ParseException>(detail::subgraph_of(model_, subgraph).inputs, "input", name);
+  binding.second.SetConstant();  // As Arm NN marks it, for the ConstTensor that will be made from it.
+  return binding;
 }
 
 BindingPointInfo ITfLiteParser::GetNetworkOutputBindingInfo(size_t subgraph, const std::string& name) const {

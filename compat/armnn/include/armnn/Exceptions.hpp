@@ -42,6 +42,7 @@ class MARQUET_ARMNN_API Exception : public std::exception {
 MARQUET_ARMNN_EXCEPTION(BackendUnavailableException, Exception);
 MARQUET_ARMNN_EXCEPTION(ClRuntimeUnavailableException, BackendUnavailableException);
 MARQUET_ARMNN_EXCEPTION(BackendCapabilityException, Exception);
+MARQUET_ARMNN_EXCEPTION(BackendProfilingException, Exception);
 MARQUET_ARMNN_EXCEPTION(BadOptionalAccessException, Exception);
 MARQUET_ARMNN_EXCEPTION(FileNotFoundException, Exception);
 MARQUET_ARMNN_EXCEPTION(GraphValidationException, Exception);
