@@ -1,4 +1,4 @@
-"""Marquet runs ONNX and TFLite models.
+"""Marquet runs ONNX, TFLite and Arm NN models.
 
 >>> model = marquet.load("model.onnx")
 >>> outputs = model.run({"input": array})

@@ -34,7 +34,6 @@ set_target_properties(armnn_application PROPERTIES UNITY_BUILD ON UNITY_BUILD_BA
 target_compile_definitions(armnn_application PRIVATE OLD_CALLS)
 if(TARGET armnn_application_real)
   set_target_properties(armnn_application_real PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_definitions(armnn_application_real PRIVATE ALL_LAYERS)
 endif()
 
 # A device that counts its imports.

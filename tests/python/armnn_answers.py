@@ -49,7 +49,9 @@ def answered(result, file, function, groups):
     y = function((x - given.zero_point) * given.scale if given.scale else x, *groups).ravel()
     if result.description[2]:
         scale, zero = map(float, result.description[2].split())
-        y = np.clip(np.round(y / scale + zero), np.iinfo(result.values.dtype).min, np.iinfo(result.values.dtype).max)
+        y = np.clip(
+            np.round(y / scale + zero), np.iinfo(result.values.dtype).min, np.iinfo(result.values.dtype).max
+        )
     return Result(result.description, y.astype(result.values.dtype))
 
 

@@ -4,13 +4,16 @@ import flatbuffers
 import numpy as np
 
 # The members of the schema's union of layers, from 1.
-KINDS = """Activation Addition BatchToSpaceNd BatchNormalization Constant Convolution2d DepthwiseConvolution2d
-FullyConnected Input Multiplication Output Permute Pooling2d Reshape Softmax SpaceToBatchNd Division Minimum Equal
-Maximum Normalization Pad Rsqrt Floor Greater ResizeBilinear Subtraction StridedSlice Gather Mean Merger
-L2Normalization Splitter DetectionPostProcess Lstm QuantizedLstm Quantize Dequantize Merge Switch Concat SpaceToDepth
-Prelu TransposeConvolution2d Resize Stack Abs ArgMinMax Slice DepthToSpace InstanceNormalization LogSoftmax Comparison
-StandIn ElementwiseUnary Transpose QLstm Fill Rank LogicalBinary Reduce Cast Shape UnidirectionalSequenceLstm
-ChannelShuffle Convolution3d Pooling3d GatherNd BatchMatMul ElementwiseBinary ReverseV2 Tile ScatterNd""".split()  # noqa: SIM905
+KINDS = """
+Activation Addition BatchToSpaceNd BatchNormalization Constant Convolution2d DepthwiseConvolution2d
+FullyConnected Input Multiplication Output Permute Pooling2d Reshape Softmax SpaceToBatchNd Division Minimum
+Equal Maximum Normalization Pad Rsqrt Floor Greater ResizeBilinear Subtraction StridedSlice Gather Mean
+Merger L2Normalization Splitter DetectionPostProcess Lstm QuantizedLstm Quantize Dequantize Merge Switch
+Concat SpaceToDepth Prelu TransposeConvolution2d Resize Stack Abs ArgMinMax Slice DepthToSpace
+InstanceNormalization LogSoftmax Comparison StandIn ElementwiseUnary Transpose QLstm Fill Rank LogicalBinary
+Reduce Cast Shape UnidirectionalSequenceLstm ChannelShuffle Convolution3d Pooling3d GatherNd BatchMatMul
+ElementwiseBinary ReverseV2 Tile ScatterNd
+""".split()  # noqa: SIM905
 RETIRED = ["Abs", "Equal", "Greater", "Merger", "ResizeBilinear", "Rsqrt"]
 FLOAT32, BOOLEAN = 1, 4
 u8, u32 = np.uint8, np.uint32
@@ -75,7 +78,9 @@ class Network:
         return index, 0
 
     def input(self, *shape, name=None):
-        return self.add("Input", (), [info(*shape)], name=f"in{len(self.ids['Input'])}" if name is None else name)
+        return self.add(
+            "Input", (), [info(*shape)], name=f"in{len(self.ids['Input'])}" if name is None else name
+        )
 
     def finish(self, *results, names=None):
         for i, result in enumerate(results):

@@ -107,7 +107,9 @@ def test_armnn_reads_our_files_of_layers_that_cpuref_lacks():
 
 def known_answers(backend, prefix):
     tensors = trials(backend).tensors
-    return {name.removeprefix(prefix): r.values.tolist() for name, r in tensors.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): r.values.tolist() for name, r in tensors.items() if name.startswith(prefix)
+    }
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -117,6 +119,7 @@ def test_layers_of_the_last_releases(backend):
         "broadcast": [1, 1, 1, 2, 2, 2],
         "product of unequal ranks": [12, 34],
         "cast of Signed64": [5.5, -6.5, 2.5],
+        "dequantised weights": [17],
         "scatter 0": [5, 2, 3, 2],
         "scatter 1": [6, 2, 3, 6],
         "scatter 2": [-4, 2, 3, 2],

@@ -37,12 +37,21 @@ def dense():
 
 
 def placement(model):
-    return Counter((node["op"], node["backend"]) for node in model.explain()["nodes"] if node["kernel"] != "view")
+    return Counter(
+        (node["op"], node["backend"]) for node in model.explain()["nodes"] if node["kernel"] != "view"
+    )
 
 
 @needs_build
 @pytest.mark.parametrize(
-    "name", ["anomaly_toycar_int8", "mobilenet_v1_025_128_uint8", "mobilenet_v2_224_int8", "resnet8_cifar10_f32", "resnet8_cifar10_int8"]
+    "name",
+    [
+        "anomaly_toycar_int8",
+        "mobilenet_v1_025_128_uint8",
+        "mobilenet_v2_224_int8",
+        "resnet8_cifar10_f32",
+        "resnet8_cifar10_int8",
+    ],
 )
 def test_a_converted_model_is_as_its_source(corpus, name, tmp_path):
     source = corpus / "tflite" / f"{name}.tflite"
@@ -57,14 +66,19 @@ def test_a_converted_model_is_as_its_source(corpus, name, tmp_path):
     assert placement(converted) == placement(original)
 
 
-@pytest.mark.parametrize("name", ["image", "text"])
-def test_clip_as_23_08_converts_it(name, load_options):
+@pytest.mark.parametrize("backend", ["cpu", "reference", "opencl"])
+@pytest.mark.parametrize("name", ENCODERS)
+def test_clip_as_23_08_converts_it(name, backend):
     """record_armnn.py has made the file from the same TFLite model."""
+    if not any(found.name == backend and found.available for found in marquet.backends()):
+        pytest.skip("the opencl plugin is not available")
     source, x = ENCODERS[name]()
-    model = marquet.load(lzma.decompress(RECORD.with_name(f"clip-{name}.armnn.xz").read_bytes()), **load_options)
+    content = lzma.decompress(RECORD.with_name(f"clip-{name}.armnn.xz").read_bytes())
+    backends = [backend, "cpu"] if backend == "opencl" else [backend]
+    model = marquet.load(content, backends=backends)
     (actual,) = model.run({name: x}).values()
     np.testing.assert_allclose(actual, LiteRT(source).run([x])[0], atol=1e-5, strict=True)
-    assert placement(model) == placement(marquet.load(source, **load_options))
+    assert placement(model) == placement(marquet.load(source, backends=backends))
 
 
 def retired(kind):
@@ -81,7 +95,10 @@ def retired(kind):
     }[kind]
     sources = [source or net.input(1, 1, 2, 2) for source in sources]
     first = -X if kind == "Abs" else X
-    return File(net.finish(net.add(kind, sources, [result], *descriptor)), [first.tobytes(), X.T.tobytes()][: len(sources)])
+    return File(
+        net.finish(net.add(kind, sources, [result], *descriptor)),
+        [first.tobytes(), X.T.tobytes()][: len(sources)],
+    )
 
 
 RETIRED_ANSWERS = {
@@ -119,7 +136,9 @@ def test_ways_to_load(way, tmp_path):
         "path": lambda: marquet.load(tmp_path / "no suffix"),
         "mapped": lambda: marquet.load(tmp_path / "no suffix", map_weights=True),
         "bundle": lambda: marquet.load(zipped({"model.armnn": file.content, "notes.txt": b"hello"})),
-        "bundle among others": lambda: marquet.load(zipped({"a.armnn": floor(2), "b.armnn": file.content}), member="b.armnn"),
+        "bundle among others": lambda: marquet.load(
+            zipped({"a.armnn": floor(2), "b.armnn": file.content}), member="b.armnn"
+        ),
     }[way]()
     expected = trials("record").tensors["fully connected transposed by layers Float32 NCHW"].values
     np.testing.assert_allclose(model.run(arrays_of(model, file))["out0"].ravel(), expected, atol=1e-4)
@@ -150,15 +169,23 @@ def test_names_that_are_empty_or_repeat():
     assert run(content, X[0], X[1], X[0]) == [[1.25, 13], [2.25, 17], [1, 4]]
 
 
-@pytest.mark.parametrize("name", [b"caf\xc3\xa9 \n\"*", b"\xff\xfe", b"a\0b", b"x" * 10_000])
+@pytest.mark.parametrize("name", [b'caf\xc3\xa9 \n"*', b"\xff\xfe", b"a\0b", b"x" * 10_000])
 def test_odd_names(name):
     content = floor(2, name=name, ports=(name + b"in", name + b"out"))
     assert run(content, X[1]) == [[0, 9]]
     assert [node["op"] for node in marquet.load(content).explain()["nodes"]] == ["Floor"]
 
 
-OPEN_BATCH = ["convolution by layers Float32 NHWC", "depthwise times 3 by layers QAsymmU8 NCHW", "pool 5 Float32 NHWC",
-    "splitter Float32 NCHW", "mean Float32 NCHW", "resize 3 Float32 NHWC", "within 3 Float32 NCHW", "fully connected by layers Float32 NCHW"]
+OPEN_BATCH = [
+    "convolution by layers Float32 NHWC",
+    "depthwise times 3 by layers QAsymmU8 NCHW",
+    "pool 5 Float32 NHWC",
+    "splitter Float32 NCHW",
+    "mean Float32 NCHW",
+    "resize 3 Float32 NHWC",
+    "within 3 Float32 NCHW",
+    "fully connected by layers Float32 NCHW",
+]
 
 
 @pytest.mark.parametrize("name", OPEN_BATCH)
@@ -174,6 +201,18 @@ def test_shapes_opens_the_batch(name):
         np.testing.assert_allclose(array, wanted, atol=1e-4, strict=True)
 
 
+def test_a_transposed_convolution_keeps_its_margins_at_other_sizes():
+    net = Network()
+    how = (*[u32(0)] * 4, u32(2), u32(2), u8(0), u8(1))  # No padding, strides of 2, no bias, and NCHW.
+    ones = (info(1, 1, 1, 3), u8(3), (np.ones(3, np.float32),))
+    content = net.finish(
+        net.add("TransposeConvolution2d", [net.input(1, 1, 1, 2)], [info(1, 1, 1, 4)], how, ones)
+    )
+    x = np.array([[[[1, 10, 100]]]], np.float32)
+    assert run(content, x[..., :2]) == [[[[[1, 1, 11, 10]]]]]
+    assert run(content, x, shapes={"in0": x.shape}) == [[[[[1, 1, 11, 10, 110, 100]]]]]
+
+
 def test_a_slice_follows_an_axis_that_it_takes_whole():
     net = Network()
     content = net.finish(net.add("Slice", [net.input(1, 2)], [info(1, 1)], (uints(0, 1), uints(1, 1))))
@@ -182,7 +221,12 @@ def test_a_slice_follows_an_axis_that_it_takes_whole():
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("reshape", (4, 3, 4, 5)), ("splitter", (2, 3, 8, 5)), ("slice", (4, 3, 4, 5)), ("concat 2", (2, 3, 6, 5))],
+    [
+        ("reshape", (4, 3, 4, 5)),
+        ("splitter", (2, 3, 8, 5)),
+        ("slice", (4, 3, 4, 5)),
+        ("concat 2", (2, 3, 6, 5)),
+    ],
 )
 def test_shapes_is_refused_where_a_size_is_built_in(name, shape):
     with pytest.raises(marquet.Unsupported, match="size built in that `shapes` changes"):
@@ -241,7 +285,12 @@ def test_a_file_that_is_cut_off():
 
 @pytest.mark.parametrize(
     "root",
-    [("name", u32(1), uints(2)), ([(u32(1),)], uints(1), uints(2)), ([], uints(), uints(), u8(1)), (uints(4, 8, 4), "a", "b")],
+    [
+        ("name", u32(1), uints(2)),
+        ([(u32(1),)], uints(1), uints(2)),
+        ([], uints(), uints(), u8(1)),
+        (uints(4, 8, 4), "a", "b"),
+    ],
 )
 def test_another_flatbuffer_is_not_taken_for_a_network(root):
     with pytest.raises(marquet.InvalidModel, match="FlatBuffers file of another kind"):
@@ -264,7 +313,9 @@ def huge_tile():
     return net.finish(net.add("Tile", [x], [info(2**20, 2**20)], (uints(2**20, 2**20),)))
 
 
-@pytest.mark.parametrize("make", [shared_data, huge_tile, lambda: floor(*[1] * 5000), lambda: floor(2**31, 2**31, 2**31)])
+@pytest.mark.parametrize(
+    "make", [shared_data, huge_tile, lambda: floor(*[1] * 5000), lambda: floor(2**31, 2**31, 2**31)]
+)
 def test_a_small_file_that_asks_for_too_much(make):
     content, start = make(), time.thread_time()
     with pytest.raises(marquet.LimitExceeded):
@@ -274,5 +325,7 @@ def test_a_small_file_that_asks_for_too_much(make):
 
 def test_a_long_name_is_not_repeated_for_each_node():
     net = Network()
-    x = net.add("Stack", [net.input(1)] * 300, [info(300, 1)], (u32(0), u32(300), uints(1)), name="x" * 100_000)
+    x = net.add(
+        "Stack", [net.input(1)] * 300, [info(300, 1)], (u32(0), u32(300), uints(1)), name="x" * 100_000
+    )
     assert len(json.dumps(marquet.load(net.finish(x)).explain())) < 1_000_000

@@ -1,4 +1,4 @@
-"""A small CLIP as a TFLite file, in the operators that converters from ONNX leave and Arm NN's parser takes."""
+"""A small CLIP as a TFLite file, in operators that Arm NN's parser takes."""
 
 import numpy as np
 
@@ -34,7 +34,9 @@ class Transformer:
 
     def dense(self, x, size):
         operands = [x, self.weights(size, x.shape[-1]), self.weights(size)]
-        return self.op("FULLY_CONNECTED", operands, (*x.shape[:-1], size), options("FullyConnected", keepNumDims=True))
+        return self.op(
+            "FULLY_CONNECTED", operands, (*x.shape[:-1], size), options("FullyConnected", keepNumDims=True)
+        )
 
     def matmul(self, a, b):
         return self.op("BATCH_MATMUL", [a, b], (*a.shape[:-1], b.shape[-1]), options("BatchMatMul"))
@@ -46,27 +48,41 @@ class Transformer:
         centred = self.arithmetic("SUB", x, mean(x))
         variance = self.arithmetic("ADD", mean(self.arithmetic("MUL", centred, centred)), self.fixed(1e-5))
         unit = self.arithmetic("DIV", centred, self.op("SQRT", [variance]))
-        return self.arithmetic("ADD", self.arithmetic("MUL", unit, self.weights(self.width)), self.weights(self.width))
+        return self.arithmetic(
+            "ADD", self.arithmetic("MUL", unit, self.weights(self.width)), self.weights(self.width)
+        )
 
     def block(self, x, mask=None):
         batch, length, _ = x.shape
         normal = self.normalize(x)
         q, k, v = (
-            self.transpose(self.reshape(self.dense(normal, self.width), batch, length, self.heads, self.width // self.heads), *order)
+            self.transpose(
+                self.reshape(
+                    self.dense(normal, self.width), batch, length, self.heads, self.width // self.heads
+                ),
+                *order,
+            )
             for order in [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)]
         )
         scores = self.arithmetic("MUL", self.matmul(q, k), self.fixed(q.shape[-1] ** -0.5))
         if mask is not None:
             scores = self.arithmetic("ADD", scores, mask)
         mixed = self.matmul(self.op("SOFTMAX", [scores], how=options("Softmax", beta=1)), v)
-        x = self.arithmetic("ADD", x, self.dense(self.reshape(self.transpose(mixed, 0, 2, 1, 3), *x.shape), self.width))
+        x = self.arithmetic(
+            "ADD", x, self.dense(self.reshape(self.transpose(mixed, 0, 2, 1, 3), *x.shape), self.width)
+        )
         wide = self.dense(self.normalize(x), 4 * self.width)
         gate = self.op("LOGISTIC", [self.arithmetic("MUL", wide, self.fixed(1.702))])
         return self.arithmetic("ADD", x, self.dense(self.arithmetic("MUL", wide, gate), self.width))
 
     def finish(self, given, pooled):
         embedding = self.matmul(self.normalize(pooled), self.weights(self.width, self.width // 2))
-        squares = self.op("SUM", [self.arithmetic("MUL", embedding, embedding), ints([1])], (1, 1), options("Reducer", keepDims=True))
+        squares = self.op(
+            "SUM",
+            [self.arithmetic("MUL", embedding, embedding), ints([1])],
+            (1, 1),
+            options("Reducer", keepDims=True),
+        )
         result = self.arithmetic("DIV", embedding, self.op("SQRT", [squares]))
         return write(Graph([given], self.ops, [result])), given.feed
 
@@ -76,7 +92,9 @@ def image_encoder(width=16, heads=2, layers=1, side=3, patch=2, float16=False):
     t = Transformer(width, heads, float16)
     image = fed(t.random.normal(size=(1, side * patch, side * patch, 3)), np.float32, name="image")
     how = options("Conv2D", padding=1, strideW=patch, strideH=patch)
-    x = t.op("CONV_2D", [image, t.weights(width, patch, patch, 3), t.weights(width)], (1, side, side, width), how)
+    x = t.op(
+        "CONV_2D", [image, t.weights(width, patch, patch, 3), t.weights(width)], (1, side, side, width), how
+    )
     length = side * side + 1
     parts = [t.weights(1, 1, width), t.reshape(x, 1, length - 1, width)]
     x = t.op("CONCATENATION", parts, (1, length, width), options("Concatenation", axis=1))
@@ -96,7 +114,9 @@ def text_encoder(width=16, heads=2, layers=1, length=7, float16=False):
     for _ in range(layers):
         x = t.block(x, mask)
     last = t.op("ARG_MAX", [tokens, ints(1)], (1,), options("ArgMax", outputType=2), np.int32)
-    return t.finish(tokens, t.op("GATHER", [t.reshape(x, length, width), last], (1, width), options("Gather")))
+    return t.finish(
+        tokens, t.op("GATHER", [t.reshape(x, length, width), last], (1, width), options("Gather"))
+    )
 
 
 ENCODERS = {"image": lambda: image_encoder(width=8, float16=True), "text": lambda: text_encoder(width=8)}

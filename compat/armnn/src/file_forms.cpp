@@ -214,7 +214,10 @@ bool make_old(const format::Network& network, format::Layer& layer) {
         become(layer, kOldBinaryKinds[layer.integer("operation")]);
       break;
     case Kind::kReduce:
-      if (has_field(layer, "operation", ReduceOperation::Mean)) become(layer, Kind::kMean);
+      // A Mean layer takes no integers.
+      if (has_field(layer, "operation", ReduceOperation::Mean) &&
+          (!layer.outputs[0] || layer.outputs[0]->type != format::ElementType::kSigned32))
+        become(layer, Kind::kMean);
       break;
     default:
       break;

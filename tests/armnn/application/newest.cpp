@@ -1,4 +1,4 @@
-// The layers that came after 23.08, on numbers whose results are known.
+// What 23.08 lacks or gets wrong, on numbers whose results are known.
 #include "application.hpp"
 
 void try_newest() {
@@ -17,6 +17,10 @@ void try_newest() {
       net.constant_layer(net.constant({{3}, DataType::Signed64}, bytes_of<int64_t>({5, -7, 2})));
   net.finish("newest: cast of Signed64", net->AddAdditionLayer(),
              {Net::join(net->AddCastLayer(), {wide}, floats({3})), reals({1}, {0.5F})}, floats({3}));
+  const ConstTensor stored = net.constant({{2, 1}, DataType::QAsymmU8, 0.5F, 10}, Bytes{14, 4});
+  IOutputSlot* weights = Net::join(net->AddDequantizeLayer(), {net.constant_layer(stored)}, floats({2, 1}));
+  net.finish("newest: dequantised weights", net->AddFullyConnectedLayer(FullyConnectedDescriptor()),
+             {reals({1, 2}, {10, 1}), weights}, floats({1, 1}));
   for (int i = 0; i <= static_cast<int>(ScatterNdFunction::Min); ++i) {
     const auto function = static_cast<ScatterNdFunction>(i);
     net.finish("newest: scatter " + to_string(i), net->AddScatterNdLayer(ScatterNdDescriptor(function, true)),

@@ -79,15 +79,20 @@ void transposed_convolution(Site& site) {
   const ValueId given = weights_of(site, 4);
   const ValueId weights = site.transpose(given, is_last ? Ints{3, 0, 1, 2} : Ints{1, 0, 2, 3});
   const Ints strides = per_axis(site, 2, "stride");
-  const Shape& wanted = site.flag("has_shape") ? site.list("shape") : site.declared[0].shape;
+  const std::optional<Info>& declared = site.layer.outputs[0];
+  const Shape wanted = site.flag("has_shape") ? site.list("shape")
+                       : declared             ? declared->shape.value_or(Shape())
+                                              : Shape();
+  // As much is cut or added as at the file's own sizes.
+  const Shape usual = site.shape_in_file.value_or(site.type(site.inputs[0]).shape);
   Ints pads = window_pads(site, 2);
   Ints added(2);
   site.require_rank(site.inputs[0], 4);
-  for (int i = 0; i < 2 && wanted.size() == 4; ++i) {
+  for (int i = 0; i < 2 && wanted.size() == 4 && usual.size() == 4; ++i) {
     const int axis = i + (is_last ? 1 : 2);
     if (wanted[axis] == kUnknown) continue;
-    const int64_t reach =
-        checked_add(checked_mul(site.size(site.inputs[0], axis) - 1, strides[i]), site.size(weights, 2 + i));
+    const int64_t size = usual[axis] == kUnknown ? site.size(site.inputs[0], axis) : usual[axis];
+    const int64_t reach = checked_add(checked_mul(size - 1, strides[i]), site.size(weights, 2 + i));
     const int64_t surplus = reach - pads[i] - wanted[axis];
     pads[2 + i] = std::max<int64_t>(surplus, 0);
     added[i] = std::max<int64_t>(-surplus, 0);
