@@ -1,6 +1,7 @@
-# The external delegate for TFLite's interpreter. Programs load it by its path, so nothing links it.
+# The external delegate for TFLite's interpreter. Programs load it by its path, or link it for armnn_delegate.hpp.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../common/*.cpp)
-add_library(marquet_delegate MODULE ${sources})
+add_library(marquet_delegate SHARED ${sources})
+add_library(marquet::delegate ALIAS marquet_delegate)
 set(libraries marquet marquet_options marquet_formatting marquet_flatbuffers marquet_formats_headers)
 target_link_libraries(marquet_delegate PRIVATE ${libraries})
 # Nothing here is hot enough to repay the time that optimising it takes.
@@ -11,8 +12,8 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(marquet_delegate PRIVATE -Wl,--version-script=${exports} -Wl,-z,nodelete)
 set_target_properties(marquet_delegate PROPERTIES LINK_DEPENDS ${exports} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-set_target_properties(marquet_delegate PROPERTIES INSTALL_RPATH "$ORIGIN")
-install(TARGETS marquet_delegate LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
+set_target_properties(marquet_delegate PROPERTIES EXPORT_NAME delegate)
+marquet_install(marquet_delegate)
 
 # Arm NN's name for it has a folder of its own, so that Arm NN can stay installed. $ORIGIN is the folder of the
 # name that was loaded, even if that is a link.

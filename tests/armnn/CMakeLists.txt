@@ -36,6 +36,11 @@ if(TARGET armnn_application_real)
   set_target_properties(armnn_application_real PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
+add_library(armnn_delegate_user MODULE delegate_user.cpp)
+set_target_properties(armnn_delegate_user PROPERTIES CXX_STANDARD 14)
+target_compile_options(armnn_delegate_user PRIVATE -O0 -Wall -Wextra $<$<BOOL:${MARQUET_WERROR}>:-Werror>)
+target_link_libraries(armnn_delegate_user PRIVATE marquet::armnn marquet::delegate)
+
 # A device that counts its imports.
 add_library(card MODULE ../python/plugins/card.c)
 set_target_properties(card PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY card C_VISIBILITY_PRESET default)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import marquet
 import numpy as np
@@ -595,3 +596,36 @@ def test_the_example_compares_with_tflite(tmp_path):
     text = run_example(tmp_path, "-i", "x.npy", "-o", "backends=CpuRef", "--compare-with-tflite")
     assert "float32 (2, 7, 7, 64)" in text
     assert float(re.search(r"largest difference from TFLite (\S+),", text)[1]) < 1e-4
+
+
+def test_armnns_cpp_interface(capfd):
+    path = Path(marquet.__file__).parents[2] / "lib/libarmnn_delegate_user.so"
+    if not path.exists():
+        pytest.skip("it needs a build tree")
+    user = ctypes.CDLL(path)
+    user.make_delegate.restype = ctypes.c_void_p
+    x = given((2, 3))
+    doubled = Op("ADD", [x, x], [Tensor(F32, x.shape)])
+    content = write(graph_of(doubled, foreign(doubled.outputs[0])))
+
+    def interpreter_with(pointer):
+        delegate = SimpleNamespace(_get_native_delegate_pointer=lambda: pointer)
+        return Interpreter(model_content=content, experimental_delegates=[delegate])
+
+    lenient, strict = user.make_delegate(b"CpuRef", True), user.make_delegate(b"CpuAcc", False)
+    interpreter = interpreter_with(lenient)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.ones(x.shape, F32))
+    interpreter.invoke()
+    assert_array_equal(
+        interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), np.full(x.shape, 4)
+    )
+    assert "1 of 2 nodes run in 1 partition, on reference" in capfd.readouterr().err
+    with pytest.raises(RuntimeError, match="disable-tflite-runtime-fallback is set"):
+        interpreter_with(strict)
+    del interpreter
+    for pointer in (lenient, strict):
+        user.delete_delegate(ctypes.c_void_p(pointer))
+
+    assert user.make_delegate(b"EthosNAcc", True) is None
+    assert "none of the backends is available" in capfd.readouterr().err

@@ -81,4 +81,10 @@ OriginsDescriptor CreateDescriptorForConcatenation(ShapeIterator first, ShapeIte
   return origins;
 }
 
+template <class ShapeIterator>
+OriginsDescriptor CreateMergerDescriptorForConcatenation(ShapeIterator first, ShapeIterator last,
+                                                         unsigned int axis) {
+  return CreateDescriptorForConcatenation(first, last, axis);
+}
+
 }  // namespace armnn
