@@ -20,7 +20,9 @@ function(add_against_both name kind)
     # Arm NN shares its loggers with the application through inline functions, which must not be hidden.
     set_target_properties(${target} PROPERTIES CXX_STANDARD 14 CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
     target_compile_options(${target} PRIVATE -O0 -Wall -Wextra -Wno-deprecated-declarations
+      $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
       $<$<BOOL:${MARQUET_WERROR}>:-Werror>)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})  # For marquet_unite().
     target_link_libraries(${target} PRIVATE ${${target}_libraries})
   endforeach()
 endfunction()
@@ -29,12 +31,9 @@ add_against_both(armnn_answers EXECUTABLE answers.cpp)
 add_against_both(armnn_photo_server MODULE photo_server.cpp)
 
 file(GLOB application_sources CONFIGURE_DEPENDS application/*.cpp)
+marquet_unite(application_sources)
 add_against_both(armnn_application EXECUTABLE ${application_sources})
-set_target_properties(armnn_application PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(armnn_application PRIVATE OLD_CALLS)
-if(TARGET armnn_application_real)
-  set_target_properties(armnn_application_real PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
 
 add_library(armnn_delegate_user MODULE delegate_user.cpp)
 set_target_properties(armnn_delegate_user PROPERTIES CXX_STANDARD 14)

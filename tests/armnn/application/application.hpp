@@ -37,7 +37,7 @@ Bytes bytes_of(const std::vector<Element>& elements) {
 
 inline TensorInfo floats(const TensorShape& shape) { return {shape, DataType::Float32}; }
 inline TensorInfo integers(const TensorShape& shape) { return {shape, DataType::Signed32}; }
-ConstTensor const_tensor(TensorInfo info, const Bytes& bytes);
+ConstTensor const_tensor(const TensorInfo& info, const Bytes& bytes);
 
 // A network under construction, with its data. Its ports are named in0, in1, ... and out0, out1, ...
 struct Net {

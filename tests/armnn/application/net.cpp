@@ -13,14 +13,17 @@ void print(const std::string& name, const TensorInfo& info, const Bytes& bytes) 
   if (info.GetShape().GetDimensionality() != Dimensionality::Scalar) std::cout << info.GetShape();
   std::cout << '\t';
   if (info.IsQuantized()) std::cout << info.GetQuantizationScale() << ' ' << info.GetQuantizationOffset();
-  std::cout << '\t' << hexadecimal(bytes) << std::endl;
+  std::cout << '\t' << hexadecimal(bytes) << '\n' << std::flush;  // Arm NN may abort in the next trial.
 }
 
-ConstTensor const_tensor(TensorInfo info, const Bytes& bytes) {
+ConstTensor const_tensor(const TensorInfo& info, const Bytes& bytes) {
 #if ARMNN_MAJOR_VERSION > 22
-  info.SetConstant();
-#endif
+  TensorInfo fixed = info;
+  fixed.SetConstant();
+  return {fixed, bytes};
+#else
   return {info, bytes};
+#endif
 }
 
 Bytes Net::noise(const TensorInfo& info, float low) {
@@ -95,7 +98,7 @@ void Net::run(const std::string& name) {
 void print_error(const std::string& name, const Exception& error) {
   std::string message = error.what();
   for (char& letter : message) letter = letter < ' ' ? ' ' : letter;
-  std::cout << "error\t" << name << '\t' << message << std::endl;
+  std::cout << "error\t" << name << '\t' << message << '\n' << std::flush;
 }
 
 void Net::attempt(const std::string& name) try {

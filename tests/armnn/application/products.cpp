@@ -67,8 +67,8 @@ void try_product(Trial& t, Supply supply, const std::string& name, const Descrip
 // Int8 weights with a scale for each output, and their bias.
 struct PerChannel {
   PerChannel(const Trial& t, const TensorShape& shape, unsigned int axis, unsigned int count) {
-    std::vector<float> scales;
-    for (unsigned int i = 0; i < count; ++i) scales.push_back(0.01F + 0.005F * static_cast<float>(i * 3 % 5));
+    std::vector<float> scales(count);
+    for (unsigned int i = 0; i < count; ++i) scales[i] = 0.01F + 0.005F * static_cast<float>(i * 3 % 5);
     weights = TensorInfo(shape, DataType::QSymmS8, scales, axis);
     for (float& scale : scales) scale *= t.info({1}).GetQuantizationScale();
     bias = TensorInfo({count}, DataType::Signed32, scales, 0);
