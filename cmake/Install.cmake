@@ -78,7 +78,7 @@ install(FILES ${PROJECT_BINARY_DIR}/marquet.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(CPACK_GENERATOR DEB)
   set(CPACK_PACKAGE_CONTACT "The Marquet project")
-  set(CPACK_PACKAGE_DESCRIPTION "Runs ONNX and TFLite models: the library, its headers and plugins, and the program.")
+  set(CPACK_PACKAGE_DESCRIPTION "Runs ONNX, TFLite and Arm NN models: the library, its headers and plugins, and the program.")
   set(CPACK_STRIP_FILES ON)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION libs)

@@ -27,7 +27,7 @@ def names_in(text: str) -> list[str]:
 
 
 def listed_operators() -> set[str]:
-    """Every ONNX operator, with its domain, and every operator of the graph, which both formats become."""
+    """Every ONNX operator, with its domain, and every operator of the graph, which all formats become."""
     names: set[str] = set()
     for part in PAGE.read_text().split("\n## ")[1:]:
         title, _, text = part.partition("\n")

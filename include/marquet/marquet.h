@@ -130,7 +130,7 @@ marquet_status marquet_tensors_get_map(const marquet_tensors* tensors, size_t in
 
 typedef struct marquet_model marquet_model;
 
-/* An ONNX or TFLite model, told by content. Without "map_weights", the model no longer depends on its
+/* An ONNX, TFLite or Arm NN model, told by content. Without "map_weights", the model no longer depends on its
  * files or the bytes once this returns. */
 marquet_status marquet_model_load(const char* path, const marquet_options* options, marquet_model** model);
 marquet_status marquet_model_load_bytes(const void* bytes, size_t size, const marquet_options* options,

@@ -96,8 +96,8 @@ class MARQUET_API Context {
 // A loaded model. Copies share it, and every call is thread-safe.
 class MARQUET_API Model {
  public:
-  // An ONNX or TFLite model, told by content. Without `map_weights`, the model no longer depends on its
-  // files or the bytes once this returns.
+  // An ONNX, TFLite or Arm NN model, told by content. Without `map_weights`, the model no longer depends on
+  // its files or the bytes once this returns.
   static Model load(const std::string& path, const Options& options = {});
   static Model load(std::span<const std::byte> bytes, const Options& options = {});
   static Model build(const Builder& builder, const Options& options = {});

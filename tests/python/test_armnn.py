@@ -80,6 +80,16 @@ def test_our_files_run_in_armnn():
     assert disagreements(there("files", files=ours), expected) == {}
 
 
+def test_our_files_run_in_armnn_where_its_own_do_not():
+    """20.08 can't read the ElementwiseUnary layers and QAsymmS8 constants that it writes."""
+    names = ["unary 0 Float32 NCHW", "unary 3 Float32 NCHW", "convolution QAsymmS8 NHWC"]
+    ours = {name: trials("CpuAcc").files[name] for name in names}
+    assert (
+        disagreements(there("files", files=ours), {name: trials("Arm NN").tensors[name] for name in names})
+        == {}
+    )
+
+
 def test_our_files_lose_nothing():
     ours = trials("CpuAcc")
     assert ours.errors.keys() == {"newest: broadcast as a file", *(f"idle: {kind}" for kind in IDLE)}

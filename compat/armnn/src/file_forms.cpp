@@ -164,6 +164,10 @@ std::optional<FileForm> old_form(const format::Network& given) {
     was_old |= takes_weights(layer) && layer.inputs.size() == 1;
     form.has_old_depthwise_layout |= layer.kind == Kind::kDepthwiseConvolution2d;
     if (!has_old_slots(layer) || !make_old(given, layer)) return {};
+    // 20.08 can't read an ElementwiseUnary, but all releases read the kinds that it replaced.
+    const bool is_unary = layer.kind == Kind::kElementwiseUnary;
+    if (is_unary && layer.integer("operation") <= 1)
+      become(layer, layer.integer("operation") == 0 ? Kind::kAbs : Kind::kRsqrt);
   }
   // Later releases take every Constant layer of a file with the old layout for depthwise weights, and spoil
   // it. No form then suits all, so the network keeps that of the release whose calls built it.
