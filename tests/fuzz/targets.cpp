@@ -15,6 +15,7 @@
 #include "compat/armnn/src/onnx_text.hpp"
 #include "compat/delegate/settings.hpp"
 #include "compat/delegate/strings.hpp"
+#include "deserializer.hpp"
 #include "files/labels.hpp"
 #include "files/named_table.hpp"
 #include "files/number_table.hpp"
@@ -219,6 +220,7 @@ constexpr Target kTargets[] = {
     {"onnx", load_and_run, Format::kProtobuf},
     {"tflite", load_and_run, Format::kTflite},
     {"armnn", load_and_resize, Format::kArmnn},
+    {"armnn_deserializer", reserialize, Format::kArmnn},
     {"bundle", load_bundle, Format::kBytes},
     {"decoder", load_and_decode, Format::kProtobuf},
     {"npy", [](std::string_view content) { cli::read_npy(content); }, Format::kBytes},

@@ -175,6 +175,7 @@ SEEDS = {
     "onnx": onnx_seeds,
     "tflite": tflite_seeds,
     "armnn": armnn_seeds,
+    "armnn_deserializer": armnn_seeds,
     "bundle": bundle_seeds,
     "decoder": decoder_seeds,
     "npy": lambda: [saved(np.save, array) for array in [*arrays(), *TEXT_ARRAYS]],
