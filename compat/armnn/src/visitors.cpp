@@ -15,6 +15,7 @@ format::Layer in_old_terms(const Layer& layer) {
     record.inputs.push_back({slot.index, 0});
     sources.layers.emplace_back(slot.source->owner->record).outputs = {record_of(slot.source->info)};
   }
+  for (const OutputSlot& slot : layer.outputs) record.outputs.emplace_back(record_of(slot.info));
   make_old(sources, record);
   return record;
 }
