@@ -7,16 +7,15 @@ endif()
 set(header_folder ${CMAKE_INSTALL_INCLUDEDIR}/marquet-armnn)
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*.cpp ../common/*.cpp)
+marquet_unite(library_sources)
 
 add_library(marquet_armnn SHARED ${library_sources})
 add_library(marquet::armnn ALIAS marquet_armnn)
 set_target_properties(marquet_armnn PROPERTIES EXPORT_NAME armnn VERSION ${PROJECT_VERSION} SOVERSION 0)
 # Beside the public API, it uses what api/armnn.hpp exports: the translation that .armnn files take.
-add_library(marquet_armnn_uses INTERFACE)
-target_include_directories(marquet_armnn_uses INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(marquet_armnn_uses INTERFACE marquet marquet_options marquet_formatting marquet_protozero
+target_include_directories(marquet_armnn PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(marquet_armnn PRIVATE marquet marquet_options marquet_formatting marquet_protozero
   marquet_flatbuffers)
-target_link_libraries(marquet_armnn PRIVATE marquet_armnn_uses)
 target_compile_features(marquet_armnn INTERFACE cxx_std_14)
 target_include_directories(marquet_armnn PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${header_folder}>)
@@ -28,19 +27,10 @@ target_compile_options(marquet_armnn PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
 
 if(MARQUET_PROGRAMS)
   file(GLOB program_sources CONFIGURE_DEPENDS execute_network/*.cpp)
+  marquet_unite(program_sources)
   add_executable(ExecuteNetwork ${program_sources})
   target_link_libraries(ExecuteNetwork PRIVATE marquet_readers marquet_armnn marquet)
-  set_target_properties(ExecuteNetwork PROPERTIES UNITY_BUILD ON)
   marquet_install(ExecuteNetwork)
-endif()
-
-# As one unit, each compiles in half the time. The second target is never built: it gives clang-tidy and editors a
-# command for each file.
-set_target_properties(marquet_armnn PROPERTIES UNITY_BUILD ON)
-if(CMAKE_EXPORT_COMPILE_COMMANDS)
-  add_library(marquet_armnn_files OBJECT EXCLUDE_FROM_ALL ${library_sources} ${program_sources})
-  target_link_libraries(marquet_armnn_files PRIVATE marquet_armnn marquet_armnn_uses
-    $<TARGET_NAME_IF_EXISTS:marquet_readers>)
 endif()
 
 if(MARQUET_TESTS AND NOT CMAKE_CROSSCOMPILING)

@@ -1,16 +1,17 @@
 # The external delegate for TFLite's interpreter. Programs load it by its path, or link it for armnn_delegate.hpp.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../common/*.cpp)
+marquet_unite(sources)
 add_library(marquet_delegate SHARED ${sources})
 add_library(marquet::delegate ALIAS marquet_delegate)
-set(libraries marquet marquet_options marquet_formatting marquet_flatbuffers marquet_formats_headers)
-target_link_libraries(marquet_delegate PRIVATE ${libraries})
+target_link_libraries(marquet_delegate PRIVATE marquet marquet_options marquet_formatting marquet_flatbuffers
+  marquet_formats_headers)
 # Nothing here is hot enough to repay the time that optimising it takes.
 target_compile_options(marquet_delegate PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
 
 # An interpreter calls into the library until it is destroyed, which may be after the program has closed it.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(marquet_delegate PRIVATE -Wl,--version-script=${exports} -Wl,-z,nodelete)
-set_target_properties(marquet_delegate PROPERTIES LINK_DEPENDS ${exports} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(marquet_delegate PROPERTIES LINK_DEPENDS ${exports})
 
 set_target_properties(marquet_delegate PROPERTIES EXPORT_NAME delegate)
 marquet_install(marquet_delegate)
@@ -23,10 +24,4 @@ if(NOT SKBUILD)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/marquet-armnn)
   file(CREATE_LINK ../libmarquet_delegate.so ${link} SYMBOLIC)
   install(FILES ${link} DESTINATION ${CMAKE_INSTALL_LIBDIR}/marquet-armnn COMPONENT runtime)
-endif()
-
-# This is never built: it gives clang-tidy and editors a command for each file.
-if(CMAKE_EXPORT_COMPILE_COMMANDS)
-  add_library(marquet_delegate_files OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(marquet_delegate_files PRIVATE ${libraries})
 endif()

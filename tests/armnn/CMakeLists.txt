@@ -46,7 +46,9 @@ set_target_properties(card PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY card C_
 target_include_directories(card PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
 find_package(GTest REQUIRED)
-add_executable(armnn_api_test api_test.cpp lstm_test.cpp network_test.cpp runtime_test.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+marquet_unite(test_sources)
+add_executable(armnn_api_test ${test_sources})
 target_compile_options(armnn_api_test PRIVATE -O0)
 target_compile_definitions(armnn_api_test PRIVATE PLUGIN_FOLDER="$<TARGET_FILE_DIR:marquet_sample>"
   CARD_FOLDER="$<TARGET_FILE_DIR:card>")

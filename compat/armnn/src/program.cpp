@@ -10,7 +10,7 @@ using Outcomes = std::vector<format::Outcome>;
 
 // What was made, under the declared type's name, since two of those may be stored alike.
 TensorInfo settled(const OutputSlot& slot, const marquet::TensorInfo& made) {
-  const TensorInfo found = armnn_info(made);
+  TensorInfo found = armnn_info(made);
   if (!slot.is_set) return found;
   TensorInfo info = slot.info;
   info.SetShape(found.GetShape());
@@ -32,7 +32,7 @@ void settle_slots(const Network& network, const Outcomes& outcomes) {
         warn(formatted("{}: its output gets the scale {} and the offset {}", layer->label(),
                        info.GetQuantizationScale(), info.GetQuantizationOffset()));
       }
-      if ((layer->record.kind == format::Kind::kInput || slot.readers.size() > 0) &&
+      if ((layer->record.kind == format::Kind::kInput || !slot.readers.empty()) &&
           !info.GetShape().AreAllDimensionsSpecified())
         throw LayerValidationException(
             formatted("{}: output slot {} needs a TensorInfo with a full shape", layer->label(), i));
