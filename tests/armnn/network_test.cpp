@@ -215,6 +215,10 @@ TEST_F(Layers, AHintPicksALayersBackendIfThatTakesIt) {
   expect_contains(messages.at(0), "\"share\": the backend EthosNAcc is not available");
   hinted("SampleDynamic");
   expect_contains(messages.at(1), "hint is passed over");
+
+  IConnectableLayer* rank = network->AddRankLayer();
+  rank->BackendSelectionHint(BackendId("CpuRef"));
+  EXPECT_EQ(run<int32_t>(join(rank, {input({1, 2}, {1, 2})})), std::vector<int32_t>{2});
 }
 
 }  // namespace

@@ -44,6 +44,13 @@ void settle_slots(const Network& network, const Outcomes& outcomes) {
 // A hint is a pin that is given up if its backend refuses the layer.
 marquet::Model build_with_hints(const marquet::Builder& builder, marquet::Options options,
                                 const marquet::compat::Warn& report) {
+  if (!options.pin.empty()) {
+    // A layer whose result is known at once, such as Rank, leaves no node to pin.
+    std::set<std::string> nodes;
+    const marquet::Subgraph graph = builder.graph();
+    for (const marquet::NodeInfo& node : graph.nodes()) nodes.insert(node.name);
+    std::erase_if(options.pin, [&](const auto& pin) { return !nodes.contains(pin.first); });
+  }
   while (true) {
     try {
       return marquet::Model::build(builder, options);

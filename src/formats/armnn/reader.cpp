@@ -166,7 +166,7 @@ void modernize(Layer& layer) {
   layer.fields = std::move(successor.fields);
 }
 
-// Up to 22.02, a sequence LSTM had no slots for its last states, which now come first.
+// At first, a sequence LSTM had no slots for its last states, which now come first.
 void add_state_slots(Network& network) {
   constexpr uint32_t kStates = 2;
   const auto lacks_states = [](const Layer& layer) {
@@ -229,7 +229,7 @@ class Reader {
     const Table table = any.member(slots::any_layer::kLayer, number);
     require(bool{table}, "layer {} is empty", place);
     if (number > static_cast<int>(Kind::kScatterNd))
-      unsupported("layer {} is of kind {}, which no release of Arm NN up to 25.02 has", place, number);
+      unsupported("layer {} is of kind {}, which is newer than any that Marquet knows", place, number);
     Layer& layer = network.layers.emplace_back(blank_layer(static_cast<Kind>(number)));
     try {
       Table base = table[slots::layer::kBase];

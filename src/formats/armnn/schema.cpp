@@ -1,5 +1,5 @@
-// Each kind of layer, as Arm NN's FlatBuffers schema has had it from 20.08 to 25.02. Releases have only ever
-// appended to it.
+// Each kind of layer, as Arm NN's FlatBuffers schema has had it from 20.08 to 2024, when ScatterNd and
+// FloorDiv came. Releases have only ever appended to it.
 
 #include "formats/armnn/network.hpp"
 

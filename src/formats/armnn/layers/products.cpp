@@ -6,7 +6,7 @@
 namespace marquet::armnn {
 namespace {
 
-// Until 21.08 a layer held its weights and bias, and since then they are its further inputs.
+// In 20.08 a layer holds its weights and bias, and in later releases they are its further inputs.
 ValueId weights_of(const Site& site, int rank) {
   const ValueId weights = site.inputs.size() > 1 ? site.inputs[1] : site.held("weights");
   site.require_rank(weights, rank, "weights");
