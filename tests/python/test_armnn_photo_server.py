@@ -8,10 +8,10 @@ import marquet
 import numpy as np
 import photo_server
 import pytest
+from armnn_trials import BUILD
 from command_line import CommandLine, npy
 from numpy.lib.stride_tricks import sliding_window_view
 from small_models import model_bytes
-from test_armnn import BUILD
 
 from bench import tflite_writer as tflite
 

@@ -1,13 +1,16 @@
 """Arm NN's runtime and utilities answer here as they do in Arm NN."""
 
-import pytest
-from test_armnn import BACKENDS, BUILD, launch
+import subprocess
 
-pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="it needs a build tree")
+import pytest
+from armnn_trials import BUILD, needs_build
+from test_armnn import BACKENDS
+
+pytestmark = needs_build
 
 
 def answers(program, backend):
-    finished = launch(program, backend)
+    finished = subprocess.run([BUILD / "bin" / program, backend], capture_output=True, text=True, timeout=900)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout.splitlines()
 

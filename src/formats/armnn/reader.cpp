@@ -116,6 +116,15 @@ void read_parameters(const Table& table, Layer& layer) {
   }
 }
 
+// A layer that holds its weights also holds its bias, if it uses one. No other holds a bias.
+void settle_bias(Layer& layer) {
+  if (layer.weights.contains("weights") && layer.integer("has_bias") != 0) {
+    require(layer.weights.contains("bias"), "it lacks the tensor `bias`");
+  } else {
+    layer.weights.erase("bias");
+  }
+}
+
 // The sources are still layers' indices, and not their places.
 void read_slots(const Table& base, Layer& layer) {
   // Arm NN's own test files give inputs an input slot, and outputs an output slot.
@@ -241,6 +250,7 @@ class Reader {
       const uint32_t index = base[slots::base::kIndex];
       require(places_.emplace(index, place).second, "another layer has its index, {}", index);
       read_parameters(table, layer);
+      settle_bias(layer);
       read_slots(base, layer);
     } catch (const Error& error) {
       fail(fault_of(error), "{}: {}", label_of(layer, place), error.what());
