@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "compat/common/table_writer.hpp"
 #include "compat/delegate/parameters.hpp"
 #include "formats/tflite/schema.hpp"
 #include "text/format.hpp"
@@ -14,63 +15,7 @@ namespace marquet::delegate {
 namespace {
 
 namespace schema = tflite::schema;
-using Offset = flatbuffers::Offset<void>;
-
-// A table's fields are gathered first, since FlatBuffers can't write a vector while a table is open.
-class TableWriter {
- public:
-  explicit TableWriter(flatbuffers::FlatBufferBuilder& builder) : builder_(builder) {}
-
-  TableWriter& scalar(int slot, int width, int64_t value) {
-    entries_.push_back({slot, width, value});
-    return *this;
-  }
-  TableWriter& child(int slot, Offset offset) { return scalar(slot, 0, offset.o); }
-
-  template <class T>
-  TableWriter& set(tflite::Scalar<T> field, int64_t value) {
-    return scalar(field.slot, sizeof(T), value);
-  }
-  template <class T, class Range>
-  TableWriter& set(tflite::List<T> field, const Range& values) {
-    return child(field.slot, builder_.CreateVector(std::vector<T>(values.begin(), values.end())).Union());
-  }
-  TableWriter& set(tflite::List<std::byte> field, std::span<const uint8_t> bytes) {
-    return bytes.empty() ? *this
-                         : child(field.slot, builder_.CreateVector(bytes.data(), bytes.size()).Union());
-  }
-  TableWriter& set(tflite::Text field, const std::string& text) {
-    return child(field.slot, builder_.CreateString(text).Union());
-  }
-  TableWriter& set(tflite::Child field, Offset table) { return child(field.slot, table); }
-  TableWriter& set(tflite::Children field, const std::vector<Offset>& tables) {
-    return child(field.slot, builder_.CreateVector(tables).Union());
-  }
-  TableWriter& set(tflite::Union field, int kind, Offset table) {
-    return scalar(field.slot, 1, kind).child(field.slot + 1, table);
-  }
-
-  Offset end() {
-    const flatbuffers::uoffset_t start = builder_.StartTable();
-    for (const auto& [slot, width, value] : entries_) {
-      const flatbuffers::voffset_t field = flatbuffers::FieldIndexToOffset(slot);
-      if (width == 0) builder_.AddOffset(field, Offset(value));
-      if (width == 1) builder_.AddElement(field, static_cast<int8_t>(value));
-      if (width == 4) builder_.AddElement(field, static_cast<int32_t>(value));
-      if (width == 8) builder_.AddElement(field, value);
-    }
-    return builder_.EndTable(start);
-  }
-
- private:
-  struct Entry {
-    int slot;
-    int width;  // 0 for an offset.
-    int64_t value;
-  };
-  flatbuffers::FlatBufferBuilder& builder_;
-  std::vector<Entry> entries_;
-};
+using flatbuffer::Offset, flatbuffer::TableWriter;
 
 int file_type(int type) {
   constexpr int kUnknownType = 127;
@@ -207,7 +152,9 @@ class PartWriter {
     TableWriter result = table();
     for (const auto& [slot, kind, width, values] : node.options) {
       if (kind == OptionField::kScalar) {
-        result.scalar(slot, width, values[0]);
+        if (width == 1) result.set(tflite::Scalar<int8_t>{slot}, values[0]);
+        if (width == 4) result.set(tflite::Scalar<int32_t>{slot}, values[0]);
+        if (width == 8) result.set(tflite::Scalar<int64_t>{slot}, values[0]);
       } else if (kind == OptionField::kText) {
         result.set(tflite::Text{slot}, std::string(values.begin(), values.end()));
       } else if (width == 1) {

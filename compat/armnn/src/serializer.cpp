@@ -2,11 +2,11 @@
 #include <flatbuffers/flatbuffers.h>
 
 #include <bit>
-#include <functional>
 #include <ostream>
 
 #include "armnn/TypesUtils.hpp"
 #include "armnnSerializer/ISerializer.hpp"
+#include "compat/common/table_writer.hpp"
 #include "file_forms.hpp"
 #include "formats/armnn/slots.hpp"
 #include "network.hpp"
@@ -15,54 +15,8 @@ namespace armnn::detail {
 namespace {
 
 namespace slots = format::slots;
-using Offset = flatbuffers::Offset<void>;
-
-// Collects a table's fields, whose own tables and vectors must be written before it begins.
-class TableWriter {
- public:
-  explicit TableWriter(flatbuffers::FlatBufferBuilder& builder) : builder_(builder) {}
-
-  template <class Stored, class Value>
-  TableWriter& scalar(marquet::flatbuffer::Scalar<Stored> field, Value value) {
-    fields_.emplace_back([this, field, stored = static_cast<Stored>(value)] {
-      if constexpr (std::is_class_v<Stored>) {
-        builder_.AddStruct(place(field.slot), &stored);
-      } else if constexpr (std::is_same_v<Stored, bool>) {
-        builder_.AddElement<uint8_t>(place(field.slot), stored, field.otherwise);
-      } else {
-        builder_.AddElement<Stored>(place(field.slot), stored);
-      }
-    });
-    return *this;
-  }
-  TableWriter& offset(int slot, Offset target) {
-    fields_.emplace_back([this, slot, target] { builder_.AddOffset(place(slot), target); });
-    return *this;
-  }
-  template <class Stored, class Values>
-  TableWriter& list(marquet::flatbuffer::List<Stored> field, const Values& values) {
-    return offset(field.slot,
-                  builder_.CreateVector(std::vector<Stored>(values.begin(), values.end())).Union());
-  }
-  TableWriter& tables(int slot, const std::vector<Offset>& targets) {
-    return offset(slot, builder_.CreateVector(targets).Union());
-  }
-  TableWriter& member(marquet::flatbuffer::Union field, int kind, Offset target) {
-    return scalar(marquet::flatbuffer::Scalar<uint8_t>{field.slot}, kind).offset(field.slot + 1, target);
-  }
-
-  Offset finish() {
-    const flatbuffers::uoffset_t start = builder_.StartTable();
-    for (const auto& add : fields_) add();
-    return builder_.EndTable(start);
-  }
-
- private:
-  static flatbuffers::voffset_t place(int slot) { return flatbuffers::FieldIndexToOffset(slot); }
-
-  flatbuffers::FlatBufferBuilder& builder_;
-  std::vector<std::function<void()>> fields_;
-};
+using marquet::flatbuffer::Child, marquet::flatbuffer::Children, marquet::flatbuffer::Offset,
+    marquet::flatbuffer::TableWriter;
 
 class FileWriter {
  public:
@@ -76,20 +30,19 @@ class FileWriter {
       indices_[place] = layers.size();
       const Offset written = throwing<InvalidArgumentException>(format::label_of(layer, place),
                                                                 [&] { return write_layer(place); });
-      layers.push_back(
-          table().member(slots::any_layer::kLayer, static_cast<int>(layer.kind), written).finish());
+      layers.push_back(table().set(slots::any_layer::kLayer, static_cast<int>(layer.kind), written).end());
     }
     const Offset versions = table()
-                                .scalar(at::kIdsAreBindings, 1)
-                                .scalar(at::kNewDepthwiseLayout, !form.has_old_depthwise_layout)
-                                .scalar(at::kWeightsAreInputs, form.weights_are_inputs)
-                                .finish();
+                                .set(at::kIdsAreBindings, 1)
+                                .set(at::kNewDepthwiseLayout, !form.has_old_depthwise_layout)
+                                .set(at::kWeightsAreInputs, form.weights_are_inputs)
+                                .end();
     builder.Finish(table()
-                       .tables(slots::graph::kLayers.slot, layers)
-                       .list(slots::graph::kInputIds, bindings(network_.inputs))
-                       .list(slots::graph::kOutputIds, bindings(network_.outputs))
-                       .offset(slots::graph::kVersions.slot, versions)
-                       .finish(),
+                       .set(slots::graph::kLayers, layers)
+                       .set(slots::graph::kInputIds, bindings(network_.inputs))
+                       .set(slots::graph::kOutputIds, bindings(network_.outputs))
+                       .set(slots::graph::kVersions, versions)
+                       .end(),
                    "ARMN");
   }
 
@@ -113,12 +66,12 @@ class FileWriter {
     std::vector<uint8_t> is_specified;
     for (int64_t& size : sizes) size = is_specified.emplace_back(size >= 0) != 0 ? size : 0;
     TableWriter result = table();
-    result.list(at::kSizes, sizes).list(at::kIsSpecified, is_specified).scalar(at::kType, info.type);
-    result.scalar(at::kDimensionality, !info.shape           ? at::kUnranked
-                                       : info.shape->empty() ? at::kScalar
-                                                             : at::kRanked);
-    if (info.axis) result.list(at::kScales, info.scales).scalar(at::kAxis, *info.axis);
-    return result.scalar(at::kScale, info.scales[0]).scalar(at::kOffset, info.offset).finish();
+    result.set(at::kSizes, sizes).set(at::kIsSpecified, is_specified).set(at::kType, info.type);
+    result.set(at::kDimensionality, !info.shape           ? at::kUnranked
+                                    : info.shape->empty() ? at::kScalar
+                                                          : at::kRanked);
+    if (info.axis) result.set(at::kScales, info.scales).set(at::kAxis, *info.axis);
+    return result.set(at::kScale, info.scales[0]).set(at::kOffset, info.offset).end();
   }
 
   Offset write_weights(const format::Weights& weights) {
@@ -129,11 +82,11 @@ class FileWriter {
     uint8_t* target = nullptr;
     const Offset elements = builder.CreateUninitializedVector(weights.bytes.size() / width, width, &target);
     std::ranges::copy(weights.bytes, reinterpret_cast<std::byte*>(target));
-    const Offset data = table().offset(0, elements).finish();
+    const Offset data = table().set(Child{0}, elements).end();
     return table()
-        .offset(slots::constant::kInfo.slot, write_info(weights.info))
-        .member(slots::constant::kData, std::bit_width(width), data)
-        .finish();
+        .set(slots::constant::kInfo, write_info(weights.info))
+        .set(slots::constant::kData, std::bit_width(width), data)
+        .end();
   }
 
   void write_field(TableWriter& descriptor, int slot, const format::Layer& layer,
@@ -142,19 +95,19 @@ class FileWriter {
     const marquet::Attribute& value = layer.field(field.name);
     const auto* integers = std::get_if<std::vector<int64_t>>(&value);
     if (field.type == format::Field::kFloat) {
-      descriptor.scalar(Scalar<float>{slot}, std::get<double>(value));
+      descriptor.set(Scalar<float>{slot}, std::get<double>(value));
     } else if (field.type == format::Field::kByte) {
-      descriptor.scalar(Scalar<uint8_t>{slot}, std::get<int64_t>(value));
+      descriptor.set(Scalar<uint8_t>{slot}, std::get<int64_t>(value));
     } else if (integers == nullptr) {
-      descriptor.scalar(Scalar<uint32_t>{slot}, std::get<int64_t>(value));
+      descriptor.set(Scalar<uint32_t>{slot}, std::get<int64_t>(value));
     } else if (field.type != format::Field::kRows) {
-      descriptor.list(List<uint32_t>{slot}, *integers);
+      descriptor.set(List<uint32_t>{slot}, *integers);
     } else {
       std::vector<Offset> rows;
       const auto rank = static_cast<size_t>(layer.integer("rank"));
       for (size_t first = 0; rank > 0 && first + rank <= integers->size(); first += rank)
-        rows.push_back(table().list(List<uint32_t>{0}, std::span(*integers).subspan(first, rank)).finish());
-      descriptor.tables(slot, rows);
+        rows.push_back(table().set(List<uint32_t>{0}, std::span(*integers).subspan(first, rank)).end());
+      descriptor.set(Children{slot}, rows);
     }
   }
 
@@ -165,11 +118,11 @@ class FileWriter {
     if (schema.nested > 0) {
       TableWriter inner = table();
       for (int i = 0; i < schema.nested; ++i) write_field(inner, i, layer, schema.fields[i]);
-      descriptor.offset(slot++, inner.finish());
+      descriptor.set(Child{slot++}, inner.end());
     }
     for (const format::Field& field : schema.stored_fields().subspan(schema.nested))
       write_field(descriptor, slot++, layer, field);
-    return descriptor.finish();
+    return descriptor.end();
   }
 
   Offset write_base(size_t place) {
@@ -178,36 +131,31 @@ class FileWriter {
     for (const format::InputSlot& slot : layer.inputs) {
       namespace at = slots::input;
       TableWriter input = table();
-      input.scalar(at::kIndex, inputs.size())
-          .scalar(at::kConnection, at::Connection{indices_[slot.layer], slot.slot});
-      if (slot.info) input.scalar(at::kIsOverridden, true).offset(at::kInfo.slot, write_info(*slot.info));
-      inputs.push_back(input.finish());
+      input.set(at::kIndex, inputs.size())
+          .set(at::kConnection, at::Connection{indices_[slot.layer], slot.slot});
+      if (slot.info) input.set(at::kIsOverridden, true).set(at::kInfo, write_info(*slot.info));
+      inputs.push_back(input.end());
     }
     for (const std::optional<format::Info>& info : layer.outputs) {
       // As Arm NN writes a slot that was never set.
       const Offset written = info ? write_info(*info)
                                   : table()
-                                        .list(slots::info::kSizes, marquet::Shape())
-                                        .scalar(slots::info::kType, format::ElementType::kFloat32)
-                                        .finish();
-      outputs.push_back(table()
-                            .scalar(slots::output::kIndex, outputs.size())
-                            .offset(slots::output::kInfo.slot, written)
-                            .finish());
+                                        .set(slots::info::kSizes, marquet::Shape())
+                                        .set(slots::info::kType, format::ElementType::kFloat32)
+                                        .end();
+      outputs.push_back(
+          table().set(slots::output::kIndex, outputs.size()).set(slots::output::kInfo, written).end());
     }
     namespace at = slots::base;
     const Offset base = table()
-                            .scalar(at::kIndex, indices_[place])
-                            .offset(at::kName.slot, builder.CreateString(layer.name).Union())
-                            .scalar(at::kLayerType, layer.schema().layer_type)
-                            .tables(at::kInputs.slot, inputs)
-                            .tables(at::kOutputs.slot, outputs)
-                            .finish();
+                            .set(at::kIndex, indices_[place])
+                            .set(at::kName, layer.name)
+                            .set(at::kLayerType, layer.schema().layer_type)
+                            .set(at::kInputs, inputs)
+                            .set(at::kOutputs, outputs)
+                            .end();
     if (layer.kind != format::Kind::kInput && layer.kind != format::Kind::kOutput) return base;
-    return table()
-        .offset(slots::bindable::kBase.slot, base)
-        .scalar(slots::bindable::kBinding, layer.binding)
-        .finish();
+    return table().set(slots::bindable::kBase, base).set(slots::bindable::kBinding, layer.binding).end();
   }
 
   Offset write_layer(size_t place) {
@@ -215,17 +163,17 @@ class FileWriter {
     const format::Schema& schema = layer.schema();
     TableWriter result = table();
     int slot = 0;
-    result.offset(slot++, write_base(place));
-    if (!schema.stored_fields().empty()) result.offset(slot++, write_descriptor(layer));
+    result.set(Child{slot++}, write_base(place));
+    if (!schema.stored_fields().empty()) result.set(Child{slot++}, write_descriptor(layer));
     const bool is_apart = schema.weights_place == format::Schema::kInTable;
     TableWriter apart = table();
     for (int i = 0; i < std::ssize(schema.weights); ++i) {
       const auto found = layer.weights.find(schema.weights[i]);
       if (found != layer.weights.end())
-        (is_apart ? apart : result).offset(is_apart ? i : slot + i, write_weights(found->second));
+        (is_apart ? apart : result).set(Child{is_apart ? i : slot + i}, write_weights(found->second));
     }
-    if (is_apart) result.offset(slot, apart.finish());
-    return result.finish();
+    if (is_apart) result.set(Child{slot}, apart.end());
+    return result.end();
   }
 
   const format::Network& network_;
