@@ -60,9 +60,11 @@ ValueId Site::widened(ValueId value) const {
   return dtype == DType::kFloat16 || dtype == DType::kBfloat16 ? cast(value, DType::kFloat32) : value;
 }
 
-ValueId Site::real(ValueId value) const {
-  return type(value).quantization ? op(Op::kRequantize, {value}) : widened(value);
+ValueId Site::dequantized(ValueId value) const {
+  return type(value).quantization ? op(Op::kRequantize, {value}) : value;
 }
+
+ValueId Site::real(ValueId value) const { return widened(dequantized(value)); }
 
 ValueId Site::times(ValueId value, double factor) const {
   return factor == 1 ? value : op(Op::kMul, {value, scalar(factor)});

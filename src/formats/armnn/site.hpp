@@ -79,6 +79,8 @@ class Site {
   ValueId cast(ValueId value, DType dtype) const;
   // An operand that can meet float32 ones: quantised ones already can.
   ValueId widened(ValueId value) const;
+  // As float32, if it is quantised.
+  ValueId dequantized(ValueId value) const;
   // As float32, if it is quantised or of another float type.
   ValueId real(ValueId value) const;
   ValueId times(ValueId value, double factor) const;

@@ -80,10 +80,7 @@ void quantize(Site& site) {
   site.finish(Op::kRequantize, {site.widened(site.inputs[0])});
 }
 
-void dequantize(Site& site) {
-  const ValueId x = site.inputs[0];
-  site.outputs = {site.type(x).quantization ? site.op(Op::kRequantize, {x}) : site.widened(x)};
-}
+void dequantize(Site& site) { site.outputs = {site.real(site.inputs[0])}; }
 
 // It ignores scales and offsets. A result of 8 or 16 bits is rounded to the nearest, and saturates.
 void cast_layer(Site& site) {

@@ -92,15 +92,12 @@ void fill(Site& site) {
 void scatter_nd(Site& site) {
   if (site.flag("has_axis"))
     unsupported("scattering along one axis runs on none of Arm NN's backends, nor here");
-  const auto real = [&](ValueId value) {
-    return site.type(value).quantization ? site.op(Op::kRequantize, {value}) : value;
-  };
-  ValueId updates = real(site.inputs[2]);
+  ValueId updates = site.dequantized(site.inputs[2]);
   constexpr int64_t kSubtract = 2;
   if (site.integer("function") == kSubtract) updates = site.op(Op::kNeg, {updates});
   const ValueId start =
       site.flag("has_input")
-          ? real(site.inputs[0])
+          ? site.dequantized(site.inputs[0])
           : site.op(Op::kExpand, {site.builder.scalar(site.type(updates).dtype, 0), shape_to_fill(site)});
   site.outputs = {
       site.op(Op::kScatterND, {start, indices_of(site, 1), updates},

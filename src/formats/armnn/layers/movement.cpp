@@ -90,10 +90,8 @@ void place_views(Site& site, const std::vector<Ints>& origins) {
   const ValueId zero = site.builder.scalar(site.type(site.inputs[0]).real_dtype(), 0);
   ValueId result = site.op(Op::kExpand, {zero, site.ints(whole)});
   for (size_t view = 0; view < origins.size(); ++view) {
-    const ValueId part = site.inputs[view];
-    result = site.op(Op::kUpdateSlice,
-                     {result, site.type(part).quantization ? site.op(Op::kRequantize, {part}) : part,
-                      site.ints(origins[view])});
+    result =
+        site.op(Op::kUpdateSlice, {result, site.dequantized(site.inputs[view]), site.ints(origins[view])});
   }
   site.outputs = {result};
 }

@@ -134,7 +134,7 @@ ValueId adjugate(const Site& site, ValueId matrices) {
     }
   }
   const ValueId kept = site.reshape(site.ints(others), {size, size - 1});
-  ValueId minors = site.type(matrices).quantization ? site.op(Op::kRequantize, {matrices}) : matrices;
+  ValueId minors = site.dequantized(matrices);
   for (const int64_t axis : {-2, -1}) minors = site.op(Op::kGather, {minors, kept}, {{"axis", axis}});
   minors = site.transpose(minors, moving_axis(rank + 2, rank, rank - 2));
   return site.op(Op::kMul, {site.op(Op::kDet, {minors}), site.builder.constant(std::move(signs))});
